@@ -1,0 +1,1 @@
+//! A record's bytes and metadata, and the paths that name places in them.

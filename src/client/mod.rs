@@ -1,0 +1,1 @@
+//! One HTTP hop. The only module that names ureq.

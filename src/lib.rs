@@ -1,0 +1,12 @@
+//! Enriches a stream of records with answers from HTTP services.
+//!
+//! The library exists for the `enrich` binary and its tests; it is not a stable API.
+
+pub mod address;
+pub mod capsule;
+pub mod client;
+pub mod jsonpath;
+pub mod pace;
+pub mod store;
+pub mod stream;
+pub mod xpath;

@@ -1,0 +1,1 @@
+//! When each request may go: rates, quotas, retries and outages.

@@ -1,0 +1,1 @@
+//! Input framing, output files and checkpoints.

@@ -1,0 +1,1 @@
+//! Records, templates, requests and outcomes.

@@ -1,0 +1,1 @@
+//! The cache file, resuming, signals and reports.

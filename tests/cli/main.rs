@@ -1,0 +1,8 @@
+//! Tests that drive the binary against scripted loopback servers.
+
+mod auth;
+mod filter;
+mod flows;
+mod long_jobs;
+mod metered;
+mod support;

@@ -1,0 +1,1 @@
+//! Pace, outages, batches, pages and conditions.

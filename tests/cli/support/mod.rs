@@ -1,0 +1,1 @@
+//! A scripted server, and a way to run the binary.
