@@ -1,0 +1,83 @@
+//! Equality and order of JSON values. Numbers compare exactly, whatever their size or spelling.
+
+use std::cmp::Ordering;
+
+use super::text;
+
+pub fn equal(left: &[u8], right: &[u8]) -> bool {
+    match (left.first(), right.first()) {
+        _ if left == right => true,
+        (Some(b'['), Some(b'[')) => {
+            let mut others = text::elements(right);
+            text::elements(left).all(|one| others.next().is_some_and(|other| equal(one, other)))
+                && others.next().is_none()
+        }
+        (Some(b'{'), Some(b'{')) => {
+            let [left, right] = [left, right].map(|object| {
+                let mut members = text::members(object);
+                members.sort_unstable();
+                members
+            });
+            left.len() == right.len()
+                && std::iter::zip(left, right)
+                    .all(|(one, other)| one.0 == other.0 && equal(one.1, other.1))
+        }
+        _ => order(left, right) == Some(Ordering::Equal),
+    }
+}
+
+/// The order of two numbers or two strings. No other pair has one.
+pub fn order(left: &[u8], right: &[u8]) -> Option<Ordering> {
+    match (left.first()?, right.first()?) {
+        (b'"', b'"') => Some(text::string(left)?.cmp(&text::string(right)?)),
+        (b'-' | b'0'..=b'9', b'-' | b'0'..=b'9') => {
+            let (left, right) = (str::from_utf8(left).ok()?, str::from_utf8(right).ok()?);
+            Some(match (left.parse::<i64>(), right.parse::<i64>()) {
+                (Ok(left), Ok(right)) => left.cmp(&right),
+                _ => Decimal::new(left).order(&Decimal::new(right)),
+            })
+        }
+        _ => None,
+    }
+}
+
+/// `sign` × 0.`digits` × 10^`exponent`, where `digits` neither starts nor ends with a zero.
+struct Decimal {
+    sign: i8,
+    exponent: i128,
+    digits: String,
+}
+
+impl Decimal {
+    fn new(number: &str) -> Decimal {
+        let unsigned = number.trim_start_matches('-');
+        let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let written = [whole, fraction].concat();
+        let digits = written.trim_start_matches('0');
+        let beyond = if exponent.starts_with('-') {
+            i128::MIN
+        } else {
+            i128::MAX
+        };
+        let shift = digits.len() as i128 - fraction.len() as i128;
+        Decimal {
+            sign: match (digits.is_empty(), number.starts_with('-')) {
+                (true, _) => 0,
+                (false, true) => -1,
+                (false, false) => 1,
+            },
+            exponent: exponent.parse().unwrap_or(beyond).saturating_add(shift),
+            digits: digits.trim_end_matches('0').to_owned(),
+        }
+    }
+
+    fn order(&self, other: &Decimal) -> Ordering {
+        let size = (self.exponent, &self.digits).cmp(&(other.exponent, &other.digits));
+        match (self.sign, other.sign) {
+            (1, 1) => size,
+            (-1, -1) => size.reverse(),
+            (own, others) => own.cmp(&others),
+        }
+    }
+}
