@@ -1,0 +1,86 @@
+//! Bounds on what a document may cost: how far its entities expand, and how deep it nests.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use roxmltree::Document;
+
+const MAX_DEPTH: usize = 128;
+const MAX_ENTITIES: usize = 1024;
+const MAX_EXPANSION: usize = 8 << 20;
+/// roxmltree refuses entities that nest deeper.
+const MAX_ENTITY_NESTING: usize = 10;
+
+static DECLARATION: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"^[\s%]+([^\s"'<>]+)\s+("[^"]*"|'[^']*')"#)
+        .expect("the pattern is a valid constant")
+});
+
+static REFERENCE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"&[^\s&;#]+;").expect("the pattern is a valid constant"));
+
+/// Refuses entities that expand too far. roxmltree bounds their nesting, but not one large entity
+/// used many times. Anything that looks like a declaration counts, so the estimate is never low.
+pub fn check_entities(text: &str) -> Result<(), String> {
+    const KEYWORD: &str = "<!ENTITY";
+    let starts = memchr::memmem::find_iter(text.as_bytes(), KEYWORD);
+    let starts: Vec<_> = starts.take(MAX_ENTITIES + 1).collect();
+    if starts.is_empty() {
+        return Ok(());
+    }
+    if starts.len() > MAX_ENTITIES {
+        return Err(format!(
+            "the XML declares more than {MAX_ENTITIES} entities"
+        ));
+    }
+    let declarations: Vec<[&str; 2]> = starts
+        .iter()
+        .filter_map(|start| {
+            Some(
+                DECLARATION
+                    .captures(&text[start + KEYWORD.len()..])?
+                    .extract()
+                    .1,
+            )
+        })
+        .collect();
+    let mut sizes = HashMap::new();
+    for _ in 0..=MAX_ENTITY_NESTING {
+        for &[name, value] in &declarations {
+            let size = value.len() + expansion(value, &sizes)?;
+            let known = sizes.entry(name).or_insert(0);
+            *known = size.max(*known);
+        }
+    }
+    expansion(text, &sizes).map(drop)
+}
+
+/// How many bytes the references in `text` bring in.
+fn expansion(text: &str, sizes: &HashMap<&str, usize>) -> Result<usize, String> {
+    REFERENCE
+        .find_iter(text)
+        .filter_map(|reference| sizes.get(reference.as_str().trim_matches(['&', ';'])))
+        .try_fold(0, |total, size| {
+            Some(total + size).filter(|&total| total <= MAX_EXPANSION)
+        })
+        .ok_or_else(|| {
+            format!(
+                "the XML's entities expand to more than {}MiB",
+                MAX_EXPANSION >> 20
+            )
+        })
+}
+
+pub fn check_depth(document: &Document) -> Result<(), String> {
+    let mut open = Vec::new();
+    for element in document.descendants().filter(|node| node.is_element()) {
+        let parent = element.parent_element();
+        while open.pop_if(|last| Some(*last) != parent).is_some() {}
+        open.push(element);
+        if open.len() > MAX_DEPTH {
+            return Err(format!("the XML nests more than {MAX_DEPTH} deep"));
+        }
+    }
+    Ok(())
+}
