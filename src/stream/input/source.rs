@@ -1,0 +1,170 @@
+//! Where the bytes come from: opening, decompressing and decoding to UTF-8.
+
+use std::fs::{self, File};
+use std::io::{self, Cursor, ErrorKind, Read, Seek};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+use rustix::event::PollFlags;
+
+use crate::stream::wait_for;
+
+type Reader = Box<dyn Read + Send>;
+
+/// An input that waits its turn. Files are opened late, so there may be thousands.
+pub struct Origin {
+    pub name: Arc<str>,
+    pub size: Option<u64>,
+    place: Place,
+}
+
+enum Place {
+    Path(PathBuf),
+    Stdin(File),
+    Reader(Reader),
+}
+
+impl Origin {
+    pub fn check(path: &Path) -> anyhow::Result<Origin> {
+        let is_stdin = path == Path::new("-");
+        let name: Arc<str> = match is_stdin {
+            true => "stdin".into(),
+            false => path.to_string_lossy().into(),
+        };
+        let inspect = || {
+            let (metadata, start, place) = if is_stdin {
+                let mut file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+                let start = file.stream_position().unwrap_or(0);
+                (file.metadata()?, start, Place::Stdin(file))
+            } else {
+                // Opening a FIFO would wait for its writer, and closing it would cut that writer off.
+                rustix::fs::access(path, rustix::fs::Access::READ_OK).map_err(io::Error::from)?;
+                (fs::metadata(path)?, 0, Place::Path(path.to_owned()))
+            };
+            ensure!(!metadata.is_dir(), "it is a directory");
+            let size = metadata.len().saturating_sub(start);
+            Ok((metadata.is_file().then_some(size), place))
+        };
+        let (size, place) = inspect().with_context(|| format!("cannot read {name}"))?;
+        Ok(Origin { name, size, place })
+    }
+
+    pub fn reader(name: &str, reader: impl Read + Send + 'static) -> Origin {
+        Origin {
+            name: name.into(),
+            size: None,
+            place: Place::Reader(Box::new(reader)),
+        }
+    }
+
+    pub fn open(self) -> anyhow::Result<Source> {
+        let consumed = Arc::new(AtomicU64::new(0));
+        let from_file = |file: File| {
+            let file = Arc::new(file);
+            let counted = Counted {
+                file: file.clone(),
+                consumed: consumed.clone(),
+            };
+            (Box::new(counted) as Reader, Some(file))
+        };
+        let (mut reader, file) = match self.place {
+            Place::Path(path) => {
+                from_file(File::open(path).with_context(|| format!("cannot read {}", self.name))?)
+            }
+            Place::Stdin(file) => from_file(file),
+            Place::Reader(reader) => (reader, None),
+        };
+        let gzip = self.name.to_ascii_lowercase().ends_with(".gz");
+        if gzip {
+            reader = Box::new(MultiGzDecoder::new(reader));
+        }
+        Ok(Source {
+            reader,
+            file,
+            consumed,
+            gzip,
+            started: false,
+        })
+    }
+}
+
+/// An open input, read as UTF-8.
+pub struct Source {
+    reader: Reader,
+    file: Option<Arc<File>>,
+    consumed: Arc<AtomicU64>,
+    gzip: bool,
+    started: bool,
+}
+
+impl Source {
+    pub fn consumed(&self) -> u64 {
+        self.consumed.load(Ordering::Relaxed)
+    }
+
+    /// Whether this is a live stream that has nothing to say for so long.
+    pub fn stays_silent(&self, wait: Duration) -> bool {
+        self.file.as_ref().is_some_and(|file| {
+            wait_for(file, PollFlags::IN, Some(wait)).is_ok_and(|ready| ready.is_empty())
+        })
+    }
+
+    /// What a failed read means here.
+    pub fn trouble(&self) -> &'static str {
+        match self.gzip {
+            true => "cannot decompress from here on (is the file cut off, or not gzip?)",
+            false => "cannot read from here on",
+        }
+    }
+}
+
+impl Read for Source {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.reader.read(buffer)?;
+        if std::mem::replace(&mut self.started, true) {
+            return Ok(count);
+        }
+        // The decoder waits for three bytes, which would stall a coprocess whose first line is `1`.
+        // So it only gets input that may start with a byte order mark.
+        if !matches!(buffer[..count], [0xEF | 0xFE | 0xFF, ..]) {
+            return Ok(count);
+        }
+        let rest = std::mem::replace(&mut self.reader, Box::new(io::empty()));
+        let decoder = DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(Cursor::new(buffer[..count].to_vec()).chain(rest));
+        self.reader = Box::new(decoder);
+        self.reader.read(buffer)
+    }
+}
+
+struct Counted {
+    file: Arc<File>,
+    consumed: Arc<AtomicU64>,
+}
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.file.read(buffer) {
+                Ok(count) => {
+                    self.consumed.fetch_add(count as u64, Ordering::Relaxed);
+                    return Ok(count);
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                // A parent process may have left the pipe non-blocking.
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    wait_for(&self.file, PollFlags::IN, None)?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Follows one JSON value's structure across reads, and copies it without its whitespace.
+//!
+//! Tokens are copied as they are and not checked. The structure is checked, so that a broken value
+//! is noticed before it swallows its neighbours, and so that `1 2` never becomes `12`.
+
+use super::is_space;
+
+const MAX_DEPTH: usize = 128;
+
+pub enum Scanned {
+    Complete,
+    Unfinished,
+    Fault(&'static str),
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Expect {
+    #[default]
+    Value,
+    ValueOrClose,
+    Key,
+    KeyOrClose,
+    Colon,
+    CommaOrClose,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Token {
+    #[default]
+    None,
+    String,
+    Escape,
+    /// A number or a literal.
+    Bare,
+}
+
+#[derive(Default)]
+pub struct Syntax {
+    /// The closing bracket of each open container.
+    open: Vec<u8>,
+    expect: Expect,
+    token: Token,
+}
+
+impl Syntax {
+    /// Goes on through `text`, and says how far: to just after a complete value, or just before a fault.
+    pub fn scan(&mut self, text: &[u8], compact: &mut Vec<u8>) -> (usize, Scanned) {
+        let mut at = 0;
+        while let Some(&byte) = text.get(at) {
+            match self.token {
+                Token::String | Token::Escape if byte == b'\n' => {
+                    return (at, Scanned::Fault("a string is not closed on its line"));
+                }
+                Token::Escape => self.token = Token::String,
+                Token::String if byte == b'\\' => self.token = Token::Escape,
+                Token::String if byte == b'"' => self.token = Token::None,
+                Token::String => {
+                    let rest = &text[at..];
+                    let plain = memchr::memchr3(b'"', b'\\', b'\n', rest).unwrap_or(rest.len());
+                    compact.extend_from_slice(&rest[..plain]);
+                    at += plain;
+                    continue;
+                }
+                Token::Bare if is_bare(byte) => {}
+                Token::Bare | Token::None => {
+                    self.token = Token::None;
+                    if self.is_whole_scalar() && matches!(byte, b'\n' | b',' | b']') {
+                        return (at, Scanned::Complete);
+                    }
+                    if is_space(byte) {
+                        at += 1;
+                        continue;
+                    }
+                    if let Err(cause) = self.start_token(byte) {
+                        return (at, Scanned::Fault(cause));
+                    }
+                    if self.open.is_empty() && self.token == Token::None {
+                        compact.push(byte);
+                        return (at + 1, Scanned::Complete);
+                    }
+                }
+            }
+            compact.push(byte);
+            at += 1;
+        }
+        (at, Scanned::Unfinished)
+    }
+
+    /// A scalar has no bracket to close it, so it is complete only at a separator or the input's end.
+    pub fn is_whole_scalar(&self) -> bool {
+        self.open.is_empty()
+            && self.expect == Expect::CommaOrClose
+            && matches!(self.token, Token::None | Token::Bare)
+    }
+
+    pub fn open_objects(&self) -> usize {
+        self.open.iter().filter(|close| **close == b'}').count()
+    }
+
+    /// Whether a `{` here cannot belong to this value, nor to an array inside it.
+    pub fn brace_starts_another(&self) -> bool {
+        self.expect != Expect::Value && !self.open.is_empty() && !self.open.contains(&b']')
+    }
+
+    fn start_token(&mut self, byte: u8) -> Result<(), &'static str> {
+        use Expect::*;
+        let close = self.open.last().copied();
+        self.expect = match (self.expect, byte) {
+            (ValueOrClose | KeyOrClose | CommaOrClose, _) if Some(byte) == close => {
+                self.open.pop();
+                CommaOrClose
+            }
+            (Value | ValueOrClose, b'{' | b'[') if self.open.len() == MAX_DEPTH => {
+                return Err("it nests more than 128 deep");
+            }
+            (Value | ValueOrClose, b'{') => {
+                self.open.push(b'}');
+                KeyOrClose
+            }
+            (Value | ValueOrClose, b'[') => {
+                self.open.push(b']');
+                ValueOrClose
+            }
+            (Value | ValueOrClose, b'"') => {
+                self.token = Token::String;
+                CommaOrClose
+            }
+            (Value | ValueOrClose, _) if is_bare(byte) => {
+                self.token = Token::Bare;
+                CommaOrClose
+            }
+            (Key | KeyOrClose, b'"') => {
+                self.token = Token::String;
+                Colon
+            }
+            (Colon, b':') => Value,
+            (CommaOrClose, b',') if close == Some(b'}') => Key,
+            (CommaOrClose, b',') => Value,
+            (Value | ValueOrClose, _) => return Err("a value is missing"),
+            (Key | KeyOrClose, _) => return Err("a member's name in double quotes is missing"),
+            (Colon, _) => return Err("a `:` is missing after a member's name"),
+            (CommaOrClose, _) => {
+                return Err(match close {
+                    Some(b'}') => "a `,` or `}` is missing",
+                    Some(_) => "a `,` or `]` is missing",
+                    None => "this text is not a JSON value",
+                });
+            }
+        };
+        Ok(())
+    }
+}
+
+fn is_bare(byte: u8) -> bool {
+    !is_space(byte) && !matches!(byte, b'{' | b'}' | b'[' | b']' | b',' | b':' | b'"')
+}

@@ -1,0 +1,62 @@
+//! The bytes that have been read and not yet framed.
+
+use std::io::{self, Read};
+
+use bytes::Bytes;
+
+use super::CHUNK;
+
+#[derive(Default)]
+pub struct Window {
+    buffer: Vec<u8>,
+    start: usize,
+    end: usize,
+    /// Nothing follows `text`.
+    pub ended: bool,
+}
+
+impl Window {
+    pub fn text(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
+    /// Reads once.
+    pub fn fill(&mut self, source: &mut impl Read) -> io::Result<()> {
+        if self.start > 0 {
+            self.buffer.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+        }
+        if self.buffer.len() - self.end < CHUNK / 2 {
+            self.buffer.resize(self.end + CHUNK, 0);
+        }
+        let limit = self.buffer.len().min(self.end + CHUNK);
+        let count = source.read(&mut self.buffer[self.end..limit])?;
+        self.end += count;
+        self.ended = count == 0;
+        Ok(())
+    }
+
+    pub fn skip(&mut self, count: usize) {
+        self.start += count;
+    }
+
+    /// Takes bytes off the front: the buffer itself when they nearly fill it, else a copy, since
+    /// records hold on to them while they wait.
+    pub fn take(&mut self, count: usize) -> Bytes {
+        if self.start > 0 || count < self.buffer.len() / 8 * 7 {
+            let taken = Bytes::copy_from_slice(&self.text()[..count]);
+            self.skip(count);
+            return taken;
+        }
+        let rest = &self.buffer[count..self.end];
+        let mut next = vec![0; rest.len().max(CHUNK)];
+        next[..rest.len()].copy_from_slice(rest);
+        self.end = rest.len();
+        let mut taken = std::mem::replace(&mut self.buffer, next);
+        if taken.capacity() > taken.len() {
+            taken.shrink_to_fit();
+        }
+        taken.truncate(count);
+        taken.into()
+    }
+}

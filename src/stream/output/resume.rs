@@ -1,0 +1,195 @@
+//! Keeps the checkpoint in step with the outputs, and finds where a run can continue.
+//!
+//! Every write is followed by a recent mark, which is not synced: it costs microseconds and is
+//! enough after `kill -9`. Behind it a thread syncs the outputs and then a synced mark. A mark holds
+//! each output's checksum, so after a power cut the recent one is used only if its output is there.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+use flate2::Crc;
+
+use super::checkpoint::{Checkpoint, Extent, Mark, Slot, checkpoint_path};
+use super::sink::Sink;
+use super::syncer::Syncer;
+use super::{Journal, Progress};
+
+pub struct Resume {
+    checkpoint: Arc<Checkpoint>,
+    journal: Arc<Journal>,
+    paths: Vec<PathBuf>,
+    /// The latest mark.
+    mark: Mark,
+    /// The synced mark that an earlier run left, and the slot for the next.
+    synced: Option<(Mark, Slot)>,
+    tallies: Vec<Tally>,
+    syncer: Option<Syncer>,
+}
+
+/// An output's length and checksum so far.
+#[derive(Default)]
+struct Tally {
+    length: u64,
+    crc: Crc,
+}
+
+impl Tally {
+    fn add(&mut self, bytes: &[u8]) {
+        self.length += bytes.len() as u64;
+        self.crc.update(bytes);
+    }
+
+    fn extent(&self) -> Extent {
+        Extent {
+            length: self.length,
+            crc32: self.crc.sum(),
+        }
+    }
+
+    fn of_file(path: &Path, length: u64) -> io::Result<Tally> {
+        let mut tally = Tally::default();
+        let file = match File::open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(tally),
+            file => file?,
+        };
+        let mut reader = BufReader::with_capacity(128 << 10, file.take(length));
+        while let bytes @ [_, ..] = reader.fill_buf()? {
+            let count = bytes.len();
+            tally.add(bytes);
+            reader.consume(count);
+        }
+        Ok(tally)
+    }
+}
+
+impl Resume {
+    pub fn open(
+        main: &Path,
+        side: &[PathBuf],
+        command: [u8; 32],
+        fresh: &Progress,
+    ) -> anyhow::Result<Resume> {
+        ensure!(
+            !is_special(main),
+            "--resume needs -o to name a regular file, and {} is not one",
+            main.display()
+        );
+        let paths = [&[main.to_owned()], side].concat();
+        let fresh = Mark {
+            serial: 0,
+            progress: fresh.clone(),
+            outputs: vec![Extent::default(); paths.len()],
+        };
+        let (checkpoint, saved) = Checkpoint::open(checkpoint_path(main), command, &fresh)?;
+        let checkpoint = Arc::new(checkpoint);
+        let sent = saved.as_ref().and_then(|saved| saved.sent);
+        let mut resume = Resume {
+            journal: Arc::new(Journal::new(checkpoint.clone(), sent)),
+            checkpoint,
+            tallies: paths.iter().map(|_| Tally::default()).collect(),
+            paths,
+            mark: fresh,
+            synced: None,
+            syncer: None,
+        };
+        if let Some(saved) = saved {
+            if saved.recent.is_none_or(|mark| resume.adopt(mark).is_err()) {
+                resume.adopt(saved.synced.clone())?;
+            }
+            resume.synced = Some((saved.synced, saved.spare));
+        }
+        Ok(resume)
+    }
+
+    /// Continues from `mark`, if the outputs hold what it says.
+    fn adopt(&mut self, mark: Mark) -> anyhow::Result<()> {
+        let mut tallies = Vec::new();
+        for (path, extent) in self.paths.iter().zip(&mark.outputs) {
+            if is_special(path) {
+                tallies.push(Tally::default());
+                continue;
+            }
+            let name = path.display();
+            let tally = Tally::of_file(path, extent.length)
+                .with_context(|| format!("cannot read {name}"))?;
+            if tally.extent() != *extent {
+                let fault = match tally.length < extent.length {
+                    true => "is missing, or shorter than it was",
+                    false => "has changed since it was written",
+                };
+                let checkpoint = self.checkpoint.path.display();
+                bail!("cannot resume: {name} {fault}; delete {checkpoint} to start over");
+            }
+            tallies.push(tally);
+        }
+        (self.mark, self.tallies) = (mark, tallies);
+        Ok(())
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.mark.progress.clone()
+    }
+
+    pub fn journal(&self) -> Arc<Journal> {
+        self.journal.clone()
+    }
+
+    pub fn start(&mut self, sinks: &[Sink]) -> anyhow::Result<()> {
+        let (synced, spare) = match self.synced.take() {
+            Some(earlier) => earlier,
+            None => {
+                let created = self.checkpoint.create(&self.mark);
+                created.with_context(|| self.checkpoint.cannot_write())?;
+                (self.mark.clone(), Slot::SyncedB)
+            }
+        };
+        for ((sink, tally), path) in sinks.iter().zip(&self.tallies).zip(&self.paths) {
+            sink.keep_only(tally.length)?;
+            sync_directory_of(path);
+        }
+        let syncer = Syncer::start(self.checkpoint.clone(), sinks.to_vec(), synced, spare)?;
+        syncer.offer(self.mark.clone())?;
+        self.syncer = Some(syncer);
+        Ok(())
+    }
+
+    /// Call once `parts` are in the outputs.
+    pub fn advance(&mut self, parts: &[Vec<u8>], after: Option<Progress>) -> anyhow::Result<()> {
+        for (tally, part) in self.tallies.iter_mut().zip(parts) {
+            tally.add(part);
+        }
+        let (Some(progress), Some(syncer)) = (after, &self.syncer) else {
+            return Ok(());
+        };
+        self.mark.serial += 1;
+        let mark = Mark {
+            serial: self.mark.serial,
+            progress,
+            outputs: self.tallies.iter().map(Tally::extent).collect(),
+        };
+        let written = self.checkpoint.write_mark(Slot::Recent, &mark);
+        written.with_context(|| self.checkpoint.cannot_write())?;
+        syncer.offer(mark)
+    }
+
+    pub fn finish(self) -> anyhow::Result<()> {
+        self.syncer.map_or(Ok(()), Syncer::finish)
+    }
+}
+
+/// A device or a pipe, such as `--failed /dev/null`, keeps nothing to compare or cut back.
+fn is_special(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|metadata| !metadata.is_file())
+}
+
+/// Makes a new file's name durable, on the file systems that allow it.
+fn sync_directory_of(path: &Path) {
+    if let Ok(path) = std::path::absolute(path)
+        && let Some(Ok(directory)) = path.parent().map(File::open)
+    {
+        let _ = directory.sync_all();
+    }
+}
