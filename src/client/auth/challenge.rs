@@ -1,0 +1,130 @@
+//! The challenges in a `WWW-Authenticate` header (RFC 9110, section 11).
+
+use http::HeaderMap;
+use http::header::WWW_AUTHENTICATE;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Challenge {
+    /// In lower case.
+    pub scheme: String,
+    /// What stands in place of parameters, as in NTLM.
+    pub token: Option<String>,
+    /// Names in lower case, values unquoted.
+    pub parameters: Vec<(String, String)>,
+}
+
+impl Challenge {
+    pub fn parameter(&self, name: &str) -> Option<&str> {
+        self.parameters
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
+    }
+}
+
+/// Every challenge of a response, in order.
+pub(super) fn offered(headers: &HeaderMap) -> Vec<Challenge> {
+    let values = headers.get_all(WWW_AUTHENTICATE).iter();
+    values
+        .flat_map(|value| parse_challenges(&String::from_utf8_lossy(value.as_bytes())))
+        .collect()
+}
+
+/// Reads one header's value, passing over what makes no sense.
+pub fn parse_challenges(header: &str) -> Vec<Challenge> {
+    let mut challenges: Vec<Challenge> = Vec::new();
+    for mut element in elements(header) {
+        let (word, rest) =
+            element.split_at(element.find([' ', '\t', '=']).unwrap_or(element.len()));
+        let rest = rest.trim_start();
+        if !rest.starts_with('=') {
+            let is_token = !rest.is_empty() && !rest.trim_end_matches('=').contains('=');
+            let token = is_token.then(|| rest.to_owned());
+            challenges.push(Challenge {
+                scheme: word.to_ascii_lowercase(),
+                token,
+                parameters: Vec::new(),
+            });
+            element = if is_token { "" } else { rest };
+        }
+        if let (Some(challenge), Some((name, value))) =
+            (challenges.last_mut(), element.split_once('='))
+        {
+            challenge
+                .parameters
+                .push((name.trim().to_ascii_lowercase(), unquote(value.trim())));
+        }
+    }
+    challenges
+}
+
+/// Splits at the commas outside quotes.
+fn elements(header: &str) -> impl Iterator<Item = &str> {
+    let (mut quoted, mut escaped) = (false, false);
+    let is_separator = move |character| {
+        match character {
+            _ if escaped => escaped = false,
+            '\\' => escaped = quoted,
+            '"' => quoted = !quoted,
+            _ => {}
+        }
+        character == ',' && !quoted
+    };
+    header
+        .split(is_separator)
+        .map(str::trim)
+        .filter(|element| !element.is_empty())
+}
+
+fn unquote(value: &str) -> String {
+    let Some(quoted) = value.strip_prefix('"') else {
+        return value.to_owned();
+    };
+    let mut characters = quoted.chars();
+    std::iter::from_fn(|| match characters.next()? {
+        '"' => None,
+        '\\' => characters.next(),
+        other => Some(other),
+    })
+    .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn several_challenges_share_a_header() {
+        let parsed = parse_challenges(
+            r#"Negotiate, NTLM TlRM/w==,, DIGEST Realm = "a, \"b\" nonce=c", qop="auth,auth-int", stale=TRUE, opaque="", Basic realm=x"#,
+        );
+        let schemes: Vec<_> = parsed
+            .iter()
+            .map(|challenge| challenge.scheme.as_str())
+            .collect();
+        assert_eq!(schemes, ["negotiate", "ntlm", "digest", "basic"]);
+        assert_eq!(parsed[0].token, None);
+        assert_eq!(parsed[1].token.as_deref(), Some("TlRM/w=="));
+        assert_eq!(parsed[2].parameter("realm"), Some(r#"a, "b" nonce=c"#));
+        assert_eq!(parsed[2].parameter("qop"), Some("auth,auth-int"));
+        assert_eq!(parsed[2].parameter("stale"), Some("TRUE"));
+        assert_eq!(parsed[2].parameter("opaque"), Some(""));
+        assert_eq!(parsed[2].parameter("nonce"), None);
+        assert_eq!(parsed[3].parameter("realm"), Some("x"));
+    }
+
+    #[test]
+    fn any_quoted_value_comes_back() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let alphabet = ['a', 'é', ' ', ',', '=', '"', '\\'];
+        for _ in 0..2000 {
+            let value: String = (0..random.usize(..12))
+                .map(|_| alphabet[random.usize(..alphabet.len())])
+                .collect();
+            let quoted = value.replace('\\', r"\\").replace('"', "\\\"");
+            let parsed = parse_challenges(&format!("Digest realm=\"{quoted}\", Basic x{value}"));
+            assert_eq!(parsed[0].parameters, [("realm".to_owned(), value)]);
+            assert_eq!(parsed[1].scheme, "basic");
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! Digest authentication (RFC 7616). Each connection has its own nonce, so its counts arrive in
+//! order.
+
+use sha2::Digest;
+use url::Position;
+
+use super::challenge::{Challenge, offered, parse_challenges};
+use super::{Login, authorization, is_challenge, random};
+use crate::client::link::{Link, Response};
+use crate::client::{Fault, Hop, body};
+
+/// A challenge that can be answered, and how often it has been.
+pub struct Nonce {
+    challenge: Challenge,
+    value: String,
+    hash: Hash,
+    /// The algorithm is a `-sess` one.
+    session: bool,
+    qop: Option<&'static str>,
+    count: u32,
+    /// The same for every use, because a `-sess` key is made from the first.
+    cnonce: String,
+}
+
+/// From the weakest to the strongest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Hash {
+    Md5,
+    Sha256,
+    Sha512_256,
+}
+
+pub fn exchange(
+    link: &mut Link,
+    hop: &Hop,
+    login: &Login,
+    kept: &mut Option<Nonce>,
+) -> Result<Response, Fault> {
+    let mut challenges = 0;
+    loop {
+        let target = &hop.url[Position::BeforePath..];
+        let answer = kept.as_mut().map(|nonce| {
+            nonce.answer(
+                login,
+                hop.method.as_str(),
+                target,
+                hop.body.unwrap_or_default(),
+            )
+        });
+        let header = answer
+            .map(|answer| authorization("Digest", &answer))
+            .transpose()?;
+        let response = link.exchange(hop, header.as_ref())?;
+        if !is_challenge(&response) {
+            if let (Some(nonce), Some(next)) = (kept, next_nonce(&response)) {
+                nonce.renew(next);
+            }
+            return Ok(response);
+        }
+        *kept = None;
+        let cnonce = hex::encode(random::<16>()?);
+        let usable = offered(response.headers())
+            .into_iter()
+            .filter_map(|challenge| Nonce::new(challenge, &cnonce));
+        // Many servers do not say that a kept nonce is stale, so the first challenge is always
+        // answered. After that a 401 means a wrong password, unless it says "stale".
+        let strongest = usable.max_by_key(|nonce| nonce.hash);
+        match strongest {
+            Some(nonce) if challenges == 0 || challenges < 3 && nonce.says("stale") => {
+                *kept = Some(nonce)
+            }
+            _ => return Ok(response),
+        }
+        challenges += 1;
+        body::discard(response);
+    }
+}
+
+fn next_nonce(response: &Response) -> Option<String> {
+    let info = response
+        .headers()
+        .get("authentication-info")?
+        .to_str()
+        .ok()?;
+    Some(
+        parse_challenges(&format!("Digest {info}"))
+            .first()?
+            .parameter("nextnonce")?
+            .to_owned(),
+    )
+}
+
+impl Nonce {
+    fn new(challenge: Challenge, cnonce: &str) -> Option<Nonce> {
+        if challenge.scheme != "digest" {
+            return None;
+        }
+        let algorithm = challenge
+            .parameter("algorithm")
+            .unwrap_or("md5")
+            .to_ascii_lowercase();
+        let hash = match algorithm.trim_end_matches("-sess") {
+            "md5" => Hash::Md5,
+            "sha-256" => Hash::Sha256,
+            "sha-512-256" => Hash::Sha512_256,
+            _ => return None,
+        };
+        let qop = match challenge.parameter("qop") {
+            Some(list) => {
+                let listed = |qop: &&str| {
+                    list.split(',')
+                        .any(|offer| offer.trim().eq_ignore_ascii_case(qop))
+                };
+                Some(["auth", "auth-int"].into_iter().find(listed)?)
+            }
+            None => None,
+        };
+        let value = challenge.parameter("nonce")?.to_owned();
+        let session = algorithm.ends_with("-sess");
+        Some(Nonce {
+            challenge,
+            value,
+            hash,
+            session,
+            qop,
+            count: 0,
+            cnonce: cnonce.to_owned(),
+        })
+    }
+
+    fn says(&self, flag: &str) -> bool {
+        self.challenge
+            .parameter(flag)
+            .is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    fn renew(&mut self, value: String) {
+        if value != self.value {
+            self.value = value;
+            self.count = 0;
+        }
+    }
+
+    fn hex(&self, data: impl AsRef<[u8]>) -> String {
+        match self.hash {
+            Hash::Md5 => hex::encode(md5::Md5::digest(data)),
+            Hash::Sha256 => hex::encode(sha2::Sha256::digest(data)),
+            Hash::Sha512_256 => hex::encode(sha2::Sha512_256::digest(data)),
+        }
+    }
+
+    /// The parameters of an `Authorization` header.
+    fn answer(&mut self, login: &Login, method: &str, target: &str, body: &[u8]) -> String {
+        self.count = self.count.wrapping_add(1);
+        let Nonce {
+            value: nonce,
+            cnonce,
+            count,
+            ..
+        } = &*self;
+        let Login { user, password } = login;
+        let realm = self.challenge.parameter("realm").unwrap_or_default();
+
+        let mut key = self.hex(format!("{user}:{realm}:{password}"));
+        if self.session {
+            key = self.hex(format!("{key}:{nonce}:{cnonce}"));
+        }
+        let request = match self.qop {
+            Some("auth-int") => self.hex(format!("{method}:{target}:{}", self.hex(body))),
+            _ => self.hex(format!("{method}:{target}")),
+        };
+        let response = match self.qop {
+            Some(qop) => self.hex(format!(
+                "{key}:{nonce}:{count:08x}:{cnonce}:{qop}:{request}"
+            )),
+            None => self.hex(format!("{key}:{nonce}:{request}")),
+        };
+
+        let hashed_user = self
+            .says("userhash")
+            .then(|| self.hex(format!("{user}:{realm}")));
+        let mut parameters = vec![
+            quoted("username", hashed_user.as_ref().unwrap_or(user)),
+            quoted("realm", realm),
+            quoted("nonce", nonce),
+            quoted("uri", target),
+            quoted("response", &response),
+        ];
+        parameters.extend(
+            self.qop
+                .map(|qop| format!("qop={qop}, nc={count:08x}, cnonce=\"{cnonce}\"")),
+        );
+        parameters.extend(
+            self.challenge
+                .parameter("algorithm")
+                .map(|name| format!("algorithm={name}")),
+        );
+        parameters.extend(
+            self.challenge
+                .parameter("opaque")
+                .map(|opaque| quoted("opaque", opaque)),
+        );
+        parameters.extend(hashed_user.map(|_| "userhash=true".to_owned()));
+        parameters.join(", ")
+    }
+}
+
+fn quoted(name: &str, value: &str) -> String {
+    format!(
+        "{name}=\"{}\"",
+        value.replace('\\', r"\\").replace('"', "\\\"")
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn answer(challenge: &str, user: &str, password: &str, cnonce: &str) -> Challenge {
+        let login = Login {
+            user: user.to_owned(),
+            password: password.to_owned(),
+        };
+        let mut nonce = Nonce::new(parse_challenges(challenge).remove(0), cnonce).unwrap();
+        parse_challenges(&format!(
+            "Digest {}",
+            nonce.answer(&login, "GET", "/dir/index.html", b"")
+        ))
+        .remove(0)
+    }
+
+    #[test]
+    fn matches_the_examples_of_rfc_7616() {
+        for (algorithm, response) in [
+            ("MD5", "8ca523f5e9506fed4657c9700eebdbec"),
+            (
+                "SHA-256",
+                "753927fa0e85d155564e2e272a28d1802ca10daf4496794697cf8db5856cb6c1",
+            ),
+        ] {
+            let challenge = format!(
+                r#"Digest realm="http-auth@example.org", qop="auth, auth-int", algorithm={algorithm}, nonce="7ypf/xlj9XXwfDPEoM4URrv/xwf94BcCAzFZH4GiTo0v", opaque="o""#
+            );
+            let answer = answer(
+                &challenge,
+                "Mufasa",
+                "Circle of Life",
+                "f2/wE4q74E6zIJEtWaHKaf5wv/H5QzzpXusqGemxURZJ",
+            );
+            assert_eq!(answer.parameter("response"), Some(response));
+            assert_eq!(answer.parameter("opaque"), Some("o"));
+        }
+    }
+
+    #[test]
+    fn a_user_name_stays_one_parameter() {
+        let user = r#"CORP\a", realm="other"#;
+        let answer = answer(r#"Digest realm="r", nonce="n""#, user, "p", "c");
+        assert_eq!(answer.parameter("username"), Some(user));
+        assert_eq!(answer.parameter("realm"), Some("r"));
+    }
+}

@@ -1,0 +1,206 @@
+//! Credentials, and the exchanges it takes to present them.
+
+pub mod challenge;
+mod digest;
+mod ntlm;
+pub mod oauth2;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{HeaderMap, HeaderValue, StatusCode};
+
+pub use oauth2::OAuth2;
+
+use super::link::{Link, Response};
+use super::{Fault, FaultKind, Hop, Shared};
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Credentials {
+    Basic(Login),
+    Digest(Login),
+    Ntlm(Login),
+    Bearer(String),
+    /// A token from the endpoint in the client's settings.
+    OAuth2,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Login {
+    pub user: String,
+    pub password: String,
+}
+
+impl Credentials {
+    pub(super) fn has_password(&self) -> bool {
+        matches!(
+            self,
+            Credentials::Basic(_) | Credentials::Digest(_) | Credentials::Ntlm(_)
+        )
+    }
+}
+
+/// What one link has learnt about presenting one set of credentials.
+#[derive(Default)]
+pub(super) struct State {
+    credentials: Option<Credentials>,
+    /// The header of a scheme that sends the same one every time.
+    fixed: Option<HeaderValue>,
+    nonce: Option<digest::Nonce>,
+    /// NTLM has logged the open connection in.
+    logged_in: bool,
+}
+
+impl State {
+    pub fn new(credentials: Option<&Credentials>) -> State {
+        State {
+            credentials: credentials.cloned(),
+            ..State::default()
+        }
+    }
+
+    pub fn is_for(&self, credentials: Option<&Credentials>) -> bool {
+        self.credentials.as_ref() == credentials
+    }
+
+    /// Whether any request on the connection would be taken for this user's.
+    pub fn owns_connection(&self) -> bool {
+        matches!(self.credentials, Some(Credentials::Ntlm(_)))
+    }
+
+    /// Sends the request as often as its scheme needs, and returns the last response unread.
+    pub fn exchange(
+        &mut self,
+        shared: &Arc<Shared>,
+        link: &mut Link,
+        hop: &Hop,
+    ) -> Result<Response, Fault> {
+        match &self.credentials {
+            Some(Credentials::Digest(login)) => {
+                return digest::exchange(link, hop, login, &mut self.nonce);
+            }
+            Some(Credentials::Ntlm(login)) => {
+                return ntlm::exchange(link, hop, login, &mut self.logged_in);
+            }
+            Some(Credentials::OAuth2) => return oauth2::exchange(shared, link, hop),
+            Some(Credentials::Basic(login)) if self.fixed.is_none() => {
+                let token = basic_token(&login.user, &login.password);
+                (shared.settings.on_secret)(&token);
+                self.fixed = Some(authorization("Basic", &token)?);
+            }
+            Some(Credentials::Bearer(token)) if self.fixed.is_none() => {
+                self.fixed = Some(authorization("Bearer", token)?);
+            }
+            _ => {}
+        }
+        link.exchange(hop, self.fixed.as_ref())
+    }
+}
+
+/// Accounts lock, so a password that was refused is tried by one request at a time until it works.
+#[derive(Default)]
+pub(super) struct Lockout {
+    refused: AtomicBool,
+    turn: Mutex<()>,
+}
+
+impl Lockout {
+    pub fn attempt(
+        &self,
+        has_password: bool,
+        send: impl FnOnce() -> Result<Response, Fault>,
+    ) -> Result<Response, Fault> {
+        let is_refused = || self.refused.load(Ordering::Relaxed);
+        let turn = is_refused()
+            .then(|| self.turn.lock().unwrap_or_else(PoisonError::into_inner))
+            .filter(|_| is_refused());
+        let result = send();
+        let refused = match &result {
+            Ok(response) => match response.status() {
+                StatusCode::UNAUTHORIZED => has_password,
+                status => status == StatusCode::PROXY_AUTHENTICATION_REQUIRED,
+            },
+            Err(fault) if fault.kind == FaultKind::ProxyRefused => true,
+            Err(_) => return result,
+        };
+        // A success that set out before the refusal says nothing about the password now.
+        if refused || turn.is_some() {
+            self.refused.store(refused, Ordering::Relaxed);
+        }
+        result
+    }
+}
+
+/// What to change after a 401 or 407.
+pub fn refusal_hint(
+    status: u16,
+    headers: &HeaderMap,
+    credentials: Option<&Credentials>,
+) -> Option<String> {
+    if status == 407 {
+        return Some(
+            "the proxy wants a valid login: --proxy SCHEME://USER:PASSWORD@HOST:PORT".to_owned(),
+        );
+    }
+    if status != 401 {
+        return None;
+    }
+    let offered = challenge::offered(headers);
+    let offers = |scheme: &str| offered.iter().any(|challenge| challenge.scheme == scheme);
+    let wanted = ["ntlm", "digest", "basic"]
+        .into_iter()
+        .find(|scheme| offers(scheme));
+    let used = match credentials {
+        None => {
+            return wanted.map(|scheme| {
+                format!("the server wants a login: -u USER:PASSWORD --auth {scheme}")
+            });
+        }
+        Some(Credentials::Bearer(_)) => {
+            return Some("the token was refused; check --bearer".to_owned());
+        }
+        Some(Credentials::OAuth2) => {
+            return Some("a new token was refused too; check --oauth2-scope".to_owned());
+        }
+        Some(Credentials::Basic(_)) => "basic",
+        Some(Credentials::Digest(_)) => "digest",
+        Some(Credentials::Ntlm(_)) => "ntlm",
+    };
+    Some(match wanted {
+        Some(scheme) if !offers(used) => {
+            format!("the server does not offer {used} authentication; try --auth {scheme}")
+        }
+        None if offers("negotiate") => {
+            "the server offers only Negotiate (Kerberos), which --auth does not have".to_owned()
+        }
+        _ => "the user or password was refused; check -u (--user), the URL or --netrc".to_owned(),
+    })
+}
+
+pub(super) fn basic_token(user: &str, password: &str) -> String {
+    BASE64_STANDARD.encode(format!("{user}:{password}"))
+}
+
+fn authorization(scheme: &str, rest: &str) -> Result<HeaderValue, Fault> {
+    let mut value = HeaderValue::try_from(format!("{scheme} {rest}")).map_err(|_| {
+        Fault::unsent(
+            FaultKind::Unsendable,
+            format!("the {scheme} credentials hold a control character"),
+        )
+    })?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+fn is_challenge(response: &Response) -> bool {
+    response.status() == StatusCode::UNAUTHORIZED
+}
+
+fn random<const N: usize>() -> Result<[u8; N], Fault> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(|error| {
+        Fault::unsent(FaultKind::Unsendable, format!("no random numbers: {error}"))
+    })?;
+    Ok(bytes)
+}

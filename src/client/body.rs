@@ -1,0 +1,110 @@
+//! Reading a response's body into its sink.
+
+use std::fs::Permissions;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+use http::HeaderMap;
+use http::header::CONTENT_ENCODING;
+
+use super::fault::cause;
+use super::link::Link;
+use super::{Body, Fault, FaultKind, Sink};
+
+const EXCERPT: u64 = 64 << 10;
+/// A Content-Length is believed this far before any of the body has come.
+const RESERVE: u64 = 1 << 20;
+const COPY_BUFFER: usize = 256 << 10;
+
+pub fn read(link: &Link, headers: &HeaderMap, body: ureq::Body, sink: Sink) -> Result<Body, Fault> {
+    let length = body.content_length();
+    let mut reader = body.into_reader();
+    match sink {
+        Sink::Excerpt => {
+            let mut bytes = Vec::new();
+            // Whatever came before the trouble is still an excerpt.
+            let _ = reader.take(EXCERPT).read_to_end(&mut bytes);
+            Ok(exact(bytes))
+        }
+        Sink::Memory { limit } => {
+            if length.is_some_and(|length| length > limit) {
+                return Err(too_large(limit));
+            }
+            let mut bytes = Vec::with_capacity(length.unwrap_or(0).min(RESERVE) as usize);
+            let size = reader
+                .take(limit.saturating_add(1))
+                .read_to_end(&mut bytes)
+                .map_err(|error| link.fault(error.into()))?;
+            if size as u64 > limit {
+                return Err(too_large(limit));
+            }
+            if size > 0 {
+                check_decoded(headers)?;
+            }
+            Ok(exact(bytes))
+        }
+        Sink::File { dir } => save(link, headers, &mut reader, dir),
+    }
+}
+
+/// Reads past a challenge's body, so that its connection can carry the answer.
+pub fn discard(response: http::Response<ureq::Body>) {
+    let mut reader = response.into_body().into_reader().take(RESERVE);
+    // Trouble costs only the connection.
+    let _ = io::copy(&mut reader, &mut io::sink());
+}
+
+fn exact(bytes: Vec<u8>) -> Body {
+    Body::Bytes(Bytes::from(bytes.into_boxed_slice()))
+}
+
+fn save(
+    link: &Link,
+    headers: &HeaderMap,
+    reader: &mut impl Read,
+    dir: &Path,
+) -> Result<Body, Fault> {
+    let disk = |error: io::Error| {
+        let message = format!("cannot write in {}: {}", dir.display(), cause(&error));
+        Fault::sent(FaultKind::Disk, message)
+    };
+    let (mut file, path) = tempfile::Builder::new()
+        .prefix(".enrich-")
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(dir)
+        .map_err(disk)?
+        .into_parts();
+    let mut buffer = vec![0; COPY_BUFFER];
+    loop {
+        match reader.read(&mut buffer) {
+            Ok(0) => return Ok(Body::File(path)),
+            Ok(size) => {
+                check_decoded(headers)?;
+                file.write_all(&buffer[..size]).map_err(disk)?;
+            }
+            Err(error) => return Err(link.fault(error.into())),
+        }
+    }
+}
+
+fn too_large(limit: u64) -> Fault {
+    let limit = ByteSize(limit).display().iec();
+    let message = format!("the response is larger than {limit} (--max-response)");
+    Fault::sent(FaultKind::TooLarge, message)
+}
+
+/// ureq removes the header of an encoding that it decodes, and passes any other through.
+fn check_decoded(headers: &HeaderMap) -> Result<(), Fault> {
+    for value in headers.get_all(CONTENT_ENCODING) {
+        let name = String::from_utf8_lossy(value.as_bytes()).to_lowercase();
+        if !matches!(name.trim(), "" | "identity" | "none") {
+            let message =
+                format!("the response has Content-Encoding {name:?}; only gzip and br are decoded");
+            return Err(Fault::sent(FaultKind::Encoding, message));
+        }
+    }
+    Ok(())
+}

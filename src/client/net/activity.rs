@@ -1,0 +1,88 @@
+//! What a link and its connection, which ureq holds, tell each other about an exchange.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+/// When a kept connection may carry another request.
+#[derive(Clone, Copy, Debug)]
+pub struct Reuse {
+    /// Idle for less than this, it is used without asking the kernel whether it is still open.
+    pub trusted_for: Duration,
+    pub max_idle: Duration,
+}
+
+impl Reuse {
+    /// A lookup that meets a dead connection is simply sent again.
+    pub const LOOKUPS: Reuse = Reuse {
+        trusted_for: Duration::from_millis(100),
+        max_idle: Duration::MAX,
+    };
+    /// Well below any server's keep-alive time, so that its close cannot cross the request.
+    pub const SIDE_EFFECTS: Reuse = Reuse {
+        trusted_for: Duration::ZERO,
+        max_idle: Duration::from_millis(100),
+    };
+    /// A connection to a proxy, which leaves the decision to the connection that it carries.
+    pub const CARRIER: Reuse = Reuse {
+        trusted_for: Duration::ZERO,
+        max_idle: Duration::MAX,
+    };
+}
+
+/// Which connection an exchange may use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Reach {
+    #[default]
+    Any,
+    /// Only the open one, if it is fit for reuse.
+    Open,
+    /// Only the open one, however long it has been idle.
+    Pinned,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Exchange {
+    pub reach: Reach,
+    /// ureq needs room to write each line of the request's head whole.
+    pub longest_line: usize,
+    /// A new connection was opened for it.
+    pub connected: bool,
+    pub written: bool,
+    pub received: bool,
+    /// The server closed the connection.
+    pub ended: bool,
+}
+
+/// Used by one thread at a time; the lock is there because ureq asks for `Sync`.
+#[derive(Debug)]
+pub struct Activity {
+    pub reuse: Reuse,
+    exchange: Mutex<Exchange>,
+}
+
+impl Activity {
+    pub fn new(reuse: Reuse) -> Activity {
+        Activity {
+            reuse,
+            exchange: Mutex::default(),
+        }
+    }
+
+    pub fn begin(&self, reach: Reach, longest_line: usize) {
+        self.update(|seen| {
+            *seen = Exchange {
+                reach,
+                longest_line,
+                ..Exchange::default()
+            }
+        });
+    }
+
+    pub fn get(&self) -> Exchange {
+        *self.exchange.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut Exchange)) {
+        change(&mut self.exchange.lock().unwrap_or_else(PoisonError::into_inner));
+    }
+}

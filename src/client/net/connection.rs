@@ -1,0 +1,199 @@
+//! An open connection as ureq sees it. A small request costs one write and one read.
+
+use std::fmt;
+use std::io::{self, ErrorKind, Read, Write};
+use std::sync::Arc;
+use std::time::Instant;
+
+use rustls::ClientConnection;
+use ureq::Error;
+use ureq::unversioned::transport::{Buffers, NextTimeout, Transport, TransportAdapter};
+
+use super::buffers::Growing;
+use super::socket::Socket;
+use super::{Activity, Reach};
+use crate::client::fault::cause;
+use crate::client::{Fault, FaultKind, tls};
+
+/// What carries the bytes, below TLS.
+pub enum Wire {
+    Direct(Socket),
+    Proxied(TransportAdapter),
+}
+
+impl Wire {
+    pub fn set_timeout(&mut self, timeout: NextTimeout) {
+        match self {
+            Wire::Direct(socket) => socket.set_timeout(timeout),
+            Wire::Proxied(adapter) => adapter.set_timeout(timeout),
+        }
+    }
+
+    /// Whether the peer has neither closed it nor sent anything unasked.
+    fn is_quiet(&mut self) -> bool {
+        match self {
+            Wire::Direct(socket) => socket.is_quiet(),
+            Wire::Proxied(adapter) => {
+                let carrier = adapter.get_mut();
+                carrier.buffers().input().is_empty() && carrier.is_open()
+            }
+        }
+    }
+}
+
+impl Read for Wire {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Wire::Direct(socket) => socket.read(buffer),
+            Wire::Proxied(adapter) => adapter.read(buffer),
+        }
+    }
+}
+
+impl Write for Wire {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self {
+            Wire::Direct(socket) => socket.write(bytes),
+            Wire::Proxied(adapter) => adapter.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub struct Connection {
+    wire: Wire,
+    tls: Option<ClientConnection>,
+    buffers: Growing,
+    activity: Arc<Activity>,
+    last_read: Instant,
+    /// The server stopped listening. It may still have said why, as with a 413.
+    write_refused: bool,
+}
+
+impl Connection {
+    pub fn new(wire: Wire, tls: Option<ClientConnection>, activity: Arc<Activity>) -> Connection {
+        Connection {
+            wire,
+            tls,
+            buffers: Growing::default(),
+            activity,
+            last_read: Instant::now(),
+            write_refused: false,
+        }
+    }
+
+    fn flush(&mut self) -> Result<(), Error> {
+        let bytes = self.buffers.take_queued();
+        if bytes.is_empty() || self.write_refused {
+            return Ok(());
+        }
+        self.activity.update(|seen| seen.written = true);
+        let result = match &mut self.tls {
+            Some(tls) => write_tls(tls, &mut self.wire, bytes),
+            None => self.wire.write_all(bytes),
+        };
+        match result {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+                ) =>
+            {
+                self.write_refused = true;
+                Ok(())
+            }
+            result => result.map_err(failure),
+        }
+    }
+}
+
+impl Transport for Connection {
+    fn buffers(&mut self) -> &mut dyn Buffers {
+        self.buffers.fit_line(self.activity.get().longest_line);
+        &mut self.buffers
+    }
+
+    fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Result<(), Error> {
+        if self.buffers.queue(amount) {
+            self.wire.set_timeout(timeout);
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, Error> {
+        self.wire.set_timeout(timeout);
+        self.flush()?;
+        let buffer = self.buffers.input_append_buf();
+        let result = match &mut self.tls {
+            Some(tls) => read_tls(tls, &mut self.wire, buffer),
+            None => self.wire.read(buffer),
+        };
+        let amount = result.map_err(failure)?;
+        self.buffers.input_appended(amount);
+        self.last_read = Instant::now();
+        self.activity.update(|seen| {
+            seen.received |= amount > 0;
+            seen.ended = amount == 0;
+        });
+        Ok(amount > 0)
+    }
+
+    fn is_open(&mut self) -> bool {
+        let reuse = self.activity.reuse;
+        let idle = self.last_read.elapsed();
+        if self.write_refused || idle > reuse.max_idle && self.activity.get().reach != Reach::Pinned
+        {
+            return false;
+        }
+        // rustls stops wanting input when it holds unread text or the peer has said goodbye.
+        self.tls.as_ref().is_none_or(|tls| tls.wants_read())
+            && (idle < reuse.trusted_for || self.wire.is_quiet())
+    }
+
+    fn is_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Connection")
+    }
+}
+
+fn write_tls(tls: &mut ClientConnection, wire: &mut Wire, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        bytes = &bytes[tls.writer().write(bytes)?..];
+        while tls.wants_write() {
+            tls.write_tls(wire)?;
+        }
+    }
+    Ok(())
+}
+
+fn read_tls(tls: &mut ClientConnection, wire: &mut Wire, buffer: &mut [u8]) -> io::Result<usize> {
+    loop {
+        match tls.reader().read(buffer) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            // Many servers close without a goodbye. HTTP's own framing finds a cut-off body.
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(0),
+            result => return result,
+        }
+        tls.read_tls(wire)?;
+        tls.process_new_packets().map_err(io::Error::other)?;
+    }
+}
+
+/// Hides I/O errors from ureq, which takes a reset for the end of a body that has no length.
+fn failure(error: io::Error) -> Error {
+    match Error::from(error) {
+        Error::Io(error) => tls::late_refusal(&error)
+            .unwrap_or_else(|| Fault::sent(FaultKind::Connection, cause(&error)))
+            .into_ureq(),
+        other => other,
+    }
+}

@@ -1,0 +1,194 @@
+//! Name lookups, remembered for a minute and shared by the whole process.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use http::Uri;
+use http::uri::Scheme;
+use ureq::Error;
+use ureq::config::Config;
+use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::NextTimeout;
+
+use crate::client::{Fault, FaultKind};
+
+const TTL: Duration = Duration::from_secs(60);
+/// Records may name any number of hosts.
+const MAX_NAMES: usize = 4096;
+/// As many as ureq has room for.
+const MAX_ADDRESSES: usize = 16;
+
+static NAMES: LazyLock<Mutex<HashMap<String, Arc<Lookup>>>> = LazyLock::new(Mutex::default);
+
+type Found = Result<Vec<IpAddr>, Fault>;
+
+/// One call to the system's resolver, on a thread of its own because it has no timeout.
+struct Lookup {
+    started: Instant,
+    resolved_before: bool,
+    found: Mutex<Option<Found>>,
+    done: Condvar,
+}
+
+/// Lets ureq find a proxy through the cache.
+#[derive(Debug)]
+pub struct Cached;
+
+impl Resolver for Cached {
+    fn resolve(
+        &self,
+        uri: &Uri,
+        _: &Config,
+        timeout: NextTimeout,
+    ) -> Result<ResolvedSocketAddrs, Error> {
+        let mut addresses = self.empty();
+        for address in resolve(uri, timeout)? {
+            addresses.push(address);
+        }
+        Ok(addresses)
+    }
+}
+
+/// At least one address.
+pub fn resolve(uri: &Uri, timeout: NextTimeout) -> Result<Vec<SocketAddr>, Error> {
+    let host = super::host(uri);
+    let is_https = uri.scheme() == Some(&Scheme::HTTPS);
+    let port = uri.port_u16().unwrap_or(if is_https { 443 } else { 80 });
+    let addresses = if let Ok(address) = host.parse() {
+        vec![address]
+    } else if host == "localhost" || host.ends_with(".localhost") {
+        // RFC 6761, and curl: these never go to a name server.
+        vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
+    } else {
+        let found = current_lookup(host)?.wait(*timeout.after);
+        found
+            .ok_or(Error::Timeout(timeout.reason))?
+            .map_err(Fault::into_ureq)?
+    };
+    Ok(addresses
+        .into_iter()
+        .map(|address| SocketAddr::new(address, port))
+        .collect())
+}
+
+/// The lookup that is running or still fresh, or else a new one.
+fn current_lookup(host: &str) -> Result<Arc<Lookup>, Error> {
+    let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut resolved_before = false;
+    if let Some(lookup) = names.get(host) {
+        resolved_before = match *lookup.found.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(Err(_)) => lookup.resolved_before,
+            Some(Ok(_)) if lookup.started.elapsed() > TTL => true,
+            _ => return Ok(Arc::clone(lookup)),
+        };
+    } else if names.len() >= MAX_NAMES {
+        names.clear();
+    }
+    let lookup = Arc::new(Lookup {
+        started: Instant::now(),
+        resolved_before,
+        found: Mutex::new(None),
+        done: Condvar::new(),
+    });
+    let (running, name) = (Arc::clone(&lookup), host.to_owned());
+    std::thread::Builder::new().spawn(move || running.run(&name))?;
+    names.insert(host.to_owned(), Arc::clone(&lookup));
+    Ok(lookup)
+}
+
+impl Lookup {
+    fn run(&self, host: &str) {
+        let addresses = (host, 0)
+            .to_socket_addrs()
+            .map(|found| found.map(|address| address.ip()).collect());
+        let found = self.judge(host, addresses);
+        *self.found.lock().unwrap_or_else(PoisonError::into_inner) = Some(found);
+        self.done.notify_all();
+    }
+
+    fn judge(&self, host: &str, addresses: std::io::Result<Vec<IpAddr>>) -> Found {
+        let cause = match addresses {
+            Ok(addresses) if !addresses.is_empty() => return Ok(alternate_families(addresses)),
+            Ok(_) => "it has no address".to_owned(),
+            Err(error) => error
+                .to_string()
+                .rsplit(": ")
+                .next()
+                .unwrap_or_default()
+                .to_lowercase(),
+        };
+        let kind = if self.resolved_before {
+            FaultKind::Connect
+        } else {
+            FaultKind::UnknownHost
+        };
+        Err(Fault::unsent(
+            kind,
+            format!("cannot resolve {host}: {cause}"),
+        ))
+    }
+
+    fn wait(&self, limit: Duration) -> Option<Found> {
+        let found = self.found.lock().unwrap_or_else(PoisonError::into_inner);
+        let waited = self
+            .done
+            .wait_timeout_while(found, limit, |found| found.is_none());
+        waited.unwrap_or_else(PoisonError::into_inner).0.clone()
+    }
+}
+
+/// Keeps the system's first choice first, and tries the other family next (RFC 8305).
+fn alternate_families(addresses: Vec<IpAddr>) -> Vec<IpAddr> {
+    let first_is_v4 = addresses[0].is_ipv4();
+    let (preferred, other): (Vec<_>, Vec<_>) = addresses
+        .into_iter()
+        .partition(|address| address.is_ipv4() == first_is_v4);
+    (0..MAX_ADDRESSES)
+        .flat_map(|rank| [preferred.get(rank), other.get(rank)])
+        .flatten()
+        .copied()
+        .take(MAX_ADDRESSES)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_resolved_before_is_worth_another_try() {
+        for (resolved_before, kind) in [(false, FaultKind::UnknownHost), (true, FaultKind::Connect)]
+        {
+            let lookup = Lookup {
+                started: Instant::now(),
+                resolved_before,
+                found: Mutex::new(None),
+                done: Condvar::new(),
+            };
+            let error = std::io::Error::other(
+                "failed to lookup address information: Name or service not known",
+            );
+            let fault = lookup.judge("api.test", Err(error)).unwrap_err();
+            assert_eq!(fault.kind, kind);
+            assert_eq!(
+                fault.message,
+                "cannot resolve api.test: name or service not known"
+            );
+        }
+    }
+
+    #[test]
+    fn families_take_turns() {
+        let parse = |list: &str| {
+            list.split(' ')
+                .map(|address| address.parse().unwrap())
+                .collect::<Vec<IpAddr>>()
+        };
+        assert_eq!(
+            alternate_families(parse("::1 ::2 ::3 127.0.0.1")),
+            parse("::1 127.0.0.1 ::2 ::3")
+        );
+    }
+}

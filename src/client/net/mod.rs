@@ -1,0 +1,250 @@
+//! Opening connections for ureq: the name, the address guard, the proxy, then TLS.
+
+mod activity;
+mod buffers;
+mod connection;
+mod dns;
+mod socket;
+
+use std::fmt;
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::Uri;
+use humantime::format_duration;
+use ureq::config::Config;
+use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::{
+    ConnectProxyConnector, ConnectionDetails, Connector, NextTimeout, SocksConnector, Transport,
+    TransportAdapter,
+};
+use ureq::{Error, Proxy, ProxyProtocol, Timeout};
+
+pub use activity::{Activity, Reach, Reuse};
+use connection::{Connection, Wire};
+use socket::Socket;
+
+use super::fault::cause;
+use super::{Fault, FaultKind, Shared, tls};
+use crate::address::is_public;
+
+/// ureq resolves the name for every request, even on an open connection. This puts it off.
+#[derive(Debug)]
+pub struct ResolveOnConnect;
+
+impl Resolver for ResolveOnConnect {
+    fn resolve(&self, _: &Uri, _: &Config, _: NextTimeout) -> Result<ResolvedSocketAddrs, Error> {
+        Ok(self.empty())
+    }
+}
+
+/// Opens one link's connections. Each of its errors is a [`Fault`] that says "not sent".
+pub struct Dialer {
+    shared: Arc<Shared>,
+    activity: Arc<Activity>,
+}
+
+impl Connector for Dialer {
+    type Out = Connection;
+
+    fn connect(
+        &self,
+        details: &ConnectionDetails,
+        _: Option<()>,
+    ) -> Result<Option<Connection>, Error> {
+        if self.activity.get().reach != Reach::Any {
+            return Err(Fault::unsent(FaultKind::Connect, "the connection has gone").into_ureq());
+        }
+        self.activity.update(|seen| seen.connected = true);
+        self.open(details)
+            .map(Some)
+            .map_err(|error| self.fault(details, error).into_ureq())
+    }
+}
+
+impl Dialer {
+    pub fn new(shared: Arc<Shared>, activity: Arc<Activity>) -> Dialer {
+        Dialer { shared, activity }
+    }
+
+    fn open(&self, details: &ConnectionDetails) -> Result<Connection, Error> {
+        let started = Instant::now();
+        // Until the connection stands, only the connect timeout counts.
+        let left = || NextTimeout {
+            after: details
+                .timeout
+                .after
+                .saturating_sub(started.elapsed())
+                .into(),
+            reason: details.timeout.reason,
+            ..NextTimeout::default()
+        };
+        let mut wire = match details.config.proxy() {
+            Some(proxy) => Wire::Proxied(TransportAdapter::new(
+                self.through(proxy, details, left())?,
+                Arc::clone(&details.current_time),
+            )),
+            None => {
+                let addresses = self.addresses(details.uri, left())?;
+                Wire::Direct(Socket::connect(&addresses, left())?)
+            }
+        };
+        let mut session = None;
+        if details.needs_tls() {
+            let mut tls = self
+                .shared
+                .tls
+                .start(host(details.uri))
+                .map_err(Fault::into_ureq)?;
+            wire.set_timeout(left());
+            while tls.is_handshaking() {
+                tls.complete_io(&mut wire)?;
+            }
+            session = Some(tls);
+        }
+        Ok(Connection::new(wire, session, Arc::clone(&self.activity)))
+    }
+
+    /// The guard looks at the very addresses that will be dialled, so no name can lead past it.
+    fn addresses(&self, uri: &Uri, timeout: NextTimeout) -> Result<Vec<SocketAddr>, Error> {
+        let mut addresses = dns::resolve(uri, timeout)?;
+        if self.shared.settings.public_only {
+            let first = addresses[0].ip();
+            addresses.retain(|address| is_public(address.ip()));
+            if addresses.is_empty() {
+                let message =
+                    format!("{first} is not a public address; --allow-host permits a host");
+                return Err(Fault::unsent(FaultKind::Blocked, message).into_ureq());
+            }
+        }
+        Ok(addresses)
+    }
+
+    /// Runs ureq's own CONNECT or SOCKS handshake.
+    fn through(
+        &self,
+        proxy: &Proxy,
+        details: &ConnectionDetails,
+        timeout: NextTimeout,
+    ) -> Result<Box<dyn Transport>, Error> {
+        let mut addrs = ResolveOnConnect.empty();
+        if proxy.resolve_target() {
+            // Only one address is passed on, and more proxies can reach IPv4.
+            let addresses = self.addresses(details.uri, timeout)?;
+            addrs.push(
+                *addresses
+                    .iter()
+                    .find(|address| address.is_ipv4())
+                    .unwrap_or(&addresses[0]),
+            );
+        }
+        let to_proxy = Dialer::new(
+            Arc::clone(&self.shared),
+            Arc::new(Activity::new(Reuse::CARRIER)),
+        );
+        let details = ConnectionDetails {
+            uri: details.uri,
+            addrs,
+            config: details.config,
+            request_level: details.request_level,
+            resolver: &dns::Cached,
+            now: details.now,
+            timeout,
+            current_time: Arc::clone(&details.current_time),
+            run_connector: Arc::new(move |details: &ConnectionDetails| {
+                Ok(to_proxy.open(details)?.boxed())
+            }),
+            register_shutdown: Arc::clone(&details.register_shutdown),
+        };
+        let transport = match proxy.protocol() {
+            ProxyProtocol::Http | ProxyProtocol::Https => ConnectProxyConnector::default()
+                .connect(&details, None::<()>)
+                .map(|made| made.map(Transport::boxed)),
+            _ => SocksConnector::default()
+                .connect(&details, None::<()>)
+                .map(|made| made.map(Transport::boxed)),
+        };
+        let transport = transport.map_err(|error| {
+            let fault = proxy_refusal(proxy, &error).unwrap_or_else(|| self.fault(&details, error));
+            let message = format!("proxy {}:{}: {fault}", proxy.host(), proxy.port());
+            Fault { message, ..fault }.into_ureq()
+        })?;
+        transport.ok_or(Error::ConnectionFailed)
+    }
+
+    fn fault(&self, details: &ConnectionDetails, error: Error) -> Fault {
+        if let Some(fault) = Fault::inside(&error) {
+            return fault;
+        }
+        let settings = &self.shared.settings;
+        let cause = match error {
+            Error::Timeout(_) => {
+                let (limit, flag) = match details.timeout.reason {
+                    Timeout::Global => (settings.timeout.unwrap_or(Duration::ZERO), "--timeout"),
+                    _ => (settings.connect_timeout, "--connect-timeout"),
+                };
+                format!("timed out after {} ({flag})", format_duration(limit))
+            }
+            Error::Io(error) => match tls::refusal(&error) {
+                Some(fault) => return fault,
+                None if error.kind() == ErrorKind::UnexpectedEof => {
+                    "closed during the handshake".to_owned()
+                }
+                None => cause(&error),
+            },
+            Error::ConnectProxyFailed(reason) => match connect_status(&reason) {
+                Some(status) => format!("it answered CONNECT with {status}"),
+                None => reason,
+            },
+            other => other.to_string(),
+        };
+        Fault::unsent(FaultKind::Connect, format!("cannot connect: {cause}"))
+    }
+}
+
+impl fmt::Debug for Dialer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Dialer")
+    }
+}
+
+/// A proxy's "no", which ureq tells from other trouble only in words.
+fn proxy_refusal(proxy: &Proxy, error: &Error) -> Option<Fault> {
+    let login = match proxy.username() {
+        Some(_) => {
+            "it refused the login; check the user and password in --proxy or the proxy variable"
+        }
+        None => "it wants a login; give one as --proxy SCHEME://USER:PASSWORD@HOST:PORT",
+    };
+    let message = match error {
+        Error::ConnectProxyFailed(reason) => match connect_status(reason)? {
+            407 => format!("407: {login}"),
+            status @ (400..=407 | 451) => {
+                format!("{status}: it does not allow this destination; see --proxy and NO_PROXY")
+            }
+            _ => return None,
+        },
+        Error::Io(error) if error.raw_os_error().is_none() => match error.to_string().as_str() {
+            "password authentication failed"
+            | "no acceptable auth methods"
+            | "invalid password" => login.to_owned(),
+            "connection not allowed by ruleset" => {
+                "it does not allow this destination; see --proxy and NO_PROXY".to_owned()
+            }
+            _ => return None,
+        },
+        _ => return None,
+    };
+    Some(Fault::unsent(FaultKind::ProxyRefused, message))
+}
+
+fn connect_status(reason: &str) -> Option<u16> {
+    reason.rsplit_once('/')?.1.parse().ok()
+}
+
+/// A URI's host, without the brackets of an IPv6 address.
+fn host(uri: &Uri) -> &str {
+    uri.host().unwrap_or_default().trim_matches(['[', ']'])
+}

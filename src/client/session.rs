@@ -1,0 +1,81 @@
+//! One thread's connections, and the course of a hop over them.
+
+use std::sync::Arc;
+
+use http::header::AUTHORIZATION;
+
+use super::auth::{self, Credentials};
+use super::link::Link;
+use super::{Fault, Hop, Reply, Shared, body};
+
+/// Enough for a service and the hosts it redirects to, with many workers under one limit on
+/// open files.
+const MAX_LINKS: usize = 3;
+
+pub struct Session {
+    shared: Arc<Shared>,
+    /// The most recently used comes last.
+    links: Vec<(Link, auth::State)>,
+}
+
+impl Session {
+    pub(super) fn new(shared: Arc<Shared>) -> Session {
+        Session {
+            shared,
+            links: Vec::new(),
+        }
+    }
+
+    /// Sends one request, answers its challenges, and reads the reply. Any status is a reply.
+    pub fn send(&mut self, hop: &Hop) -> Result<Reply, Fault> {
+        let credentials = hop
+            .credentials
+            .filter(|_| !hop.headers.contains_key(AUTHORIZATION));
+        let index = self.link_for(hop, credentials);
+        let shared = &self.shared;
+        let (link, state) = &mut self.links[index];
+        link.exchanges = 0;
+
+        let has_password = credentials.is_some_and(Credentials::has_password);
+        let response = shared
+            .lockout
+            .attempt(has_password, || state.exchange(shared, link, hop))?;
+
+        let (head, body) = response.into_parts();
+        let status = head.status.as_u16();
+        let sink = (hop.sink)(status, &head.headers);
+        let body = body::read(link, &head.headers, body, sink)?;
+        Ok(Reply {
+            status,
+            headers: head.headers,
+            body,
+            exchanges: link.exchanges,
+        })
+    }
+
+    fn link_for(&mut self, hop: &Hop, credentials: Option<&Credentials>) -> usize {
+        let found = self
+            .links
+            .iter()
+            .rposition(|(link, _)| link.serves(hop.url));
+        match found {
+            Some(index) => self.links[index..].rotate_left(1),
+            None => {
+                if self.links.len() == MAX_LINKS {
+                    self.links.remove(0);
+                }
+                self.links
+                    .push((Link::new(&self.shared, hop.url), auth::State::default()));
+            }
+        }
+        let last = self.links.len() - 1;
+        let (link, state) = &mut self.links[last];
+        if !state.is_for(credentials) {
+            if state.owns_connection() {
+                *link = Link::new(&self.shared, hop.url);
+            }
+            *state = auth::State::new(credentials);
+        }
+        last
+    }
+}
