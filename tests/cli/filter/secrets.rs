@@ -1,0 +1,262 @@
+//! A secret reaches its server, and nothing that enrich prints or stores.
+
+use super::{look_up, record};
+use crate::support::{ClosedPort, Command, Output, Reply, Request, Server, enrich};
+
+/// Any spelling of it holds one of these halves, whatever is done to the characters between them.
+const SECRET: &str = "s3cr3tAAA/+ \"é&=BBBs3cr3t";
+
+#[track_caller]
+fn assert_no_secret(output: &Output) {
+    output
+        .assert_nowhere("s3cr3tAAA")
+        .assert_nowhere("BBBs3cr3t");
+}
+
+fn with_every_output(command: Command) -> Command {
+    command
+        .args(&[
+            "-v",
+            "--retries",
+            "1",
+            "--error-key",
+            "err",
+            "--log",
+            "log",
+            "--stats",
+            "stats",
+        ])
+        .env("KEY", SECRET)
+        .lines(&[record("a")])
+}
+
+/// An error page that shows the request as it came, decoded, and inside JSON.
+fn echoed(request: &Request) -> Reply {
+    let decoded = percent_encoding::percent_decode_str(&request.target).decode_utf8_lossy();
+    let credentials = ["X-Api-Key", "X-Plain", "Cookie", "Authorization"]
+        .map(|name| request.header(name).unwrap_or_default())
+        .concat();
+    let as_json = serde_json::json!([credentials, decoded]);
+    Reply::text(format!(
+        "denied {credentials}{} {} {as_json} {decoded}",
+        request.text(),
+        request.target
+    ))
+    .with_status(500)
+}
+
+#[test]
+fn secrets_come_from_the_environment_or_a_file_less_a_final_newline() {
+    let server = Server::echo();
+    enrich(&[
+        "-n",
+        &server.url("/${SECRETS_ENV:HOOK}?q=${SECRETS_ENV:HOOK}"),
+        "-H",
+        "A: ${SECRETS_FILE:unix}",
+        "-H",
+        "B: ${SECRETS_FILE:windows}",
+    ])
+    .env("HOOK", "T0/B0 x\n")
+    .file("unix", "from-unix\n")
+    .file("windows", "\u{feff}from-windows\r\n")
+    .run()
+    .assert_code(0);
+    let request = server.only_request();
+    assert_eq!(request.target, "/T0/B0%20x?q=T0%2FB0%20x");
+    assert_eq!(
+        [request.header("A"), request.header("B")],
+        [Some("from-unix"), Some("from-windows")]
+    );
+}
+
+#[test]
+fn a_missing_or_empty_secret_is_refused_by_name() {
+    let server = Server::never_called();
+    for (secret, name) in [
+        ("ENV:UNSET", "UNSET"),
+        ("ENV:EMPTY", "EMPTY"),
+        ("FILE:absent", "absent"),
+        ("FILE:blank", "blank"),
+    ] {
+        let header = format!("X-Key: ${{SECRETS_{secret}}}");
+        look_up(&server)
+            .args(&["-H", &header])
+            .env("EMPTY", "")
+            .file("blank", "\n")
+            .lines(&[record("a")])
+            .run()
+            .assert_refused(name);
+    }
+}
+
+#[test]
+fn a_secret_that_looks_like_a_placeholder_is_text() {
+    let server = Server::echo();
+    look_up(&server)
+        .args(&["-H", "X-Key: ${SECRETS_ENV:KEY}"])
+        .env("KEY", "${.k}")
+        .lines(&[record("a")])
+        .run()
+        .assert_code(0);
+    assert_eq!(server.only_request().header("X-Key"), Some("${.k}"));
+}
+
+#[test]
+fn a_secret_is_masked_wherever_it_was_written() {
+    let literal = format!("X-Api-Key: {SECRET}");
+    let literal_pair = format!("access_token={SECRET}");
+    let cases: [(&str, &[&str]); 11] = [
+        ("/${SECRETS_ENV:KEY}/${.k}", &[]),
+        ("/${.k}?q=${SECRETS_ENV:KEY}", &[]),
+        ("/${.k}?apikey=s3cr3tAAA%2FBBBs3cr3t&x=1", &[]),
+        ("/${.k}", &["--query", &literal_pair]),
+        ("/${.k}", &["-H", "X-Plain: ${SECRETS_ENV:KEY}"]),
+        ("/${.k}", &["-H", &literal]),
+        ("/${.k}", &["-H", "Cookie: session=s3cr3tAAA"]),
+        ("/${.k}", &["-H", "Authorization: Token s3cr3tAAA"]),
+        ("/${.k}", &["--bearer", "s3cr3tAAA"]),
+        ("/${.k}", &["--body", r#"{"p":"${SECRETS_ENV:KEY}"}"#]),
+        ("/${.k}", &["--form", "p=${SECRETS_ENV:KEY}"]),
+    ];
+    for (path, args) in cases {
+        let server = Server::start(echoed);
+        let command = || with_every_output(enrich(&[&server.url(path), "-s", "r"]).args(args));
+        assert_no_secret(
+            command()
+                .args(&["--fail-on", "500"])
+                .run()
+                .assert_code(1)
+                .assert_stderr_has("denied"),
+        );
+        assert_no_secret(command().arg("--dry-run").run().assert_code(0));
+        let request = server.only_request();
+        assert!(
+            format!("{request:?}{}", request.text()).contains("s3cr3tAAA"),
+            "{request:?}"
+        );
+    }
+}
+
+#[test]
+fn a_filtered_secret_is_masked_too() {
+    let server = Server::start(echoed);
+    let output =
+        with_every_output(look_up(&server).args(&["-H", "X-Plain: ${SECRETS_ENV:KEY|base64}"]))
+            .run();
+    output
+        .assert_code(1)
+        .assert_nowhere(&server.requests()[0].header("X-Plain").unwrap()[..12]);
+}
+
+#[test]
+fn a_token_echoed_without_its_scheme_is_masked() {
+    let server = Server::always(Reply::text("no such token: s3cr3tAAA").with_status(401));
+    let output =
+        with_every_output(look_up(&server).args(&["-H", "Authorization: Bearer s3cr3tAAA"])).run();
+    assert_no_secret(output.assert_code(1).assert_stderr_has("no such token"));
+}
+
+#[test]
+fn a_secret_is_masked_in_the_spellings_that_servers_echo() {
+    let spellings = [
+        "s3cr3tAAA%2f%2b%20%22%c3%a9%26%3dBBBs3cr3t",
+        "s3cr3tAAA%2F%2B+%22%C3%A9%26%3DBBBs3cr3t",
+        r#"s3cr3tAAA\/+ \"\u00e9&=BBBs3cr3t"#,
+        r#"s3cr3tAAA/+ \"é\u0026=BBBs3cr3t"#,
+        "s3cr3tAAA/+ &quot;é&amp;=BBBs3cr3t",
+    ];
+    for spelling in spellings {
+        let server = Server::always(Reply::text(format!("bad key {spelling}")).with_status(400));
+        let output =
+            with_every_output(look_up(&server).args(&["--query", "q=${SECRETS_ENV:KEY}"])).run();
+        assert_no_secret(output.assert_code(1).assert_stderr_has("bad key"));
+    }
+}
+
+#[test]
+fn an_excerpt_is_never_cut_in_the_middle_of_a_secret() {
+    let server = Server::start(|request| {
+        Reply::text("x".repeat(request.last_segment().parse().unwrap()) + SECRET).with_status(400)
+    });
+    look_up(&server)
+        .args(&["-H", "X-Plain: ${SECRETS_ENV:KEY}", "--error-key", "err"])
+        .env("KEY", SECRET)
+        .lines(&super::records((0..5000).step_by(13)))
+        .run()
+        .assert_code(1)
+        .assert_nowhere("s3cr");
+}
+
+#[test]
+fn the_url_and_file_name_facts_are_masked() {
+    let server = Server::start(|request| match request.target.strip_prefix("/old") {
+        Some(rest) => Reply::redirect(302, format!("/new{rest}")),
+        None => Reply::json("1"),
+    });
+    for start in ["/old", "/new"] {
+        let url = server.url(start) + "/${SECRETS_ENV:KEY}?q=${SECRETS_ENV:KEY}";
+        let output =
+            with_every_output(enrich(&[&url, "--set", "u=@url", "--set", "f=@filename"])).run();
+        assert_no_secret(output.assert_code(0));
+        assert!(output.text().contains(&server.url("/new/")), "{output}");
+    }
+}
+
+#[test]
+fn a_url_that_is_a_secret_is_used_and_not_shown() {
+    let server = Server::start(echoed);
+    let output = enrich(&["-n", "-v", "-X", "POST", "${SECRETS_ENV:HOOK}"])
+        .env("HOOK", server.url("/hooks/s3cr3tAAA?x=BBBs3cr3t"))
+        .run();
+    assert_no_secret(output.assert_code(1));
+    assert_eq!(server.targets(), ["/hooks/s3cr3tAAA?x=BBBs3cr3t"]);
+}
+
+#[test]
+fn connection_errors_and_usage_errors_show_no_secret() {
+    let port = ClosedPort::new();
+    assert_no_secret(
+        with_every_output(enrich(&[&port.url("/?q=${SECRETS_ENV:KEY}")]))
+            .run()
+            .assert_code(1),
+    );
+    let wrong: [&[&str]; 5] = [
+        &[&port.url("/${.k?token=s3cr3tAAA")],
+        &[
+            "--dry-run",
+            "http://user:s3cr3tAAA@127.0.0.1:99999/?token=BBBs3cr3t",
+        ],
+        &[&port.url("/"), "-H", "X-Api-Key s3cr3tAAA"],
+        &[&port.url("/"), "-H", "X-Api-Key: s3cr3tAAA${"],
+        &[&port.url("/"), "-H", "X-A: ${SECRETS_ENV:LINES}"],
+    ];
+    for args in wrong {
+        assert_no_secret(
+            enrich(args)
+                .env("LINES", "s3cr3tAAA\nBBBs3cr3t")
+                .lines(&["{}"])
+                .run()
+                .assert_code(2),
+        );
+    }
+}
+
+#[test]
+fn a_record_s_value_under_a_secret_sounding_name_is_shown() {
+    let server = Server::always(Reply::status(400));
+    enrich(&[&server.url("/q?key=${.k}")])
+        .lines(&[record("visible")])
+        .run()
+        .assert_code(1)
+        .assert_stderr_has("key=visible");
+}
+
+#[test]
+fn masking_never_alters_a_record_or_an_answer() {
+    let server = Server::echo();
+    look_up(&server)
+        .args(&["-H", "X-Auth-Mode: plain"])
+        .lines(&[record("plain")])
+        .run()
+        .assert_lines(&[super::enriched("plain")]);
+}
