@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Progress;
+use super::tally::Extent;
 
 const SIGNATURE: &str = "enrich checkpoint ";
 const VERSION: u32 = 1;
@@ -38,12 +39,6 @@ pub struct Mark {
     pub serial: u64,
     pub progress: Progress,
     pub outputs: Vec<Extent>,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Extent {
-    pub length: u64,
-    pub crc32: u32,
 }
 
 #[derive(Clone, Copy)]

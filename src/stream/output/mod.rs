@@ -6,6 +6,7 @@ mod journal;
 mod resume;
 mod sink;
 mod syncer;
+mod tally;
 #[cfg(test)]
 mod tests;
 

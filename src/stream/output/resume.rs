@@ -5,16 +5,15 @@
 //! each output's checksum, so after a power cut the recent one is used only if its output is there.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use flate2::Crc;
 
-use super::checkpoint::{Checkpoint, Extent, Mark, Slot, checkpoint_path};
+use super::checkpoint::{Checkpoint, Mark, Slot, checkpoint_path};
 use super::sink::Sink;
 use super::syncer::Syncer;
+use super::tally::{Extent, Tally};
 use super::{Journal, Progress};
 
 pub struct Resume {
@@ -27,42 +26,6 @@ pub struct Resume {
     synced: Option<(Mark, Slot)>,
     tallies: Vec<Tally>,
     syncer: Option<Syncer>,
-}
-
-/// An output's length and checksum so far.
-#[derive(Default)]
-struct Tally {
-    length: u64,
-    crc: Crc,
-}
-
-impl Tally {
-    fn add(&mut self, bytes: &[u8]) {
-        self.length += bytes.len() as u64;
-        self.crc.update(bytes);
-    }
-
-    fn extent(&self) -> Extent {
-        Extent {
-            length: self.length,
-            crc32: self.crc.sum(),
-        }
-    }
-
-    fn of_file(path: &Path, length: u64) -> io::Result<Tally> {
-        let mut tally = Tally::default();
-        let file = match File::open(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(tally),
-            file => file?,
-        };
-        let mut reader = BufReader::with_capacity(128 << 10, file.take(length));
-        while let bytes @ [_, ..] = reader.fill_buf()? {
-            let count = bytes.len();
-            tally.add(bytes);
-            reader.consume(count);
-        }
-        Ok(tally)
-    }
 }
 
 impl Resume {
@@ -116,7 +79,7 @@ impl Resume {
             let tally = Tally::of_file(path, extent.length)
                 .with_context(|| format!("cannot read {name}"))?;
             if tally.extent() != *extent {
-                let fault = match tally.length < extent.length {
+                let fault = match tally.extent().length < extent.length {
                     true => "is missing, or shorter than it was",
                     false => "has changed since it was written",
                 };
@@ -147,7 +110,7 @@ impl Resume {
             }
         };
         for ((sink, tally), path) in sinks.iter().zip(&self.tallies).zip(&self.paths) {
-            sink.keep_only(tally.length)?;
+            sink.keep_only(tally.extent().length)?;
             sync_directory_of(path);
         }
         let syncer = Syncer::start(self.checkpoint.clone(), sinks.to_vec(), synced, spare)?;

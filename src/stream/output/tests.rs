@@ -4,7 +4,8 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use super::checkpoint::{Checkpoint, Extent, Mark, Slot};
+use super::checkpoint::{Checkpoint, Mark, Slot};
+use super::tally::Tally;
 use super::*;
 
 const COMMAND: [u8; 32] = [7; 32];
@@ -90,10 +91,9 @@ fn a_recent_mark_counts_only_if_its_output_survived() {
     for (on_disk, records) in [("a\nc\n", 3), ("a\n\0\0", 2), ("a\nc", 2)] {
         let dir = two_records();
         let extent = |text: &str| {
-            let mut crc = flate2::Crc::new();
-            crc.update(text.as_bytes());
-            let (length, crc32) = (text.len() as u64, crc.sum());
-            Extent { length, crc32 }
+            let mut tally = Tally::default();
+            tally.add(text.as_bytes());
+            tally.extent()
         };
         let recent = Mark {
             serial: 9,
@@ -195,4 +195,25 @@ fn a_failed_write_is_taken_back_from_every_file() {
     };
     assert!(format!("{error:#}").starts_with("cannot write /dev/full: No space"));
     assert_eq!(read(&dir, "out"), "a\n");
+}
+
+#[test]
+fn a_lost_sector_changes_the_tally_and_the_size_of_writes_does_not() {
+    let text: Vec<u8> = (0..1_100_100).map(|at| (at % 251 + 1) as u8).collect();
+    let extent = |text: &[u8], step| {
+        let mut tally = Tally::default();
+        text.chunks(step).for_each(|bytes| tally.add(bytes));
+        tally.extent()
+    };
+    let whole = extent(&text, usize::MAX);
+    assert!(
+        [100, 511, 513]
+            .iter()
+            .all(|step| extent(&text, *step) == whole)
+    );
+    for lost in [5..6, 1_075_300..1_075_712, 1_100_090..1_100_100] {
+        let mut text = text.clone();
+        text[lost].fill(0);
+        assert!(extent(&text, 4096) != whole);
+    }
 }
