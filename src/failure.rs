@@ -1,0 +1,86 @@
+//! Why one record could not be enriched.
+
+use std::fmt;
+
+/// The `kind` that `--error-key` and `--log` show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// The record cannot be read, or has no room for the answer.
+    Input,
+    /// A value cannot stand where the template puts it.
+    Template,
+    Status,
+    Dns,
+    Connect,
+    Tls,
+    Timeout,
+    Connection,
+    Auth,
+    Blocked,
+    Redirect,
+    TooLarge,
+    /// The body cannot be decoded, or a filter rejects it.
+    Response,
+    Batch,
+    Pages,
+    Outage,
+    Offline,
+    Save,
+}
+
+/// Every text in here is already masked.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub kind: Kind,
+    pub cause: String,
+    pub status: Option<u16>,
+    pub attempts: u32,
+    /// The method and URL, once there is a request to blame.
+    pub request: Option<Box<str>>,
+    pub hint: Option<&'static str>,
+}
+
+impl Failure {
+    pub fn new(kind: Kind, cause: impl Into<String>) -> Self {
+        Self {
+            kind,
+            cause: cause.into(),
+            status: None,
+            attempts: 0,
+            request: None,
+            hint: None,
+        }
+    }
+
+    pub fn with_hint(mut self, hint: &'static str) -> Self {
+        self.hint = Some(hint);
+        self
+    }
+
+    pub fn to_json(&self) -> serde_json::Value {
+        serde_json::json!({
+            "kind": self.kind,
+            "message": self.to_string(),
+            "status": self.status,
+            "attempts": self.attempts,
+        })
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(request) = &self.request {
+            write!(f, "{request}: ")?;
+        }
+        match (self.status, self.attempts) {
+            (Some(status), 0 | 1) => write!(f, "{status}: ")?,
+            (Some(status), attempts) => write!(f, "{status} after {attempts} attempts: ")?,
+            (None, 0 | 1) => {}
+            (None, attempts) => write!(f, "after {attempts} attempts: ")?,
+        }
+        f.write_str(&self.cause)
+    }
+}
+
+impl std::error::Error for Failure {}

@@ -1,0 +1,88 @@
+//! What a status means, by default and as the user has named it.
+
+use std::str::FromStr;
+
+/// Ordered so that the more exact outranks the less.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Statuses {
+    All,
+    Class(u16),
+    Exact(u16),
+}
+
+impl Statuses {
+    fn covers(self, status: u16) -> bool {
+        match self {
+            Self::All => true,
+            Self::Class(hundreds) => status / 100 == hundreds,
+            Self::Exact(exact) => status == exact,
+        }
+    }
+}
+
+impl FromStr for Statuses {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().to_ascii_lowercase().as_bytes() {
+            b"all" => Ok(Self::All),
+            [digit @ b'1'..=b'5', b'x', b'x'] => Ok(Self::Class(u16::from(digit - b'0'))),
+            _ => match text.trim().parse() {
+                Ok(status @ 100..=999) => Ok(Self::Exact(status)),
+                _ => Err("expected statuses such as 404,410 or 4xx or all"),
+            },
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RetryCause {
+    Status(Statuses),
+    Timeout,
+    Connection,
+}
+
+impl FromStr for RetryCause {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim() {
+            "timeout" => Ok(Self::Timeout),
+            "connection" => Ok(Self::Connection),
+            _ => text.parse().map(Self::Status).map_err(|_| "expected statuses, timeout or connection"),
+        }
+    }
+}
+
+/// Ordered so that, named equally exactly, the more careful meaning wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Meaning {
+    Answer,
+    Miss,
+    Retry,
+    Fail,
+}
+
+#[derive(Debug, Hash)]
+pub struct StatusRules(pub Vec<(Statuses, Meaning)>);
+
+impl StatusRules {
+    /// `None` for a status that is no success and that the user has not named.
+    pub fn meaning(&self, status: u16) -> Option<Meaning> {
+        let success = (200..300).contains(&status);
+        match self.strongest(status) {
+            // `--miss all` and `--retry-on all` speak of the statuses that would fail.
+            Some((Statuses::All, Meaning::Miss | Meaning::Retry)) | None if success => Some(Meaning::Answer),
+            named => named.map(|(_, meaning)| meaning),
+        }
+    }
+
+    /// Whether a rule other than `all` names it; such a redirect is not followed.
+    pub fn singles_out(&self, status: u16) -> bool {
+        self.strongest(status).is_some_and(|(statuses, _)| statuses != Statuses::All)
+    }
+
+    fn strongest(&self, status: u16) -> Option<(Statuses, Meaning)> {
+        self.0.iter().copied().filter(|(statuses, _)| statuses.covers(status)).max()
+    }
+}

@@ -1,0 +1,279 @@
+//! The options of one HTTP step. Each is declared once, for the flag and the config entry alike.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum, value_parser};
+
+use super::values::{document_size, duration, positive_duration};
+use crate::pace::Rate;
+use crate::response::{Format, RetryCause, Statuses};
+
+#[derive(Args)]
+pub struct HttpOptions {
+    #[command(flatten)]
+    pub answer: AnswerOptions,
+    #[command(flatten)]
+    pub choice: ChoiceOptions,
+    #[command(flatten)]
+    pub request: RequestOptions,
+    #[command(flatten)]
+    pub outcome: OutcomeOptions,
+    #[command(flatten)]
+    pub pace: PaceOptions,
+    #[command(flatten)]
+    pub bulk: BulkOptions,
+    #[command(flatten)]
+    pub auth: AuthOptions,
+    #[command(flatten)]
+    pub network: NetworkOptions,
+    #[command(flatten)]
+    pub reuse: ReuseOptions,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Using the response")]
+pub struct AnswerOptions {
+    /// Set TARGET in the record from SOURCE (repeatable)
+    ///
+    /// SOURCE is a path in the response, xpath:EXPR, or one of @body, @status, @header.NAME,
+    /// @mime, @url, @filename and @path.
+    #[arg(long, value_name = "TARGET=SOURCE")]
+    pub set: Vec<String>,
+    /// Use only this part of the response
+    #[arg(long, value_name = "SOURCE")]
+    pub select: Option<String>,
+    /// Write a selected string without its quotes
+    #[arg(short, long)]
+    pub raw: bool,
+    /// Read the body as this, whatever its Content-Type
+    #[arg(long, value_enum, value_name = "FORMAT", default_value = "auto")]
+    pub response: Format,
+    /// Stream each body to this file
+    #[arg(long, value_name = "TEMPLATE", conflicts_with_all = ["batch", "next"])]
+    pub save: Option<String>,
+    /// Let --save replace a file that differs
+    #[arg(long, requires = "save")]
+    pub overwrite: bool,
+    /// The largest response, after decompression
+    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = document_size)]
+    pub max_response: u64,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Choosing what to ask")]
+pub struct ChoiceOptions {
+    /// Ask only for records that pass this JSONPath filter, such as '@.status >= 400'
+    #[arg(long, value_name = "EXPR")]
+    pub when: Option<String>,
+    /// Ask only about globally routable addresses
+    #[arg(long)]
+    pub public_ips: bool,
+    /// Skip records that already have every target
+    #[arg(long)]
+    pub skip_existing: bool,
+    /// Ask once for each element of the key, and set an array
+    #[arg(long)]
+    pub each: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The request")]
+pub struct RequestOptions {
+    /// The method [default: GET, or POST with a body]
+    #[arg(short = 'X', long)]
+    pub method: Option<String>,
+    /// Send this header (repeatable)
+    #[arg(short = 'H', long, value_name = "NAME: TEMPLATE")]
+    pub header: Vec<String>,
+    /// The User-Agent header [default: enrich/VERSION]
+    #[arg(short = 'A', long, value_name = "TEMPLATE")]
+    pub user_agent: Option<String>,
+    /// Append a parameter to the URL's query (repeatable)
+    #[arg(long, value_name = "NAME=TEMPLATE")]
+    pub query: Vec<String>,
+    /// Send this body; @FILE reads the template from a file
+    #[arg(long, value_name = "TEMPLATE", conflicts_with_all = ["body_key", "form"])]
+    pub body: Option<String>,
+    /// Send the value at this path as the body; @this is the record
+    #[arg(long, value_name = "PATH", conflicts_with = "form")]
+    pub body_key: Option<String>,
+    /// Send a URL-encoded form with this field (repeatable)
+    #[arg(long, value_name = "NAME=TEMPLATE")]
+    pub form: Vec<String>,
+    /// Replace the URL's scheme, host and port, and prefix its path
+    #[arg(long, value_name = "URL")]
+    pub base_url: Option<String>,
+    /// The request only reads, so it may be retried, reused and sent in parallel like a GET
+    #[arg(long)]
+    pub lookup: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Success and failure")]
+pub struct OutcomeOptions {
+    /// Take these statuses as answers: 404,410 or 4xx or all
+    #[arg(long, value_name = "STATUSES", value_delimiter = ',')]
+    pub accept: Vec<Statuses>,
+    /// Take these statuses as "nothing known", and set null
+    #[arg(long, value_name = "STATUSES", value_delimiter = ',')]
+    pub miss: Vec<Statuses>,
+    /// Fail on these statuses, with no retry
+    #[arg(long, value_name = "STATUSES", value_delimiter = ',')]
+    pub fail_on: Vec<Statuses>,
+    /// Take a body that passes this filter as "nothing known", such as '@.error'
+    #[arg(long, value_name = "EXPR")]
+    pub miss_when: Option<String>,
+    /// Fail on a body that passes this filter
+    #[arg(long, value_name = "EXPR")]
+    pub fail_when: Option<String>,
+    /// Ask again while the body passes this filter
+    #[arg(long, value_name = "EXPR", conflicts_with = "batch")]
+    pub retry_when: Option<String>,
+    /// Set the error here in a failed record
+    #[arg(long, value_name = "PATH")]
+    pub error_key: Option<String>,
+    /// Let failed records go on, and leave the exit code alone
+    #[arg(long)]
+    pub ignore_errors: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Pace and retries")]
+pub struct PaceOptions {
+    /// Requests in flight [default: 16, or 1 with side effects]
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(u16).range(1..=4096))]
+    pub jobs: Option<u16>,
+    /// The most requests to one host: 10/s, 45/m, 1000/h or 5000/d (repeatable)
+    #[arg(long)]
+    pub rate: Vec<Rate>,
+    /// Retry a request for this long
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration)]
+    pub retry_for: Duration,
+    /// Retry a request at most this many times
+    #[arg(long, value_name = "N")]
+    pub retries: Option<u32>,
+    /// Also retry these: statuses, timeout, connection
+    #[arg(long, value_name = "CAUSES", value_delimiter = ',')]
+    pub retry_on: Vec<RetryCause>,
+    /// Stop when a host has been down or paused for this long
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
+    pub max_wait: Duration,
+    /// In an outage, fail records at once rather than wait or stop
+    #[arg(long)]
+    pub keep_going: bool,
+    /// The time allowed for connecting
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = positive_duration)]
+    pub connect_timeout: Duration,
+    /// The longest silence from the server
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = positive_duration)]
+    pub read_timeout: Duration,
+    /// The time allowed for one attempt; 0 is no limit [default: 5m, or none with --save]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Bulk endpoints and pages")]
+pub struct BulkOptions {
+    /// Gather up to N values into one request, as ${batch}
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), conflicts_with = "next")]
+    pub batch: Option<u32>,
+    /// The JSON template of one value [default: ${data}]
+    #[arg(long, value_name = "TEMPLATE", requires = "batch")]
+    pub batch_item: Option<String>,
+    /// Where the results are in the response [default: the whole]
+    #[arg(long, value_name = "PATH", requires = "batch")]
+    pub batch_results: Option<String>,
+    /// How results are tied to values: position, keys, or the path in a result that echoes its value
+    #[arg(long, value_name = "HOW", requires = "batch")]
+    pub batch_match: Option<String>,
+    /// How long a part-filled batch waits for more input
+    #[arg(long, value_name = "DURATION", default_value = "200ms", value_parser = duration)]
+    pub batch_wait: Duration,
+    /// Follow pages: @link, or the place of the next URL, or of the next ${@cursor}
+    #[arg(long, value_name = "SOURCE")]
+    pub next: Option<String>,
+    /// The most pages for one record
+    #[arg(long, value_name = "N", default_value = "1000", value_parser = value_parser!(u32).range(1..))]
+    pub max_pages: u32,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Credentials")]
+pub struct AuthOptions {
+    /// Log in with this; DOMAIN\user for NTLM
+    #[arg(short, long, value_name = "USER:PASSWORD", conflicts_with_all = ["bearer", "oauth2_token_url"])]
+    pub user: Option<String>,
+    /// How to log in [default: basic]
+    #[arg(long, value_enum, value_name = "SCHEME")]
+    pub auth: Option<AuthScheme>,
+    /// Take the login from ~/.netrc, or the file that $NETRC names
+    #[arg(long)]
+    pub netrc: bool,
+    /// Send this bearer token
+    #[arg(long, value_name = "TOKEN", conflicts_with = "oauth2_token_url")]
+    pub bearer: Option<String>,
+    /// Get a token here, with OAuth2 client credentials
+    #[arg(long, value_name = "URL", requires = "oauth2_client")]
+    pub oauth2_token_url: Option<String>,
+    /// The OAuth2 client
+    #[arg(long, value_name = "ID:SECRET", requires = "oauth2_token_url")]
+    pub oauth2_client: Option<String>,
+    /// The OAuth2 scope to ask for
+    #[arg(long, value_name = "SCOPE", requires = "oauth2_token_url")]
+    pub oauth2_scope: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum AuthScheme {
+    Basic,
+    Digest,
+    Ntlm,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "TLS, proxies and redirects")]
+pub struct NetworkOptions {
+    /// Trust the certificates in this PEM file instead of the system's
+    #[arg(long, value_name = "FILE")]
+    pub cacert: Option<PathBuf>,
+    /// Present the client certificate in this PEM file
+    #[arg(long, value_name = "FILE")]
+    pub cert: Option<PathBuf>,
+    /// The client certificate's key, if it is in a file of its own
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    pub cert_key: Option<PathBuf>,
+    /// Do not check the server's certificate
+    #[arg(long)]
+    pub insecure: bool,
+    /// Go through this HTTP or SOCKS5 proxy [default: http_proxy, HTTPS_PROXY, NO_PROXY]
+    #[arg(long, value_name = "URL")]
+    pub proxy: Option<String>,
+    /// Reach only these hosts, private ones too: *.corp.example, 127.0.0.1 or * (repeatable)
+    #[arg(long, value_name = "PATTERN")]
+    pub allow_host: Vec<String>,
+    /// The most redirects to follow
+    #[arg(long, value_name = "N", default_value = "10")]
+    pub max_redirects: u32,
+    /// What to do with cookies that are set along a chain of redirects
+    #[arg(long, value_enum, value_name = "POLICY", default_value = "standard")]
+    pub redirect_cookies: RedirectCookies,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum RedirectCookies {
+    Standard,
+    Ignore,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Reuse")]
+pub struct ReuseOptions {
+    /// Reuse an answer for this long, whatever the server says; 0 always asks [default: 1h]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub cache_ttl: Option<Duration>,
+    /// Stand in for the credentials in the cache file, so that a new key keeps the cache
+    #[arg(long, value_name = "NAME")]
+    pub cache_scope: Option<String>,
+}

@@ -1,0 +1,30 @@
+//! How durations, sizes and statuses are written.
+
+use std::time::Duration;
+
+/// Longer spans would overflow the clock, and mean "for ever" anyway.
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+/// Offsets into a record or response are 32 bits wide.
+const LARGEST_DOCUMENT: u64 = 2 << 30;
+
+/// A bare number is seconds, as in curl.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let span = seconds.or_else(|| humantime::parse_duration(text).ok());
+    span.map(|span| span.min(LONGEST)).ok_or_else(|| "expected a duration such as 500ms, 30s, 2m or 7d".into())
+}
+
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|span| !span.is_zero()).ok_or_else(|| "must be more than zero".into())
+}
+
+pub fn size(text: &str) -> Result<u64, String> {
+    let size: bytesize::ByteSize = text.parse().map_err(|_| "expected a size such as 512KiB or 64MiB")?;
+    Ok(size.as_u64())
+}
+
+pub fn document_size(text: &str) -> Result<u64, String> {
+    Some(size(text)?)
+        .filter(|size| (1..=LARGEST_DOCUMENT).contains(size))
+        .ok_or_else(|| "must be between 1 byte and 2GiB".into())
+}

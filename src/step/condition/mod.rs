@@ -1,0 +1,1 @@
+//! Substation's conditions.

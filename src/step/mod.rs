@@ -1,0 +1,3 @@
+//! What a plan does to each record.
+
+pub mod condition;
