@@ -9,6 +9,7 @@ use std::fs::{File, TryLockError};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use anyhow::{Context, bail, ensure};
 use serde::de::DeserializeOwned;
@@ -68,15 +69,18 @@ pub struct Checkpoint {
     pub path: PathBuf,
     file: File,
     header: Header,
+    outputs: Vec<PathBuf>,
+    names_synced: Once,
 }
 
 impl Checkpoint {
-    /// Locks and reads the file. An empty one, which this creates if need be, holds no run yet.
+    /// Locks and reads the file beside the first output, creating it empty if need be.
     pub fn open(
-        path: PathBuf,
+        outputs: &[PathBuf],
         command: [u8; 32],
         fresh: &Mark,
     ) -> anyhow::Result<(Checkpoint, Option<Saved>)> {
+        let path = checkpoint_path(&outputs[0]);
         let name = path.display().to_string();
         let mut options = File::options();
         let file = options.read(true).write(true).create(true).open(&path);
@@ -94,15 +98,22 @@ impl Checkpoint {
             command: hex::encode(command),
             mark_size: 256 + numbers * "18446744073709551615,".len(),
         };
-        let mut checkpoint = Checkpoint { path, file, header };
-        let saved = match text.is_empty() {
+        let mut checkpoint = Checkpoint {
+            path,
+            file,
+            header,
+            outputs: outputs.to_vec(),
+            names_synced: Once::new(),
+        };
+        // A power cut before the first sync can leave zeros.
+        let saved = match text.iter().all(|byte| *byte == 0) {
             true => None,
-            false => Some(checkpoint.parse(&text, fresh.outputs.len())?),
+            false => Some(checkpoint.parse(&text)?),
         };
         Ok((checkpoint, saved))
     }
 
-    fn parse(&mut self, text: &[u8], outputs: usize) -> anyhow::Result<Saved> {
+    fn parse(&mut self, text: &[u8]) -> anyhow::Result<Saved> {
         let name = self.path.display().to_string();
         let version = String::from_utf8_lossy(line_at(text, 0));
         let version = version.strip_prefix(SIGNATURE).map(str::parse::<u32>);
@@ -122,7 +133,8 @@ impl Checkpoint {
         );
         self.header = header;
         let mark = |slot| {
-            decode::<Mark>(text, self.offset(slot)).filter(|mark| mark.outputs.len() == outputs)
+            decode::<Mark>(text, self.offset(slot))
+                .filter(|mark| mark.outputs.len() == self.outputs.len())
         };
         let (synced, spare) = match (mark(Slot::SyncedA), mark(Slot::SyncedB)) {
             (Some(a), Some(b)) if a.serial < b.serial => (b, Slot::SyncedA),
@@ -141,7 +153,8 @@ impl Checkpoint {
         MARKS_AT + slot as usize * self.header.mark_size
     }
 
-    /// Fills the empty file, with `first` in [`Slot::SyncedA`].
+    /// Fills the empty file, with `first` in [`Slot::SyncedA`]. It is synced with the first side
+    /// effect or synced mark: until then, losing it loses nothing.
     pub fn create(&self, first: &Mark) -> io::Result<()> {
         let size = self.header.mark_size;
         let text = [
@@ -157,7 +170,7 @@ impl Checkpoint {
             let _ = self.file.set_len(0);
             return Err(error);
         }
-        self.sync()
+        Ok(())
     }
 
     pub fn write_mark(&self, slot: Slot, mark: &Mark) -> io::Result<()> {
@@ -171,11 +184,23 @@ impl Checkpoint {
     }
 
     pub fn sync(&self) -> io::Result<()> {
+        self.names_synced.call_once(|| {
+            self.outputs.iter().for_each(|path| sync_directory_of(path));
+        });
         self.file.sync_data()
     }
 
     pub fn cannot_write(&self) -> String {
         format!("cannot write {}", self.path.display())
+    }
+}
+
+/// Makes a new file's name durable, on the file systems that allow it.
+fn sync_directory_of(path: &Path) {
+    if let Ok(path) = std::path::absolute(path)
+        && let Some(Ok(directory)) = path.parent().map(File::open)
+    {
+        let _ = directory.sync_all();
     }
 }
 

@@ -4,13 +4,13 @@
 //! enough after `kill -9`. Behind it a thread syncs the outputs and then a synced mark. A mark holds
 //! each output's checksum, so after a power cut the recent one is used only if its output is there.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 
-use super::checkpoint::{Checkpoint, Mark, Slot, checkpoint_path};
+use super::checkpoint::{Checkpoint, Mark, Slot};
 use super::sink::Sink;
 use super::syncer::Syncer;
 use super::tally::{Extent, Tally};
@@ -46,7 +46,7 @@ impl Resume {
             progress: fresh.clone(),
             outputs: vec![Extent::default(); paths.len()],
         };
-        let (checkpoint, saved) = Checkpoint::open(checkpoint_path(main), command, &fresh)?;
+        let (checkpoint, saved) = Checkpoint::open(&paths, command, &fresh)?;
         let checkpoint = Arc::new(checkpoint);
         let sent = saved.as_ref().and_then(|saved| saved.sent);
         let mut resume = Resume {
@@ -109,9 +109,8 @@ impl Resume {
                 (self.mark.clone(), Slot::SyncedB)
             }
         };
-        for ((sink, tally), path) in sinks.iter().zip(&self.tallies).zip(&self.paths) {
+        for (sink, tally) in sinks.iter().zip(&self.tallies) {
             sink.keep_only(tally.extent().length)?;
-            sync_directory_of(path);
         }
         let syncer = Syncer::start(self.checkpoint.clone(), sinks.to_vec(), synced, spare)?;
         syncer.offer(self.mark.clone())?;
@@ -146,13 +145,4 @@ impl Resume {
 /// A device or a pipe, such as `--failed /dev/null`, keeps nothing to compare or cut back.
 fn is_special(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|metadata| !metadata.is_file())
-}
-
-/// Makes a new file's name durable, on the file systems that allow it.
-fn sync_directory_of(path: &Path) {
-    if let Ok(path) = std::path::absolute(path)
-        && let Some(Ok(directory)) = path.parent().map(File::open)
-    {
-        let _ = directory.sync_all();
-    }
 }

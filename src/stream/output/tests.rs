@@ -100,8 +100,8 @@ fn a_recent_mark_counts_only_if_its_output_survived() {
             progress: after(3),
             outputs: vec![extent("a\nc\n"), extent("b\n")],
         };
-        let path = dir.path().join("out.checkpoint");
-        let (checkpoint, _) = Checkpoint::open(path, COMMAND, &recent).unwrap();
+        let paths = [dir.path().join("out"), dir.path().join("failed")];
+        let (checkpoint, _) = Checkpoint::open(&paths, COMMAND, &recent).unwrap();
         checkpoint.write_mark(Slot::Recent, &recent).unwrap();
         drop(checkpoint);
         fs::write(dir.path().join("out"), on_disk).unwrap();
