@@ -1,1 +1,54 @@
-//! Config files.
+//! Config files: Substation's JSON, or the same shape in YAML, read into a list of processors.
+
+mod flags;
+mod layout;
+mod node;
+mod processor;
+mod yaml;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use crate::json;
+pub use layout::schema;
+use node::Node;
+pub use processor::{Action, Inserted, Processor};
+
+pub fn load(path: &Path) -> Result<Vec<Processor>> {
+    let file = path.display().to_string();
+    let json = read(path).with_context(|| file.clone())?;
+    let processors = layout::processors(Node::root(&file, &json))?;
+    processors.iter().map(Processor::read).collect()
+}
+
+/// The file as compact JSON, with its numbers as written.
+fn read(path: &Path) -> Result<Vec<u8>> {
+    let bytes = std::fs::read(path)?;
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(
+        !malformed && !text.contains('\0'),
+        "not UTF-8, nor UTF-16 with a byte order mark"
+    );
+    ensure!(!text.trim().is_empty(), "the file is empty");
+    let is_json = match path
+        .extension()
+        .unwrap_or_default()
+        .to_ascii_lowercase()
+        .to_str()
+    {
+        Some("jsonnet" | "libsonnet") => {
+            bail!("compile it to JSON first, with the jsonnet command")
+        }
+        Some("json") => true,
+        Some("yaml" | "yml") => false,
+        _ => text.trim_start().starts_with(['{', '[']),
+    };
+    let json = if is_json {
+        text.into_owned().into_bytes()
+    } else {
+        yaml::to_json(&text)?
+    };
+    json::validate(&json).map_err(|error| anyhow!("invalid JSON at {}", error.describe(&json)))?;
+    Ok(json::compact(&json))
+}

@@ -1,0 +1,232 @@
+//! An `http` step's options as command-line flags. Names, arity and help all come from clap.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use clap::{Arg, ArgAction, Args, Command};
+use regex::{Captures, Regex};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value, json};
+
+use super::node::{Node, unknown};
+use crate::settings::options::HttpOptions;
+
+/// A long flag's name, and its value unless it is a switch.
+pub type Flag = (String, Option<String>);
+
+/// What an option's value may be.
+#[derive(Clone, Copy)]
+enum Shape {
+    Switch,
+    One,
+    /// A template, which may also be written as the JSON that it gives.
+    Document,
+    Many,
+    /// Names and values, which the flag joins with this.
+    Pairs(&'static str),
+}
+
+struct Entry {
+    name: String,
+    flag: String,
+    shape: Shape,
+    arg: Arg,
+}
+
+static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
+    let command = HttpOptions::augment_args(Command::new("options"));
+    let mut entries = Vec::new();
+    for arg in command.get_arguments() {
+        let Some(flag) = arg.get_long() else { continue };
+        let substation_name = (flag == "header").then(|| "headers".to_owned());
+        for name in substation_name.into_iter().chain([flag.replace('-', "_")]) {
+            entries.push(Entry {
+                name,
+                flag: flag.to_owned(),
+                shape: shape(arg),
+                arg: arg.clone(),
+            });
+        }
+    }
+    entries
+});
+
+fn shape(arg: &Arg) -> Shape {
+    let value_name = arg
+        .get_value_names()
+        .and_then(<[_]>::first)
+        .map_or("", |name| name.as_str());
+    match arg.get_action() {
+        ArgAction::SetTrue => Shape::Switch,
+        ArgAction::Append => {
+            let separator = ["=", ": "]
+                .into_iter()
+                .find(|separator| value_name.contains(separator));
+            separator.map_or(Shape::Many, Shape::Pairs)
+        }
+        _ if matches!(arg.get_long(), Some("body" | "batch-item")) => Shape::Document,
+        _ => Shape::One,
+    }
+}
+
+/// The step's URL, and its other options as flags.
+pub fn read(options: &Node) -> Result<(String, Vec<Flag>)> {
+    let mut url = None;
+    let mut flags = Vec::new();
+    for (name, value) in options.members()? {
+        match ENTRIES.iter().find(|entry| entry.name == name) {
+            None if name != "url" => return Err(value.error(unknown_option(&name))),
+            _ if value.is_absent() => {}
+            None => url = Some(value.text()?),
+            Some(entry) => {
+                let values = values(entry.shape, &value)?;
+                flags.extend(values.into_iter().map(|value| (entry.flag.clone(), value)));
+            }
+        }
+    }
+    Ok((url.ok_or_else(|| options.error("`url` is missing"))?, flags))
+}
+
+fn unknown_option(name: &str) -> String {
+    if matches!(name, "key" | "set_key" | "condition") {
+        return format!("`{name}` belongs in `settings`, beside `options`");
+    }
+    let known: Vec<_> = ENTRIES
+        .iter()
+        .map(|entry| entry.name.as_str())
+        .chain(["url"])
+        .collect();
+    unknown(name, &known)
+}
+
+/// The value of each use of the flag.
+fn values(shape: Shape, node: &Node) -> Result<Vec<Option<String>>> {
+    let items = || node.items().into_iter().filter(|item| !item.is_absent());
+    let texts = match shape {
+        Shape::Switch => {
+            return match node.json {
+                b"true" => Ok(vec![None]),
+                b"false" => Ok(vec![]),
+                _ => Err(node.error("expected true or false")),
+            };
+        }
+        Shape::Document if node.is_map() || node.is_list() => vec![template(node)],
+        Shape::One | Shape::Document => vec![node.text()?],
+        Shape::Many => items().map(|item| item.text()).collect::<Result<_>>()?,
+        Shape::Pairs(separator) if node.is_map() => {
+            let pairs = node
+                .members()?
+                .into_iter()
+                .map(|(name, value)| pairs(&name, separator, &value));
+            pairs.collect::<Result<Vec<_>>>()?.concat()
+        }
+        Shape::Pairs(separator) => {
+            let pairs = items().map(|item| listed_pairs(&item, separator));
+            pairs.collect::<Result<Vec<_>>>()?.concat()
+        }
+    };
+    Ok(texts.into_iter().map(Some).collect())
+}
+
+/// An item of a list: the flag's own text, or Substation's `{key, value}`.
+fn listed_pairs(item: &Node, separator: &str) -> Result<Vec<String>> {
+    const FIELDS: [&str; 2] = ["key", "value"];
+    if !item.is_map() {
+        return Ok(vec![item.text()?]);
+    }
+    if let Some((name, value)) = item
+        .members()?
+        .iter()
+        .find(|(name, _)| !FIELDS.contains(&name.as_str()))
+    {
+        return Err(value.error(unknown(name, &FIELDS)));
+    }
+    let name = item.require("key")?.text()?;
+    item.get("value")?
+        .map_or(Ok(vec![]), |value| pairs(&name, separator, &value))
+}
+
+/// `name` with its value, or with each of a list of them.
+fn pairs(name: &str, separator: &str, values: &Node) -> Result<Vec<String>> {
+    if name.contains(separator.trim()) && !name.contains("${") {
+        return Err(values.error(format_args!("a name cannot hold `{}`", separator.trim())));
+    }
+    let values = values.items().into_iter().filter(|value| !value.is_null());
+    values
+        .map(|value| Ok(format!("{name}{separator}{}", value.text()?)))
+        .collect()
+}
+
+/// A map or list as a template: its JSON, with the placeholders in its strings unescaped.
+fn template(node: &Node) -> String {
+    static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"\$\$\{|\$\{(?:[^}"\\]|\\.)*\}"#).expect("the pattern is a valid constant")
+    });
+    let unescape = |found: &Captures| {
+        serde_json::from_str(&format!("\"{}\"", &found[0])).unwrap_or_else(|_| found[0].to_owned())
+    };
+    PLACEHOLDER
+        .replace_all(&String::from_utf8_lossy(node.json), unescape)
+        .into_owned()
+}
+
+/// Stands for an `http` step's options among the config's types; [`read`] reads them.
+#[derive(Deserialize)]
+pub struct HttpEntries(IgnoredAny);
+
+impl JsonSchema for HttpEntries {
+    fn schema_name() -> Cow<'static, str> {
+        "HttpOptions".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let url = json!({"type": "string", "description": "The URL, a template"});
+        let entries = ENTRIES
+            .iter()
+            .map(|entry| (entry.name.clone(), entry.schema()));
+        let properties: Map<_, _> = [("url".to_owned(), url)]
+            .into_iter()
+            .chain(entries)
+            .collect();
+        json_schema!({
+            "type": "object",
+            "properties": properties,
+            "required": ["url"],
+            "additionalProperties": false,
+        })
+    }
+}
+
+impl Entry {
+    fn schema(&self) -> Value {
+        let choices = self.arg.get_possible_values();
+        let scalar = json!({"type": ["string", "number", "boolean", "null"]});
+        let one_or_list = |item: &Value| json!({"anyOf": [item, {"type": "array", "items": item}]});
+        let mut schema = match self.shape {
+            Shape::Switch => json!({"type": ["boolean", "null"]}),
+            Shape::One if choices.is_empty() => scalar,
+            Shape::One => {
+                let names = choices.iter().map(|choice| Some(choice.get_name()));
+                json!({"enum": names.chain([None]).collect::<Vec<_>>()})
+            }
+            Shape::Document => json!({}),
+            Shape::Many => one_or_list(&scalar),
+            Shape::Pairs(_) => {
+                let listed = json!({
+                    "type": ["string", "object", "null"],
+                    "properties": {"key": {"type": "string"}, "value": scalar},
+                    "required": ["key"],
+                    "additionalProperties": false,
+                });
+                let map = json!({"type": "object", "additionalProperties": one_or_list(&scalar)});
+                json!({"anyOf": [map, one_or_list(&listed)]})
+            }
+        };
+        let help = self.arg.get_long_help().or(self.arg.get_help());
+        schema["description"] = help.map(ToString::to_string).unwrap_or_default().into();
+        schema
+    }
+}

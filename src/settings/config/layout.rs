@@ -1,0 +1,107 @@
+//! The four layouts of a config file, and the JSON Schema of them all.
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::node::Node;
+use super::processor::Written;
+
+// These types check the outer names and give the schema. Processors are read one by one, from
+// their nodes, so that each knows its place.
+
+/// The steps that enrich applies to each record, in order.
+#[derive(JsonSchema)]
+#[schemars(untagged, title = "enrich config")]
+#[expect(dead_code, reason = "only its schema is used")]
+enum Layout {
+    One(Written),
+    List(Vec<Written>),
+    Whole(Application),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "checked, not read")]
+struct Application {
+    #[serde(rename = "$schema")]
+    schema: Option<String>,
+    #[schemars(with = "Option<Vec<Written>>")]
+    processors: Option<Vec<IgnoredAny>>,
+    transform: Option<Transform>,
+    sink: Option<Sink>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "checked, not read")]
+struct Transform {
+    #[serde(rename = "type")]
+    kind: Option<TransformKind>,
+    settings: TransformSettings,
+}
+
+/// Substation's ways to schedule processors. They mean the same here.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum TransformKind {
+    Batch,
+    Stream,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "checked, not read")]
+struct TransformSettings {
+    #[schemars(with = "Vec<Written>")]
+    processors: Vec<IgnoredAny>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "checked, not read")]
+struct Sink {
+    #[serde(rename = "type")]
+    #[schemars(extend("const" = "stdout"))]
+    kind: String,
+    #[schemars(with = "Option<serde_json::Value>")]
+    settings: Option<IgnoredAny>,
+}
+
+pub fn schema() -> serde_json::Value {
+    // Draft 7 is the one that editors support in full.
+    SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<Layout>()
+        .to_value()
+}
+
+/// The file's processors, whichever layout it has.
+pub fn processors(root: Node) -> Result<Vec<Node>> {
+    let is_whole = root.is_map() && root.get("type")?.or(root.get("settings")?).is_none();
+    let list = if is_whole { application(&root)? } else { root };
+    match list.items() {
+        items if items.is_empty() => Err(list.error("there are no processors")),
+        items => Ok(items),
+    }
+}
+
+fn application<'a>(root: &Node<'a>) -> Result<Node<'a>> {
+    if let Some(transforms) = root.get("transforms")? {
+        return Err(transforms
+            .error("this is the layout of Substation v1; enrich reads v0.9's `processors`"));
+    }
+    let application: Application = root.parse(root.json)?;
+    if let Some(Sink { kind, .. }) = application.sink.filter(|sink| sink.kind != "stdout") {
+        let message =
+            format!("the `{kind}` sink is not supported; use stdout, and pipe the output on");
+        return Err(root.require("sink")?.error(message));
+    }
+    match (root.get("transform")?, root.get("processors")?) {
+        (Some(_), Some(_)) => Err(root.error("give `processors` or `transform`, not both")),
+        (Some(transform), None) => transform.require("settings")?.require("processors"),
+        (None, _) => root.require("processors"),
+    }
+}

@@ -1,0 +1,178 @@
+//! A value in a config file together with its place, and the errors that name that place.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+
+use anyhow::{Error, Result, anyhow};
+use serde::de::DeserializeOwned;
+
+use crate::json::{self, Outline};
+
+const NOT_A_MAP: &str = "expected a map of names and values";
+
+#[derive(Clone)]
+pub struct Node<'a> {
+    file: &'a str,
+    /// Such as `.processors[2].settings`.
+    path: String,
+    /// Valid and compact.
+    pub json: &'a [u8],
+}
+
+impl<'a> Node<'a> {
+    pub fn root(file: &'a str, json: &'a [u8]) -> Self {
+        Node {
+            file,
+            path: String::new(),
+            json,
+        }
+    }
+
+    fn child(&self, step: impl Display, json: &'a [u8]) -> Self {
+        Node {
+            file: self.file,
+            path: format!("{}{step}", self.path),
+            json,
+        }
+    }
+
+    pub fn place(&self) -> String {
+        match self.path.trim_start_matches('.') {
+            "" => self.file.to_owned(),
+            path => format!("{}: {path}", self.file),
+        }
+    }
+
+    pub fn error(&self, message: impl Display) -> Error {
+        anyhow!("{}: {message}", self.place())
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.json == json::NULL
+    }
+
+    /// Substation writes an unset field as `null` or as an empty string.
+    pub fn is_absent(&self) -> bool {
+        self.is_null() || self.json == b"\"\""
+    }
+
+    pub fn is_list(&self) -> bool {
+        self.json.starts_with(b"[")
+    }
+
+    pub fn is_map(&self) -> bool {
+        self.json.starts_with(b"{")
+    }
+
+    /// A string's content, or a number or boolean as written.
+    pub fn text(&self) -> Result<String> {
+        if self.is_list() || self.is_map() {
+            return Err(self.error("expected one value, not a list or a map"));
+        }
+        json::text_of(self.json)
+            .map(Into::into)
+            .ok_or_else(|| self.error("not valid Unicode"))
+    }
+
+    /// A list's items, or any other value as the only item.
+    pub fn items(&self) -> Vec<Self> {
+        let Some(items) = json::items(self.json) else {
+            return vec![self.clone()];
+        };
+        let items = items.into_iter().enumerate();
+        items
+            .map(|(index, item)| self.child(format_args!("[{index}]"), item))
+            .collect()
+    }
+
+    pub fn members(&self) -> Result<Vec<(String, Self)>> {
+        let outline = Outline::of(self.json).ok().filter(|_| self.is_map());
+        let outline = outline.ok_or_else(|| self.error(NOT_A_MAP))?;
+        let mut seen = HashSet::new();
+        let members = outline.members.iter().map(|member| {
+            let name = self.child("", &self.json[member.name()]).text()?;
+            let value = self.child(format_args!(".{name}"), &self.json[member.value()]);
+            match seen.insert(name.clone()) {
+                true => Ok((name, value)),
+                false => Err(value.error("given twice")),
+            }
+        });
+        members.collect()
+    }
+
+    /// A member, unless it is missing or `null`.
+    pub fn get(&self, name: &str) -> Result<Option<Self>> {
+        let member = self
+            .members()?
+            .into_iter()
+            .find(|(written, _)| written == name);
+        Ok(member
+            .map(|(_, value)| value)
+            .filter(|value| !value.is_null()))
+    }
+
+    pub fn require(&self, name: &str) -> Result<Self> {
+        self.get(name)?
+            .ok_or_else(|| self.error(format_args!("`{name}` is missing")))
+    }
+
+    /// Reads `json`, which stands for this node, as a `T`.
+    pub fn parse<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T> {
+        let mut reader = serde_json::Deserializer::from_slice(json);
+        serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+            let path = format!(".{}", error.path());
+            // The line and column are those of `json`, not of the file.
+            let position = format!(
+                " at line {} column {}",
+                error.inner().line(),
+                error.inner().column()
+            );
+            let message = error.inner().to_string().replace(&position, "");
+            self.child(path.trim_end_matches('.'), b"")
+                .error(reword(message))
+        })
+    }
+}
+
+/// Puts serde's messages in a user's words.
+fn reword(message: String) -> String {
+    let (problem, expected) = message.split_once(", expected ").unwrap_or((&message, ""));
+    let name = problem.split(['`', '"']).nth(1).unwrap_or_default();
+    if problem.starts_with("unknown ") || expected == r#""type" or "settings""# {
+        let known: Vec<_> = expected.split(['`', '"']).skip(1).step_by(2).collect();
+        unknown(name, &known)
+    } else if problem.starts_with("missing field") {
+        format!("`{name}` is missing")
+    } else if expected.starts_with("struct ") || expected.starts_with("adjacently tagged") {
+        NOT_A_MAP.to_owned()
+    } else if problem == "expected value" {
+        "expected a name".to_owned()
+    } else {
+        message
+    }
+}
+
+/// Says that `name` is not one of `known`, and what may have been meant.
+pub fn unknown(name: &str, known: &[impl AsRef<str>]) -> String {
+    const MOST_LISTED: usize = 12;
+    let known: Vec<&str> = known.iter().map(AsRef::as_ref).collect();
+    let likeness = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), other);
+    let nearest = known
+        .iter()
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let advice = match nearest {
+        None => "nothing is expected here".to_owned(),
+        Some(nearest) if likeness(nearest) > 0.75 => format!("did you mean `{nearest}`?"),
+        Some(nearest) if known.len() > MOST_LISTED => format!("the nearest is `{nearest}`"),
+        Some(_) => format!("the choices are {}", known.join(", ")),
+    };
+    format!("`{name}` is not known; {advice}")
+}
+
+/// The JSON object with these names and JSON values.
+pub fn object(members: impl IntoIterator<Item = (impl AsRef<[u8]>, Vec<u8>)>) -> Vec<u8> {
+    let members = members
+        .into_iter()
+        .map(|(name, value)| [json::quote(name), value].join(&b':'));
+    [b"{", &members.collect::<Vec<_>>().join(&b',')[..], b"}"].concat()
+}

@@ -1,0 +1,209 @@
+//! One processor: as it is written, and as the plan takes it.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::flags::{self, Flag, HttpEntries};
+use super::node::{Node, object};
+use crate::json;
+use crate::step::condition::Condition;
+
+#[derive(Debug)]
+pub struct Processor {
+    /// Such as `pipeline.json: processors[2]`.
+    pub place: String,
+    pub key: Option<String>,
+    pub set_key: Option<String>,
+    pub condition: Option<Condition>,
+    pub when: Option<String>,
+    pub ignore_errors: bool,
+    pub action: Action,
+    /// Its canonical JSON less an `http` step's options, for the checkpoint's fingerprint.
+    pub source: String,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    Http {
+        url: String,
+        flags: Vec<Flag>,
+    },
+    /// Has a `key`, a `set_key`, or both.
+    Copy,
+    /// Has a `set_key`.
+    Insert(Inserted),
+    /// Has a `key`.
+    Delete,
+    Route(PathBuf),
+}
+
+#[derive(Debug)]
+pub enum Inserted {
+    Template(String),
+    Json(Vec<u8>),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(
+    tag = "type",
+    content = "settings",
+    rename_all = "snake_case",
+    deny_unknown_fields
+)]
+#[schemars(rename = "Processor")]
+pub enum Written {
+    /// Send a request, and use the response.
+    Http(Settings<HttpEntries>),
+    /// Copy key to set_key, key over the record, or the record to set_key.
+    Copy(Settings<Option<NoOptions>>),
+    /// Set a value at set_key.
+    Insert(Settings<InsertOptions>),
+    /// Remove key.
+    Delete(Settings<Option<NoOptions>>),
+    /// Write the record to a file, and take it out of the stream.
+    Route(Settings<RouteOptions>),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(inline)]
+pub struct Settings<Options> {
+    /// The path that the step reads.
+    key: Option<String>,
+    /// The path that the step writes.
+    set_key: Option<String>,
+    /// Apply the step only to records for which this holds.
+    condition: Option<Condition>,
+    /// Apply the step only to records that pass this JSONPath filter.
+    when: Option<String>,
+    /// Let a record that fails this step go on.
+    ignore_errors: Option<bool>,
+    /// Substation's; it has no effect.
+    #[serde(rename = "ignore_close")]
+    _ignore_close: Option<bool>,
+    options: Options,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(inline)]
+pub struct NoOptions {}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct InsertOptions {
+    /// Any JSON value; a string is a template.
+    #[schemars(with = "serde_json::Value")]
+    value: Box<RawValue>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RouteOptions {
+    /// The file to write.
+    path: PathBuf,
+}
+
+impl Processor {
+    pub(super) fn read(node: &Node) -> Result<Processor> {
+        if !node.is_map() {
+            return Err(node.error("expected a processor, with `type` and `settings`"));
+        }
+        let canonical = canonical(node, false)?;
+        let written = node.parse(&canonical)?;
+        let place = node.require("settings")?;
+        let need = |name: &str, given: bool| {
+            given
+                .then_some(())
+                .ok_or_else(|| place.error(format_args!("{name} is missing")))
+        };
+        Ok(match written {
+            Written::Http(settings) => {
+                let (url, flags) = flags::read(&place.require("options")?)?;
+                let mut source: serde_json::Value = node.parse(&canonical)?;
+                source["settings"]["options"].take();
+                settings.with(
+                    Action::Http { url, flags },
+                    node,
+                    source.to_string().as_bytes(),
+                )
+            }
+            Written::Copy(settings) => {
+                need(
+                    "`key` or `set_key`",
+                    settings.key.is_some() || settings.set_key.is_some(),
+                )?;
+                settings.with(Action::Copy, node, &canonical)
+            }
+            Written::Insert(settings) => {
+                need("`set_key`", settings.set_key.is_some())?;
+                let value = match settings.options.value.get().as_bytes() {
+                    [b'"', ..] => {
+                        Inserted::Template(place.require("options")?.require("value")?.text()?)
+                    }
+                    json => Inserted::Json(json.to_vec()),
+                };
+                settings.with(Action::Insert(value), node, &canonical)
+            }
+            Written::Delete(settings) => {
+                need("`key`", settings.key.is_some())?;
+                settings.with(Action::Delete, node, &canonical)
+            }
+            Written::Route(settings) => {
+                let path = settings.options.path.clone();
+                need("`options.path`", !path.as_os_str().is_empty())?;
+                settings.with(Action::Route(path), node, &canonical)
+            }
+        })
+    }
+}
+
+impl<Options> Settings<Options> {
+    fn with(self, action: Action, node: &Node, source: &[u8]) -> Processor {
+        Processor {
+            place: node.place(),
+            key: self.key,
+            set_key: self.set_key,
+            condition: self.condition,
+            when: self.when,
+            ignore_errors: self.ignore_errors.unwrap_or(false),
+            action,
+            source: String::from_utf8_lossy(source).into_owned(),
+        }
+    }
+}
+
+/// `node` with absent members left out and the rest sorted. `type` goes first, because serde can
+/// give the place of an error in `settings` only if it knows the type by then.
+fn canonical(node: &Node, in_condition: bool) -> Result<Vec<u8>> {
+    if node.is_list() {
+        let items = node
+            .items()
+            .into_iter()
+            .map(|item| canonical(&item, in_condition));
+        return Ok(json::array(items.collect::<Result<Vec<_>>>()?));
+    }
+    if !node.is_map() {
+        return Ok(node.json.to_vec());
+    }
+    let mut members = Vec::new();
+    for (name, value) in node.members()? {
+        let json = match name.as_str() {
+            _ if value.is_null() => continue,
+            // YAML users leave the quotes off `404`.
+            "expression" | "key" | "set_key" if !value.is_absent() => json::quote(value.text()?),
+            "expression" => value.json.to_vec(),
+            _ if value.is_absent() => continue,
+            // A step's options hold the user's own data, such as a value to insert.
+            "options" if !in_condition => value.json.to_vec(),
+            _ => canonical(&value, in_condition || name == "condition")?,
+        };
+        members.push((name, json));
+    }
+    members.sort_by_key(|(name, _)| (name != "type", name.clone()));
+    Ok(object(members))
+}

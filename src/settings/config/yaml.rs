@@ -1,0 +1,118 @@
+//! YAML to JSON text. Numbers keep their spelling, and what only looks like one (`007`) is text.
+
+use std::fmt;
+
+use anyhow::{Result, anyhow};
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_saphyr::Spanned;
+
+use crate::json;
+
+enum Yaml {
+    Json(Vec<u8>),
+    /// Its spelling is in the source.
+    Number,
+    List(Vec<Spanned<Yaml>>),
+    Map(Vec<(String, Spanned<Yaml>)>),
+}
+
+pub fn to_json(source: &str) -> Result<Vec<u8>> {
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        // Else an unquoted `!metadata x` would lose its first word, as a tag.
+        reject_unsupported_tags: true,
+    };
+    let document = serde_saphyr::from_str_with_options(source, options).map_err(|error| {
+        // The snippet quotes the file, which may hold a secret.
+        let reason = error.without_snippet().to_string();
+        let hint = if reason.contains("tag") || reason.contains("flow") {
+            "; put a value in quotes if it starts with !, or has ${...} inside brackets or braces"
+        } else {
+            ""
+        };
+        anyhow!("invalid YAML: {reason}{hint}")
+    })?;
+    Ok(write(&document, source))
+}
+
+fn write(node: &Spanned<Yaml>, source: &str) -> Vec<u8> {
+    match &node.value {
+        Yaml::Json(json) => json.clone(),
+        Yaml::Number => {
+            let span = node.defined.span();
+            let place = span.byte_offset().zip(span.byte_len());
+            let written = place
+                .and_then(|(start, length)| source.get(start as usize..(start + length) as usize));
+            let written = written.unwrap_or_default().as_bytes();
+            match json::validate(written) {
+                Ok(()) => written.to_vec(),
+                Err(_) => json::quote(written),
+            }
+        }
+        Yaml::List(items) => json::array(items.iter().map(|item| write(item, source))),
+        Yaml::Map(members) => super::node::object(
+            members
+                .iter()
+                .map(|(name, value)| (name, write(value, source))),
+        ),
+    }
+}
+
+impl<'de> Deserialize<'de> for Yaml {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyValue)
+    }
+}
+
+struct AnyValue;
+
+impl<'de> Visitor<'de> for AnyValue {
+    type Value = Yaml;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a value that JSON can hold")
+    }
+
+    fn visit_unit<E>(self) -> Result<Yaml, E> {
+        Ok(Yaml::Json(json::NULL.to_vec()))
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Yaml, E> {
+        Ok(Yaml::Json(value.to_string().into_bytes()))
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Yaml, E> {
+        Ok(Yaml::Json(json::quote(value)))
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<Yaml, E> {
+        Ok(Yaml::Number)
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<Yaml, E> {
+        Ok(Yaml::Number)
+    }
+
+    fn visit_i128<E>(self, _: i128) -> Result<Yaml, E> {
+        Ok(Yaml::Number)
+    }
+
+    fn visit_u128<E>(self, _: u128) -> Result<Yaml, E> {
+        Ok(Yaml::Number)
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Yaml, E> {
+        Ok(Yaml::Number)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Yaml, A::Error> {
+        let items = std::iter::from_fn(|| items.next_element().transpose());
+        items.collect::<Result<_, _>>().map(Yaml::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Yaml, A::Error> {
+        let members = std::iter::from_fn(|| members.next_entry().transpose());
+        members.collect::<Result<_, _>>().map(Yaml::Map)
+    }
+}
