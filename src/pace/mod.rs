@@ -12,6 +12,8 @@ mod rate;
 mod retry;
 mod scheduler;
 mod standing;
+#[cfg(test)]
+mod tests;
 mod throttle;
 
 use std::sync::Arc;

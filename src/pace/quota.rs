@@ -15,6 +15,8 @@ pub(super) struct Quota {
     window: Option<Window>,
     /// Coming back at the earliest reset drew a refusal, so the latest is trusted.
     cautious: bool,
+    /// The host gives resets in fractions of a second.
+    is_precise: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -33,10 +35,11 @@ impl Quota {
     /// Takes in an answer to the request `sent`. `serial` is that of the latest request sent.
     pub fn observe(&mut self, allowance: Allowance, sent: Stamp, serial: u64, now: Instant) {
         let reset = allowance.reset.unwrap_or_default();
-        let grain = if reset.subsec_nanos() == 0 {
-            GRAIN
-        } else {
+        self.is_precise |= reset.subsec_nanos() != 0;
+        let grain = if self.is_precise {
             Duration::ZERO
+        } else {
+            GRAIN
         };
         let seen = Window {
             left: allowance.remaining,

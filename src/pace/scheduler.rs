@@ -192,7 +192,7 @@ impl<J: Work> Scheduler<J> {
     /// Why requests are not moving, if it is more than an even pace.
     pub fn waiting(&self, now: Instant) -> Option<Wait> {
         let mut timed = self.timers.iter().take(GATES_ASKED);
-        timed.find_map(|(_, id)| self.gates[id].waiting(&self.shared.policies, now))
+        timed.find_map(|(_, id)| self.gates[id].waiting(&self.shared, now))
     }
 
     fn advance(&mut self, now: Instant) -> Instant {

@@ -34,9 +34,11 @@ pub(super) struct Standing {
     pub pause: Option<Pause>,
     /// The time to come back that the latest refusals gave.
     pub told_until: Option<Instant>,
+    told_pause_ended: Option<Instant>,
     next_probe: Option<Instant>,
     probe: Option<Stamp>,
     pub failed_probes: u32,
+    backoffs: u32,
     last_failed_probe: Option<Instant>,
 }
 
@@ -145,7 +147,10 @@ impl Standing {
     ) {
         self.failed_probes += 1;
         self.last_failed_probe = Some(now);
-        self.told_until = self.told_until.filter(|&until| until > now);
+        self.told_pause_ended = self
+            .told_until
+            .take_if(|until| *until <= now)
+            .or(self.told_pause_ended);
         let patience = FAIL_FAST_PROBE.min(policy.retry_for).min(policy.max_wait);
         if policy.fails_fast()
             && self
@@ -154,12 +159,21 @@ impl Standing {
         {
             self.down_since.get_or_insert(now);
         }
+        // A pause of a few requests' worth first grows to the length of a backoff.
+        let paused_for = self
+            .pause
+            .filter(|_| !self.is_down())
+            .map(|pause| now - pause.began);
+        let brief_pause = paused_for.filter(|&paused_for| paused_for < FIRST_DELAY / 2);
+        self.backoffs += u32::from(brief_pause.is_none() && self.told_until.is_none());
         let delay = if policy.fails_fast() && self.is_down() {
             FAIL_FAST_PROBE
         } else if self.told_until.is_some() {
             Duration::ZERO
+        } else if let Some(paused_for) = brief_pause {
+            paused_for * 2
         } else if backing_off {
-            delays.after(self.failed_probes - u32::from(!self.is_down()))
+            delays.after(self.backoffs - u32::from(!self.is_down()))
         } else {
             FIRST_DELAY
         };
@@ -185,12 +199,14 @@ impl Standing {
             .failing_since
             .filter(|_| self.is_stalled() && !policy.fails_fast())?;
         let is_dead = !self.has_answered && self.told_until.is_none() && !policy.never_retries();
-        let (span, limit) = if is_dead && policy.retry_for < policy.max_wait {
-            (policy.retry_for, Limit::RetryFor)
+        let retries_end = self.told_pause_ended.unwrap_or(since).max(since) + policy.retry_for;
+        let wait_ends = since + policy.max_wait;
+        let (at, limit) = if is_dead && retries_end < wait_ends {
+            (retries_end, Limit::RetryFor)
         } else {
-            (policy.max_wait, Limit::MaxWait)
+            (wait_ends, Limit::MaxWait)
         };
-        Some(((since + span).max(self.down_since.unwrap_or(since)), limit))
+        Some((at.max(self.down_since.unwrap_or(since)), limit))
     }
 
     /// When the run stops if nothing succeeds.

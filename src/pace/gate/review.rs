@@ -4,10 +4,10 @@ use std::mem::discriminant;
 use std::time::{Duration, Instant};
 
 use super::{Gate, Shared};
+use crate::pace::Event;
 use crate::pace::line::{Line, Rank};
 use crate::pace::notice::{self, Reason, Wait};
 use crate::pace::standing::FAIL_FAST_PROBE;
-use crate::pace::{Event, Policy};
 
 /// How long the first request to a host goes alone.
 const FIRST_ALONE: Duration = Duration::from_secs(1);
@@ -142,7 +142,7 @@ impl<J> Gate<J> {
 
     fn announce(&mut self, index: usize, shared: &mut Shared<J>, now: Instant) {
         let line = &self.lines[index];
-        let Some(wait) = self.wait(line, &shared.policies[line.lane], now) else {
+        let Some(wait) = self.wait(line, shared, now) else {
             return;
         };
         let is_long = match wait.reason {
@@ -162,13 +162,14 @@ impl<J> Gate<J> {
     }
 
     /// Why requests are waiting here.
-    pub fn waiting(&self, policies: &[Policy], now: Instant) -> Option<Wait> {
+    pub fn waiting(&self, shared: &Shared<J>, now: Instant) -> Option<Wait> {
         let mut lines = self.lines.iter().filter(|line| !line.is_empty());
-        lines.find_map(|line| self.wait(line, &policies[line.lane], now))
+        lines.find_map(|line| self.wait(line, shared, now))
     }
 
     /// Why a line is waiting, unless it is only for its turn at an even pace.
-    fn wait(&self, line: &Line<J>, policy: &Policy, now: Instant) -> Option<Wait> {
+    fn wait(&self, line: &Line<J>, shared: &Shared<J>, now: Instant) -> Option<Wait> {
+        let policy = &shared.policies[line.lane];
         let ahead = |until: Option<Instant>| until.filter(|&until| until > now);
         let last = || self.last_failure.text.clone();
         let rates = self
@@ -178,7 +179,7 @@ impl<J> Gate<J> {
         let deadline = self
             .standing
             .deadline(policy)
-            .filter(|_| self.standing.is_down());
+            .filter(|_| self.is_sheltering(shared));
         let (reason, until) = if let Some(until) = ahead(self.standing.told_until) {
             (Reason::Told, until)
         } else if let Some((until, _)) = deadline {
