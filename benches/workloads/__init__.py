@@ -1,0 +1,31 @@
+"""The workloads by name. Each function's docstring describes it, in `--help` and in the docs."""
+
+from collections.abc import Callable
+
+from measure import Bench
+from results import Result
+
+from . import cluster, flows, long_jobs, lookups, metered, soak
+
+WORKLOADS: dict[str, Callable[[Bench], Result]] = {
+    "unique": lookups.unique,
+    "repeats": lookups.repeats,
+    "latency": lookups.latency,
+    "real-log": lookups.real_log,
+    "https": lookups.https,
+    "stragglers": lookups.stragglers,
+    "one-record": lookups.one_record,
+    "tenfold": lookups.tenfold,
+    "limit-no-hint": metered.no_hint,
+    "limit-rate": metered.with_rate,
+    "limit-quota": metered.with_quota_headers,
+    "batch": metered.batch,
+    "cache": long_jobs.cache,
+    "cache-million": long_jobs.cache_of_a_million,
+    "resume": long_jobs.resume,
+    "save": flows.save,
+    "two-steps": flows.two_steps,
+    "spark": cluster.spark,
+    "soak": soak.soak,
+}
+ONLY_BY_NAME = {"soak"}
