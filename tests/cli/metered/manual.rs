@@ -1,0 +1,51 @@
+//! The examples of docs/pace.md.
+
+use serde_json::json;
+
+use super::column;
+use crate::support::docs::Page;
+use crate::support::{Reply, Request, Server};
+
+fn service(request: &Request) -> Reply {
+    Reply::json(match request.path() {
+        "/scans/a1" if request.repeat == 0 => json!({"state": "queued"}),
+        "/scans/a1" => json!({"state": "done", "verdict": "clean"}),
+        "/users" => {
+            let ids = request.query("ids").unwrap();
+            let user =
+                |id: &str| json!({"id": id.parse::<u32>().unwrap(), "name": format!("user {id}")});
+            json!({"users": ids.rsplit(',').map(user).collect::<Vec<_>>()})
+        }
+        "/teams/red/members" => match request.query("after").as_deref() {
+            Some("") => json!({"items": ["ann", "bo"], "next_cursor": "c2"}),
+            _ => json!({"items": ["cy"], "next_cursor": null}),
+        },
+        _ => json!(request.last_segment()),
+    })
+}
+
+#[test]
+fn the_examples_do_what_the_page_says() {
+    let server = Server::start(service);
+    let page = Page::open("docs/pace.md").stand_in("https://api.example.com", &server);
+    for text in ["--retry-when", "--batch", "--next"] {
+        let example = page.example(text);
+        example
+            .command()
+            .run()
+            .assert_code(0)
+            .assert_stdout(example.shown());
+    }
+    for text in ["--rate", "--keep-going"] {
+        let events = "{\"ip\":\"8.8.8.8\"}\n{\"ip\":\"1.1.1.1\"}\n";
+        let output = page
+            .example(text)
+            .command()
+            .file("events.jsonl", events)
+            .run();
+        assert_eq!(
+            column(output.assert_code(0), "host"),
+            json!(["8.8.8.8", "1.1.1.1"])
+        );
+    }
+}
