@@ -13,7 +13,7 @@ const LONG_WINDOW: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub(super) struct Quota {
     window: Option<Window>,
-    /// Coming back at the earliest reset drew a refusal, so the latest is trusted.
+    /// Coming back at the earliest reset drew a refusal, so the latest is trusted, and a grain more.
     cautious: bool,
     /// The host gives resets in fractions of a second.
     is_precise: bool,
@@ -46,8 +46,8 @@ impl Quota {
             known_at: serial,
             ends_after: sent.at + reset.saturating_sub(grain),
             ends_by: now + reset,
-            margin: if reset >= LONG_WINDOW {
-                GRAIN
+            margin: if reset >= LONG_WINDOW || self.cautious {
+                grain
             } else {
                 Duration::ZERO
             },

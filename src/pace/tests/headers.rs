@@ -161,3 +161,47 @@ fn nonsense_is_ignored() {
         assert_eq!((hints.retry_after, hints.allowance), (None, None), "{text}");
     }
 }
+
+#[test]
+fn no_header_gives_a_span_that_could_overflow() {
+    let names = [
+        "retry-after",
+        "retry-after-ms",
+        "ratelimit",
+        "ratelimit-",
+        "x-ratelimit-remaining",
+        "x-ratelimit-reset",
+        "date",
+    ];
+    let pieces = [
+        "0",
+        "99999999999",
+        "1e308",
+        ".",
+        "-",
+        ",",
+        ";",
+        "r=",
+        "t=",
+        "h",
+        "s",
+        "PT",
+        "é",
+        "9999-12-30T00:00:00Z",
+        "-009999-01-03T00:00:00Z",
+    ];
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut spans = 0;
+    for _ in 0..5000 {
+        let lines = names.map(|name| {
+            let value: String = (0..random.u8(..4))
+                .map(|_| random.choice(pieces).unwrap())
+                .collect();
+            format!("{name}: {value}")
+        });
+        let span = read(429, &lines.each_ref().map(String::as_str)).come_back();
+        assert!(span <= Some(crate::pace::FOREVER), "{lines:?}");
+        spans += usize::from(span.is_some());
+    }
+    assert!(spans > 500);
+}

@@ -131,6 +131,15 @@ fn a_minute_that_is_rounded_down_is_still_waited_out() {
 }
 
 #[test]
+fn a_short_window_that_is_rounded_down_draws_one_refusal() {
+    let host = fixed_window(45, secs(5), ms(100), |reply, remaining, reset| {
+        with_quota_headers(reply, remaining, reset.floor())
+    });
+    let outcome = Simulation::new(lookups(), 900).run(host);
+    assert_pace(&outcome, 8.5, 1.0 / 900.0);
+}
+
+#[test]
 fn an_ample_quota_slows_nothing() {
     let plain = Simulation::new(lookups(), 2000).run(|_| reply(200));
     let metered = Simulation::new(lookups(), 2000).run(token_bucket(1e4, 1e4));
