@@ -64,7 +64,11 @@ struct Changes {
 
 impl Capsule {
     pub fn new(provenance: Provenance, original: Bytes) -> Self {
-        Self { provenance, original, changes: None }
+        Self {
+            provenance,
+            original,
+            changes: None,
+        }
     }
 
     pub fn original(&self) -> &Bytes {
@@ -72,11 +76,17 @@ impl Capsule {
     }
 
     pub fn data(&self) -> &Bytes {
-        self.changes.as_ref().and_then(|changes| changes.data.as_ref()).unwrap_or(&self.original)
+        self.changes
+            .as_ref()
+            .and_then(|changes| changes.data.as_ref())
+            .unwrap_or(&self.original)
     }
 
     fn metadata(&self) -> &[u8] {
-        self.changes.as_ref().and_then(|changes| changes.metadata.as_deref()).unwrap_or(b"{}")
+        self.changes
+            .as_ref()
+            .and_then(|changes| changes.metadata.as_deref())
+            .unwrap_or(b"{}")
     }
 
     /// The text line inside, if the record was made an object by `wrap`.
@@ -155,7 +165,11 @@ impl Capsule {
     }
 
     fn document(&self, path: &Path) -> &[u8] {
-        if path.in_metadata() { self.metadata() } else { self.data() }
+        if path.in_metadata() {
+            self.metadata()
+        } else {
+            self.data()
+        }
     }
 
     fn store(&mut self, path: &Path, document: Vec<u8>) {

@@ -82,7 +82,10 @@ impl Path {
     /// A path that is written to, and so must name one place.
     pub fn parse_target(text: &str) -> Result<Self> {
         let path = Self::parse(text)?;
-        ensure!(!path.is_plural(), "path `{text}` can match several values, but must name one place");
+        ensure!(
+            !path.is_plural(),
+            "path `{text}` can match several values, but must name one place"
+        );
         Ok(path)
     }
 
@@ -131,7 +134,10 @@ fn jsonpath(text: &str) -> Result<Route> {
 }
 
 fn jq(text: &str) -> Result<Segments> {
-    let mut segments = Segments { joins: true, ..Segments::default() };
+    let mut segments = Segments {
+        joins: true,
+        ..Segments::default()
+    };
     let mut rest = text;
     while !rest.is_empty() {
         let dotted = rest.strip_prefix('.');
@@ -156,7 +162,9 @@ fn substation(text: &str) -> Result<Segments> {
 
 fn bracket<'a>(inside: &'a str, segments: &mut Segments) -> Result<&'a str> {
     if inside.starts_with('"') {
-        return quoted_name(inside, segments)?.strip_prefix(']').context("expected `]`");
+        return quoted_name(inside, segments)?
+            .strip_prefix(']')
+            .context("expected `]`");
     }
     let (index, rest) = inside.split_once(']').context("expected `]`")?;
     let index = index.trim().parse().ok().context(
@@ -168,7 +176,10 @@ fn bracket<'a>(inside: &'a str, segments: &mut Segments) -> Result<&'a str> {
 
 fn quoted_name<'a>(text: &'a str, segments: &mut Segments) -> Result<&'a str> {
     let mut strings = serde_json::Deserializer::from_str(text).into_iter::<String>();
-    let name = strings.next().and_then(Result::ok).context("a quoted name must be a JSON string")?;
+    let name = strings
+        .next()
+        .and_then(Result::ok)
+        .context("a quoted name must be a JSON string")?;
     segments.push(Some(&name), None);
     Ok(&text[strings.byte_offset()..])
 }
@@ -193,7 +204,10 @@ fn bare_name<'a>(text: &'a str, segments: &mut Segments) -> Result<&'a str> {
         !matches!(written, "#" | "*") && !written.starts_with("#("),
         "for several values use JSONPath, as in $.a[*].b"
     );
-    let index = written.parse().ok().filter(|index: &i64| *index >= -1 && index.to_string() == written);
+    let index = written
+        .parse()
+        .ok()
+        .filter(|index: &i64| *index >= -1 && index.to_string() == written);
     segments.push(Some(&name), index);
     Ok(&text[end..])
 }

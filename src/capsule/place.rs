@@ -20,9 +20,19 @@ struct Node<'a> {
 
 enum Location {
     /// `parent` is the container's range, and `member` the position in it.
-    Present { value: Range<usize>, parent: Range<usize>, member: usize },
+    Present {
+        value: Range<usize>,
+        parent: Range<usize>,
+        member: usize,
+    },
     /// The segments from `segment` on are not there. `parent` is the last value that is.
-    Absent { segment: usize, parent: Range<usize>, shape: Shape, members: usize, end: usize },
+    Absent {
+        segment: usize,
+        parent: Range<usize>,
+        shape: Shape,
+        members: usize,
+        end: usize,
+    },
 }
 
 impl Node<'_> {
@@ -31,30 +41,50 @@ impl Node<'_> {
     }
 
     fn position_of(&self, name: &str) -> Option<usize> {
-        self.outline.members.iter().rposition(|member| is_named(&self.text[member.name()], name))
+        self.outline
+            .members
+            .iter()
+            .rposition(|member| is_named(&self.text[member.name()], name))
     }
 
     fn position_at(&self, index: i64) -> Option<usize> {
         let count = self.outline.members.len();
-        let position = if index < 0 { index.checked_add_unsigned(count as u64)? } else { index };
-        usize::try_from(position).ok().filter(|position| *position < count)
+        let position = if index < 0 {
+            index.checked_add_unsigned(count as u64)?
+        } else {
+            index
+        };
+        usize::try_from(position)
+            .ok()
+            .filter(|position| *position < count)
     }
 
     fn locate(&self, path: &Segments, segment: usize, writing: bool) -> Location {
         let mut deepest = None;
         match self.outline.shape {
             Shape::Object => {
-                let reach = if path.joins { path.list.len() } else { segment + 1 };
+                let reach = if path.joins {
+                    path.list.len()
+                } else {
+                    segment + 1
+                };
                 for last in segment..reach {
-                    let Some(name) = path.name(segment, last) else { break };
-                    match self.position_of(name).map(|at| self.enter(at, path, last + 1, writing)) {
+                    let Some(name) = path.name(segment, last) else {
+                        break;
+                    };
+                    match self
+                        .position_of(name)
+                        .map(|at| self.enter(at, path, last + 1, writing))
+                    {
                         Some(present @ Location::Present { .. }) => return present,
                         absent => deepest = deepest.or(absent),
                     }
                 }
             }
             Shape::Array if !(writing && path.list[segment].appends()) => {
-                let position = path.list[segment].index.and_then(|index| self.position_at(index));
+                let position = path.list[segment]
+                    .index
+                    .and_then(|index| self.position_at(index));
                 deepest = position.map(|at| self.enter(at, path, segment + 1, writing));
             }
             Shape::Array | Shape::Scalar => {}
@@ -75,10 +105,19 @@ impl Node<'_> {
         let range = self.outline.members[member].value();
         if segment == path.list.len() {
             let parent = self.absolute(self.outline.span.clone());
-            return Location::Present { value: self.absolute(range), parent, member };
+            return Location::Present {
+                value: self.absolute(range),
+                parent,
+                member,
+            };
         }
         let (offset, text) = (self.offset + range.start, &self.text[range]);
-        Node { text, outline: &part_outline(text), offset }.locate(path, segment, writing)
+        Node {
+            text,
+            outline: &part_outline(text),
+            offset,
+        }
+        .locate(path, segment, writing)
     }
 }
 
@@ -89,9 +128,15 @@ fn part_outline(text: &[u8]) -> Outline {
 fn is_named(quoted: &[u8], name: &str) -> bool {
     let written = &quoted[1..quoted.len() - 1];
     // An escape only ever makes the written form longer, and is its first difference.
-    let Some(head) = written.get(..name.len()) else { return false };
+    let Some(head) = written.get(..name.len()) else {
+        return false;
+    };
     let plain = |(written, wanted): (&u8, u8)| *written == wanted && wanted != b'\\';
-    let same = head.iter().zip(name.bytes()).take_while(|pair| plain(*pair)).count();
+    let same = head
+        .iter()
+        .zip(name.bytes())
+        .take_while(|pair| plain(*pair))
+        .count();
     match written.get(same) {
         None => true,
         Some(b'\\') => json::text_of(quoted).is_some_and(|text| text == name),
@@ -100,7 +145,12 @@ fn is_named(quoted: &[u8], name: &str) -> bool {
 }
 
 fn locate(path: &Segments, text: &[u8], outline: &Outline, writing: bool) -> Location {
-    Node { text, outline, offset: 0 }.locate(path, 0, writing)
+    Node {
+        text,
+        outline,
+        offset: 0,
+    }
+    .locate(path, 0, writing)
 }
 
 impl Path {
@@ -132,10 +182,16 @@ impl Path {
     pub(super) fn splice(&self, text: &[u8], outline: &Outline) -> Result<Splice, &'static str> {
         let path = self.segments();
         let (segment, parent, shape, members, end) = match locate(path, text, outline, true) {
-            Location::Present { value, .. } => return Ok(Splice::replacing(value, path.list.len())),
-            Location::Absent { segment, parent, shape, members, end } => {
-                (segment, parent, shape, members, end)
+            Location::Present { value, .. } => {
+                return Ok(Splice::replacing(value, path.list.len()));
             }
+            Location::Absent {
+                segment,
+                parent,
+                shape,
+                members,
+                end,
+            } => (segment, parent, shape, members, end),
         };
         let existing = match shape {
             Shape::Scalar if segment > 0 && &text[parent.clone()] == json::NULL => None,
@@ -147,19 +203,34 @@ impl Path {
             Shape::Array if path.list[segment].index.is_none() => {
                 return Err("an array stands where an object is needed");
             }
-            _ => Some(Existing { is_array: shape == Shape::Array, members: members as u32 }),
+            _ => Some(Existing {
+                is_array: shape == Shape::Array,
+                members: members as u32,
+            }),
         };
         let splice = match existing {
-            Some(_) => Splice { existing, ..Splice::replacing(end..end, segment) },
+            Some(_) => Splice {
+                existing,
+                ..Splice::replacing(end..end, segment)
+            },
             None => Splice::replacing(parent, segment),
         };
-        let fits = |at| splice.padding(path, at).is_none_or(|nulls| nulls <= MAX_PADDING);
-        if (segment..path.list.len()).all(fits) { Ok(splice) } else { Err("the index is out of range") }
+        let fits = |at| {
+            splice
+                .padding(path, at)
+                .is_none_or(|nulls| nulls <= MAX_PADDING)
+        };
+        if (segment..path.list.len()).all(fits) {
+            Ok(splice)
+        } else {
+            Err("the index is out of range")
+        }
     }
 
     /// The document without this place, if it is there.
     pub(super) fn remove(&self, text: &[u8], outline: &Outline) -> Option<Vec<u8>> {
-        let Location::Present { parent, member, .. } = locate(self.segments(), text, outline, false)
+        let Location::Present { parent, member, .. } =
+            locate(self.segments(), text, outline, false)
         else {
             return None;
         };
@@ -171,10 +242,16 @@ impl Path {
         };
         let mut out = text[..parent.start + members[0].span().start].to_vec();
         let mut separator: &[u8] = b"";
-        for (at, kept) in members.iter().enumerate().filter(|(at, member)| !goes(*at, member)) {
+        for (at, kept) in members
+            .iter()
+            .enumerate()
+            .filter(|(at, member)| !goes(*at, member))
+        {
             out.extend_from_slice(separator);
             out.extend_from_slice(&container[kept.span()]);
-            let next = members.get(at + 1).map_or(kept.span().end, |next| next.span().start);
+            let next = members
+                .get(at + 1)
+                .map_or(kept.span().end, |next| next.span().start);
             separator = &container[kept.span().end..next];
         }
         out.extend_from_slice(&text[parent.start + members.last()?.span().end..]);
@@ -201,7 +278,12 @@ struct Existing {
 
 impl Splice {
     pub(super) fn replacing(range: Range<usize>, missing: usize) -> Self {
-        Self { start: range.start as u32, end: range.end as u32, missing: missing as u32, existing: None }
+        Self {
+            start: range.start as u32,
+            end: range.end as u32,
+            missing: missing as u32,
+            existing: None,
+        }
     }
 
     fn joined(&self, segment: usize) -> Option<Existing> {
@@ -218,7 +300,11 @@ impl Splice {
             return None;
         }
         let before = i64::from(joined.map_or(0, |container| container.members));
-        let nulls = if segment.appends() { 0 } else { index.saturating_sub(before) };
+        let nulls = if segment.appends() {
+            0
+        } else {
+            index.saturating_sub(before)
+        };
         Some(usize::try_from(nulls).unwrap_or(usize::MAX))
     }
 
@@ -244,7 +330,11 @@ impl Splice {
         }
         out.extend_from_slice(value);
         for at in created.rev().filter(|at| self.joined(*at).is_none()) {
-            out.push(if self.padding(path, at).is_some() { b']' } else { b'}' });
+            out.push(if self.padding(path, at).is_some() {
+                b']'
+            } else {
+                b'}'
+            });
         }
         out.extend_from_slice(&document[self.end as usize..]);
     }

@@ -27,13 +27,17 @@ impl<'a> Found<'a> {
 
     /// A string's content, or any other value as written.
     pub fn text(&self) -> Result<Cow<'_, str>, Failure> {
-        json::text_of(&self.0).ok_or_else(|| Failure::new(Kind::Input, "a value is not valid UTF-8"))
+        json::text_of(&self.0)
+            .ok_or_else(|| Failure::new(Kind::Input, "a value is not valid UTF-8"))
     }
 }
 
 impl<'a> View<'a> {
     pub(super) fn new(capsule: &'a Capsule) -> Self {
-        Self { capsule, outline: OnceCell::new() }
+        Self {
+            capsule,
+            outline: OnceCell::new(),
+        }
     }
 
     pub fn data(&self) -> &'a [u8] {
@@ -49,12 +53,17 @@ impl<'a> View<'a> {
     }
 
     pub fn is_object(&self) -> bool {
-        self.scanned().as_ref().is_ok_and(|outline| outline.shape == Shape::Object)
+        self.scanned()
+            .as_ref()
+            .is_ok_and(|outline| outline.shape == Shape::Object)
     }
 
     /// The data, which must be JSON.
     pub fn json(&self) -> Result<&'a [u8], Failure> {
-        self.scanned().as_ref().map(|_| self.data()).map_err(|error| invalid(error, self.data()))
+        self.scanned()
+            .as_ref()
+            .map(|_| self.data())
+            .map_err(|error| invalid(error, self.data()))
     }
 
     /// The whole record is its JSON value, or else its text as a string.
@@ -83,8 +92,14 @@ impl<'a> View<'a> {
 
     /// The names of the record's own members, for messages.
     pub fn field_names(&self) -> Vec<Cow<'a, str>> {
-        let members = self.scanned().iter().filter(|_| self.is_object()).flat_map(|outline| &outline.members);
-        members.filter_map(|member| json::text_of(&self.data()[member.name()])).collect()
+        let members = self
+            .scanned()
+            .iter()
+            .filter(|_| self.is_object())
+            .flat_map(|outline| &outline.members);
+        members
+            .filter_map(|member| json::text_of(&self.data()[member.name()]))
+            .collect()
     }
 
     fn in_document<T>(
@@ -100,12 +115,18 @@ impl<'a> View<'a> {
         } else {
             self.scanned()
         };
-        scanned.as_ref().map(|outline| work(text, outline)).map_err(|error| invalid(error, text))
+        scanned
+            .as_ref()
+            .map(|outline| work(text, outline))
+            .map_err(|error| invalid(error, text))
     }
 }
 
 fn invalid(error: &SyntaxError, text: &[u8]) -> Failure {
-    let failure = Failure::new(Kind::Input, format!("invalid JSON at {}", error.describe(text)));
+    let failure = Failure::new(
+        Kind::Input,
+        format!("invalid JSON at {}", error.describe(text)),
+    );
     match text.trim_ascii_start() {
         [b'{', ..] => failure,
         _ => failure.with_hint("for text lines use ${data}, or name their fields with --match"),

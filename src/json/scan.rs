@@ -61,7 +61,11 @@ impl Outline {
             b'[' => Shape::Array,
             _ => Shape::Scalar,
         };
-        Ok(Self { shape, span, members })
+        Ok(Self {
+            shape,
+            span,
+            members,
+        })
     }
 }
 
@@ -113,7 +117,10 @@ impl SyntaxError {
     pub fn describe(&self, json: &[u8]) -> String {
         let before = &json[..json.len().min(self.offset as usize)];
         let line_start = memchr::memrchr(b'\n', before).map_or(0, |at| at + 1);
-        let column = String::from_utf8_lossy(&before[line_start..]).chars().count() + 1;
+        let column = String::from_utf8_lossy(&before[line_start..])
+            .chars()
+            .count()
+            + 1;
         match memchr::memchr_iter(b'\n', before).count() {
             0 => format!("column {column}: {}", self.cause),
             breaks => format!("line {}, column {column}: {}", breaks + 1, self.cause),
@@ -126,8 +133,15 @@ type Scanned = Result<usize, SyntaxError>;
 
 #[cold]
 fn error(json: &[u8], at: usize, cause: Cause) -> SyntaxError {
-    let cause = if at >= json.len() { Cause::CutOff } else { cause };
-    SyntaxError { offset: at as u32, cause }
+    let cause = if at >= json.len() {
+        Cause::CutOff
+    } else {
+        cause
+    };
+    SyntaxError {
+        offset: at as u32,
+        cause,
+    }
 }
 
 fn document(json: &[u8], note: impl FnMut(Member)) -> Result<Range<usize>, SyntaxError> {
@@ -226,7 +240,12 @@ fn array(json: &[u8], open: usize, depth: u32, mut note: impl FnMut(Member)) -> 
     loop {
         let end = value(json, start, first, depth)?;
         let from = start as u32;
-        note(Member { start: from, name_end: from, value_start: from, end: end as u32 });
+        note(Member {
+            start: from,
+            name_end: from,
+            value_start: from,
+            end: end as u32,
+        });
         match token(json, end) {
             (at, b',') => (start, first) = token(json, at + 1),
             (at, b']') => return Ok(at + 1),
@@ -280,7 +299,11 @@ fn escape(json: &[u8], at: usize) -> Scanned {
 #[inline(always)]
 fn number(json: &[u8], mut at: usize) -> Scanned {
     at += usize::from(byte(json, at) == b'-');
-    at = if byte(json, at) == b'0' { at + 1 } else { digits(json, at)? };
+    at = if byte(json, at) == b'0' {
+        at + 1
+    } else {
+        digits(json, at)?
+    };
     if byte(json, at) == b'.' {
         at = digits(json, at + 1)?;
     }
@@ -297,5 +320,9 @@ fn digits(json: &[u8], start: usize) -> Scanned {
     while byte(json, at).is_ascii_digit() {
         at += 1;
     }
-    if at == start { Err(error(json, at, Cause::Number)) } else { Ok(at) }
+    if at == start {
+        Err(error(json, at, Cause::Number))
+    } else {
+        Ok(at)
+    }
 }

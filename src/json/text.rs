@@ -76,6 +76,14 @@ pub fn array(elements: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {
 
 /// The elements, if this is an array.
 pub fn items(json: &[u8]) -> Option<Vec<&[u8]>> {
-    let outline = Outline::of(json).ok().filter(|outline| outline.shape == Shape::Array)?;
-    Some(outline.members.iter().map(|element| &json[element.value()]).collect())
+    let outline = Outline::of(json)
+        .ok()
+        .filter(|outline| outline.shape == Shape::Array)?;
+    Some(
+        outline
+            .members
+            .iter()
+            .map(|element| &json[element.value()])
+            .collect(),
+    )
 }

@@ -49,7 +49,10 @@ impl FromStr for RetryCause {
         match text.trim() {
             "timeout" => Ok(Self::Timeout),
             "connection" => Ok(Self::Connection),
-            _ => text.parse().map(Self::Status).map_err(|_| "expected statuses, timeout or connection"),
+            _ => text
+                .parse()
+                .map(Self::Status)
+                .map_err(|_| "expected statuses, timeout or connection"),
         }
     }
 }
@@ -72,17 +75,24 @@ impl StatusRules {
         let success = (200..300).contains(&status);
         match self.strongest(status) {
             // `--miss all` and `--retry-on all` speak of the statuses that would fail.
-            Some((Statuses::All, Meaning::Miss | Meaning::Retry)) | None if success => Some(Meaning::Answer),
+            Some((Statuses::All, Meaning::Miss | Meaning::Retry)) | None if success => {
+                Some(Meaning::Answer)
+            }
             named => named.map(|(_, meaning)| meaning),
         }
     }
 
     /// Whether a rule other than `all` names it; such a redirect is not followed.
     pub fn singles_out(&self, status: u16) -> bool {
-        self.strongest(status).is_some_and(|(statuses, _)| statuses != Statuses::All)
+        self.strongest(status)
+            .is_some_and(|(statuses, _)| statuses != Statuses::All)
     }
 
     fn strongest(&self, status: u16) -> Option<(Statuses, Meaning)> {
-        self.0.iter().copied().filter(|(statuses, _)| statuses.covers(status)).max()
+        self.0
+            .iter()
+            .copied()
+            .filter(|(statuses, _)| statuses.covers(status))
+            .max()
     }
 }

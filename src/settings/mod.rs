@@ -1,5 +1,14 @@
-//! Flags and config files, compiled into a plan before any input is read.
+//! Flags and config files, compiled into a `Plan` before any input is read.
 
+mod cli;
 pub mod config;
+mod flags;
+mod http_step;
 pub mod options;
+mod plan;
+mod service;
+mod steps;
 mod values;
+
+pub use cli::{Cli, command, command_for_manual};
+pub use plan::Plan;

@@ -53,7 +53,7 @@ pub struct AnswerOptions {
     #[arg(long, value_name = "TEMPLATE", conflicts_with_all = ["batch", "next"])]
     pub save: Option<String>,
     /// Let --save replace a file that differs
-    #[arg(long, requires = "save")]
+    #[arg(long)]
     pub overwrite: bool,
     /// The largest response, after decompression
     #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = document_size)]
@@ -77,7 +77,7 @@ pub struct ChoiceOptions {
     pub each: bool,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "The request")]
 pub struct RequestOptions {
     /// The method [default: GET, or POST with a body]

@@ -9,17 +9,25 @@ const LARGEST_DOCUMENT: u64 = 2 << 30;
 
 /// A bare number is seconds, as in curl.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let seconds = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let span = seconds.or_else(|| humantime::parse_duration(text).ok());
-    span.map(|span| span.min(LONGEST)).ok_or_else(|| "expected a duration such as 500ms, 30s, 2m or 7d".into())
+    span.map(|span| span.min(LONGEST))
+        .ok_or_else(|| "expected a duration such as 500ms, 30s, 2m or 7d".into())
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|span| !span.is_zero()).ok_or_else(|| "must be more than zero".into())
+    Some(duration(text)?)
+        .filter(|span| !span.is_zero())
+        .ok_or_else(|| "must be more than zero".into())
 }
 
 pub fn size(text: &str) -> Result<u64, String> {
-    let size: bytesize::ByteSize = text.parse().map_err(|_| "expected a size such as 512KiB or 64MiB")?;
+    let size: bytesize::ByteSize = text
+        .parse()
+        .map_err(|_| "expected a size such as 512KiB or 64MiB")?;
     Ok(size.as_u64())
 }
 

@@ -1,0 +1,416 @@
+//! The loop that owns the run's state. It waits on nothing but its inbox and its timers.
+
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+
+use super::Message;
+use super::ending::{Cause, Ending};
+use super::flow::Flow;
+use super::intake::{Intake, Slots};
+use super::ledger::{Ledger, TooManyFailures};
+use super::signals::{GRACE, LAST_WRITE};
+use super::window::Slot;
+use crate::capsule::Provenance;
+use crate::lookup::{Load, Situation};
+use crate::report::{Reporter, Snapshot};
+use crate::settings::Plan;
+use crate::stream::output::WriteError;
+
+/// While workers have a backlog, answers are collected this often rather than woken for.
+const NAP: Duration = Duration::from_millis(1);
+const REPORT_EVERY: Duration = Duration::from_millis(200);
+const STOPPING_CHECK: Duration = Duration::from_millis(10);
+const MESSAGES_AT_ONCE: usize = 1024;
+
+pub struct Coordinator {
+    pub plan: &'static Plan,
+    pub reporter: &'static Reporter,
+    inbox: Receiver<Message>,
+    intake: Intake,
+    pub flow: Flow,
+    pub ledger: Ledger,
+    input: InputState,
+    /// Records enough to keep every worker busy.
+    wanted: usize,
+    stdout_closed: bool,
+    ending: Option<Ending>,
+    /// When a signal's time is up, for the writer too.
+    give_up_at: Option<Instant>,
+    report_at: Instant,
+    poll_is_out: bool,
+}
+
+#[derive(Default)]
+struct InputState {
+    has_ended: bool,
+    error: Option<anyhow::Error>,
+    busy_at: Option<Instant>,
+    records: u64,
+    consumed: u64,
+}
+
+impl Coordinator {
+    pub fn new(
+        plan: &'static Plan,
+        reporter: &'static Reporter,
+        inbox: Receiver<Message>,
+        intake: Intake,
+        flow: Flow,
+        ledger: Ledger,
+    ) -> Self {
+        Self {
+            plan,
+            reporter,
+            inbox,
+            intake,
+            flow,
+            ledger,
+            input: InputState::default(),
+            wanted: plan.services().map(|service| 2 * service.policy.jobs).sum(),
+            stdout_closed: false,
+            ending: None,
+            give_up_at: None,
+            report_at: Instant::now() + REPORT_EVERY,
+            poll_is_out: false,
+        }
+    }
+
+    /// Returns why the run stopped, unless it finished.
+    pub fn run(&mut self) -> Option<Ending> {
+        let mut was_settled = false;
+        loop {
+            let now = Instant::now();
+            self.move_records(now);
+            let load = self.dispatch(now);
+            if self.ledger.writer.can_send() && self.inbox.is_empty() {
+                self.flush();
+            }
+            if let Some(ending) = &self.ending {
+                // Twice in a row, since a worker delivers just before it lands.
+                let is_settled =
+                    load.in_flight == 0 && self.flow.saving == 0 && self.inbox.is_empty();
+                if is_settled && was_settled || now >= ending.deadline {
+                    break;
+                }
+                was_settled = is_settled;
+            } else if self.input.has_ended && self.flow.window.is_empty() {
+                if let Some(error) = self.input.error.take() {
+                    self.stop(Cause::Unreadable(format!("{error:#}")), Duration::ZERO);
+                }
+                break;
+            }
+            self.report(now);
+            self.wait(load, now);
+        }
+        self.finish_writing();
+        self.ending.take()
+    }
+
+    fn move_records(&mut self, now: Instant) {
+        loop {
+            self.commit();
+            if !self.flow.catch_up(now) && !self.admit(now) {
+                break;
+            }
+        }
+        if self.poll_is_out && self.flow.window.is_empty() {
+            self.poll_is_out = false;
+            self.intake.read_on();
+        }
+        if self.stdout_closed && !self.flow.window.is_empty() {
+            self.stop(Cause::Closed, Duration::ZERO);
+        }
+    }
+
+    /// Takes in one chunk, if there is one and room for it.
+    fn admit(&mut self, now: Instant) -> bool {
+        let is_end = self
+            .intake
+            .peek()
+            .is_some_and(|next| !matches!(next.content, Ok(Some(_))));
+        let may_admit = self.ending.is_none() && (is_end || self.flow.window.has_room(self.wanted));
+        let Some(scanned) = may_admit.then(|| self.intake.take()).flatten() else {
+            return false;
+        };
+        let Ok(Some(Slots {
+            slots,
+            records,
+            consumed,
+            is_busy,
+        })) = scanned.content
+        else {
+            (self.input.has_ended, self.input.error) = (true, scanned.content.err());
+            return false;
+        };
+        self.input = InputState {
+            records,
+            consumed,
+            busy_at: is_busy.then_some(now),
+            ..InputState::default()
+        };
+        match self.plan.poll {
+            Some(_) => self.poll_is_out = true,
+            None => self.intake.read_on(),
+        }
+        for slot in slots {
+            self.flow.admit(slot, now);
+        }
+        true
+    }
+
+    fn commit(&mut self) {
+        while self.ending.as_ref().is_none_or(Ending::still_writes) {
+            if self.ledger.writer.is_full() {
+                if !self.ledger.writer.can_send() {
+                    return;
+                }
+                self.flush();
+            }
+            let Some(place) = self.next_to_write() else {
+                return;
+            };
+            let mut slot = self.flow.window.take(place);
+            if let Err(TooManyFailures(record)) =
+                self.ledger
+                    .commit(&mut slot, &mut self.flow.marks, &mut self.flow.workspace)
+            {
+                self.stop_at(Cause::TooManyFailures, Some(record));
+            }
+        }
+    }
+
+    fn next_to_write(&mut self) -> Option<u64> {
+        let Flow {
+            window, finished, ..
+        } = &mut self.flow;
+        let in_order = window
+            .get(window.oldest())
+            .is_some_and(Slot::is_ready)
+            .then(|| window.oldest());
+        if self.ledger.is_inside_record {
+            in_order
+        } else {
+            finished.pop_front().or(in_order)
+        }
+    }
+
+    fn dispatch(&mut self, now: Instant) -> Load {
+        let (window, oldest_wait) = (&self.flow.window, self.flow.oldest_wait());
+        let situation = Situation {
+            oldest: window.oldest(),
+            one_by_one: self.plan.max_failures.is_some(),
+            hold_after: window
+                .is_over_budget()
+                .then(|| oldest_wait.map_or(window.oldest(), |(_, order)| order)),
+            more_to_come: !self.input.has_ended,
+            input_busy_at: self.input.busy_at,
+            window_full: !window.has_room(self.wanted) && !self.input.has_ended,
+            oldest_lane: oldest_wait.map(|(lane, _)| lane),
+            first_lane: self.flow.first_waiting_lane(),
+        };
+        let load = self.flow.lookups.tick(&situation, now);
+        for request in self
+            .flow
+            .lookups
+            .previews
+            .iter_mut()
+            .flat_map(|previews| previews.drain(..))
+        {
+            self.ledger.print_request(&request);
+        }
+        load
+    }
+
+    pub fn flush(&mut self) {
+        for (service, reused) in self.plan.services().zip(&mut self.flow.lookups.reused) {
+            self.ledger.tally.run.cache_hits += *reused;
+            self.ledger.tally.steps[service.step].cache_hits += std::mem::take(reused);
+        }
+        self.ledger.flush();
+    }
+
+    fn wait(&mut self, load: Load, now: Instant) {
+        let stopping = self.ending.as_ref().map(|_| now + STOPPING_CHECK);
+        let reporting =
+            (self.reporter.shows_progress() || self.plan.log.is_some()).then_some(self.report_at);
+        let wake_at = [load.wake_at, stopping, reporting]
+            .into_iter()
+            .flatten()
+            .min();
+        let has_backlog = load.in_flight > 0 && load.queued > load.in_flight;
+        let can_read_on = !self.input.has_ended && self.flow.window.has_room(self.wanted);
+        if has_backlog && !can_read_on && self.inbox.is_empty() {
+            std::thread::sleep(
+                wake_at.map_or(NAP, |at| NAP.min(at.saturating_duration_since(now))),
+            );
+        }
+        self.receive(wake_at);
+    }
+
+    fn receive(&mut self, until: Option<Instant>) {
+        let first = until.map_or_else(
+            || self.inbox.recv().ok(),
+            |at| self.inbox.recv_deadline(at).ok(),
+        );
+        let (inbox, now) = (self.inbox.clone(), Instant::now());
+        for message in first
+            .into_iter()
+            .chain(inbox.try_iter().take(MESSAGES_AT_ONCE))
+        {
+            self.handle(message, now);
+        }
+    }
+
+    fn handle(&mut self, message: Message, now: Instant) {
+        match message {
+            Message::Scanned(scanned) => self.intake.receive(scanned),
+            Message::Lookup(notice) => {
+                if let Some(reason) = self.flow.receive(notice, now) {
+                    self.stop(Cause::Outage(reason), GRACE);
+                }
+            }
+            Message::Saved { slot, result } => self.flow.saved(slot, result, now),
+            Message::Written(parcel, result) => {
+                let first = self.ledger.writer.first_unwritten().cloned();
+                match result {
+                    Ok(()) => {}
+                    Err(WriteError::Closed) => self.stop_at(Cause::Closed, first),
+                    Err(WriteError::Failed(error)) => {
+                        self.stop_at(Cause::Unwritable(format!("{error:#}")), first)
+                    }
+                }
+                self.ledger.writer.returned(parcel);
+            }
+            Message::Signal(signal) => {
+                // A second signal does not wait for requests.
+                let grace = if self.give_up_at.is_some() {
+                    Duration::ZERO
+                } else {
+                    GRACE
+                };
+                self.give_up_at = Some(now + grace + LAST_WRITE);
+                self.stop(Cause::Signal(signal), grace);
+            }
+            Message::StdoutClosed => self.stdout_closed = true,
+        }
+    }
+
+    /// Sends nothing more, and gives what is in flight `grace` to land and be written.
+    fn stop(&mut self, cause: Cause, grace: Duration) {
+        self.end(Ending {
+            cause,
+            deadline: Instant::now() + grace,
+            first_unwritten: None,
+            side_effects_open: false,
+        });
+    }
+
+    fn stop_at(&mut self, cause: Cause, first_unwritten: Option<Provenance>) {
+        // Answers that are paid for still reach the cache file.
+        let grace = if self.plan.cache.is_some() && !matches!(cause, Cause::Closed) {
+            GRACE
+        } else {
+            Duration::ZERO
+        };
+        self.end(Ending {
+            cause,
+            deadline: Instant::now() + grace,
+            first_unwritten,
+            side_effects_open: false,
+        });
+    }
+
+    fn end(&mut self, ending: Ending) {
+        self.flow.lookups.halt();
+        self.ending = Some(match self.ending.take() {
+            Some(earlier) => earlier.or(ending),
+            None => ending,
+        });
+    }
+
+    fn finish_writing(&mut self) {
+        let is_late = |this: &Self| this.give_up_at.is_some_and(|at| Instant::now() >= at);
+        let drain = |this: &mut Self| {
+            while !this.ledger.writer.is_idle() && !is_late(this) {
+                this.receive(this.give_up_at);
+                this.commit();
+            }
+        };
+        loop {
+            drain(self);
+            if !self.ledger.writer.has_parcel() || is_late(self) {
+                break;
+            }
+            self.flush();
+        }
+        let committed = self.ledger.writer.first_unwritten().cloned();
+        let unwritten = committed.or_else(|| self.oldest_record().cloned());
+        if let Some(ending) = &mut self.ending {
+            ending.first_unwritten = ending.first_unwritten.take().or(unwritten);
+            ending.side_effects_open = self.flow.lookups.side_effects_open();
+        }
+        self.flush();
+        self.ledger.writer.finish();
+        while !self.ledger.writer.is_idle() && !is_late(self) {
+            self.receive(self.give_up_at);
+        }
+    }
+
+    fn oldest_record(&self) -> Option<&Provenance> {
+        let read = || {
+            self.intake
+                .peek()?
+                .content
+                .as_ref()
+                .ok()?
+                .as_ref()?
+                .slots
+                .first()
+                .map(Box::as_ref)
+        };
+        let window = &self.flow.window;
+        window
+            .get(window.oldest())
+            .or_else(read)
+            .map(|slot| &slot.passage.capsule.provenance)
+    }
+
+    fn report(&mut self, now: Instant) {
+        if now < self.report_at {
+            return;
+        }
+        self.report_at = now + REPORT_EVERY;
+        self.reporter.flush_log();
+        if !self.reporter.shows_progress() {
+            return;
+        }
+        let InputState {
+            has_ended,
+            records,
+            consumed,
+            ..
+        } = self.input;
+        let estimate = |size: u64| (records as f64 * size as f64 / consumed.max(1) as f64) as u64;
+        let is_stalled = !self.ledger.writer.can_send()
+            && self
+                .flow
+                .window
+                .get(self.flow.window.oldest())
+                .is_some_and(Slot::is_ready);
+        let wait = self
+            .flow
+            .lookups
+            .waiting()
+            .map(|wait| self.plan.secrets.scrub(wait.to_string()));
+        self.reporter.show(&Snapshot {
+            counts: &self.ledger.tally.run,
+            total: if has_ended {
+                Some(records)
+            } else {
+                self.intake.size.filter(|_| records > 0).map(estimate)
+            },
+            wait: wait.or_else(|| is_stalled.then(|| "waiting for the output to be read".into())),
+        });
+    }
+}

@@ -1,0 +1,176 @@
+//! The commit point: each finished record is counted, reported and put into its output.
+
+use super::changes::Marks;
+use super::intake::chain;
+use super::window::{Slot, State};
+use super::writer::Writer;
+use crate::capsule::Provenance;
+use crate::report::{Reporter, Tally};
+use crate::settings::Plan;
+use crate::step::{Passage, Stage, StepResult, Workspace};
+use crate::stream::output::Progress;
+
+const MAIN: usize = 0;
+
+pub struct Ledger {
+    plan: &'static Plan,
+    reporter: &'static Reporter,
+    pub writer: Writer,
+    pub tally: Tally,
+    progress: Progress,
+    /// The rest of an oversized record is still to come.
+    pub is_inside_record: bool,
+    /// Of the first record that was skipped for want of a value: the path, and its fields.
+    pub first_missing: Option<(&'static str, String)>,
+    asks_anything: bool,
+}
+
+/// The record that `--max-failures` stops at.
+pub struct TooManyFailures(pub Provenance);
+
+impl Ledger {
+    pub fn new(
+        plan: &'static Plan,
+        reporter: &'static Reporter,
+        writer: Writer,
+        tally: Tally,
+        progress: Progress,
+    ) -> Self {
+        let asks_anything = plan.services().next().is_some();
+        Self {
+            plan,
+            reporter,
+            writer,
+            tally,
+            progress,
+            is_inside_record: false,
+            first_missing: None,
+            asks_anything,
+        }
+    }
+
+    pub fn commit(
+        &mut self,
+        slot: &mut Slot,
+        marks: &mut Marks,
+        workspace: &mut Workspace,
+    ) -> Result<(), TooManyFailures> {
+        let is_unchanged = slot.state == State::Unchanged || marks.is_unchanged(slot);
+        self.writer.begin(&slot.passage.capsule.provenance);
+        let mut is_written = false;
+        if slot.passage.stage == Stage::AtStep && slot.state == State::Finished {
+            is_written = !is_unchanged
+                && slot
+                    .passage
+                    .write_answered(&self.plan.steps, self.writer.part(MAIN));
+            if !is_written {
+                slot.passage.resume(Ok(()), workspace);
+            }
+        }
+        let result = self.result(&slot.passage);
+        let is_unchanged = is_unchanged && result != StepResult::Failed;
+        if slot.piece.is_none_or(|piece| piece.first) {
+            self.reporter.outcome(&slot.passage, result);
+            if result == StepResult::Failed
+                && self
+                    .plan
+                    .max_failures
+                    .is_some_and(|most| self.tally.run.failed + 1 >= most)
+            {
+                return Err(TooManyFailures(slot.passage.capsule.provenance.clone()));
+            }
+            self.count(&slot.passage, result, is_unchanged);
+        }
+        if !is_written && !is_unchanged && !self.plan.dry_run {
+            self.write(slot, result);
+        }
+        if !is_unchanged && result != StepResult::Failed {
+            self.writer.marks().extend(marks.mark(slot));
+        }
+        self.is_inside_record = slot.piece.is_some_and(|piece| !piece.last);
+        self.progress.input_hash = chain(self.progress.input_hash, slot.hash);
+        Ok(())
+    }
+
+    /// Where there are requests, they say whether a record was enriched; edits around them do not.
+    fn result(&self, passage: &Passage) -> StepResult {
+        let counts = |(step, result): &(usize, StepResult)| {
+            *result != StepResult::Enriched
+                || !self.asks_anything
+                || self.plan.steps[*step].http().is_some()
+        };
+        let results = passage.results.iter().copied().enumerate().filter(counts);
+        results
+            .map(|(_, result)| result)
+            .max()
+            .unwrap_or(StepResult::Skipped)
+    }
+
+    fn count(&mut self, passage: &Passage, result: StepResult, is_unchanged: bool) {
+        let tally = &mut self.tally;
+        tally.run.add(result);
+        tally
+            .steps
+            .iter_mut()
+            .zip(&passage.results)
+            .for_each(|(counts, result)| counts.add(*result));
+        tally.unchanged += u64::from(is_unchanged);
+        let is_ignored = |step: usize| {
+            self.plan
+                .steps
+                .get(step)
+                .is_some_and(|step| step.ignore_errors)
+        };
+        tally.errors += u64::from(passage.failures.iter().any(|(step, _)| !is_ignored(*step)));
+        if let (StepResult::Skipped, Some(path)) = (result, passage.missing) {
+            tally.missing += 1;
+            self.first_missing
+                .get_or_insert_with(|| (path, passage.capsule.view().field_names().join(", ")));
+        }
+    }
+
+    fn write(&mut self, slot: &Slot, result: StepResult) {
+        let (capsule, stage) = (&slot.passage.capsule, slot.passage.stage);
+        let failed_output = self
+            .plan
+            .failed_output
+            .filter(|_| result == StepResult::Failed);
+        let output = match (failed_output, stage) {
+            (Some(failed), _) => failed,
+            (None, Stage::Failed { left_out: true }) => return,
+            (None, Stage::Routed(route)) => route as usize,
+            _ => self
+                .plan
+                .unmatched_output
+                .filter(|_| result == StepResult::Unmatched)
+                .unwrap_or(MAIN),
+        };
+        let out = self.writer.part(output);
+        // The failed file must be fit to feed back in, so at most the error is added there.
+        let is_as_read = matches!(stage, Stage::Failed { .. }) && capsule.wrapped_line().is_none();
+        if slot.piece.is_none() && (failed_output.is_none() || is_as_read) {
+            return capsule.write_line(out);
+        }
+        out.extend_from_slice(capsule.original());
+        if slot.piece.is_none_or(|piece| piece.last) {
+            out.push(b'\n');
+        }
+    }
+
+    pub fn print_request(&mut self, request: &serde_json::Value) {
+        self.writer
+            .part(MAIN)
+            .extend_from_slice(format!("{request}\n").as_bytes());
+    }
+
+    /// Hands what has been committed to the writer.
+    pub fn flush(&mut self) {
+        self.reporter.count_traffic(&mut self.tally);
+        if self.writer.has_parcel() {
+            self.progress.records = self.tally.run.records;
+            self.progress.counters = self.tally.to_counters();
+            self.writer
+                .send((!self.is_inside_record).then(|| self.progress.clone()));
+        }
+    }
+}

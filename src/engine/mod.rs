@@ -1,0 +1,145 @@
+//! Runs a plan: the window, the order of records, the failure policy and the way a run ends.
+//!
+//! ```text
+//! scanners ──chunks──► coordinator ──parcels──► writer
+//!                        ├──► workers, cache reader (lookup)
+//!                        └──► saver
+//! ```
+
+mod changes;
+mod coordinator;
+mod ending;
+mod flow;
+mod intake;
+mod ledger;
+mod saver;
+mod signals;
+mod window;
+mod writer;
+
+use std::fs::File;
+use std::time::Instant;
+
+use anyhow::{Context as _, Result};
+
+pub use self::ending::Exit;
+
+use self::coordinator::Coordinator;
+use self::flow::Flow;
+use self::intake::{Intake, Records, Scanned};
+use self::ledger::Ledger;
+use self::writer::{Parcel, Writer};
+use crate::failure::Failure;
+use crate::lookup::{self, CacheFile, Lookups, Notice};
+use crate::report::{Log, Reporter, Tally};
+use crate::settings::Plan;
+use crate::store::Store;
+use crate::stream::output::{Outputs, Progress, WriteError};
+
+/// All that the coordinator ever waits for.
+enum Message {
+    Scanned(Scanned),
+    Lookup(Notice),
+    Saved {
+        slot: u64,
+        result: Result<(), Failure>,
+    },
+    Written(Parcel, Result<(), WriteError>),
+    Signal(i32),
+    StdoutClosed,
+}
+
+/// An error means that nothing was sent.
+pub fn run(plan: &'static Plan) -> Result<Exit> {
+    let began = Instant::now();
+    let mut tally = Tally::new(plan.steps.len());
+    let fresh = Progress {
+        uuid_seed: random_seed()?,
+        counters: tally.to_counters(),
+        ..Progress::default()
+    };
+    let mut records = Records::open(plan)?;
+    let mut outputs = Outputs::open(plan.targets(), fresh)?;
+    let progress = outputs.progress().clone();
+    records.skip_to(&progress, plan)?;
+    tally.restore(&progress.counters);
+
+    let store = plan
+        .cache
+        .as_ref()
+        .map(|cache| Store::open(&cache.path, cache.size))
+        .transpose()
+        .context("--cache")?;
+    let log = plan
+        .log
+        .as_ref()
+        .map(|path| Log::create(path, plan.resume, progress.uuid_seed))
+        .transpose()?;
+    let stats = plan.stats.as_ref().map(|path| {
+        File::create(path).with_context(|| format!("--stats: cannot write {}", path.display()))
+    });
+    let stats = stats.transpose()?;
+    let reporter = leak(Reporter::new(
+        plan.verbosity,
+        plan.steps.len(),
+        plan.output.is_none(),
+        log,
+        plan.secrets,
+    ));
+    let cache = store.zip(plan.cache.as_ref()).map(|(store, settings)| {
+        leak(CacheFile {
+            store,
+            freshness: settings.freshness,
+            reporter,
+            secrets: plan.secrets,
+        })
+    });
+    let _staging = saver::Stagings::open(plan)?;
+    outputs.start()?;
+
+    let (outbox, inbox) = crossbeam_channel::unbounded();
+    signals::watch(plan, &outbox)?;
+    let notices = outbox.clone();
+    let context = leak(lookup::Context {
+        uuid_seed: progress.uuid_seed,
+        reporter,
+        secrets: plan.secrets,
+        cache,
+        journal: outputs.journal(),
+        notify: Box::new(move |notice| drop(notices.send(Message::Lookup(notice)))),
+    });
+    let lookups = Lookups::new(
+        plan.services().collect(),
+        context,
+        plan.cache_memory,
+        plan.dry_run,
+    )?;
+    let flow = Flow::new(plan, context, lookups, saver::start(plan, &outbox)?);
+    let ledger = Ledger::new(
+        plan,
+        reporter,
+        Writer::start(outputs, 1 + plan.side_outputs.len(), cache, &outbox)?,
+        tally,
+        progress.clone(),
+    );
+    let intake = Intake::start(records, plan, context, &outbox)?;
+
+    let mut coordinator = Coordinator::new(plan, reporter, inbox, intake, flow, ledger);
+    let ending = coordinator.run();
+    let exit = ending::conclude(&coordinator, ending, stats, began.elapsed());
+    cache.iter().for_each(|cache| cache.store.close());
+    // The process is about to end; freeing every kept answer first would only take time.
+    std::mem::forget(coordinator);
+    Ok(exit)
+}
+
+/// Threads that are never joined may use it until the process ends.
+fn leak<T>(value: T) -> &'static T {
+    Box::leak(Box::new(value))
+}
+
+fn random_seed() -> Result<u128> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).context("cannot get random bytes")?;
+    Ok(u128::from_le_bytes(bytes))
+}

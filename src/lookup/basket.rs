@@ -1,0 +1,227 @@
+//! A batch: the values gathered for one request, and how its results find their way back.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::HeaderValue;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+
+use super::job::Item;
+use super::service::Service;
+use crate::capsule::Path;
+use crate::failure::{Failure, Kind};
+use crate::json::{self, Outline, Shape};
+use crate::response::{Answer, Content, Meaning, excerpt};
+use crate::store::Page;
+
+pub struct Batching {
+    pub size: usize,
+    pub wait: Duration,
+    pub results: Option<Path>,
+    /// `None` when nothing uses the response.
+    pub tie: Option<Tie>,
+}
+
+pub enum Tie {
+    Position,
+    Keys,
+    Echo(Path),
+}
+
+#[derive(Default)]
+pub struct Basket {
+    pub items: Vec<Item>,
+    echoes: HashSet<Vec<u8>>,
+    /// A worker has taken it; until then it keeps filling.
+    sealed: bool,
+}
+
+impl Item {
+    pub fn batch_value(&self) -> &[u8] {
+        self.values.reader().take().unwrap_or_default()
+    }
+
+    /// The text by which a result names this value.
+    fn echo(&self) -> &[u8] {
+        let mut values = self.values.reader();
+        values.take();
+        values.take().unwrap_or_default()
+    }
+}
+
+impl Basket {
+    /// Gives the item back if it must go into another basket.
+    pub fn add(&mut self, item: Item, batching: &Batching) -> Result<(), Item> {
+        // Two values with one echo could not be told apart in the response.
+        let by_name = matches!(batching.tie, Some(Tie::Keys | Tie::Echo(_)));
+        if self.sealed
+            || self.items.len() >= batching.size
+            || by_name && !self.echoes.insert(item.echo().to_vec())
+        {
+            return Err(item);
+        }
+        self.items.push(item);
+        Ok(())
+    }
+
+    pub fn seal(&mut self) -> Vec<Item> {
+        self.sealed = true;
+        std::mem::take(&mut self.items)
+    }
+}
+
+impl Batching {
+    /// An answer for each item, in their order.
+    pub fn split(
+        &self,
+        page: &Page,
+        items: &[Item],
+        service: &Service,
+    ) -> Result<Vec<Result<Answer, Failure>>, Failure> {
+        let answered = service.judge.statuses.meaning(page.status) == Some(Meaning::Answer);
+        let Some(tie) = self.tie.as_ref().filter(|_| answered) else {
+            return Ok(items
+                .iter()
+                .map(|_| {
+                    Ok(Answer::of([Page {
+                        body: Bytes::new(),
+                        ..page.clone()
+                    }]))
+                })
+                .collect());
+        };
+        let failure = |cause: &str| {
+            let cause = format!("{cause}: {}", excerpt(&page.body, service.judge.secrets));
+            Failure {
+                status: Some(page.status),
+                ..Failure::new(Kind::Batch, cause)
+            }
+        };
+        let content = Content::new(page, service.judge.format);
+        let results = match &self.results {
+            Some(path) => content.at(path)?.ok_or_else(|| {
+                failure(&format!("--batch-results {path} is not in the response"))
+            })?,
+            None => Cow::Borrowed(&**content.json()?),
+        };
+        let mut headers = page.headers.clone();
+        headers.remove(CONTENT_LENGTH);
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let answer = |result: Tied| match result {
+            Tied::Ambiguous => Err(failure(
+                "the response has several different results for this value",
+            )),
+            Tied::Nothing | Tied::One(b"null") => Ok(Answer::default()),
+            Tied::One(result) => {
+                let body = Bytes::copy_from_slice(result);
+                Ok(Answer::of([Page {
+                    status: page.status,
+                    url: page.url.clone(),
+                    headers: headers.clone(),
+                    body,
+                }]))
+            }
+        };
+        Ok(tie
+            .results(&results, items)
+            .map_err(|cause| failure(&cause))?
+            .into_iter()
+            .map(answer)
+            .collect())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Tied<'a> {
+    Nothing,
+    One(&'a [u8]),
+    Ambiguous,
+}
+
+impl Tie {
+    fn results<'a>(&self, results: &'a [u8], items: &[Item]) -> Result<Vec<Tied<'a>>, String> {
+        let (shape, noun) = if matches!(self, Self::Keys) {
+            (Shape::Object, "object")
+        } else {
+            (Shape::Array, "array")
+        };
+        let outline = Outline::of(results)
+            .ok()
+            .filter(|outline| outline.shape == shape);
+        let members = outline
+            .ok_or_else(|| format!("the results are not an {noun} (see --batch-results)"))?
+            .members;
+        let mut named = Vec::with_capacity(members.len());
+        for member in &members {
+            let result = &results[member.value()];
+            let name = match self {
+                Self::Position if members.len() == items.len() => {
+                    return Ok(members
+                        .iter()
+                        .map(|member| Tied::One(&results[member.value()]))
+                        .collect());
+                }
+                Self::Position => break,
+                Self::Keys => Some(results[member.name()].into()),
+                Self::Echo(path) => path.read_in(result),
+            };
+            named.extend(
+                name.as_deref()
+                    .and_then(json::text_of)
+                    .map(|name| (name.into_owned(), result)),
+            );
+        }
+        if matches!(self, Self::Position) {
+            return Err(format!(
+                "{} results for {} values",
+                members.len(),
+                items.len()
+            ));
+        }
+        let tied = by_name(&named, items);
+        // An error sent with a 200 must not be taken, and kept, as a miss for every value.
+        if !members.is_empty() && tied.iter().all(|result| *result == Tied::Nothing) {
+            return Err("no result names any of the values (see --batch-match)".into());
+        }
+        Ok(tied)
+    }
+}
+
+fn by_name<'a>(named: &[(String, &'a [u8])], items: &[Item]) -> Vec<Tied<'a>> {
+    let (mut as_written, mut as_address) = (HashMap::new(), HashMap::new());
+    for (name, result) in named {
+        let note = |known: &mut Tied<'a>| {
+            *known = if matches!(*known, Tied::Nothing) || *known == Tied::One(result) {
+                Tied::One(result)
+            } else {
+                Tied::Ambiguous
+            };
+        };
+        note(as_written.entry(name.as_bytes()).or_insert(Tied::Nothing));
+        if let Some(address) = address(name.as_bytes()) {
+            note(as_address.entry(address).or_insert(Tied::Nothing));
+        }
+    }
+    let result = |item: &Item| {
+        as_written
+            .get(item.echo())
+            .or_else(|| as_address.get(&address(item.echo())?))
+            .copied()
+    };
+    items
+        .iter()
+        .map(|item| result(item).unwrap_or(Tied::Nothing))
+        .collect()
+}
+
+/// A service may spell an IPv6 address in its own way.
+fn address(text: &[u8]) -> Option<IpAddr> {
+    str::from_utf8(text)
+        .ok()?
+        .parse()
+        .ok()
+        .map(|address: IpAddr| address.to_canonical())
+}

@@ -1,0 +1,158 @@
+//! The end of a job: its answer is split, judged and stored, and goes to whoever asked.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tempfile::TempPath;
+
+use super::job::Item;
+use super::service::{Life, Service};
+use super::{Claim, Context};
+use crate::failure::{Failure, Kind};
+use crate::request::Request;
+use crate::response::{Answer, Outcome, Verdict};
+
+const FAILURE_LIFE: Duration = Duration::from_secs(600);
+
+pub struct Delivery {
+    pub claim: Claim,
+    pub service: &'static Service,
+    pub outcome: Arc<Outcome>,
+    /// For another step to judge, or to revalidate.
+    pub answer: Option<Arc<Answer>>,
+    pub life: Life,
+    pub from_cache_file: bool,
+}
+
+impl Delivery {
+    pub fn new(claim: Claim, service: &'static Service, outcome: Arc<Outcome>, life: Life) -> Self {
+        let life = match *outcome {
+            _ if service.reuse.polls => Life::For(Duration::ZERO),
+            // The host may be back a moment later, and nothing was paid.
+            Err(Failure {
+                kind: Kind::Outage, ..
+            }) => Life::For(Duration::ZERO),
+            Err(_) => Life::For(FAILURE_LIFE),
+            Ok(_) => life,
+        };
+        Self {
+            claim,
+            service,
+            outcome,
+            answer: None,
+            life,
+            from_cache_file: false,
+        }
+    }
+
+    pub fn with_answer(self, answer: Answer) -> Self {
+        Self {
+            answer: self.service.reuse.keeps_answers.then(|| answer.into()),
+            ..self
+        }
+    }
+}
+
+/// The last hop, which is named if the answer turns out to be no good.
+pub struct Finish<'a> {
+    pub request: &'a Request,
+    pub attempts: u32,
+}
+
+impl Finish<'_> {
+    fn blame(&self, failure: Failure) -> Failure {
+        Failure {
+            request: Some(self.request.describe()),
+            attempts: self.attempts,
+            ..failure
+        }
+    }
+}
+
+fn to_all(service: &'static Service, items: &[Item], outcome: Outcome) -> Vec<Delivery> {
+    let outcome = Arc::new(outcome);
+    items
+        .iter()
+        .map(|item| {
+            Delivery::new(
+                item.claim,
+                service,
+                outcome.clone(),
+                Life::For(FAILURE_LIFE),
+            )
+        })
+        .collect()
+}
+
+pub fn failed(service: &'static Service, items: &[Item], failure: Failure) -> Vec<Delivery> {
+    to_all(service, items, Err(failure))
+}
+
+pub fn previewed(service: &'static Service, items: &[Item]) -> Vec<Delivery> {
+    to_all(service, items, Ok(Verdict::default()))
+}
+
+pub fn answered(
+    service: &'static Service,
+    items: &[Item],
+    answer: Answer,
+    finish: &Finish,
+    context: &Context,
+) -> Vec<Delivery> {
+    let head = &answer.pages[0].headers;
+    let life = service.life(head);
+    let cache = context
+        .cache
+        .as_ref()
+        .filter(|cache| cache.may_store(service, head));
+    let answers = match &service.batching {
+        None => vec![Ok(answer)],
+        Some(batching) => match batching.split(&answer.pages[0], items, service) {
+            Ok(answers) => answers,
+            Err(failure) => return failed(service, items, finish.blame(failure)),
+        },
+    };
+    let mut entries = Vec::new();
+    let deliver = |(item, answer): (&Item, Result<Answer, Failure>)| {
+        let outcome = answer
+            .as_ref()
+            .map_err(Failure::clone)
+            .and_then(|answer| service.judge.verdict(answer));
+        if let (Some(cache), Ok(answer), Ok(_)) = (cache, &answer, &outcome) {
+            entries.extend(cache.entry(service, &item.values, answer));
+        }
+        let delivery = Delivery::new(
+            item.claim,
+            service,
+            outcome.map_err(|failure| finish.blame(failure)).into(),
+            life,
+        );
+        match answer {
+            Ok(answer) => delivery.with_answer(answer),
+            Err(_) => delivery,
+        }
+    };
+    let deliveries = items.iter().zip(answers).map(deliver).collect();
+    if let Some(cache) = cache {
+        cache.put(&entries);
+    }
+    deliveries
+}
+
+/// A download's content, when a source reads it or the cache file has room for it.
+pub fn load_if_needed(file: &TempPath, service: &Service) -> Result<Bytes, Failure> {
+    let unreadable = |error| Failure::new(Kind::Save, format!("cannot read the download: {error}"));
+    let fits = file.metadata().map_err(unreadable)?.len() <= service.max_response;
+    if service.reuse.keeps_bodies && fits {
+        return std::fs::read(file).map(Bytes::from).map_err(unreadable);
+    }
+    if service.judge.reads_body() {
+        let cause = format!(
+            "the body must be read, and is over {} bytes (--max-response)",
+            service.max_response
+        );
+        return Err(Failure::new(Kind::TooLarge, cause));
+    }
+    Ok(Bytes::new())
+}

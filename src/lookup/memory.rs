@@ -1,0 +1,112 @@
+//! Outcomes kept for reuse within `--cache-memory`, the least recently used going first.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use hashlink::LruCache;
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
+
+use super::service::{Key, Service};
+use crate::response::{Answer, Outcome};
+
+/// The map's node and table slot, and the allocations' headers.
+const OVERHEAD: usize = 160;
+
+pub struct Memory {
+    kept: LruCache<Key, Kept, FxBuildHasher>,
+    bytes: usize,
+    budget: usize,
+}
+
+pub struct Kept {
+    /// By lane. Empty where the server forbids reuse, which is worth remembering too.
+    outcomes: SmallVec<[(usize, Arc<Outcome>); 1]>,
+    pub answer: Option<Arc<Answer>>,
+    pub expires: Instant,
+    /// The server, not the user, set its life.
+    pub shortened: bool,
+    bytes: usize,
+}
+
+pub fn weight(outcome: &Outcome) -> usize {
+    outcome.as_ref().map_or_else(
+        |failure| size_of::<Outcome>() + 2 * failure.cause.len(),
+        |verdict| verdict.weight(),
+    )
+}
+
+impl Kept {
+    pub fn new(
+        lane: usize,
+        outcome: Arc<Outcome>,
+        answer: Option<Arc<Answer>>,
+        expires: Instant,
+        shortened: bool,
+    ) -> Self {
+        // Room is left for what another step makes of the answer.
+        let bytes =
+            OVERHEAD + weight(&outcome) + answer.as_ref().map_or(0, |answer| 2 * answer.weight());
+        Self {
+            outcomes: [(lane, outcome)].into(),
+            answer,
+            expires,
+            shortened,
+            bytes,
+        }
+    }
+
+    pub fn forbidden(expires: Instant) -> Self {
+        Self {
+            outcomes: SmallVec::new(),
+            answer: None,
+            expires,
+            shortened: true,
+            bytes: OVERHEAD,
+        }
+    }
+
+    /// What it means to this step; `None` if reuse is forbidden.
+    pub fn outcome_for(&mut self, service: &Service) -> Option<Arc<Outcome>> {
+        let known = self.outcomes.iter().find(|(lane, _)| *lane == service.lane);
+        match (known, &self.answer) {
+            (None, Some(answer)) => {
+                let outcome = Arc::new(service.judge.verdict(answer));
+                self.outcomes.push((service.lane, outcome.clone()));
+                Some(outcome)
+            }
+            // With no answer, the request itself failed, which is the same for every step.
+            _ => known
+                .or(self.outcomes.first())
+                .map(|(_, outcome)| outcome.clone()),
+        }
+    }
+}
+
+impl Memory {
+    pub fn new(budget: usize) -> Self {
+        Self {
+            kept: LruCache::with_hasher(usize::MAX, FxBuildHasher),
+            bytes: 0,
+            budget,
+        }
+    }
+
+    pub fn get(&mut self, key: &Key) -> Option<&mut Kept> {
+        self.kept.get_mut(key)
+    }
+
+    pub fn keep(&mut self, key: Key, kept: Kept) {
+        self.bytes -= self.kept.remove(&key).map_or(0, |replaced| replaced.bytes);
+        if kept.bytes > self.budget {
+            return;
+        }
+        self.bytes += kept.bytes;
+        self.kept.insert(key, kept);
+        while self.bytes > self.budget
+            && let Some((_, evicted)) = self.kept.remove_lru()
+        {
+            self.bytes -= evicted.bytes;
+        }
+    }
+}

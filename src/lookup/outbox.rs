@@ -1,0 +1,106 @@
+//! One lane's jobs before the scheduler has them: batches that are filling, and side effects
+//! that wait for their turn.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use super::basket::{Basket, Batching};
+use super::cache_file::Query;
+use super::job::{Earlier, Job};
+use super::service::Service;
+
+pub struct Outbox {
+    service: &'static Service,
+    /// The newest basket, which takes values until a worker seals it.
+    basket: Option<Arc<Mutex<Basket>>>,
+    /// That basket's job and when it is due, while it is worth waiting for more.
+    filling: Option<(Box<Job>, Instant)>,
+    ready: VecDeque<Box<Job>>,
+    /// Released, and not yet delivered.
+    pub unfinished: usize,
+}
+
+impl Outbox {
+    pub fn new(service: &'static Service) -> Self {
+        Self {
+            service,
+            basket: None,
+            filling: None,
+            ready: VecDeque::new(),
+            unfinished: 0,
+        }
+    }
+
+    /// `oldest` is the oldest record that is not written yet.
+    pub fn add(&mut self, query: Query, earlier: Earlier, oldest: u64, now: Instant) {
+        match &self.service.batching {
+            Some(batching) => self.gather(query, batching, oldest, now),
+            None => self.ready.push_back(Job::single(
+                self.service,
+                query.order,
+                query.record,
+                query.item,
+                earlier,
+            )),
+        }
+    }
+
+    fn gather(&mut self, query: Query, batching: &Batching, oldest: u64, now: Instant) {
+        let mut item = query.item;
+        loop {
+            let basket = self.basket.get_or_insert_with(|| {
+                let basket = Arc::<Mutex<Basket>>::default();
+                // Lookups may join in any order, and none may be older than its job.
+                let order = if self.service.policy.side_effects {
+                    query.order
+                } else {
+                    oldest
+                };
+                self.filling = Some((
+                    Job::batch(self.service, order, query.record.clone(), basket.clone()),
+                    now + batching.wait,
+                ));
+                basket
+            });
+            let mut contents = basket.lock().unwrap_or_else(PoisonError::into_inner);
+            let (added, count) = (contents.add(item, batching), contents.items.len());
+            drop(contents);
+            if added.is_err() || count == batching.size {
+                self.stop_waiting();
+                self.basket = None;
+            }
+            match added {
+                Ok(()) => return,
+                Err(refused) => item = refused,
+            }
+        }
+    }
+
+    /// When the part-filled batch has waited long enough.
+    pub fn due(&self) -> Option<Instant> {
+        self.filling.as_ref().map(|(_, due)| *due)
+    }
+
+    pub fn stop_waiting(&mut self) {
+        self.ready.extend(self.filling.take().map(|(job, _)| job));
+    }
+
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    /// The next job that may go. A side effect waits for one of its step's places, and under
+    /// `only_for` until every record before its own has been written.
+    pub fn release(&mut self, only_for: Option<u64>) -> Option<Box<Job>> {
+        let policy = &self.service.policy;
+        let its_turn = |job: &mut Box<Job>| {
+            !policy.side_effects
+                || self.unfinished < policy.jobs
+                    && (policy.jobs > 1 || only_for.is_none_or(|oldest| job.order <= oldest))
+        };
+        let job = self.ready.pop_front_if(its_turn)?;
+        self.unfinished += 1;
+        Some(job)
+    }
+}

@@ -1,0 +1,242 @@
+//! Everything that enrich says about a run: messages, progress, the log and the figures.
+
+mod latency;
+mod log;
+mod progress;
+mod tally;
+
+use std::collections::{HashMap, HashSet};
+use std::io::{IsTerminal, Write};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+pub use self::log::Log;
+pub use self::progress::Snapshot;
+pub use self::tally::{Counts, Tally};
+
+use self::latency::Latencies;
+use self::progress::Progress;
+use crate::capsule::Provenance;
+use crate::failure::{Failure, Kind};
+use crate::request::Request;
+use crate::secret::Secrets;
+use crate::step::{Passage, StepResult};
+
+/// After this many failures of a kind, only the 100th, the 1,000th and so on are shown.
+const SHOWN_OF_A_KIND: u64 = 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verbosity {
+    Quiet,
+    Normal,
+    Verbose,
+}
+
+pub struct Reporter {
+    verbosity: Verbosity,
+    secrets: &'static Secrets,
+    progress: Option<Progress>,
+    log: Option<Log>,
+    /// By step.
+    traffic: Vec<Traffic>,
+    failures: Mutex<HashMap<(Kind, Option<u16>), u64>>,
+    warned: Mutex<HashSet<&'static str>>,
+}
+
+#[derive(Default)]
+struct Traffic {
+    requests: AtomicU64,
+    retries: AtomicU64,
+    latencies: Latencies,
+}
+
+/// One hop, sent once.
+pub struct Attempt<'a> {
+    pub step: usize,
+    pub record: &'a Provenance,
+    pub request: &'a Request,
+    pub number: u32,
+    pub took: Duration,
+    /// The status, or why there is none.
+    pub result: Result<u16, &'a str>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// One write, so that lines from several threads stay whole. A closed stderr is no reason to stop.
+pub fn print(message: &str) {
+    std::io::stderr()
+        .write_all(format!("enrich: {message}\n").as_bytes())
+        .ok();
+}
+
+impl Reporter {
+    pub fn new(
+        verbosity: Verbosity,
+        steps: usize,
+        records_on_stdout: bool,
+        log: Option<Log>,
+        secrets: &'static Secrets,
+    ) -> Self {
+        let shows_progress = verbosity != Verbosity::Quiet
+            && std::io::stderr().is_terminal()
+            && !(records_on_stdout && std::io::stdout().is_terminal());
+        Self {
+            verbosity,
+            secrets,
+            progress: shows_progress.then(Progress::new),
+            log,
+            traffic: (0..steps).map(|_| Traffic::default()).collect(),
+            failures: Mutex::default(),
+            warned: Mutex::default(),
+        }
+    }
+
+    /// Said even under `--quiet`.
+    pub fn fatal(&self, message: &str) {
+        match &self.progress {
+            Some(progress) => progress.above(|| print(message)),
+            None => print(message),
+        }
+    }
+
+    pub fn say(&self, message: &str) {
+        if self.verbosity != Verbosity::Quiet {
+            self.fatal(message);
+        }
+    }
+
+    pub fn warn_once(&self, topic: &'static str, message: impl FnOnce() -> String) {
+        if lock(&self.warned).insert(topic) {
+            self.say(&message());
+        }
+    }
+
+    pub fn attempt(&self, attempt: &Attempt) {
+        let traffic = &self.traffic[attempt.step];
+        traffic.requests.fetch_add(1, Relaxed);
+        if attempt.number > 1 {
+            traffic.retries.fetch_add(1, Relaxed);
+        }
+        traffic.latencies.add(attempt.took);
+        let error = attempt.result.err().map(|cause| self.secrets.scrub(cause));
+        if self.verbosity == Verbosity::Verbose {
+            let result = attempt.result.map_or_else(
+                |_| error.clone().unwrap_or_default(),
+                |status| status.to_string(),
+            );
+            let (record, request, took) = (
+                attempt.record,
+                attempt.request.describe(),
+                attempt.took.as_millis(),
+            );
+            self.say(&format!(
+                "{record}: {request}: {result} ({took} ms, attempt {})",
+                attempt.number
+            ));
+        }
+        if let Some(log) = &self.log {
+            self.check_log(log.attempt(attempt, error));
+        }
+    }
+
+    /// A record is done with, and counts as `result`.
+    pub fn outcome(&self, passage: &Passage, result: StepResult) {
+        for (_, failure) in &passage.failures {
+            self.failure(&passage.capsule.provenance, failure);
+        }
+        if let Some(log) = &self.log {
+            self.check_log(log.outcome(passage, result));
+        }
+    }
+
+    fn failure(&self, record: &Provenance, failure: &Failure) {
+        let count = *lock(&self.failures)
+            .entry((failure.kind, failure.status))
+            .and_modify(|count| *count += 1)
+            .or_insert(1);
+        let note = match (count, failure.hint) {
+            (1, Some(hint)) => format!(" (hint: {hint})"),
+            _ if count < SHOWN_OF_A_KIND || self.verbosity == Verbosity::Verbose => String::new(),
+            (SHOWN_OF_A_KIND, _) => {
+                " (further failures of this kind are thinned out; -v or --log shows all)".into()
+            }
+            _ if count == 10_u64.pow(count.ilog10()) => format!(" ({count} of this kind so far)"),
+            _ => return,
+        };
+        self.say(&format!("{record}: {failure}{note}"));
+    }
+
+    pub fn flush_log(&self) {
+        if let Some(log) = &self.log {
+            self.check_log(log.flush());
+        }
+    }
+
+    fn check_log(&self, written: std::io::Result<()>) {
+        if let Err(error) = written {
+            self.warn_once("log", || format!("cannot write the log: {error}"));
+        }
+    }
+
+    pub fn shows_progress(&self) -> bool {
+        self.progress.is_some()
+    }
+
+    pub fn show(&self, snapshot: &Snapshot) {
+        self.progress
+            .iter()
+            .for_each(|progress| progress.show(snapshot));
+    }
+
+    pub fn end_progress(&self) {
+        self.progress.iter().for_each(Progress::clear);
+    }
+
+    /// Moves the requests counted since the last call into the tally.
+    pub fn count_traffic(&self, tally: &mut Tally) {
+        for (step, traffic) in self.traffic.iter().enumerate() {
+            let (requests, retries) = (
+                traffic.requests.swap(0, Relaxed),
+                traffic.retries.swap(0, Relaxed),
+            );
+            for counts in [&mut tally.run, &mut tally.steps[step]] {
+                counts.requests += requests;
+                counts.retries += retries;
+            }
+        }
+    }
+
+    pub fn summarise(&self, tally: &Tally, took: Duration) {
+        if tally.run.failed > 0 || std::io::stderr().is_terminal() {
+            self.say(&format!("{} in {:.1}s", tally.run, took.as_secs_f64()));
+        }
+    }
+
+    /// The object that `--stats` writes. `kinds` names each step's type.
+    pub fn stats(
+        &self,
+        tally: &Tally,
+        kinds: impl Iterator<Item = &'static str>,
+        took: Duration,
+    ) -> serde_json::Value {
+        let figures = |counts: &Counts, traffic: &[Traffic]| {
+            let mut figures = serde_json::json!(counts);
+            figures["seconds"] = (took.as_millis() as f64 / 1000.0).into();
+            figures["latency_ms"] =
+                latency::percentiles(traffic.iter().map(|traffic| &traffic.latencies));
+            figures
+        };
+        let steps = kinds.enumerate().map(|(step, kind)| {
+            let mut figures = figures(&tally.steps[step], &self.traffic[step..=step]);
+            figures["type"] = kind.into();
+            figures
+        });
+        let mut stats = figures(&tally.run, &self.traffic);
+        stats["steps"] = steps.collect();
+        stats
+    }
+}

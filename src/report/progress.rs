@@ -1,0 +1,77 @@
+//! The progress line. It has no colour, and puts first what a narrow terminal must still show.
+
+use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
+
+use super::Counts;
+
+pub struct Snapshot<'a> {
+    pub counts: &'a Counts,
+    /// An estimate, until the input has ended.
+    pub total: Option<u64>,
+    /// Why nothing is moving.
+    pub wait: Option<String>,
+}
+
+pub struct Progress(ProgressBar);
+
+impl Progress {
+    pub fn new() -> Self {
+        Self(ProgressBar::no_length().with_style(style("")))
+    }
+
+    pub fn show(&self, snapshot: &Snapshot) {
+        let (bar, counts) = (&self.0, snapshot.counts);
+        if bar.position() == 0 {
+            // What an earlier run did says nothing of this one's speed.
+            bar.set_position(counts.records);
+            bar.reset_eta();
+        }
+        bar.update(|state| {
+            state.set_pos(counts.records);
+            snapshot
+                .total
+                .into_iter()
+                .for_each(|total| state.set_len(total));
+        });
+        let mut parts = Vec::from_iter(snapshot.wait.clone());
+        parts.push(format!("{} records", HumanCount(counts.records)));
+        if counts.failed > 0 {
+            parts.push(format!("{} failed", HumanCount(counts.failed)));
+        }
+        let rate = bar.per_sec();
+        if rate > 0.0 && rate.is_finite() {
+            parts.push(if rate < 10.0 {
+                format!("{rate:.1}/s")
+            } else {
+                format!("{}/s", HumanCount(rate as u64))
+            });
+            parts.extend(
+                snapshot
+                    .total
+                    .map(|_| format!("{:#} left", HumanDuration(bar.eta()))),
+            );
+        }
+        parts.push(format!("{} cache hits", HumanCount(counts.cache_hits)));
+        let has_bar = snapshot.total.is_some() && snapshot.wait.is_none();
+        bar.set_style(style(if has_bar {
+            "{percent:>3}% [{bar:12}] {wide_msg}"
+        } else {
+            "{wide_msg}"
+        }));
+        bar.set_message(parts.join(", "));
+    }
+
+    pub fn above(&self, print: impl FnOnce()) {
+        self.0.suspend(print);
+    }
+
+    pub fn clear(&self) {
+        self.0.finish_and_clear();
+    }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template)
+        .expect("the template is a constant")
+        .progress_chars("=> ")
+}

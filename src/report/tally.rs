@@ -1,0 +1,123 @@
+//! The counts of a run and of each step, which a checkpoint carries over.
+
+use std::fmt;
+
+use crate::step::StepResult;
+
+/// Each record counts once among enriched, skipped, unmatched and failed.
+#[derive(Clone, Default, serde::Serialize)]
+pub struct Counts {
+    pub records: u64,
+    pub enriched: u64,
+    pub skipped: u64,
+    pub unmatched: u64,
+    pub failed: u64,
+    pub requests: u64,
+    pub retries: u64,
+    pub cache_hits: u64,
+}
+
+#[derive(Clone)]
+pub struct Tally {
+    pub run: Counts,
+    pub steps: Vec<Counts>,
+    /// Failed records that `ignore_errors` does not cover.
+    pub errors: u64,
+    /// Skipped for want of a value.
+    pub missing: u64,
+    /// Left out by `--changed-only`.
+    pub unchanged: u64,
+}
+
+impl Counts {
+    pub fn add(&mut self, result: StepResult) {
+        self.records += 1;
+        *match result {
+            StepResult::Enriched => &mut self.enriched,
+            StepResult::Skipped => &mut self.skipped,
+            StepResult::Unmatched => &mut self.unmatched,
+            StepResult::Failed => &mut self.failed,
+        } += 1;
+    }
+
+    fn fields(&mut self) -> [&mut u64; 8] {
+        let Self {
+            records,
+            enriched,
+            skipped,
+            unmatched,
+            failed,
+            requests,
+            retries,
+            cache_hits,
+        } = self;
+        [
+            records, enriched, skipped, unmatched, failed, requests, retries, cache_hits,
+        ]
+    }
+}
+
+impl Tally {
+    pub fn new(steps: usize) -> Self {
+        Self {
+            run: Counts::default(),
+            steps: vec![Counts::default(); steps],
+            errors: 0,
+            missing: 0,
+            unchanged: 0,
+        }
+    }
+
+    /// This order is part of the checkpoint's format.
+    fn fields(&mut self) -> impl Iterator<Item = &mut u64> {
+        let counts = std::iter::once(&mut self.run)
+            .chain(&mut self.steps)
+            .flat_map(Counts::fields);
+        [&mut self.errors, &mut self.missing, &mut self.unchanged]
+            .into_iter()
+            .chain(counts)
+    }
+
+    pub fn to_counters(&self) -> Vec<u64> {
+        self.clone().fields().map(|field| *field).collect()
+    }
+
+    pub fn restore(&mut self, counters: &[u64]) {
+        self.fields()
+            .zip(counters)
+            .for_each(|(field, counter)| *field = *counter);
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let counted = |count: u64, one: &str, many: &str| {
+            format!("{count} {}", if count == 1 { one } else { many })
+        };
+        write!(
+            f,
+            "{}: {} enriched",
+            counted(self.records, "record", "records"),
+            self.enriched
+        )?;
+        for (count, name) in [
+            (self.skipped, "skipped"),
+            (self.unmatched, "unmatched"),
+            (self.failed, "failed"),
+        ] {
+            if count > 0 {
+                write!(f, ", {count} {name}")?;
+            }
+        }
+        write!(f, "; {}", counted(self.requests, "request", "requests"))?;
+        for (count, one, many) in [
+            (self.retries, "retry", "retries"),
+            (self.cache_hits, "cache hit", "cache hits"),
+        ] {
+            if count > 0 {
+                write!(f, ", {}", counted(count, one, many))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! Where `${SECRETS_...}` values come from.
+
+use std::collections::HashMap;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::{Secret, Secrets};
+use crate::text_file;
+
+/// Reads each secret once, and makes it known for masking.
+pub struct Vault {
+    pub secrets: &'static Secrets,
+    read: HashMap<String, Secret>,
+}
+
+impl Vault {
+    pub fn new(secrets: &'static Secrets) -> Self {
+        Self {
+            secrets,
+            read: HashMap::new(),
+        }
+    }
+
+    /// `reference` is a placeholder's content, such as `SECRETS_ENV:NAME`.
+    pub fn read(&mut self, reference: &str) -> Result<Secret> {
+        if let Some(secret) = self.read.get(reference) {
+            return Ok(secret.clone());
+        }
+        let text = match reference.split_once(':') {
+            Some(("SECRETS_ENV", name)) => environment(name)?,
+            Some(("SECRETS_FILE", path)) => text_file::read(path.as_ref())?,
+            Some(("SECRETS_AWS", id)) => aws(id)?,
+            _ => bail!("expected SECRETS_ENV:NAME, SECRETS_FILE:PATH or SECRETS_AWS:ID"),
+        };
+        let text = text.strip_suffix('\n').unwrap_or(&text);
+        let text = text.strip_suffix('\r').unwrap_or(text);
+        ensure!(!text.is_empty(), "the secret is empty");
+        self.secrets.add_with_parts(text);
+        self.read.insert(reference.to_owned(), Secret::new(text));
+        Ok(Secret::new(text))
+    }
+}
+
+fn environment(name: &str) -> Result<String> {
+    let value =
+        std::env::var_os(name).with_context(|| format!("the variable {name} is not set"))?;
+    value
+        .into_string()
+        .map_err(|_| anyhow!("the variable {name} is not UTF-8"))
+}
+
+fn aws(id: &str) -> Result<String> {
+    // As JSON, because the command would read an id such as file://x from the disk.
+    let input = serde_json::json!({ "SecretId": id }).to_string();
+    let output = Command::new("aws")
+        .args([
+            "secretsmanager",
+            "get-secret-value",
+            "--output",
+            "json",
+            "--cli-input-json",
+            &input,
+        ])
+        .stdin(Stdio::null())
+        .output()
+        .context("cannot run the aws command")?;
+    ensure!(
+        output.status.success(),
+        "aws: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    let reply: serde_json::Value =
+        serde_json::from_slice(&output.stdout).context("aws did not print JSON")?;
+    reply["SecretString"]
+        .as_str()
+        .map(str::to_owned)
+        .context("the secret is not text")
+}

@@ -1,0 +1,175 @@
+//! The command line, and the options that belong to the run as a whole.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, CommandFactory, Parser, ValueHint, value_parser};
+
+use super::options::HttpOptions;
+use super::values::{document_size, positive_duration, size};
+
+const ABOUT: &str = r#"Makes an HTTP request for each JSON record or line, and sets the answer in the record.
+
+Examples:
+  enrich 'https://ipinfo.io/${.ip}/json' --set-key geo < access.jsonl
+  enrich 'https://ipinfo.io/${.ip}/json' --match '^(?<ip>\S+)' --set country=country access.log.gz
+  enrich 'https://api.greynoise.io/v3/community/${data}' --key src.ip --set-key noise \
+         -H 'key: ${SECRETS_ENV:GREYNOISE_KEY}' --public-ips --accept 404 --rate 10/s
+  enrich --config pipeline.json events.jsonl
+
+Put templates in single quotes. ${.a.b} is a field of the record; ${data} is the value at --key,
+or else the whole line; ${SECRETS_ENV:NAME} is a secret. Try a command with --dry-run first."#;
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  every record was enriched or skipped
+  1  the run finished, and some records failed
+  2  a wrong command or config; nothing was sent
+  3  the run stopped early; stderr names the first record not written
+  130, 143  interrupted
+  141  stdout was closed";
+
+#[derive(Parser)]
+#[command(
+    name = "enrich",
+    version,
+    about = "Enrich JSON records or log lines with answers from an HTTP API",
+    before_help = ABOUT,
+    after_help = EXIT_CODES,
+    help_template = "{before-help}{usage-heading} {usage}\n\n{all-args}{after-help}",
+    override_usage = "enrich [OPTIONS] URL [FILE]...\n       enrich --config FILE [OPTIONS] [FILE]...",
+    arg_required_else_help = true,
+    args_override_self = true
+)]
+pub struct Cli {
+    /// The URL's template, then the files to read; none, or -, is stdin
+    #[arg(value_name = "URL|FILE", value_hint = ValueHint::FilePath)]
+    pub operands: Vec<PathBuf>,
+    #[command(flatten)]
+    pub input: InputOptions,
+    #[command(flatten)]
+    pub http: HttpOptions,
+    #[command(flatten)]
+    pub cache: CacheOptions,
+    #[command(flatten)]
+    pub output: OutputOptions,
+    #[command(flatten)]
+    pub report: ReportOptions,
+    #[command(flatten)]
+    pub print: PrintOptions,
+}
+
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
+/// A man page has its examples in the description.
+pub fn command_for_manual() -> clap::Command {
+    command().before_help(None).long_about(ABOUT)
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Records")]
+pub struct InputOptions {
+    /// The place in the record whose value is ${data}
+    #[arg(short, long, value_name = "PATH")]
+    pub key: Option<String>,
+    /// Set the response here; with nothing to set, it replaces the record
+    #[arg(short, long, value_name = "PATH")]
+    pub set_key: Option<String>,
+    /// Make each text line an object, with a field for each named group
+    #[arg(long = "match", value_name = "REGEX")]
+    pub pattern: Option<String>,
+    /// Read nothing, and run once on the record {}
+    #[arg(short, long, conflicts_with = "pattern")]
+    pub null_input: bool,
+    /// Run the steps in this JSON or YAML file
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The largest record
+    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = document_size)]
+    pub max_record: u64,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Reuse")]
+pub struct CacheOptions {
+    /// The memory for answers that may be reused
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = size)]
+    pub cache_memory: u64,
+    /// Keep answers between runs in this file; needs --cache-ttl, --offline or --changed-only
+    #[arg(long, value_name = "FILE")]
+    pub cache: Option<PathBuf>,
+    /// The most that the cache file holds
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size, requires = "cache")]
+    pub cache_size: u64,
+    /// Answer from the cache file alone, whatever the age, and fail the rest
+    #[arg(long, requires = "cache", conflicts_with_all = ["changed_only", "poll"])]
+    pub offline: bool,
+    /// Write a record only when its answer differs from the one last written for it
+    #[arg(long)]
+    pub changed_only: bool,
+    /// With --null-input, ask again at this interval
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration, requires = "null_input", conflicts_with_all = ["resume", "dry_run"])]
+    pub poll: Option<Duration>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputOptions {
+    /// Write here instead of stdout
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Write failed records here instead, ready to be fed back in
+    #[arg(long, value_name = "FILE")]
+    pub failed: Option<PathBuf>,
+    /// Write misses, and records for which a source matched nothing, here instead
+    #[arg(long, value_name = "FILE")]
+    pub unmatched: Option<PathBuf>,
+    /// Stop at the Nth failed record
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub max_failures: Option<u64>,
+    /// Write records as they finish
+    #[arg(long)]
+    pub unordered: bool,
+    /// Keep a checkpoint beside --output, and continue from it
+    #[arg(long, requires = "output", conflicts_with = "unordered")]
+    pub resume: bool,
+    /// Print each request, secrets masked, and send nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Refuse to start if any request has side effects
+    #[arg(long)]
+    pub lookups_only: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Messages and figures")]
+pub struct ReportOptions {
+    /// Print only fatal errors
+    #[arg(short, long, conflicts_with = "verbose")]
+    pub quiet: bool,
+    /// Print each attempt
+    #[arg(short, long)]
+    pub verbose: bool,
+    /// Write the run's figures here, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
+    /// Write a JSON line here for each attempt and outcome
+    #[arg(long, value_name = "FILE")]
+    pub log: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Print and exit")]
+pub struct PrintOptions {
+    /// The JSON Schema of config files
+    #[arg(long)]
+    pub print_schema: bool,
+    /// Completions for this shell
+    #[arg(long, value_name = "SHELL")]
+    pub completions: Option<clap_complete::Shell>,
+    /// The man page
+    #[arg(long)]
+    pub man: bool,
+}

@@ -1,0 +1,140 @@
+//! A step's options as they were written, in a config file or on the command line.
+
+use anyhow::{Result, anyhow};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, Command, FromArgMatches};
+
+use super::options::HttpOptions;
+
+/// These send credentials or choose the host, so one value cannot serve several hosts.
+const HOST_BOUND: [&str; 8] = [
+    "header",
+    "user",
+    "bearer",
+    "oauth2-client",
+    "oauth2-token-url",
+    "cert",
+    "query",
+    "base-url",
+];
+
+/// The options that decide what is written for a record, the request's templates aside. A
+/// checkpoint is refused when one changes.
+const SHAPING: [&str; 22] = [
+    "set",
+    "select",
+    "raw",
+    "response",
+    "save",
+    "when",
+    "public-ips",
+    "skip-existing",
+    "each",
+    "lookup",
+    "accept",
+    "miss",
+    "fail-on",
+    "miss-when",
+    "fail-when",
+    "retry-when",
+    "error-key",
+    "ignore-errors",
+    "batch-item",
+    "batch-results",
+    "batch-match",
+    "next",
+];
+
+/// Long names, each with its value unless it is a switch.
+#[derive(Default)]
+pub struct Flags(pub Vec<(String, Option<String>)>);
+
+fn parser() -> Command {
+    HttpOptions::augment_args(
+        Command::new("enrich")
+            .no_binary_name(true)
+            .args_override_self(true),
+    )
+}
+
+impl Flags {
+    pub fn on_command_line(matches: &ArgMatches) -> Self {
+        let mut flags = Vec::new();
+        for argument in parser().get_arguments() {
+            let (id, name) = (
+                argument.get_id().as_str(),
+                argument.get_long().unwrap_or_default(),
+            );
+            if matches.value_source(id) == Some(ValueSource::CommandLine) {
+                let value = |raw: &std::ffi::OsStr| {
+                    argument
+                        .get_action()
+                        .takes_values()
+                        .then(|| raw.to_string_lossy().into_owned())
+                };
+                flags.extend(
+                    matches
+                        .get_raw(id)
+                        .into_iter()
+                        .flatten()
+                        .map(|raw| (name.to_owned(), value(raw))),
+                );
+            }
+        }
+        Self(flags)
+    }
+
+    /// A header replaces only the header of its name; any other flag replaces its whole option.
+    pub fn overridden_by(mut self, later: &Self) -> Self {
+        let option = |(name, value): &(String, Option<String>)| {
+            let header = value
+                .as_deref()
+                .filter(|_| name == "header")
+                .and_then(|value| value.split(':').next());
+            (
+                name.clone(),
+                header.map(|header| header.trim().to_ascii_lowercase()),
+            )
+        };
+        self.0
+            .retain(|flag| !later.0.iter().any(|other| option(other) == option(flag)));
+        self.0.extend(later.0.iter().cloned());
+        self
+    }
+
+    pub fn parse(&self) -> Result<HttpOptions> {
+        let arguments = self.0.iter().map(written);
+        let options = parser()
+            .try_get_matches_from(arguments)
+            .and_then(|matches| HttpOptions::from_arg_matches(&matches));
+        options.map_err(|error| {
+            let text = error.to_string();
+            let first_paragraph = text
+                .trim_start_matches("error: ")
+                .lines()
+                .take_while(|line| !line.is_empty());
+            anyhow!(first_paragraph.map(str::trim).collect::<Vec<_>>().join(" "))
+        })
+    }
+
+    pub fn host_bound(&self) -> Option<&str> {
+        self.0
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .find(|name| HOST_BOUND.contains(name))
+    }
+
+    /// In a fixed order, so that the order on the command line does not matter.
+    pub fn shaping(&self) -> impl Iterator<Item = String> {
+        SHAPING
+            .iter()
+            .flat_map(|wanted| self.0.iter().filter(move |(name, _)| name == wanted))
+            .map(written)
+    }
+}
+
+fn written((name, value): &(String, Option<String>)) -> String {
+    value
+        .as_ref()
+        .map_or_else(|| format!("--{name}"), |value| format!("--{name}={value}"))
+}

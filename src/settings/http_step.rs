@@ -1,0 +1,314 @@
+//! Compiles the side of an `http` step that faces the record.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::config::Processor;
+use super::flags::Flags;
+use super::options::HttpOptions;
+use super::service::{self, Surroundings};
+use super::steps::{Access, only_record_values};
+use crate::capsule::Path;
+use crate::lookup::Service;
+use crate::request::{Blueprint, json_template, origin_of};
+use crate::response::{self, Output, Staging};
+use crate::secret::Vault;
+use crate::step::{Action, Effect, Http, Save, Subject};
+use crate::template::{Draft, Placeholder, Position, Source, Template, Values};
+
+/// A step whose service may still be linked with its equals.
+pub struct HttpDraft {
+    pub service: Service,
+    pub options: HttpOptions,
+    pub description: Vec<String>,
+    /// The origin before `--base-url`.
+    pub written_origin: Option<Arc<str>>,
+    key: Option<Path>,
+    key_is_typed: bool,
+    save: Option<Save>,
+    effect: Effect,
+}
+
+impl HttpDraft {
+    pub fn new(
+        url: &str,
+        processor: &Processor,
+        flags: &Flags,
+        around: &Surroundings,
+        vault: &mut Vault,
+    ) -> Result<Self> {
+        let (options, typed) = (flags.parse()?, &around.cli.input);
+        let (key, set_key) = (
+            typed.key.as_ref().or(processor.key.as_ref()),
+            typed.set_key.as_ref().or(processor.set_key.as_ref()),
+        );
+        let blueprint = Blueprint::new(url, &options.request, &options.auth, vault)?;
+        let side_effects =
+            !options.request.lookup && !matches!(blueprint.method.as_str(), "GET" | "HEAD");
+        let (effect, output) = use_of_response(set_key, &options, side_effects, around)?;
+        let save = options
+            .answer
+            .save
+            .as_deref()
+            .map(|text| save(text, vault))
+            .transpose()
+            .context("--save")?;
+        ensure!(
+            save.is_some() || !options.answer.overwrite,
+            "--overwrite needs --save"
+        );
+        let (template, staging) = save.unzip();
+
+        let written_origin = match Blueprint::new(url, &Default::default(), &options.auth, vault) {
+            Ok(plain) if !plain.record_chooses_host() => plain
+                .url_for(&Values::default())
+                .ok()
+                .map(|url| origin_of(&url)),
+            _ => None,
+        };
+        let service = service::build(
+            blueprint,
+            &options,
+            side_effects,
+            output,
+            staging,
+            around,
+            vault,
+        )?;
+        let paths = [key, set_key].map(|path| path.cloned().unwrap_or_default());
+        let request = [
+            service.blueprint.describe(),
+            service.origin.as_deref().unwrap_or_default().to_owned(),
+        ];
+        Ok(Self {
+            description: request
+                .into_iter()
+                .chain(paths)
+                .chain(flags.shaping())
+                .collect(),
+            service,
+            written_origin,
+            key: key
+                .map(|key| Path::parse(key))
+                .transpose()
+                .context("--key")?,
+            key_is_typed: typed.key.is_some() && typed.config.is_none(),
+            save: template.map(|template| Save {
+                template,
+                overwrite: options.answer.overwrite,
+            }),
+            effect,
+            options,
+        })
+    }
+
+    pub fn finish(self, vault: &mut Vault) -> Result<(Action, Access)> {
+        let Self {
+            options,
+            key,
+            save,
+            effect,
+            ..
+        } = self;
+        let service = &*Box::leak(Box::new(self.service));
+        let batch_item = batch_item(&options, &service.blueprint, vault)?
+            .map(|template| &*Box::leak(Box::new(template)));
+        let requested: Vec<_> = service
+            .blueprint
+            .placeholders()
+            .chain(batch_item.into_iter().flat_map(Template::placeholders))
+            .collect();
+        let used = || {
+            requested
+                .iter()
+                .copied()
+                .chain(save.iter().flat_map(|save| save.template.placeholders()))
+        };
+        let uses_data = used().any(|used| matches!(used.source, Source::Data));
+        let only_screens =
+            options.choice.public_ips && requested.iter().any(|used| used.source.is_record_value());
+        if self.key_is_typed && !uses_data && !only_screens {
+            bail!(
+                "--key is given, but nothing uses ${{data}}; put the template in single quotes, or the shell expands it"
+            );
+        }
+        ensure!(
+            !options.choice.each || key.is_some() && uses_data,
+            "--each needs --key, and ${{data}} for each element"
+        );
+        ensure!(
+            !options.choice.skip_existing || matches!(effect, Effect::Set(_)),
+            "--skip-existing needs --set-key or --set"
+        );
+        let public = match (options.choice.public_ips, &key) {
+            (false, _) => None,
+            (true, Some(_)) => Some(Subject::Key),
+            (true, None) => Some(Subject::Field(
+                only_field(service.blueprint.url_placeholders())
+                    .or_else(|| only_field(requested.iter().copied()))
+                    .context("--public-ips needs --key, or a URL with exactly one field")?,
+            )),
+        };
+        let reads = key
+            .iter()
+            .chain(service.blueprint.body_key())
+            .any(Path::is_field)
+            || used().any(|used| used.source.is_field());
+        let (each, skip_existing) = (options.choice.each, options.choice.skip_existing);
+        let http = Http {
+            service,
+            requires_key: !uses_data,
+            key,
+            each,
+            public,
+            skip_existing,
+            batch_item,
+            save,
+            effect,
+        };
+        let access = Access {
+            reads,
+            sets: http.targets().iter().any(Path::is_field),
+        };
+        Ok((Action::Http(http.into()), access))
+    }
+}
+
+fn only_field<'a>(used: impl Iterator<Item = &'a Placeholder>) -> Option<&'a Placeholder> {
+    let fields: Vec<_> = used.filter(|used| used.source.is_record_value()).collect();
+    let distinct: HashSet<_> = fields.iter().map(|field| field.name()).collect();
+    (distinct.len() == 1).then(|| fields[0])
+}
+
+fn use_of_response(
+    set_key: Option<&String>,
+    options: &HttpOptions,
+    side_effects: bool,
+    around: &Surroundings,
+) -> Result<(Effect, Output)> {
+    let (answer, null_input) = (&options.answer, around.cli.input.null_input);
+    let source = |text: &str| {
+        let source = response::Source::parse(text)?;
+        ensure!(
+            !source.is_saved_path() || answer.save.is_some(),
+            "@path needs --save"
+        );
+        Ok(source)
+    };
+    let whole = if answer.save.is_some() {
+        "@path"
+    } else {
+        "@body"
+    };
+    let selected = || source(answer.select.as_deref().unwrap_or(whole)).context("--select");
+    let (mut targets, mut sources) = (Vec::new(), Vec::new());
+    if let Some(set_key) = set_key {
+        targets.push(Path::parse_target(set_key).context("--set-key")?);
+        sources.push(selected()?);
+    }
+    for text in &answer.set {
+        let pair = split_assignment(text).context("expected TARGET=SOURCE");
+        let pair = pair.and_then(|(target, from)| Ok((Path::parse_target(target)?, source(from)?)));
+        let (target, from) = pair.with_context(|| format!("--set {text}"))?;
+        targets.push(target);
+        sources.push(from);
+    }
+    if !targets.is_empty() {
+        ensure!(
+            set_key.is_some() || answer.select.is_none(),
+            "--select narrows what --set-key sets; give --set its whole path"
+        );
+        return Ok((Effect::Set(targets), Output::Sources(sources)));
+    }
+    if answer.select.is_none() && (answer.save.is_some() || side_effects && !null_input) {
+        return Ok((Effect::Keep, Output::Sources(Vec::new())));
+    }
+    if answer.select.is_some() || options.choice.each || options.bulk.next.is_some() {
+        return Ok((
+            Effect::Replace { raw: answer.raw },
+            Output::Sources(vec![selected()?]),
+        ));
+    }
+    let is_download = null_input
+        && around.is_last
+        && answer.response == response::Format::Auto
+        && options.bulk.batch.is_none();
+    Ok((
+        Effect::Replace { raw: false },
+        if is_download {
+            Output::Download
+        } else {
+            Output::Body
+        },
+    ))
+}
+
+/// At the first `=` that is not escaped, quoted or in brackets.
+fn split_assignment(text: &str) -> Option<(&str, &str)> {
+    let (mut closer, mut escaped) = (None, false);
+    text.split_once(|character| {
+        match (closer, character) {
+            _ if escaped => escaped = false,
+            (_, '\\') => escaped = true,
+            (Some(wanted), _) => closer = Some(wanted).filter(|wanted| *wanted != character),
+            (None, '"') => closer = Some('"'),
+            (None, '[') => closer = Some(']'),
+            (None, _) => return character == '=',
+        }
+        false
+    })
+}
+
+fn save(text: &str, vault: &mut Vault) -> Result<(Template, Staging)> {
+    ensure!(
+        !text.is_empty() && !text.ends_with('/'),
+        "the template must end in a file's name, such as ${{@filename}}"
+    );
+    let draft = Draft::parse(text, vault)?;
+    let fixed = draft.skeleton().split('\0').next().unwrap_or_default();
+    let directory = PathBuf::from(fixed.rfind('/').map_or(".", |slash| &fixed[..=slash]));
+    Ok((
+        only_record_values(draft.finish(Position::FileName, vault)?, true)?,
+        Staging::beside(directory),
+    ))
+}
+
+fn batch_item(
+    options: &HttpOptions,
+    blueprint: &Blueprint,
+    vault: &mut Vault,
+) -> Result<Option<Template>> {
+    let uses_batch = blueprint
+        .placeholders()
+        .any(|used| matches!(used.source, Source::Batch));
+    if options.bulk.batch.is_none() {
+        ensure!(
+            !uses_batch,
+            "${{batch}} needs --batch; for a field of that name write ${{.batch}}"
+        );
+        return Ok(None);
+    }
+    ensure!(
+        uses_batch,
+        "--batch needs ${{batch}} in the URL or the body; put the template in single quotes"
+    );
+    if let Some(used) = blueprint.placeholders().find(|used| !used.source.is_late()) {
+        bail!("{used} cannot stand in a request for many records; put it in --batch-item");
+    }
+    ensure!(
+        blueprint.body_key().is_none() && !blueprint.record_chooses_host(),
+        "a batch cannot take its body or host from one record"
+    );
+    let draft = Draft::parse(
+        options.bulk.batch_item.as_deref().unwrap_or(Source::DATA),
+        vault,
+    );
+    let template = draft.and_then(|draft| json_template(draft, vault));
+    template
+        .and_then(|template| only_record_values(template, false))
+        .map(Some)
+        .context("--batch-item")
+}

@@ -1,0 +1,239 @@
+//! The checked, compiled form of a command.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::ArgMatches;
+use regex::Regex;
+
+use super::cli::Cli;
+use super::flags::Flags;
+use super::steps::{Compiled, compile};
+use super::{config, steps};
+use crate::digest;
+use crate::lookup::{Freshness, Service};
+use crate::report::Verbosity;
+use crate::secret::{Secrets, Vault};
+use crate::step::Step;
+use crate::stream::input::Framing;
+use crate::stream::output::Targets;
+
+pub struct Plan {
+    pub steps: Vec<Step>,
+    pub secrets: &'static Secrets,
+
+    pub files: Vec<PathBuf>,
+    pub null_input: bool,
+    pub poll: Option<Duration>,
+    pub framing: Framing,
+    pub pattern: Option<Regex>,
+    pub max_record: usize,
+
+    pub output: Option<PathBuf>,
+    /// The outputs from number 1 on.
+    pub side_outputs: Vec<PathBuf>,
+    pub failed_output: Option<usize>,
+    pub unmatched_output: Option<usize>,
+    pub max_failures: Option<u64>,
+    pub unordered: bool,
+    pub resume: bool,
+    pub dry_run: bool,
+
+    pub cache: Option<CacheSettings>,
+    pub cache_memory: usize,
+    pub changed_only: bool,
+    /// Of all that decides what is written for a record. It holds no secret.
+    pub content_fingerprint: [u8; 32],
+
+    pub verbosity: Verbosity,
+    pub stats: Option<PathBuf>,
+    pub log: Option<PathBuf>,
+    config: Option<PathBuf>,
+}
+
+pub struct CacheSettings {
+    pub path: PathBuf,
+    pub size: u64,
+    pub freshness: Freshness,
+}
+
+impl Plan {
+    pub fn new(mut cli: Cli, matches: &ArgMatches) -> Result<Self> {
+        let mut files = std::mem::take(&mut cli.operands);
+        let processors = match &cli.input.config {
+            Some(path) => config::load(path)?,
+            None => {
+                ensure!(!files.is_empty(), "a URL or --config is needed; see --help");
+                vec![steps::from_url(
+                    files.remove(0).to_str().context("the URL is not UTF-8")?,
+                )]
+            }
+        };
+        ensure!(
+            files.is_empty() || !cli.input.null_input,
+            "--null-input reads no files"
+        );
+        let second_url = files
+            .iter()
+            .filter_map(|file| file.to_str())
+            .any(|file| file.starts_with("http://") || file.starts_with("https://"));
+        ensure!(
+            !second_url,
+            "a URL stands where a file should; give one URL, or --config"
+        );
+        let changed_only = cli.cache.changed_only;
+        ensure!(
+            !changed_only || cli.cache.cache.is_some() || cli.cache.poll.is_some(),
+            "--changed-only needs --cache or --poll"
+        );
+
+        let secrets = &*Box::leak(Box::default());
+        let Compiled {
+            steps,
+            routes,
+            reads_json,
+            description,
+        } = compile(
+            processors,
+            &Flags::on_command_line(matches),
+            &cli,
+            &mut Vault::new(secrets),
+        )?;
+        let Cli {
+            input,
+            cache,
+            output,
+            report,
+            ..
+        } = cli;
+        let pattern = input
+            .pattern
+            .as_deref()
+            .map(pattern)
+            .transpose()
+            .context("--match")?;
+        let mut side_outputs = routes;
+        let mut number = |path: Option<PathBuf>| {
+            path.map(|path| (side_outputs.push(path), side_outputs.len()).1)
+        };
+        let (failed_output, unmatched_output) = (number(output.failed), number(output.unmatched));
+        let freshness = match (cache.offline, changed_only || cache.poll.is_some()) {
+            (true, _) => Freshness::Always,
+            (_, true) => Freshness::Never,
+            _ => Freshness::ByAge,
+        };
+        let plan = Self {
+            steps,
+            secrets,
+            files,
+            null_input: input.null_input,
+            poll: cache.poll,
+            framing: if reads_json && pattern.is_none() {
+                Framing::Json
+            } else {
+                Framing::Lines
+            },
+            content_fingerprint: digest::of(description.iter().chain(&input.pattern))
+                .finalize()
+                .into(),
+            pattern,
+            max_record: input.max_record as usize,
+            output: output.output,
+            side_outputs,
+            failed_output,
+            unmatched_output,
+            max_failures: output.max_failures,
+            unordered: output.unordered,
+            resume: output.resume,
+            dry_run: output.dry_run,
+            cache: cache.cache.map(|path| CacheSettings {
+                path,
+                size: cache.cache_size,
+                freshness,
+            }),
+            cache_memory: usize::try_from(cache.cache_memory).unwrap_or(usize::MAX),
+            changed_only,
+            verbosity: match (report.quiet, report.verbose) {
+                (true, _) => Verbosity::Quiet,
+                (_, true) => Verbosity::Verbose,
+                _ => Verbosity::Normal,
+            },
+            stats: report.stats,
+            log: report.log,
+            config: input.config,
+        };
+        Ok(if plan.dry_run {
+            plan.touching_no_file()
+        } else {
+            plan
+        })
+    }
+
+    fn touching_no_file(self) -> Self {
+        let (side_outputs, resume, changed_only) = (Vec::new(), false, false);
+        Self {
+            output: None,
+            side_outputs,
+            resume,
+            cache: None,
+            changed_only,
+            stats: None,
+            log: None,
+            ..self
+        }
+    }
+
+    pub fn services(&self) -> impl Iterator<Item = &'static Service> {
+        self.steps
+            .iter()
+            .filter_map(Step::http)
+            .map(|http| http.service)
+    }
+
+    pub fn targets(&self) -> Targets {
+        let cache = self.cache.as_ref().map(|cache| &cache.path);
+        let stdin = (self.files.is_empty() && !self.null_input).then(|| PathBuf::from("-"));
+        let switches = [
+            self.null_input,
+            self.changed_only,
+            self.failed_output.is_some(),
+            self.unmatched_output.is_some(),
+        ];
+        let fingerprint = digest::of([&self.content_fingerprint[..], &switches.map(u8::from)]);
+        Targets {
+            main: self.output.clone(),
+            side: self.side_outputs.clone(),
+            others: self
+                .stats
+                .iter()
+                .chain(&self.log)
+                .chain(cache)
+                .cloned()
+                .collect(),
+            inputs: self
+                .files
+                .iter()
+                .chain(&self.config)
+                .cloned()
+                .chain(stdin)
+                .collect(),
+            resume: self.resume.then(|| fingerprint.finalize().into()),
+        }
+    }
+}
+
+fn pattern(text: &str) -> Result<Regex> {
+    let pattern = Regex::new(text)?;
+    let mut names = pattern.capture_names().flatten().peekable();
+    ensure!(
+        names.peek().is_some(),
+        "the pattern needs a named group, such as (?<ip>\\S+)"
+    );
+    ensure!(
+        names.all(|name| name != "data"),
+        "no group can be named data, which is the line itself"
+    );
+    drop(names);
+    Ok(pattern)
+}

@@ -1,0 +1,366 @@
+//! Compiles the side of an `http` step that faces the server.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use siphasher::sip128::SipHasher13;
+
+use super::cli::Cli;
+use super::options::{BulkOptions, HttpOptions, RedirectCookies};
+use crate::capsule::Path;
+use crate::client::{self, Client};
+use crate::digest;
+use crate::jsonpath::Filter;
+use crate::lookup::{Batching, HostGuard, Paging, Reuse, Service, Tie};
+use crate::pace::Policy;
+use crate::request::{Blueprint, origin_of};
+use crate::response::{self, Judge, Meaning, Output, RetryCause, Staging, StatusRules};
+use crate::secret::Vault;
+use crate::template::{Draft, Source, Values};
+
+const DEFAULT_JOBS: usize = 16;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// What a step must know of the run.
+pub struct Surroundings<'a> {
+    pub cli: &'a Cli,
+    pub step: usize,
+    pub lane: usize,
+    pub is_last: bool,
+    /// Keyed alike for all steps, so that they can share answers.
+    pub hasher: SipHasher13,
+}
+
+pub fn build(
+    blueprint: Blueprint,
+    options: &HttpOptions,
+    side_effects: bool,
+    output: Output,
+    staging: Option<Staging>,
+    around: &Surroundings,
+    vault: &mut Vault,
+) -> Result<Service> {
+    if let Some(used) = blueprint
+        .placeholders()
+        .find(|used| matches!(used.source, Source::Filename | Source::Match))
+    {
+        bail!("{used} works only in --save");
+    }
+    let (network, pace) = (&options.network, &options.pace);
+    let guard = HostGuard::new(&network.allow_host)?;
+    let fixed_url = (!blueprint.record_chooses_host())
+        .then(|| blueprint.url_for(&Values::default()))
+        .transpose()?;
+    if let Some(url) = &fixed_url {
+        guard.check(url).context("URL")?;
+        let has_login = blueprint.logins.has_login() || !url.username().is_empty();
+        ensure!(
+            has_login || options.auth.auth.is_none(),
+            "--auth needs --user, --netrc or a login in the URL"
+        );
+    }
+    let origin = fixed_url.as_ref().map(origin_of);
+    let client = client(&blueprint, options, side_effects, vault)?;
+    let judge = judge(options, output, staging, around.cli, vault)?;
+    let paging = paging(&options.bulk, &blueprint, side_effects)?;
+    let reuse = reuse(
+        &blueprint,
+        origin.as_deref(),
+        options,
+        side_effects,
+        (&judge, paging.as_ref()),
+        around,
+    )?;
+    Ok(Service {
+        lane: around.lane,
+        step: around.step,
+        policy: Policy {
+            jobs: pace
+                .jobs
+                .map_or(if side_effects { 1 } else { DEFAULT_JOBS }, usize::from),
+            side_effects,
+            rates: pace.rate.clone(),
+            retry_for: pace.retry_for,
+            retries: pace.retries,
+            max_wait: pace.max_wait,
+            keep_going: pace.keep_going,
+            record_chosen_hosts: origin.is_none(),
+        },
+        retry_on: pace.retry_on.clone(),
+        max_redirects: network.max_redirects,
+        chain_cookies: network.redirect_cookies == RedirectCookies::Standard,
+        max_response: options.answer.max_response,
+        batching: batching(&options.bulk, &judge, around.cli)?,
+        blueprint,
+        origin,
+        client,
+        guard,
+        paging,
+        judge,
+        reuse,
+    })
+}
+
+fn client(
+    blueprint: &Blueprint,
+    options: &HttpOptions,
+    side_effects: bool,
+    vault: &mut Vault,
+) -> Result<Client> {
+    let (network, pace, secrets) = (&options.network, &options.pace, vault.secrets);
+    let public_only = blueprint.record_chooses_host() && network.allow_host.is_empty();
+    let proxy = network
+        .proxy
+        .as_deref()
+        .map(|text| Draft::constant(text, vault))
+        .transpose()
+        .context("--proxy")?;
+    let default_timeout = options.answer.save.is_none().then_some(DEFAULT_TIMEOUT);
+    let client = Client::new(client::Settings {
+        connect_timeout: pace.connect_timeout,
+        read_timeout: pace.read_timeout,
+        timeout: pace
+            .timeout
+            .or(default_timeout)
+            .filter(|timeout| !timeout.is_zero()),
+        cacert: network.cacert.clone(),
+        cert: network.cert.clone(),
+        cert_key: network.cert_key.clone(),
+        insecure: network.insecure,
+        proxy: proxy.map(|proxy| proxy.expose().to_owned()),
+        public_only,
+        oauth2: blueprint.logins.oauth2(),
+        side_effects,
+        on_secret: Arc::new(|secret| secrets.learn(secret)),
+    })?;
+    if public_only {
+        let has_secrets = blueprint.secrets().next().is_some() || network.cert.is_some();
+        ensure!(
+            !has_secrets,
+            "records choose the host, so a secret could go anywhere; name the hosts with --allow-host"
+        );
+        ensure!(
+            !client.uses_proxy(),
+            "records choose the host, and a proxy hides its address; name the hosts with --allow-host"
+        );
+    }
+    Ok(client)
+}
+
+fn judge(
+    options: &HttpOptions,
+    output: Output,
+    staging: Option<Staging>,
+    cli: &Cli,
+    vault: &Vault,
+) -> Result<Judge> {
+    let outcome = &options.outcome;
+    let filter = |flag: &'static str, text: &Option<String>| {
+        text.as_deref().map(Filter::parse).transpose().context(flag)
+    };
+    let mut rules = Vec::new();
+    for (statuses, meaning) in [
+        (&outcome.accept, Meaning::Answer),
+        (&outcome.miss, Meaning::Miss),
+        (&outcome.fail_on, Meaning::Fail),
+    ] {
+        rules.extend(statuses.iter().map(|statuses| (*statuses, meaning)));
+    }
+    rules.extend(
+        options
+            .pace
+            .retry_on
+            .iter()
+            .filter_map(|cause| match cause {
+                RetryCause::Status(statuses) => Some((*statuses, Meaning::Retry)),
+                RetryCause::Timeout | RetryCause::Connection => None,
+            }),
+    );
+    Ok(Judge {
+        statuses: StatusRules(rules),
+        format: options.answer.response,
+        miss_when: filter("--miss-when", &outcome.miss_when)?,
+        fail_when: filter("--fail-when", &outcome.fail_when)?,
+        retry_when: filter("--retry-when", &outcome.retry_when)?,
+        output,
+        joins_pages: options.bulk.next.is_some(),
+        staging,
+        digests: cli.cache.changed_only,
+        secrets: vault.secrets,
+    })
+}
+
+fn paging(
+    options: &BulkOptions,
+    blueprint: &Blueprint,
+    side_effects: bool,
+) -> Result<Option<Paging>> {
+    let by_cursor = blueprint
+        .placeholders()
+        .any(|used| matches!(used.source, Source::Cursor));
+    let Some(next) = &options.next else {
+        ensure!(!by_cursor, "${{@cursor}} needs --next");
+        return Ok(None);
+    };
+    ensure!(
+        !side_effects,
+        "--next repeats the request, which has side effects; if it only reads, add --lookup"
+    );
+    ensure!(
+        !by_cursor || next != "@link",
+        "--next @link gives a URL, so the request cannot use ${{@cursor}}"
+    );
+    Ok(Some(Paging {
+        next: response::Source::parse(next).context("--next")?,
+        by_cursor,
+        max_pages: options.max_pages,
+    }))
+}
+
+fn batching(options: &BulkOptions, judge: &Judge, cli: &Cli) -> Result<Option<Batching>> {
+    let Some(size) = options.batch else {
+        return Ok(None);
+    };
+    ensure!(
+        !cli.cache.changed_only,
+        "--batch cannot be used with --changed-only"
+    );
+    let tie = match options.batch_match.as_deref() {
+        None if judge.reads_body() => bail!(
+            "--batch-match must say how results are tied to records: position, keys, or a path"
+        ),
+        None => None,
+        Some("position") => Some(Tie::Position),
+        Some("keys") => Some(Tie::Keys),
+        Some(path) => Some(Tie::Echo(
+            Path::parse_target(path).context("--batch-match")?,
+        )),
+    };
+    let results = options
+        .batch_results
+        .as_deref()
+        .map(Path::parse)
+        .transpose()
+        .context("--batch-results")?;
+    Ok(Some(Batching {
+        size: size as usize,
+        wait: options.batch_wait,
+        results,
+        tie,
+    }))
+}
+
+fn reuse(
+    blueprint: &Blueprint,
+    origin: Option<&str>,
+    options: &HttpOptions,
+    side_effects: bool,
+    (judge, paging): (&Judge, Option<&Paging>),
+    around: &Surroundings,
+) -> Result<Reuse> {
+    let (cache, bulk, network, ttl) = (
+        &around.cli.cache,
+        &options.bulk,
+        &options.network,
+        options.reuse.cache_ttl,
+    );
+    let has_file = cache.cache.is_some() && !side_effects;
+    ensure!(
+        !has_file || ttl.is_some() || cache.offline || cache.changed_only,
+        "--cache needs --cache-ttl, such as 7d, or --offline or --changed-only"
+    );
+    // Cookies are never stored, so a step that reads them must always ask.
+    let mut sources = judge
+        .sources()
+        .iter()
+        .chain(paging.map(|paging| &paging.next));
+    let uses_cache_file =
+        has_file && !sources.any(|source| source.reads_header(&http::header::SET_COOKIE));
+
+    let certificate = network
+        .cert
+        .as_ref()
+        .map(std::fs::read)
+        .transpose()
+        .context("--cert")?;
+    let credentials = digest::short(&digest::of(
+        blueprint
+            .secrets()
+            .map(|secret| secret.expose().as_bytes())
+            .chain(certificate.as_deref()),
+    ));
+    let constant_part = blueprint.constant_part();
+    let texts = [&bulk.next, &bulk.batch_results, &bulk.batch_match]
+        .map(|text| text.as_deref().unwrap_or_default());
+    let switches = [
+        network.max_redirects > 0,
+        network.insecure,
+        bulk.batch.is_some(),
+    ]
+    .map(u8::from);
+    let request = || {
+        [&constant_part, origin.unwrap_or_default()]
+            .into_iter()
+            .chain(texts)
+            .map(str::as_bytes)
+            .chain([&switches[..]])
+    };
+    let scope = options
+        .reuse
+        .cache_scope
+        .as_ref()
+        .map_or(&credentials[..], String::as_bytes);
+
+    // In memory failures are shared too, so all that can make a request fail counts.
+    let mut memory_prefix = around.hasher;
+    request()
+        .chain([&credentials[..]])
+        .for_each(|part| part.hash(&mut memory_prefix));
+    (
+        &judge.statuses,
+        &options.outcome.retry_when,
+        ttl,
+        &options.answer.save,
+    )
+        .hash(&mut memory_prefix);
+    (
+        &network.allow_host,
+        &network.cacert,
+        network.max_redirects,
+        bulk.max_pages,
+        options.answer.max_response,
+    )
+        .hash(&mut memory_prefix);
+    Ok(Reuse {
+        ttl,
+        polls: cache.poll.is_some(),
+        keeps_bodies: judge.reads_body()
+            || uses_cache_file
+            || paging.is_some()
+            || bulk.batch_match.is_some(),
+        keeps_answers: cache.poll.is_some(),
+        uses_cache_file,
+        memory_prefix,
+        file_prefix: digest::short(&digest::of(request().chain([scope]))),
+    })
+}
+
+/// Steps that may make the same request keep whole answers, for each other to judge.
+pub fn link_equal_steps(services: &mut [&mut Service]) {
+    let kinds: Vec<_> = services
+        .iter()
+        .map(|service| {
+            (
+                service.reuse.memory_prefix.finish(),
+                service.reuse.keeps_bodies,
+            )
+        })
+        .collect();
+    for (service, (own, _)) in services.iter_mut().zip(&kinds) {
+        let equals = || kinds.iter().filter(|(kind, _)| kind == own);
+        service.reuse.keeps_answers |= equals().count() > 1;
+        service.reuse.keeps_bodies = equals().any(|(_, keeps_bodies)| *keeps_bodies);
+    }
+}

@@ -1,0 +1,184 @@
+//! Reads from a record all that its requests need, or finds why it makes none.
+
+use std::borrow::Cow;
+
+use super::{Cell, Http, Need, Subject};
+use crate::address::is_public;
+use crate::capsule::{Path, View};
+use crate::failure::Failure;
+use crate::json;
+use crate::lookup::Tie;
+use crate::step::Workspace;
+use crate::template::{Halt, Scope, Source, Template, Value, Values};
+
+pub enum Start {
+    Asks,
+    Skipped,
+    /// Skipped, for want of the value at this path.
+    Missing(&'static str),
+}
+
+impl Http {
+    pub(in crate::step) fn start(
+        &'static self,
+        view: &View,
+        need: &mut Need,
+        workspace: &mut Workspace,
+    ) -> Result<Start, Failure> {
+        if self.skip_existing && self.has_every_target(view)? {
+            return Ok(Start::Skipped);
+        }
+        let data = Scope::data(view, self.key.as_ref())?;
+        let key = self.key.as_ref().map_or("${data}", Path::as_str);
+        if data.is_none() && self.requires_key {
+            return Ok(Start::Missing(key));
+        }
+        if let Some(elements) = self.elements(data.as_ref()) {
+            need.is_list = true;
+            for element in elements {
+                match self.cell(&Scope::new(view, element, workspace.uuid_seed), workspace) {
+                    Ok(cell) => need.cells.push(cell),
+                    Err(Halt::Missing(DATA)) => need.cells.push(Cell::Skipped),
+                    Err(Halt::Missing(path)) => return Ok(Start::Missing(path)),
+                    Err(Halt::Failed(failure)) => return Err(failure),
+                }
+            }
+        } else {
+            match self.cell(&Scope::new(view, data, workspace.uuid_seed), workspace) {
+                Ok(Cell::Skipped) => return Ok(Start::Skipped),
+                Ok(cell) => need.cells.push(cell),
+                Err(Halt::Missing(path)) => {
+                    return Ok(Start::Missing(if path == DATA { key } else { path }));
+                }
+                Err(Halt::Failed(failure)) => return Err(failure),
+            }
+        }
+        // A record with no room for the answer fails before the answer is paid for.
+        for target in self.targets().iter().rev() {
+            need.splice = Some(view.splice(target)?);
+        }
+        Ok(Start::Asks)
+    }
+
+    /// Under `--each`, the key's elements. `null` counts as missing.
+    pub(super) fn elements<'a>(
+        &self,
+        data: Option<&'a Value>,
+    ) -> Option<impl Iterator<Item = Option<Value<'a>>> + use<'a>> {
+        let Some(Value::Json(array)) = data.filter(|_| self.each) else {
+            return None;
+        };
+        Some(
+            json::items(array)?
+                .into_iter()
+                .map(|element| (element != json::NULL).then(|| Value::Json(element.into()))),
+        )
+    }
+
+    fn has_every_target(&self, view: &View) -> Result<bool, Failure> {
+        self.targets()
+            .iter()
+            .try_fold(true, |all, target| Ok(all && view.get(target)?.is_some()))
+    }
+
+    fn cell(
+        &'static self,
+        scope: &Scope,
+        workspace: &mut Workspace,
+    ) -> Result<Cell, Halt<'static>> {
+        let values = match self.batch_item {
+            Some(item) => self.batch_values(item, scope)?,
+            None => self.service.blueprint.fill(scope, &mut workspace.scratch)?,
+        };
+        if let Some(subject) = &self.public
+            && !is_public_address(subject, scope)?
+        {
+            return Ok(Cell::Skipped);
+        }
+        if let Some(save) = &self.save {
+            save.template.render(scope)?;
+        }
+        Ok(Cell::Asking(
+            self.service.ask(values, &mut workspace.scratch)?,
+        ))
+    }
+
+    fn batch_values(
+        &'static self,
+        template: &'static Template,
+        scope: &Scope,
+    ) -> Result<Values, Halt<'static>> {
+        let item = template.render(scope)?;
+        let item = item.trim_ascii();
+        let in_url = || {
+            self.service
+                .blueprint
+                .url_placeholders()
+                .any(|used| matches!(used.source, Source::Batch))
+        };
+        if item == b"\"\"" && in_url() {
+            return Err(Halt::Missing(
+                template
+                    .placeholders()
+                    .next()
+                    .map_or(DATA, |first| first.name()),
+            ));
+        }
+        let mut values = Values::default();
+        values.push(item);
+        values.push(self.echo(template, item, scope)?.as_bytes());
+        Ok(values)
+    }
+
+    /// The text by which a batch's result will name this item.
+    fn echo<'a>(
+        &self,
+        template: &Template,
+        item: &'a [u8],
+        scope: &Scope,
+    ) -> Result<Cow<'a, str>, Failure> {
+        let tie = self
+            .service
+            .batching
+            .as_ref()
+            .and_then(|batching| batching.tie.as_ref());
+        if matches!(tie, None | Some(Tie::Position)) {
+            return Ok("".into());
+        }
+        if !item.starts_with(b"{") && !item.starts_with(b"[") {
+            return Ok(json::text_of(item).unwrap_or_default());
+        }
+        let in_item = match tie {
+            Some(Tie::Echo(path)) => path.read_in(item).map(Value::Json),
+            _ => None,
+        };
+        let fields = || {
+            template
+                .placeholders()
+                .filter(|used| used.source.is_record_value())
+        };
+        let key = fields()
+            .find(|used| matches!(used.source, Source::Data))
+            .or_else(|| fields().next());
+        let value = match (in_item, key) {
+            (None, Some(key)) => key.filtered(scope)?,
+            (in_item, _) => in_item,
+        };
+        Ok(value
+            .and_then(|value| value.text().ok().map(Cow::into_owned))
+            .unwrap_or_default()
+            .into())
+    }
+}
+
+const DATA: &str = Source::DATA;
+
+fn is_public_address(subject: &Subject, scope: &Scope) -> Result<bool, Failure> {
+    let value = match subject {
+        Subject::Key => scope.data.clone(),
+        Subject::Field(placeholder) => placeholder.filtered(scope)?,
+    };
+    Ok(value
+        .and_then(|value| value.text().ok()?.trim().parse().ok())
+        .is_some_and(is_public))
+}

@@ -1,0 +1,109 @@
+//! The `http` step: it says what a record must ask, and later puts the outcomes into it.
+
+mod apply;
+mod ask;
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+pub(super) use self::ask::Start;
+
+use crate::capsule::{Path, Splice};
+use crate::lookup::{Ask, Service};
+use crate::response::{Outcome, Verdict};
+use crate::template::{Placeholder, Template};
+
+pub struct Http {
+    pub service: &'static Service,
+    pub key: Option<Path>,
+    /// No placeholder speaks for the key, so the step itself skips a record without it.
+    pub requires_key: bool,
+    pub each: bool,
+    /// Under `--public-ips`, what must be a public address.
+    pub public: Option<Subject>,
+    pub skip_existing: bool,
+    pub batch_item: Option<&'static Template>,
+    pub save: Option<Save>,
+    pub effect: Effect,
+}
+
+pub enum Subject {
+    Key,
+    Field(&'static Placeholder),
+}
+
+pub struct Save {
+    pub template: Template,
+    pub overwrite: bool,
+}
+
+pub enum Effect {
+    /// One target for each of the judge's sources.
+    Set(Vec<Path>),
+    Replace {
+        raw: bool,
+    },
+    Keep,
+}
+
+/// What one record has asked of one step.
+#[derive(Default)]
+pub struct Need {
+    pub cells: SmallVec<[Cell; 1]>,
+    /// Under `--each`, the cells make an array.
+    is_list: bool,
+    /// Where the first target goes.
+    splice: Option<Splice>,
+}
+
+pub enum Cell {
+    /// An element that needs no request.
+    Skipped,
+    Asking(Ask),
+    Answered {
+        outcome: Arc<Outcome>,
+        saved_as: Option<Box<str>>,
+    },
+}
+
+impl Cell {
+    pub fn answered(outcome: Arc<Outcome>) -> Self {
+        Self::Answered {
+            outcome,
+            saved_as: None,
+        }
+    }
+
+    pub fn verdict(&self) -> Option<&Verdict> {
+        match self {
+            Self::Answered { outcome, .. } => (**outcome).as_ref().ok(),
+            _ => None,
+        }
+    }
+
+    fn weight(&self) -> usize {
+        size_of::<Self>()
+            + if let Self::Asking(ask) = self {
+                2 * ask.values.weight()
+            } else {
+                0
+            }
+    }
+}
+
+impl Need {
+    /// The bytes held here and by the jobs, answers aside.
+    pub fn weight(&self) -> usize {
+        self.cells.iter().map(Cell::weight).sum()
+    }
+}
+
+impl Http {
+    pub fn targets(&self) -> &[Path] {
+        match &self.effect {
+            Effect::Set(targets) => targets,
+            Effect::Replace { .. } | Effect::Keep => &[],
+        }
+    }
+}

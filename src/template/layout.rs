@@ -1,0 +1,147 @@
+//! Works out each placeholder's position from the literal text around it.
+
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use percent_encoding::percent_decode_str;
+
+use super::draft::{Content, Draft, HOLE};
+use super::placeholder::Filter;
+use super::{Position, Template};
+use crate::secret::{Vault, speaks_of_secret};
+
+pub struct UrlLayout {
+    pub template: Template,
+    pub record_chooses_host: bool,
+    pub path_has_placeholders: bool,
+}
+
+impl UrlLayout {
+    pub fn new(mut draft: Draft, vault: &Vault) -> Result<Self> {
+        draft.inline_leading_secret()?;
+        draft.truncate(
+            draft
+                .skeleton
+                .find('#')
+                .unwrap_or(usize::MAX)
+                .min(draft.skeleton.len()),
+        );
+        let query = draft.skeleton.find('?').unwrap_or(draft.skeleton.len());
+        let authority = authority(&draft, query)?;
+        let skeleton = draft.skeleton.clone();
+        let host = skeleton[authority.clone()]
+            .rfind('@')
+            .map_or(authority.start, |at| authority.start + at + 1);
+        conceal_secrets(
+            &mut draft,
+            authority.start..host.saturating_sub(1).max(authority.start),
+            query,
+            vault,
+        );
+
+        let position = |at: usize| match at {
+            0 => Position::Url,
+            _ if at > query || at < host => Position::Query,
+            _ if at < authority.end && skeleton[host..at].ends_with(':') => Position::Port,
+            _ if at < authority.end => Position::Host,
+            _ if at == authority.end => Position::AfterHost { raw: false },
+            _ => Position::Path,
+        };
+        let positions: Vec<_> = draft.holes.iter().map(|hole| position(hole.at)).collect();
+        let from_record = |place: Range<usize>| {
+            draft
+                .holes
+                .iter()
+                .any(|hole| place.contains(&hole.at) && matches!(hole.content, Content::Source(_)))
+        };
+        Ok(Self {
+            record_chooses_host: from_record(0..1) || from_record(host..authority.end),
+            path_has_placeholders: from_record(authority.end..query),
+            template: draft.finish_at(&positions, vault)?,
+        })
+    }
+}
+
+/// Empty when the URL opens with a placeholder or, for `--base-url`, with its path.
+fn authority(draft: &Draft, query: usize) -> Result<Range<usize>> {
+    let skeleton = &draft.skeleton[..query];
+    if skeleton.starts_with([HOLE, '/']) {
+        return Ok(0..0);
+    }
+    let lower = skeleton.to_ascii_lowercase();
+    let scheme = ["http://", "https://"]
+        .into_iter()
+        .find(|scheme| lower.starts_with(scheme));
+    ensure!(scheme.is_some(), "it must start with http:// or https://");
+    let start = scheme.map_or(0, str::len);
+    let slash = skeleton[start..].find('/').map_or(query, |at| start + at);
+    let keeps_slashes =
+        |filters: &[Filter]| filters.contains(&Filter::Path) || filters.contains(&Filter::Raw);
+    let path = draft
+        .holes
+        .iter()
+        .find(|hole| hole.at > start && keeps_slashes(&hole.filters));
+    Ok(start..path.map_or(slash, |hole| hole.at.min(slash)))
+}
+
+fn conceal_secrets(draft: &mut Draft, userinfo: Range<usize>, query: usize, vault: &Vault) {
+    let skeleton = draft.skeleton.clone();
+    // With no password, the user name is the secret.
+    let password = skeleton[userinfo.clone()]
+        .split_once(':')
+        .filter(|(_, password)| !password.is_empty());
+    let in_login = userinfo.start + password.map_or(0, |(user, _)| user.len() + 1)..userinfo.end;
+    let mut ranges = Vec::new();
+    let mut from = query + 1;
+    for pair in skeleton.get(from..).unwrap_or_default().split('&') {
+        if let Some((name, _)) = pair
+            .split_once('=')
+            .filter(|(name, _)| speaks_of_secret(name))
+        {
+            ranges.push(from + name.len() + 1..from + pair.len());
+        }
+        from += pair.len() + 1;
+    }
+    for piece in ranges
+        .into_iter()
+        .chain([in_login])
+        .flat_map(|range| draft.conceal(range))
+    {
+        vault.secrets.add(&piece);
+        vault
+            .secrets
+            .add(&percent_decode_str(&piece).decode_utf8_lossy());
+    }
+}
+
+pub fn json_positions(draft: &Draft) -> Vec<Position> {
+    let mut positions = Vec::new();
+    let (mut quoted, mut escaped) = (false, false);
+    for character in draft.skeleton.chars() {
+        if character == HOLE {
+            positions.push(if quoted {
+                Position::JsonString
+            } else {
+                Position::JsonValue
+            });
+        }
+        quoted ^= character == '"' && !escaped;
+        escaped = character == '\\' && !escaped;
+    }
+    positions
+}
+
+pub fn xml_positions(draft: &Draft) -> Vec<Position> {
+    let position = |before: &str| {
+        if before.rfind("<![CDATA[") > before.rfind("]]>") {
+            Position::Cdata
+        } else {
+            Position::Xml
+        }
+    };
+    draft
+        .holes
+        .iter()
+        .map(|hole| position(&draft.skeleton[..hole.at]))
+        .collect()
+}

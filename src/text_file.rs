@@ -1,0 +1,13 @@
+//! Reads a small file that a person wrote.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+/// UTF-8, or UTF-16 with a byte order mark.
+pub fn read(path: &Path) -> Result<String> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!malformed, "{} is not UTF-8 text", path.display());
+    Ok(text.into_owned())
+}
