@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::{ms, secs};
 use crate::pace::Hints;
@@ -14,7 +14,10 @@ fn read(status: u16, lines: &[&str]) -> Hints {
     let mut headers = HeaderMap::new();
     for line in lines {
         let (name, value) = line.split_once(": ").unwrap();
-        headers.append(name.parse::<HeaderName>().unwrap(), value.parse().unwrap());
+        headers.append(
+            name.parse::<HeaderName>().unwrap(),
+            HeaderValue::from_bytes(value.as_bytes()).unwrap(),
+        );
     }
     Hints::read(status, &headers, || UNIX_EPOCH + secs(1_799_999_900))
 }
