@@ -146,9 +146,7 @@ impl Ledger {
                 .unwrap_or(MAIN),
         };
         let out = self.writer.part(output);
-        // The failed file must be fit to feed back in, so at most the error is added there.
-        let is_as_read = matches!(stage, Stage::Failed { .. }) && capsule.wrapped_line().is_none();
-        if slot.piece.is_none() && (failed_output.is_none() || is_as_read) {
+        if slot.piece.is_none() && failed_output.is_none() {
             return capsule.write_line(out);
         }
         out.extend_from_slice(capsule.original());

@@ -7,18 +7,17 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crossbeam_channel::Sender;
-use tempfile::TempPath;
 
 use super::Message;
 use crate::failure::{Failure, Kind};
-use crate::response::Staging;
+use crate::response::{Staged, Staging};
 use crate::settings::Plan;
 use crate::stream::output::Targets;
 use crate::threads;
 
 pub struct Errand {
     pub slot: u64,
-    pub files: Vec<(Arc<TempPath>, String)>,
+    pub files: Vec<(Arc<Staged>, String)>,
     pub overwrite: bool,
 }
 
@@ -84,7 +83,7 @@ fn identity(path: impl AsRef<Path>) -> Option<(u64, u64)> {
 }
 
 fn save(
-    download: &Path,
+    download: &Staged,
     path: &str,
     overwrite: bool,
     in_use: &[(u64, u64)],
@@ -95,7 +94,13 @@ fn save(
             format!("{path} is an input or an output of this run"),
         ));
     }
-    match place(download, path.as_ref(), overwrite) {
+    if !download.is_intact() {
+        return Err(Failure::new(
+            Kind::Save,
+            "the download was changed where it was first saved",
+        ));
+    }
+    match place(&download.path, path.as_ref(), overwrite) {
         Ok(true) => Ok(()),
         Ok(false) => Err(Failure::new(
             Kind::Save,

@@ -131,11 +131,11 @@ impl CacheFile {
         values: &Values,
         answer: &Answer,
     ) -> Option<(Key, Entry)> {
-        let is_whole = |file: &Arc<tempfile::TempPath>| {
-            file.metadata()
-                .is_ok_and(|file| file.len() == answer.pages[0].body.len() as u64)
-        };
-        if !answer.file.as_ref().is_none_or(is_whole) {
+        if answer
+            .file
+            .as_ref()
+            .is_some_and(|file| file.length != answer.pages[0].body.len() as u64)
+        {
             return None;
         }
         if answer

@@ -11,7 +11,7 @@ use super::service::{Life, Service};
 use super::{Claim, Context};
 use crate::failure::{Failure, Kind};
 use crate::request::Request;
-use crate::response::{Answer, Outcome, Verdict};
+use crate::response::{Answer, Outcome, Staged, Verdict};
 
 const FAILURE_LIFE: Duration = Duration::from_secs(600);
 
@@ -140,19 +140,20 @@ pub fn answered(
     deliveries
 }
 
-/// A download's content, when a source reads it or the cache file has room for it.
-pub fn load_if_needed(file: &TempPath, service: &Service) -> Result<Bytes, Failure> {
+/// A download, with its content when a source reads it or the cache file has room for it.
+pub fn stage(file: TempPath, service: &Service) -> Result<(Bytes, Option<Arc<Staged>>), Failure> {
     let unreadable = |error| Failure::new(Kind::Save, format!("cannot read the download: {error}"));
-    let fits = file.metadata().map_err(unreadable)?.len() <= service.max_response;
-    if service.reuse.keeps_bodies && fits {
-        return std::fs::read(file).map(Bytes::from).map_err(unreadable);
-    }
-    if service.judge.reads_body() {
+    let file = Staged::new(file).map_err(unreadable)?;
+    let body = if service.reuse.keeps_bodies && file.length <= service.max_response {
+        std::fs::read(&file.path).map_err(unreadable)?
+    } else if service.judge.reads_body() {
         let cause = format!(
             "the body must be read, and is over {} bytes (--max-response)",
             service.max_response
         );
         return Err(Failure::new(Kind::TooLarge, cause));
-    }
-    Ok(Bytes::new())
+    } else {
+        Vec::new()
+    };
+    Ok((body.into(), Some(file.into())))
 }

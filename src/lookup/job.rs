@@ -364,10 +364,7 @@ impl Job {
         let fatal = |failure| Setback::without_remedy(failure, Health::Answered);
         let (body, file) = match reply.body {
             Body::Bytes(body) => (body, None),
-            Body::File(file) => (
-                delivery::load_if_needed(&file, service).map_err(fatal)?,
-                Some(Arc::new(file)),
-            ),
+            Body::File(file) => delivery::stage(file, service).map_err(fatal)?,
         };
         let page = Page {
             status: reply.status,

@@ -117,7 +117,7 @@ impl Lookups {
             let kept = self.memory.get(&ask.key);
             let shortened = kept.as_ref().is_some_and(|kept| kept.shortened);
             match kept {
-                Some(kept) if now < kept.expires => {
+                Some(kept) if kept.holds(now) => {
                     if let Some(outcome) = kept.outcome_for(service) {
                         self.reused[service.lane] += 1;
                         return Asked::Known(outcome);

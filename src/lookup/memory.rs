@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use super::service::{Key, Service};
-use crate::response::{Answer, Outcome};
+use crate::response::{Answer, Outcome, Verdict};
 
 /// The map's node and table slot, and the allocations' headers.
 const OVERHEAD: usize = 160;
@@ -23,7 +23,7 @@ pub struct Kept {
     /// By lane. Empty where the server forbids reuse, which is worth remembering too.
     outcomes: SmallVec<[(usize, Arc<Outcome>); 1]>,
     pub answer: Option<Arc<Answer>>,
-    pub expires: Instant,
+    expires: Instant,
     /// The server, not the user, set its life.
     pub shortened: bool,
     bytes: usize,
@@ -64,6 +64,15 @@ impl Kept {
             shortened: true,
             bytes: OVERHEAD,
         }
+    }
+
+    pub fn holds(&self, now: Instant) -> bool {
+        now < self.expires
+            && self
+                .outcomes
+                .iter()
+                .flat_map(|(_, outcome)| &**outcome)
+                .all(Verdict::is_intact)
     }
 
     /// What it means to this step; `None` if reuse is forbidden.

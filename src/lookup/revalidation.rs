@@ -20,7 +20,12 @@ pub fn add_validators(answer: &Answer, request: &mut Request, service: &Service)
         .any(|(_, condition)| request.headers.contains_key(condition));
     // One page says nothing of the next, and a condition on a POST means something else.
     let whole = service.paging.is_none() && service.batching.is_none() && request.method.is_safe();
-    let Some(page) = answer.pages.first().filter(|_| whole && !users_own) else {
+    let intact = answer.file.as_ref().is_none_or(|file| file.is_intact());
+    let Some(page) = answer
+        .pages
+        .first()
+        .filter(|_| whole && intact && !users_own)
+    else {
         return false;
     };
     let mut added = false;

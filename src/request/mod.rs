@@ -26,6 +26,9 @@ use crate::secret::{MASK, Secret, Vault};
 use crate::settings::options::{AuthOptions, RequestOptions};
 use crate::template::{Halt, Late, Placeholder, Scope, Secrecy, Template, Values};
 
+/// A longer URL is cut short in messages.
+const LONGEST_SHOWN: usize = 300;
+
 /// The templates of a request. Values are filled and read in the order of these fields.
 pub struct Blueprint {
     pub method: Method,
@@ -49,7 +52,15 @@ pub struct Request {
 
 impl Request {
     pub fn describe(&self) -> Box<str> {
-        format!("{} {}", self.method, self.shown).into()
+        let (kept, rest) = self
+            .shown
+            .split_at(self.shown.floor_char_boundary(LONGEST_SHOWN));
+        format!(
+            "{} {kept}{}",
+            self.method,
+            if rest.is_empty() { "" } else { "..." }
+        )
+        .into()
     }
 }
 

@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
-use tempfile::TempPath;
 
 use super::facts::{excerpt, filename, status_failure};
-use super::{Answer, Content, Format, Meaning, Source, Staging, StatusRules};
+use super::{Answer, Content, Format, Meaning, Source, Staged, Staging, StatusRules};
 use crate::failure::{Failure, Kind};
 use crate::jsonpath::Filter;
 use crate::secret::Secrets;
@@ -30,11 +29,16 @@ pub struct Verdict {
 }
 
 pub struct Download {
-    pub file: Arc<TempPath>,
+    pub file: Arc<Staged>,
     pub name: Option<String>,
 }
 
 impl Verdict {
+    pub fn is_intact(&self) -> bool {
+        self.download
+            .as_ref()
+            .is_none_or(|download| download.file.is_intact())
+    }
     pub fn weight(&self) -> usize {
         size_of::<Outcome>() + self.values.iter().map(Bytes::len).sum::<usize>()
     }
@@ -88,13 +92,20 @@ impl Judge {
         let mut contents = SmallVec::<[Content; 1]>::new();
         for page in &answer.pages {
             let content = Content::new(page, self.format);
-            if !self
+            if self
                 .is_known(&content)
                 .map_err(|failure| blame(failure, page))?
             {
+                contents.push(content);
+            } else if contents.is_empty() {
                 break;
+            } else {
+                let cause = format!(
+                    "page {} is a miss, so the answer would be incomplete",
+                    contents.len() + 1
+                );
+                return Err(blame(Failure::new(Kind::Pages, cause), page));
             }
-            contents.push(content);
         }
         let mut verdict = match contents.first() {
             None => self.miss(answer.pages.first())?,
@@ -232,7 +243,7 @@ fn joined(sources: &[Source], contents: &[Content]) -> Result<Vec<Option<Bytes>>
 fn digest(verdict: &Verdict) -> std::io::Result<[u8; 16]> {
     let mut hasher = digest::of(&verdict.values);
     if let Some(download) = &verdict.download {
-        hasher.update_reader(File::open(&**download.file)?)?;
+        hasher.update_reader(File::open(&download.file.path)?)?;
     }
     Ok(digest::short(&hasher))
 }

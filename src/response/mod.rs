@@ -10,13 +10,12 @@ mod status;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tempfile::TempPath;
 
 pub use content::{Content, Format};
 pub use facts::{excerpt, next_link, status_failure};
 pub use judge::{Download, Judge, Outcome, Output, Verdict};
 pub use source::Source;
-pub use staging::Staging;
+pub use staging::{Staged, Staging};
 pub use status::{Meaning, RetryCause, StatusRules, Statuses};
 
 use crate::store::Page;
@@ -27,7 +26,7 @@ pub struct Answer {
     /// Empty for a value that its batch had no result for.
     pub pages: SmallVec<[Page; 1]>,
     /// Under `--save`, the body. The page then holds it too only if something needs it.
-    pub file: Option<Arc<TempPath>>,
+    pub file: Option<Arc<Staged>>,
 }
 
 impl Answer {

@@ -5,11 +5,37 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use tempfile::TempPath;
 
 const PREFIX: &str = ".enrich-downloads-";
+
+/// A whole download.
+pub struct Staged {
+    pub path: TempPath,
+    pub length: u64,
+    modified: SystemTime,
+}
+
+impl Staged {
+    pub fn new(path: TempPath) -> io::Result<Self> {
+        let metadata = path.metadata()?;
+        Ok(Self {
+            path,
+            length: metadata.len(),
+            modified: metadata.modified()?,
+        })
+    }
+
+    /// The first file saved from it is the same file, which its owner may since have edited.
+    pub fn is_intact(&self) -> bool {
+        self.path
+            .metadata()
+            .is_ok_and(|now| now.len() == self.length && now.modified().ok() == Some(self.modified))
+    }
+}
 
 pub struct Staging {
     /// Beside the files' final places, so that a link can put them there.
@@ -67,13 +93,13 @@ impl Staging {
             .0
     }
 
-    pub fn file_with(&self, body: &[u8]) -> io::Result<TempPath> {
+    pub fn file_with(&self, body: &[u8]) -> io::Result<Staged> {
         let mut builder = tempfile::Builder::new();
         let mut file = builder
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(self.directory())?;
         file.write_all(body)?;
-        Ok(file.into_temp_path())
+        Staged::new(file.into_temp_path())
     }
 
     pub fn close(&self) {

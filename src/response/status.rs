@@ -1,5 +1,6 @@
 //! What a status means, by default and as the user has named it.
 
+use std::fmt;
 use std::str::FromStr;
 
 /// Ordered so that the more exact outranks the less.
@@ -16,6 +17,16 @@ impl Statuses {
             Self::All => true,
             Self::Class(hundreds) => status / 100 == hundreds,
             Self::Exact(exact) => status == exact,
+        }
+    }
+}
+
+impl fmt::Display for Statuses {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::All => f.write_str("all"),
+            Self::Class(hundreds) => write!(f, "{hundreds}xx"),
+            Self::Exact(status) => write!(f, "{status}"),
         }
     }
 }
@@ -57,7 +68,6 @@ impl FromStr for RetryCause {
     }
 }
 
-/// Ordered so that, named equally exactly, the more careful meaning wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Meaning {
     Answer,
@@ -67,9 +77,20 @@ pub enum Meaning {
 }
 
 #[derive(Debug, Hash)]
-pub struct StatusRules(pub Vec<(Statuses, Meaning)>);
+pub struct StatusRules(Vec<(Statuses, Meaning)>);
 
 impl StatusRules {
+    pub fn new(mut rules: Vec<(Statuses, Meaning)>) -> anyhow::Result<Self> {
+        rules.sort();
+        rules.dedup();
+        if let Some(pair) = rules.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            anyhow::bail!(
+                "{} is named in more than one of --accept, --miss, --fail-on and --retry-on",
+                pair[0].0
+            );
+        }
+        Ok(Self(rules))
+    }
     /// `None` for a status that is no success and that the user has not named.
     pub fn meaning(&self, status: u16) -> Option<Meaning> {
         let success = (200..300).contains(&status);

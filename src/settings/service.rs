@@ -179,7 +179,7 @@ fn judge(
             }),
     );
     Ok(Judge {
-        statuses: StatusRules(rules),
+        statuses: StatusRules::new(rules)?,
         format: options.answer.response,
         miss_when: filter("--miss-when", &outcome.miss_when)?,
         fail_when: filter("--fail-when", &outcome.fail_when)?,

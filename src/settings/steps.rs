@@ -190,7 +190,11 @@ impl Compiled {
     }
 
     fn route(&mut self, path: PathBuf) -> usize {
-        let known = self.routes.iter().position(|known| *known == path);
+        let absolute = |path: &PathBuf| std::path::absolute(path).ok();
+        let known = self
+            .routes
+            .iter()
+            .position(|known| absolute(known) == absolute(&path));
         1 + known.unwrap_or_else(|| {
             self.routes.push(path);
             self.routes.len() - 1

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tempfile::TempPath;
 
 use super::http::Start;
 use super::{Action, Effect, Http, Need, Step};
 use crate::capsule::Capsule;
 use crate::failure::Failure;
+use crate::response::Staged;
 
 /// What a thread needs to run steps.
 pub struct Workspace {
@@ -182,7 +182,7 @@ impl Passage {
     pub fn name_files(
         &mut self,
         workspace: &Workspace,
-    ) -> Result<Vec<(Arc<TempPath>, String)>, Failure> {
+    ) -> Result<Vec<(Arc<Staged>, String)>, Failure> {
         self.need.result()?;
         self.http(workspace.steps)
             .name_files(&self.capsule, &mut self.need, workspace.uuid_seed)

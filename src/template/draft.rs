@@ -53,8 +53,14 @@ impl Draft {
                 rest = inside;
                 continue;
             }
-            let pieces = pieces(inside)
-                .context("a `${` has no closing `}`; write `$${` for the text itself")?;
+            let pieces = pieces(inside).with_context(|| {
+                // Only its start is repeated: what follows may be a secret.
+                let start = inside
+                    .split(['/', '?', '&', ' ', '"', '='])
+                    .next()
+                    .unwrap_or_default();
+                format!("${{{start} has no closing }}; write $${{ for the text itself")
+            })?;
             let written = &inside[..pieces.iter().map(|piece| piece.len() + 1).sum::<usize>() - 1];
             draft.skeleton.push_str(before);
             let hole = Hole::parse(draft.skeleton.len(), written, &pieces, vault);

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tempfile::TempPath;
 
 use super::{Cell, Effect, Http, Need};
 use crate::capsule::Capsule;
 use crate::failure::{Failure, Kind};
 use crate::json;
-use crate::response::Source;
+use crate::response::{Source, Staged};
 use crate::step::StepResult;
 use crate::step::edit::bare;
 use crate::template::{Halt, Scope};
@@ -109,7 +108,7 @@ impl Http {
         capsule: &Capsule,
         need: &mut Need,
         uuid_seed: u128,
-    ) -> Result<Vec<(Arc<TempPath>, String)>, Failure> {
+    ) -> Result<Vec<(Arc<Staged>, String)>, Failure> {
         let Some(save) = &self.save else {
             return Ok(Vec::new());
         };
