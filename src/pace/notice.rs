@@ -73,7 +73,7 @@ pub(super) fn waited_too_long(
         Limit::MaxWait => ("has been paused", "--max-wait", policy.max_wait),
     };
     let fail_on = match last.status {
-        0 => String::new(),
+        ..400 => String::new(),
         status => format!("--fail-on {status} makes that status final and no sign of an outage; "),
     };
     format!(
