@@ -149,11 +149,20 @@ fn a_filtered_secret_is_masked_too() {
 }
 
 #[test]
-fn a_token_echoed_without_its_scheme_is_masked() {
-    let server = Server::always(Reply::text("no such token: s3cr3tAAA").with_status(401));
-    let output =
-        with_every_output(look_up(&server).args(&["-H", "Authorization: Bearer s3cr3tAAA"])).run();
-    assert_no_secret(output.assert_code(1).assert_stderr_has("no such token"));
+fn a_token_echoed_without_what_surrounds_it_is_masked() {
+    let server = Server::always(Reply::text("no such token: s3cr3tAAA.").with_status(401));
+    let headers = [
+        "Authorization: Bearer s3cr3tAAA",
+        "Authorization: SSWS s3cr3tAAA",
+        "Authorization: Token token=\"s3cr3tAAA\"",
+        "X-Plain: ${SECRETS_ENV:PADDED}",
+    ];
+    for header in headers {
+        let output = with_every_output(look_up(&server).args(&["-H", header]))
+            .env("PADDED", " s3cr3tAAA ")
+            .run();
+        assert_no_secret(output.assert_code(1).assert_stderr_has("no such token"));
+    }
 }
 
 #[test]
