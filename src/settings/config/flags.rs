@@ -12,6 +12,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
 use super::node::{Node, unknown};
+use crate::settings::cli;
 use crate::settings::options::HttpOptions;
 
 /// A long flag's name, and its value unless it is a switch.
@@ -93,6 +94,13 @@ pub fn read(options: &Node) -> Result<(String, Vec<Flag>)> {
 fn unknown_option(name: &str) -> String {
     if matches!(name, "key" | "set_key" | "condition") {
         return format!("`{name}` belongs in `settings`, beside `options`");
+    }
+    let is_flag = |arg: &Arg| {
+        arg.get_long()
+            .is_some_and(|flag| flag.replace('-', "_") == name)
+    };
+    if cli::command().get_arguments().any(is_flag) {
+        return format!("`{name}` applies to the whole run; give it on the command line");
     }
     let known: Vec<_> = ENTRIES
         .iter()

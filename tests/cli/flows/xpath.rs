@@ -149,16 +149,16 @@ fn a_wrong_expression_is_refused_and_one_that_never_matches_is_named() {
 
 /// Absolute, and with no name that needs a namespace, so that xmllint reads them as we do.
 const COMPARED: &str = "
-    /rss/channel/title ; /rss/channel/item[1]/link ; //item[last()]/*[position() < 3] ; //category/@domain
+    /rss/channel/title ; /rss/channel/item[1]/link ; //item[last()]/*[position() < 3] ; /rss//category/@domain
     //*[local-name() = 'title'] ; //*[name() = 'dc:date'] ; //*[local-name() = 'link'][@rel = 'alternate']/@href
     //*[contains(., 'Mark')][not(*)] ; (//*[@*])[2]/@* ; (//text()[normalize-space()])[last()] ; //comment() ; //@xml:lang
-    (//*[not(*)])[2]/following-sibling::*[1] ; (//*[not(*)])[last()]/preceding::*[2] ; //title | //link ; //missing
+    (//*[not(*)])[2]/following-sibling::*[1] ; (//*[not(*)])[last()]/preceding::*[2] ; /rss//link | /rss//title ; //missing
     count(//*) ; count(//@*) ; count(//node()) ; count(//*[lang('en')]) ; count((//*)[last()]/ancestor-or-self::*)
     count((//*)[3]/following::*) ; count(/*/namespace::*) ; count(//*/..) ; count(/*/descendant::*[2]/self::*)
     sum(//width | //height) ; //ttl * 2 - 7 mod 4 ; round(//ttl div 7) ; floor(-1.5) + ceiling(1.2) ; string-length(/)
     //width > //height ; //ttl = 60 or //missing != 1 ; starts-with(name(/*), 'r') ; boolean(/*/@version)
     name((//*)[last()]) ; namespace-uri((//*)[last()]) ; normalize-space(/) ; substring(normalize-space(/), 1.5, 2.6)
-    translate(//title, 'ael', 'AE') ; concat(substring-before(//link, ':'), '|', substring-after(//link, '//'))";
+    translate(/rss//title, 'ael', 'AE') ; concat(substring-before(/rss//link, ':'), '|', substring-after(/rss//link, '//'))";
 
 #[test]
 #[ignore = "needs the public test data"]
