@@ -58,6 +58,15 @@ impl Failure {
         self
     }
 
+    /// Whether `to_json` could have made this, rather than the user.
+    pub fn is_its_json(json: &[u8]) -> bool {
+        let object = serde_json::from_slice::<serde_json::Map<_, _>>(json).unwrap_or_default();
+        object.len() == 4
+            && ["kind", "message", "status", "attempts"]
+                .iter()
+                .all(|name| object.contains_key(*name))
+    }
+
     pub fn to_json(&self) -> serde_json::Value {
         serde_json::json!({
             "kind": self.kind,

@@ -128,6 +128,12 @@ fn invalid(error: &SyntaxError, text: &[u8]) -> Failure {
         format!("invalid JSON at {}", error.describe(text)),
     );
     match text.trim_ascii_start() {
+        [0, ..] | [_, 0, ..] => {
+            failure.with_hint("this looks like UTF-16 with no byte order mark; save it as UTF-8")
+        }
+        [b'{', ..] if error.is_cut_off() => {
+            failure.with_hint("a record must be on one line; jq -c makes it so")
+        }
         [b'{', ..] => failure,
         _ => failure.with_hint("for text lines use ${data}, or name their fields with --match"),
     }

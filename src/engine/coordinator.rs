@@ -33,6 +33,7 @@ pub struct Coordinator {
     input: InputState,
     /// Records enough to keep every worker busy.
     wanted: usize,
+    in_flight: usize,
     stdout_closed: bool,
     ending: Option<Ending>,
     /// When a signal's time is up, for the writer too.
@@ -68,6 +69,7 @@ impl Coordinator {
             ledger,
             input: InputState::default(),
             wanted: plan.services().map(|service| 2 * service.policy.jobs).sum(),
+            in_flight: 0,
             stdout_closed: false,
             ending: None,
             give_up_at: None,
@@ -210,6 +212,7 @@ impl Coordinator {
             first_lane: self.flow.first_waiting_lane(),
         };
         let load = self.flow.lookups.tick(&situation, now);
+        self.in_flight = load.in_flight;
         for request in self
             .flow
             .lookups
@@ -290,6 +293,11 @@ impl Coordinator {
                     GRACE
                 };
                 self.give_up_at = Some(now + grace + LAST_WRITE);
+                if self.in_flight > 0 && !grace.is_zero() {
+                    self.reporter.say(
+                        "interrupted; requests in flight get 5s (interrupt again to stop now)",
+                    );
+                }
                 self.stop(Cause::Signal(signal), grace);
             }
             Message::StdoutClosed => self.stdout_closed = true,
@@ -402,7 +410,7 @@ impl Coordinator {
             .flow
             .lookups
             .waiting()
-            .map(|wait| self.plan.secrets.scrub(wait.to_string()));
+            .map(|wait| self.plan.secrets.scrub(format!("{wait:#}")));
         self.reporter.show(&Snapshot {
             counts: &self.ledger.tally.run,
             total: if has_ended {

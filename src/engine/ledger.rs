@@ -124,8 +124,17 @@ impl Ledger {
         tally.errors += u64::from(passage.failures.iter().any(|(step, _)| !is_ignored(*step)));
         if let (StepResult::Skipped, Some(path)) = (result, passage.missing) {
             tally.missing += 1;
-            self.first_missing
-                .get_or_insert_with(|| (path, passage.capsule.view().field_names().join(", ")));
+            self.first_missing.get_or_insert_with(|| {
+                (
+                    path,
+                    passage
+                        .capsule
+                        .view()
+                        .field_names()
+                        .join(", ")
+                        .replace('\n', " "),
+                )
+            });
         }
     }
 
@@ -146,7 +155,9 @@ impl Ledger {
                 .unwrap_or(MAIN),
         };
         let out = self.writer.part(output);
-        if slot.piece.is_none() && failed_output.is_none() {
+        // The failed file must be fit to feed back in, so at most the error is added there.
+        let is_as_read = matches!(stage, Stage::Failed { .. }) && capsule.wrapped_line().is_none();
+        if slot.piece.is_none() && (failed_output.is_none() || is_as_read) {
             return capsule.write_line(out);
         }
         out.extend_from_slice(capsule.original());

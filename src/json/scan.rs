@@ -113,6 +113,9 @@ impl fmt::Display for Cause {
 }
 
 impl SyntaxError {
+    pub fn is_cut_off(&self) -> bool {
+        self.cause == Cause::CutOff
+    }
     /// The place, counted in characters, and the cause.
     pub fn describe(&self, json: &[u8]) -> String {
         let before = &json[..json.len().min(self.offset as usize)];

@@ -59,6 +59,14 @@ impl Pages {
             );
             return Err(Failure::new(Kind::TooLarge, cause));
         }
+        // --accept and --miss speak of the first page: a list must not lose its end unnoticed.
+        if !self.gathered.is_empty() && !(200..300).contains(&page.status) {
+            let cause = format!("page {} is lost", self.gathered.len() + 1);
+            return Err(Failure {
+                status: Some(page.status),
+                ..Failure::new(Kind::Pages, cause)
+            });
+        }
         let answered = service.judge.statuses.meaning(page.status) == Some(Meaning::Answer);
         let next = if answered {
             paging

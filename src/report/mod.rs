@@ -68,6 +68,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// One write, so that lines from several threads stay whole. A closed stderr is no reason to stop.
 pub fn print(message: &str) {
+    // Text from a record or a server must not steer the terminal.
+    let message = message.replace(
+        |character: char| character.is_control() && character != '\n',
+        "\u{fffd}",
+    );
     std::io::stderr()
         .write_all(format!("enrich: {message}\n").as_bytes())
         .ok();

@@ -2,7 +2,11 @@
 
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 
+use terminal_size::terminal_size_of;
+
 use super::Counts;
+
+const ROOM_FOR_BAR: u16 = 80;
 
 pub struct Snapshot<'a> {
     pub counts: &'a Counts,
@@ -34,30 +38,33 @@ impl Progress {
                 .for_each(|total| state.set_len(total));
         });
         let mut parts = Vec::from_iter(snapshot.wait.clone());
+        // During a wait the rate only decays.
+        let rate = Some(bar.per_sec()).filter(|rate| rate.is_normal() && snapshot.wait.is_none());
+        parts.extend(
+            rate.and(snapshot.total)
+                .map(|_| format!("{:#} left", HumanDuration(bar.eta()))),
+        );
         parts.push(format!("{} records", HumanCount(counts.records)));
         if counts.failed > 0 {
             parts.push(format!("{} failed", HumanCount(counts.failed)));
         }
-        let rate = bar.per_sec();
-        if rate > 0.0 && rate.is_finite() {
-            parts.push(if rate < 10.0 {
+        parts.extend(rate.map(|rate| {
+            if rate < 10.0 {
                 format!("{rate:.1}/s")
             } else {
                 format!("{}/s", HumanCount(rate as u64))
-            });
-            parts.extend(
-                snapshot
-                    .total
-                    .map(|_| format!("{:#} left", HumanDuration(bar.eta()))),
-            );
-        }
-        parts.push(format!("{} cache hits", HumanCount(counts.cache_hits)));
-        let has_bar = snapshot.total.is_some() && snapshot.wait.is_none();
-        bar.set_style(style(if has_bar {
-            "{percent:>3}% [{bar:12}] {wide_msg}"
-        } else {
-            "{wide_msg}"
+            }
         }));
+        parts.push(format!("{} cache hits", HumanCount(counts.cache_hits)));
+        let is_wide =
+            terminal_size_of(std::io::stderr()).is_some_and(|(width, _)| width.0 >= ROOM_FOR_BAR);
+        bar.set_style(style(
+            match snapshot.total.filter(|_| snapshot.wait.is_none()) {
+                Some(_) if is_wide => "{percent:>3}% [{bar:10}] {wide_msg}",
+                Some(_) => "{percent:>3}% {wide_msg}",
+                None => "{wide_msg}",
+            },
+        ));
         bar.set_message(parts.join(", "));
     }
 

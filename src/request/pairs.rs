@@ -21,7 +21,7 @@ impl Pairs {
             let (name, value) = split_outside_placeholders(text, '=')
                 .filter(|(name, _)| !name.is_empty())
                 .with_context(|| format!("{flag}: expected NAME=TEMPLATE"))?;
-            let secret = position == Position::Query && speaks_of_secret(name);
+            let secret = speaks_of_secret(name);
             let mut encoded = |text, secret| encoded(text, secret, position, vault);
             encoded(name, false)
                 .and_then(|name| Ok((name, encoded(value, secret)?)))

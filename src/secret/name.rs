@@ -1,7 +1,7 @@
 //! Tells from a header's or parameter's name that its value is a secret.
 
 /// A word that ends so speaks of a secret: `apikey` does, `keyword` and `author` do not.
-const ENDINGS: [&str; 12] = [
+const ENDINGS: [&str; 13] = [
     "key",
     "token",
     "secret",
@@ -14,6 +14,7 @@ const ENDINGS: [&str; 12] = [
     "cookie",
     "credential",
     "appid",
+    "signature",
 ];
 
 pub fn speaks_of_secret(name: &str) -> bool {
@@ -29,5 +30,5 @@ pub fn speaks_of_secret(name: &str) -> bool {
     words
         .split(|character: char| !character.is_ascii_alphabetic())
         .map(|word| word.strip_suffix('s').unwrap_or(word))
-        .any(|word| ENDINGS.iter().any(|ending| word.ends_with(ending)))
+        .any(|word| word == "sig" || ENDINGS.iter().any(|ending| word.ends_with(ending)))
 }

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser, ValueHint, value_parser};
 
 use super::options::HttpOptions;
-use super::values::{document_size, positive_duration, size};
+use super::values::{document_size, own_file, positive_duration, size};
 
 const ABOUT: &str = r#"Makes an HTTP request for each JSON record or line, and sets the answer in the record.
 
@@ -98,7 +99,7 @@ pub struct CacheOptions {
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = size)]
     pub cache_memory: u64,
     /// Keep answers between runs in this file; needs --cache-ttl, --offline or --changed-only
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(own_file))]
     pub cache: Option<PathBuf>,
     /// The most that the cache file holds
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size, requires = "cache")]
@@ -121,10 +122,10 @@ pub struct OutputOptions {
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// Write failed records here instead, ready to be fed back in
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(own_file))]
     pub failed: Option<PathBuf>,
     /// Write misses, and records for which a source matched nothing, here instead
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(own_file))]
     pub unmatched: Option<PathBuf>,
     /// Stop at the Nth failed record
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
@@ -153,10 +154,10 @@ pub struct ReportOptions {
     #[arg(short, long)]
     pub verbose: bool,
     /// Write the run's figures here, as JSON
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(own_file))]
     pub stats: Option<PathBuf>,
     /// Write a JSON line here for each attempt and outcome
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(own_file))]
     pub log: Option<PathBuf>,
 }
 

@@ -139,7 +139,7 @@ impl Plan {
                 .into(),
             pattern,
             max_record: input.max_record as usize,
-            output: output.output,
+            output: output.output.filter(|path| path.as_os_str() != "-"),
             side_outputs,
             failed_output,
             unmatched_output,
@@ -163,6 +163,10 @@ impl Plan {
             log: report.log,
             config: input.config,
         };
+        ensure!(
+            !plan.resume || plan.output.is_some(),
+            "--resume needs --output to name a file"
+        );
         Ok(if plan.dry_run {
             plan.touching_no_file()
         } else {

@@ -1,5 +1,6 @@
-//! How durations, sizes and statuses are written.
+//! How durations, sizes and file names are written.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 /// Longer spans would overflow the clock, and mean "for ever" anyway.
@@ -35,4 +36,12 @@ pub fn document_size(text: &str) -> Result<u64, String> {
     Some(size(text)?)
         .filter(|size| (1..=LARGEST_DOCUMENT).contains(size))
         .ok_or_else(|| "must be between 1 byte and 2GiB".into())
+}
+
+pub fn own_file(path: PathBuf) -> Result<PathBuf, &'static str> {
+    if path.as_os_str() == "-" {
+        Err("this needs a file of its own, such as /dev/stderr")
+    } else {
+        Ok(path)
+    }
 }

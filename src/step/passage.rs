@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::http::Start;
 use super::{Action, Effect, Http, Need, Step};
-use crate::capsule::Capsule;
+use crate::capsule::{Capsule, Path, View};
 use crate::failure::Failure;
 use crate::response::Staged;
 
@@ -57,6 +57,8 @@ pub struct Passage {
     pub results: SmallVec<[StepResult; 16]>,
     /// The path for want of which a request was skipped.
     pub missing: Option<&'static str>,
+    /// It came in with an error that an earlier run set, which success now removes.
+    has_old_error: bool,
     /// Each with its step.
     pub failures: Vec<(usize, Failure)>,
 }
@@ -69,6 +71,7 @@ impl Passage {
             need: Need::default(),
             results: SmallVec::new(),
             missing: None,
+            has_old_error: false,
             failures: Vec::new(),
         }
     }
@@ -114,7 +117,14 @@ impl Passage {
             Action::Http(http) => {
                 self.need = Need::default();
                 match http.start(&view, &mut self.need, workspace)? {
-                    Start::Asks => return Ok(None),
+                    Start::Asks => {
+                        self.has_old_error = self.failures.is_empty()
+                            && step
+                                .error_key
+                                .as_ref()
+                                .is_some_and(|key| holds_error(&view, key));
+                        return Ok(None);
+                    }
                     Start::Skipped => {}
                     Start::Missing(path) => self.missing = self.missing.or(Some(path)),
                 }
@@ -141,8 +151,17 @@ impl Passage {
         let http = self.http(workspace.steps);
         let need = std::mem::take(&mut self.need);
         let result = saved.and_then(|()| need.result());
-        let result =
-            result.and_then(|result| http.apply(&mut self.capsule, &need).map(|()| result));
+        let old_error = workspace.steps[self.step()]
+            .error_key
+            .as_ref()
+            .filter(|_| self.has_old_error);
+        let result = result.and_then(|result| {
+            http.apply(&mut self.capsule, &need)?;
+            if let Some(key) = old_error.filter(|key| holds_error(&self.capsule.view(), key)) {
+                self.capsule.delete(key)?;
+            }
+            Ok(result)
+        });
         self.leave(result, workspace);
     }
 
@@ -165,6 +184,7 @@ impl Passage {
     /// Finishes a record whose last step has a plain answer by writing it, and says whether it did.
     pub fn write_answered(&mut self, steps: &'static [Step], out: &mut Vec<u8>) -> bool {
         let is_plain = self.failures.is_empty()
+            && !self.has_old_error
             && !self.results.contains(&StepResult::Unmatched)
             && matches!(self.need.result(), Ok(StepResult::Enriched));
         let written = is_plain
@@ -218,6 +238,11 @@ impl Passage {
         self.failures.push((self.step(), failure));
         self.results.push(StepResult::Failed);
     }
+}
+
+fn holds_error(view: &View, key: &Path) -> bool {
+    view.get(key)
+        .is_ok_and(|found| found.is_some_and(|found| Failure::is_its_json(found.json())))
 }
 
 fn replaces(step: &Step) -> bool {

@@ -168,17 +168,9 @@ impl<'a> Scope<'a> {
             let found = view.get(key)?.filter(|found| found.json() != json::NULL);
             return Ok(found.map(|found| Value::Json(found.into_json())));
         }
-        Ok(Some(
-            match view
-                .capsule
-                .wrapped_line()
-                .map(|line| (line, str::from_utf8(line)))
-            {
-                Some((_, Ok(text))) => Value::Text(text.into()),
-                Some((line, Err(_))) => Value::Untyped(line),
-                None => Value::Untyped(view.data()),
-            },
-        ))
+        Ok(Some(Value::Untyped(
+            view.capsule.wrapped_line().unwrap_or(view.data()),
+        )))
     }
 }
 
