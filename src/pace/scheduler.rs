@@ -64,6 +64,7 @@ impl<J: Work> Scheduler<J> {
                 policies: lanes,
                 delays: Delays::new(seed),
                 more_to_come: true,
+                window_is_full: false,
                 last_admissible: u64::MAX,
                 outbox: Outbox {
                     events: VecDeque::new(),
@@ -178,6 +179,11 @@ impl<J: Work> Scheduler<J> {
     /// True at first; false when the input has ended and no record waits to be submitted.
     pub fn more_to_come(&mut self, more: bool) {
         self.input_changed |= std::mem::replace(&mut self.shared.more_to_come, more) != more;
+    }
+
+    /// Whether reading has stopped until a waiting record ends.
+    pub fn window_is_full(&mut self, full: bool) {
+        self.input_changed |= std::mem::replace(&mut self.shared.window_is_full, full) != full;
     }
 
     pub fn in_flight(&self) -> usize {

@@ -11,7 +11,7 @@ use crate::pace::{Health, Hints, Landing, Next, Origin, Ticket, Work};
 
 /// A run stops when this many requests are refused before any is accepted.
 const REFUSALS_TO_STOP: u32 = 20;
-/// A 500 may be the record's fault. When so few untried records end the input, they are tried in
+/// A 500 may be the record's fault. When so few untried records are left, they are tried in
 /// quick succession, so that a bad tail is not taken for an outage.
 const SHORT_TAIL: usize = 256;
 
@@ -139,7 +139,7 @@ impl<J: Work> Gate<J> {
         if was_probe {
             let may_be_bad_tail = hints.status == 500
                 && !policy.side_effects
-                && !shared.more_to_come
+                && self.has_seen_all(hints.status, shared)
                 && self.untried() <= SHORT_TAIL;
             self.standing
                 .probe_failed(!may_be_bad_tail, policy, &mut shared.delays, now);

@@ -21,6 +21,8 @@ pub(super) struct Shared<J> {
     pub policies: Vec<Policy>,
     pub delays: Delays,
     pub more_to_come: bool,
+    /// No more input is read until a waiting record ends.
+    pub window_is_full: bool,
     /// The last record whose requests may go.
     pub last_admissible: u64,
     pub outbox: Outbox<J>,
@@ -132,7 +134,7 @@ impl<J> Gate<J> {
         !self.is_pinned && self.is_idle() && limits.chain(waits).flatten().all(|until| until <= now)
     }
 
-    /// Whether the end of the input, or a shortage of memory, bears on what happens here.
+    /// Whether the end of the input, a full window or a shortage of memory bears on what happens here.
     pub fn depends_on_input(&self) -> bool {
         (self.standing.is_down() && !self.is_idle())
             || self.lines.iter().any(|line| !line.login.held.is_empty())
@@ -160,7 +162,19 @@ impl<J> Gate<J> {
 
     /// Whether the host is down with records still to protect, so that failures cost no retries.
     fn is_sheltering(&self, shared: &Shared<J>) -> bool {
-        self.standing.is_down() && (shared.more_to_come || self.untried() > 0)
+        self.standing.is_down()
+            && (self.untried() > 0 || !self.has_seen_all(self.last_failure.status, shared))
+    }
+
+    /// Whether no other request will come to show that the host is well. A full window counts only
+    /// after a 500: bad records may fill it, and waiting would then never end.
+    fn has_seen_all(&self, status: u16, shared: &Shared<J>) -> bool {
+        let only_lookups = || {
+            self.lines
+                .iter()
+                .all(|line| !shared.policies[line.lane].side_effects)
+        };
+        !shared.more_to_come || (shared.window_is_full && status == 500 && only_lookups())
     }
 
     /// Whether requests go one at a time, to see if the host is back.

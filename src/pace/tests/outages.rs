@@ -176,6 +176,29 @@ fn poison_records_do_not_stall_a_run_that_is_short_of_memory() {
 }
 
 #[test]
+fn poison_records_that_fill_the_window_are_no_outage() {
+    let setup = Simulation {
+        window: 80,
+        ..Simulation::new(lookups(), 1000)
+    };
+    let poisoned = setup.run(|hop| {
+        reply(if (100..300).contains(&hop.record) {
+            500
+        } else {
+            200
+        })
+    });
+    assert_eq!((poisoned.failed(), &poisoned.stop), (200, &None));
+    poisoned.assert_took(secs(0)..secs(600));
+
+    for status in [0, 503] {
+        setup
+            .run(down_during(secs(1)..secs(3500), status))
+            .assert_all_answered();
+    }
+}
+
+#[test]
 fn time_with_no_input_is_not_time_spent_waiting() {
     let policy = Policy {
         retries: Some(0),

@@ -262,6 +262,8 @@ impl Run<'_> {
         }
         self.scheduler.more_to_come(self.read < self.setup.records);
         self.scheduler
+            .window_is_full(self.read - self.oldest >= self.setup.window);
+        self.scheduler
             .hold(self.setup.hold.map(|ahead| self.oldest as u64 + ahead));
         while let Some((ticket, mut hop)) = self.scheduler.admit(self.start + self.now) {
             assert!(self.in_flight[hop.lane] < self.setup.lanes[hop.lane].jobs);

@@ -159,6 +159,24 @@ fn poison_records_in_a_row_fail_and_the_rest_succeed() {
 }
 
 #[test]
+fn poison_records_that_fill_the_window_are_no_outage() {
+    let server = poisoned(10..40);
+    let padding = "x".repeat(1 << 20);
+    let lines: Vec<_> = (0..50)
+        .map(|k| format!(r#"{{"k":{k},"text":"{padding}"}}"#))
+        .collect();
+    let output = lookup(&server, &["--retry-for", "500ms"])
+        .lines(&lines)
+        .run();
+    let answered = output
+        .assert_code(1)
+        .lines()
+        .into_iter()
+        .filter(|line| !line.ends_with("x\"}"));
+    assert_eq!((answered.count(), output.lines().len()), (20, 50));
+}
+
+#[test]
 fn a_poison_tail_is_no_outage_when_a_step_follows() {
     let (first, second) = (poisoned(30..50), Server::start(answer));
     let step = |server: &Server, name: &str| json!({"type": "http", "settings": {"set_key": name, "options": {"url": server.url("/${.k}")}}});
