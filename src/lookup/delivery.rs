@@ -28,7 +28,7 @@ pub struct Delivery {
 impl Delivery {
     pub fn new(claim: Claim, service: &'static Service, outcome: Arc<Outcome>, life: Life) -> Self {
         let life = match *outcome {
-            _ if service.reuse.polls => Life::For(Duration::ZERO),
+            _ if service.reuse.always_revalidates => Life::For(Duration::ZERO),
             // The host may be back a moment later, and nothing was paid.
             Err(Failure {
                 kind: Kind::Outage, ..

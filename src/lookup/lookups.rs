@@ -235,7 +235,7 @@ impl Lookups {
         };
         let shortened = outcome.is_ok()
             && service.reuse.ttl.is_none()
-            && !service.reuse.polls
+            && !service.reuse.always_revalidates
             && life < DEFAULT_TTL;
         let mut kept = Kept::new(service.lane, outcome, answer, now + life, shortened);
         for (index, waiter) in waiters.iter().copied().enumerate() {

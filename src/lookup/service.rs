@@ -50,8 +50,8 @@ pub struct Service {
 pub struct Reuse {
     /// From `--cache-ttl`, which overrules the server.
     pub ttl: Option<Duration>,
-    /// Under `--poll` an answer is kept only to be revalidated.
-    pub polls: bool,
+    /// `--poll` and `--changed-only`: only records that wait for one request share its answer.
+    pub always_revalidates: bool,
     /// Whether anything needs the body: this step, another with equal requests, or the cache file.
     pub keeps_bodies: bool,
     /// Whether memory holds whole answers, for another step or for revalidation.
@@ -113,12 +113,13 @@ impl Service {
 
     /// Whether equal requests are sent once.
     pub fn merges(&self) -> bool {
-        !self.policy.side_effects && (self.reuse.polls || self.reuse.ttl != Some(Duration::ZERO))
+        !self.policy.side_effects
+            && (self.reuse.always_revalidates || self.reuse.ttl != Some(Duration::ZERO))
     }
 
     pub fn life(&self, headers: &HeaderMap) -> Life {
         match self.reuse.ttl {
-            _ if self.reuse.polls => Life::For(Duration::ZERO),
+            _ if self.reuse.always_revalidates => Life::For(Duration::ZERO),
             Some(ttl) => Life::For(ttl),
             None => allowed_life(headers),
         }

@@ -335,7 +335,7 @@ fn reuse(
         .hash(&mut memory_prefix);
     Ok(Reuse {
         ttl,
-        polls: cache.poll.is_some(),
+        always_revalidates: cache.poll.is_some() || cache.changed_only,
         keeps_bodies: judge.reads_body()
             || uses_cache_file
             || paging.is_some()
