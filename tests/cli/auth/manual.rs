@@ -1,0 +1,79 @@
+//! The examples of `docs/auth.md`.
+
+use super::{PASSWORD, aws, basic, digest, ntlm, oauth2};
+use crate::support::docs::Page;
+use crate::support::{Authority, Command, Reply, Server};
+
+#[test]
+fn the_examples_run() {
+    let authority = Authority::new();
+    let client = authority.issue(&["client"]);
+    let (api, proxy, login) = (Server::echo(), Server::echo(), oauth2::endpoint(3600));
+    let (camera, intranet) = (digest::server(digest::STRICT).0, ntlm::server());
+    let ledger = Server::start_tls(authority.server_requiring_certificate(), |_| Reply::json(1));
+    let page = Page::open("docs/auth.md")
+        .stand_in("https://api.example.com", &api)
+        .stand_in("https://login.example.com", &login)
+        .stand_in("https://camera.corp.example", &camera)
+        .stand_in("https://hr.corp.example", &intranet)
+        .stand_in("https://ledger.corp.example", &ledger)
+        .replace(
+            "proxy.corp.example:3128",
+            &format!("127.0.0.1:{}", proxy.port()),
+        )
+        .stand_in("http://ip-api.com", &api);
+    let example = |text| {
+        page.example(text)
+            .command()
+            .file("users.jsonl", "{\"id\":7}\n")
+            .env("PASSWORD", PASSWORD)
+    };
+    let enriches =
+        |command: Command| assert!(!command.run().assert_code(0).records()[0]["user"].is_null());
+    let last_sent = |server: &Server, header| {
+        server
+            .requests()
+            .last()
+            .unwrap()
+            .header(header)
+            .unwrap()
+            .to_owned()
+    };
+
+    enriches(example("--auth digest"));
+    enriches(example("--auth ntlm"));
+
+    enriches(example("--oauth2-client").file("client-secret", "hunter2\n"));
+    assert_eq!(last_sent(&login, "authorization"), basic("reports:hunter2"));
+    assert_eq!(last_sent(&api, "authorization"), "Bearer t0ken-0");
+
+    let aws = aws::stand_in("echo from-aws");
+    let binaries = std::path::Path::new(env!("CARGO_BIN_EXE_enrich"))
+        .parent()
+        .unwrap();
+    let path = format!(
+        "{}:{}:{}",
+        aws.root().display(),
+        binaries.display(),
+        std::env::var("PATH").unwrap()
+    );
+    enriches(example("SECRETS_AWS").env("PATH", path));
+    assert_eq!(last_sent(&api, "authorization"), "Bearer from-aws");
+
+    enriches(
+        example("--cacert")
+            .file("corp-ca.pem", authority.pem())
+            .file("client.pem", client.certificate)
+            .file("client.key", client.key),
+    );
+
+    enriches(
+        example("--proxy")
+            .env("no_proxy", "")
+            .env("PASSWORD", "hunter2/#@"),
+    );
+    assert_eq!(
+        last_sent(&proxy, "proxy-authorization"),
+        basic("ann:hunter2/#@")
+    );
+}
