@@ -18,7 +18,7 @@ use super::{Fault, FaultKind, Hop, Shared};
 
 pub type Response = http::Response<ureq::Body>;
 
-const MAX_RESPONSE_HEAD: usize = 256 << 10;
+pub const MAX_RESPONSE_HEAD: usize = 256 << 10;
 
 pub struct Link {
     shared: Arc<Shared>,

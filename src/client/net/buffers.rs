@@ -53,7 +53,6 @@ impl Buffers for Growing {
             self.input.copy_within(self.consumed..self.filled, 0);
             self.filled -= std::mem::take(&mut self.consumed);
         }
-        // An unfinished head or chunk line cannot grow this for ever: ureq limits both.
         if was_full && self.input.len() < LARGE || self.filled == self.input.len() {
             self.input.resize(SMALL.max(self.input.len() * 2), 0);
         }

@@ -13,6 +13,7 @@ use super::buffers::Growing;
 use super::socket::Socket;
 use super::{Activity, Reach};
 use crate::client::fault::cause;
+use crate::client::link::MAX_RESPONSE_HEAD;
 use crate::client::{Fault, FaultKind, tls};
 
 /// What carries the bytes, below TLS.
@@ -127,6 +128,11 @@ impl Transport for Connection {
     fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, Error> {
         self.wire.set_timeout(timeout);
         self.flush()?;
+        // ureq would wait for ever for the end of a chunk's size line or of a trailer.
+        if self.buffers.input().len() > MAX_RESPONSE_HEAD {
+            let message = "the response is not valid HTTP: a line of it has no end";
+            return Err(Fault::sent(FaultKind::Connection, message).into_ureq());
+        }
         let buffer = self.buffers.input_append_buf();
         let result = match &mut self.tls {
             Some(tls) => read_tls(tls, &mut self.wire, buffer),

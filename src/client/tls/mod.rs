@@ -180,6 +180,9 @@ fn explain(error: &rustls::Error) -> Fault {
         Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature) => {
             "the server's certificate is not trusted; give its authority with --cacert, or skip the check with --insecure".to_owned()
         }
+        Error::InvalidCertificate(why) if verify::is_webpki(why, "UnsupportedCertVersion") => {
+            "the server's certificate is X.509 version 1; reissue it with a subjectAltName, or skip the check with --insecure".to_owned()
+        }
         Error::InvalidCertificate(why) => {
             format!("the server's certificate is refused: {why}; --insecure skips the check")
         }

@@ -78,7 +78,7 @@ impl ServerCertVerifier for Verifier {
         ) {
             // `openssl req -x509` marks a self-signed certificate as an authority. webpki objects
             // to that only after it has checked the dates.
-            Err(error) if is_authority_as_server(&error) => {
+            Err(Error::InvalidCertificate(why)) if is_webpki(&why, "CaUsedAsEndEntity") => {
                 if !trusted.certificates.contains(certificate) {
                     return Err(CertificateError::UnknownIssuer.into());
                 }
@@ -128,12 +128,9 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
-fn is_authority_as_server(error: &Error) -> bool {
-    let Error::InvalidCertificate(CertificateError::Other(other)) = error else {
-        return false;
-    };
-    // rustls has no variant for this error of webpki's.
-    format!("{other:?}").contains("CaUsedAsEndEntity")
+/// Whether this is the named error of webpki's, for which rustls has no variant.
+pub fn is_webpki(error: &CertificateError, name: &str) -> bool {
+    matches!(error, CertificateError::Other(other) if format!("{other:?}").contains(name))
 }
 
 fn has_common_name(certificate: &CertificateDer, host: &str) -> bool {

@@ -34,6 +34,7 @@ fn self_signed(change: impl FnOnce(&mut CertificateParams)) -> (Server, String) 
     let key = KeyPair::generate().unwrap();
     let certificate = params.self_signed(&key).unwrap();
     let key = PrivateKeyDer::try_from(key.serialize_der()).unwrap();
+    #[expect(deprecated, reason = "there is only one provider to choose")]
     let config = ServerConfig::builder()
         .with_no_client_auth()
         .with_single_cert(vec![certificate.der().clone()], key);
