@@ -9,7 +9,8 @@ DIGEST = ["--auth", "digest", "-u", "ann:open-sesame"]
 @pytest.mark.parametrize("qop", ["auth", "auth-int"])
 @pytest.mark.parametrize("algorithm", ["MD5", "SHA-256"])
 def test_digest(httpbin, qop, algorithm):
-    run = enrich(f"{httpbin}/digest-auth/{qop}/ann/open-sesame/{algorithm}?n=${{data}}", *DIGEST, records=40)
+    # httpbin cannot check a Digest answer for a URL with a query, so the same URL is asked again.
+    run = enrich(f"{httpbin}/digest-auth/{qop}/ann/open-sesame/{algorithm}", *DIGEST, "--cache-ttl", "0", records=40)
     assert run.answers() == [{"authenticated": True, "user": "ann"}] * 40
 
 
