@@ -8,8 +8,8 @@ use std::path::Path;
 use bytes::Bytes;
 use bytesize::ByteSize;
 use http::HeaderMap;
-use http::header::CONTENT_ENCODING;
 
+use super::decode::{decoded, encoding};
 use super::fault::cause;
 use super::link::Link;
 use super::{Body, Fault, FaultKind, Sink};
@@ -20,33 +20,33 @@ const RESERVE: u64 = 1 << 20;
 const COPY_BUFFER: usize = 256 << 10;
 
 pub fn read(link: &Link, headers: &HeaderMap, body: ureq::Body, sink: Sink) -> Result<Body, Fault> {
-    let length = body.content_length();
-    let mut reader = body.into_reader();
     match sink {
         Sink::Excerpt => {
             let mut bytes = Vec::new();
             // Whatever came before the trouble is still an excerpt.
-            let _ = reader.take(EXCERPT).read_to_end(&mut bytes);
+            let _ = decoded(link, headers, body, |reader| {
+                reader.take(EXCERPT).read_to_end(&mut bytes)
+            });
             Ok(exact(bytes))
         }
         Sink::Memory { limit } => {
-            if length.is_some_and(|length| length > limit) {
+            let length = body
+                .content_length()
+                .filter(|_| encoding(headers).is_none())
+                .unwrap_or(0);
+            if length > limit {
                 return Err(too_large(limit));
             }
-            let mut bytes = Vec::with_capacity(length.unwrap_or(0).min(RESERVE) as usize);
-            let size = reader
-                .take(limit.saturating_add(1))
-                .read_to_end(&mut bytes)
-                .map_err(|error| link.fault(error.into()))?;
-            if size as u64 > limit {
+            let mut bytes = Vec::with_capacity(length.min(RESERVE) as usize);
+            decoded(link, headers, body, |reader| {
+                reader.take(limit.saturating_add(1)).read_to_end(&mut bytes)
+            })?;
+            if bytes.len() as u64 > limit {
                 return Err(too_large(limit));
-            }
-            if size > 0 {
-                check_decoded(headers)?;
             }
             Ok(exact(bytes))
         }
-        Sink::File { dir } => save(link, headers, &mut reader, dir),
+        Sink::File { dir } => decoded(link, headers, body, |reader| save(reader, dir)),
     }
 }
 
@@ -61,12 +61,7 @@ fn exact(bytes: Vec<u8>) -> Body {
     Body::Bytes(Bytes::from(bytes.into_boxed_slice()))
 }
 
-fn save(
-    link: &Link,
-    headers: &HeaderMap,
-    reader: &mut impl Read,
-    dir: &Path,
-) -> Result<Body, Fault> {
+fn save(reader: &mut dyn Read, dir: &Path) -> io::Result<Body> {
     let disk = |error: io::Error| {
         let message = format!("cannot write in {}: {}", dir.display(), cause(&error));
         Fault::sent(FaultKind::Disk, message)
@@ -79,13 +74,9 @@ fn save(
         .into_parts();
     let mut buffer = vec![0; COPY_BUFFER];
     loop {
-        match reader.read(&mut buffer) {
-            Ok(0) => return Ok(Body::File(path)),
-            Ok(size) => {
-                check_decoded(headers)?;
-                file.write_all(&buffer[..size]).map_err(disk)?;
-            }
-            Err(error) => return Err(link.fault(error.into())),
+        match reader.read(&mut buffer)? {
+            0 => return Ok(Body::File(path)),
+            size => file.write_all(&buffer[..size]).map_err(disk)?,
         }
     }
 }
@@ -94,17 +85,4 @@ fn too_large(limit: u64) -> Fault {
     let limit = ByteSize(limit).display().iec();
     let message = format!("the response is larger than {limit} (--max-response)");
     Fault::sent(FaultKind::TooLarge, message)
-}
-
-/// ureq removes the header of an encoding that it decodes, and passes any other through.
-fn check_decoded(headers: &HeaderMap) -> Result<(), Fault> {
-    for value in headers.get_all(CONTENT_ENCODING) {
-        let name = String::from_utf8_lossy(value.as_bytes()).to_lowercase();
-        if !matches!(name.trim(), "" | "identity" | "none") {
-            let message =
-                format!("the response has Content-Encoding {name:?}; only gzip and br are decoded");
-            return Err(Fault::sent(FaultKind::Encoding, message));
-        }
-    }
-    Ok(())
 }

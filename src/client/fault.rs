@@ -75,6 +75,12 @@ impl fmt::Display for Fault {
 
 impl std::error::Error for Fault {}
 
+impl From<Fault> for io::Error {
+    fn from(fault: Fault) -> io::Error {
+        io::Error::other(fault)
+    }
+}
+
 /// An I/O error's text without its number.
 pub(super) fn cause(error: &io::Error) -> String {
     let text = error.to_string();

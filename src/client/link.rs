@@ -2,16 +2,16 @@
 //!
 //! ureq cannot pin a connection, so a link is an agent with a pool of one.
 
-use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{AUTHORIZATION, CONTENT_LENGTH};
+use http::header::AUTHORIZATION;
 use http::{HeaderValue, Method, Request};
 use humantime::format_duration;
 use ureq::{Agent, Error, Timeout};
 use url::{Position, Url};
 
+use super::decode::ENCODINGS;
 use super::fault::cause;
 use super::net::{Activity, Dialer, Reach, ResolveOnConnect, Reuse};
 use super::{Fault, FaultKind, Hop, Shared};
@@ -38,6 +38,7 @@ impl Link {
             .allow_non_standard_methods(true)
             .proxy(shared.proxies.for_url(url).cloned())
             .user_agent(concat!("enrich/", env!("CARGO_PKG_VERSION")))
+            .accept_encoding(ENCODINGS)
             .timeout_global(settings.timeout)
             .timeout_connect(Some(settings.connect_timeout))
             .timeout_per_read(Some(settings.read_timeout))
@@ -125,8 +126,6 @@ impl Link {
         })?;
         let headers = request.headers_mut();
         headers.clone_from(hop.headers);
-        // Only the body knows its length; a header copied from another request would cut it.
-        headers.remove(CONTENT_LENGTH);
         if let Some(value) = authorization {
             headers.insert(AUTHORIZATION, value.clone());
         }
@@ -189,14 +188,6 @@ impl Link {
                 FaultKind::Connection,
                 format!("the response is not valid HTTP: {error}"),
             ),
-            Error::Decompress(name, error)
-                if !seen.ended || error.kind() != ErrorKind::UnexpectedEof =>
-            {
-                (
-                    FaultKind::Encoding,
-                    format!("the response is not valid {name}: {error}"),
-                )
-            }
             _ if seen.ended && seen.received => (
                 FaultKind::Connection,
                 "the response was cut off: the server closed the connection".to_owned(),

@@ -4,6 +4,7 @@
 
 mod auth;
 mod body;
+mod decode;
 mod fault;
 mod link;
 mod net;
@@ -57,7 +58,6 @@ struct Shared {
     tls: tls::Tls,
     proxies: proxy::Proxies,
     tokens: auth::oauth2::Tokens,
-    lockout: auth::Lockout,
 }
 
 impl Client {
@@ -72,7 +72,6 @@ impl Client {
             tls: tls::Tls::new(&settings)?,
             proxies,
             tokens: auth::oauth2::Tokens::default(),
-            lockout: auth::Lockout::default(),
             settings,
         })))
     }

@@ -32,14 +32,9 @@ impl Session {
             .credentials
             .filter(|_| !hop.headers.contains_key(AUTHORIZATION));
         let index = self.link_for(hop, credentials);
-        let shared = &self.shared;
         let (link, state) = &mut self.links[index];
         link.exchanges = 0;
-
-        let has_password = credentials.is_some_and(Credentials::has_password);
-        let response = shared
-            .lockout
-            .attempt(has_password, || state.exchange(shared, link, hop))?;
+        let response = state.exchange(&self.shared, link, hop)?;
 
         let (head, body) = response.into_parts();
         let status = head.status.as_u16();

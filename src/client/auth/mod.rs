@@ -5,8 +5,7 @@ mod digest;
 mod ntlm;
 pub mod oauth2;
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, HeaderValue, StatusCode};
@@ -30,15 +29,6 @@ pub enum Credentials {
 pub struct Login {
     pub user: String,
     pub password: String,
-}
-
-impl Credentials {
-    pub(super) fn has_password(&self) -> bool {
-        matches!(
-            self,
-            Credentials::Basic(_) | Credentials::Digest(_) | Credentials::Ntlm(_)
-        )
-    }
 }
 
 /// What one link has learnt about presenting one set of credentials.
@@ -95,40 +85,6 @@ impl State {
             _ => {}
         }
         link.exchange(hop, self.fixed.as_ref())
-    }
-}
-
-/// Accounts lock, so a password that was refused is tried by one request at a time until it works.
-#[derive(Default)]
-pub(super) struct Lockout {
-    refused: AtomicBool,
-    turn: Mutex<()>,
-}
-
-impl Lockout {
-    pub fn attempt(
-        &self,
-        has_password: bool,
-        send: impl FnOnce() -> Result<Response, Fault>,
-    ) -> Result<Response, Fault> {
-        let is_refused = || self.refused.load(Ordering::Relaxed);
-        let turn = is_refused()
-            .then(|| self.turn.lock().unwrap_or_else(PoisonError::into_inner))
-            .filter(|_| is_refused());
-        let result = send();
-        let refused = match &result {
-            Ok(response) => match response.status() {
-                StatusCode::UNAUTHORIZED => has_password,
-                status => status == StatusCode::PROXY_AUTHENTICATION_REQUIRED,
-            },
-            Err(fault) if fault.kind == FaultKind::ProxyRefused => true,
-            Err(_) => return result,
-        };
-        // A success that set out before the refusal says nothing about the password now.
-        if refused || turn.is_some() {
-            self.refused.store(refused, Ordering::Relaxed);
-        }
-        result
     }
 }
 

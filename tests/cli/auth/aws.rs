@@ -5,6 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use crate::support::{Command, Scratch, Server};
 
+pub const PRINT_SECRET: &str = r#"echo '{"SecretString":"from-aws"}'"#;
+
 /// A directory for `PATH` whose `aws` notes its arguments and then runs `script`.
 pub fn stand_in(script: &str) -> Scratch {
     let dir = Scratch::new();
@@ -33,7 +35,7 @@ fn command(dir: &Scratch, server: &Server, id: &str) -> Command {
 
 #[test]
 fn the_secret_is_read_once_and_its_id_meets_no_shell() {
-    let (dir, server) = (stand_in("echo from-aws"), Server::echo());
+    let (dir, server) = (stand_in(PRINT_SECRET), Server::echo());
     let id = "a b;echo >hit $(echo x)";
     command(&dir, &server, id)
         .arg("-v")
@@ -50,7 +52,7 @@ fn the_secret_is_read_once_and_its_id_meets_no_shell() {
     assert_eq!(
         arguments
             .lines()
-            .filter(|argument| argument.ends_with(id))
+            .filter(|argument| argument.contains(id))
             .count(),
         1,
         "{arguments}"
@@ -60,7 +62,10 @@ fn the_secret_is_read_once_and_its_id_meets_no_shell() {
 
 #[test]
 fn the_command_cannot_take_the_records() {
-    let (dir, server) = (stand_in("read -r line; echo from-aws"), Server::echo());
+    let (dir, server) = (
+        stand_in(&format!("read -r line; {PRINT_SECRET}")),
+        Server::echo(),
+    );
     command(&dir, &server, "id").run().assert_code(0);
     assert_eq!(server.sorted_targets(), ["/a", "/b"]);
 }
@@ -76,9 +81,13 @@ fn a_secret_that_cannot_be_read_is_refused_at_start() {
     .run()
     .assert_refused("prod/api")
     .assert_stderr_has("AccessDenied");
-    command(&stand_in("echo"), &server, "prod/api")
-        .run()
-        .assert_refused("prod/api");
+    command(
+        &stand_in(&PRINT_SECRET.replace("from-aws", "")),
+        &server,
+        "prod/api",
+    )
+    .run()
+    .assert_refused("prod/api");
     command(&Scratch::new(), &server, "prod/api")
         .run()
         .assert_refused("aws");

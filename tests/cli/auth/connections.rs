@@ -126,13 +126,21 @@ fn a_cut_off_body_is_asked_for_again_however_it_was_framed() {
         .clone()
         .body(gzip(&text))
         .header("Content-Encoding", "gzip");
+    let mut squeezed = Vec::new();
+    brotli::BrotliCompress(&mut text.as_bytes(), &mut squeezed, &Default::default()).unwrap();
+    let squeezed = plain
+        .clone()
+        .body(squeezed)
+        .header("Content-Encoding", "br");
     for reply in [
+        squeezed.clone(),
+        squeezed.chunked(),
         plain.clone(),
         plain.chunked(),
         zipped.clone(),
         zipped.chunked(),
     ] {
-        let server = Server::sequence([reply.clone().cut_off(1500), reply]);
+        let server = Server::sequence([reply.clone().cut_off(500), reply]);
         enrich(&[&server.url("/a"), "-n"])
             .run()
             .assert_code(0)

@@ -47,7 +47,7 @@ fn the_examples_run() {
     assert_eq!(last_sent(&login, "authorization"), basic("reports:hunter2"));
     assert_eq!(last_sent(&api, "authorization"), "Bearer t0ken-0");
 
-    let aws = aws::stand_in("echo from-aws");
+    let aws = aws::stand_in(aws::PRINT_SECRET);
     let binaries = std::path::Path::new(env!("CARGO_BIN_EXE_enrich"))
         .parent()
         .unwrap();
