@@ -9,6 +9,8 @@ pub enum Layout {
     Stream,
     /// The elements of an array.
     Array,
+    /// A pretty-printed array of something other than objects. Its lines are not records either.
+    OtherArray,
 }
 
 pub enum Guess {
@@ -36,6 +38,7 @@ pub fn guess(text: &[u8]) -> Guess {
                 _ if opens_block(rest) == Some(true) => Guess::Sure(Layout::Array),
                 _ => Guess::Sure(Layout::Lines),
             },
+            _ if opens_block(rest) == Some(true) => Guess::Sure(Layout::OtherArray),
             _ => Guess::Sure(Layout::Lines),
         },
         _ => Guess::Sure(Layout::Lines),

@@ -64,10 +64,16 @@ impl Framer for Lines {
                 let line = &text[start..end];
                 let line = line.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(line);
                 if !line.iter().copied().all(is_space) {
+                    // Taken as one record, such a file would get one answer and no complaint.
+                    let only_line = self.line == 1 && newline.is_none();
+                    let kind = match only_line && line.trim_ascii().contains(&b'\r') {
+                        true => FrameKind::Broken("its lines end in CR alone; convert them to LF"),
+                        false => FrameKind::Whole,
+                    };
                     frames.push(Frame {
                         range: end - line.len()..end,
                         line: self.line,
-                        kind: FrameKind::Whole,
+                        kind,
                     });
                 }
             }

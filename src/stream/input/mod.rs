@@ -20,7 +20,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use bytes::Bytes;
 
 use layout::Layout;
@@ -66,7 +66,7 @@ pub struct Frame {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FrameKind {
     Whole,
-    /// Text that is no JSON value, folded onto one line, with the cause.
+    /// Text that the framing cannot take, folded onto one line, with the cause.
     Broken(&'static str),
     /// A piece of a record that is over the limit.
     Oversized {
@@ -192,6 +192,10 @@ impl Reading {
         if framing == Framing::Json {
             match reading.find_layout() {
                 Layout::Lines => {}
+                Layout::OtherArray => bail!(
+                    "{}: the elements of this array are not objects; `jq -r '.[]'` puts each on a line",
+                    reading.name
+                ),
                 layout => reading.framer = Box::new(Values::new(layout, max_record)),
             }
         }

@@ -15,6 +15,8 @@ use rustix::event::PollFlags;
 
 use crate::stream::wait_for;
 
+const GZIP_MAGIC: [u8; 2] = [0x1F, 0x8B];
+
 type Reader = Box<dyn Read + Send>;
 
 /// An input that waits its turn. Files are opened late, so there may be thousands.
@@ -115,6 +117,12 @@ impl Source {
         })
     }
 
+    /// Takes the reader, with what was read from it in front again.
+    fn put_back(&mut self, first: &[u8]) -> Reader {
+        let rest = std::mem::replace(&mut self.reader, Box::new(io::empty()));
+        Box::new(Cursor::new(first.to_vec()).chain(rest))
+    }
+
     /// What a failed read means here.
     pub fn trouble(&self) -> &'static str {
         match self.gzip {
@@ -126,20 +134,29 @@ impl Source {
 
 impl Read for Source {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.reader.read(buffer)?;
-        if std::mem::replace(&mut self.started, true) {
+        let mut count = self.reader.read(buffer)?;
+        if self.started {
             return Ok(count);
         }
+        if buffer[..count] == GZIP_MAGIC[..1] {
+            count += self.reader.read(&mut buffer[1..])?;
+        }
+        let first = &buffer[..count];
+        if !self.gzip && first.starts_with(&GZIP_MAGIC) {
+            self.gzip = true;
+            self.reader = Box::new(MultiGzDecoder::new(self.put_back(first)));
+            return self.read(buffer);
+        }
+        self.started = true;
         // The decoder waits for three bytes, which would stall a coprocess whose first line is `1`.
         // So it only gets input that may start with a byte order mark.
-        if !matches!(buffer[..count], [0xEF | 0xFE | 0xFF, ..]) {
+        if !matches!(first, [0xEF | 0xFE | 0xFF, ..]) {
             return Ok(count);
         }
-        let rest = std::mem::replace(&mut self.reader, Box::new(io::empty()));
         let decoder = DecodeReaderBytesBuilder::new()
             .utf8_passthru(true)
             .strip_bom(true)
-            .build(Cursor::new(buffer[..count].to_vec()).chain(rest));
+            .build(self.put_back(first));
         self.reader = Box::new(decoder);
         self.reader.read(buffer)
     }

@@ -70,7 +70,14 @@ fn line_endings_marks_and_blank_lines_change_no_record() {
     }
     gives("\u{feff}a\n\u{feff}b\n", &["1:a", "2:b"]);
     gives("\u{feff}{\n}\n\u{feff}{\n}\n", &["1:{}", "3:{}"]);
+    gives(gzip(windows.as_bytes()), &expected);
     gives("", &[]);
+}
+
+#[test]
+fn a_file_with_cr_for_line_endings_is_not_taken_for_one_record() {
+    gives("a\rb\r", &["1!a\rb"]);
+    gives("a\rb\nc\rd", &["1:a\rb", "2:c\rd"]);
 }
 
 #[test]
@@ -112,6 +119,12 @@ fn lines_that_start_with_a_bracket_stay_lines() {
         gives(format!("{first}\n[2]\n"), &[&format!("1:{first}"), "2:[2]"]);
     }
     gives("[1, 2]", &["1:[1, 2]"]);
+}
+
+#[test]
+fn a_pretty_array_of_strings_is_refused() {
+    let (records, error) = frame(b"[\n  \"a\"\n]\n", &[1], 99);
+    assert!(records.is_empty() && error.unwrap().contains("not objects"));
 }
 
 #[test]
@@ -281,6 +294,7 @@ proptest! {
     ) {
         let whole = frame(text.as_bytes(), &[usize::MAX], max_record);
         prop_assert_eq!(&frame(text.as_bytes(), &reads, max_record), &whole);
+        prop_assume!(!whole.1.as_ref().is_some_and(|error| error.contains("not objects")));
         let kept = |byte: &u8| b"{}:\"\\abc".contains(byte);
         let framed: Vec<u8> = whole.0.iter().flat_map(|record| record.2.clone()).collect();
         prop_assert!(!framed.contains(&b'\n'));

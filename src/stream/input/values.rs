@@ -26,7 +26,7 @@ pub struct Values {
 struct Value {
     line: u64,
     indent: usize,
-    /// Its first line is a lone bracket. Known once the text leaves the window, or proves broken.
+    /// Its first line is a lone bracket.
     pretty: Option<bool>,
     /// How much of the window has been scanned.
     scanned: usize,
@@ -34,6 +34,16 @@ struct Value {
     pieces: usize,
     syntax: Syntax,
     broken: Option<(&'static str, Recovery)>,
+}
+
+impl Value {
+    /// Remembers the answer, so call it before the value's start leaves the window.
+    fn is_pretty(&mut self, window: &Window, max_record: usize) -> bool {
+        let seen = &window.text()[..self.scanned.min(max_record)];
+        *self.pretty.get_or_insert_with(
+            || matches!(seen, [b'{' | b'[', rest @ ..] if opens_block(rest) == Some(true)),
+        )
+    }
 }
 
 struct Position {
@@ -136,7 +146,7 @@ impl Values {
         value.oversized |= value.scanned > self.max_record;
         let ended = matches!(outcome, Scanned::Complete);
         if let Scanned::Fault(cause) = outcome {
-            let pretty = self.is_pretty(value, window);
+            let pretty = value.is_pretty(window, self.max_record);
             let at_next = window.text().get(value.scanned) == Some(&b'{')
                 && value.syntax.brace_starts_another();
             let recovery = if value.oversized {
@@ -154,17 +164,10 @@ impl Values {
             }
         }
         if ended || value.oversized {
-            self.is_pretty(value, window);
+            value.is_pretty(window, self.max_record);
             self.skip(window, std::mem::take(&mut value.scanned));
         }
         ended
-    }
-
-    fn is_pretty(&self, value: &mut Value, window: &Window) -> bool {
-        let seen = &window.text()[..value.scanned.min(self.max_record)];
-        *value.pretty.get_or_insert_with(
-            || matches!(seen, [b'{' | b'[', rest @ ..] if opens_block(rest) == Some(true)),
-        )
     }
 
     /// Frames what can be framed of the current value.

@@ -55,7 +55,11 @@ fn a_failure_is_asked_again_and_an_accepted_status_or_a_miss_is_not() {
     });
     let dir = Scratch::new();
     let args = ["--accept", "404", "--miss", "410", "--retries", "0"];
-    let run = || cached(&dir, &server, &DAY).args(&args).stdin(records(1..=3));
+    let run = || {
+        cached(&dir, &server, &DAY)
+            .args(&args)
+            .stdin(records(1..=3))
+    };
     run().run().assert_code(1);
     let expected = enriched(1..=2) + "{\"k\":3,\"r\":null}\n";
     run().run().assert_code(0).assert_stdout(expected);
@@ -71,7 +75,14 @@ fn each_command_judges_and_selects_from_the_whole_answer() {
         command.stdin(records(1..=1)).run()
     };
     run(&["--accept", "404", "--select", "b"]).assert_stdout("2\n");
-    let sets = ["--set", "a=a", "--set", "t=@header.x-tag", "--set", "s=@status"];
+    let sets = [
+        "--set",
+        "a=a",
+        "--set",
+        "t=@header.x-tag",
+        "--set",
+        "s=@status",
+    ];
     run(&[&sets[..], &["--accept", "404"]].concat())
         .assert_lines(&[r#"{"k":1,"a":1.10,"t":"t","s":404}"#]);
     run(&["--miss", "404", "-s", "r"]).assert_lines(&[r#"{"k":1,"r":null}"#]);
@@ -181,7 +192,14 @@ fn a_batch_is_cached_by_value_with_its_misses() {
     let dir = Scratch::new();
     for (last, size) in [(3, "10"), (5, "20")] {
         dir.enrich(&[&server.url("/"), "-k", "k", "--lookup", "--cache", "c.db"])
-            .args(&["--batch", size, "--body", "${batch}", "--batch-match", "keys"])
+            .args(&[
+                "--batch",
+                size,
+                "--body",
+                "${batch}",
+                "--batch-match",
+                "keys",
+            ])
             .args(&DAY)
             .stdin(records(1..=last))
             .run()

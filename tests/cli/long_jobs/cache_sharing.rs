@@ -42,7 +42,11 @@ fn running_processes_see_each_other_s_answers() {
 #[test]
 fn after_a_crash_only_the_requests_in_flight_are_repeated() {
     let (dir, (server, latch)) = (Scratch::new(), holding_from(101));
-    let command = || cached(&dir, &server).args(&["-j", "4"]).stdin(records(1..=200));
+    let command = || {
+        cached(&dir, &server)
+            .args(&["-j", "4"])
+            .stdin(records(1..=200))
+    };
     let running = command().spawn();
     server.wait_for_requests(104);
     running.kill();

@@ -30,11 +30,17 @@ fn an_expired_answer_is_revalidated() {
         let server = Server::sequence([first, Reply::status(304), Reply::json("2")]);
         let dir = Scratch::new();
         for answer in ["200,\"r\":1", "200,\"r\":1", "200,\"r\":2"] {
-            dir.enrich(&[&server.url("/${.k}"), "--cache", "c.db", "--cache-ttl", "1ms"])
-                .args(&["--set", "s=@status", "--set", "r=@body"])
-                .stdin(records(1..=1))
-                .run()
-                .assert_stdout(format!("{{\"k\":1,\"s\":{answer}}}\n"));
+            dir.enrich(&[
+                &server.url("/${.k}"),
+                "--cache",
+                "c.db",
+                "--cache-ttl",
+                "1ms",
+            ])
+            .args(&["--set", "s=@status", "--set", "r=@body"])
+            .stdin(records(1..=1))
+            .run()
+            .assert_stdout(format!("{{\"k\":1,\"s\":{answer}}}\n"));
             std::thread::sleep(Duration::from_millis(5));
         }
         let requests = server.requests();
@@ -108,7 +114,13 @@ fn a_change_that_another_command_fetched_is_still_written() {
     let (dir, server) = (Scratch::new(), versions(&[1, 2]));
     let run = || changes(&dir, &server).stdin(records(1..=1)).run();
     run().assert_lines(&[r#"{"k":1,"r":1}"#]);
-    let other = dir.enrich(&[&server.url("/${.k}"), "--cache", "c.db", "--cache-ttl", "1ms"]);
+    let other = dir.enrich(&[
+        &server.url("/${.k}"),
+        "--cache",
+        "c.db",
+        "--cache-ttl",
+        "1ms",
+    ]);
     other.stdin(records(1..=1)).run().assert_stdout("2\n");
     run().assert_lines(&[r#"{"k":1,"r":2}"#]);
 }
@@ -159,8 +171,14 @@ fn polling_writes_each_change_and_outlives_a_failure() {
 fn polling_with_a_cache_file_remembers_across_restarts() {
     let (dir, server) = (Scratch::new(), versions(&[1, 1, 1, 1, 2]));
     let poll = |interval| {
-        dir.enrich(&[&server.url("/"), "-n", "--select", "@this", "--changed-only"])
-            .args(&["--cache", "c.db", "--poll", interval])
+        dir.enrich(&[
+            &server.url("/"),
+            "-n",
+            "--select",
+            "@this",
+            "--changed-only",
+        ])
+        .args(&["--cache", "c.db", "--poll", interval])
     };
     for (interval, first) in [("1h", "1"), ("10ms", "2")] {
         let mut running = poll(interval).spawn();

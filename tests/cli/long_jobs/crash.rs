@@ -23,7 +23,9 @@ fn input() -> String {
     let record = |line: usize| match line {
         50 => "{\"k\":".to_owned(),
         _ if line.is_multiple_of(17) => json!({ "line": line }).to_string(),
-        _ => json!({ "line": line, "k": line % 90, "pad": "x".repeat(line % 5 * 1500) }).to_string(),
+        _ => {
+            json!({ "line": line, "k": line % 90, "pad": "x".repeat(line % 5 * 1500) }).to_string()
+        }
     };
     (1..=RECORDS).map(|line| record(line) + "\n").collect()
 }
@@ -40,7 +42,14 @@ fn answer(request: &Request) -> Reply {
 
 fn job(dir: &Scratch, server: &Server, args: &[&str]) -> Command {
     dir.enrich(&[&server.url("/${.k}"), "in", "-s", "r", "--miss", "404"])
-        .args(&["-o", "out", "--failed", "failed", "--unmatched", "unmatched"])
+        .args(&[
+            "-o",
+            "out",
+            "--failed",
+            "failed",
+            "--unmatched",
+            "unmatched",
+        ])
         .args(args)
 }
 
@@ -68,7 +77,11 @@ fn crash_and_resume(args: impl Fn(u64) -> Vec<&'static str>, check: impl Fn(u64,
         let (mut stderr, mut kills) = (String::new(), 0);
         for _ in 0..random.usize(1..=5) {
             // Waiting for no request puts the kill in the start-up, or in the recovery from the last.
-            let requests = if random.u8(..3) == 0 { 0 } else { random.usize(1..60) };
+            let requests = if random.u8(..3) == 0 {
+                0
+            } else {
+                random.usize(1..60)
+            };
             let goal = server.count() + requests;
             let mut running = command().spawn();
             while server.count() < goal && running.is_running() {
@@ -85,11 +98,22 @@ fn crash_and_resume(args: impl Fn(u64) -> Vec<&'static str>, check: impl Fn(u64,
         assert_eq!(output.code(), 1, "seed {seed}{output}");
         stderr += &output.stderr;
         for name in OUTPUTS {
-            assert!(dir.bytes(name) == unbroken.bytes(name), "seed {seed}: {name}");
+            assert!(
+                dir.bytes(name) == unbroken.bytes(name),
+                "seed {seed}: {name}"
+            );
         }
         all_kills += kills;
         let requests = server.requests();
-        check(seed, Round { dir, requests, stderr, kills });
+        check(
+            seed,
+            Round {
+                dir,
+                requests,
+                stderr,
+                kills,
+            },
+        );
     }
     assert!(all_kills > 0);
     println!("{} rounds, {all_kills} kills", rounds());
@@ -117,7 +141,7 @@ fn posts_end_as_an_unbroken_run_and_each_repeat_is_named() {
             let (line, id) = (request.text(), request.header("X-Id"));
             assert_eq!(*ids.entry(line).or_insert(id), id, "seed {seed}");
             let named = |message: &&str| {
-                message.contains(&format!("in:{line}:")) && message.contains("second time")
+                message.contains(&format!("in:{line}:")) && message.contains("sent again")
             };
             assert!(
                 round.stderr.lines().filter(named).count() >= request.repeat,

@@ -4,6 +4,7 @@ mod cache;
 mod cache_sharing;
 mod changes;
 mod crash;
+mod formats;
 mod manual;
 mod outputs;
 mod reports;

@@ -3,15 +3,18 @@
 use std::io::{BufRead, BufReader, Read};
 use std::time::Duration;
 
-use super::{enriched, records};
+use super::{enriched, holding_from, records};
 use crate::support::{Command, Reply, Scratch, Server, enrich, wait_until};
 
 #[test]
-fn a_closed_stdout_ends_a_run_that_has_nothing_to_write() {
-    let server = Server::echo();
-    let (mut running, stdout) = enrich(&[&server.url("/${.k}")]).spawn_with_stdout();
-    running.send(records(1..=1));
-    BufReader::new(stdout).read_line(&mut String::new()).unwrap();
+fn a_closed_stdout_ends_the_run_without_waiting_for_a_write() {
+    let (server, _never_released) = holding_from(2);
+    let (running, stdout) = enrich(&[&server.url("/${.k}"), "--read-timeout", "1h"])
+        .stdin(records(1..=2))
+        .spawn_with_stdout();
+    BufReader::new(stdout)
+        .read_line(&mut String::new())
+        .unwrap();
     running.wait().assert_code(141).assert_stderr_empty();
 }
 
@@ -61,9 +64,17 @@ fn a_job_resumes_once_there_is_room() {
     dir.write("in", records(1..=1000));
     let stopped = with_little_room(&dir, &server, "-o out --resume").run();
     stopped.assert_code(3);
-    dir.enrich(&[&server.url("/${.k}"), "-s", "r", "in", "-o", "out", "--resume"])
-        .run()
-        .assert_code(0);
+    dir.enrich(&[
+        &server.url("/${.k}"),
+        "-s",
+        "r",
+        "in",
+        "-o",
+        "out",
+        "--resume",
+    ])
+    .run()
+    .assert_code(0);
     assert_eq!(dir.read("out"), enriched(1..=1000));
 }
 

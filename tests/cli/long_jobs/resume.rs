@@ -15,7 +15,9 @@ fn crash_after(count: usize, dir: &Scratch, command: Command) {
     let running = command.spawn();
     wait_until("records", || lines_in(dir, "out") >= count);
     let stored = format!("\"records\":{count},");
-    wait_until("the checkpoint", || dir.read("out.checkpoint").contains(&stored));
+    wait_until("the checkpoint", || {
+        dir.read("out.checkpoint").contains(&stored)
+    });
     running.kill();
 }
 
@@ -90,7 +92,11 @@ fn a_stopped_run_continues_with_the_record_that_stopped_it() {
         _ => echo(request),
     });
     let dir = Scratch::new();
-    let command = || job(&dir, &server).args(&["--max-failures", "1"]).stdin(records(1..=6));
+    let command = || {
+        job(&dir, &server)
+            .args(&["--max-failures", "1"])
+            .stdin(records(1..=6))
+    };
     command().run().assert_code(3).assert_stderr_has("stdin:4");
     mended.store(true, Ordering::SeqCst);
     command().run().assert_code(0);
@@ -107,7 +113,9 @@ fn a_changed_input_or_request_is_refused_and_changed_pace_is_not() {
     run(records(1..=5), &[]).assert_code(0);
     let before = dir.read("out.checkpoint");
     for input in [records(2..=9), records(1..=4), String::new()] {
-        run(input, &[]).assert_refused("input").assert_stderr_has("out.checkpoint");
+        run(input, &[])
+            .assert_refused("input")
+            .assert_stderr_has("out.checkpoint");
     }
     for args in [
         &["--query", "a=b"][..],
@@ -123,8 +131,25 @@ fn a_changed_input_or_request_is_refused_and_changed_pace_is_not() {
     assert_eq!(dir.read("out.checkpoint"), before);
     assert_eq!((dir.read("out"), server.count()), (enriched(1..=5), 5));
 
-    let pace = ["-j", "2", "--rate", "900/s", "--timeout", "1m", "--retries", "1"];
-    let rest = ["--cache", "c.db", "--cache-ttl", "1d", "--stats", "stats", "-q"];
+    let pace = [
+        "-j",
+        "2",
+        "--rate",
+        "900/s",
+        "--timeout",
+        "1m",
+        "--retries",
+        "1",
+    ];
+    let rest = [
+        "--cache",
+        "c.db",
+        "--cache-ttl",
+        "1d",
+        "--stats",
+        "stats",
+        "-q",
+    ];
     run(records(1..=9), &[&pace[..], &rest].concat()).assert_code(0);
     assert_eq!(dir.read("out"), enriched(1..=9));
 }
@@ -176,12 +201,16 @@ fn a_side_effect_in_doubt_is_named_and_keeps_its_uuid() {
     };
     let running = command().spawn();
     server.wait_for_requests(3);
-    wait_until("the checkpoint", || dir.read("out.checkpoint").contains("\"records\":2,"));
+    wait_until("the checkpoint", || {
+        dir.read("out.checkpoint").contains("\"records\":2,")
+    });
     running.kill();
     latch.release();
     let output = command().run();
     output.assert_code(0).assert_stderr_has("stdin:3");
-    output.assert_stderr_lacks("stdin:2").assert_stderr_lacks("stdin:4");
+    output
+        .assert_stderr_lacks("stdin:2")
+        .assert_stderr_lacks("stdin:4");
     assert_eq!(server.targets(), ["/1", "/2", "/3", "/3", "/4", "/5"]);
     let requests = server.requests();
     let id = |index: usize| requests[index].header("Idempotency-Key").unwrap();

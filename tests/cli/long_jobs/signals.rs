@@ -52,7 +52,10 @@ fn a_run_that_waits_for_input_ends_and_half_a_line_is_not_a_record() {
     running.send(records(1..=1) + "{\"k\":2");
     running.read_line();
     running.interrupt();
-    running.wait().assert_code(130).assert_stdout(enriched(1..=1));
+    running
+        .wait()
+        .assert_code(130)
+        .assert_stdout(enriched(1..=1));
 }
 
 #[test]

@@ -1,0 +1,35 @@
+//! Files that the first release wrote still serve: not only their layout, but the hashes in them.
+//!
+//! `testdata/first-release` is what `job` left, given two records and `--cache answers.cache
+//! --cache-ttl 1d -o out --resume`. A release that fails here makes its users pay twice.
+
+use super::{enriched, records};
+use crate::support::{Command, Scratch, Server, project_file};
+
+/// The URL is part of the hashes, so it is fixed, and the server stands in as a proxy.
+fn job(server: &Server) -> Command {
+    let dir = Scratch::new();
+    for name in ["answers.cache", "out", "out.checkpoint"] {
+        let fixture = project_file("testdata/first-release").join(name);
+        dir.write(name, std::fs::read(fixture).unwrap());
+    }
+    dir.enrich(&["http://lookup.invalid/${.k}", "-s", "r"])
+        .env("http_proxy", server.origin())
+}
+
+#[test]
+fn its_cache_still_answers() {
+    let server = Server::never_called();
+    let command = job(&server).args(&["--cache", "answers.cache", "--offline"]);
+    let output = command.stdin(records(1..=2)).run();
+    output.assert_code(0).assert_stdout(enriched(1..=2));
+}
+
+#[test]
+fn its_job_still_resumes() {
+    let server = Server::echo();
+    let command = job(&server).args(&["-o", "out", "--resume"]);
+    let output = command.stdin(records(1..=3)).run();
+    assert_eq!(output.assert_code(0).dir.read("out"), enriched(1..=3));
+    assert_eq!(server.count(), 1);
+}
