@@ -10,6 +10,7 @@ mod outputs;
 mod reports;
 mod resume;
 mod signals;
+mod terminal;
 
 use std::ops::RangeInclusive;
 
