@@ -58,7 +58,9 @@ def nginx(directory, pki):
             pass
         ports[name] = port
     answer = """return 200 '{"path":"$uri","client":"$ssl_client_s_dn","proxy":"$http_proxy_authorization"}';"""
-    temporary = [f"{kind}_temp_path {directory}/{kind};" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]]
+    temporary = [
+        f"{kind}_temp_path {directory}/{kind};" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+    ]
     blocks = [f"server {{ listen 127.0.0.1:{ports[name]} {rest} {answer} }}" for name, rest in servers.items()]
     (directory / "nginx.conf").write_text(f"""
         daemon off; pid nginx.pid; events {{}}

@@ -39,7 +39,9 @@ def test_insecure_takes_any_certificate(nginx, server):
 
 @pytest.mark.parametrize("key", ["client.key", "client-pkcs1.key"])
 def test_a_client_certificate(nginx, pki, key):
-    run = enrich(url(nginx, "mutual"), "--cacert", pki / "ca.pem", "--cert", pki / "client.pem", "--cert-key", pki / key)
+    run = enrich(
+        url(nginx, "mutual"), "--cacert", pki / "ca.pem", "--cert", pki / "client.pem", "--cert-key", pki / key
+    )
     assert run.answers()[0]["client"] == "CN=ann"
 
 

@@ -81,7 +81,9 @@ def test_squid_refuses_a_destination(squid, nginx):
 @pytest.mark.parametrize("scheme", ["socks5", "socks5h"])
 def test_socks5(socks, target, directory, scheme):
     url = target[0].replace("127.0.0.1", "localhost")
-    assert_arrived_without_the_login(enrich(url, *target[1:], "--proxy", f"{scheme}://{LOGIN}{socks}", records=100), 100)
+    assert_arrived_without_the_login(
+        enrich(url, *target[1:], "--proxy", f"{scheme}://{LOGIN}{socks}", records=100), 100
+    )
     logged(directory / "server.log", "connected to " + ("localhost" if scheme == "socks5h" else "127.0.0.1"), 1)
 
 

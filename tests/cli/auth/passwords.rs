@@ -204,3 +204,21 @@ fn a_password_is_not_sent_in_the_clear_to_a_server_that_offers_only_basic() {
     .assert_stderr_has("--auth basic");
     assert_eq!(server.only_request().header("authorization"), None);
 }
+
+#[test]
+fn max_failures_stops_at_the_first_wrong_password() {
+    let server = Server::always(challenge("Basic"));
+    enrich(&[
+        &server.url("/${data}"),
+        "-u",
+        "ann:hunter2",
+        "--max-failures",
+        "1",
+        "-j",
+        "1",
+    ])
+    .lines(&numbers(100))
+    .run()
+    .assert_code(3);
+    assert_eq!(server.count(), 1);
+}

@@ -1,7 +1,7 @@
 //! Choosing a proxy, and its refusals. Tunnels and SOCKS meet real proxies in `tests/interop`.
 
 use super::{basic, numbers};
-use crate::support::{ClosedPort, Reply, Server, enrich};
+use crate::support::{Authority, ClosedPort, Reply, Server, enrich};
 
 fn with_login(proxy: &Server) -> String {
     proxy.origin().replace("//", "//ann:hunter2%2F@")
@@ -163,4 +163,32 @@ fn a_malformed_proxy_is_refused_at_start() {
             .assert_refused("--proxy")
             .assert_nowhere("hunter2");
     }
+}
+
+#[test]
+fn an_empty_proxy_ignores_the_variables() {
+    let (proxy, origin) = (Server::never_called(), Server::echo());
+    enrich(&[&origin.url("/a"), "-n", "--proxy", ""])
+        .env("http_proxy", proxy.origin())
+        .run()
+        .assert_code(0);
+}
+
+#[test]
+fn a_proxy_reached_over_tls_must_be_trusted() {
+    let authority = Authority::new();
+    let proxy = Server::start_tls(authority.server(), |request| Reply::text(&request.target));
+    let url = ClosedPort::new().url("/a");
+    let command = || enrich(&[&url, "-n", "--proxy", &with_login(&proxy)]);
+    command()
+        .run()
+        .assert_code(1)
+        .assert_stderr_has("not trusted");
+    command()
+        .args(&["--cacert", "ca.pem"])
+        .file("ca.pem", authority.pem())
+        .run()
+        .assert_code(0)
+        .assert_stdout(&url);
+    assert_eq!(proxy.count(), 1);
 }
