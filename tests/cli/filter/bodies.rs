@@ -167,3 +167,13 @@ fn a_wrong_body_is_refused_at_start() {
     run(&["--body", "{}", "--form", "a=b"]).assert_refused("--form");
     run(&["--body", "{}", "--body-key", "k"]).assert_refused("--body-key");
 }
+
+#[test]
+fn a_line_is_sent_the_same_wherever_the_answer_goes() {
+    for line in ["12345", "01234", "null", "[1]", r#"{"a":1}"#] {
+        let body = ["--lookup", "--body", r#"{"q":${data}}"#];
+        let replacing = request_for(line, "/", &body);
+        let setting = request_for(line, "/", &[&body[..], &["-s", "r"]].concat());
+        assert_eq!(replacing.text(), setting.text());
+    }
+}

@@ -1,7 +1,7 @@
 //! Every form of input gives the same records, and a broken line costs only itself.
 
 use super::{all_enriched, enriched, look_up, record, records};
-use crate::support::{Reply, Server, enrich, gzip};
+use crate::support::{Server, enrich, gzip};
 
 const TWO_RECORDS: &str = "{\"k\":\"é\"}\n{\"k\":\"b\"}\n";
 
@@ -81,6 +81,34 @@ fn files_are_read_in_turn_and_never_run_together() {
 }
 
 #[test]
+fn gzip_is_known_by_its_content_too() {
+    let server = Server::echo();
+    let compressed = gzip(record("a"));
+    look_up(&server)
+        .args(&["-", "renamed"])
+        .stdin(&compressed)
+        .file("renamed", &compressed)
+        .run()
+        .assert_code(0)
+        .assert_lines(&all_enriched(["a", "a"]));
+}
+
+#[test]
+fn a_pretty_array_of_strings_is_not_taken_for_lines() {
+    let server = Server::echo().may_be_idle();
+    let output = enrich(&[&server.url("/${data}"), "-s", "r"])
+        .stdin("[\n  \"a\",\n  \"b\"\n]\n")
+        .run();
+    match output.code() {
+        0 => assert_eq!(server.sorted_targets(), ["/a", "/b"]),
+        _ => assert!(
+            server.count() == 0 && output.stderr.contains("array"),
+            "{output}"
+        ),
+    }
+}
+
+#[test]
 fn every_member_of_a_gzip_file_is_read() {
     let server = Server::echo();
     let members = [gzip("{\"k\":\"a\"}\n{\"k\""), gzip(":\"b\"}\n")].concat();
@@ -140,35 +168,6 @@ fn a_value_spread_over_lines_keeps_its_strings_and_numbers() {
         output.text().contains(r#""} \" ]  \u00e9""#) && output.text().contains("1.10"),
         "{output}"
     );
-}
-
-#[test]
-fn a_line_is_a_line_when_no_field_is_read_or_set() {
-    let server = Server::start(|request| Reply::text(request.last_segment()));
-    let lines = ["{", "\"a\": 1", "}", "[{\"a\":1},{\"a\":2}]"];
-    enrich(&[&server.url("/${data}")])
-        .lines(&lines)
-        .run()
-        .assert_code(0)
-        .assert_lines(&lines);
-    enrich(&[&server.url("/${data}")])
-        .lines(&lines[3..])
-        .run()
-        .assert_code(0)
-        .assert_lines(&lines[3..]);
-}
-
-#[test]
-fn a_log_whose_lines_open_with_a_bracket_is_not_an_array() {
-    let server = Server::always(Reply::json("1"));
-    enrich(&[&server.url("/${data}"), "-s", "r"])
-        .lines(&["[error] one", "[2024-01-01] two"])
-        .run()
-        .assert_code(0)
-        .assert_lines(&[
-            r#"{"data":"[error] one","r":1}"#,
-            r#"{"data":"[2024-01-01] two","r":1}"#,
-        ]);
 }
 
 #[test]
@@ -249,61 +248,6 @@ fn null_input_is_one_empty_record_and_stdin_is_not_read() {
         .wait()
         .assert_code(0)
         .assert_lines(&[r#"{"r":{"key":"a"}}"#]);
-}
-
-#[test]
-fn match_turns_text_lines_into_records() {
-    let server = Server::echo();
-    enrich(&[
-        &server.url("/${.ip}"),
-        "--match",
-        r"^(?<ip>[\d.]+) (\w+) (?<path>\S+)",
-        "--set",
-        "r=key",
-    ])
-    .stdin("1.2.3.4 GET /a\"b\\c\t200\r\n# comment\r\n")
-    .run()
-    .assert_code(0)
-    .assert_lines(&[
-        r#"{"data":"1.2.3.4 GET /a\"b\\c\t200","ip":"1.2.3.4","path":"/a\"b\\c","r":"1.2.3.4"}"#,
-        r##"{"data":"# comment"}"##,
-    ]);
-}
-
-#[test]
-fn under_match_data_stays_the_line_and_json_is_only_text() {
-    let server = Server::echo();
-    enrich(&[
-        &server.url("/${data}"),
-        "--match",
-        r"(?<n>\d)",
-        "--set",
-        "r=key",
-    ])
-    .lines(&["{", r#"{"a":1}"#])
-    .run()
-    .assert_code(0)
-    .assert_lines(&[
-        r#"{"data":"{","r":"{"}"#,
-        r#"{"data":"{\"a\":1}","n":"1","r":"{\"a\":1}"}"#,
-    ]);
-}
-
-#[test]
-fn under_match_a_stray_byte_does_not_cost_the_line() {
-    let server = Server::echo();
-    let output = enrich(&[
-        &server.url("/${.ip}"),
-        "--match",
-        r"^(?<ip>\S+)",
-        "--set",
-        "r=key",
-    ])
-    .stdin(b"1.2.3.4 caf\xe9\n")
-    .run();
-    output
-        .assert_code(0)
-        .assert_stdout(b"{\"data\":\"1.2.3.4 caf\xe9\",\"ip\":\"1.2.3.4\",\"r\":\"1.2.3.4\"}\n");
 }
 
 #[test]

@@ -71,6 +71,74 @@ fn the_reference_s_examples_print_what_it_shows() {
 }
 
 #[test]
+fn the_readme_s_examples_work() {
+    let server = Server::always(Reply::json(r#"{"ip": "8.8.8.8", "country": "US"}"#));
+    let page = Page::open("README.md").stand_in("https://ipinfo.io", &server);
+    for example in page.examples() {
+        if let Some(shown) = example.shown_output() {
+            example.command().run().assert_code(0).assert_stdout(shown);
+        }
+    }
+
+    let long_job = page
+        .example("--resume")
+        .command()
+        .env("IPINFO_TOKEN", "t0ken-value");
+    let output = long_job.file("access.jsonl", r#"{"ip":"8.8.8.8"}"#).run();
+    output.assert_code(0).assert_nowhere("t0ken-value");
+    assert_eq!(
+        output.dir.read("enriched.jsonl"),
+        "{\"ip\":\"8.8.8.8\",\"geo\":{\"ip\":\"8.8.8.8\",\"country\":\"US\"}}\n"
+    );
+    assert_eq!(
+        server.requests().pop().unwrap().header("Authorization"),
+        Some("Bearer t0ken-value")
+    );
+    assert!(
+        server
+            .targets()
+            .iter()
+            .all(|target| target == "/8.8.8.8/json")
+    );
+}
+
+#[test]
+fn the_demo_shows_its_command_and_enriches_its_sample() {
+    let mut cargo = std::process::Command::new(env!("CARGO"));
+    // Build scripts watch the variables that Cargo sets for a test, and would all run again.
+    for (name, _) in std::env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
+            cargo.env_remove(name);
+        }
+    }
+    let output = cargo
+        .args(["run", "--quiet", "--offline", "--example", "demo"])
+        .current_dir(project_file(""))
+        .output()
+        .unwrap();
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(
+        output.status.success() && stderr.contains("$ enrich 'http://127.0.0.1:"),
+        "{stderr}"
+    );
+
+    let sample = fs::read_to_string(project_file("testdata/demo.jsonl")).unwrap();
+    let known = r#","geo":{"country":"NZ","scanner":false}}"#;
+    let scanner = r#","geo":{"country":"NL","scanner":true}}"#;
+    let endings = [known, scanner, known, r#","geo":null}"#, scanner, "}"];
+    let expected: Vec<String> = sample
+        .lines()
+        .zip(endings)
+        .map(|(line, ending)| line.replace('}', ending))
+        .collect();
+    assert_eq!(stdout.lines().collect::<Vec<_>>(), expected);
+}
+
+#[test]
 fn every_page_with_examples_is_opened_by_a_test() {
     let sources = files_under(&project_file("tests/cli"), "rs");
     let tests: String = sources
@@ -111,14 +179,32 @@ fn every_flag_is_in_the_manual() {
 
 #[test]
 fn every_link_between_pages_leads_somewhere() {
-    let link = Regex::new(r"\]\(([^):#]+)(?:#[^)]*)?\)").unwrap();
+    let link = Regex::new(r"\]\(([^):#]*)(?:#([^)]+))?\)").unwrap();
+    let anchor = |heading: &str| {
+        let kept = heading
+            .chars()
+            .filter(|c| c.is_alphanumeric() || " -_".contains(*c));
+        kept.collect::<String>()
+            .trim()
+            .to_lowercase()
+            .replace(' ', "-")
+    };
     for (name, text) in pages() {
         for found in link.captures_iter(&text) {
-            assert!(
-                project_file(&name).with_file_name(&found[1]).exists(),
-                "{name} links to {}",
-                &found[1]
-            );
+            let path = match &found[1] {
+                "" => project_file(&name),
+                other => project_file(&name).with_file_name(other),
+            };
+            assert!(path.exists(), "{name} has the link {}", &found[0]);
+            if let Some(section) = found.get(2) {
+                let page = fs::read_to_string(path).unwrap();
+                let mut headings = page.lines().filter(|line| line.starts_with('#'));
+                assert!(
+                    headings.any(|heading| anchor(heading) == section.as_str()),
+                    "{name} has the link {}",
+                    &found[0]
+                );
+            }
         }
     }
 }

@@ -6,6 +6,7 @@ mod input;
 mod interpretation;
 mod limits;
 mod manual;
+mod messages;
 mod order;
 mod outcomes;
 mod paths;
@@ -18,7 +19,9 @@ mod retries;
 mod reuse;
 mod secrets;
 mod skipping;
+mod sources;
 mod templates;
+mod text_lines;
 mod usage;
 
 use std::fmt::Display;

@@ -1,4 +1,4 @@
-//! Answers, misses and failures: where each record goes, what stderr says, and the exit code.
+//! Answers, misses and failures: where each record goes, and the exit code.
 
 use serde_json::json;
 
@@ -115,51 +115,6 @@ fn a_miss_sets_null_for_every_source_in_the_body() {
 }
 
 #[test]
-fn a_failure_is_one_line_with_the_place_the_request_and_the_cause() {
-    let server = Server::start(|request| match request.path() {
-        "/b" => Reply::text("no\r\nsuch \u{1b}[31mthing").with_status(404),
-        _ => echo(request),
-    });
-    let output = look_up(&server)
-        .arg("events.jsonl")
-        .file("events.jsonl", records(["a", "b", "c"]).join("\n"))
-        .run();
-    output
-        .assert_code(1)
-        .assert_lines(&[enriched("a"), record("b"), enriched("c")]);
-    let line = output.stderr.lines().next().unwrap();
-    assert!(
-        line.starts_with(&format!(
-            "enrich: events.jsonl:2: GET {}: 404",
-            server.url("/b")
-        )) && line.contains("thing"),
-        "{output}"
-    );
-    output
-        .assert_stderr_has("--accept")
-        .assert_stderr_has("--miss")
-        .assert_stderr_has("1 failed")
-        .assert_stderr_lacks("\u{1b}");
-}
-
-#[test]
-fn many_failures_of_a_kind_are_thinned_without_hiding_another_kind() {
-    let server =
-        Server::start(|request| Reply::status(if request.path() == "/last" { 400 } else { 404 }));
-    let input = [records(0..500), vec![record("last")]].concat();
-    let output = look_up(&server).lines(&input).run();
-    output
-        .assert_code(1)
-        .assert_lines(&input)
-        .assert_stderr_has("/last: 400")
-        .assert_stderr_has("501 failed");
-    assert!(
-        (11..40).contains(&output.stderr.lines().count()),
-        "{output}"
-    );
-}
-
-#[test]
 fn a_failed_record_is_left_out_where_the_response_would_replace_it() {
     let server = status_server();
     enrich(&[&server.url("/${data}")])
@@ -183,12 +138,41 @@ fn a_failed_side_effect_leaves_the_record_in_the_stream() {
 #[test]
 fn a_record_that_fails_halfway_through_its_sets_is_written_as_read() {
     let server = Server::echo();
+    enrich(&[&server.url("/${.k}"), "--set", "a=key", "--set", "a.c=key"])
+        .lines(&[record("a")])
+        .run()
+        .assert_code(1)
+        .assert_lines(&[record("a")]);
+}
+
+#[test]
+fn a_record_with_no_room_for_the_answer_costs_no_request() {
+    let server = Server::never_called();
     let input = [r#"{"k":"a","b":1}"#];
     enrich(&[&server.url("/${.k}"), "--set", "a=key", "--set", "b.c=key"])
         .lines(&input)
         .run()
         .assert_code(1)
         .assert_lines(&input);
+}
+
+#[test]
+fn a_record_that_succeeds_when_fed_back_loses_its_old_error() {
+    let server = Server::start(|request| {
+        if request.number == 0 {
+            Reply::status(400)
+        } else {
+            echo(request)
+        }
+    });
+    let command = || look_up(&server).args(&["--error-key", "err"]);
+    let first = command().lines(&[record("a")]).run();
+    first.assert_code(1);
+    command()
+        .stdin(first.stdout)
+        .run()
+        .assert_code(0)
+        .assert_lines(&[enriched("a")]);
 }
 
 #[test]
@@ -319,40 +303,6 @@ fn a_stop_does_not_wait_for_the_input_to_end() {
 }
 
 #[test]
-fn quiet_silences_all_but_fatal_errors() {
-    let server = status_server();
-    look_up(&server)
-        .args(&["-q", "--select", "absent"])
-        .lines(&records([200, 400]))
-        .run()
-        .assert_code(1)
-        .assert_stderr_empty();
-    look_up(&server)
-        .args(&["-q", "--max-failures", "1"])
-        .lines(&[record(400)])
-        .run()
-        .assert_code(3)
-        .assert_stderr_has("--max-failures");
-}
-
-#[test]
-fn verbose_shows_each_attempt() {
-    let server = Server::sequence([Reply::status(502), Reply::json("1")]);
-    let output = look_up(&server).arg("-v").lines(&[record("a")]).run();
-    let request = format!("GET {}", server.url("/a"));
-    let attempts: Vec<&str> = output
-        .assert_code(0)
-        .stderr
-        .lines()
-        .filter_map(|line| Some(line.split_once(&request)?.1))
-        .collect();
-    assert!(
-        attempts.len() == 2 && attempts[0].contains("502") && attempts[1].contains("200"),
-        "{output}"
-    );
-}
-
-#[test]
 fn output_goes_to_a_file_that_is_replaced() {
     let server = Server::echo();
     let output = look_up(&server)
@@ -366,4 +316,25 @@ fn output_goes_to_a_file_that_is_replaced() {
         all_enriched(["a", "b"]).join("\n") + "\n"
     );
     assert_eq!(output.dir.files(), ["out"]);
+}
+
+#[test]
+fn a_dash_is_stdout_and_never_a_file_name() {
+    let server = Server::echo();
+    let output = look_up(&server)
+        .args(&["-o", "-"])
+        .lines(&[record("a")])
+        .run();
+    output.assert_code(0).assert_lines(&[enriched("a")]);
+    for flag in ["--failed", "--unmatched", "--stats", "--log"] {
+        assert!(
+            !look_up(&server)
+                .args(&[flag, "-"])
+                .lines(&[record("a")])
+                .run()
+                .dir
+                .exists("-"),
+            "{flag}"
+        );
+    }
 }

@@ -1,12 +1,12 @@
-//! How a response becomes a value, and how parts of it are picked.
+//! How a response becomes a value.
 
 use std::io::Write;
 
-use super::{look_up, record, records};
+use super::{look_up, records};
 use crate::support::{Output, Reply, Server, enrich, gzip};
 
 /// What `{}` becomes, given this reply and these arguments.
-fn given(reply: &Reply, args: &[&str]) -> Output {
+pub fn given(reply: &Reply, args: &[&str]) -> Output {
     let server = Server::always(reply.clone());
     enrich(&[&server.url("/dir/file.txt?q=1")])
         .args(args)
@@ -15,7 +15,7 @@ fn given(reply: &Reply, args: &[&str]) -> Output {
 }
 
 #[track_caller]
-fn assert_value(reply: Reply, args: &[&str], when_set: &str, when_replacing: impl AsRef<[u8]>) {
+pub fn assert_value(reply: Reply, args: &[&str], when_set: &str, when_replacing: impl AsRef<[u8]>) {
     given(&reply, &[args, &["-s", "r"]].concat())
         .assert_code(0)
         .assert_lines(&[format!(r#"{{"r":{when_set}}}"#)]);
@@ -225,114 +225,4 @@ fn an_unknown_encoding_is_not_passed_off_as_the_answer() {
         .assert_code(1)
         .assert_lines(&["{}"])
         .assert_stderr_has("compress");
-}
-
-#[test]
-fn select_narrows_the_response() {
-    let reply = || Reply::json(r#"{"a": {"b": [1.10, "x\"y"]}}"#);
-    assert_value(reply(), &["--select", "a.b.0"], "1.10", "1.10\n");
-    assert_value(
-        reply(),
-        &["--select", ".a.b[1]"],
-        r#""x\"y""#,
-        "\"x\\\"y\"\n",
-    );
-    assert_value(reply(), &["--select", "$..b[0]"], "[1.10]", "[1.10]\n");
-    assert_value(reply(), &["--select", "$.nothing[*]"], "[]", "[]\n");
-    given(&reply(), &["--select", "a.b.1", "-r"])
-        .assert_code(0)
-        .assert_stdout("x\"y\n");
-    given(&reply(), &["--select", "a", "-r"])
-        .assert_code(0)
-        .assert_lines(&[r#"{"b":[1.10,"x\"y"]}"#]);
-}
-
-#[test]
-fn set_fills_several_places() {
-    let reply = Reply::json(r#"{"city":"Oslo","loc":[59.90,10.7],"tags":[{"n":"a"},{"n":"b=c"}]}"#);
-    let sets = [
-        "geo.city=city",
-        "geo.lat=.loc[0]",
-        "none=absent",
-        "tag=$.tags[?@.n=='b=c'].n",
-        r#"."a=b"=city"#,
-    ];
-    given(&reply, &sets.map(|set| ["--set", set]).concat())
-        .assert_code(0)
-        .assert_lines(&[
-            r#"{"geo":{"city":"Oslo","lat":59.90},"none":null,"tag":["b=c"],"a=b":"Oslo"}"#,
-        ]);
-}
-
-#[test]
-fn facts_about_the_response_are_sources() {
-    let server = Server::always(
-        Reply::text("hi")
-            .with_status(201)
-            .header("X-Request-Id", "r1"),
-    );
-    let url = server.url("/dir/file.txt?q=1");
-    let sets = [
-        "b=@body",
-        "s=@status",
-        "h=@header.x-request-ID",
-        "no=@header.absent",
-        "m=@mime",
-        "u=@url",
-        "f=@filename",
-    ];
-    enrich(&[&url])
-        .args(&sets.map(|set| ["--set", set]).concat())
-        .lines(&["{}"])
-        .run()
-        .assert_code(0)
-        .assert_lines(&[format!(
-            r#"{{"b":"hi","s":201,"h":"r1","no":null,"m":"text/plain","u":"{url}","f":"file.txt"}}"#
-        )]);
-}
-
-#[test]
-fn the_file_name_comes_from_content_disposition() {
-    for (header, name) in [
-        ("attachment; filename=plain.csv", "plain.csv"),
-        ("attachment; filename=\"a; b.csv\"", "a; b.csv"),
-        (
-            "attachment; filename=\"e.csv\"; filename*=UTF-8''%C3%A9.csv",
-            "é.csv",
-        ),
-    ] {
-        let reply = Reply::text("x").header("Content-Disposition", header);
-        given(&reply, &["--select", "@filename", "-r"])
-            .assert_code(0)
-            .assert_lines(&[name]);
-    }
-}
-
-#[test]
-fn a_source_that_never_matched_is_pointed_out() {
-    let server = Server::always(Reply::json(r#"{"name":"x"}"#));
-    enrich(&[&server.url("/${.k}"), "--select", "$.nmae"])
-        .lines(&records(0..10))
-        .run()
-        .assert_code(0)
-        .assert_lines(&["null"; 10])
-        .assert_stderr_has("$.nmae")
-        .assert_stderr_has("never matched");
-}
-
-#[test]
-fn a_source_that_matched_once_is_not() {
-    let server = Server::start(|request| {
-        Reply::json(if request.path() == "/a" {
-            r#"{"n":null}"#
-        } else {
-            "{}"
-        })
-    });
-    look_up(&server)
-        .args(&["--select", "n"])
-        .lines(&[record("a"), record("b")])
-        .run()
-        .assert_code(0)
-        .assert_stderr_empty();
 }

@@ -105,11 +105,12 @@ fn a_secret_that_looks_like_a_placeholder_is_text() {
 fn a_secret_is_masked_wherever_it_was_written() {
     let literal = format!("X-Api-Key: {SECRET}");
     let literal_pair = format!("access_token={SECRET}");
-    let cases: [(&str, &[&str]); 11] = [
+    let cases: [(&str, &[&str]); 12] = [
         ("/${SECRETS_ENV:KEY}/${.k}", &[]),
         ("/${.k}?q=${SECRETS_ENV:KEY}", &[]),
         ("/${.k}?apikey=s3cr3tAAA%2FBBBs3cr3t&x=1", &[]),
         ("/${.k}", &["--query", &literal_pair]),
+        ("/${.k}", &["--form", &literal_pair]),
         ("/${.k}", &["-H", "X-Plain: ${SECRETS_ENV:KEY}"]),
         ("/${.k}", &["-H", &literal]),
         ("/${.k}", &["-H", "Cookie: session=s3cr3tAAA"]),

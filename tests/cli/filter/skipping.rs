@@ -112,3 +112,14 @@ fn when_every_record_is_skipped_the_path_is_probably_wrong() {
         .assert_stderr_has("client_ip")
         .assert_stderr_has("agent");
 }
+
+#[test]
+fn a_field_s_name_cannot_write_to_the_terminal() {
+    let server = Server::never_called();
+    look_up(&server)
+        .lines(&[r#"{"\u001b[31mred":1}"#])
+        .run()
+        .assert_code(1)
+        .assert_stderr_has("red")
+        .assert_stderr_lacks("\u{1b}");
+}

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::ops::RangeInclusive;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
@@ -17,7 +18,8 @@ use super::{Reply, Request, wait_until};
 pub struct Server {
     address: SocketAddr,
     shared: Arc<Shared>,
-    may_be_idle: bool,
+    /// How many requests there must be by the end.
+    expected: RangeInclusive<usize>,
 }
 
 struct Shared {
@@ -67,12 +69,15 @@ impl Server {
 
     /// Fails the test if it gets a request.
     pub fn never_called() -> Self {
-        Self::start(|request| panic!("no request was expected, but got {request:?}")).may_be_idle()
+        // A final status, so that the run ends and the test fails now, not after minutes of retries.
+        let mut server = Self::always(Reply::status(400));
+        server.expected = 0..=0;
+        server
     }
 
     /// Lets the test pass though no request came.
     pub fn may_be_idle(mut self) -> Self {
-        self.may_be_idle = true;
+        self.expected = 0..=*self.expected.end();
         self
     }
 
@@ -161,7 +166,7 @@ impl Server {
         let server = Self {
             address,
             shared: shared.clone(),
-            may_be_idle: false,
+            expected: 1..=usize::MAX,
         };
         thread::spawn(move || {
             for (connection, socket) in listener.incoming().flatten().enumerate() {
@@ -189,9 +194,14 @@ impl Drop for Server {
         if !thread::panicking() {
             let panicked = self.shared.state().panicked;
             assert!(!panicked, "the server's script panicked");
+            let (count, targets) = (self.count(), self.targets());
             assert!(
-                self.may_be_idle || self.count() > 0,
+                count >= *self.expected.start(),
                 "the server was never called"
+            );
+            assert!(
+                count <= *self.expected.end(),
+                "no request was expected, but got {targets:?}"
             );
         }
     }
