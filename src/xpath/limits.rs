@@ -1,4 +1,4 @@
-//! Bounds on what a document may cost: how far its entities expand, and how deep it nests.
+//! Bounds on what a document may cost: its entities, its tags and its depth.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -7,6 +7,8 @@ use regex::Regex;
 use roxmltree::Document;
 
 const MAX_DEPTH: usize = 128;
+const MAX_ATTRIBUTES: usize = 1024;
+const MAX_NAMESPACES: usize = 512;
 const MAX_ENTITIES: usize = 1024;
 const MAX_EXPANSION: usize = 8 << 20;
 /// roxmltree refuses entities that nest deeper.
@@ -19,6 +21,48 @@ static DECLARATION: LazyLock<Regex> = LazyLock::new(|| {
 
 static REFERENCE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"&[^\s&;#]+;").expect("the pattern is a valid constant"));
+
+/// A tag, or other markup that could hold what looks like one.
+static MARKUP: LazyLock<Regex> = LazyLock::new(|| {
+    let markup = r#"(?xs)
+        <!-- .*? (?:-->|$) | <!\[CDATA\[ .*? (?:\]\]>|$) | <\? .*? (?:\?>|$)
+        | < (?: [^"'<>] | "[^"]*(?:"|$) | '[^']*(?:'|$) )* >?"#;
+    Regex::new(markup).expect("the pattern is a valid constant")
+});
+
+/// Refuses more attributes or namespaces than real documents have: roxmltree's time grows with the
+/// square of each.
+pub fn check_tags(text: &str) -> Result<(), String> {
+    let mut in_scope: Vec<usize> = Vec::new();
+    for tag in MARKUP.find_iter(text).map(|tag| tag.as_str()) {
+        if tag.starts_with("</") {
+            in_scope.pop();
+        } else if !tag.starts_with("<!") && !tag.starts_with("<?") {
+            let (mut attributes, mut namespaces) = (0, in_scope.last().copied().unwrap_or(0));
+            let mut rest = tag;
+            while let Some(at) = rest.find(['"', '\'']) {
+                attributes += 1;
+                namespaces += usize::from(rest[..at].contains("xmlns:"));
+                rest = rest[at + 1..]
+                    .split_once(char::from(rest.as_bytes()[at]))
+                    .unwrap_or_default()
+                    .1;
+            }
+            if attributes > MAX_ATTRIBUTES {
+                return Err(format!(
+                    "an XML element has more than {MAX_ATTRIBUTES} attributes"
+                ));
+            }
+            if namespaces > MAX_NAMESPACES {
+                return Err(format!(
+                    "an XML element has more than {MAX_NAMESPACES} namespaces in scope"
+                ));
+            }
+            in_scope.extend((!tag.ends_with("/>")).then_some(namespaces));
+        }
+    }
+    Ok(())
+}
 
 /// Refuses entities that expand too far. roxmltree bounds their nesting, but not one large entity
 /// used many times. Anything that looks like a declaration counts, so the estimate is never low.

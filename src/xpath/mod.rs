@@ -34,6 +34,7 @@ pub fn evaluate(
 ) -> Result<Vec<Option<Vec<u8>>>, String> {
     let text = encoding::decode_exactly(body, charset)?;
     limits::check_entities(&text)?;
+    limits::check_tags(&text)?;
     // With no resolver, an external entity is never loaded.
     let options = ParsingOptions {
         allow_dtd: true,

@@ -123,6 +123,39 @@ fn entities_expand_within_bounds() {
 }
 
 #[test]
+fn attributes_and_namespaces_in_scope_are_bounded() {
+    let many = |name: &str, count| {
+        (0..count)
+            .map(|n| format!(" {name}{n}='\">'"))
+            .collect::<String>()
+    };
+    let (wide, bound) = (many("a", 1025), many("xmlns:p", 300));
+    check(
+        &format!("<r{}/>", many("a", 1024)),
+        &[("count(@*)", "1024")],
+    );
+    check(
+        &format!(
+            "<r><a{bound}/><a{bound}></a><a{bound}><!--<a{wide}>--><![CDATA[<a{wide}>]]></a></r>"
+        ),
+        &[("count(a)", "3")],
+    );
+    for (xml, cause) in [
+        (
+            format!("<!DOCTYPE r [<!ENTITY x '<!--'>]><r{wide}/>"),
+            "1024 attributes",
+        ),
+        (
+            format!("<r{bound}><!--</r>--><a{}/></r>", many("xmlns:q", 300)),
+            "512 namespaces",
+        ),
+    ] {
+        let error = result(xml.as_bytes(), None, ".").unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
 fn documents_nest_128_deep() {
     let nested = |depth| "<a>".repeat(depth) + &"</a>".repeat(depth);
     check(&nested(128), &[("count(//a)", "128")]);
