@@ -12,7 +12,13 @@ fn the_config_pages_examples_give_what_it_shows() {
         },
     );
     let teams = Server::always(Reply::json(r#"{"name":"Storage"}"#));
+    let news = Server::always(super::xml(
+        "<feed xmlns='urn:atom'><entry><title>First</title></entry><entry><title>Second</title></entry></feed>",
+    ));
+    let files = Server::always(Reply::bytes("application/pdf", "%PDF"));
     let page = Page::open("docs/config.md")
+        .stand_in("https://news.example.com", &news)
+        .stand_in("https://files.example.com", &files)
         .stand_in("https://users.example.com", &users)
         .stand_in("https://teams.example.com", &teams);
 
@@ -44,4 +50,16 @@ fn the_config_pages_examples_give_what_it_shows() {
         .file("zone.yaml", page.listing("yaml", "zone"))
         .run();
     output.assert_code(0).assert_stdout(example.shown());
+
+    let example = page.example("xpath:");
+    example
+        .command()
+        .run()
+        .assert_code(0)
+        .assert_stdout(example.shown());
+
+    let example = page.example("--save");
+    let output = example.command().run();
+    output.assert_code(0).assert_stdout(example.shown());
+    assert_eq!(output.dir.read("reports/2024%2F7.pdf"), "%PDF");
 }
