@@ -9,6 +9,7 @@ import hashlib
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -115,6 +116,7 @@ def main() -> int:
     if arguments.workloads == ["publish"]:
         publish(results.load(LATEST))
         return 0
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that nginx is stopped too
     WORK.mkdir(parents=True, exist_ok=True)
     # A copy, so that a rebuild in mid-run does not mix two versions.
     binary = Path(shutil.copy(arguments.binary or release_build(), WORK / "enrich"))

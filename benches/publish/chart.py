@@ -10,7 +10,7 @@ PANELS = {
 }
 MARGIN, HEADING = 24, 44
 PANEL_WIDTH, PANEL_HEIGHT = 410, 182
-LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 116, 200, 23
+LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 116, 190, 23
 
 # The chart brings its own background, so it is readable even where the page's theme is not the system's.
 STYLE = """
