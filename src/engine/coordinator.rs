@@ -410,7 +410,7 @@ impl Coordinator {
             .flow
             .lookups
             .waiting()
-            .map(|wait| self.plan.secrets.scrub(format!("{wait:#}")));
+            .map(|wait| self.plan.secrets.scrub(wait.brief()));
         self.reporter.show(&Snapshot {
             counts: &self.ledger.tally.run,
             total: if has_ended {

@@ -275,6 +275,7 @@ impl Lookups {
             jobs: &mut jobs,
             hold_after: situation.hold_after,
             more_to_come,
+            window_is_full: situation.window_full,
         });
         Load {
             wake_at: load.wake_at.into_iter().chain(batch_due).min(),

@@ -48,6 +48,7 @@ pub struct Orders<'a> {
     pub jobs: &'a mut Vec<(Arc<str>, Box<Job>)>,
     pub hold_after: Option<u64>,
     pub more_to_come: bool,
+    pub window_is_full: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -99,6 +100,7 @@ impl Workers {
         }
         state.scheduler.hold(orders.hold_after);
         state.scheduler.more_to_come(orders.more_to_come);
+        state.scheduler.window_is_full(orders.window_is_full);
         let chores = Chores {
             alarm_moved: false,
             ..state.pump(now, 0)

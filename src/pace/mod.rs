@@ -43,6 +43,8 @@ pub struct Policy {
     pub max_wait: Duration,
     pub keep_going: bool,
     pub record_chosen_hosts: bool,
+    /// From `--max-failures`, which must also bound the tries of a wrong password.
+    pub max_failures: Option<u64>,
 }
 
 impl Policy {

@@ -25,6 +25,22 @@ pub(super) enum Reason {
     Backoff(String),
 }
 
+impl Wait {
+    /// For the progress line, which a narrow terminal cuts short.
+    pub fn brief(&self) -> String {
+        let why = match self.reason {
+            Reason::Rate(_) => "--rate",
+            Reason::Quota => "spent quota",
+            Reason::Told => "pause",
+            Reason::Throttled => "too many requests",
+            Reason::Down(_) => "outage",
+            Reason::Backoff(_) => "retry",
+        };
+        let host = self.origin.rsplit('/').next().unwrap_or_default();
+        format!("waiting {} ({why} at {host})", span(self.left))
+    }
+}
+
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (origin, left) = (&self.origin, span(self.left));
@@ -99,8 +115,12 @@ pub(super) fn pause_too_long(
 }
 
 pub(super) fn all_refused(origin: &str, count: u32, last: &str) -> String {
+    let which = match count {
+        1 => "the first request".to_owned(),
+        _ => format!("all of the first {count} requests"),
+    };
     format!(
-        "{origin} refused all of the first {count} requests: {last} \
+        "{origin} refused {which}: {last} \
          (check the credentials; --fail-on makes a status final and no reason to stop; {KEEP_GOING})"
     )
 }

@@ -62,9 +62,16 @@ impl<'a> Content<'a> {
     }
 
     /// The body in place of a record, and whether it is binary.
-    pub fn replacement(&self) -> Result<(Bytes, bool), Failure> {
+    pub fn replacement(&self, raw: bool) -> Result<(Bytes, bool), Failure> {
         Ok(match self.decoded()? {
             Decoded::Empty => (Bytes::new(), false),
+            Decoded::Json(json) if raw => {
+                let invalid = || Failure::new(Kind::Response, "the string is not valid Unicode");
+                (
+                    json::text_of(json).ok_or_else(invalid)?.into_owned().into(),
+                    false,
+                )
+            }
             Decoded::Json(text) | Decoded::Text(text) => (text.clone(), false),
             Decoded::Binary => (self.page.body.clone(), true),
         })

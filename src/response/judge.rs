@@ -46,8 +46,10 @@ impl Verdict {
 
 pub enum Output {
     Sources(Vec<Source>),
-    /// The body replaces the record.
-    Body,
+    /// The body replaces the record; under `raw`, a JSON string does so without its quotes.
+    Body {
+        raw: bool,
+    },
     /// The body's bytes replace the record, whatever they are.
     Download,
 }
@@ -69,7 +71,7 @@ impl Judge {
     pub fn sources(&self) -> &[Source] {
         match &self.output {
             Output::Sources(sources) => sources,
-            Output::Body | Output::Download => &[],
+            Output::Body { .. } | Output::Download => &[],
         }
     }
 
@@ -147,7 +149,7 @@ impl Judge {
         };
         let values = match &self.output {
             Output::Sources(sources) => sources.iter().map(fact).collect::<Result<_, Failure>>()?,
-            Output::Body | Output::Download => [null()].into(),
+            Output::Body { .. } | Output::Download => [null()].into(),
         };
         Ok(Verdict {
             values,
@@ -163,8 +165,8 @@ impl Judge {
             Output::Download => {
                 (verdict.values, verdict.binary) = ([first.page.body.clone()].into(), true)
             }
-            Output::Body => {
-                let (body, binary) = first.replacement()?;
+            Output::Body { raw } => {
+                let (body, binary) = first.replacement(*raw)?;
                 (verdict.values, verdict.binary) = ([body].into(), binary);
             }
             Output::Sources(sources) => {

@@ -226,7 +226,7 @@ fn use_of_response(
     if answer.select.is_none() && (answer.save.is_some() || side_effects && !null_input) {
         return Ok((Effect::Keep, Output::Sources(Vec::new())));
     }
-    if answer.select.is_some() || answer.raw || options.choice.each || options.bulk.next.is_some() {
+    if answer.select.is_some() || options.choice.each || options.bulk.next.is_some() {
         return Ok((
             Effect::Replace { raw: answer.raw },
             Output::Sources(vec![selected()?]),
@@ -234,6 +234,7 @@ fn use_of_response(
     }
     let is_download = null_input
         && around.is_last
+        && !answer.raw
         && answer.response == response::Format::Auto
         && options.bulk.batch.is_none();
     Ok((
@@ -241,7 +242,7 @@ fn use_of_response(
         if is_download {
             Output::Download
         } else {
-            Output::Body
+            Output::Body { raw: answer.raw }
         },
     ))
 }

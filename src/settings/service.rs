@@ -18,7 +18,7 @@ use crate::pace::Policy;
 use crate::request::{Blueprint, origin_of};
 use crate::response::{self, Judge, Meaning, Output, RetryCause, Staging, StatusRules};
 use crate::secret::Vault;
-use crate::template::{Draft, Source, Values};
+use crate::template::{Draft, Source, Values, proxy_url};
 
 const DEFAULT_JOBS: usize = 16;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -87,6 +87,7 @@ pub fn build(
             max_wait: pace.max_wait,
             keep_going: pace.keep_going,
             record_chosen_hosts: origin.is_none(),
+            max_failures: around.cli.output.max_failures,
         },
         retry_on: pace.retry_on.clone(),
         max_redirects: network.max_redirects,
@@ -114,7 +115,7 @@ fn client(
     let proxy = network
         .proxy
         .as_deref()
-        .map(|text| Draft::constant(text, vault))
+        .map(|text| proxy_url(Draft::parse(text, vault)?, vault))
         .transpose()
         .context("--proxy")?;
     let default_timeout = options.answer.save.is_none().then_some(DEFAULT_TIMEOUT);

@@ -5,10 +5,10 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use percent_encoding::percent_decode_str;
 
-use super::draft::{Content, Draft, HOLE};
+use super::draft::{Content, Draft, HOLE, Hole};
 use super::placeholder::Filter;
 use super::{Position, Template};
-use crate::secret::{Vault, speaks_of_secret};
+use crate::secret::{Secret, Vault, speaks_of_secret};
 
 pub struct UrlLayout {
     pub template: Template,
@@ -112,6 +112,20 @@ fn conceal_secrets(draft: &mut Draft, userinfo: Range<usize>, query: usize, vaul
             .secrets
             .add(&percent_decode_str(&piece).decode_utf8_lossy());
     }
+}
+
+/// A secret in the login is escaped. One elsewhere may be the host, or the whole URL.
+pub fn proxy_url(draft: Draft, vault: &Vault) -> Result<Secret> {
+    let host = draft.skeleton.rfind('@').unwrap_or(0);
+    let position = |hole: &Hole| {
+        if hole.at < host {
+            Position::Query
+        } else {
+            Position::Text
+        }
+    };
+    let positions: Vec<_> = draft.holes.iter().map(position).collect();
+    draft.finish_at(&positions, vault)?.constant()
 }
 
 pub fn json_positions(draft: &Draft) -> Vec<Position> {

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 pub use draft::{Draft, split_outside_placeholders};
 pub use escape::Position;
-pub use layout::{UrlLayout, json_positions, xml_positions};
+pub use layout::{UrlLayout, json_positions, proxy_url, xml_positions};
 pub use placeholder::{Late, Placeholder, Scope, Source, Value};
 
 use crate::failure::Failure;

@@ -203,14 +203,19 @@ impl<J: Work> Gate<J> {
             return shared.outbox.give_up(job, None);
         }
         login.refusals += 1;
-        if login.refusals >= REFUSALS_TO_STOP {
-            shared.outbox.stop(notice::all_refused(
-                &origin,
-                login.refusals,
-                &job.last_failure(),
-            ));
-        }
+        let reason = notice::all_refused(&origin, login.refusals, &job.last_failure());
         login.held.push(job);
+        let most = shared.policies[lane].max_failures;
+        let is_last_allowed = most.is_some_and(|most| u64::from(login.refusals) >= most);
+        if is_last_allowed {
+            // The failures before the last are still written.
+            for job in login.held.drain(..) {
+                shared.outbox.give_up(job, None);
+            }
+        }
+        if is_last_allowed || login.refusals >= REFUSALS_TO_STOP {
+            shared.outbox.stop(reason);
+        }
     }
 }
 

@@ -30,6 +30,7 @@ fn lookups() -> Policy {
         max_wait: secs(3600),
         keep_going: false,
         record_chosen_hosts: false,
+        max_failures: None,
     }
 }
 

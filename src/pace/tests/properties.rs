@@ -29,6 +29,7 @@ fn any_policy(random: &mut Rng, rates: &[(usize, &str, u64)]) -> Policy {
             .iter()
             .map(|(count, unit, _)| format!("{count}/{unit}").parse().unwrap())
             .collect(),
+        max_failures: None,
         retry_for: pick(random, &[ms(0), ms(300), secs(120), secs(120)]),
         retries: pick(
             random,

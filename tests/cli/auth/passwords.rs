@@ -214,11 +214,22 @@ fn max_failures_stops_at_the_first_wrong_password() {
         "ann:hunter2",
         "--max-failures",
         "1",
-        "-j",
-        "1",
     ])
     .lines(&numbers(100))
     .run()
     .assert_code(3);
     assert_eq!(server.count(), 1);
+}
+
+#[test]
+fn refusals_before_the_last_that_is_allowed_are_written() {
+    let server = Server::always(challenge("Basic"));
+    let output = enrich(&[&server.url("/${data}"), "-s", "r", "-u", "ann:hunter2"])
+        .args(&["--max-failures", "3"])
+        .lines(&numbers(100))
+        .run();
+    assert_eq!(
+        (output.assert_code(3).lines().len(), server.count()),
+        (2, 3)
+    );
 }

@@ -240,11 +240,30 @@ fn failed_records_go_to_a_file_that_can_be_fed_back() {
 fn the_failed_file_takes_records_as_they_were_read() {
     let server = status_server();
     let output = look_up(&server)
-        .args(&["--failed", "failed", "--error-key", "err"])
+        .args(&["--failed", "failed"])
         .lines(&[r#"{ "k": 400 }"#, "{broken", &record("a")])
         .run();
     output.assert_code(1).assert_lines(&[enriched("a")]);
     assert_eq!(output.dir.read("failed"), "{ \"k\": 400 }\n{broken\n");
+}
+
+#[test]
+fn an_error_set_in_the_failed_file_goes_when_the_record_succeeds() {
+    let server = Server::start(echo);
+    let refusing = Server::always(Reply::status(400));
+    let options = ["--failed", "failed", "--error-key", "err"];
+    let first = look_up(&refusing)
+        .args(&options)
+        .lines(&[record("a")])
+        .run();
+    let failed = first.assert_code(1).dir.read("failed");
+    assert!(failed.starts_with(r#"{"k":"a","err":{"kind":"#), "{failed}");
+    look_up(&server)
+        .args(&options)
+        .lines(&[failed.trim_end()])
+        .run()
+        .assert_code(0)
+        .assert_lines(&[enriched("a")]);
 }
 
 #[test]

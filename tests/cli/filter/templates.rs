@@ -209,7 +209,7 @@ fn a_uuid_belongs_to_one_record_over_all_its_attempts() {
 fn a_wrong_template_is_refused_at_start() {
     let server = Server::never_called();
     for (template, named) in [
-        ("${.k", "no closing `}`"),
+        ("${.k", "${.k has no closing }"),
         ("${}", "${}"),
         ("${.k|uper}", "uper"),
         ("${@nope}", "@nope"),
