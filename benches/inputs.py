@@ -13,7 +13,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / "target" / "bench"
-STRAGGLER_PREFIX = "172"
+# Reserved, so that no address of the real log has it.
+STRAGGLER_PREFIX = "240"
 
 Record = dict[str, object]
 
