@@ -41,10 +41,12 @@ impl Node<'_> {
     }
 
     fn position_of(&self, name: &str) -> Option<usize> {
-        self.outline
-            .members
-            .iter()
-            .rposition(|member| is_named(&self.text[member.name()], name))
+        // The byte after the opening quote rules out most members.
+        let first = name.bytes().next().unwrap_or(b'"');
+        self.outline.members.iter().rposition(|member| {
+            let written = self.text[member.name().start + 1];
+            (written == first || written == b'\\') && is_named(&self.text[member.name()], name)
+        })
     }
 
     fn position_at(&self, index: i64) -> Option<usize> {

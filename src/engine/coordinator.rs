@@ -7,8 +7,9 @@ use crossbeam_channel::Receiver;
 use super::Message;
 use super::ending::{Cause, Ending};
 use super::flow::Flow;
-use super::intake::{Intake, Slots};
+use super::intake::Intake;
 use super::ledger::{Ledger, TooManyFailures};
+use super::scanner::Slots;
 use super::signals::{GRACE, LAST_WRITE};
 use super::window::Slot;
 use crate::capsule::Provenance;
@@ -21,6 +22,8 @@ use crate::stream::output::WriteError;
 const NAP: Duration = Duration::from_millis(1);
 const REPORT_EVERY: Duration = Duration::from_millis(200);
 const STOPPING_CHECK: Duration = Duration::from_millis(10);
+/// With this many requests waiting for a worker, reading further would only take memory.
+const BACKLOG: usize = 1024;
 const MESSAGES_AT_ONCE: usize = 1024;
 
 pub struct Coordinator {
@@ -31,9 +34,11 @@ pub struct Coordinator {
     pub flow: Flow,
     pub ledger: Ledger,
     input: InputState,
-    /// Records enough to keep every worker busy.
-    wanted: usize,
+    /// The most requests in flight, over all steps.
+    jobs: usize,
     in_flight: usize,
+    /// Every worker is busy, and has plenty more to do.
+    is_saturated: bool,
     stdout_closed: bool,
     ending: Option<Ending>,
     /// When a signal's time is up, for the writer too.
@@ -68,8 +73,9 @@ impl Coordinator {
             flow,
             ledger,
             input: InputState::default(),
-            wanted: plan.services().map(|service| 2 * service.policy.jobs).sum(),
+            jobs: plan.services().map(|service| service.policy.jobs).sum(),
             in_flight: 0,
+            is_saturated: false,
             stdout_closed: false,
             ending: None,
             give_up_at: None,
@@ -83,6 +89,7 @@ impl Coordinator {
         let mut was_settled = false;
         loop {
             let now = Instant::now();
+            let was_saturated = self.is_saturated;
             self.move_records(now);
             let load = self.dispatch(now);
             if self.ledger.writer.can_send() && self.inbox.is_empty() {
@@ -103,7 +110,9 @@ impl Coordinator {
                 break;
             }
             self.report(now);
-            self.wait(load, now);
+            if self.is_saturated || !was_saturated {
+                self.wait(load, now);
+            }
         }
         self.finish_writing();
         self.ending.take()
@@ -125,13 +134,21 @@ impl Coordinator {
         }
     }
 
+    fn window_has_room(&self) -> bool {
+        self.flow.window.has_room(2 * self.jobs)
+    }
+
+    fn wants_records(&self) -> bool {
+        !self.is_saturated && self.window_has_room()
+    }
+
     /// Takes in one chunk, if there is one and room for it.
     fn admit(&mut self, now: Instant) -> bool {
         let is_end = self
             .intake
             .peek()
             .is_some_and(|next| !matches!(next.content, Ok(Some(_))));
-        let may_admit = self.ending.is_none() && (is_end || self.flow.window.has_room(self.wanted));
+        let may_admit = self.ending.is_none() && (is_end || self.wants_records());
         let Some(scanned) = may_admit.then(|| self.intake.take()).flatten() else {
             return false;
         };
@@ -207,12 +224,13 @@ impl Coordinator {
                 .then(|| oldest_wait.map_or(window.oldest(), |(_, order)| order)),
             more_to_come: !self.input.has_ended,
             input_busy_at: self.input.busy_at,
-            window_full: !window.has_room(self.wanted) && !self.input.has_ended,
+            window_full: !self.window_has_room() && !self.input.has_ended,
             oldest_lane: oldest_wait.map(|(lane, _)| lane),
             first_lane: self.flow.first_waiting_lane(),
         };
         let load = self.flow.lookups.tick(&situation, now);
         self.in_flight = load.in_flight;
+        self.is_saturated = load.in_flight >= self.jobs && load.queued >= BACKLOG + self.jobs;
         for request in self
             .flow
             .lookups
@@ -242,7 +260,7 @@ impl Coordinator {
             .flatten()
             .min();
         let has_backlog = load.in_flight > 0 && load.queued > load.in_flight;
-        let can_read_on = !self.input.has_ended && self.flow.window.has_room(self.wanted);
+        let can_read_on = !self.input.has_ended && self.wants_records();
         if has_backlog && !can_read_on && self.inbox.is_empty() {
             std::thread::sleep(
                 wake_at.map_or(NAP, |at| NAP.min(at.saturating_duration_since(now))),

@@ -7,6 +7,7 @@ use crossbeam_channel::Sender;
 
 use super::changes::{self, Marks};
 use super::saver::Errand;
+use super::shortcut::Tipster;
 use super::window::{Slot, State, Window};
 use crate::failure::Failure;
 use crate::lookup::{Asked, Context, Lookups, Notice, Resolution, Waiter};
@@ -20,6 +21,7 @@ pub struct Flow {
     pub lookups: Lookups,
     pub workspace: Workspace,
     pub marks: Marks,
+    tipster: Option<Tipster>,
     saver: Sender<Errand>,
     pub saving: usize,
     /// Each step with side effects, and the record whose turn it is there.
@@ -39,6 +41,7 @@ impl Flow {
         context: &'static Context,
         lookups: Lookups,
         saver: Sender<Errand>,
+        tipster: Option<Tipster>,
     ) -> Self {
         Self {
             plan,
@@ -47,6 +50,7 @@ impl Flow {
             lookups,
             workspace: Workspace::new(&plan.steps, context.uuid_seed),
             marks: Marks::new(context.uuid_seed),
+            tipster,
             saver,
             saving: 0,
             turns: plan
@@ -228,7 +232,15 @@ impl Flow {
             .lookups
             .ask(ask, waiter, &passage.capsule.provenance, now)
         {
-            Asked::Known(outcome) => *cell = Cell::answered(outcome),
+            Asked::Known {
+                outcome,
+                popular_until,
+            } => {
+                if let (Some(tipster), Some(expires)) = (&self.tipster, popular_until) {
+                    tipster.tip(&passage.capsule, &outcome, expires, now);
+                }
+                *cell = Cell::answered(outcome);
+            }
             Asked::Pending { order } => return Some(order),
         }
         None

@@ -1,7 +1,8 @@
 //! The commit point: each finished record is counted, reported and put into its output.
 
 use super::changes::Marks;
-use super::intake::chain;
+use super::records::chain;
+use super::shortcut::Run;
 use super::window::{Slot, State};
 use super::writer::Writer;
 use crate::capsule::Provenance;
@@ -55,8 +56,12 @@ impl Ledger {
         marks: &mut Marks,
         workspace: &mut Workspace,
     ) -> Result<(), TooManyFailures> {
-        let is_unchanged = slot.state == State::Unchanged || marks.is_unchanged(slot);
         self.writer.begin(&slot.passage.capsule.provenance);
+        if let Some(run) = &slot.run {
+            self.commit_run(slot.hash, run);
+            return Ok(());
+        }
+        let is_unchanged = slot.state == State::Unchanged || marks.is_unchanged(slot);
         let mut is_written = false;
         if slot.passage.stage == Stage::AtStep && slot.state == State::Finished {
             is_written = !is_unchanged
@@ -90,6 +95,17 @@ impl Ledger {
         self.is_inside_record = slot.piece.is_some_and(|piece| !piece.last);
         self.progress.input_hash = chain(self.progress.input_hash, slot.hash);
         Ok(())
+    }
+
+    fn commit_run(&mut self, first_hash: u64, run: &Run) {
+        self.writer.part(MAIN).extend_from_slice(&run.lines);
+        for counts in [&mut self.tally.run, &mut self.tally.steps[0]] {
+            counts.records += run.records;
+            counts.enriched += run.records;
+            counts.cache_hits += run.records;
+        }
+        let first = chain(self.progress.input_hash, first_hash);
+        self.progress.input_hash = run.hashes.iter().copied().fold(first, chain);
     }
 
     /// Where there are requests, they say whether a record was enriched; edits around them do not.

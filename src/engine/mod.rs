@@ -12,7 +12,10 @@ mod ending;
 mod flow;
 mod intake;
 mod ledger;
+mod records;
 mod saver;
+mod scanner;
+mod shortcut;
 mod signals;
 mod window;
 mod writer;
@@ -26,8 +29,10 @@ pub use self::ending::Exit;
 
 use self::coordinator::Coordinator;
 use self::flow::Flow;
-use self::intake::{Intake, Records, Scanned};
+use self::intake::{Intake, Scanned};
 use self::ledger::Ledger;
+use self::records::Records;
+use self::shortcut::Tipster;
 use self::writer::{Parcel, Writer};
 use crate::failure::Failure;
 use crate::lookup::{self, CacheFile, Lookups, Notice};
@@ -114,7 +119,7 @@ pub fn run(plan: &'static Plan) -> Result<Exit> {
         plan.cache_memory,
         plan.dry_run,
     )?;
-    let flow = Flow::new(plan, context, lookups, saver::start(plan, &outbox)?);
+
     let ledger = Ledger::new(
         plan,
         reporter,
@@ -122,7 +127,10 @@ pub fn run(plan: &'static Plan) -> Result<Exit> {
         tally,
         progress.clone(),
     );
-    let intake = Intake::start(records, plan, context, &outbox)?;
+    let mut tipster = Tipster::for_plan(plan);
+    let saver = saver::start(plan, &outbox)?;
+    let intake = Intake::start(records, plan, context, &mut tipster, &outbox)?;
+    let flow = Flow::new(plan, context, lookups, saver, tipster);
 
     let mut coordinator = Coordinator::new(plan, reporter, inbox, intake, flow, ledger);
     let ending = coordinator.run();

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::changes::Change;
+use super::shortcut::Run;
 use crate::step::Passage;
 
 /// Far enough to see past repeats, and past one slow record, to keep every worker busy.
@@ -20,6 +21,8 @@ pub struct Slot {
     pub hash: u64,
     pub piece: Option<Piece>,
     pub change: Option<Box<Change>>,
+    /// This record and those after it, ready to be written.
+    pub run: Option<Box<Run>>,
 }
 
 /// A part of a record that is too large to hold.
@@ -49,15 +52,16 @@ pub enum State {
 }
 
 impl Slot {
-    pub fn new(passage: Passage, hash: u64, piece: Option<Piece>) -> Box<Self> {
+    pub fn new(passage: Passage, hash: u64) -> Box<Self> {
         Box::new(Self {
             passage,
             state: State::Moved,
             weight: 0,
             answers: 0,
             hash,
-            piece,
+            piece: None,
             change: None,
+            run: None,
         })
     }
 
@@ -70,6 +74,7 @@ impl Slot {
             + self.passage.capsule.weight()
             + self.passage.need.weight()
             + self.answers
+            + self.run.as_ref().map_or(0, |run| run.lines.capacity())
     }
 }
 

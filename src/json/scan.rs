@@ -214,7 +214,7 @@ fn object(json: &[u8], open: usize, depth: u32, mut note: impl FnMut(Member)) ->
         if first != b'"' {
             return Err(error(json, start, Cause::Name));
         }
-        let name_end = string(json, start)?;
+        let name_end = name(json, start)?;
         let (colon, found) = token(json, name_end);
         if found != b':' {
             return Err(error(json, colon, Cause::Colon));
@@ -257,6 +257,15 @@ fn array(json: &[u8], open: usize, depth: u32, mut note: impl FnMut(Member)) -> 
     }
 }
 
+static IS_SPECIAL: [bool; 256] = {
+    let (mut table, mut at) = ([false; 256], 0);
+    while at < table.len() {
+        table[at] = matches!(at as u8, b'"' | b'\\' | 0..0x20);
+        at += 1;
+    }
+    table
+};
+
 /// The next quote, backslash or control character, looked for eight bytes at a time.
 #[inline(always)]
 pub(super) fn next_special(json: &[u8], mut at: usize) -> usize {
@@ -272,7 +281,7 @@ pub(super) fn next_special(json: &[u8], mut at: usize) -> usize {
         }
         at += 8;
     }
-    while !matches!(byte(json, at), b'"' | b'\\' | 0..0x20) {
+    while !IS_SPECIAL[usize::from(byte(json, at))] {
         at += 1;
     }
     at
@@ -288,6 +297,17 @@ fn string(json: &[u8], open: usize) -> Scanned {
             b'\\' => at = escape(json, at)?,
             _ => return Err(error(json, at, Cause::Control)),
         }
+    }
+}
+
+/// Names repeat from record to record, so going byte by byte lets the processor predict their ends.
+#[inline(always)]
+fn name(json: &[u8], open: usize) -> Scanned {
+    let head = json[open + 1..].first_chunk::<16>();
+    let special = head.and_then(|head| head.iter().position(|byte| IS_SPECIAL[usize::from(*byte)]));
+    match special.map(|length| open + 1 + length) {
+        Some(close) if json[close] == b'"' => Ok(close + 1),
+        _ => string(json, open),
     }
 }
 

@@ -46,11 +46,13 @@ struct Pending {
 }
 
 pub enum Asked {
-    Known(Arc<Outcome>),
-    /// `order` is where the request stands in the queue.
-    Pending {
-        order: u64,
+    /// Now and then, for an outcome that keeps being asked for, with the time when it expires.
+    Known {
+        outcome: Arc<Outcome>,
+        popular_until: Option<Instant>,
     },
+    /// `order` is where the request stands in the queue.
+    Pending { order: u64 },
 }
 
 pub enum Resolution {
@@ -120,7 +122,10 @@ impl Lookups {
                 Some(kept) if kept.holds(now) => {
                     if let Some(outcome) = kept.outcome_for(service) {
                         self.reused[service.lane] += 1;
-                        return Asked::Known(outcome);
+                        return Asked::Known {
+                            outcome,
+                            popular_until: kept.count_hit(),
+                        };
                     }
                 }
                 expired => {

@@ -13,6 +13,8 @@ use crate::response::{Answer, Outcome, Verdict};
 /// The map's node and table slot, and the allocations' headers.
 const OVERHEAD: usize = 160;
 
+const POPULAR_AFTER: u8 = 8;
+
 pub struct Memory {
     kept: LruCache<Key, Kept, FxBuildHasher>,
     bytes: usize,
@@ -26,6 +28,7 @@ pub struct Kept {
     expires: Instant,
     /// The server, not the user, set its life.
     pub shortened: bool,
+    hits: u8,
     bytes: usize,
 }
 
@@ -52,6 +55,7 @@ impl Kept {
             answer,
             expires,
             shortened,
+            hits: 0,
             bytes,
         }
     }
@@ -62,6 +66,7 @@ impl Kept {
             answer: None,
             expires,
             shortened: true,
+            hits: 0,
             bytes: OVERHEAD,
         }
     }
@@ -73,6 +78,12 @@ impl Kept {
                 .iter()
                 .flat_map(|(_, outcome)| &**outcome)
                 .all(Verdict::is_intact)
+    }
+
+    /// Every few hits, gives the time when it expires.
+    pub fn count_hit(&mut self) -> Option<Instant> {
+        self.hits = (self.hits + 1) % POPULAR_AFTER;
+        (self.hits == 0).then_some(self.expires)
     }
 
     /// What it means to this step; `None` if reuse is forbidden.

@@ -12,7 +12,7 @@ pub(super) use self::ask::Start;
 use crate::capsule::{Path, Splice};
 use crate::lookup::{Ask, Service};
 use crate::response::{Outcome, Verdict};
-use crate::template::{Placeholder, Template};
+use crate::template::{Placeholder, Source, Template};
 
 pub struct Http {
     pub service: &'static Service,
@@ -100,6 +100,22 @@ impl Need {
 }
 
 impl Http {
+    /// The fields that a request is made from, unless it takes anything else from its record.
+    pub fn input_fields(&self) -> Option<Vec<&Path>> {
+        let blueprint = &self.service.blueprint;
+        let mut paths: Vec<_> = self.key.iter().chain(blueprint.body_key()).collect();
+        let in_item = self.batch_item.into_iter().flat_map(Template::placeholders);
+        for used in blueprint.placeholders().chain(in_item) {
+            match &used.source {
+                Source::Path(path) => paths.push(path),
+                Source::Data if self.key.is_some() => {}
+                source if source.is_late() => {}
+                _ => return None,
+            }
+        }
+        (!paths.is_empty() && paths.iter().all(|path| path.is_field())).then_some(paths)
+    }
+
     pub fn targets(&self) -> &[Path] {
         match &self.effect {
             Effect::Set(targets) => targets,

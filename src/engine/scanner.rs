@@ -1,0 +1,145 @@
+//! Runs each record of a chunk up to its first request, or to its end if its answer is at hand.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::changes;
+use super::records::ends_record;
+use super::shortcut::{Run, Shortcut};
+use super::window::{Piece, Slot};
+use crate::capsule::{Capsule, Provenance};
+use crate::failure::{Failure, Kind};
+use crate::lookup::Context;
+use crate::settings::Plan;
+use crate::step::{Passage, Workspace};
+use crate::stream::input::{Chunk, FrameKind};
+
+/// A chunk this large shows that more input is right behind it.
+const BUSY_CHUNK: usize = 32 << 10;
+/// Small records with large answers must not make a chunk grow without bound.
+const MOST_FINISHED_BYTES: usize = 1 << 20;
+
+pub struct Slots {
+    #[expect(clippy::vec_box, reason = "the window takes them over as they are")]
+    pub slots: Vec<Box<Slot>>,
+    /// The records and bytes read so far.
+    pub records: u64,
+    pub consumed: u64,
+    pub is_busy: bool,
+}
+
+pub struct Scanner {
+    plan: &'static Plan,
+    context: &'static Context,
+    workspace: Workspace,
+    shortcut: Option<Shortcut>,
+    /// The run that is being written.
+    lines: Vec<u8>,
+}
+
+impl Scanner {
+    pub fn new(plan: &'static Plan, context: &'static Context, shortcut: Option<Shortcut>) -> Self {
+        Self {
+            plan,
+            context,
+            workspace: Workspace::new(&plan.steps, context.uuid_seed),
+            shortcut,
+            lines: Vec::new(),
+        }
+    }
+
+    pub fn scan(&mut self, chunk: &Chunk, mut number: u64) -> Slots {
+        let plan = self.plan;
+        self.shortcut.iter_mut().for_each(Shortcut::catch_up);
+        // Its own count of references, which threads that work on other chunks do not touch.
+        let file = Arc::<str>::from(&*chunk.file);
+        let (mut slots, mut finished) = (Vec::<Box<Slot>>::new(), 0);
+        for frame in &chunk.frames {
+            let mut bytes = chunk.bytes.slice(frame.range.clone());
+            if plan.unordered {
+                // One slow record must not hold a whole chunk whose others are long gone.
+                bytes = Bytes::copy_from_slice(&bytes);
+            }
+            let hash = if plan.resume { xxh3_64(&bytes) } else { 0 };
+            let provenance = Provenance {
+                file: file.clone(),
+                line: frame.line,
+                number,
+            };
+            number += u64::from(ends_record(frame));
+            let mut capsule = Capsule::new(provenance, bytes);
+            let is_whole = frame.kind == FrameKind::Whole;
+            if is_whole && plan.pattern.is_some() {
+                capsule.wrap(plan.pattern.as_ref());
+            }
+            let has_room = finished + self.lines.len() < MOST_FINISHED_BYTES;
+            let shortcut = self.shortcut.as_mut().filter(|_| is_whole && has_room);
+            let written = shortcut.and_then(|shortcut| shortcut.write(&capsule, &mut self.lines));
+            match (written, slots.last_mut().and_then(|last| last.run.as_mut())) {
+                (Some(()), Some(run)) => {
+                    run.records += 1;
+                    run.hashes.extend(plan.resume.then_some(hash));
+                }
+                (Some(()), None) => {
+                    let mut slot = Slot::new(Passage::new(capsule), hash);
+                    slot.run = Some(Box::new(Run {
+                        records: 1,
+                        ..Run::default()
+                    }));
+                    slots.push(slot);
+                }
+                (None, _) => {
+                    finished += self.close_run(&mut slots);
+                    let mut slot = Slot::new(Passage::new(capsule), hash);
+                    self.begin(&mut slot, frame.kind);
+                    slots.push(slot);
+                }
+            }
+        }
+        self.close_run(&mut slots);
+        if plan.changed_only {
+            changes::attach(&mut slots, plan, self.context.cache);
+        }
+        Slots {
+            slots,
+            records: number,
+            consumed: chunk.consumed,
+            is_busy: chunk.bytes.len() >= BUSY_CHUNK,
+        }
+    }
+
+    /// Returns the run's size.
+    fn close_run(&mut self, slots: &mut [Box<Slot>]) -> usize {
+        let Some(run) = slots.last_mut().and_then(|last| last.run.as_mut()) else {
+            return 0;
+        };
+        let room = self.lines.capacity();
+        if self.lines.len() > room / 2 {
+            run.lines = std::mem::replace(&mut self.lines, Vec::with_capacity(room));
+        } else {
+            run.lines.extend_from_slice(&self.lines);
+            self.lines.clear();
+        }
+        run.lines.len()
+    }
+
+    fn begin(&mut self, slot: &mut Slot, kind: FrameKind) {
+        let (plan, passage) = (self.plan, &mut slot.passage);
+        match kind {
+            FrameKind::Whole => passage.advance(&mut self.workspace),
+            FrameKind::Broken(cause) => {
+                passage.reject(Failure::new(Kind::Input, cause), &plan.steps)
+            }
+            FrameKind::Oversized { first, last } => {
+                slot.piece = Some(Piece { first, last });
+                let cause = format!(
+                    "the record is over {} bytes (--max-record)",
+                    plan.max_record
+                );
+                passage.reject(Failure::new(Kind::TooLarge, cause), &plan.steps);
+            }
+        }
+    }
+}

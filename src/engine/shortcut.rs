@@ -1,0 +1,180 @@
+//! Lets scanners finish records whose answer is asked for often, so that they cost the coordinator
+//! no work of their own.
+//!
+//! It serves a plan of one lookup that sets one field. The coordinator tips the scanners off about
+//! an answer, named by the fields that the request was made from.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use crossbeam_channel::{Receiver, Sender};
+
+use crate::capsule::{Capsule, Path, View};
+use crate::response::Outcome;
+use crate::settings::Plan;
+use crate::step::Step;
+
+const LARGEST_TIP: usize = 4 << 10;
+const TIP_OVERHEAD: usize = 160;
+const TIPS_UNDER_WAY: usize = 1024;
+const MOST_BYTES: usize = 4 << 20;
+/// The cache in memory must see now and then that an answer is still in use.
+const LONGEST_TRUST: Duration = Duration::from_secs(10);
+
+/// Records in a row that a scanner has finished.
+#[derive(Default)]
+pub struct Run {
+    pub lines: Vec<u8>,
+    pub records: u64,
+    /// Of each record after the first, under `--resume`.
+    pub hashes: Vec<u64>,
+}
+
+/// The places in a record that decide its output.
+struct Shape {
+    step: &'static Step,
+    inputs: Vec<&'static Path>,
+    target: &'static Path,
+    /// A record that has one of these needs more than its answer.
+    exceptions: Vec<&'static Path>,
+}
+
+impl Shape {
+    fn of(plan: &'static Plan) -> Option<Self> {
+        let [step] = plan.steps.as_slice() else {
+            return None;
+        };
+        let http = step.http()?;
+        let [target] = http.targets() else {
+            return None;
+        };
+        let is_plain = target.is_field() && !http.each && http.save.is_none();
+        let watches_each_record = plan.dry_run || plan.changed_only || plan.log.is_some();
+        let existing = http.skip_existing.then_some(target);
+        (is_plain && !watches_each_record).then_some(Self {
+            step,
+            inputs: http.input_fields()?,
+            target,
+            exceptions: step.error_key.iter().chain(existing).collect(),
+        })
+    }
+
+    fn read_inputs(&self, view: &View, out: &mut Vec<u8>) -> Option<()> {
+        out.clear();
+        for path in &self.inputs {
+            if let Some(found) = view.get(path).ok()? {
+                out.extend_from_slice(found.json());
+            }
+            // No JSON holds this byte.
+            out.push(0);
+        }
+        Some(())
+    }
+}
+
+#[derive(Clone)]
+struct Tip {
+    value: Bytes,
+    expires: Instant,
+}
+
+/// The coordinator's end.
+pub struct Tipster {
+    shape: Arc<Shape>,
+    scanners: Vec<Sender<(Vec<u8>, Tip)>>,
+    budget: usize,
+}
+
+impl Tipster {
+    pub fn for_plan(plan: &'static Plan) -> Option<Self> {
+        Shape::of(plan).map(|shape| Self {
+            shape: shape.into(),
+            scanners: Vec::new(),
+            budget: MOST_BYTES.min(plan.cache_memory),
+        })
+    }
+
+    pub fn new_shortcut(&mut self) -> Shortcut {
+        let (sender, tips) = crossbeam_channel::bounded(TIPS_UNDER_WAY);
+        self.scanners.push(sender);
+        Shortcut {
+            shape: self.shape.clone(),
+            tips,
+            known: foldhash::HashMap::default(),
+            bytes: 0,
+            budget: self.budget,
+            now: Instant::now(),
+            inputs: Vec::new(),
+        }
+    }
+
+    /// Records with the same inputs as this one may have `outcome` until it expires.
+    pub fn tip(&self, capsule: &Capsule, outcome: &Outcome, expires: Instant, now: Instant) {
+        let Some(verdict) = outcome.as_ref().ok().filter(|verdict| !verdict.unmatched) else {
+            return;
+        };
+        let mut inputs = Vec::new();
+        let was_read = self.shape.read_inputs(&capsule.view(), &mut inputs);
+        if was_read.is_none() || inputs.len() + verdict.values[0].len() > LARGEST_TIP {
+            return;
+        }
+        let tip = Tip {
+            // A copy, since the value may be a slice of something larger.
+            value: Bytes::copy_from_slice(&verdict.values[0]),
+            expires: expires.min(now + LONGEST_TRUST),
+        };
+        for scanner in &self.scanners {
+            // A scanner that waits for input can do without.
+            scanner.try_send((inputs.clone(), tip.clone())).ok();
+        }
+    }
+}
+
+/// A scanner's end.
+pub struct Shortcut {
+    shape: Arc<Shape>,
+    tips: Receiver<(Vec<u8>, Tip)>,
+    known: foldhash::HashMap<Vec<u8>, Tip>,
+    bytes: usize,
+    budget: usize,
+    now: Instant,
+    inputs: Vec<u8>,
+}
+
+impl Shortcut {
+    /// Called before each chunk.
+    pub fn catch_up(&mut self) {
+        self.now = Instant::now();
+        for (inputs, tip) in self.tips.try_iter() {
+            self.bytes += TIP_OVERHEAD + inputs.len() + tip.value.len();
+            if self.bytes > self.budget {
+                self.known.clear();
+                self.bytes = 0;
+            } else {
+                self.known.insert(inputs, tip);
+            }
+        }
+    }
+
+    /// Writes the record with its answer. `None`, with nothing written: it must go the long way.
+    pub fn write(&mut self, capsule: &Capsule, out: &mut Vec<u8>) -> Option<()> {
+        if self.known.is_empty() {
+            return None;
+        }
+        let (shape, view) = (&*self.shape, capsule.view());
+        shape.read_inputs(&view, &mut self.inputs)?;
+        let tip = self.known.get(&self.inputs)?;
+        let is_absent = |path: &&Path| matches!(view.get(path), Ok(None));
+        if tip.expires <= self.now
+            || !shape.exceptions.iter().all(is_absent)
+            || !shape.step.applies_to(&view).ok()?
+        {
+            return None;
+        }
+        let splice = view.splice(shape.target).ok()?;
+        splice.write(shape.target, capsule.data(), &tip.value, out);
+        out.push(b'\n');
+        Some(())
+    }
+}
