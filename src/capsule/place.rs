@@ -181,7 +181,7 @@ impl Path {
         }
     }
 
-    pub(super) fn splice(&self, text: &[u8], outline: &Outline) -> Result<Splice, &'static str> {
+    pub fn splice(&self, text: &[u8], outline: &Outline) -> Result<Splice, &'static str> {
         let path = self.segments();
         let (segment, parent, shape, members, end) = match locate(path, text, outline, true) {
             Location::Present { value, .. } => {

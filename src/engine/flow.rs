@@ -237,7 +237,7 @@ impl Flow {
                 popular_until,
             } => {
                 if let (Some(tipster), Some(expires)) = (&self.tipster, popular_until) {
-                    tipster.tip(&passage.capsule, &outcome, expires, now);
+                    tipster.tip(passage.capsule.data(), &outcome, expires, now);
                 }
                 *cell = Cell::answered(outcome);
             }

@@ -14,7 +14,7 @@ use crate::failure::{Failure, Kind};
 use crate::lookup::Context;
 use crate::settings::Plan;
 use crate::step::{Passage, Workspace};
-use crate::stream::input::{Chunk, FrameKind};
+use crate::stream::input::{Chunk, Frame, FrameKind};
 
 /// A chunk this large shows that more input is right behind it.
 const BUSY_CHUNK: usize = 32 << 10;
@@ -57,33 +57,25 @@ impl Scanner {
         let file = Arc::<str>::from(&*chunk.file);
         let (mut slots, mut finished) = (Vec::<Box<Slot>>::new(), 0);
         for frame in &chunk.frames {
-            let mut bytes = chunk.bytes.slice(frame.range.clone());
-            if plan.unordered {
-                // One slow record must not hold a whole chunk whose others are long gone.
-                bytes = Bytes::copy_from_slice(&bytes);
-            }
-            let hash = if plan.resume { xxh3_64(&bytes) } else { 0 };
-            let provenance = Provenance {
-                file: file.clone(),
-                line: frame.line,
-                number,
-            };
-            number += u64::from(ends_record(frame));
-            let mut capsule = Capsule::new(provenance, bytes);
-            let is_whole = frame.kind == FrameKind::Whole;
-            if is_whole && plan.pattern.is_some() {
-                capsule.wrap(plan.pattern.as_ref());
-            }
+            let line = &chunk.bytes[frame.range.clone()];
+            let hash = if plan.resume { xxh3_64(line) } else { 0 };
+            let capsule = || capsule_of(chunk, frame, &file, number, plan);
+            let wrapped = plan.pattern.is_some().then(capsule);
+            let record = wrapped.as_ref().map_or(line, |wrapped| wrapped.data());
             let has_room = finished + self.lines.len() < MOST_FINISHED_BYTES;
-            let shortcut = self.shortcut.as_mut().filter(|_| is_whole && has_room);
-            let written = shortcut.and_then(|shortcut| shortcut.write(&capsule, &mut self.lines));
+            let shortcut = self
+                .shortcut
+                .as_mut()
+                .filter(|_| has_room && frame.kind == FrameKind::Whole);
+            let written = shortcut.and_then(|shortcut| shortcut.write(record, &mut self.lines));
+            let new_slot = || Slot::new(Passage::new(wrapped.unwrap_or_else(capsule)), hash);
             match (written, slots.last_mut().and_then(|last| last.run.as_mut())) {
                 (Some(()), Some(run)) => {
                     run.records += 1;
                     run.hashes.extend(plan.resume.then_some(hash));
                 }
                 (Some(()), None) => {
-                    let mut slot = Slot::new(Passage::new(capsule), hash);
+                    let mut slot = new_slot();
                     slot.run = Some(Box::new(Run {
                         records: 1,
                         ..Run::default()
@@ -92,11 +84,12 @@ impl Scanner {
                 }
                 (None, _) => {
                     finished += self.close_run(&mut slots);
-                    let mut slot = Slot::new(Passage::new(capsule), hash);
+                    let mut slot = new_slot();
                     self.begin(&mut slot, frame.kind);
                     slots.push(slot);
                 }
             }
+            number += u64::from(ends_record(frame));
         }
         self.close_run(&mut slots);
         if plan.changed_only {
@@ -142,4 +135,22 @@ impl Scanner {
             }
         }
     }
+}
+
+fn capsule_of(chunk: &Chunk, frame: &Frame, file: &Arc<str>, number: u64, plan: &Plan) -> Capsule {
+    let mut bytes = chunk.bytes.slice(frame.range.clone());
+    if plan.unordered {
+        // One slow record must not hold a whole chunk whose others are long gone.
+        bytes = Bytes::copy_from_slice(&bytes);
+    }
+    let provenance = Provenance {
+        file: file.clone(),
+        line: frame.line,
+        number,
+    };
+    let mut capsule = Capsule::new(provenance, bytes);
+    if plan.pattern.is_some() && frame.kind == FrameKind::Whole {
+        capsule.wrap(plan.pattern.as_ref());
+    }
+    capsule
 }

@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
 
-use crate::capsule::{Capsule, Path, View};
+use crate::capsule::Path;
+use crate::json::Outline;
 use crate::response::Outcome;
 use crate::settings::Plan;
-use crate::step::Step;
 
 const LARGEST_TIP: usize = 4 << 10;
 const TIP_OVERHEAD: usize = 160;
@@ -33,7 +33,6 @@ pub struct Run {
 
 /// The places in a record that decide its output.
 struct Shape {
-    step: &'static Step,
     inputs: Vec<&'static Path>,
     target: &'static Path,
     /// A record that has one of these needs more than its answer.
@@ -49,27 +48,29 @@ impl Shape {
         let [target] = http.targets() else {
             return None;
         };
-        let is_plain = target.is_field() && !http.each && http.save.is_none();
+        let is_plain = target.is_field()
+            && !http.each
+            && http.save.is_none()
+            && step.condition.is_none()
+            && step.when.is_none();
         let watches_each_record = plan.dry_run || plan.changed_only || plan.log.is_some();
         let existing = http.skip_existing.then_some(target);
         (is_plain && !watches_each_record).then_some(Self {
-            step,
             inputs: http.input_fields()?,
             target,
             exceptions: step.error_key.iter().chain(existing).collect(),
         })
     }
 
-    fn read_inputs(&self, view: &View, out: &mut Vec<u8>) -> Option<()> {
+    fn read_inputs(&self, record: &[u8], outline: &Outline, out: &mut Vec<u8>) {
         out.clear();
         for path in &self.inputs {
-            if let Some(found) = view.get(path).ok()? {
-                out.extend_from_slice(found.json());
+            if let Some(found) = path.read(record, outline) {
+                out.extend_from_slice(&found);
             }
             // No JSON holds this byte.
             out.push(0);
         }
-        Some(())
     }
 }
 
@@ -110,13 +111,13 @@ impl Tipster {
     }
 
     /// Records with the same inputs as this one may have `outcome` until it expires.
-    pub fn tip(&self, capsule: &Capsule, outcome: &Outcome, expires: Instant, now: Instant) {
-        let Some(verdict) = outcome.as_ref().ok().filter(|verdict| !verdict.unmatched) else {
+    pub fn tip(&self, record: &[u8], outcome: &Outcome, expires: Instant, now: Instant) {
+        let (Ok(verdict), Ok(outline)) = (outcome, Outline::of(record)) else {
             return;
         };
         let mut inputs = Vec::new();
-        let was_read = self.shape.read_inputs(&capsule.view(), &mut inputs);
-        if was_read.is_none() || inputs.len() + verdict.values[0].len() > LARGEST_TIP {
+        self.shape.read_inputs(record, &outline, &mut inputs);
+        if verdict.unmatched || inputs.len() + verdict.values[0].len() > LARGEST_TIP {
             return;
         }
         let tip = Tip {
@@ -158,22 +159,20 @@ impl Shortcut {
     }
 
     /// Writes the record with its answer. `None`, with nothing written: it must go the long way.
-    pub fn write(&mut self, capsule: &Capsule, out: &mut Vec<u8>) -> Option<()> {
+    pub fn write(&mut self, record: &[u8], out: &mut Vec<u8>) -> Option<()> {
         if self.known.is_empty() {
             return None;
         }
-        let (shape, view) = (&*self.shape, capsule.view());
-        shape.read_inputs(&view, &mut self.inputs)?;
+        let (shape, outline) = (&*self.shape, Outline::of(record));
+        let outline = outline.as_ref().ok()?;
+        shape.read_inputs(record, outline, &mut self.inputs);
         let tip = self.known.get(&self.inputs)?;
-        let is_absent = |path: &&Path| matches!(view.get(path), Ok(None));
-        if tip.expires <= self.now
-            || !shape.exceptions.iter().all(is_absent)
-            || !shape.step.applies_to(&view).ok()?
-        {
+        let is_there = |path: &&Path| path.read(record, outline).is_some();
+        if tip.expires <= self.now || shape.exceptions.iter().any(is_there) {
             return None;
         }
-        let splice = view.splice(shape.target).ok()?;
-        splice.write(shape.target, capsule.data(), &tip.value, out);
+        let splice = shape.target.splice(record, outline).ok()?;
+        splice.write(shape.target, record, &tip.value, out);
         out.push(b'\n');
         Some(())
     }

@@ -82,7 +82,7 @@ impl Step {
         }
     }
 
-    pub fn applies_to(&self, view: &View) -> Result<bool, Failure> {
+    fn applies_to(&self, view: &View) -> Result<bool, Failure> {
         Ok(self
             .condition
             .as_ref()

@@ -10,6 +10,7 @@ mod messages;
 mod order;
 mod outcomes;
 mod paths;
+mod popular;
 mod properties;
 mod public_data;
 mod redirects;
