@@ -45,7 +45,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         largest_read,
     };
     assert_eq!(frame(dribble, framing, limit), framed);
-    if let [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] = file[..] {
+    // UTF-16 and gzip come out as other bytes.
+    if let [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [0x1F, 0x8B, ..] = file[..] {
         return;
     }
     let (records, error) = framed;

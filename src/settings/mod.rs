@@ -6,6 +6,7 @@ mod flags;
 mod http_step;
 pub mod options;
 mod plan;
+mod reuse;
 mod service;
 mod steps;
 mod values;

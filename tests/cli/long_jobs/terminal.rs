@@ -53,13 +53,14 @@ impl Terminal {
 
 #[test]
 fn progress_fits_the_width_has_no_colour_and_ends_in_the_summary() {
+    let control = regex::Regex::new(r"\x1b\[\d*[AK]|[\r\n]").unwrap();
     for (columns, shown) in [(120, "cache hits"), (40, "50%")] {
         let (terminal, (server, latch)) = (Terminal::open(), holding_from(11));
         let running = terminal.run(columns, &server, "");
         terminal.wait_for("50%");
         terminal.wait_for(shown);
         let text = terminal.text();
-        let control = regex::Regex::new(r"\x1b\[\d*[AK]|[\r\n]").unwrap();
+
         for line in control.split(&text) {
             assert!(!line.contains('\x1b'), "{line:?}");
             assert!(line.chars().count() <= columns.into(), "{line:?}");

@@ -1,5 +1,8 @@
 //! The loop that owns the run's state. It waits on nothing but its inbox and its timers.
 
+mod progress;
+mod stopping;
+
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
@@ -10,11 +13,10 @@ use super::flow::Flow;
 use super::intake::Intake;
 use super::ledger::{Ledger, TooManyFailures};
 use super::scanner::Slots;
-use super::signals::{GRACE, LAST_WRITE};
+use super::signals::GRACE;
 use super::window::Slot;
-use crate::capsule::Provenance;
 use crate::lookup::{Load, Situation};
-use crate::report::{Reporter, Snapshot};
+use crate::report::Reporter;
 use crate::settings::Plan;
 use crate::stream::output::WriteError;
 
@@ -303,140 +305,8 @@ impl Coordinator {
                 }
                 self.ledger.writer.returned(parcel);
             }
-            Message::Signal(signal) => {
-                // A second signal does not wait for requests.
-                let grace = if self.give_up_at.is_some() {
-                    Duration::ZERO
-                } else {
-                    GRACE
-                };
-                self.give_up_at = Some(now + grace + LAST_WRITE);
-                if self.in_flight > 0 && !grace.is_zero() {
-                    self.reporter.say(
-                        "interrupted; requests in flight get 5s (interrupt again to stop now)",
-                    );
-                }
-                self.stop(Cause::Signal(signal), grace);
-            }
+            Message::Signal(signal) => self.interrupt(signal, now),
             Message::StdoutClosed => self.stdout_closed = true,
         }
-    }
-
-    /// Sends nothing more, and gives what is in flight `grace` to land and be written.
-    fn stop(&mut self, cause: Cause, grace: Duration) {
-        self.end(Ending {
-            cause,
-            deadline: Instant::now() + grace,
-            first_unwritten: None,
-            side_effects_open: false,
-        });
-    }
-
-    fn stop_at(&mut self, cause: Cause, first_unwritten: Option<Provenance>) {
-        // Answers that are paid for still reach the cache file.
-        let grace = if self.plan.cache.is_some() && !matches!(cause, Cause::Closed) {
-            GRACE
-        } else {
-            Duration::ZERO
-        };
-        self.end(Ending {
-            cause,
-            deadline: Instant::now() + grace,
-            first_unwritten,
-            side_effects_open: false,
-        });
-    }
-
-    fn end(&mut self, ending: Ending) {
-        self.flow.lookups.halt();
-        self.ending = Some(match self.ending.take() {
-            Some(earlier) => earlier.or(ending),
-            None => ending,
-        });
-    }
-
-    fn finish_writing(&mut self) {
-        let is_late = |this: &Self| this.give_up_at.is_some_and(|at| Instant::now() >= at);
-        let drain = |this: &mut Self| {
-            while !this.ledger.writer.is_idle() && !is_late(this) {
-                this.receive(this.give_up_at);
-                this.commit();
-            }
-        };
-        loop {
-            drain(self);
-            if !self.ledger.writer.has_parcel() || is_late(self) {
-                break;
-            }
-            self.flush();
-        }
-        let committed = self.ledger.writer.first_unwritten().cloned();
-        let unwritten = committed.or_else(|| self.oldest_record().cloned());
-        if let Some(ending) = &mut self.ending {
-            ending.first_unwritten = ending.first_unwritten.take().or(unwritten);
-            ending.side_effects_open = self.flow.lookups.side_effects_open();
-        }
-        self.flush();
-        self.ledger.writer.finish();
-        while !self.ledger.writer.is_idle() && !is_late(self) {
-            self.receive(self.give_up_at);
-        }
-    }
-
-    fn oldest_record(&self) -> Option<&Provenance> {
-        let read = || {
-            self.intake
-                .peek()?
-                .content
-                .as_ref()
-                .ok()?
-                .as_ref()?
-                .slots
-                .first()
-                .map(Box::as_ref)
-        };
-        let window = &self.flow.window;
-        window
-            .get(window.oldest())
-            .or_else(read)
-            .map(|slot| &slot.passage.capsule.provenance)
-    }
-
-    fn report(&mut self, now: Instant) {
-        if now < self.report_at {
-            return;
-        }
-        self.report_at = now + REPORT_EVERY;
-        self.reporter.flush_log();
-        if !self.reporter.shows_progress() {
-            return;
-        }
-        let InputState {
-            has_ended,
-            records,
-            consumed,
-            ..
-        } = self.input;
-        let estimate = |size: u64| (records as f64 * size as f64 / consumed.max(1) as f64) as u64;
-        let is_stalled = !self.ledger.writer.can_send()
-            && self
-                .flow
-                .window
-                .get(self.flow.window.oldest())
-                .is_some_and(Slot::is_ready);
-        let wait = self
-            .flow
-            .lookups
-            .waiting()
-            .map(|wait| self.plan.secrets.scrub(wait.brief()));
-        self.reporter.show(&Snapshot {
-            counts: &self.ledger.tally.run,
-            total: if has_ended {
-                Some(records)
-            } else {
-                self.intake.size.filter(|_| records > 0).map(estimate)
-            },
-            wait: wait.or_else(|| is_stalled.then(|| "waiting for the output to be read".into())),
-        });
     }
 }
