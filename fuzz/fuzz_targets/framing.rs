@@ -5,6 +5,7 @@ use std::io::{self, Cursor, Read};
 
 use enrich::stream::input::{FrameKind, Framing, Input};
 use enrich_fuzz::{MAX_DEPTH, compact, depth};
+use serde_json::Map;
 use serde_json::value::RawValue;
 
 /// Takes a record to the edge of the reader's 128 KiB buffer.
@@ -50,6 +51,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         return;
     }
     let (records, error) = framed;
+    if error
+        .as_ref()
+        .is_some_and(|error| error.contains("not objects"))
+    {
+        assert!(records.is_empty() && serde_json::from_slice::<Vec<Map<_, _>>>(&file).is_err());
+        return;
+    }
     let kept: Vec<u8> = records
         .iter()
         .flat_map(|record| substance(&record.text))
@@ -153,7 +161,8 @@ fn lines_agree(file: &[u8], limit: usize, records: &[Record]) {
         }
         let line = line.strip_prefix(MARK).unwrap_or(line);
         let is_blank = line.iter().all(|byte| b" \t\r".contains(byte));
-        (!is_blank).then_some((number, line, true))
+        let ends_in_cr_alone = !file.contains(&b'\n') && line.trim_ascii().contains(&b'\r');
+        (!is_blank).then_some((number, line, !ends_in_cr_alone))
     });
     let found = records.iter().map(|record| {
         (

@@ -81,7 +81,11 @@ fn authority(draft: &Draft, query: usize) -> Result<Range<usize>> {
         .holes
         .iter()
         .find(|hole| hole.at > start && keeps_slashes(&hole.filters));
-    Ok(start..path.map_or(slash, |hole| hole.at.min(slash)))
+    let authority = start..path.map_or(slash, |hole| hole.at.min(slash));
+    // A URL parser would skip these, and take a value meant for the path as the host.
+    let host = skeleton[authority.clone()].trim_matches(['\\', '\t', '\r', '\n']);
+    ensure!(!host.is_empty(), "its host is empty");
+    Ok(authority)
 }
 
 fn conceal_secrets(draft: &mut Draft, userinfo: Range<usize>, query: usize, vault: &Vault) {

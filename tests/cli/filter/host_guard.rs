@@ -211,3 +211,20 @@ fn an_allowed_host_gets_the_secret() {
         .assert_code(0);
     assert_eq!(server.only_request().header("X-Api-Key"), Some("private"));
 }
+
+#[test]
+fn an_empty_host_does_not_let_the_path_choose_one() {
+    let server = Server::never_called();
+    let host = format!("127.0.0.1:{}", server.port());
+    for url in [
+        "http:///${.k}",
+        "http://\\/${.k}",
+        "http://\t/${.k}",
+        "http://\\${.k|raw}",
+    ] {
+        enrich(&[url])
+            .lines(&[super::record(&host)])
+            .run()
+            .assert_refused("its host is empty");
+    }
+}
