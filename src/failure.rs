@@ -1,6 +1,7 @@
 //! Why one record could not be enriched.
 
 use std::fmt;
+use std::io::{self, ErrorKind};
 
 /// The `kind` that `--error-key` and `--log` show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
@@ -27,6 +28,19 @@ pub enum Kind {
     Outage,
     Offline,
     Save,
+    /// It stops the run, since every later record would fail too.
+    DiskFull,
+}
+
+impl Kind {
+    pub fn of_write(error: &io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+                Self::DiskFull
+            }
+            _ => Self::Save,
+        }
+    }
 }
 
 /// Every text in here is already masked.

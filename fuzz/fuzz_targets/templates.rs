@@ -92,7 +92,9 @@ fn escapes_are_reversible(text: &str) {
 }
 
 fn json_keeps_its_shape(draft: Draft, vault: &Vault, scope: &Scope) {
-    let positions = json_positions(&draft);
+    let Ok(positions) = json_positions(&draft) else {
+        return;
+    };
     assert_eq!(positions.len(), draft.skeleton().matches('\0').count());
     // As at start: only a template whose sample is valid gets used.
     if let Ok(template) = draft.finish_at(&positions, vault)

@@ -13,6 +13,7 @@ use super::decode::{decoded, encoding};
 use super::fault::cause;
 use super::link::Link;
 use super::{Body, Fault, FaultKind, Sink};
+use crate::failure::Kind;
 
 const EXCERPT: u64 = 64 << 10;
 /// A Content-Length is believed this far before any of the body has come.
@@ -64,7 +65,7 @@ fn exact(bytes: Vec<u8>) -> Body {
 fn save(reader: &mut dyn Read, dir: &Path) -> io::Result<Body> {
     let disk = |error: io::Error| {
         let message = format!("cannot write in {}: {}", dir.display(), cause(&error));
-        Fault::sent(FaultKind::Disk, message)
+        Fault::sent(FaultKind::Disk(Kind::of_write(&error)), message)
     };
     let (mut file, path) = tempfile::Builder::new()
         .prefix(".enrich-")

@@ -2,6 +2,8 @@
 
 use std::{fmt, io};
 
+use crate::failure::Kind;
+
 #[derive(Clone, Debug)]
 pub struct Fault {
     pub kind: FaultKind,
@@ -31,7 +33,7 @@ pub enum FaultKind {
     ProxyRefused,
     /// The OAuth2 endpoint gave no token, and asking again will not help.
     TokenRefused,
-    Disk,
+    Disk(Kind),
     /// HTTP cannot carry the request: a URL over 64 KiB, a HEAD with a body.
     Unsendable,
 }

@@ -57,12 +57,17 @@ struct Shared {
     settings: Settings,
     tls: tls::Tls,
     proxies: proxy::Proxies,
-    tokens: auth::oauth2::Tokens,
+    tokens: Arc<auth::oauth2::Tokens>,
 }
 
 impl Client {
     /// Checks the PEM files and the proxy URLs. Nothing is sent.
-    pub fn new(settings: Settings) -> anyhow::Result<Client> {
+    ///
+    /// It shares its token with any `earlier` client that has the same OAuth2 settings.
+    pub fn new(settings: Settings, earlier: &[&Client]) -> anyhow::Result<Client> {
+        let twin = earlier
+            .iter()
+            .find(|other| other.0.settings.oauth2 == settings.oauth2);
         let proxies =
             proxy::Proxies::new(settings.proxy.as_deref(), |name| std::env::var(name).ok())?;
         for secret in proxies.secrets() {
@@ -71,7 +76,7 @@ impl Client {
         Ok(Client(Arc::new(Shared {
             tls: tls::Tls::new(&settings)?,
             proxies,
-            tokens: auth::oauth2::Tokens::default(),
+            tokens: twin.map(|twin| twin.0.tokens.clone()).unwrap_or_default(),
             settings,
         })))
     }

@@ -14,6 +14,9 @@ use crate::store::Key;
 /// More than can be read ahead of the cache file's knowledge.
 const RECENT: usize = 1 << 18;
 
+/// Stands for the digests of a failed record, and equals none.
+const FAILURE: &[u8] = b"!";
+
 pub struct Change {
     key: Key,
     /// What the cache file held when the record was read.
@@ -98,12 +101,12 @@ impl Marks {
     }
 
     /// Returns the mark to store once the record is safely written.
-    pub fn mark(&mut self, slot: &Slot) -> Option<(Key, Vec<u8>)> {
+    pub fn mark(&mut self, slot: &Slot, has_failed: bool) -> Option<(Key, Vec<u8>)> {
         let change = slot.change.as_ref()?;
         let mark = [
             &self.seed[..],
             &slot.passage.capsule.provenance.number.to_le_bytes(),
-            &change.digests,
+            if has_failed { FAILURE } else { &change.digests },
         ]
         .concat();
         if self.newer.len() == RECENT {

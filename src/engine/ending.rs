@@ -37,7 +37,7 @@ pub struct Ending {
     pub cause: Cause,
     pub deadline: Instant,
     pub first_unwritten: Option<Provenance>,
-    pub side_effects_open: bool,
+    pub last_side_effect: Option<Provenance>,
 }
 
 pub enum Cause {
@@ -70,7 +70,7 @@ impl Ending {
             cause,
             deadline,
             first_unwritten,
-            side_effects_open: false,
+            last_side_effect: None,
         }
     }
 
@@ -94,11 +94,15 @@ impl Ending {
             message.push_str(&format!(
                 "\nenrich: stopped; the first record not written is {record}"
             ));
-            message.push_str(if self.side_effects_open {
-                ", and its request may have been sent"
-            } else {
-                ""
-            });
+            match &self.last_side_effect {
+                Some(last) if last.number == record.number => {
+                    message.push_str(", and its request may have been sent")
+                }
+                Some(last) => message.push_str(&format!(
+                    ", and the requests from there to that of {last} may have been sent"
+                )),
+                None => {}
+            }
             message.push_str(if resumable {
                 "; the same command continues from there"
             } else {
@@ -174,7 +178,13 @@ fn give_advice(coordinator: &Coordinator) {
     }
     for source in plan
         .services()
-        .flat_map(|service| service.judge.sources())
+        .flat_map(|service| {
+            service
+                .judge
+                .sources()
+                .iter()
+                .chain(service.paging.as_ref().map(|paging| &paging.next))
+        })
         .filter(|source| source.never_matched())
     {
         reporter.say(&format!("{} never matched in a response", source.written));

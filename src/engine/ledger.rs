@@ -1,11 +1,12 @@
 //! The commit point: each finished record is counted, reported and put into its output.
 
 use super::changes::Marks;
+use super::ending::Cause;
 use super::records::chain;
 use super::shortcut::Run;
 use super::window::{Slot, State};
 use super::writer::Writer;
-use crate::capsule::Provenance;
+use crate::failure::Kind;
 use crate::report::{Reporter, Tally};
 use crate::settings::Plan;
 use crate::step::{Passage, Stage, StepResult, Workspace};
@@ -25,9 +26,6 @@ pub struct Ledger {
     pub first_missing: Option<(&'static str, String)>,
     asks_anything: bool,
 }
-
-/// The record that `--max-failures` stops at.
-pub struct TooManyFailures(pub Provenance);
 
 impl Ledger {
     pub fn new(
@@ -50,12 +48,13 @@ impl Ledger {
         }
     }
 
+    /// An error is why the run stops at this record, which is not written.
     pub fn commit(
         &mut self,
         slot: &mut Slot,
         marks: &mut Marks,
         workspace: &mut Workspace,
-    ) -> Result<(), TooManyFailures> {
+    ) -> Result<(), Cause> {
         self.writer.begin(&slot.passage.capsule.provenance);
         if let Some(run) = &slot.run {
             self.commit_run(slot.hash, run);
@@ -72,6 +71,10 @@ impl Ledger {
                 slot.passage.resume(Ok(()), workspace);
             }
         }
+        let mut failures = slot.passage.failures.iter();
+        if let Some((_, failure)) = failures.find(|(_, failure)| failure.kind == Kind::DiskFull) {
+            return Err(Cause::Unwritable(failure.to_string()));
+        }
         let result = self.result(&slot.passage);
         let is_unchanged = is_unchanged && result != StepResult::Failed;
         if slot.piece.is_none_or(|piece| piece.first) {
@@ -82,15 +85,29 @@ impl Ledger {
                     .max_failures
                     .is_some_and(|most| self.tally.run.failed + 1 >= most)
             {
-                return Err(TooManyFailures(slot.passage.capsule.provenance.clone()));
+                return Err(Cause::TooManyFailures);
             }
             self.count(&slot.passage, result, is_unchanged);
         }
-        if !is_written && !is_unchanged && !self.plan.dry_run {
-            self.write(slot, result);
+        let output = self
+            .output_for(slot.passage.stage, result)
+            .filter(|_| !is_unchanged);
+        if let Some(output) = output.filter(|_| !is_written && !self.plan.dry_run) {
+            self.write(slot, output);
         }
-        if !is_unchanged && result != StepResult::Failed {
-            self.writer.marks().extend(marks.mark(slot));
+        let has_failed = result == StepResult::Failed;
+        // Whoever was shown an error must be shown the recovery too.
+        let shows_error = || {
+            let mut failures = slot.passage.failures.iter();
+            failures.any(|(step, _)| {
+                self.plan
+                    .steps
+                    .get(*step)
+                    .is_some_and(|step| step.error_key.is_some())
+            })
+        };
+        if output.is_some_and(|output| !has_failed || output == MAIN && shows_error()) {
+            self.writer.marks().extend(marks.mark(slot, has_failed));
         }
         self.is_inside_record = slot.piece.is_some_and(|piece| !piece.last);
         self.progress.input_hash = chain(self.progress.input_hash, slot.hash);
@@ -154,26 +171,23 @@ impl Ledger {
         }
     }
 
-    fn write(&mut self, slot: &Slot, result: StepResult) {
+    fn output_for(&self, stage: Stage, result: StepResult) -> Option<usize> {
+        let plan = self.plan;
+        match (result, stage) {
+            (StepResult::Failed, _) if plan.failed_output.is_some() => plan.failed_output,
+            (_, Stage::Failed { left_out: true }) => None,
+            (_, Stage::Routed(route)) => Some(route as usize),
+            (StepResult::Unmatched, _) => plan.unmatched_output.or(Some(MAIN)),
+            _ => Some(MAIN),
+        }
+    }
+
+    fn write(&mut self, slot: &Slot, output: usize) {
         let (capsule, stage) = (&slot.passage.capsule, slot.passage.stage);
-        let failed_output = self
-            .plan
-            .failed_output
-            .filter(|_| result == StepResult::Failed);
-        let output = match (failed_output, stage) {
-            (Some(failed), _) => failed,
-            (None, Stage::Failed { left_out: true }) => return,
-            (None, Stage::Routed(route)) => route as usize,
-            _ => self
-                .plan
-                .unmatched_output
-                .filter(|_| result == StepResult::Unmatched)
-                .unwrap_or(MAIN),
-        };
         let out = self.writer.part(output);
         // The failed file must be fit to feed back in, so at most the error is added there.
         let is_as_read = matches!(stage, Stage::Failed { .. }) && capsule.wrapped_line().is_none();
-        if slot.piece.is_none() && (failed_output.is_none() || is_as_read) {
+        if slot.piece.is_none() && (Some(output) != self.plan.failed_output || is_as_read) {
             return capsule.write_line(out);
         }
         out.extend_from_slice(capsule.original());
@@ -192,6 +206,10 @@ impl Ledger {
     pub fn flush(&mut self) {
         self.reporter.count_traffic(&mut self.tally);
         if self.writer.has_parcel() {
+            if self.plan.resume {
+                // A resumed run will not log these records again.
+                self.reporter.flush_log();
+            }
             self.progress.records = self.tally.run.records;
             self.progress.counters = self.tally.to_counters();
             self.writer

@@ -15,10 +15,15 @@ use crate::settings::Plan;
 use crate::stream::output::Targets;
 use crate::threads;
 
+/// The attribute by which a resumed run knows a file that was saved after the last checkpoint.
+const OWNER: &str = "user.enrich.owner";
+
 pub struct Errand {
     pub slot: u64,
     pub files: Vec<(Arc<Staged>, String)>,
     pub overwrite: bool,
+    /// Under `--resume`, what names this record and step in every run of the job.
+    pub owner: Option<String>,
 }
 
 /// The plan's staging directories, which are removed when this is dropped.
@@ -66,11 +71,16 @@ pub fn start(plan: &Plan, outbox: &Sender<Message>) -> io::Result<Sender<Errand>
                 slot,
                 files,
                 overwrite,
+                owner,
             } in inbox
             {
                 let result = files
                     .iter()
-                    .try_for_each(|(file, path)| save(file, path, overwrite, &in_use));
+                    .enumerate()
+                    .try_for_each(|(index, (file, path))| {
+                        let owner = owner.as_ref().map(|owner| format!("{owner}/{index}"));
+                        save(file, path, overwrite, owner.as_deref(), &in_use)
+                    });
                 outbox.send(Message::Saved { slot, result }).ok();
             }
         })?;
@@ -86,6 +96,7 @@ fn save(
     download: &Staged,
     path: &str,
     overwrite: bool,
+    owner: Option<&str>,
     in_use: &[(u64, u64)],
 ) -> Result<(), Failure> {
     if identity(path).is_some_and(|file| in_use.contains(&file)) {
@@ -100,21 +111,29 @@ fn save(
             "the download was changed where it was first saved",
         ));
     }
-    match place(&download.path, path.as_ref(), overwrite) {
+    let is_own = |owner: &str| {
+        xattr::get(path, OWNER).is_ok_and(|found| found.as_deref() == Some(owner.as_bytes()))
+    };
+    match place(
+        &download.path,
+        path.as_ref(),
+        overwrite || owner.is_some_and(is_own),
+        owner,
+    ) {
         Ok(true) => Ok(()),
         Ok(false) => Err(Failure::new(
             Kind::Save,
             format!("a different file is already at {path}; --overwrite replaces it"),
         )),
         Err(error) => Err(Failure::new(
-            Kind::Save,
+            Kind::of_write(&error),
             format!("cannot save {path}: {error}"),
         )),
     }
 }
 
 /// False if a different file is in the way.
-fn place(download: &Path, path: &Path, overwrite: bool) -> io::Result<bool> {
+fn place(download: &Path, path: &Path, overwrite: bool, owner: Option<&str>) -> io::Result<bool> {
     let exists = path.symlink_metadata().is_ok();
     if exists && path.is_file() && same_content(download, path)? {
         return Ok(true);
@@ -139,6 +158,10 @@ fn place(download: &Path, path: &Path, overwrite: bool) -> io::Result<bool> {
                 .map(drop)
                 .inspect_err(|_| drop(fs::remove_file(beside)))
         })?;
+    if let Some(owner) = owner {
+        // Without it, a resumed run fails the record rather than replace its file.
+        xattr::set(whole.path(), OWNER, owner.as_bytes()).ok();
+    }
     match if overwrite {
         whole.persist(path)
     } else {

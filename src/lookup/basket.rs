@@ -34,13 +34,14 @@ pub enum Tie {
 #[derive(Default)]
 pub struct Basket {
     pub items: Vec<Item>,
-    echoes: HashSet<Vec<u8>>,
+    /// Where results are tied by name, the item that each name stands for.
+    echoes: HashMap<Vec<u8>, usize>,
     /// A worker has taken it; until then it keeps filling.
     sealed: bool,
 }
 
 impl Item {
-    pub fn batch_value(&self) -> &[u8] {
+    fn batch_value(&self) -> &[u8] {
         self.values.reader().take().unwrap_or_default()
     }
 
@@ -54,14 +55,20 @@ impl Item {
 
 impl Basket {
     /// Gives the item back if it must go into another basket.
-    pub fn add(&mut self, item: Item, batching: &Batching) -> Result<(), Item> {
-        // Two values with one echo could not be told apart in the response.
-        let by_name = matches!(batching.tie, Some(Tie::Keys | Tie::Echo(_)));
-        if self.sealed
-            || self.items.len() >= batching.size
-            || by_name && !self.echoes.insert(item.echo().to_vec())
-        {
+    pub fn add(&mut self, item: Item, batching: &Batching, is_lookup: bool) -> Result<(), Item> {
+        if self.sealed || self.items.len() >= batching.size {
             return Err(item);
+        }
+        if batching.ties_by_name() {
+            let first = self
+                .echoes
+                .entry(item.echo().to_vec())
+                .or_insert(self.items.len());
+            // The response cannot tell two values with one name apart, but equal lookups may share.
+            let may_share = |other: &Item| is_lookup && other.batch_value() == item.batch_value();
+            if !self.items.get(*first).is_none_or(may_share) {
+                return Err(item);
+            }
         }
         self.items.push(item);
         Ok(())
@@ -74,6 +81,20 @@ impl Basket {
 }
 
 impl Batching {
+    fn ties_by_name(&self) -> bool {
+        matches!(self.tie, Some(Tie::Keys | Tie::Echo(_)))
+    }
+
+    /// What is sent for these items.
+    pub fn values(&self, items: &[Item]) -> Vec<Bytes> {
+        let mut seen = HashSet::new();
+        let values = items.iter().map(Item::batch_value);
+        values
+            .filter(|value| !self.ties_by_name() || seen.insert(*value))
+            .map(Bytes::copy_from_slice)
+            .collect()
+    }
+
     /// An answer for each item, in their order.
     pub fn split(
         &self,

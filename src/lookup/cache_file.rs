@@ -136,6 +136,7 @@ impl CacheFile {
             .as_ref()
             .is_some_and(|file| file.length != answer.pages[0].body.len() as u64)
         {
+            self.reporter.warn_once("large", || "downloads over --max-response are not kept in the cache file, and will be fetched again".into());
             return None;
         }
         if answer

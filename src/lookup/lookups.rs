@@ -340,11 +340,14 @@ impl Lookups {
         self.workers.waiting()
     }
 
-    /// Whether a side effect has been released and has no outcome.
-    pub fn side_effects_open(&self) -> bool {
-        self.services
-            .iter()
-            .zip(&self.outboxes)
-            .any(|(service, outbox)| service.policy.side_effects && outbox.unfinished > 0)
+    /// The last record, from `first` on, whose side effect may have been sent.
+    pub fn last_side_effect(&self, first: &Provenance) -> Option<Provenance> {
+        let last = self.outboxes.iter().filter_map(|outbox| {
+            let last = outbox.last_released.as_ref()?;
+            // An open batch is named for a record that may be written already.
+            let open = (outbox.unfinished > 0).then_some(first);
+            (last.number >= first.number).then_some(last).or(open)
+        });
+        last.max_by_key(|record| record.number).cloned()
     }
 }

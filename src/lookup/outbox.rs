@@ -9,6 +9,7 @@ use super::basket::{Basket, Batching};
 use super::cache_file::Query;
 use super::job::{Earlier, Job};
 use super::service::Service;
+use crate::capsule::Provenance;
 
 pub struct Outbox {
     service: &'static Service,
@@ -19,6 +20,8 @@ pub struct Outbox {
     ready: VecDeque<Box<Job>>,
     /// Released, and not yet delivered.
     pub unfinished: usize,
+    /// The record of the latest side effect that was released.
+    pub last_released: Option<Provenance>,
 }
 
 impl Outbox {
@@ -29,6 +32,7 @@ impl Outbox {
             filling: None,
             ready: VecDeque::new(),
             unfinished: 0,
+            last_released: None,
         }
     }
 
@@ -64,7 +68,10 @@ impl Outbox {
                 basket
             });
             let mut contents = basket.lock().unwrap_or_else(PoisonError::into_inner);
-            let (added, count) = (contents.add(item, batching), contents.items.len());
+            let (added, count) = (
+                contents.add(item, batching, !self.service.policy.side_effects),
+                contents.items.len(),
+            );
             drop(contents);
             if added.is_err() || count == batching.size {
                 self.stop_waiting();
@@ -101,6 +108,9 @@ impl Outbox {
         };
         let job = self.ready.pop_front_if(its_turn)?;
         self.unfinished += 1;
+        if policy.side_effects {
+            self.last_released = Some(job.record.clone());
+        }
         Some(job)
     }
 }

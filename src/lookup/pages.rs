@@ -75,6 +75,10 @@ impl Pages {
         } else {
             None
         };
+        // A single page has no link, and the name of that header cannot be misspelt.
+        if answered && paging.next.written != "@link" {
+            paging.next.note(next.is_some());
+        }
         self.gathered.push(page);
         let Some(next) = next
             .and_then(only_value)

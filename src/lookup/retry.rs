@@ -53,7 +53,9 @@ impl Setback {
                 (Health::Throttled, Remedy::Retry)
             }
             _ if passing => (Health::Trouble, Remedy::Retry),
-            Some(Meaning::Retry) if status >= 500 => (Health::Trouble, Remedy::Retry),
+            Some(Meaning::Retry) if status >= 500 && !counts_each_attempt(trip, service) => {
+                (Health::Trouble, Remedy::Retry)
+            }
             Some(Meaning::Retry) => (Health::NotReady, Remedy::Retry),
             _ if matches!(status, 401 | 403 | 407) => (Health::Refused, Remedy::Refused),
             _ => (Health::Answered, Remedy::None),
@@ -84,10 +86,13 @@ impl Setback {
             FaultKind::Blocked => (Kind::Blocked, false),
             FaultKind::ProxyRefused | FaultKind::TokenRefused => (Kind::Auth, false),
             FaultKind::Unsendable => (Kind::Template, false),
-            FaultKind::Disk => (Kind::Save, false),
+            FaultKind::Disk(kind) => (kind, false),
         };
         let mut failure = Failure::new(kind, service.judge.secrets.scrub(&fault.message));
         let (health, remedy) = match kind {
+            _ if retried && fault.sent && counts_each_attempt(trip, service) => {
+                (Health::NotReady, Remedy::Retry)
+            }
             _ if retried => (Health::Trouble, Remedy::Retry),
             Kind::Auth => (Health::Refused, Remedy::Refused),
             Kind::TooLarge | Kind::Response => (Health::Answered, Remedy::None),
@@ -105,4 +110,9 @@ impl Setback {
             remedy,
         }
     }
+}
+
+/// In an outage attempts are not counted, but `--retries` must bound those that a server may act on.
+fn counts_each_attempt(trip: &Trip, service: &Service) -> bool {
+    trip.has_side_effects(service) && service.policy.retries.is_some()
 }

@@ -45,6 +45,7 @@ pub struct Policy {
     pub record_chosen_hosts: bool,
     /// From `--max-failures`, which must also bound the tries of a wrong password.
     pub max_failures: Option<u64>,
+    pub has_password: bool,
 }
 
 impl Policy {

@@ -57,6 +57,8 @@ pub struct Attempt<'a> {
     pub record: &'a Provenance,
     pub request: &'a Request,
     pub number: u32,
+    /// Above one when a login took a challenge.
+    pub exchanges: u32,
     pub took: Duration,
     /// The status, or why there is none.
     pub result: Result<u16, &'a str>,
@@ -122,7 +124,9 @@ impl Reporter {
 
     pub fn attempt(&self, attempt: &Attempt) {
         let traffic = &self.traffic[attempt.step];
-        traffic.requests.fetch_add(1, Relaxed);
+        traffic
+            .requests
+            .fetch_add(attempt.exchanges.into(), Relaxed);
         if attempt.number > 1 {
             traffic.retries.fetch_add(1, Relaxed);
         }

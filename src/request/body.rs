@@ -5,13 +5,13 @@ use anyhow::{Context, Result, bail};
 use super::pairs::Pairs;
 use crate::capsule::Path;
 use crate::failure::Failure;
+use crate::json;
 use crate::secret::Vault;
 use crate::settings::options::RequestOptions;
 use crate::template::{
     Draft, Halt, Late, Position, Scope, Secrecy, Template, ValueReader, Values, json_positions,
     xml_positions,
 };
-use crate::{json, text_file};
 
 const JSON: &str = "application/json";
 const XML: &str = "application/xml";
@@ -124,7 +124,7 @@ fn template(
     vault: &mut Vault,
 ) -> Result<(Template, &'static str)> {
     let draft = match text.strip_prefix('@') {
-        Some(path) => Draft::parse(&text_file::read(path.as_ref())?, vault)?,
+        Some(path) => Draft::parse(&vault.read_file(path)?, vault)?,
         None => Draft::parse(text, vault)?,
     };
     let skeleton = draft.skeleton().trim();
@@ -139,7 +139,7 @@ fn template(
         json_template(draft, vault)?
     } else if essence.contains("json") {
         // Such as JSON Lines: escaped as JSON, but not one document.
-        let positions = json_positions(&draft);
+        let positions = json_positions(&draft)?;
         draft.finish_at(&positions, vault)?
     } else if essence.ends_with("xml") {
         let positions = xml_positions(&draft);
@@ -159,7 +159,7 @@ fn template(
 
 /// A template that is valid JSON whatever its values are.
 pub fn json_template(draft: Draft, vault: &Vault) -> Result<Template> {
-    let positions = json_positions(&draft);
+    let positions = json_positions(&draft)?;
     let template = draft.finish_at(&positions, vault)?;
     let sample = template.sample()?;
     if let Err(error) = json::validate(&sample) {

@@ -72,11 +72,7 @@ impl Logins {
         } else {
             Given::Nothing
         };
-        let netrc = options
-            .netrc
-            .then(Netrc::load)
-            .transpose()
-            .context("--netrc")?;
+        let netrc = options.netrc.then(Netrc::load).transpose()?;
         for password in netrc.iter().flat_map(Netrc::passwords) {
             vault.secrets.add(password);
             unwritten.push(Secret::new(password));
@@ -201,7 +197,7 @@ fn concealed(text: &str, is_secret: impl Fn(&str) -> bool, vault: &mut Vault) ->
         !text.chars().any(char::is_control),
         "it holds a control character"
     );
-    let pieces = draft.conceal(0..draft.skeleton().len());
+    let pieces = draft.conceal(0..draft.skeleton().len(), true);
     pieces
         .iter()
         .filter(|piece| is_secret(piece))

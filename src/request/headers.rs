@@ -5,7 +5,7 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::failure::{Failure, Kind};
-use crate::secret::{Vault, speaks_of_secret};
+use crate::secret::{Vault, names_credential, speaks_of_secret};
 use crate::settings::options::RequestOptions;
 use crate::template::{Draft, Late, Position, Secrecy, Template, ValueReader};
 
@@ -40,7 +40,7 @@ impl Header {
                 .find(|scheme| lower.starts_with(**scheme))
                 .map_or(0, |scheme| scheme.len());
             draft
-                .conceal(scheme..lower.len())
+                .conceal(scheme..lower.len(), names_credential(spelling))
                 .iter()
                 .for_each(|piece| vault.secrets.add_with_parts(piece));
         }

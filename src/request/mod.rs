@@ -127,6 +127,13 @@ impl Blueprint {
             .chain(&self.logins.unwritten)
     }
 
+    /// The masked values that may be part of the question, such as that of `projectKey`.
+    pub fn telling_secrets(&self) -> impl Iterator<Item = &str> {
+        self.secrets()
+            .filter(|secret| !secret.is_credential)
+            .map(Secret::expose)
+    }
+
     pub fn body_holds_secret(&self) -> bool {
         self.body
             .templates()

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use crate::failure::Failure;
-use crate::secret::{Vault, speaks_of_secret};
+use crate::secret::{Vault, names_credential, speaks_of_secret};
 use crate::template::{
     Draft, Late, Position, Secrecy, Template, ValueReader, split_outside_placeholders,
 };
@@ -21,10 +21,9 @@ impl Pairs {
             let (name, value) = split_outside_placeholders(text, '=')
                 .filter(|(name, _)| !name.is_empty())
                 .with_context(|| format!("{flag}: expected NAME=TEMPLATE"))?;
-            let secret = speaks_of_secret(name);
-            let mut encoded = |text, secret| encoded(text, secret, position, vault);
-            encoded(name, false)
-                .and_then(|name| Ok((name, encoded(value, secret)?)))
+            let mut encoded = |text, of| encoded(text, of, position, vault);
+            encoded(name, "")
+                .and_then(|written| Ok((written, encoded(value, name)?)))
                 .context(format!("{flag} {name}"))
         });
         pairs.collect::<Result<_>>().map(Self)
@@ -75,11 +74,12 @@ impl Pairs {
     }
 }
 
-fn encoded(text: &str, secret: bool, position: Position, vault: &mut Vault) -> Result<Template> {
+/// `name` is that of the pair whose value this is.
+fn encoded(text: &str, name: &str, position: Position, vault: &mut Vault) -> Result<Template> {
     let mut draft = Draft::parse(text, vault)?;
-    if secret {
+    if speaks_of_secret(name) {
         draft
-            .conceal(0..draft.skeleton().len())
+            .conceal(0..draft.skeleton().len(), names_credential(name))
             .iter()
             .for_each(|piece| vault.secrets.add(piece));
     }

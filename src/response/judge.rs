@@ -215,7 +215,10 @@ fn blame(failure: Failure, page: &Page) -> Failure {
 }
 
 fn cannot_stage(error: &std::io::Error) -> Failure {
-    Failure::new(Kind::Save, format!("cannot keep the download: {error}"))
+    Failure::new(
+        Kind::of_write(error),
+        format!("cannot keep the download: {error}"),
+    )
 }
 
 /// Each source's arrays joined. A fact is the last page's.

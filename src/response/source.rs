@@ -91,7 +91,7 @@ impl Source {
         Bytes::from_static(if plural { b"[]" } else { json::NULL })
     }
 
-    pub(super) fn note(&self, matched: bool) {
+    pub fn note(&self, matched: bool) {
         // Read first: a store would make the workers fight over the cache line.
         if !self.matched.load(Relaxed) {
             self.tried.store(true, Relaxed);

@@ -11,7 +11,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use regex::bytes::{Regex, RegexBuilder};
 
-pub use name::speaks_of_secret;
+pub use name::{names_credential, speaks_of_secret};
 pub use source::Vault;
 
 pub const MASK: &str = "***";
@@ -25,15 +25,29 @@ const MOST_LEARNED: usize = 64;
 
 /// Text that cannot be printed by accident.
 #[derive(Clone)]
-pub struct Secret(String);
+pub struct Secret {
+    text: String,
+    /// Otherwise it is masked only for its name, and another value makes another request.
+    pub is_credential: bool,
+}
 
 impl Secret {
     pub fn new(text: impl Into<String>) -> Self {
-        Self(text.into())
+        Self {
+            text: text.into(),
+            is_credential: true,
+        }
+    }
+
+    pub fn literal(text: String, is_credential: bool) -> Self {
+        Self {
+            text,
+            is_credential,
+        }
     }
 
     pub fn expose(&self) -> &str {
-        &self.0
+        &self.text
     }
 }
 
@@ -126,6 +140,9 @@ impl Known {
     fn compile(&self) -> Option<Regex> {
         let mut forms: Vec<String> = self.all().flat_map(|secret| base64_forms(secret)).collect();
         forms.extend(self.all().cloned());
+        // Many servers read headers as Latin-1.
+        let misread = self.all().filter(|secret| !secret.is_ascii());
+        forms.extend(misread.map(|secret| secret.bytes().map(char::from).collect::<String>()));
         // Longest first, so that a secret inside another leaves no remainder.
         forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
         let alternatives: Vec<String> = forms.iter().map(|form| any_spelling(form)).collect();

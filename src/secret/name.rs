@@ -17,6 +17,25 @@ const ENDINGS: [&str; 13] = [
     "signature",
 ];
 
+const CREDENTIALS: [&str; 16] = [
+    "apikey",
+    "apitoken",
+    "accesskey",
+    "accesstoken",
+    "authkey",
+    "authtoken",
+    "privatetoken",
+    "subscriptionkey",
+    "authorization",
+    "authentication",
+    "secret",
+    "passw",
+    "cookie",
+    "credential",
+    "appid",
+    "signature",
+];
+
 pub fn speaks_of_secret(name: &str) -> bool {
     let mut words = String::new();
     let mut after_lowercase = false;
@@ -31,4 +50,11 @@ pub fn speaks_of_secret(name: &str) -> bool {
         .split(|character: char| !character.is_ascii_alphabetic())
         .map(|word| word.strip_suffix('s').unwrap_or(word))
         .any(|word| word == "sig" || ENDINGS.iter().any(|ending| word.ends_with(ending)))
+}
+
+/// Whether a name that speaks of a secret can only mean a credential. `projectKey` may not.
+pub fn names_credential(name: &str) -> bool {
+    let letters = name.to_ascii_lowercase().replace(['-', '_'], "");
+    let bare = letters.strip_prefix('x').unwrap_or(&letters);
+    matches!(bare, "key" | "token" | "sig") || CREDENTIALS.iter().any(|part| bare.contains(part))
 }

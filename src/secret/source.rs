@@ -1,6 +1,7 @@
 //! Where `${SECRETS_...}` values come from.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -12,6 +13,8 @@ use crate::text_file;
 pub struct Vault {
     pub secrets: &'static Secrets,
     read: HashMap<String, Secret>,
+    /// The files that settings were read from, which no output may replace.
+    pub files: Vec<PathBuf>,
 }
 
 impl Vault {
@@ -19,7 +22,13 @@ impl Vault {
         Self {
             secrets,
             read: HashMap::new(),
+            files: Vec::new(),
         }
+    }
+
+    pub fn read_file(&mut self, path: &str) -> Result<String> {
+        self.files.push(path.into());
+        text_file::read(path.as_ref())
     }
 
     /// `reference` is a placeholder's content, such as `SECRETS_ENV:NAME`.
@@ -29,7 +38,7 @@ impl Vault {
         }
         let text = match reference.split_once(':') {
             Some(("SECRETS_ENV", name)) => environment(name)?,
-            Some(("SECRETS_FILE", path)) => text_file::read(path.as_ref())?,
+            Some(("SECRETS_FILE", path)) => self.read_file(path)?,
             Some(("SECRETS_AWS", id)) => aws(id)?,
             _ => bail!("expected SECRETS_ENV:NAME, SECRETS_FILE:PATH or SECRETS_AWS:ID"),
         };

@@ -7,7 +7,7 @@ use clap::{ArgMatches, Args, Command, FromArgMatches};
 use super::options::HttpOptions;
 
 /// These send credentials or choose the host, so one value cannot serve several hosts.
-const HOST_BOUND: [&str; 8] = [
+const HOST_BOUND: [&str; 10] = [
     "header",
     "user",
     "bearer",
@@ -15,6 +15,8 @@ const HOST_BOUND: [&str; 8] = [
     "oauth2-token-url",
     "cert",
     "query",
+    "form",
+    "body",
     "base-url",
 ];
 
@@ -118,10 +120,13 @@ impl Flags {
     }
 
     pub fn host_bound(&self) -> Option<&str> {
-        self.0
-            .iter()
-            .map(|(name, _)| name.as_str())
-            .find(|name| HOST_BOUND.contains(name))
+        let is_bound = |(name, value): &&(String, Option<String>)| {
+            let holds_secret = value
+                .as_ref()
+                .is_some_and(|value| value.contains("SECRETS_"));
+            HOST_BOUND.contains(&name.as_str()) || holds_secret && name != "proxy"
+        };
+        self.0.iter().find(is_bound).map(|(name, _)| name.as_str())
     }
 
     /// In a fixed order, so that the order on the command line does not matter.

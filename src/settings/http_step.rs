@@ -88,6 +88,7 @@ impl HttpDraft {
                 .into_iter()
                 .chain(paths)
                 .chain(flags.shaping())
+                .chain(service.blueprint.telling_secrets().map(str::to_owned))
                 .collect(),
             service,
             written_origin,

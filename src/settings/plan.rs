@@ -43,13 +43,14 @@ pub struct Plan {
     pub cache: Option<CacheSettings>,
     pub cache_memory: usize,
     pub changed_only: bool,
-    /// Of all that decides what is written for a record. It holds no secret.
+    /// Of all that decides what is written for a record, credentials aside.
     pub content_fingerprint: [u8; 32],
 
     pub verbosity: Verbosity,
     pub stats: Option<PathBuf>,
     pub log: Option<PathBuf>,
-    config: Option<PathBuf>,
+    /// The config, secrets, bodies and certificates.
+    settings_files: Vec<PathBuf>,
 }
 
 pub struct CacheSettings {
@@ -88,7 +89,16 @@ impl Plan {
             "--changed-only needs --cache or --poll"
         );
 
+        if let Some(path) = cli.cache.cache.as_ref().filter(|_| cli.cache.offline) {
+            ensure!(
+                path.exists(),
+                "--offline: there is no cache file {}",
+                path.display()
+            );
+        }
+
         let secrets = &*Box::leak(Box::default());
+        let mut vault = Vault::new(secrets);
         let Compiled {
             steps,
             routes,
@@ -98,7 +108,7 @@ impl Plan {
             processors,
             &Flags::on_command_line(matches),
             &cli,
-            &mut Vault::new(secrets),
+            &mut vault,
         )?;
         let Cli {
             input,
@@ -161,7 +171,7 @@ impl Plan {
             },
             stats: report.stats,
             log: report.log,
-            config: input.config,
+            settings_files: vault.files.into_iter().chain(input.config).collect(),
         };
         ensure!(
             !plan.resume || plan.output.is_some(),
@@ -196,7 +206,13 @@ impl Plan {
     }
 
     pub fn targets(&self) -> Targets {
-        let cache = self.cache.as_ref().map(|cache| &cache.path);
+        let cache = self.cache.iter().flat_map(|cache| {
+            ["", "-wal", "-shm"].map(|suffix| {
+                let mut name = cache.path.clone().into_os_string();
+                name.push(suffix);
+                PathBuf::from(name)
+            })
+        });
         let stdin = (self.files.is_empty() && !self.null_input).then(|| PathBuf::from("-"));
         let switches = [
             self.null_input,
@@ -212,13 +228,13 @@ impl Plan {
                 .stats
                 .iter()
                 .chain(&self.log)
-                .chain(cache)
                 .cloned()
+                .chain(cache)
                 .collect(),
             inputs: self
                 .files
                 .iter()
-                .chain(&self.config)
+                .chain(&self.settings_files)
                 .cloned()
                 .chain(stdin)
                 .collect(),

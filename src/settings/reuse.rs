@@ -102,7 +102,11 @@ pub fn build(
         keeps_answers: cache.poll.is_some(),
         uses_cache_file,
         memory_prefix,
-        file_prefix: digest::short(&digest::of(request().chain([scope]))),
+        file_prefix: digest::short(&digest::of(
+            request()
+                .chain([scope])
+                .chain(blueprint.telling_secrets().map(str::as_bytes)),
+        )),
     })
 }
 

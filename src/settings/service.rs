@@ -27,6 +27,7 @@ pub struct Surroundings<'a> {
     pub step: usize,
     pub lane: usize,
     pub is_last: bool,
+    pub earlier_clients: Vec<&'a Client>,
     /// Keyed alike for all steps, so that they can share answers.
     pub hasher: SipHasher13,
 }
@@ -51,16 +52,19 @@ pub fn build(
     let fixed_url = (!blueprint.record_chooses_host())
         .then(|| blueprint.url_for(&Values::default()))
         .transpose()?;
+    let has_password = blueprint.logins.has_login()
+        || fixed_url
+            .as_ref()
+            .is_some_and(|url| !url.username().is_empty());
     if let Some(url) = &fixed_url {
         guard.check(url).context("URL")?;
-        let has_login = blueprint.logins.has_login() || !url.username().is_empty();
         ensure!(
-            has_login || options.auth.auth.is_none(),
+            has_password || options.auth.auth.is_none(),
             "--auth needs --user, --netrc or a login in the URL"
         );
     }
     let origin = fixed_url.as_ref().map(origin_of);
-    let client = client(&blueprint, options, side_effects, vault)?;
+    let client = client(&blueprint, options, side_effects, around, vault)?;
     let judge = judge(options, output, staging, around.cli, vault)?;
     let paging = paging(&options.bulk, &blueprint, side_effects)?;
     let reuse = super::reuse::build(
@@ -86,6 +90,7 @@ pub fn build(
             keep_going: pace.keep_going,
             record_chosen_hosts: origin.is_none(),
             max_failures: around.cli.output.max_failures,
+            has_password,
         },
         retry_on: pace.retry_on.clone(),
         max_redirects: network.max_redirects,
@@ -106,6 +111,7 @@ fn client(
     blueprint: &Blueprint,
     options: &HttpOptions,
     side_effects: bool,
+    around: &Surroundings,
     vault: &mut Vault,
 ) -> Result<Client> {
     let (network, pace, secrets) = (&options.network, &options.pace, vault.secrets);
@@ -116,8 +122,14 @@ fn client(
         .map(|text| proxy_url(Draft::parse(text, vault)?, vault))
         .transpose()
         .context("--proxy")?;
+    vault.files.extend(
+        [&network.cacert, &network.cert, &network.cert_key]
+            .into_iter()
+            .flatten()
+            .cloned(),
+    );
     let default_timeout = options.answer.save.is_none().then_some(DEFAULT_TIMEOUT);
-    let client = Client::new(client::Settings {
+    let settings = client::Settings {
         connect_timeout: pace.connect_timeout,
         read_timeout: pace.read_timeout,
         timeout: pace
@@ -133,7 +145,8 @@ fn client(
         oauth2: blueprint.logins.oauth2(),
         side_effects,
         on_secret: Arc::new(|secret| secrets.learn(secret)),
-    })?;
+    };
+    let client = Client::new(settings, &around.earlier_clients)?;
     if public_only {
         let has_secrets = blueprint.secrets().next().is_some() || network.cert.is_some();
         ensure!(

@@ -13,6 +13,7 @@ use super::http_step::HttpDraft;
 use super::reuse::link_equal_steps;
 use super::service::Surroundings;
 use crate::capsule::Path;
+use crate::lookup::Service;
 use crate::secret::Vault;
 use crate::step::{Action, Edit, Inserted, Step, When};
 use crate::template::{Draft, Position, Source, Template};
@@ -58,7 +59,7 @@ pub fn compile(
 ) -> Result<Compiled> {
     let mut key = [0; 16];
     getrandom::fill(&mut key)?;
-    let mut drafts = Vec::new();
+    let mut drafts = Vec::<HttpDraft>::new();
     for (step, processor) in processors.iter().enumerate() {
         if let config::Action::Http { url, flags: own } = &processor.action {
             let (lane, is_last) = (drafts.len(), step + 1 == processors.len());
@@ -67,6 +68,7 @@ pub fn compile(
                 step,
                 lane,
                 is_last,
+                earlier_clients: drafts.iter().map(|draft| &draft.service.client).collect(),
                 hasher: SipHasher13::new_with_key(&key),
             };
             let flags = Flags(own.clone()).overridden_by(flags);
@@ -117,6 +119,14 @@ fn check_together(drafts: &[HttpDraft], flags: &Flags, cli: &Cli) -> Result<()> 
         looks_up || !cli.cache.changed_only,
         "--changed-only needs a lookup; for a POST that only reads, add --lookup"
     );
+    let is_lookup = |service: &&Service| !service.policy.side_effects;
+    let mut from_first_lookup = services().skip_while(|service| !is_lookup(service));
+    let is_between = from_first_lookup.any(|service| !is_lookup(&service))
+        && from_first_lookup.any(|service| is_lookup(&service));
+    ensure!(
+        !(cli.cache.changed_only && is_between),
+        "--changed-only cannot tell whether to send a request with side effects that stands between two lookups; put it last, or mark it as a lookup"
+    );
     ensure!(
         looks_up || cli.cache.cache.is_none(),
         "--cache keeps only lookups; for a POST that only reads, add --lookup"
@@ -161,7 +171,13 @@ impl Compiled {
                 self.description.append(&mut draft.description);
                 draft.finish(vault)?
             }
-            config::Action::Route(path) => (Action::Route(self.route(path)), Access::default()),
+            config::Action::Route(path) => {
+                ensure!(
+                    path.as_os_str() != "-" && !path.to_string_lossy().contains("${"),
+                    "options.path must name one file; it is no template, and cannot be stdout"
+                );
+                (Action::Route(self.route(path)), Access::default())
+            }
             action => edit(action, key.as_deref(), set_key.as_deref(), vault)?,
         };
         let reads = access.reads

@@ -15,8 +15,8 @@ pub(super) const HOLE: char = '\0';
 pub struct Draft {
     pub(super) skeleton: String,
     pub(super) holes: Vec<Hole>,
-    /// Literal text that is a secret.
-    concealed: Vec<Range<usize>>,
+    /// Literal text that is a secret, and whether it is surely a credential.
+    concealed: Vec<(Range<usize>, bool)>,
     encodes_literals: bool,
 }
 
@@ -95,13 +95,13 @@ impl Draft {
     }
 
     /// Masks the literal text in `range`, and returns its pieces.
-    pub fn conceal(&mut self, range: Range<usize>) -> Vec<String> {
+    pub fn conceal(&mut self, range: Range<usize>, is_credential: bool) -> Vec<String> {
         let pieces = self.skeleton[range.clone()].split(HOLE);
         let pieces = pieces
             .filter(|piece| !piece.is_empty())
             .map(str::to_owned)
             .collect();
-        self.concealed.push(range);
+        self.concealed.push((range, is_credential));
         pieces
     }
 
@@ -123,7 +123,7 @@ impl Draft {
         self.holes
             .iter_mut()
             .for_each(|hole| hole.at = hole.at + text.len() - 1);
-        self.concealed.push(0..text.len());
+        self.concealed.push((0..text.len(), true));
         Ok(())
     }
 
@@ -152,7 +152,10 @@ impl Draft {
     }
 
     fn literal(&self, range: Range<usize>, parts: &mut Vec<Part>) {
-        let concealed = |at: usize| self.concealed.iter().any(|range| range.contains(&at));
+        let concealed = |at: usize| {
+            let found = self.concealed.iter().find(|(range, _)| range.contains(&at));
+            found.map(|(_, is_credential)| *is_credential)
+        };
         let mut from = range.start;
         while from < range.end {
             let to = (from..range.end)
@@ -164,10 +167,9 @@ impl Draft {
             } else {
                 text.to_owned()
             };
-            parts.push(if concealed(from) {
-                Part::Secret(Secret::new(text))
-            } else {
-                Part::Text(text)
+            parts.push(match concealed(from) {
+                Some(is_credential) => Part::Secret(Secret::literal(text, is_credential)),
+                None => Part::Text(text),
             });
             from = to;
         }

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use super::draft::{Content, Draft, HOLE, Hole};
 use super::placeholder::Filter;
 use super::{Position, Template};
-use crate::secret::{Secret, Vault, speaks_of_secret};
+use crate::secret::{Secret, Vault, names_credential, speaks_of_secret};
 
 pub struct UrlLayout {
     pub template: Template,
@@ -102,14 +102,17 @@ fn conceal_secrets(draft: &mut Draft, userinfo: Range<usize>, query: usize, vaul
             .split_once('=')
             .filter(|(name, _)| speaks_of_secret(name))
         {
-            ranges.push(from + name.len() + 1..from + pair.len());
+            ranges.push((
+                from + name.len() + 1..from + pair.len(),
+                names_credential(name),
+            ));
         }
         from += pair.len() + 1;
     }
     for piece in ranges
         .into_iter()
-        .chain([in_login])
-        .flat_map(|range| draft.conceal(range))
+        .chain([(in_login, true)])
+        .flat_map(|(range, is_credential)| draft.conceal(range, is_credential))
     {
         vault.secrets.add(&piece);
         vault
@@ -132,21 +135,30 @@ pub fn proxy_url(draft: Draft, vault: &Vault) -> Result<Secret> {
     draft.finish_at(&positions, vault)?.constant()
 }
 
-pub fn json_positions(draft: &Draft) -> Vec<Position> {
+pub fn json_positions(draft: &Draft) -> Result<Vec<Position>> {
     let mut positions = Vec::new();
-    let (mut quoted, mut escaped) = (false, false);
+    let (mut quoted, mut escaped, mut digits_due) = (false, false, 0_u8);
     for character in draft.skeleton.chars() {
         if character == HOLE {
+            ensure!(
+                !escaped && digits_due == 0,
+                "a placeholder stands inside a backslash escape; write a backslash as \\\\"
+            );
             positions.push(if quoted {
                 Position::JsonString
             } else {
                 Position::JsonValue
             });
         }
+        digits_due = if escaped && character == 'u' {
+            4
+        } else {
+            digits_due.saturating_sub(1)
+        };
         quoted ^= character == '"' && !escaped;
         escaped = character == '\\' && !escaped;
     }
-    positions
+    Ok(positions)
 }
 
 pub fn xml_positions(draft: &Draft) -> Vec<Position> {

@@ -1,4 +1,4 @@
-//! OAuth2 client credentials (RFC 6749, section 4.4): one token for all of a step's workers.
+//! OAuth2 client credentials (RFC 6749, section 4.4): one token for all workers.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -21,7 +21,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'~');
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct OAuth2 {
     pub token_url: Url,
     pub client_id: String,

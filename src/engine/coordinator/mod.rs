@@ -11,7 +11,7 @@ use super::Message;
 use super::ending::{Cause, Ending};
 use super::flow::Flow;
 use super::intake::Intake;
-use super::ledger::{Ledger, TooManyFailures};
+use super::ledger::Ledger;
 use super::scanner::Slots;
 use super::signals::GRACE;
 use super::window::Slot;
@@ -192,11 +192,11 @@ impl Coordinator {
                 return;
             };
             let mut slot = self.flow.window.take(place);
-            if let Err(TooManyFailures(record)) =
+            if let Err(cause) =
                 self.ledger
                     .commit(&mut slot, &mut self.flow.marks, &mut self.flow.workspace)
             {
-                self.stop_at(Cause::TooManyFailures, Some(record));
+                self.stop_at(cause, Some(slot.passage.capsule.provenance));
             }
         }
     }

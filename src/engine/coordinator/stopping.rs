@@ -29,7 +29,7 @@ impl Coordinator {
             cause,
             deadline: Instant::now() + grace,
             first_unwritten: None,
-            side_effects_open: false,
+            last_side_effect: None,
         });
     }
 
@@ -44,7 +44,7 @@ impl Coordinator {
             cause,
             deadline: Instant::now() + grace,
             first_unwritten,
-            side_effects_open: false,
+            last_side_effect: None,
         });
     }
 
@@ -75,7 +75,9 @@ impl Coordinator {
         let unwritten = committed.or_else(|| self.oldest_record().cloned());
         if let Some(ending) = &mut self.ending {
             ending.first_unwritten = ending.first_unwritten.take().or(unwritten);
-            ending.side_effects_open = self.flow.lookups.side_effects_open();
+            let first = ending.first_unwritten.as_ref();
+            ending.last_side_effect =
+                first.and_then(|first| self.flow.lookups.last_side_effect(first));
         }
         self.flush();
         self.ledger.writer.finish();

@@ -4,7 +4,6 @@ mod run;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::basket::Basket;
@@ -129,14 +128,10 @@ impl Job {
             cursor,
             batch: &[],
         };
-        if self.service.batching.is_none() {
+        let Some(batching) = &self.service.batching else {
             return render(&self.items[0].values, &late);
-        }
-        let batch: Vec<_> = self
-            .items
-            .iter()
-            .map(|item| Bytes::copy_from_slice(item.batch_value()))
-            .collect();
+        };
+        let batch = batching.values(&self.items);
         render(
             &Values::default(),
             &Late {

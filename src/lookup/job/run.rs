@@ -118,7 +118,7 @@ impl Job {
                 .unwrap_or(self.record.number);
             let cannot = |error| {
                 Failure::new(
-                    Kind::Save,
+                    Kind::of_write(&error),
                     format!("not sent, since the checkpoint cannot be written: {error}"),
                 )
             };
@@ -159,7 +159,9 @@ impl Job {
             credentials: request.credentials.as_ref(),
             sink: &|status, headers| sink(service, status, headers),
         });
+        landing.exchanges = reply.as_ref().map_or(1, |reply| reply.exchanges);
         context.reporter.attempt(&Attempt {
+            exchanges: landing.exchanges,
             step: service.step,
             record: &self.record,
             request,
@@ -170,7 +172,7 @@ impl Job {
                 .map(|reply| reply.status)
                 .map_err(|fault| fault.message.as_str()),
         });
-        landing.exchanges = reply.as_ref().map_or(1, |reply| reply.exchanges);
+
         let reply = reply.map_err(|fault| Setback::of_fault(&fault, &under_way.trip, service))?;
         landing.hints = Hints::read(reply.status, &reply.headers, SystemTime::now);
         landing.health = Health::Answered;

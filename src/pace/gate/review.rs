@@ -66,8 +66,9 @@ impl<J> Gate<J> {
     fn opens(&self, line: &Line<J>, shared: &Shared<J>, now: Instant) -> Option<Instant> {
         let policy = &shared.policies[line.lane];
         let reset = self.quota.opens(self.in_flight);
-        if (line.login.is_in_doubt && line.in_flight > 0) || (reset.is_some() && self.in_flight > 0)
-        {
+        let counts_tries = policy.has_password && policy.max_failures.is_some();
+        let goes_alone = line.login.is_in_doubt || counts_tries && !line.login.was_accepted;
+        if (goes_alone && line.in_flight > 0) || (reset.is_some() && self.in_flight > 0) {
             return None;
         }
         let probe = match self.is_probing(policy, shared) {

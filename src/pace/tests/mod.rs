@@ -31,6 +31,7 @@ fn lookups() -> Policy {
         keep_going: false,
         record_chosen_hosts: false,
         max_failures: None,
+        has_password: false,
     }
 }
 

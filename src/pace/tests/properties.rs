@@ -30,6 +30,7 @@ fn any_policy(random: &mut Rng, rates: &[(usize, &str, u64)]) -> Policy {
             .map(|(count, unit, _)| format!("{count}/{unit}").parse().unwrap())
             .collect(),
         max_failures: None,
+        has_password: false,
         retry_for: pick(random, &[ms(0), ms(300), secs(120), secs(120)]),
         retries: pick(
             random,

@@ -25,7 +25,9 @@ pub fn to_json(source: &str) -> Result<Vec<u8>> {
     };
     let document = serde_saphyr::from_str_with_options(source, options).map_err(|error| {
         // The snippet quotes the file, which may hold a secret.
-        let reason = error.without_snippet().to_string();
+        let reason = error
+            .without_snippet()
+            .render_with_formatter(&serde_saphyr::UserMessageFormatter);
         let hint = if reason.contains("tag") || reason.contains("flow") {
             "; put a value in quotes if it starts with !, or has ${...} inside brackets or braces"
         } else {

@@ -143,3 +143,21 @@ fn an_answer_with_no_token_names_the_flag() {
         assert_eq!(endpoint.count(), 1);
     }
 }
+
+#[test]
+fn steps_with_the_same_client_share_one_token() {
+    let (api, endpoint) = (Server::echo(), endpoint(3600));
+    let step = |name: &str| json!({"type": "http", "settings": {"set_key": name, "options": {"url": api.url(&format!("/{name}"))}}});
+    enrich(&[
+        "--config",
+        "flow.json",
+        "-n",
+        "--oauth2-client",
+        "app:hunter2",
+    ])
+    .args(&["--oauth2-token-url", &endpoint.url("/token")])
+    .file("flow.json", json!([step("a"), step("b")]).to_string())
+    .run()
+    .assert_code(0);
+    assert_eq!(tokens_sent(&api), ["Bearer t0ken-0"; 2]);
+}

@@ -207,7 +207,8 @@ fn a_password_is_not_sent_in_the_clear_to_a_server_that_offers_only_basic() {
 
 #[test]
 fn max_failures_stops_at_the_first_wrong_password() {
-    let server = Server::always(challenge("Basic"));
+    // Slower than the second for which a first request otherwise goes alone.
+    let server = Server::always(challenge("Basic").after_ms(1200));
     enrich(&[
         &server.url("/${data}"),
         "-u",

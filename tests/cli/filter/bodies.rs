@@ -177,3 +177,25 @@ fn a_line_is_sent_the_same_wherever_the_answer_goes() {
         assert_eq!(replacing.text(), setting.text());
     }
 }
+
+#[test]
+fn a_placeholder_cannot_finish_an_escape() {
+    let server = Server::never_called();
+    for media_type in ["application/json", "application/x-ndjson"] {
+        for body in [
+            r#"["\${.k}n"]"#,
+            r#"["\${@uuid}b"]"#,
+            r#"["\u00${@uuid}41"]"#,
+        ] {
+            enrich(&[
+                &server.url("/"),
+                "--body",
+                body,
+                "-H",
+                &format!("Content-Type: {media_type}"),
+            ])
+            .run()
+            .assert_refused("inside a backslash escape");
+        }
+    }
+}

@@ -270,3 +270,13 @@ fn masking_never_alters_a_record_or_an_answer() {
         .run()
         .assert_lines(&[super::enriched("plain")]);
 }
+
+#[test]
+fn a_secret_that_the_server_read_as_latin_1_is_masked() {
+    let echo = r#"{"a":"p\u00c3\u00a4ss-geheim","b":"pÃ¤ss-geheim"}"#;
+    let server = Server::always(Reply::json(echo).with_status(400));
+    enrich(&[&server.url("/"), "-n", "-H", "X: ${SECRETS_ENV:S}"])
+        .env("S", "päss-geheim")
+        .run()
+        .assert_stderr_has(r#"{"a":"***","b":"***"}"#);
+}

@@ -253,3 +253,29 @@ fn an_error_does_not_quote_a_secret() {
         output.assert_refused(name).assert_stderr_lacks("hunter2");
     }
 }
+
+#[test]
+fn no_flag_takes_a_secret_to_two_hosts() {
+    let servers = [Server::never_called(), Server::never_called()];
+    let config = json!(
+        servers
+            .each_ref()
+            .map(|server| super::lookup(server.url("/"), "r"))
+    );
+    for flag in ["--form", "--body", "--query", "--user-agent"] {
+        configured(&config)
+            .args(&[flag, "k=${SECRETS_ENV:K}"])
+            .env("K", "hunter2")
+            .run()
+            .assert_refused("different hosts");
+    }
+}
+
+#[test]
+fn a_route_names_one_file() {
+    for path in ["-", "by-${.k}.jsonl"] {
+        configured(super::step("route", json!({"options": {"path": path}})))
+            .run()
+            .assert_refused("must name one file");
+    }
+}

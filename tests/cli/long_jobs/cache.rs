@@ -265,3 +265,41 @@ fn a_file_that_is_not_ours_or_is_newer_is_refused_untouched() {
         assert_eq!(dir.read("out"), "kept");
     }
 }
+
+#[test]
+fn a_masked_value_that_is_no_credential_makes_another_request() {
+    for (flag, name, requests) in [
+        ("--query", "projectKey=", 2),
+        ("-H", "X-Partition-Key: ", 2),
+        ("--query", "api_key=", 1),
+        ("-H", "X-Api-Key: ", 1),
+    ] {
+        let (dir, server) = (Scratch::new(), Server::echo());
+        let command = |value: &str| {
+            dir.enrich(&[
+                &server.url("/${.k}"),
+                "-s",
+                "r",
+                flag,
+                &format!("{name}{value}"),
+            ])
+            .args(&[
+                "--cache",
+                "c.db",
+                "--cache-ttl",
+                "1d",
+                "--cache-scope",
+                "me",
+            ])
+            .stdin(records(1..=1))
+        };
+        command("ALPHA")
+            .args(&["-o", "out", "--resume"])
+            .run()
+            .assert_code(0);
+        command("BRAVO").run().assert_code(0);
+        assert_eq!(server.count(), requests, "{name}");
+        let resumed = command("BRAVO").args(&["-o", "out", "--resume"]).run();
+        resumed.assert_code(if requests == 2 { 2 } else { 0 });
+    }
+}

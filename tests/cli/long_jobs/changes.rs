@@ -187,3 +187,37 @@ fn polling_with_a_cache_file_remembers_across_restarts() {
         running.wait().assert_code(130);
     }
 }
+
+#[test]
+fn a_recovery_is_written_if_the_output_showed_the_error() {
+    for (options, after) in [
+        (&["--error-key", "e"][..], "{\"k\":1,\"r\":1}\n"),
+        (&["--error-key", "e", "--failed", "failed"], ""),
+    ] {
+        let server = Server::sequence([Reply::json(1), Reply::status(400), Reply::json(1)]);
+        let dir = Scratch::new();
+        let run = || {
+            changes(&dir, &server)
+                .args(options)
+                .stdin(records(1..=1))
+                .run()
+        };
+        run().assert_code(0);
+        run().assert_code(1);
+        run().assert_code(0).assert_stdout(after);
+        run().assert_code(0).assert_stdout("");
+    }
+}
+
+#[test]
+fn a_side_effect_between_lookups_is_refused() {
+    let server = Server::never_called();
+    let step = |method| json!({"type": "http", "settings": {"set_key": "r", "options": {"url": server.url("/"), "method": method}}});
+    enrich(&["--config", "flow.json", "--changed-only", "--cache", "c.db"])
+        .file(
+            "flow.json",
+            json!(["GET", "POST", "GET"].map(step)).to_string(),
+        )
+        .run()
+        .assert_refused("between two lookups");
+}

@@ -104,6 +104,9 @@ fn no_output_may_be_an_input_or_another_output() {
         "in -o out --unmatched out",
         "in --failed out > out",
         "in -o out --resume --log out.checkpoint",
+        "in --cache c --cache-ttl 1d -o c-wal",
+        "-n --body @in -o in",
+        "-n --query 'q=${SECRETS_FILE:in}' -o in",
     ] {
         let url = server.url("/${.k}");
         let output = Command::bash(&format!("ln -s in link; enrich '{url}' -s r {rest}"))
@@ -127,4 +130,17 @@ fn a_command_that_cannot_start_leaves_the_old_output() {
         let output = command.file("out", "kept").stdin(records(1..=1)).run();
         assert_eq!(output.assert_refused(named).dir.read("out"), "kept");
     }
+}
+
+#[test]
+fn a_download_that_finds_the_disk_full_stops_the_run() {
+    let server = Server::start(|request| Reply::text("x".repeat(super::key_of(request) * 6000)));
+    let dir = Scratch::new();
+    dir.write("in", records(1..=9));
+    let output = with_little_room(&dir, &server, "--save 'files/${.k}'").run();
+    output
+        .assert_code(3)
+        .assert_stderr_has("first record not written is in:3");
+    assert_eq!(output.lines().len(), 2);
+    assert!(dir.exists("files/2") && !dir.exists("files/3"));
 }

@@ -230,3 +230,41 @@ fn resume_needs_a_regular_file_written_in_order() {
         command.stdin(records(1..=1)).run().assert_refused(named);
     }
 }
+
+#[test]
+fn a_file_saved_after_the_checkpoint_is_replaced_by_its_own_record_alone() {
+    let server = Server::start(|request| match (super::key_of(request), request.repeat) {
+        (2, 0) => Reply::silence(),
+        (key, repeat) => Reply::text(format!("{key}.{repeat}")),
+    });
+    let dir = Scratch::new();
+    dir.write(
+        "in",
+        [(1, "a"), (2, "b"), (3, "c"), (4, "a")]
+            .map(|(key, name)| format!("{{\"k\":{key},\"f\":\"{name}\"}}\n"))
+            .concat(),
+    );
+    let command = || {
+        dir.enrich(&[
+            &server.url("/${.k}"),
+            "in",
+            "--save",
+            "${.f}",
+            "-o",
+            "out",
+            "--resume",
+        ])
+    };
+    let running = command().spawn();
+    server.wait_for_requests(4);
+    wait_until("the later file", || {
+        dir.exists("c") && super::lines_in(&dir, "out") == 1
+    });
+    running.kill();
+    command()
+        .run()
+        .assert_code(1)
+        .assert_stderr_has("a different file is already at a");
+    assert_eq!([dir.read("b"), dir.read("c")], ["2.1", "3.1"]);
+    assert!(dir.read("a").starts_with("1."));
+}

@@ -80,3 +80,21 @@ fn a_stalled_stdout_does_not_keep_a_signal_from_ending_the_run() {
     running.terminate();
     running.wait().assert_code(143);
 }
+
+#[test]
+fn a_stop_says_how_far_side_effects_have_gone() {
+    let server = Server::start(|request| match super::key_of(request) {
+        2 => crate::support::Reply::silence(),
+        _ => super::echo(request),
+    });
+    let mut running = enrich(&[&server.url("/${.k}"), "-X", "POST", "-j", "4"])
+        .stdin(records(1..=4))
+        .spawn();
+    server.wait_for_requests(4);
+    running.interrupt();
+    running.wait_for_stderr("interrupt again");
+    running.interrupt();
+    running
+        .finish()
+        .assert_stderr_has("is stdin:2, and the requests from there to that of stdin:4 may");
+}

@@ -339,3 +339,51 @@ fn a_dry_run_shows_the_batches() {
         "{output}"
     );
 }
+
+#[test]
+fn repeated_values_fill_a_batch_when_nothing_is_reused() {
+    let server = Server::start(|request| {
+        let values: Vec<String> = serde_json::from_str(request.text()).unwrap();
+        Reply::json(Value::from_iter(
+            values.into_iter().map(|value| (value.clone(), value)),
+        ))
+    });
+    let keys = || (0..200).map(|number| number % 4);
+    enrich(&[
+        &server.url("/"),
+        "-k",
+        "k",
+        "-s",
+        "r",
+        "--lookup",
+        "--body",
+        "${batch}",
+    ])
+    .args(&[
+        "--batch",
+        "100",
+        "--batch-match",
+        "keys",
+        "--cache-ttl",
+        "0",
+        "in",
+    ])
+    .file(
+        "in",
+        keys()
+            .map(|k| format!("{{\"k\":\"{k}\"}}\n"))
+            .collect::<String>(),
+    )
+    .run()
+    .assert_lines(
+        &keys()
+            .map(|k| format!(r#"{{"k":"{k}","r":"{k}"}}"#))
+            .collect::<Vec<_>>(),
+    );
+    let bodies: Vec<_> = server
+        .requests()
+        .iter()
+        .map(|request| request.text().to_owned())
+        .collect();
+    assert_eq!(bodies, [r#"["0","1","2","3"]"#; 2]);
+}

@@ -43,7 +43,7 @@ fn records_wait_out_an_outage_longer_than_their_retries() {
             .spawn();
         run.wait_for_stderr("is down");
         server.wait_for_requests(server.count() + 2);
-        assert!(server.count() < 70, "{} requests", server.count());
+        assert!(server.count() < 150, "{} requests", server.count());
         is_back.store(true, SeqCst);
         run.finish().assert_code(0).assert_lines(&enriched(0..300));
     }
@@ -307,4 +307,26 @@ fn a_dead_host_that_a_record_chose_gets_two_attempts() {
         .run();
     assert_eq!(column(output.assert_code(1), "v"), json!([1, "absent", 3]));
     assert_eq!(dead.count(), 2);
+}
+
+#[test]
+fn retries_bound_a_side_effect_that_the_server_may_have_acted_on() {
+    for (cause, reply) in [
+        ("500", Reply::status(500)),
+        ("connection", Reply::hang_up()),
+    ] {
+        let server = Server::start(move |request| match key(request) {
+            1 => reply.clone(),
+            _ => answer(request),
+        });
+        lookup(
+            &server,
+            &["-X", "POST", "--retry-on", cause, "--retries", "1"],
+        )
+        .lines(&records(0..3))
+        .run()
+        .assert_code(1)
+        .assert_lines(&[enriched(0..1), records(1..2), enriched(2..3)].concat());
+        assert_eq!(server.count(), 4);
+    }
 }

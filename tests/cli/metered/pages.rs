@@ -260,3 +260,11 @@ fn a_cursor_needs_next() {
         .run()
         .assert_refused("--next");
 }
+
+#[test]
+fn a_next_source_that_is_never_there_is_named() {
+    let server = Server::always(Reply::json(r#"{"items":[1],"next":null}"#));
+    let run = |next| enrich(&[&server.url("/"), "-n", "--next", next, "--set", "i=items"]).run();
+    run("nxet").assert_stderr_has("nxet never matched");
+    run("next").assert_stderr_empty();
+}
