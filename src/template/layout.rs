@@ -82,9 +82,12 @@ fn authority(draft: &Draft, query: usize) -> Result<Range<usize>> {
         .iter()
         .find(|hole| hole.at > start && keeps_slashes(&hole.filters));
     let authority = start..path.map_or(slash, |hole| hole.at.min(slash));
-    // A URL parser would skip these, and take a value meant for the path as the host.
-    let host = skeleton[authority.clone()].trim_matches(['\\', '\t', '\r', '\n']);
-    ensure!(!host.is_empty(), "its host is empty");
+    // A URL parser would find the host elsewhere, perhaps in a record's value.
+    ensure!(!authority.is_empty(), "its host is empty");
+    ensure!(
+        !skeleton[authority.clone()].contains(['\\', '\t', '\r', '\n']),
+        "its host holds a backslash, tab or line break; in a login, write a backslash as %5C"
+    );
     Ok(authority)
 }
 

@@ -213,7 +213,7 @@ fn an_allowed_host_gets_the_secret() {
 }
 
 #[test]
-fn an_empty_host_does_not_let_the_path_choose_one() {
+fn a_malformed_host_does_not_let_a_value_choose_one() {
     let server = Server::never_called();
     let host = format!("127.0.0.1:{}", server.port());
     for url in [
@@ -221,10 +221,11 @@ fn an_empty_host_does_not_let_the_path_choose_one() {
         "http://\\/${.k}",
         "http://\t/${.k}",
         "http://\\${.k|raw}",
+        "http://${.k}\\ann:hunter2@example.invalid/",
     ] {
         enrich(&[url])
             .lines(&[super::record(&host)])
             .run()
-            .assert_refused("its host is empty");
+            .assert_refused("its host ");
     }
 }
