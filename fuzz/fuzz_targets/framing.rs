@@ -40,14 +40,18 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
 
     let framed = frame(Cursor::new(file.clone()), framing, limit);
+    // How much of a corrupt gzip stream comes before its error depends on the reads.
+    if file.starts_with(&[0x1F, 0x8B]) {
+        return;
+    }
     let dribble = Dribble {
         file: Cursor::new(file.clone()),
         state: u32::from(*seed),
         largest_read,
     };
     assert_eq!(frame(dribble, framing, limit), framed);
-    // UTF-16 and gzip come out as other bytes.
-    if let [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [0x1F, 0x8B, ..] = file[..] {
+    // UTF-16 comes out as other bytes.
+    if let [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] = file[..] {
         return;
     }
     let (records, error) = framed;
