@@ -138,7 +138,7 @@ fn frame(
                 .extend_from_slice(&chunk.bytes[frame.range]);
         }
     };
-    assert!(!in_pieces);
+    assert!(!in_pieces || error.is_some());
     (records, error)
 }
 

@@ -132,6 +132,25 @@ fn a_truncated_gzip_file_is_reported_and_what_it_held_is_kept() {
 }
 
 #[test]
+fn a_gzip_file_that_breaks_off_inside_an_oversized_record_stops_the_run() {
+    let server = Server::echo();
+    let mut file = gzip(&format!(
+        "{}\n{}\n",
+        record("a"),
+        record("b".repeat(1 << 20))
+    ));
+    file.truncate(file.len() / 2);
+    let output = look_up(&server)
+        .args(&["in.gz", "--max-record", "1KiB"])
+        .file("in.gz", file)
+        .run();
+    output
+        .assert_code(3)
+        .assert_stderr_has("in.gz:2: cannot decompress");
+    assert_eq!(output.lines()[0], enriched("a"));
+}
+
+#[test]
 fn a_truncated_array_is_reported_and_its_whole_elements_are_kept() {
     let server = Server::echo();
     let output = look_up(&server)
