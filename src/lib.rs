@@ -12,6 +12,7 @@ pub mod json;
 pub mod jsonpath;
 mod lookup;
 pub mod pace;
+mod pool;
 mod report;
 mod request;
 pub mod response;

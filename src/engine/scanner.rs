@@ -12,6 +12,7 @@ use super::window::{Piece, Slot};
 use crate::capsule::{Capsule, Provenance};
 use crate::failure::{Failure, Kind};
 use crate::lookup::Context;
+use crate::pool::Pool;
 use crate::settings::Plan;
 use crate::step::{Passage, Workspace};
 use crate::stream::input::{Chunk, Frame, FrameKind};
@@ -37,6 +38,7 @@ pub struct Scanner {
     shortcut: Option<Shortcut>,
     /// The run that is being written.
     lines: Vec<u8>,
+    pool: Pool,
 }
 
 impl Scanner {
@@ -47,6 +49,7 @@ impl Scanner {
             workspace: Workspace::new(&plan.steps, context.uuid_seed),
             shortcut,
             lines: Vec::new(),
+            pool: Pool::default(),
         }
     }
 
@@ -108,13 +111,13 @@ impl Scanner {
         let Some(run) = slots.last_mut().and_then(|last| last.run.as_mut()) else {
             return 0;
         };
-        let room = self.lines.capacity();
-        if self.lines.len() > room / 2 {
-            run.lines = std::mem::replace(&mut self.lines, Vec::with_capacity(room));
+        run.lines = if self.lines.len() > self.lines.capacity() / 2 {
+            self.pool
+                .lend(std::mem::replace(&mut self.lines, self.pool.take()))
         } else {
-            run.lines.extend_from_slice(&self.lines);
-            self.lines.clear();
-        }
+            Bytes::copy_from_slice(&self.lines)
+        };
+        self.lines.clear();
         run.lines.len()
     }
 

@@ -25,7 +25,7 @@ const LONGEST_TRUST: Duration = Duration::from_secs(10);
 /// Records in a row that a scanner has finished.
 #[derive(Default)]
 pub struct Run {
-    pub lines: Vec<u8>,
+    pub lines: Bytes,
     pub records: u64,
     /// Of each record after the first, under `--resume`.
     pub hashes: Vec<u64>,

@@ -74,7 +74,7 @@ impl Slot {
             + self.passage.capsule.weight()
             + self.passage.need.weight()
             + self.answers
-            + self.run.as_ref().map_or(0, |run| run.lines.capacity())
+            + self.run.as_ref().map_or(0, |run| run.lines.len())
     }
 }
 

@@ -13,7 +13,7 @@ use crate::response::{Answer, Outcome, Verdict};
 /// The map's node and table slot, and the allocations' headers.
 const OVERHEAD: usize = 160;
 
-const POPULAR_AFTER: u8 = 8;
+const POPULAR_AFTER: u8 = 4;
 
 pub struct Memory {
     kept: LruCache<Key, Kept, FxBuildHasher>,

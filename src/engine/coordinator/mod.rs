@@ -25,7 +25,7 @@ const NAP: Duration = Duration::from_millis(1);
 const REPORT_EVERY: Duration = Duration::from_millis(200);
 const STOPPING_CHECK: Duration = Duration::from_millis(10);
 /// With this many requests waiting for a worker, reading further would only take memory.
-const BACKLOG: usize = 1024;
+const BACKLOG: usize = 512;
 const MESSAGES_AT_ONCE: usize = 1024;
 
 pub struct Coordinator {

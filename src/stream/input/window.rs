@@ -5,12 +5,14 @@ use std::io::{self, Read};
 use bytes::Bytes;
 
 use super::CHUNK;
+use crate::pool::Pool;
 
 #[derive(Default)]
 pub struct Window {
     buffer: Vec<u8>,
     start: usize,
     end: usize,
+    pool: Pool,
     /// Nothing follows `text`.
     pub ended: bool,
 }
@@ -49,14 +51,16 @@ impl Window {
             return taken;
         }
         let rest = &self.buffer[count..self.end];
-        let mut next = vec![0; rest.len().max(CHUNK)];
+        let mut next = self.pool.take();
+        next.resize(rest.len().max(CHUNK), 0);
         next[..rest.len()].copy_from_slice(rest);
         self.end = rest.len();
         let mut taken = std::mem::replace(&mut self.buffer, next);
-        if taken.capacity() > taken.len() {
-            taken.shrink_to_fit();
+        if taken.capacity() == CHUNK {
+            return self.pool.lend(taken).slice(..count);
         }
         taken.truncate(count);
+        taken.shrink_to_fit();
         taken.into()
     }
 }
