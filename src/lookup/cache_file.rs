@@ -163,12 +163,6 @@ impl CacheFile {
         ))
     }
 
-    pub fn put(&self, entries: &[(Key, Entry)]) {
-        if !entries.is_empty() {
-            self.despite(self.store.put(entries));
-        }
-    }
-
     fn without_secrets(&self, page: &Page) -> Page {
         let mut page = page.clone();
         page.headers.remove(SET_COOKIE);

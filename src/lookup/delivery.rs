@@ -1,4 +1,4 @@
-//! The end of a job: its answer is split, judged and stored, and goes to whoever asked.
+//! The end of a job: its answer is split and judged, and goes to whoever asked.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use super::{Claim, Context};
 use crate::failure::{Failure, Kind};
 use crate::request::Request;
 use crate::response::{Answer, Outcome, Staged, Verdict};
+use crate::store::{Entry, Key};
 
 const FAILURE_LIFE: Duration = Duration::from_secs(600);
 
@@ -23,6 +24,8 @@ pub struct Delivery {
     pub answer: Option<Arc<Answer>>,
     pub life: Life,
     pub from_cache_file: bool,
+    /// What the cache file must hold before this is delivered.
+    pub entry: Option<Box<(Key, Entry)>>,
 }
 
 impl Delivery {
@@ -43,6 +46,7 @@ impl Delivery {
             answer: None,
             life,
             from_cache_file: false,
+            entry: None,
         }
     }
 
@@ -113,31 +117,27 @@ pub fn answered(
             Err(failure) => return failed(service, items, finish.blame(failure)),
         },
     };
-    let mut entries = Vec::new();
+
     let deliver = |(item, answer): (&Item, Result<Answer, Failure>)| {
         let outcome = answer
             .as_ref()
             .map_err(Failure::clone)
             .and_then(|answer| service.judge.verdict(answer));
-        if let (Some(cache), Ok(answer), Ok(_)) = (cache, &answer, &outcome) {
-            entries.extend(cache.entry(service, &item.values, answer));
-        }
-        let delivery = Delivery::new(
-            item.claim,
-            service,
-            outcome.map_err(|failure| finish.blame(failure)).into(),
-            life,
-        );
+        let entry = match (cache, &answer, &outcome) {
+            (Some(cache), Ok(answer), Ok(_)) => cache.entry(service, &item.values, answer),
+            _ => None,
+        };
+        let outcome = outcome.map_err(|failure| finish.blame(failure));
+        let delivery = Delivery {
+            entry: entry.map(Box::new),
+            ..Delivery::new(item.claim, service, outcome.into(), life)
+        };
         match answer {
             Ok(answer) => delivery.with_answer(answer),
             Err(_) => delivery,
         }
     };
-    let deliveries = items.iter().zip(answers).map(deliver).collect();
-    if let Some(cache) = cache {
-        cache.put(&entries);
-    }
-    deliveries
+    items.iter().zip(answers).map(deliver).collect()
 }
 
 /// A download, with its content when a source reads it or the cache file has room for it.

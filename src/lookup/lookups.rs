@@ -99,7 +99,7 @@ impl Lookups {
                 .cache
                 .map(|cache| Reader::start(cache, context))
                 .transpose()?,
-            workers: Box::leak(Workers::new(&services, context).into()),
+            workers: Box::leak(Workers::new(&services, context)?.into()),
             previews: dry_run.then(Vec::new),
             reused: vec![0; services.len()],
             forced: 0,
@@ -211,6 +211,7 @@ impl Lookups {
             answer,
             life,
             from_cache_file,
+            ..
         } = delivery;
         let bytes = memory::weight(&outcome);
         self.reused[service.lane] += u64::from(from_cache_file);

@@ -6,6 +6,7 @@ mod cache_file;
 mod delivery;
 mod guard;
 mod job;
+mod keeper;
 mod lookups;
 mod memory;
 mod outbox;

@@ -4,10 +4,12 @@
 //! round trip through the coordinator.
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use super::job::Job;
+use super::keeper::Keeper;
 use super::service::Service;
 use super::{Context, Notice};
 use crate::client::Session;
@@ -17,6 +19,7 @@ use crate::threads;
 pub struct Workers {
     state: Mutex<State>,
     work_arrived: Condvar,
+    keeper: Option<Keeper>,
     context: &'static Context,
 }
 
@@ -55,11 +58,13 @@ pub struct Orders<'a> {
 pub struct Load {
     pub in_flight: usize,
     pub queued: usize,
+    /// Answers are on their way into the cache file.
+    pub is_storing: bool,
     pub wake_at: Option<Instant>,
 }
 
 impl Workers {
-    pub fn new(services: &[&'static Service], context: &'static Context) -> Self {
+    pub fn new(services: &[&'static Service], context: &'static Context) -> io::Result<Self> {
         let policies = services
             .iter()
             .map(|service| service.policy.clone())
@@ -79,11 +84,16 @@ impl Workers {
             alarm: None,
             halted: false,
         };
-        Self {
+        let jobs = services.iter().map(|service| service.policy.jobs).sum();
+        let keeper = context
+            .cache
+            .map(|cache| Keeper::start(cache, context, jobs));
+        Ok(Self {
             state: state.into(),
             work_arrived: Condvar::new(),
+            keeper: keeper.transpose()?,
             context,
-        }
+        })
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -109,6 +119,7 @@ impl Workers {
         let load = Load {
             in_flight: state.scheduler.in_flight(),
             queued: state.scheduler.queued(),
+            is_storing: self.keeper.as_ref().is_some_and(Keeper::is_busy),
             wake_at: state.alarm,
         };
         drop(state);
@@ -148,9 +159,13 @@ impl Workers {
 
             let mut session = session.unwrap_or_else(|| service.client.session());
             let (landing, deliveries) = job.run(&mut session, self.context);
-            // Before landing, so that nothing is on its way once no hop is in flight.
-            if !deliveries.is_empty() {
-                (self.context.notify)(Notice::Delivered(deliveries));
+            // Before landing, so that the coordinator never finds an answer unaccounted for.
+            match &self.keeper {
+                Some(keeper) if deliveries.iter().any(|delivery| delivery.entry.is_some()) => {
+                    keeper.store_and_deliver(deliveries)
+                }
+                _ if deliveries.is_empty() => {}
+                _ => (self.context.notify)(Notice::Delivered(deliveries)),
             }
 
             state = self.lock();

@@ -4,7 +4,7 @@
 
 mod codec;
 mod file;
-mod group;
+
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -16,7 +16,6 @@ use std::time::SystemTime;
 use anyhow::Context;
 use bytes::Bytes;
 
-use group::GroupCommit;
 use tables::Tables;
 
 /// A hash: its bits must be evenly spread.
@@ -45,7 +44,6 @@ pub struct Store {
     max_entry: usize,
     /// `None` once closed.
     tables: Mutex<Option<Tables>>,
-    puts: GroupCommit<(Key, Vec<u8>)>,
 }
 
 impl Store {
@@ -58,7 +56,6 @@ impl Store {
             path: path.to_owned(),
             max_entry: (max_bytes / 2).min(tables::MAX_ROW) as usize,
             tables: Mutex::new(Some(tables)),
-            puts: GroupCommit::default(),
         })
     }
 
@@ -70,13 +67,12 @@ impl Store {
     /// Returns once the entries would survive `kill -9`. The oldest answers make room for them.
     /// An entry over half of the cache's size is left out, since it would displace all the rest.
     pub fn put(&self, entries: &[(Key, Entry)]) -> anyhow::Result<()> {
-        let rows = entries
+        let rows: Vec<_> = entries
             .iter()
             .map(|(key, entry)| (*key, codec::encode(entry)))
             .filter(|(_, row)| row.len() <= self.max_entry)
             .collect();
-        self.puts
-            .submit(rows, |rows| self.with_tables(|tables| tables.put(rows)))
+        self.with_tables(|tables| tables.put(&rows))
     }
 
     pub fn marks(&self, keys: &[Key]) -> anyhow::Result<Vec<Option<Vec<u8>>>> {

@@ -99,8 +99,10 @@ impl Coordinator {
             }
             if let Some(ending) = &self.ending {
                 // Twice in a row, since a worker delivers just before it lands.
-                let is_settled =
-                    load.in_flight == 0 && self.flow.saving == 0 && self.inbox.is_empty();
+                let is_settled = load.in_flight == 0
+                    && !load.is_storing
+                    && self.flow.saving == 0
+                    && self.inbox.is_empty();
                 if is_settled && was_settled || now >= ending.deadline {
                     break;
                 }

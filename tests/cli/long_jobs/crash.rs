@@ -120,12 +120,13 @@ fn crash_and_resume(args: impl Fn(u64) -> Vec<&'static str>, check: impl Fn(u64,
 }
 
 #[test]
-fn lookups_end_as_an_unbroken_run_and_only_those_in_flight_are_repeated() {
+fn lookups_end_as_an_unbroken_run_and_only_the_last_few_are_repeated() {
     let args = |_| vec!["--cache", "c.db", "--cache-ttl", "1d", "-j", "4"];
     crash_and_resume(args, |seed, round| {
         assert_sound(&round.dir, "c.db");
         let repeats = round.requests.iter().filter(|request| request.repeat > 0);
-        assert!(repeats.count() <= round.kills * JOBS, "seed {seed}");
+        // In flight, waiting to be stored, and being stored.
+        assert!(repeats.count() <= round.kills * 3 * JOBS, "seed {seed}");
     });
 }
 
