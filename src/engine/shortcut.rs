@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
+use smallvec::SmallVec;
 
 use crate::capsule::Path;
 use crate::json::Outline;
@@ -21,6 +22,8 @@ const TIPS_UNDER_WAY: usize = 1024;
 const MOST_BYTES: usize = 4 << 20;
 /// The cache in memory must see now and then that an answer is still in use.
 const LONGEST_TRUST: Duration = Duration::from_secs(10);
+
+type Inputs = SmallVec<[u8; 24]>;
 
 /// Records in a row that a scanner has finished.
 #[derive(Default)]
@@ -83,7 +86,7 @@ struct Tip {
 /// The coordinator's end.
 pub struct Tipster {
     shape: Arc<Shape>,
-    scanners: Vec<Sender<(Vec<u8>, Tip)>>,
+    scanners: Vec<Sender<(Inputs, Tip)>>,
     budget: usize,
 }
 
@@ -127,7 +130,7 @@ impl Tipster {
         };
         for scanner in &self.scanners {
             // A scanner that waits for input can do without.
-            scanner.try_send((inputs.clone(), tip.clone())).ok();
+            scanner.try_send((inputs[..].into(), tip.clone())).ok();
         }
     }
 }
@@ -135,8 +138,8 @@ impl Tipster {
 /// A scanner's end.
 pub struct Shortcut {
     shape: Arc<Shape>,
-    tips: Receiver<(Vec<u8>, Tip)>,
-    known: foldhash::HashMap<Vec<u8>, Tip>,
+    tips: Receiver<(Inputs, Tip)>,
+    known: foldhash::HashMap<Inputs, Tip>,
     bytes: usize,
     budget: usize,
     now: Instant,
@@ -166,7 +169,7 @@ impl Shortcut {
         let (shape, outline) = (&*self.shape, Outline::of(record));
         let outline = outline.as_ref().ok()?;
         shape.read_inputs(record, outline, &mut self.inputs);
-        let tip = self.known.get(&self.inputs)?;
+        let tip = self.known.get(&self.inputs[..])?;
         let is_there = |path: &&Path| path.read(record, outline).is_some();
         if tip.expires <= self.now || shape.exceptions.iter().any(is_there) {
             return None;
