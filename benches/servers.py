@@ -100,7 +100,9 @@ def nginx() -> Iterator[Nginx]:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     server = Nginx(f"http://127.0.0.1:{port}", f"http://127.0.0.2:{port}", f"https://127.0.0.1:{tls_port}")
-    with subprocess.Popen(["nginx", "-p", NGINX_HOME, "-c", NGINX_HOME / "nginx.conf"]) as process:
+    command: list[str | Path] = ["nginx", "-p", NGINX_HOME, "-c", NGINX_HOME / "nginx.conf"]
+    # As a daemon would be. In our session the scheduler would give it no more time than any one thread of a client.
+    with subprocess.Popen(command, start_new_session=True) as process:
         try:
             while True:
                 try:

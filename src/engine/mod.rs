@@ -8,6 +8,7 @@
 
 mod changes;
 mod coordinator;
+mod descriptors;
 mod ending;
 mod flow;
 mod intake;
@@ -57,6 +58,7 @@ enum Message {
 /// An error means that nothing was sent.
 pub fn run(plan: &'static Plan) -> Result<Exit> {
     let began = Instant::now();
+    descriptors::reserve(plan.jobs());
     let mut tally = Tally::new(plan.steps.len());
     let fresh = Progress {
         uuid_seed: random_seed()?,

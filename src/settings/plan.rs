@@ -205,6 +205,11 @@ impl Plan {
             .map(|http| http.service)
     }
 
+    /// The most requests in flight, over all steps.
+    pub fn jobs(&self) -> usize {
+        self.services().map(|service| service.policy.jobs).sum()
+    }
+
     pub fn targets(&self) -> Targets {
         let cache = self.cache.iter().flat_map(|cache| {
             ["", "-wal", "-shm"].map(|suffix| {

@@ -36,7 +36,6 @@ pub struct Coordinator {
     pub flow: Flow,
     pub ledger: Ledger,
     input: InputState,
-    /// The most requests in flight, over all steps.
     jobs: usize,
     in_flight: usize,
     /// Every worker is busy, and has plenty more to do.
@@ -75,7 +74,7 @@ impl Coordinator {
             flow,
             ledger,
             input: InputState::default(),
-            jobs: plan.services().map(|service| service.policy.jobs).sum(),
+            jobs: plan.jobs(),
             in_flight: 0,
             is_saturated: false,
             stdout_closed: false,
@@ -143,7 +142,12 @@ impl Coordinator {
     }
 
     fn wants_records(&self) -> bool {
-        !self.is_saturated && self.window_has_room()
+        let window = &self.flow.window;
+        // With popular answers only the writer is behind, and more records would only take memory.
+        let is_ahead = window
+            .get(window.oldest())
+            .is_some_and(|slot| slot.run.is_some());
+        !self.is_saturated && !is_ahead && self.window_has_room()
     }
 
     /// Takes in one chunk, if there is one and room for it.

@@ -155,3 +155,21 @@ fn a_closed_pipe_stops_the_requests_without_a_word() {
         server.count()
     );
 }
+
+#[test]
+fn a_low_soft_limit_on_open_files_does_not_bound_the_jobs() {
+    let latch = Latch::new();
+    let held = latch.clone();
+    let server = Server::start(move |request| echo(request).held(&held));
+    let url = server.url("/${.k}");
+    let running =
+        crate::support::Command::bash(&format!("ulimit -Sn 32; exec enrich '{url}' -s r -j 60"))
+            .lines(&records(0..60))
+            .spawn();
+    server.wait_for_requests(60);
+    latch.release();
+    running
+        .finish()
+        .assert_code(0)
+        .assert_lines(&all_enriched(0..60));
+}
