@@ -45,7 +45,7 @@ def panel(left: int, top: int, title: str, note: str, result: Result) -> list[st
         parts += [
             text(x - 8, y + 13, speed.tool, weight, "end"),
             f'<rect x="{x}" y="{y}" width="{width:.1f}" height="17" class="{bar}"/>',
-            text(x + width + 6, y + 13, f"{float(f'{speed.records_per_s:.3g}'):,.0f}", weight),
+            text(x + width + 6, y + 13, f"{float(f'{round(speed.records_per_s):.3g}'):,.0f}", weight),
         ]
     return parts
 
