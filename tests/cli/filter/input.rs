@@ -134,7 +134,7 @@ fn a_truncated_gzip_file_is_reported_and_what_it_held_is_kept() {
 #[test]
 fn a_gzip_file_that_breaks_off_inside_an_oversized_record_stops_the_run() {
     let server = Server::echo();
-    let mut file = gzip(&format!(
+    let mut file = gzip(format!(
         "{}\n{}\n",
         record("a"),
         record("b".repeat(1 << 20))
