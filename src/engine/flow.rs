@@ -275,8 +275,10 @@ impl Flow {
             {
                 slot.state = State::Saving;
                 self.saving += 1;
-                let id = slot.passage.capsule.provenance.uuid(self.context.uuid_seed);
-                let owner = plan.resume.then(|| format!("{id}/{}", slot.passage.step()));
+                let owner = plan.resume.then(|| {
+                    let id = slot.passage.capsule.provenance.uuid(self.context.uuid_seed);
+                    format!("{id}/{}", slot.passage.step())
+                });
                 self.saver
                     .send(Errand {
                         slot: place,

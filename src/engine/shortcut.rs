@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use crate::capsule::Path;
 use crate::json::Outline;
-use crate::response::Outcome;
+use crate::response::{Outcome, Verdict};
 use crate::settings::Plan;
 
 const LARGEST_TIP: usize = 4 << 10;
@@ -115,12 +115,17 @@ impl Tipster {
 
     /// Records with the same inputs as this one may have `outcome` until it expires.
     pub fn tip(&self, record: &[u8], outcome: &Outcome, expires: Instant, now: Instant) {
-        let (Ok(verdict), Ok(outline)) = (outcome, Outline::of(record)) else {
+        let is_fit =
+            |verdict: &&Verdict| !verdict.unmatched && verdict.values[0].len() <= LARGEST_TIP;
+        let Some(verdict) = outcome.as_ref().ok().filter(is_fit) else {
+            return;
+        };
+        let Ok(outline) = Outline::of(record) else {
             return;
         };
         let mut inputs = Vec::new();
         self.shape.read_inputs(record, &outline, &mut inputs);
-        if verdict.unmatched || inputs.len() + verdict.values[0].len() > LARGEST_TIP {
+        if inputs.len() + verdict.values[0].len() > LARGEST_TIP {
             return;
         }
         let tip = Tip {

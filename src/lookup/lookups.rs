@@ -46,9 +46,9 @@ struct Pending {
 }
 
 pub enum Asked {
-    /// Now and then, for an outcome that keeps being asked for, with the time when it expires.
     Known {
         outcome: Arc<Outcome>,
+        /// When it expires. Given now and then, for an outcome that keeps being asked for.
         popular_until: Option<Instant>,
     },
     /// `order` is where the request stands in the queue.

@@ -4,7 +4,6 @@
 
 mod codec;
 mod file;
-
 mod tables;
 #[cfg(test)]
 mod tests;

@@ -209,9 +209,7 @@ impl<J: Work> Gate<J> {
         let is_last_allowed = most.is_some_and(|most| u64::from(login.refusals) >= most);
         if is_last_allowed {
             // The failures before the last are still written.
-            for job in login.held.drain(..) {
-                shared.outbox.give_up(job, None);
-            }
+            shared.outbox.release(&mut login.held);
         }
         if is_last_allowed || login.refusals >= REFUSALS_TO_STOP {
             shared.outbox.stop(reason);

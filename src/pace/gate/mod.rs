@@ -41,6 +41,11 @@ impl<J> Outbox<J> {
         self.events.push_back(Event::GaveUp { job, unsent });
     }
 
+    /// Hands back the refusals that were held.
+    fn release(&mut self, held: &mut Vec<J>) {
+        held.drain(..).for_each(|job| self.give_up(job, None));
+    }
+
     fn stop(&mut self, message: String) {
         if !std::mem::replace(&mut self.has_stopped, true) {
             self.events.push_back(Event::Stop(message));

@@ -135,9 +135,7 @@ impl<J> Gate<J> {
         if line.login.was_accepted
             || (line.in_flight == 0 && !line.oldest_of_all().is_some_and(can_go))
         {
-            for job in line.login.held.drain(..) {
-                shared.outbox.give_up(job, None);
-            }
+            shared.outbox.release(&mut line.login.held);
         }
     }
 
