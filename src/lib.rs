@@ -1,30 +1,30 @@
 //! Enriches a stream of records with answers from HTTP services.
 //!
-//! The library exists for the `enrich` binary, its tests and its fuzzers; it is not a stable API.
+//! The library exists for the `enrich` binary and its fuzzers; it is not a stable API.
 
-pub mod address;
-pub mod capsule;
-pub mod client;
+mod address;
+mod cache;
+mod capsule;
+mod client;
 mod digest;
-mod engine;
-pub mod failure;
-pub mod json;
-pub mod jsonpath;
-mod lookup;
-pub mod pace;
+mod expr;
+mod failure;
+mod fetch;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
+mod host;
+mod input;
+mod output;
+mod poll;
 mod pool;
 mod report;
-mod request;
-pub mod response;
-pub mod secret;
+mod resolve;
+mod runtime;
+mod secret;
 mod settings;
 mod step;
-pub mod store;
-pub mod stream;
-pub mod template;
 mod text_file;
 mod threads;
-pub mod xpath;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
@@ -33,8 +33,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::FromArgMatches;
 
-use engine::Exit;
-use settings::{Cli, Plan};
+use self::runtime::Exit;
+use self::settings::{Cli, Plan};
 
 /// Runs one command on the process's stdin and stdout. Call it once: its threads and its memory
 /// last until the process ends.
@@ -61,13 +61,13 @@ fn execute(args: impl IntoIterator<Item = OsString>) -> Result<Exit> {
     let cli = Cli::from_arg_matches(&matches)?;
     let mut text = Vec::new();
     if cli.print.print_schema {
-        writeln!(text, "{:#}", settings::config::schema())?;
+        writeln!(text, "{:#}", settings::schema())?;
     } else if let Some(shell) = cli.print.completions {
         clap_complete::generate(shell, &mut settings::command(), "enrich", &mut text);
     } else if cli.print.man {
         clap_mangen::Man::new(settings::command_for_manual()).render(&mut text)?;
     } else {
-        return engine::run(Box::leak(Box::new(Plan::new(cli, &matches)?)));
+        return runtime::run(Box::leak(Box::new(Plan::new(cli, &matches)?)));
     }
     match std::io::stdout().write_all(&text) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(Exit::Closed),

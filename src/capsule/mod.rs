@@ -1,50 +1,26 @@
 //! A record's bytes and metadata, and the paths that name places in them.
 
+pub mod json;
+mod location;
 mod path;
 mod place;
 mod view;
 
-use std::fmt;
-use std::sync::Arc;
-
 use bytes::Bytes;
 use regex::Regex;
 
-pub use path::Path;
-pub use place::Splice;
-pub use view::{Found, View};
+pub use self::json::{Outline, Shape};
+pub use self::location::Location;
+pub use self::path::Path;
+pub use self::place::Splice;
+pub use self::view::View;
 
 use crate::failure::Failure;
-use crate::json;
-
-/// Where a record came from.
-#[derive(Clone, Debug)]
-pub struct Provenance {
-    pub file: Arc<str>,
-    pub line: u64,
-    /// How many records came before it, in all files.
-    pub number: u64,
-}
-
-impl Provenance {
-    /// Derived rather than drawn, so that a resumed run gives the record the same id.
-    pub fn uuid(&self, seed: u128) -> uuid::Uuid {
-        let hasher = siphasher::sip128::SipHasher13::new_with_key(&seed.to_le_bytes());
-        let bytes = hasher.hash(&self.number.to_le_bytes()).as_bytes();
-        uuid::Builder::from_random_bytes(bytes).into_uuid()
-    }
-}
-
-impl fmt::Display for Provenance {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)
-    }
-}
 
 /// One record, and metadata that travels with it and is never printed.
 #[derive(Debug)]
 pub struct Capsule {
-    pub provenance: Provenance,
+    pub location: Location,
     original: Bytes,
     /// Boxed because most records wait unchanged until they are written.
     changes: Option<Box<Changes>>,
@@ -63,9 +39,9 @@ struct Changes {
 }
 
 impl Capsule {
-    pub fn new(provenance: Provenance, original: Bytes) -> Self {
+    pub fn new(location: Location, original: Bytes) -> Self {
         Self {
-            provenance,
+            location,
             original,
             changes: None,
         }

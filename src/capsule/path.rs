@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::jsonpath::{Query, Selector};
+use crate::expr::{Query, Selector};
 
 #[derive(Debug)]
 pub struct Path {

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use super::json::{self, Member, Outline, Shape};
 use super::path::{Path, Route, Segments};
-use crate::json::{self, Member, Outline, Shape};
 
 /// Setting `.a[n]` past an array's end fills the gap with at most this many nulls.
 const MAX_PADDING: usize = 1024;
@@ -18,7 +18,7 @@ struct Node<'a> {
     offset: usize,
 }
 
-enum Location {
+enum Located {
     /// `parent` is the container's range, and `member` the position in it.
     Present {
         value: Range<usize>,
@@ -61,7 +61,7 @@ impl Node<'_> {
             .filter(|position| *position < count)
     }
 
-    fn locate(&self, path: &Segments, segment: usize, writing: bool) -> Location {
+    fn locate(&self, path: &Segments, segment: usize, writing: bool) -> Located {
         let mut deepest = None;
         match self.outline.shape {
             Shape::Object => {
@@ -78,7 +78,7 @@ impl Node<'_> {
                         .position_of(name)
                         .map(|at| self.enter(at, path, last + 1, writing))
                     {
-                        Some(present @ Location::Present { .. }) => return present,
+                        Some(present @ Located::Present { .. }) => return present,
                         absent => deepest = deepest.or(absent),
                     }
                 }
@@ -93,7 +93,7 @@ impl Node<'_> {
         }
         deepest.unwrap_or_else(|| {
             let last = self.outline.members.last();
-            Location::Absent {
+            Located::Absent {
                 segment,
                 parent: self.absolute(self.outline.span.clone()),
                 shape: self.outline.shape,
@@ -103,11 +103,11 @@ impl Node<'_> {
         })
     }
 
-    fn enter(&self, member: usize, path: &Segments, segment: usize, writing: bool) -> Location {
+    fn enter(&self, member: usize, path: &Segments, segment: usize, writing: bool) -> Located {
         let range = self.outline.members[member].value();
         if segment == path.list.len() {
             let parent = self.absolute(self.outline.span.clone());
-            return Location::Present {
+            return Located::Present {
                 value: self.absolute(range),
                 parent,
                 member,
@@ -146,7 +146,7 @@ fn is_named(quoted: &[u8], name: &str) -> bool {
     }
 }
 
-fn locate(path: &Segments, text: &[u8], outline: &Outline, writing: bool) -> Location {
+fn locate(path: &Segments, text: &[u8], outline: &Outline, writing: bool) -> Located {
     Node {
         text,
         outline,
@@ -162,8 +162,8 @@ impl Path {
             Route::Many(query) => return Some(json::array(query.select(text)).into()),
             Route::One(path) if path.list.is_empty() => outline.span.clone(),
             Route::One(path) => match locate(path, text, outline, false) {
-                Location::Present { value, .. } => value,
-                Location::Absent { .. } => return None,
+                Located::Present { value, .. } => value,
+                Located::Absent { .. } => return None,
             },
         };
         Some(text[range].into())
@@ -184,10 +184,10 @@ impl Path {
     pub fn splice(&self, text: &[u8], outline: &Outline) -> Result<Splice, &'static str> {
         let path = self.segments();
         let (segment, parent, shape, members, end) = match locate(path, text, outline, true) {
-            Location::Present { value, .. } => {
+            Located::Present { value, .. } => {
                 return Ok(Splice::replacing(value, path.list.len()));
             }
-            Location::Absent {
+            Located::Absent {
                 segment,
                 parent,
                 shape,
@@ -231,8 +231,7 @@ impl Path {
 
     /// The document without this place, if it is there.
     pub(super) fn remove(&self, text: &[u8], outline: &Outline) -> Option<Vec<u8>> {
-        let Location::Present { parent, member, .. } =
-            locate(self.segments(), text, outline, false)
+        let Located::Present { parent, member, .. } = locate(self.segments(), text, outline, false)
         else {
             return None;
         };

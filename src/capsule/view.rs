@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::cell::OnceCell;
 
-use super::{Capsule, Path, Splice};
+use super::Capsule;
+use super::json::{self, Outline, Shape, SyntaxError};
+use super::path::Path;
+use super::place::Splice;
 use crate::failure::{Failure, Kind};
-use crate::json::{self, Outline, Shape, SyntaxError};
 
 pub struct View<'a> {
     pub capsule: &'a Capsule,

@@ -10,9 +10,9 @@ use bytesize::ByteSize;
 use http::HeaderMap;
 
 use super::decode::{decoded, encoding};
-use super::fault::cause;
+use super::error::{TransportError, TransportErrorKind, cause};
+use super::hop::{Body, BodySink};
 use super::link::Link;
-use super::{Body, Fault, FaultKind, Sink};
 use crate::failure::Kind;
 
 const EXCERPT: u64 = 64 << 10;
@@ -20,9 +20,14 @@ const EXCERPT: u64 = 64 << 10;
 const RESERVE: u64 = 1 << 20;
 const COPY_BUFFER: usize = 256 << 10;
 
-pub fn read(link: &Link, headers: &HeaderMap, body: ureq::Body, sink: Sink) -> Result<Body, Fault> {
+pub fn read(
+    link: &Link,
+    headers: &HeaderMap,
+    body: ureq::Body,
+    sink: BodySink,
+) -> Result<Body, TransportError> {
     match sink {
-        Sink::Excerpt => {
+        BodySink::Excerpt => {
             let mut bytes = Vec::new();
             // Whatever came before the trouble is still an excerpt.
             let _ = decoded(link, headers, body, |reader| {
@@ -30,7 +35,7 @@ pub fn read(link: &Link, headers: &HeaderMap, body: ureq::Body, sink: Sink) -> R
             });
             Ok(exact(bytes))
         }
-        Sink::Memory { limit } => {
+        BodySink::Memory { limit } => {
             let length = body
                 .content_length()
                 .filter(|_| encoding(headers).is_none())
@@ -47,7 +52,7 @@ pub fn read(link: &Link, headers: &HeaderMap, body: ureq::Body, sink: Sink) -> R
             }
             Ok(exact(bytes))
         }
-        Sink::File { dir } => decoded(link, headers, body, |reader| save(reader, dir)),
+        BodySink::File { dir } => decoded(link, headers, body, |reader| save(reader, dir)),
     }
 }
 
@@ -65,7 +70,7 @@ fn exact(bytes: Vec<u8>) -> Body {
 fn save(reader: &mut dyn Read, dir: &Path) -> io::Result<Body> {
     let disk = |error: io::Error| {
         let message = format!("cannot write in {}: {}", dir.display(), cause(&error));
-        Fault::sent(FaultKind::Disk(Kind::of_write(&error)), message)
+        TransportError::sent(TransportErrorKind::Disk(Kind::of_write(&error)), message)
     };
     let (mut file, path) = tempfile::Builder::new()
         .prefix(".enrich-")
@@ -82,8 +87,8 @@ fn save(reader: &mut dyn Read, dir: &Path) -> io::Result<Body> {
     }
 }
 
-fn too_large(limit: u64) -> Fault {
+fn too_large(limit: u64) -> TransportError {
     let limit = ByteSize(limit).display().iec();
     let message = format!("the response is larger than {limit} (--max-response)");
-    Fault::sent(FaultKind::TooLarge, message)
+    TransportError::sent(TransportErrorKind::TooLarge, message)
 }

@@ -7,19 +7,16 @@ use flate2::read::MultiGzDecoder;
 use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
 
-use super::link::Link;
-use super::{Fault, FaultKind};
+use super::error::{TransportError, TransportErrorKind};
+use super::link::{ENCODINGS, Link};
 
-/// What requests say that they accept.
-pub const ENCODINGS: &str = "gzip, br";
-
-/// Hands the decoded body to `consume`, which may return a [`Fault`] as its error.
+/// Hands the decoded body to `consume`, which may return a [`TransportError`] as its error.
 pub fn decoded<T>(
     link: &Link,
     headers: &HeaderMap,
     body: ureq::Body,
     consume: impl FnOnce(&mut dyn Read) -> io::Result<T>,
-) -> Result<T, Fault> {
+) -> Result<T, TransportError> {
     let mut encoded = Encoded {
         reader: body.into_reader(),
         link,
@@ -32,8 +29,8 @@ pub fn decoded<T>(
     result.map_err(|error| {
         error.downcast().unwrap_or_else(|error| {
             let encoding = encoding.unwrap_or_default();
-            Fault::sent(
-                FaultKind::Encoding,
+            TransportError::sent(
+                TransportErrorKind::Encoding,
                 format!("cannot decode the response's Content-Encoding {encoding:?}: {error}"),
             )
         })
@@ -81,7 +78,7 @@ impl Read for Encoded<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.reader
             .read(buffer)
-            .map_err(|error| self.link.fault(error.into()).into())
+            .map_err(|error| self.link.error(error.into()).into())
     }
 }
 

@@ -6,22 +6,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::AUTHORIZATION;
-use http::{HeaderValue, Method, Request};
+use http::{HeaderValue, Method, Request, StatusCode};
 use humantime::format_duration;
 use ureq::{Agent, Error, Timeout};
 use url::{Position, Url};
 
-use super::decode::ENCODINGS;
-use super::fault::cause;
-use super::net::{Activity, Dialer, Reach, ResolveOnConnect, Reuse};
-use super::{Fault, FaultKind, Hop, Shared};
+use super::context::ClientContext;
+use super::error::{TransportError, TransportErrorKind, cause};
+use super::hop::Hop;
+use super::net::{Activity, Dialer, KeepAlive, MAX_RESPONSE_HEAD, Reach, ResolveOnConnect};
 
-pub type Response = http::Response<ureq::Body>;
+/// What requests say that they accept.
+pub const ENCODINGS: &str = "gzip, br";
 
-pub const MAX_RESPONSE_HEAD: usize = 256 << 10;
+pub type RawResponse = http::Response<ureq::Body>;
 
 pub struct Link {
-    shared: Arc<Shared>,
+    context: Arc<ClientContext>,
     origin: String,
     agent: Agent,
     activity: Arc<Activity>,
@@ -30,13 +31,13 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(shared: &Arc<Shared>, url: &Url) -> Link {
-        let settings = &shared.settings;
+    pub fn new(context: &Arc<ClientContext>, url: &Url) -> Link {
+        let settings = &context.settings;
         let config = Agent::config_builder()
             .http_status_as_error(false)
             .max_redirects(0)
             .allow_non_standard_methods(true)
-            .proxy(shared.proxies.for_url(url).cloned())
+            .proxy(context.proxies.for_url(url).cloned())
             .user_agent(concat!("enrich/", env!("CARGO_PKG_VERSION")))
             .accept_encoding(ENCODINGS)
             .timeout_global(settings.timeout)
@@ -50,14 +51,14 @@ impl Link {
             .max_idle_age(Duration::from_secs(60))
             .build();
         let reuse = if settings.side_effects {
-            Reuse::SIDE_EFFECTS
+            KeepAlive::SIDE_EFFECTS
         } else {
-            Reuse::LOOKUPS
+            KeepAlive::LOOKUPS
         };
         let activity = Arc::new(Activity::new(reuse));
-        let dialer = Dialer::new(Arc::clone(shared), Arc::clone(&activity));
+        let dialer = Dialer::new(Arc::clone(context), Arc::clone(&activity));
         Link {
-            shared: Arc::clone(shared),
+            context: Arc::clone(context),
             origin: url[..Position::BeforePath].to_owned(),
             agent: Agent::with_parts(config, dialer, ResolveOnConnect),
             activity,
@@ -74,9 +75,9 @@ impl Link {
         &mut self,
         hop: &Hop,
         authorization: Option<&HeaderValue>,
-    ) -> Result<Response, Fault> {
+    ) -> Result<RawResponse, TransportError> {
         match self.run(hop, authorization, Reach::Any) {
-            Err(fault) if self.found_dead(&fault) => self.run(hop, authorization, Reach::Any),
+            Err(error) if self.found_dead(&error) => self.run(hop, authorization, Reach::Any),
             result => result,
         }
     }
@@ -87,7 +88,7 @@ impl Link {
         &mut self,
         hop: &Hop,
         authorization: Option<&HeaderValue>,
-    ) -> Result<Option<Response>, Fault> {
+    ) -> Result<Option<RawResponse>, TransportError> {
         // The last leg of a handshake has no other connection to go on, however long it took.
         let reach = if authorization.is_some() {
             Reach::Pinned
@@ -96,16 +97,18 @@ impl Link {
         };
         match self.run(hop, authorization, reach) {
             Ok(response) => Ok(Some(response)),
-            Err(fault) if fault.kind == FaultKind::Connect || self.found_dead(&fault) => Ok(None),
-            Err(fault) => Err(fault),
+            Err(error) if error.kind == TransportErrorKind::Connect || self.found_dead(&error) => {
+                Ok(None)
+            }
+            Err(error) => Err(error),
         }
     }
 
     /// Whether a lookup failed only because the server had closed a kept connection.
-    fn found_dead(&self, fault: &Fault) -> bool {
+    fn found_dead(&self, error: &TransportError) -> bool {
         let seen = self.activity.get();
-        fault.kind == FaultKind::Connection
-            && !self.shared.settings.side_effects
+        error.kind == TransportErrorKind::Connection
+            && !self.context.settings.side_effects
             && !seen.connected
             && !seen.received
     }
@@ -115,12 +118,12 @@ impl Link {
         hop: &Hop,
         authorization: Option<&HeaderValue>,
         reach: Reach,
-    ) -> Result<Response, Fault> {
+    ) -> Result<RawResponse, TransportError> {
         let mut request = Request::new(());
         *request.method_mut() = hop.method.clone();
         *request.uri_mut() = hop.url.as_str().parse().map_err(|error| {
-            Fault::unsent(
-                FaultKind::Unsendable,
+            TransportError::unsent(
+                TransportErrorKind::Unsendable,
                 format!("the URL cannot be sent: {error}"),
             )
         })?;
@@ -148,61 +151,65 @@ impl Link {
             None => self.agent.run(request),
         };
         self.exchanges += u32::from(result.is_ok());
-        result.map_err(|error| self.fault(error))
+        result.map_err(|error| self.error(error))
     }
 
     /// Explains an error of the current exchange.
-    pub fn fault(&self, error: Error) -> Fault {
-        if let Some(fault) = Fault::inside(&error) {
-            return fault;
+    pub fn error(&self, error: Error) -> TransportError {
+        if let Some(error) = TransportError::inside(&error) {
+            return error;
         }
         let seen = self.activity.get();
-        let settings = &self.shared.settings;
+        let settings = &self.context.settings;
         let (kind, message) = match error {
             Error::Timeout(Timeout::PerRead | Timeout::PerWrite) => {
                 let limit = format_duration(settings.read_timeout);
                 (
-                    FaultKind::Timeout,
+                    TransportErrorKind::Timeout,
                     format!("timed out: the server was silent for {limit} (--read-timeout)"),
                 )
             }
             Error::Timeout(_) => {
                 let limit = format_duration(settings.timeout.unwrap_or_default());
                 (
-                    FaultKind::Timeout,
+                    TransportErrorKind::Timeout,
                     format!("timed out after {limit} (--timeout)"),
                 )
             }
             Error::LargeResponseHeader(..) => {
                 let limit = MAX_RESPONSE_HEAD >> 10;
                 (
-                    FaultKind::Connection,
+                    TransportErrorKind::Connection,
                     format!("the response's headers are larger than {limit} KiB"),
                 )
             }
             Error::Protocol(error) if !seen.written => (
-                FaultKind::Unsendable,
+                TransportErrorKind::Unsendable,
                 format!("the request cannot be sent: {error}"),
             ),
             Error::Protocol(error) => (
-                FaultKind::Connection,
+                TransportErrorKind::Connection,
                 format!("the response is not valid HTTP: {error}"),
             ),
             _ if seen.ended && seen.received => (
-                FaultKind::Connection,
+                TransportErrorKind::Connection,
                 "the response was cut off: the server closed the connection".to_owned(),
             ),
             _ if seen.ended => (
-                FaultKind::Connection,
+                TransportErrorKind::Connection,
                 "the server closed the connection without a response".to_owned(),
             ),
-            Error::Io(error) => (FaultKind::Connection, cause(&error)),
-            other => (FaultKind::Connection, other.to_string()),
+            Error::Io(error) => (TransportErrorKind::Connection, cause(&error)),
+            other => (TransportErrorKind::Connection, other.to_string()),
         };
-        Fault {
+        TransportError {
             kind,
             sent: seen.written,
             message,
         }
     }
+}
+
+pub fn is_challenge(response: &RawResponse) -> bool {
+    response.status() == StatusCode::UNAUTHORIZED
 }

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail};
 
-use super::Login;
-use super::fault::cause;
+use super::auth::Login;
+use super::error::cause;
 
 pub struct Netrc {
-    entries: Vec<Entry>,
+    entries: Vec<Machine>,
 }
 
-struct Entry {
+struct Machine {
     /// `None` for `default`.
     machine: Option<String>,
     login: Login,
@@ -54,7 +54,7 @@ impl Netrc {
 
     /// No message quotes the text, since any word of it may be a password.
     fn parse(text: &str) -> anyhow::Result<Netrc> {
-        let mut entries: Vec<Entry> = Vec::new();
+        let mut entries: Vec<Machine> = Vec::new();
         let mut awaiting: Option<String> = None;
         let mut lines = text.lines().zip(1..);
         while let Some((mut line, number)) = lines.next() {
@@ -65,7 +65,7 @@ impl Netrc {
                 }
                 let word = take_word(&mut line)
                     .with_context(|| format!("line {number}: a quote is not closed"))?;
-                let entry = |machine| Entry {
+                let entry = |machine| Machine {
                     machine,
                     login: Login {
                         user: String::new(),

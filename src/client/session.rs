@@ -4,37 +4,42 @@ use std::sync::Arc;
 
 use http::header::AUTHORIZATION;
 
-use super::auth::{self, Credentials};
+use super::auth::{AuthState, Credentials, Tokens};
+use super::body;
+use super::context::ClientContext;
+use super::error::TransportError;
+use super::hop::{Hop, Reply};
 use super::link::Link;
-use super::{Fault, Hop, Reply, Shared, body};
 
 /// Enough for a service and the hosts it redirects to, with many workers under one limit on
 /// open files.
 const MAX_LINKS: usize = 3;
 
 pub struct Session {
-    shared: Arc<Shared>,
+    context: Arc<ClientContext>,
+    tokens: Arc<Tokens>,
     /// The most recently used comes last.
-    links: Vec<(Link, auth::State)>,
+    links: Vec<(Link, AuthState)>,
 }
 
 impl Session {
-    pub(super) fn new(shared: Arc<Shared>) -> Session {
+    pub(super) fn new(context: Arc<ClientContext>, tokens: Arc<Tokens>) -> Session {
         Session {
-            shared,
+            context,
+            tokens,
             links: Vec::new(),
         }
     }
 
     /// Sends one request, answers its challenges, and reads the reply. Any status is a reply.
-    pub fn send(&mut self, hop: &Hop) -> Result<Reply, Fault> {
+    pub fn send(&mut self, hop: &Hop) -> Result<Reply, TransportError> {
         let credentials = hop
             .credentials
             .filter(|_| !hop.headers.contains_key(AUTHORIZATION));
         let index = self.link_for(hop, credentials);
         let (link, state) = &mut self.links[index];
         link.exchanges = 0;
-        let response = state.exchange(&self.shared, link, hop)?;
+        let response = state.exchange(&self.context, &self.tokens, link, hop)?;
 
         let (head, body) = response.into_parts();
         let status = head.status.as_u16();
@@ -60,16 +65,16 @@ impl Session {
                     self.links.remove(0);
                 }
                 self.links
-                    .push((Link::new(&self.shared, hop.url), auth::State::default()));
+                    .push((Link::new(&self.context, hop.url), AuthState::default()));
             }
         }
         let last = self.links.len() - 1;
         let (link, state) = &mut self.links[last];
         if !state.is_for(credentials) {
             if state.owns_connection() {
-                *link = Link::new(&self.shared, hop.url);
+                *link = Link::new(&self.context, hop.url);
             }
-            *state = auth::State::new(credentials);
+            *state = AuthState::new(credentials);
         }
         last
     }

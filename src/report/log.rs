@@ -3,15 +3,27 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
-use std::sync::Mutex;
-use std::time::SystemTime;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{Attempt, lock};
-use crate::capsule::Provenance;
-use crate::step::{Passage, StepResult};
+use crate::capsule::Location;
+use crate::step::{Passage, Request, StepResult};
+
+/// One hop, sent once.
+pub struct Attempt<'a> {
+    pub step: usize,
+    pub record: &'a Location,
+    pub request: &'a Request,
+    pub number: u32,
+    /// Above one when a login took a challenge.
+    pub exchanges: u32,
+    pub took: Duration,
+    /// The status, or why there is none.
+    pub result: Result<u16, &'a str>,
+}
 
 pub struct Log {
     file: Mutex<BufWriter<File>>,
@@ -54,10 +66,10 @@ impl Log {
             .map(|(_, failure)| failure.to_json());
         let details =
             json!({ "outcome": result, "steps": passage.results.as_slice(), "error": error });
-        self.write("outcome", &passage.capsule.provenance, details)
+        self.write("outcome", &passage.capsule.location, details)
     }
 
-    fn write(&self, event: &str, record: &Provenance, details: Value) -> io::Result<()> {
+    fn write(&self, event: &str, record: &Location, details: Value) -> io::Result<()> {
         let mut line = json!({
             "time": humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
             "event": event,
@@ -75,4 +87,8 @@ impl Log {
     pub(super) fn flush(&self) -> io::Result<()> {
         lock(&self.file).flush()
     }
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

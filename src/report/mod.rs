@@ -7,19 +7,20 @@ mod tally;
 
 use std::collections::{HashMap, HashSet};
 use std::io::{IsTerminal, Write};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-pub use self::log::Log;
+pub use self::log::{Attempt, Log};
 pub use self::progress::Snapshot;
-pub use self::tally::{Counts, Tally};
+pub use self::tally::Tally;
 
 use self::latency::Latencies;
-use self::progress::Progress;
-use crate::capsule::Provenance;
+use self::log::lock;
+use self::progress::ProgressLine;
+use self::tally::Counts;
+use crate::capsule::Location;
 use crate::failure::{Failure, Kind};
-use crate::request::Request;
 use crate::secret::Secrets;
 use crate::step::{Passage, StepResult};
 
@@ -36,7 +37,7 @@ pub enum Verbosity {
 pub struct Reporter {
     verbosity: Verbosity,
     secrets: &'static Secrets,
-    progress: Option<Progress>,
+    progress: Option<ProgressLine>,
     log: Option<Log>,
     /// By step.
     traffic: Vec<Traffic>,
@@ -49,23 +50,6 @@ struct Traffic {
     requests: AtomicU64,
     retries: AtomicU64,
     latencies: Latencies,
-}
-
-/// One hop, sent once.
-pub struct Attempt<'a> {
-    pub step: usize,
-    pub record: &'a Provenance,
-    pub request: &'a Request,
-    pub number: u32,
-    /// Above one when a login took a challenge.
-    pub exchanges: u32,
-    pub took: Duration,
-    /// The status, or why there is none.
-    pub result: Result<u16, &'a str>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// One write, so that lines from several threads stay whole. A closed stderr is no reason to stop.
@@ -94,7 +78,7 @@ impl Reporter {
         Self {
             verbosity,
             secrets,
-            progress: shows_progress.then(Progress::new),
+            progress: shows_progress.then(ProgressLine::new),
             log,
             traffic: (0..steps).map(|_| Traffic::default()).collect(),
             failures: Mutex::default(),
@@ -155,14 +139,14 @@ impl Reporter {
     /// A record is done with, and counts as `result`.
     pub fn outcome(&self, passage: &Passage, result: StepResult) {
         for (_, failure) in &passage.failures {
-            self.failure(&passage.capsule.provenance, failure);
+            self.failure(&passage.capsule.location, failure);
         }
         if let Some(log) = &self.log {
             self.check_log(log.outcome(passage, result));
         }
     }
 
-    fn failure(&self, record: &Provenance, failure: &Failure) {
+    fn failure(&self, record: &Location, failure: &Failure) {
         let count = *lock(&self.failures)
             .entry((failure.kind, failure.status))
             .and_modify(|count| *count += 1)
@@ -202,7 +186,7 @@ impl Reporter {
     }
 
     pub fn end_progress(&self) {
-        self.progress.iter().for_each(Progress::clear);
+        self.progress.iter().for_each(ProgressLine::clear);
     }
 
     /// Moves the requests counted since the last call into the tally.

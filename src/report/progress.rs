@@ -1,10 +1,9 @@
 //! The progress line. It has no colour, and puts first what a narrow terminal must still show.
 
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
-
 use terminal_size::terminal_size_of;
 
-use super::Counts;
+use super::tally::Counts;
 
 const ROOM_FOR_BAR: u16 = 80;
 
@@ -16,9 +15,9 @@ pub struct Snapshot<'a> {
     pub wait: Option<String>,
 }
 
-pub struct Progress(ProgressBar);
+pub struct ProgressLine(ProgressBar);
 
-impl Progress {
+impl ProgressLine {
     pub fn new() -> Self {
         Self(ProgressBar::no_length().with_style(style("")))
     }

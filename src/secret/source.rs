@@ -1,13 +1,48 @@
 //! Where `${SECRETS_...}` values come from.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{Secret, Secrets};
+use super::mask::{MASK, Secrets};
 use crate::text_file;
+
+/// Text that cannot be printed by accident.
+#[derive(Clone)]
+pub struct Secret {
+    text: String,
+    /// Otherwise it is masked only for its name, and another value makes another request.
+    pub is_credential: bool,
+}
+
+impl Secret {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self {
+            text: text.into(),
+            is_credential: true,
+        }
+    }
+
+    pub fn literal(text: String, is_credential: bool) -> Self {
+        Self {
+            text,
+            is_credential,
+        }
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.text
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(MASK)
+    }
+}
 
 /// Reads each secret once, and makes it known for masking.
 pub struct Vault {

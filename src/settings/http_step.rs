@@ -7,21 +7,22 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::config::Processor;
+use super::context::{Access, StepContext};
+use super::endpoint;
 use super::flags::Flags;
 use super::options::HttpOptions;
-use super::service::{self, Surroundings};
-use super::steps::{Access, only_record_values};
 use crate::capsule::Path;
-use crate::lookup::Service;
-use crate::request::{Blueprint, json_template, origin_of};
-use crate::response::{self, Output, Staging};
+use crate::expr::{Draft, Placeholder, Position, Source, Template, Values};
+use crate::output::Staging;
 use crate::secret::Vault;
-use crate::step::{Action, Effect, Http, Save, Subject};
-use crate::template::{Draft, Placeholder, Position, Source, Template, Values};
+use crate::step::{
+    Action, Effect, Endpoint, Http, Output, RequestTemplate, ResponseSource, Save, Subject,
+    json_template, origin_of, response,
+};
 
 /// A step whose service may still be linked with its equals.
 pub struct HttpDraft {
-    pub service: Service,
+    pub endpoint: Endpoint,
     pub options: HttpOptions,
     pub description: Vec<String>,
     /// The origin before `--base-url`.
@@ -37,18 +38,18 @@ impl HttpDraft {
         url: &str,
         processor: &Processor,
         flags: &Flags,
-        around: &Surroundings,
+        context: &StepContext,
         vault: &mut Vault,
     ) -> Result<Self> {
-        let (options, typed) = (flags.parse()?, &around.cli.input);
+        let (options, typed) = (flags.parse()?, &context.cli.input);
         let (key, set_key) = (
             typed.key.as_ref().or(processor.key.as_ref()),
             typed.set_key.as_ref().or(processor.set_key.as_ref()),
         );
-        let blueprint = Blueprint::new(url, &options.request, &options.auth, vault)?;
+        let template = RequestTemplate::new(url, &options.request, &options.auth, vault)?;
         let side_effects =
-            !options.request.lookup && !matches!(blueprint.method.as_str(), "GET" | "HEAD");
-        let (effect, output) = use_of_response(set_key, &options, side_effects, around)?;
+            !options.request.lookup && !matches!(template.method.as_str(), "GET" | "HEAD");
+        let (effect, output) = use_of_response(set_key, &options, side_effects, context)?;
         let save = options
             .answer
             .save
@@ -60,44 +61,45 @@ impl HttpDraft {
             save.is_some() || !options.answer.overwrite,
             "--overwrite needs --save"
         );
-        let (template, staging) = save.unzip();
+        let (file_name, staging) = save.unzip();
 
-        let written_origin = match Blueprint::new(url, &Default::default(), &options.auth, vault) {
-            Ok(plain) if !plain.record_chooses_host() => plain
-                .url_for(&Values::default())
-                .ok()
-                .map(|url| origin_of(&url)),
-            _ => None,
-        };
-        let service = service::build(
-            blueprint,
+        let written_origin =
+            match RequestTemplate::new(url, &Default::default(), &options.auth, vault) {
+                Ok(plain) if !plain.record_chooses_host() => plain
+                    .url_for(&Values::default())
+                    .ok()
+                    .map(|url| origin_of(&url)),
+                _ => None,
+            };
+        let endpoint = endpoint::build(
+            template,
             &options,
             side_effects,
             output,
             staging,
-            around,
+            context,
             vault,
         )?;
         let paths = [key, set_key].map(|path| path.cloned().unwrap_or_default());
         let request = [
-            service.blueprint.describe(),
-            service.origin.as_deref().unwrap_or_default().to_owned(),
+            endpoint.template.describe(),
+            endpoint.origin.as_deref().unwrap_or_default().to_owned(),
         ];
         Ok(Self {
             description: request
                 .into_iter()
                 .chain(paths)
                 .chain(flags.shaping())
-                .chain(service.blueprint.telling_secrets().map(str::to_owned))
+                .chain(endpoint.template.telling_secrets().map(str::to_owned))
                 .collect(),
-            service,
+            endpoint,
             written_origin,
             key: key
                 .map(|key| Path::parse(key))
                 .transpose()
                 .context("--key")?,
             key_is_typed: typed.key.is_some() && typed.config.is_none(),
-            save: template.map(|template| Save {
+            save: file_name.map(|template| Save {
                 template,
                 overwrite: options.answer.overwrite,
             }),
@@ -114,11 +116,11 @@ impl HttpDraft {
             effect,
             ..
         } = self;
-        let service = &*Box::leak(Box::new(self.service));
-        let batch_item = batch_item(&options, &service.blueprint, vault)?
+        let endpoint = &*Box::leak(Box::new(self.endpoint));
+        let batch_item = batch_item(&options, &endpoint.template, vault)?
             .map(|template| &*Box::leak(Box::new(template)));
-        let requested: Vec<_> = service
-            .blueprint
+        let requested: Vec<_> = endpoint
+            .template
             .placeholders()
             .chain(batch_item.into_iter().flat_map(Template::placeholders))
             .collect();
@@ -148,19 +150,19 @@ impl HttpDraft {
             (false, _) => None,
             (true, Some(_)) => Some(Subject::Key),
             (true, None) => Some(Subject::Field(
-                only_field(service.blueprint.url_placeholders())
+                only_field(endpoint.template.url_placeholders())
                     .or_else(|| only_field(requested.iter().copied()))
                     .context("--public-ips needs --key, or a URL with exactly one field")?,
             )),
         };
         let reads = key
             .iter()
-            .chain(service.blueprint.body_key())
+            .chain(endpoint.template.body_key())
             .any(Path::is_field)
             || used().any(|used| used.source.is_field());
         let (each, skip_existing) = (options.choice.each, options.choice.skip_existing);
         let http = Http {
-            service,
+            endpoint,
             requires_key: !uses_data,
             key,
             each,
@@ -188,11 +190,11 @@ fn use_of_response(
     set_key: Option<&String>,
     options: &HttpOptions,
     side_effects: bool,
-    around: &Surroundings,
+    context: &StepContext,
 ) -> Result<(Effect, Output)> {
-    let (answer, null_input) = (&options.answer, around.cli.input.null_input);
+    let (answer, null_input) = (&options.answer, context.cli.input.null_input);
     let source = |text: &str| {
-        let source = response::Source::parse(text)?;
+        let source = ResponseSource::parse(text)?;
         ensure!(
             !source.is_saved_path() || answer.save.is_some(),
             "@path needs --save"
@@ -234,7 +236,7 @@ fn use_of_response(
         ));
     }
     let is_download = null_input
-        && around.is_last
+        && context.is_last
         && !answer.raw
         && answer.response == response::Format::Auto
         && options.bulk.batch.is_none();
@@ -280,10 +282,10 @@ fn save(text: &str, vault: &mut Vault) -> Result<(Template, Staging)> {
 
 fn batch_item(
     options: &HttpOptions,
-    blueprint: &Blueprint,
+    template: &RequestTemplate,
     vault: &mut Vault,
 ) -> Result<Option<Template>> {
-    let uses_batch = blueprint
+    let uses_batch = template
         .placeholders()
         .any(|used| matches!(used.source, Source::Batch));
     if options.bulk.batch.is_none() {
@@ -297,11 +299,11 @@ fn batch_item(
         uses_batch,
         "--batch needs ${{batch}} in the URL or the body; put the template in single quotes"
     );
-    if let Some(used) = blueprint.placeholders().find(|used| !used.source.is_late()) {
+    if let Some(used) = template.placeholders().find(|used| !used.source.is_late()) {
         bail!("{used} cannot stand in a request for many records; put it in --batch-item");
     }
     ensure!(
-        blueprint.body_key().is_none() && !blueprint.record_chooses_host(),
+        template.body_key().is_none() && !template.record_chooses_host(),
         "a batch cannot take its body or host from one record"
     );
     let draft = Draft::parse(
@@ -313,4 +315,22 @@ fn batch_item(
         .and_then(|template| only_record_values(template, false))
         .map(Some)
         .context("--batch-item")
+}
+
+/// For a template whose text ends up in the output or on the disk.
+pub fn only_record_values(template: Template, names_file: bool) -> Result<Template> {
+    ensure!(
+        template.secrets().next().is_none(),
+        "a secret cannot be used here, since it would be printed or stored"
+    );
+    for used in template.placeholders() {
+        match used.source {
+            Source::Filename | Source::Match if names_file => {}
+            Source::Filename | Source::Match | Source::Cursor | Source::Batch => {
+                bail!("{used} cannot be used here")
+            }
+            _ => {}
+        }
+    }
+    Ok(template)
 }

@@ -1,15 +1,18 @@
 //! Flags and config files, compiled into a `Plan` before any input is read.
 
 mod cli;
-pub mod config;
+mod config;
+mod context;
+mod endpoint;
 mod flags;
 mod http_step;
-pub mod options;
+mod options;
 mod plan;
 mod reuse;
-mod service;
 mod steps;
 mod values;
 
-pub use cli::{Cli, command, command_for_manual};
-pub use plan::Plan;
+pub use self::cli::{Cli, command, command_for_manual};
+pub use self::config::schema;
+pub use self::options::{AuthOptions, AuthScheme, RequestOptions};
+pub use self::plan::Plan;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use clap::{Args, ValueEnum, value_parser};
 
 use super::values::{document_size, duration, positive_duration};
-use crate::pace::Rate;
-use crate::response::{Format, RetryCause, Statuses};
+use crate::host::Rate;
+use crate::step::{Format, RetryCause, Statuses};
 
 #[derive(Args)]
 pub struct HttpOptions {

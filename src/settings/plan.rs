@@ -8,16 +8,16 @@ use clap::ArgMatches;
 use regex::Regex;
 
 use super::cli::Cli;
+use super::config;
 use super::flags::Flags;
-use super::steps::{Compiled, compile};
-use super::{config, steps};
+use super::steps::{self, Compiled, compile};
+use crate::cache::Freshness;
 use crate::digest;
-use crate::lookup::{Freshness, Service};
+use crate::input::Framing;
+use crate::output::Targets;
 use crate::report::Verbosity;
 use crate::secret::{Secrets, Vault};
-use crate::step::Step;
-use crate::stream::input::Framing;
-use crate::stream::output::Targets;
+use crate::step::{Endpoint, Step};
 
 pub struct Plan {
     pub steps: Vec<Step>,
@@ -198,16 +198,16 @@ impl Plan {
         }
     }
 
-    pub fn services(&self) -> impl Iterator<Item = &'static Service> {
+    pub fn endpoints(&self) -> impl Iterator<Item = &'static Endpoint> {
         self.steps
             .iter()
             .filter_map(Step::http)
-            .map(|http| http.service)
+            .map(|http| http.endpoint)
     }
 
     /// The most requests in flight, over all steps.
     pub fn jobs(&self) -> usize {
-        self.services().map(|service| service.policy.jobs).sum()
+        self.endpoints().map(|endpoint| endpoint.policy.jobs).sum()
     }
 
     pub fn targets(&self) -> Targets {

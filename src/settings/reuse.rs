@@ -4,23 +4,22 @@ use std::hash::{Hash, Hasher};
 
 use anyhow::{Context, Result, ensure};
 
+use super::context::StepContext;
 use super::options::HttpOptions;
-use super::service::Surroundings;
 use crate::digest;
-use crate::lookup::{Paging, Reuse, Service};
-use crate::request::Blueprint;
-use crate::response::Judge;
+use crate::fetch::Paging;
+use crate::step::{Endpoint, RequestTemplate, ResponseHandler, Reuse};
 
 pub fn build(
-    blueprint: &Blueprint,
+    template: &RequestTemplate,
     origin: Option<&str>,
     options: &HttpOptions,
     side_effects: bool,
-    (judge, paging): (&Judge, Option<&Paging>),
-    around: &Surroundings,
+    (handler, paging): (&ResponseHandler, Option<&Paging>),
+    context: &StepContext,
 ) -> Result<Reuse> {
     let (cache, bulk, network, ttl) = (
-        &around.cli.cache,
+        &context.cli.cache,
         &options.bulk,
         &options.network,
         options.reuse.cache_ttl,
@@ -31,7 +30,7 @@ pub fn build(
         "--cache needs --cache-ttl, such as 7d, or --offline or --changed-only"
     );
     // Cookies are never stored, so a step that reads them must always ask.
-    let mut sources = judge
+    let mut sources = handler
         .sources()
         .iter()
         .chain(paging.map(|paging| &paging.next));
@@ -45,12 +44,12 @@ pub fn build(
         .transpose()
         .context("--cert")?;
     let credentials = digest::short(&digest::of(
-        blueprint
+        template
             .secrets()
             .map(|secret| secret.expose().as_bytes())
             .chain(certificate.as_deref()),
     ));
-    let constant_part = blueprint.constant_part();
+    let constant_part = template.constant_part();
     let texts = [&bulk.next, &bulk.batch_results, &bulk.batch_match]
         .map(|text| text.as_deref().unwrap_or_default());
     let switches = [
@@ -73,12 +72,12 @@ pub fn build(
         .map_or(&credentials[..], String::as_bytes);
 
     // In memory failures are shared too, so all that can make a request fail counts.
-    let mut memory_prefix = around.hasher;
+    let mut memory_prefix = context.hasher;
     request()
         .chain([&credentials[..]])
         .for_each(|part| part.hash(&mut memory_prefix));
     (
-        &judge.statuses,
+        &handler.statuses,
         &options.outcome.retry_when,
         ttl,
         &options.answer.save,
@@ -95,7 +94,7 @@ pub fn build(
     Ok(Reuse {
         ttl,
         always_revalidates: cache.poll.is_some() || cache.changed_only,
-        keeps_bodies: judge.reads_body()
+        keeps_bodies: handler.reads_body()
             || uses_cache_file
             || paging.is_some()
             || bulk.batch_match.is_some(),
@@ -105,25 +104,25 @@ pub fn build(
         file_prefix: digest::short(&digest::of(
             request()
                 .chain([scope])
-                .chain(blueprint.telling_secrets().map(str::as_bytes)),
+                .chain(template.telling_secrets().map(str::as_bytes)),
         )),
     })
 }
 
 /// Steps that may make the same request keep whole answers, for each other to judge.
-pub fn link_equal_steps(services: &mut [&mut Service]) {
-    let kinds: Vec<_> = services
+pub fn link_equal_steps(endpoints: &mut [&mut Endpoint]) {
+    let kinds: Vec<_> = endpoints
         .iter()
-        .map(|service| {
+        .map(|endpoint| {
             (
-                service.reuse.memory_prefix.finish(),
-                service.reuse.keeps_bodies,
+                endpoint.reuse.memory_prefix.finish(),
+                endpoint.reuse.keeps_bodies,
             )
         })
         .collect();
-    for (service, (own, _)) in services.iter_mut().zip(&kinds) {
+    for (endpoint, (own, _)) in endpoints.iter_mut().zip(&kinds) {
         let equals = || kinds.iter().filter(|(kind, _)| kind == own);
-        service.reuse.keeps_answers |= equals().count() > 1;
-        service.reuse.keeps_bodies = equals().any(|(_, keeps_bodies)| *keeps_bodies);
+        endpoint.reuse.keeps_answers |= equals().count() > 1;
+        endpoint.reuse.keeps_bodies = equals().any(|(_, keeps_bodies)| *keeps_bodies);
     }
 }

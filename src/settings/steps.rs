@@ -7,16 +7,15 @@ use anyhow::{Context, Result, bail, ensure};
 use siphasher::sip128::SipHasher13;
 
 use super::cli::Cli;
-use super::config::{self, Processor};
+use super::config::{Processor, ProcessorAction, WrittenValue};
+use super::context::{Access, StepContext};
 use super::flags::Flags;
-use super::http_step::HttpDraft;
+use super::http_step::{HttpDraft, only_record_values};
 use super::reuse::link_equal_steps;
-use super::service::Surroundings;
 use crate::capsule::Path;
-use crate::lookup::Service;
+use crate::expr::{Draft, Position};
 use crate::secret::Vault;
-use crate::step::{Action, Edit, Inserted, Step, When};
-use crate::template::{Draft, Position, Source, Template};
+use crate::step::{Action, Edit, Endpoint, Inserted, Step, When};
 
 pub struct Compiled {
     pub steps: Vec<Step>,
@@ -35,7 +34,7 @@ pub fn from_url(url: &str) -> Processor {
         condition: None,
         when: None,
         ignore_errors: false,
-        action: config::Action::Http {
+        action: ProcessorAction::Http {
             url: url.to_owned(),
             flags: Vec::new(),
         },
@@ -61,20 +60,20 @@ pub fn compile(
     getrandom::fill(&mut key)?;
     let mut drafts = Vec::<HttpDraft>::new();
     for (step, processor) in processors.iter().enumerate() {
-        if let config::Action::Http { url, flags: own } = &processor.action {
+        if let ProcessorAction::Http { url, flags: own } = &processor.action {
             let (lane, is_last) = (drafts.len(), step + 1 == processors.len());
-            let around = Surroundings {
+            let context = StepContext {
                 cli,
                 step,
                 lane,
                 is_last,
-                earlier_clients: drafts.iter().map(|draft| &draft.service.client).collect(),
+                earlier_clients: drafts.iter().map(|draft| &draft.endpoint.client).collect(),
                 hasher: SipHasher13::new_with_key(&key),
             };
             let flags = Flags(own.clone()).overridden_by(flags);
             drafts.push(at(
                 &processor.place,
-                HttpDraft::new(url, processor, &flags, &around, vault),
+                HttpDraft::new(url, processor, &flags, &context, vault),
             )?);
         }
     }
@@ -82,7 +81,7 @@ pub fn compile(
     link_equal_steps(
         &mut drafts
             .iter_mut()
-            .map(|draft| &mut draft.service)
+            .map(|draft| &mut draft.endpoint)
             .collect::<Vec<_>>(),
     );
 
@@ -101,7 +100,7 @@ pub fn compile(
 }
 
 fn check_together(drafts: &[HttpDraft], flags: &Flags, cli: &Cli) -> Result<()> {
-    let services = || drafts.iter().map(|draft| &draft.service);
+    let endpoints = || drafts.iter().map(|draft| &draft.endpoint);
     let mut hosts = HashSet::new();
     for draft in drafts.iter().filter(|_| drafts.len() > 1) {
         hosts.insert(draft.written_origin.as_deref());
@@ -111,18 +110,18 @@ fn check_together(drafts: &[HttpDraft], flags: &Flags, cli: &Cli) -> Result<()> 
             "--{flag} would go to every step, and the steps name different hosts; put it in the config"
         );
     }
-    if cli.output.lookups_only && services().any(|service| service.policy.side_effects) {
+    if cli.output.lookups_only && endpoints().any(|endpoint| endpoint.policy.side_effects) {
         bail!("--lookups-only: a request has side effects; if it only reads, say so with --lookup");
     }
-    let looks_up = services().any(|service| !service.policy.side_effects);
+    let looks_up = endpoints().any(|endpoint| !endpoint.policy.side_effects);
     ensure!(
         looks_up || !cli.cache.changed_only,
         "--changed-only needs a lookup; for a POST that only reads, add --lookup"
     );
-    let is_lookup = |service: &&Service| !service.policy.side_effects;
-    let mut from_first_lookup = services().skip_while(|service| !is_lookup(service));
-    let is_between = from_first_lookup.any(|service| !is_lookup(&service))
-        && from_first_lookup.any(|service| is_lookup(&service));
+    let is_lookup = |endpoint: &&Endpoint| !endpoint.policy.side_effects;
+    let mut from_first_lookup = endpoints().skip_while(|endpoint| !is_lookup(endpoint));
+    let is_between = from_first_lookup.any(|endpoint| !is_lookup(&endpoint))
+        && from_first_lookup.any(|endpoint| is_lookup(&endpoint));
     ensure!(
         !(cli.cache.changed_only && is_between),
         "--changed-only cannot tell whether to send a request with side effects that stands between two lookups; put it last, or mark it as a lookup"
@@ -132,13 +131,6 @@ fn check_together(drafts: &[HttpDraft], flags: &Flags, cli: &Cli) -> Result<()> 
         "--cache keeps only lookups; for a POST that only reads, add --lookup"
     );
     Ok(())
-}
-
-/// What a step does with the record's own fields.
-#[derive(Default)]
-pub struct Access {
-    pub reads: bool,
-    pub sets: bool,
 }
 
 impl Compiled {
@@ -163,7 +155,7 @@ impl Compiled {
         ignore_errors |= cli.http.outcome.ignore_errors;
         self.description.push(source);
         let (action, access) = match action {
-            config::Action::Http { .. } => {
+            ProcessorAction::Http { .. } => {
                 let mut draft = drafts.next().expect("each http processor has a draft");
                 when = draft.options.choice.when.clone().or(when);
                 error_key = draft.options.outcome.error_key.clone();
@@ -171,7 +163,7 @@ impl Compiled {
                 self.description.append(&mut draft.description);
                 draft.finish(vault)?
             }
-            config::Action::Route(path) => {
+            ProcessorAction::Route(path) => {
                 ensure!(
                     path.as_os_str() != "-" && !path.to_string_lossy().contains("${"),
                     "options.path must name one file; it is no template, and cannot be stdout"
@@ -220,12 +212,12 @@ impl Compiled {
 }
 
 fn edit(
-    action: config::Action,
+    action: ProcessorAction,
     key: Option<&str>,
     set_key: Option<&str>,
     vault: &mut Vault,
 ) -> Result<(Action, Access)> {
-    let parse = if matches!(action, config::Action::Delete) {
+    let parse = if matches!(action, ProcessorAction::Delete) {
         Path::parse_target
     } else {
         Path::parse
@@ -241,11 +233,11 @@ fn edit(
         sets: is_field(&set_key),
     };
     let edit = match action {
-        config::Action::Delete => Edit::Delete(key.context("delete needs a key")?),
-        config::Action::Insert(inserted) => {
+        ProcessorAction::Delete => Edit::Delete(key.context("delete needs a key")?),
+        ProcessorAction::Insert(inserted) => {
             let value = match inserted {
-                config::Inserted::Json(json) => Inserted::Json(json),
-                config::Inserted::Template(text) => {
+                WrittenValue::Json(json) => Inserted::Json(json),
+                WrittenValue::Template(text) => {
                     let template = Draft::parse(&text, vault)
                         .and_then(|draft| draft.finish(Position::Text, vault));
                     let template = template
@@ -270,22 +262,4 @@ fn edit(
         }
     };
     Ok((Action::Edit(edit), access))
-}
-
-/// For a template whose text ends up in the output or on the disk.
-pub fn only_record_values(template: Template, names_file: bool) -> Result<Template> {
-    ensure!(
-        template.secrets().next().is_none(),
-        "a secret cannot be used here, since it would be printed or stored"
-    );
-    for used in template.placeholders() {
-        match used.source {
-            Source::Filename | Source::Match if names_file => {}
-            Source::Filename | Source::Match | Source::Cursor | Source::Batch => {
-                bail!("{used} cannot be used here")
-            }
-            _ => {}
-        }
-    }
-    Ok(template)
 }

@@ -2,10 +2,9 @@
 
 use bytes::Bytes;
 
-use crate::capsule::{Capsule, Path};
-use crate::failure::Failure;
-use crate::json;
-use crate::template::{Halt, Scope, Template, Value};
+use crate::capsule::{Capsule, Path, json};
+use crate::expr::{FillError, Scope, Template, Value};
+use crate::failure::{Failure, Kind};
 
 pub enum Edit {
     /// An absent path is the record's data.
@@ -46,8 +45,8 @@ impl Edit {
                 let scope = Scope::new(&view, Scope::data(&view, key.as_ref())?, uuid_seed);
                 let text = match template.render(&scope) {
                     Ok(text) => text,
-                    Err(Halt::Missing(_)) => return Ok(false),
-                    Err(Halt::Failed(failure)) => return Err(failure),
+                    Err(FillError::Missing(_)) => return Ok(false),
+                    Err(FillError::Failed(failure)) => return Err(failure),
                 };
                 drop(view);
                 capsule.set(set_key, &json::quote(text)).map(|()| true)
@@ -91,8 +90,8 @@ pub(super) fn bare(json: Bytes) -> Result<Bytes, Failure> {
         return Ok(json);
     }
     let value = Value::Json((*json).into());
-    let text = value.text().map_err(|cause| {
-        Failure::new(crate::failure::Kind::Input, format!("the string {cause}"))
-    })?;
+    let text = value
+        .text()
+        .map_err(|cause| Failure::new(Kind::Input, format!("the string {cause}")))?;
     Ok(text.into_owned().into())
 }

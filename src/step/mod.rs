@@ -1,20 +1,30 @@
 //! What a plan does to each record. Steps are pure: they know nothing of threads or sockets.
 
-pub mod condition;
+mod condition;
 mod edit;
+mod endpoint;
 mod http;
 mod passage;
+mod request;
+pub mod response;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
+pub use self::condition::{Condition, When};
 pub use self::edit::{Edit, Inserted};
-pub use self::http::{Cell, Effect, Http, Need, Save, Subject};
+pub use self::endpoint::{
+    DEFAULT_TTL, Endpoint, MemoryKey, RequestKey, Reuse, Ttl, forbids_storing,
+};
+pub use self::http::{Effect, Http, RequestSlot, Save, Subject};
 pub use self::passage::{Passage, Stage, StepResult, Workspace};
+pub use self::request::{Request, RequestTemplate, json_template, origin_of, take_login};
+#[cfg(feature = "fuzzing")]
+pub use self::response::next_link;
+pub use self::response::{
+    Answer, Content, Extraction, Format, Meaning, Outcome, Output, Response, ResponseHandler,
+    ResponseSource, RetryCause, StatusRules, Statuses, excerpt, status_failure,
+};
 
-use self::condition::Condition;
 use crate::capsule::{Path, View};
 use crate::failure::Failure;
-use crate::jsonpath::Filter;
 
 pub struct Step {
     pub condition: Option<Condition>,
@@ -31,37 +41,6 @@ pub enum Action {
     Edit(Edit),
     /// To this output.
     Route(usize),
-}
-
-pub struct When {
-    pub written: String,
-    filter: Filter,
-    tried: AtomicBool,
-    matched: AtomicBool,
-}
-
-impl When {
-    pub fn parse(text: &str) -> anyhow::Result<Self> {
-        Ok(Self {
-            written: text.to_owned(),
-            filter: Filter::parse(text)?,
-            tried: false.into(),
-            matched: false.into(),
-        })
-    }
-
-    fn holds(&self, view: &View) -> Result<bool, Failure> {
-        let holds = self.filter.matches(view.json()?);
-        if !self.matched.load(Relaxed) {
-            self.tried.store(true, Relaxed);
-            self.matched.fetch_or(holds, Relaxed);
-        }
-        Ok(holds)
-    }
-
-    pub fn never_matched(&self) -> bool {
-        self.tried.load(Relaxed) && !self.matched.load(Relaxed)
-    }
 }
 
 impl Step {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::http::Start;
-use super::{Action, Effect, Http, Need, Step};
+use super::http::{Effect, Http, Start, StepRequests};
+use super::{Action, Step};
 use crate::capsule::{Capsule, Path, View};
 use crate::failure::Failure;
-use crate::response::Staged;
+use crate::output::Staged;
 
 /// What a thread needs to run steps.
 pub struct Workspace {
@@ -52,7 +52,7 @@ pub enum Stage {
 pub struct Passage {
     pub capsule: Capsule,
     pub stage: Stage,
-    pub need: Need,
+    pub need: StepRequests,
     /// One for each step that it has been through.
     pub results: SmallVec<[StepResult; 16]>,
     /// The path for want of which a request was skipped.
@@ -68,7 +68,7 @@ impl Passage {
         Self {
             capsule,
             stage: Stage::Done,
-            need: Need::default(),
+            need: StepRequests::default(),
             results: SmallVec::new(),
             missing: None,
             has_old_error: false,
@@ -115,7 +115,7 @@ impl Passage {
         }
         match &step.action {
             Action::Http(http) => {
-                self.need = Need::default();
+                self.need = StepRequests::default();
                 match http.start(&view, &mut self.need, workspace)? {
                     Start::Asks => {
                         self.has_old_error = self.failures.is_empty()

@@ -5,9 +5,11 @@ use sha2::Digest;
 use url::Position;
 
 use super::challenge::{Challenge, offered, parse_challenges};
-use super::{Login, authorization, is_challenge, random};
-use crate::client::link::{Link, Response};
-use crate::client::{Fault, Hop, body};
+use super::credentials::{Login, authorization, random};
+use crate::client::body;
+use crate::client::error::TransportError;
+use crate::client::hop::Hop;
+use crate::client::link::{Link, RawResponse, is_challenge};
 
 /// A challenge that can be answered, and how often it has been.
 pub struct Nonce {
@@ -35,7 +37,7 @@ pub fn exchange(
     hop: &Hop,
     login: &Login,
     kept: &mut Option<Nonce>,
-) -> Result<Response, Fault> {
+) -> Result<RawResponse, TransportError> {
     let mut challenges = 0;
     loop {
         let target = &hop.url[Position::BeforePath..];
@@ -76,7 +78,7 @@ pub fn exchange(
     }
 }
 
-fn next_nonce(response: &Response) -> Option<String> {
+fn next_nonce(response: &RawResponse) -> Option<String> {
     let info = response
         .headers()
         .get("authentication-info")?

@@ -1,39 +1,28 @@
 //! Credentials, and the exchanges it takes to present them.
 
-pub mod challenge;
+mod challenge;
+mod credentials;
 mod digest;
 mod ntlm;
-pub mod oauth2;
+mod oauth2;
 
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue};
 
-pub use oauth2::OAuth2;
+#[cfg(feature = "fuzzing")]
+pub use self::challenge::{Challenge, parse_challenges};
+pub use self::credentials::{Credentials, Login, basic_token};
+pub use self::oauth2::Tokens;
 
-use super::link::{Link, Response};
-use super::{Fault, FaultKind, Hop, Shared};
-
-#[derive(Clone, PartialEq, Eq)]
-pub enum Credentials {
-    Basic(Login),
-    Digest(Login),
-    Ntlm(Login),
-    Bearer(String),
-    /// A token from the endpoint in the client's settings.
-    OAuth2,
-}
-
-#[derive(Clone, PartialEq, Eq)]
-pub struct Login {
-    pub user: String,
-    pub password: String,
-}
+use super::context::ClientContext;
+use super::error::TransportError;
+use super::hop::Hop;
+use super::link::{Link, RawResponse};
 
 /// What one link has learnt about presenting one set of credentials.
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct AuthState {
     credentials: Option<Credentials>,
     /// The header of a scheme that sends the same one every time.
     fixed: Option<HeaderValue>,
@@ -42,11 +31,11 @@ pub(super) struct State {
     logged_in: bool,
 }
 
-impl State {
-    pub fn new(credentials: Option<&Credentials>) -> State {
-        State {
+impl AuthState {
+    pub fn new(credentials: Option<&Credentials>) -> AuthState {
+        AuthState {
             credentials: credentials.cloned(),
-            ..State::default()
+            ..AuthState::default()
         }
     }
 
@@ -62,10 +51,11 @@ impl State {
     /// Sends the request as often as its scheme needs, and returns the last response unread.
     pub fn exchange(
         &mut self,
-        shared: &Arc<Shared>,
+        context: &Arc<ClientContext>,
+        tokens: &Tokens,
         link: &mut Link,
         hop: &Hop,
-    ) -> Result<Response, Fault> {
+    ) -> Result<RawResponse, TransportError> {
         match &self.credentials {
             Some(Credentials::Digest(login)) => {
                 return digest::exchange(link, hop, login, &mut self.nonce);
@@ -73,10 +63,10 @@ impl State {
             Some(Credentials::Ntlm(login)) => {
                 return ntlm::exchange(link, hop, login, &mut self.logged_in);
             }
-            Some(Credentials::OAuth2) => return oauth2::exchange(shared, link, hop),
+            Some(Credentials::OAuth2) => return oauth2::exchange(context, tokens, link, hop),
             Some(Credentials::Basic(login)) if self.fixed.is_none() => {
                 let token = basic_token(&login.user, &login.password);
-                (shared.settings.on_secret)(&token);
+                (context.settings.on_secret)(&token);
                 self.fixed = Some(authorization("Basic", &token)?);
             }
             Some(Credentials::Bearer(token)) if self.fixed.is_none() => {
@@ -134,29 +124,4 @@ pub fn refusal_hint(
     })
 }
 
-pub(super) fn basic_token(user: &str, password: &str) -> String {
-    BASE64_STANDARD.encode(format!("{user}:{password}"))
-}
-
-fn authorization(scheme: &str, rest: &str) -> Result<HeaderValue, Fault> {
-    let mut value = HeaderValue::try_from(format!("{scheme} {rest}")).map_err(|_| {
-        Fault::unsent(
-            FaultKind::Unsendable,
-            format!("the {scheme} credentials hold a control character"),
-        )
-    })?;
-    value.set_sensitive(true);
-    Ok(value)
-}
-
-fn is_challenge(response: &Response) -> bool {
-    response.status() == StatusCode::UNAUTHORIZED
-}
-
-fn random<const N: usize>() -> Result<[u8; N], Fault> {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|error| {
-        Fault::unsent(FaultKind::Unsendable, format!("no random numbers: {error}"))
-    })?;
-    Ok(bytes)
-}
+use self::credentials::authorization;

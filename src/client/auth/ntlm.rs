@@ -7,9 +7,11 @@ use hmac::{Hmac, KeyInit, Mac};
 use md4::{Digest, Md4};
 
 use super::challenge::offered;
-use super::{Login, authorization, is_challenge, random};
-use crate::client::link::{Link, Response};
-use crate::client::{Fault, FaultKind, Hop, body};
+use super::credentials::{Login, authorization, random};
+use crate::client::body;
+use crate::client::error::{TransportError, TransportErrorKind};
+use crate::client::hop::Hop;
+use crate::client::link::{Link, RawResponse, is_challenge};
 
 const SIGNATURE: &[u8] = b"NTLMSSP\0";
 const UNICODE: u32 = 0x1;
@@ -29,7 +31,7 @@ pub fn exchange(
     hop: &Hop,
     login: &Login,
     logged_in: &mut bool,
-) -> Result<Response, Fault> {
+) -> Result<RawResponse, TransportError> {
     if std::mem::take(logged_in) {
         match link.exchange_in_place(hop, None)? {
             Some(response) if is_challenge(&response) => body::discard(response),
@@ -58,10 +60,10 @@ pub fn exchange(
         }
     }
     let message = "the connection was closed in the middle of the NTLM handshake; --auth ntlm needs it kept alive";
-    Err(Fault::unsent(FaultKind::Connect, message))
+    Err(TransportError::unsent(TransportErrorKind::Connect, message))
 }
 
-fn server_challenge(response: &Response) -> Option<Vec<u8>> {
+fn server_challenge(response: &RawResponse) -> Option<Vec<u8>> {
     if !is_challenge(response) {
         return None;
     }

@@ -7,11 +7,15 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use url::{Url, form_urlencoded};
+use url::form_urlencoded;
 
-use super::{authorization, basic_token, is_challenge};
-use crate::client::link::{Link, Response};
-use crate::client::{Body, Fault, FaultKind, Hop, Shared, Sink, body};
+use super::credentials::{authorization, basic_token};
+use crate::client::body;
+use crate::client::context::ClientContext;
+use crate::client::error::{TransportError, TransportErrorKind};
+use crate::client::hop::{Body, BodySink, Hop};
+use crate::client::link::{Link, RawResponse, is_challenge};
+use crate::client::settings::OAuth2;
 
 /// Clients get locked too, so a refused secret is not offered again for this long.
 const REFUSAL_STANDS: Duration = Duration::from_secs(60);
@@ -20,14 +24,6 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'.')
     .remove(b'_')
     .remove(b'~');
-
-#[derive(Clone, PartialEq)]
-pub struct OAuth2 {
-    pub token_url: Url,
-    pub client_id: String,
-    pub client_secret: String,
-    pub scope: Option<String>,
-}
 
 #[derive(Clone)]
 struct Token {
@@ -39,61 +35,68 @@ struct Token {
 
 /// The endpoint's last answer, and when it came. Locked while the endpoint is asked.
 #[derive(Default)]
-pub struct Tokens(Mutex<Option<(Result<Token, Fault>, Instant)>>);
+pub struct Tokens(Mutex<Option<(Result<Token, TransportError>, Instant)>>);
 
-pub fn exchange(shared: &Arc<Shared>, link: &mut Link, hop: &Hop) -> Result<Response, Fault> {
-    let token = current_token(shared, None)?;
+pub fn exchange(
+    context: &Arc<ClientContext>,
+    tokens: &Tokens,
+    link: &mut Link,
+    hop: &Hop,
+) -> Result<RawResponse, TransportError> {
+    let token = current_token(context, tokens, None)?;
     let response = link.exchange(hop, Some(&token.header))?;
     if !is_challenge(&response) {
         return Ok(response);
     }
     body::discard(response);
-    let token = current_token(shared, Some(&token))?;
+    let token = current_token(context, tokens, Some(&token))?;
     link.exchange(hop, Some(&token.header))
 }
 
 /// The shared token. Only the first worker to find it old or refused asks for another.
-fn current_token(shared: &Arc<Shared>, refused: Option<&Token>) -> Result<Token, Fault> {
+fn current_token(
+    context: &Arc<ClientContext>,
+    tokens: &Tokens,
+    refused: Option<&Token>,
+) -> Result<Token, TransportError> {
     let wanted_at = Instant::now();
-    let mut last = shared
-        .tokens
-        .0
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner);
+    let mut last = tokens.0.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some((answer, came_at)) = &*last {
         let stands = match answer {
             Ok(token) => {
                 token.asked_at.elapsed() < token.good_for
                     && refused.is_none_or(|refused| refused.asked_at != token.asked_at)
             }
-            Err(fault) => {
-                fault.kind == FaultKind::TokenRefused && came_at.elapsed() < REFUSAL_STANDS
+            Err(error) => {
+                error.kind == TransportErrorKind::TokenRefused && came_at.elapsed() < REFUSAL_STANDS
             }
         };
         if stands || *came_at > wanted_at {
             return answer.clone();
         }
     }
-    let answer = fetch(shared);
+    let answer = fetch(context);
     *last = Some((answer.clone(), Instant::now()));
     answer
 }
 
-fn fetch(shared: &Arc<Shared>) -> Result<Token, Fault> {
-    let settings = &shared.settings;
+fn fetch(context: &Arc<ClientContext>) -> Result<Token, TransportError> {
+    let settings = &context.settings;
     let Some(oauth2) = &settings.oauth2 else {
-        return Err(Fault::unsent(
-            FaultKind::TokenRefused,
+        return Err(TransportError::unsent(
+            TransportErrorKind::TokenRefused,
             "OAuth2 needs --oauth2-token-url",
         ));
     };
     let asked_at = Instant::now();
-    let (status, answer) = ask(shared, oauth2).map_err(|fault| {
-        let kind = match fault.kind {
-            FaultKind::Timeout | FaultKind::Connection => FaultKind::Connect,
+    let (status, answer) = ask(context, oauth2).map_err(|error| {
+        let kind = match error.kind {
+            TransportErrorKind::Timeout | TransportErrorKind::Connection => {
+                TransportErrorKind::Connect
+            }
             kind => kind,
         };
-        Fault::unsent(kind, format!("--oauth2-token-url: {fault}"))
+        TransportError::unsent(kind, format!("--oauth2-token-url: {error}"))
     })?;
     let token = answer["access_token"]
         .as_str()
@@ -110,14 +113,14 @@ fn fetch(shared: &Arc<Shared>) -> Result<Token, Fault> {
 }
 
 /// The endpoint's status, and its body if that is JSON.
-fn ask(shared: &Arc<Shared>, oauth2: &OAuth2) -> Result<(u16, Value), Fault> {
+fn ask(context: &Arc<ClientContext>, oauth2: &OAuth2) -> Result<(u16, Value), TransportError> {
     let mut form = form_urlencoded::Serializer::new(String::new());
     form.append_pair("grant_type", "client_credentials");
     form.extend_pairs(oauth2.scope.iter().map(|scope| ("scope", scope)));
     let form = form.finish();
     let encode = |text| utf8_percent_encode(text, RESERVED).to_string();
     let login = basic_token(&encode(&oauth2.client_id), &encode(&oauth2.client_secret));
-    (shared.settings.on_secret)(&login);
+    (context.settings.on_secret)(&login);
     let headers = HeaderMap::from_iter([
         (ACCEPT, HeaderValue::from_static("application/json")),
         (
@@ -131,9 +134,9 @@ fn ask(shared: &Arc<Shared>, oauth2: &OAuth2) -> Result<(u16, Value), Fault> {
         headers: &headers,
         body: Some(form.as_bytes()),
         credentials: None,
-        sink: &|_, _| Sink::Memory { limit: 1 << 20 },
+        sink: &|_, _| BodySink::Memory { limit: 1 << 20 },
     };
-    let mut link = Link::new(shared, hop.url);
+    let mut link = Link::new(context, hop.url);
     let (head, body) = link
         .exchange(&hop, Some(&authorization("Basic", &login)?))?
         .into_parts();
@@ -150,7 +153,7 @@ fn ask(shared: &Arc<Shared>, oauth2: &OAuth2) -> Result<(u16, Value), Fault> {
     Ok((status, answer.unwrap_or_default()))
 }
 
-fn no_token(oauth2: &OAuth2, status: u16, answer: &Value) -> Fault {
+fn no_token(oauth2: &OAuth2, status: u16, answer: &Value) -> TransportError {
     let words = ["error", "error_description"]
         .into_iter()
         .filter_map(|name| answer[name].as_str());
@@ -162,15 +165,21 @@ fn no_token(oauth2: &OAuth2, status: u16, answer: &Value) -> Fault {
         reason = reason.replace(&oauth2.client_secret, "***");
     }
     let (kind, hint) = match status {
-        408 | 429 | 500.. => (FaultKind::Connect, ""),
+        408 | 429 | 500.. => (TransportErrorKind::Connect, ""),
         400 | 401 | 403 => (
-            FaultKind::TokenRefused,
+            TransportErrorKind::TokenRefused,
             "; check --oauth2-client and --oauth2-scope",
         ),
-        407 => (FaultKind::ProxyRefused, "; check the login in --proxy"),
-        _ => (FaultKind::TokenRefused, "; is that the token endpoint?"),
+        407 => (
+            TransportErrorKind::ProxyRefused,
+            "; check the login in --proxy",
+        ),
+        _ => (
+            TransportErrorKind::TokenRefused,
+            "; is that the token endpoint?",
+        ),
     };
-    Fault::unsent(
+    TransportError::unsent(
         kind,
         format!("--oauth2-token-url answered {status} with no access_token{reason}{hint}"),
     )

@@ -5,25 +5,25 @@ use std::time::Duration;
 
 /// When a kept connection may carry another request.
 #[derive(Clone, Copy, Debug)]
-pub struct Reuse {
+pub struct KeepAlive {
     /// Idle for less than this, it is used without asking the kernel whether it is still open.
     pub trusted_for: Duration,
     pub max_idle: Duration,
 }
 
-impl Reuse {
+impl KeepAlive {
     /// A lookup that meets a dead connection is simply sent again.
-    pub const LOOKUPS: Reuse = Reuse {
+    pub const LOOKUPS: KeepAlive = KeepAlive {
         trusted_for: Duration::from_millis(100),
         max_idle: Duration::MAX,
     };
     /// Well below any server's keep-alive time, so that its close cannot cross the request.
-    pub const SIDE_EFFECTS: Reuse = Reuse {
+    pub const SIDE_EFFECTS: KeepAlive = KeepAlive {
         trusted_for: Duration::ZERO,
         max_idle: Duration::from_millis(100),
     };
     /// A connection to a proxy, which leaves the decision to the connection that it carries.
-    pub const CARRIER: Reuse = Reuse {
+    pub const CARRIER: KeepAlive = KeepAlive {
         trusted_for: Duration::ZERO,
         max_idle: Duration::MAX,
     };
@@ -56,12 +56,12 @@ pub struct Exchange {
 /// Used by one thread at a time; the lock is there because ureq asks for `Sync`.
 #[derive(Debug)]
 pub struct Activity {
-    pub reuse: Reuse,
+    pub reuse: KeepAlive,
     exchange: Mutex<Exchange>,
 }
 
 impl Activity {
-    pub fn new(reuse: Reuse) -> Activity {
+    pub fn new(reuse: KeepAlive) -> Activity {
         Activity {
             reuse,
             exchange: Mutex::default(),

@@ -12,7 +12,7 @@ use ureq::config::Config;
 use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::NextTimeout;
 
-use crate::client::{Fault, FaultKind};
+use crate::client::error::{TransportError, TransportErrorKind};
 
 const TTL: Duration = Duration::from_secs(60);
 /// Records may name any number of hosts.
@@ -22,13 +22,13 @@ const MAX_ADDRESSES: usize = 16;
 
 static NAMES: LazyLock<Mutex<HashMap<String, Arc<Lookup>>>> = LazyLock::new(Mutex::default);
 
-type Found = Result<Vec<IpAddr>, Fault>;
+type Resolved = Result<Vec<IpAddr>, TransportError>;
 
 /// One call to the system's resolver, on a thread of its own because it has no timeout.
 struct Lookup {
     started: Instant,
     resolved_before: bool,
-    found: Mutex<Option<Found>>,
+    found: Mutex<Option<Resolved>>,
     done: Condvar,
 }
 
@@ -65,7 +65,7 @@ pub fn resolve(uri: &Uri, timeout: NextTimeout) -> Result<Vec<SocketAddr>, Error
         let found = current_lookup(host)?.wait(*timeout.after);
         found
             .ok_or(Error::Timeout(timeout.reason))?
-            .map_err(Fault::into_ureq)?
+            .map_err(TransportError::into_ureq)?
     };
     Ok(addresses
         .into_iter()
@@ -108,7 +108,7 @@ impl Lookup {
         self.done.notify_all();
     }
 
-    fn judge(&self, host: &str, addresses: std::io::Result<Vec<IpAddr>>) -> Found {
+    fn judge(&self, host: &str, addresses: std::io::Result<Vec<IpAddr>>) -> Resolved {
         let cause = match addresses {
             Ok(addresses) if !addresses.is_empty() => return Ok(alternate_families(addresses)),
             Ok(_) => "it has no address".to_owned(),
@@ -120,17 +120,17 @@ impl Lookup {
                 .to_lowercase(),
         };
         let kind = if self.resolved_before {
-            FaultKind::Connect
+            TransportErrorKind::Connect
         } else {
-            FaultKind::UnknownHost
+            TransportErrorKind::UnknownHost
         };
-        Err(Fault::unsent(
+        Err(TransportError::unsent(
             kind,
             format!("cannot resolve {host}: {cause}"),
         ))
     }
 
-    fn wait(&self, limit: Duration) -> Option<Found> {
+    fn wait(&self, limit: Duration) -> Option<Resolved> {
         let found = self.found.lock().unwrap_or_else(PoisonError::into_inner);
         let waited = self
             .done
@@ -159,8 +159,10 @@ mod tests {
 
     #[test]
     fn a_name_that_resolved_before_is_worth_another_try() {
-        for (resolved_before, kind) in [(false, FaultKind::UnknownHost), (true, FaultKind::Connect)]
-        {
+        for (resolved_before, kind) in [
+            (false, TransportErrorKind::UnknownHost),
+            (true, TransportErrorKind::Connect),
+        ] {
             let lookup = Lookup {
                 started: Instant::now(),
                 resolved_before,
@@ -170,10 +172,10 @@ mod tests {
             let error = std::io::Error::other(
                 "failed to lookup address information: Name or service not known",
             );
-            let fault = lookup.judge("api.test", Err(error)).unwrap_err();
-            assert_eq!(fault.kind, kind);
+            let error = lookup.judge("api.test", Err(error)).unwrap_err();
+            assert_eq!(error.kind, kind);
             assert_eq!(
-                fault.message,
+                error.message,
                 "cannot resolve api.test: name or service not known"
             );
         }

@@ -22,12 +22,14 @@ use ureq::unversioned::transport::{
 };
 use ureq::{Error, Proxy, ProxyProtocol, Timeout};
 
-pub use activity::{Activity, Reach, Reuse};
-use connection::{Connection, Wire};
-use socket::Socket;
+pub use self::activity::{Activity, KeepAlive, Reach};
+pub use self::connection::MAX_RESPONSE_HEAD;
 
-use super::fault::cause;
-use super::{Fault, FaultKind, Shared, tls};
+use self::connection::{Connection, Wire};
+use self::socket::Socket;
+use super::context::ClientContext;
+use super::error::{TransportError, TransportErrorKind, cause};
+use super::tls;
 use crate::address::is_public;
 
 /// ureq resolves the name for every request, even on an open connection. This puts it off.
@@ -40,9 +42,9 @@ impl Resolver for ResolveOnConnect {
     }
 }
 
-/// Opens one link's connections. Each of its errors is a [`Fault`] that says "not sent".
+/// Opens one link's connections. Each of its errors is a [`TransportError`] that says "not sent".
 pub struct Dialer {
-    shared: Arc<Shared>,
+    context: Arc<ClientContext>,
     activity: Arc<Activity>,
 }
 
@@ -55,18 +57,22 @@ impl Connector for Dialer {
         _: Option<()>,
     ) -> Result<Option<Connection>, Error> {
         if self.activity.get().reach != Reach::Any {
-            return Err(Fault::unsent(FaultKind::Connect, "the connection has gone").into_ureq());
+            return Err(TransportError::unsent(
+                TransportErrorKind::Connect,
+                "the connection has gone",
+            )
+            .into_ureq());
         }
         self.activity.update(|seen| seen.connected = true);
         self.open(details)
             .map(Some)
-            .map_err(|error| self.fault(details, error).into_ureq())
+            .map_err(|error| self.error(details, error).into_ureq())
     }
 }
 
 impl Dialer {
-    pub fn new(shared: Arc<Shared>, activity: Arc<Activity>) -> Dialer {
-        Dialer { shared, activity }
+    pub fn new(context: Arc<ClientContext>, activity: Arc<Activity>) -> Dialer {
+        Dialer { context, activity }
     }
 
     fn open(&self, details: &ConnectionDetails) -> Result<Connection, Error> {
@@ -94,10 +100,10 @@ impl Dialer {
         let mut session = None;
         if details.needs_tls() {
             let mut tls = self
-                .shared
+                .context
                 .tls
                 .start(host(details.uri))
-                .map_err(Fault::into_ureq)?;
+                .map_err(TransportError::into_ureq)?;
             wire.set_timeout(left());
             while tls.is_handshaking() {
                 tls.complete_io(&mut wire)?;
@@ -110,13 +116,15 @@ impl Dialer {
     /// The guard looks at the very addresses that will be dialled, so no name can lead past it.
     fn addresses(&self, uri: &Uri, timeout: NextTimeout) -> Result<Vec<SocketAddr>, Error> {
         let mut addresses = dns::resolve(uri, timeout)?;
-        if self.shared.settings.public_only {
+        if self.context.settings.public_only {
             let first = addresses[0].ip();
             addresses.retain(|address| is_public(address.ip()));
             if addresses.is_empty() {
                 let message =
                     format!("{first} is not a public address; --allow-host permits a host");
-                return Err(Fault::unsent(FaultKind::Blocked, message).into_ureq());
+                return Err(
+                    TransportError::unsent(TransportErrorKind::Blocked, message).into_ureq()
+                );
             }
         }
         Ok(addresses)
@@ -141,8 +149,8 @@ impl Dialer {
             );
         }
         let to_proxy = Dialer::new(
-            Arc::clone(&self.shared),
-            Arc::new(Activity::new(Reuse::CARRIER)),
+            Arc::clone(&self.context),
+            Arc::new(Activity::new(KeepAlive::CARRIER)),
         );
         let details = ConnectionDetails {
             uri: details.uri,
@@ -167,18 +175,18 @@ impl Dialer {
                 .map(|made| made.map(Transport::boxed)),
         };
         let transport = transport.map_err(|error| {
-            let fault = proxy_refusal(proxy, &error).unwrap_or_else(|| self.fault(&details, error));
-            let message = format!("proxy {}:{}: {fault}", proxy.host(), proxy.port());
-            Fault { message, ..fault }.into_ureq()
+            let error = proxy_refusal(proxy, &error).unwrap_or_else(|| self.error(&details, error));
+            let message = format!("proxy {}:{}: {error}", proxy.host(), proxy.port());
+            TransportError { message, ..error }.into_ureq()
         })?;
         transport.ok_or(Error::ConnectionFailed)
     }
 
-    fn fault(&self, details: &ConnectionDetails, error: Error) -> Fault {
-        if let Some(fault) = Fault::inside(&error) {
-            return fault;
+    fn error(&self, details: &ConnectionDetails, error: Error) -> TransportError {
+        if let Some(error) = TransportError::inside(&error) {
+            return error;
         }
-        let settings = &self.shared.settings;
+        let settings = &self.context.settings;
         let cause = match error {
             Error::Timeout(_) => {
                 let (limit, flag) = match details.timeout.reason {
@@ -188,7 +196,7 @@ impl Dialer {
                 format!("timed out after {} ({flag})", format_duration(limit))
             }
             Error::Io(error) => match tls::refusal(&error) {
-                Some(fault) => return fault,
+                Some(error) => return error,
                 None if error.kind() == ErrorKind::UnexpectedEof => {
                     "closed during the handshake".to_owned()
                 }
@@ -200,7 +208,10 @@ impl Dialer {
             },
             other => other.to_string(),
         };
-        Fault::unsent(FaultKind::Connect, format!("cannot connect: {cause}"))
+        TransportError::unsent(
+            TransportErrorKind::Connect,
+            format!("cannot connect: {cause}"),
+        )
     }
 }
 
@@ -211,7 +222,7 @@ impl fmt::Debug for Dialer {
 }
 
 /// A proxy's "no", which ureq tells from other trouble only in words.
-fn proxy_refusal(proxy: &Proxy, error: &Error) -> Option<Fault> {
+fn proxy_refusal(proxy: &Proxy, error: &Error) -> Option<TransportError> {
     let login = match proxy.username() {
         Some(_) => {
             "it refused the login; check the user and password in --proxy or the proxy variable"
@@ -237,7 +248,10 @@ fn proxy_refusal(proxy: &Proxy, error: &Error) -> Option<Fault> {
         },
         _ => return None,
     };
-    Some(Fault::unsent(FaultKind::ProxyRefused, message))
+    Some(TransportError::unsent(
+        TransportErrorKind::ProxyRefused,
+        message,
+    ))
 }
 
 fn connect_status(reason: &str) -> Option<u16> {

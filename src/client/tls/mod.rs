@@ -13,9 +13,9 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{AlertDescription, CertificateError, ClientConfig, ClientConnection};
 
-use super::fault::cause;
-use super::{Fault, FaultKind, Settings};
-use verify::{Authorities, Verifier};
+use self::verify::{Authorities, Verifier};
+use super::error::{TransportError, TransportErrorKind, cause};
+use super::settings::ClientSettings;
 
 #[expect(
     deprecated,
@@ -39,7 +39,7 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub fn new(settings: &Settings) -> anyhow::Result<Tls> {
+    pub fn new(settings: &ClientSettings) -> anyhow::Result<Tls> {
         let cacert = settings.cacert.as_deref().map(|path| {
             let authorities = certificates(path).and_then(Authorities::private);
             authorities.with_context(|| format!("--cacert {}", path.display()))
@@ -58,9 +58,13 @@ impl Tls {
     }
 
     /// A session that has yet to shake hands.
-    pub fn start(&self, host: &str) -> Result<ClientConnection, Fault> {
-        let name = ServerName::try_from(host.trim_end_matches('.').to_owned())
-            .map_err(|_| Fault::unsent(FaultKind::Tls, "the host's name is not valid in TLS"))?;
+    pub fn start(&self, host: &str) -> Result<ClientConnection, TransportError> {
+        let name = ServerName::try_from(host.trim_end_matches('.').to_owned()).map_err(|_| {
+            TransportError::unsent(
+                TransportErrorKind::Tls,
+                "the host's name is not valid in TLS",
+            )
+        })?;
         let config = self.config.get_or_init(|| Arc::new(self.configure()));
         ClientConnection::new(Arc::clone(config), name).map_err(|error| explain(&error))
     }
@@ -144,12 +148,12 @@ fn identity(cert: &Path, key: Option<&Path>) -> anyhow::Result<CertifiedKey> {
 }
 
 /// The refusal behind an error in the handshake, unless it is only the network's.
-pub fn refusal(error: &io::Error) -> Option<Fault> {
+pub fn refusal(error: &io::Error) -> Option<TransportError> {
     error.get_ref()?.downcast_ref().map(explain)
 }
 
 /// In TLS 1.3 a server judges the client's certificate after the handshake seems done.
-pub fn late_refusal(error: &io::Error) -> Option<Fault> {
+pub fn late_refusal(error: &io::Error) -> Option<TransportError> {
     match error.get_ref()?.downcast_ref()? {
         error @ rustls::Error::AlertReceived(alert) if is_about_certificate(*alert) => {
             Some(explain(error))
@@ -174,7 +178,7 @@ fn is_about_certificate(alert: AlertDescription) -> bool {
     )
 }
 
-fn explain(error: &rustls::Error) -> Fault {
+fn explain(error: &rustls::Error) -> TransportError {
     use rustls::Error;
     let message = match error {
         Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature) => {
@@ -198,5 +202,5 @@ fn explain(error: &rustls::Error) -> Fault {
         Error::InvalidMessage(_) => "the server does not speak TLS on this port; try http://".to_owned(),
         other => format!("the TLS handshake failed: {other}"),
     };
-    Fault::unsent(FaultKind::Tls, message)
+    TransportError::unsent(TransportErrorKind::Tls, message)
 }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
-use super::node::{Node, unknown};
+use super::node::{ConfigNode, unknown};
 use crate::settings::cli;
 use crate::settings::options::HttpOptions;
 
@@ -20,7 +20,7 @@ pub type Flag = (String, Option<String>);
 
 /// What an option's value may be.
 #[derive(Clone, Copy)]
-enum Shape {
+enum OptionShape {
     Switch,
     One,
     /// A template, which may also be written as the JSON that it gives.
@@ -30,21 +30,21 @@ enum Shape {
     Pairs(&'static str),
 }
 
-struct Entry {
+struct ConfigOption {
     name: String,
     flag: String,
-    shape: Shape,
+    shape: OptionShape,
     arg: Arg,
 }
 
-static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
+static ENTRIES: LazyLock<Vec<ConfigOption>> = LazyLock::new(|| {
     let command = HttpOptions::augment_args(Command::new("options"));
     let mut entries = Vec::new();
     for arg in command.get_arguments() {
         let Some(flag) = arg.get_long() else { continue };
         let substation_name = (flag == "header").then(|| "headers".to_owned());
         for name in substation_name.into_iter().chain([flag.replace('-', "_")]) {
-            entries.push(Entry {
+            entries.push(ConfigOption {
                 name,
                 flag: flag.to_owned(),
                 shape: shape(arg),
@@ -55,26 +55,26 @@ static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
     entries
 });
 
-fn shape(arg: &Arg) -> Shape {
+fn shape(arg: &Arg) -> OptionShape {
     let value_name = arg
         .get_value_names()
         .and_then(<[_]>::first)
         .map_or("", |name| name.as_str());
     match arg.get_action() {
-        ArgAction::SetTrue => Shape::Switch,
+        ArgAction::SetTrue => OptionShape::Switch,
         ArgAction::Append => {
             let separator = ["=", ": "]
                 .into_iter()
                 .find(|separator| value_name.contains(separator));
-            separator.map_or(Shape::Many, Shape::Pairs)
+            separator.map_or(OptionShape::Many, OptionShape::Pairs)
         }
-        _ if matches!(arg.get_long(), Some("body" | "batch-item")) => Shape::Document,
-        _ => Shape::One,
+        _ if matches!(arg.get_long(), Some("body" | "batch-item")) => OptionShape::Document,
+        _ => OptionShape::One,
     }
 }
 
 /// The step's URL, and its other options as flags.
-pub fn read(options: &Node) -> Result<(String, Vec<Flag>)> {
+pub fn read(options: &ConfigNode) -> Result<(String, Vec<Flag>)> {
     let mut url = None;
     let mut flags = Vec::new();
     for (name, value) in options.members()? {
@@ -111,27 +111,27 @@ fn unknown_option(name: &str) -> String {
 }
 
 /// The value of each use of the flag.
-fn values(shape: Shape, node: &Node) -> Result<Vec<Option<String>>> {
+fn values(shape: OptionShape, node: &ConfigNode) -> Result<Vec<Option<String>>> {
     let items = || node.items().into_iter().filter(|item| !item.is_absent());
     let texts = match shape {
-        Shape::Switch => {
+        OptionShape::Switch => {
             return match node.json {
                 b"true" => Ok(vec![None]),
                 b"false" => Ok(vec![]),
                 _ => Err(node.error("expected true or false")),
             };
         }
-        Shape::Document if node.is_map() || node.is_list() => vec![template(node)],
-        Shape::One | Shape::Document => vec![node.text()?],
-        Shape::Many => items().map(|item| item.text()).collect::<Result<_>>()?,
-        Shape::Pairs(separator) if node.is_map() => {
+        OptionShape::Document if node.is_map() || node.is_list() => vec![template(node)],
+        OptionShape::One | OptionShape::Document => vec![node.text()?],
+        OptionShape::Many => items().map(|item| item.text()).collect::<Result<_>>()?,
+        OptionShape::Pairs(separator) if node.is_map() => {
             let pairs = node
                 .members()?
                 .into_iter()
                 .map(|(name, value)| pairs(&name, separator, &value));
             pairs.collect::<Result<Vec<_>>>()?.concat()
         }
-        Shape::Pairs(separator) => {
+        OptionShape::Pairs(separator) => {
             let pairs = items().map(|item| listed_pairs(&item, separator));
             pairs.collect::<Result<Vec<_>>>()?.concat()
         }
@@ -140,7 +140,7 @@ fn values(shape: Shape, node: &Node) -> Result<Vec<Option<String>>> {
 }
 
 /// An item of a list: the flag's own text, or Substation's `{key, value}`.
-fn listed_pairs(item: &Node, separator: &str) -> Result<Vec<String>> {
+fn listed_pairs(item: &ConfigNode, separator: &str) -> Result<Vec<String>> {
     const FIELDS: [&str; 2] = ["key", "value"];
     if !item.is_map() {
         return Ok(vec![item.text()?]);
@@ -158,7 +158,7 @@ fn listed_pairs(item: &Node, separator: &str) -> Result<Vec<String>> {
 }
 
 /// `name` with its value, or with each of a list of them.
-fn pairs(name: &str, separator: &str, values: &Node) -> Result<Vec<String>> {
+fn pairs(name: &str, separator: &str, values: &ConfigNode) -> Result<Vec<String>> {
     if name.contains(separator.trim()) && !name.contains("${") {
         return Err(values.error(format_args!("a name cannot hold `{}`", separator.trim())));
     }
@@ -169,7 +169,7 @@ fn pairs(name: &str, separator: &str, values: &Node) -> Result<Vec<String>> {
 }
 
 /// A map or list as a template: its JSON, with the placeholders in its strings unescaped.
-fn template(node: &Node) -> String {
+fn template(node: &ConfigNode) -> String {
     static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"\$\$\{|\$\{(?:[^}"\\]|\\.)*\}"#).expect("the pattern is a valid constant")
     });
@@ -208,21 +208,21 @@ impl JsonSchema for HttpEntries {
     }
 }
 
-impl Entry {
+impl ConfigOption {
     fn schema(&self) -> Value {
         let choices = self.arg.get_possible_values();
         let scalar = json!({"type": ["string", "number", "boolean", "null"]});
         let one_or_list = |item: &Value| json!({"anyOf": [item, {"type": "array", "items": item}]});
         let mut schema = match self.shape {
-            Shape::Switch => json!({"type": ["boolean", "null"]}),
-            Shape::One if choices.is_empty() => scalar,
-            Shape::One => {
+            OptionShape::Switch => json!({"type": ["boolean", "null"]}),
+            OptionShape::One if choices.is_empty() => scalar,
+            OptionShape::One => {
                 let names = choices.iter().map(|choice| Some(choice.get_name()));
                 json!({"enum": names.chain([None]).collect::<Vec<_>>()})
             }
-            Shape::Document => json!({}),
-            Shape::Many => one_or_list(&scalar),
-            Shape::Pairs(_) => {
+            OptionShape::Document => json!({}),
+            OptionShape::Many => one_or_list(&scalar),
+            OptionShape::Pairs(_) => {
                 let listed = json!({
                     "type": ["string", "object", "null"],
                     "properties": {"key": {"type": "string"}, "value": scalar},

@@ -6,8 +6,8 @@ use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::node::Node;
-use super::processor::Written;
+use super::node::ConfigNode;
+use super::processor::WrittenProcessor;
 
 // These types check the outer names and give the schema. Processors are read one by one, from
 // their nodes, so that each knows its place.
@@ -16,9 +16,9 @@ use super::processor::Written;
 #[derive(JsonSchema)]
 #[schemars(untagged, title = "enrich config")]
 #[expect(dead_code, reason = "only its schema is used")]
-enum Layout {
-    One(Written),
-    List(Vec<Written>),
+enum ConfigLayout {
+    One(WrittenProcessor),
+    List(Vec<WrittenProcessor>),
     Whole(Application),
 }
 
@@ -28,10 +28,10 @@ enum Layout {
 struct Application {
     #[serde(rename = "$schema")]
     schema: Option<String>,
-    #[schemars(with = "Option<Vec<Written>>")]
+    #[schemars(with = "Option<Vec<WrittenProcessor>>")]
     processors: Option<Vec<IgnoredAny>>,
     transform: Option<Transform>,
-    sink: Option<Sink>,
+    sink: Option<SinkConfig>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -55,14 +55,14 @@ enum TransformKind {
 #[serde(deny_unknown_fields)]
 #[expect(dead_code, reason = "checked, not read")]
 struct TransformSettings {
-    #[schemars(with = "Vec<Written>")]
+    #[schemars(with = "Vec<WrittenProcessor>")]
     processors: Vec<IgnoredAny>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[expect(dead_code, reason = "checked, not read")]
-struct Sink {
+struct SinkConfig {
     #[serde(rename = "type")]
     #[schemars(extend("const" = "stdout"))]
     kind: String,
@@ -74,12 +74,12 @@ pub fn schema() -> serde_json::Value {
     // Draft 7 is the one that editors support in full.
     SchemaSettings::draft07()
         .into_generator()
-        .into_root_schema_for::<Layout>()
+        .into_root_schema_for::<ConfigLayout>()
         .to_value()
 }
 
 /// The file's processors, whichever layout it has.
-pub fn processors(root: Node) -> Result<Vec<Node>> {
+pub fn processors(root: ConfigNode) -> Result<Vec<ConfigNode>> {
     let is_whole = root.is_map() && root.get("type")?.or(root.get("settings")?).is_none();
     let list = if is_whole { application(&root)? } else { root };
     match list.items() {
@@ -88,13 +88,13 @@ pub fn processors(root: Node) -> Result<Vec<Node>> {
     }
 }
 
-fn application<'a>(root: &Node<'a>) -> Result<Node<'a>> {
+fn application<'a>(root: &ConfigNode<'a>) -> Result<ConfigNode<'a>> {
     if let Some(transforms) = root.get("transforms")? {
         return Err(transforms
             .error("this is the layout of Substation v1; enrich reads v0.9's `processors`"));
     }
     let application: Application = root.parse(root.json)?;
-    if let Some(Sink { kind, .. }) = application.sink.filter(|sink| sink.kind != "stdout") {
+    if let Some(SinkConfig { kind, .. }) = application.sink.filter(|sink| sink.kind != "stdout") {
         let message =
             format!("the `{kind}` sink is not supported; use stdout, and pipe the output on");
         return Err(root.require("sink")?.error(message));

@@ -10,15 +10,16 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::json;
-pub use layout::schema;
-use node::Node;
-pub use processor::{Action, Inserted, Processor};
+pub use self::layout::schema;
+pub use self::processor::{Processor, ProcessorAction, WrittenValue};
+
+use self::node::ConfigNode;
+use crate::capsule::json;
 
 pub fn load(path: &Path) -> Result<Vec<Processor>> {
     let file = path.display().to_string();
     let json = read(path).with_context(|| file.clone())?;
-    let processors = layout::processors(Node::root(&file, &json))?;
+    let processors = layout::processors(ConfigNode::root(&file, &json))?;
     processors.iter().map(Processor::read).collect()
 }
 

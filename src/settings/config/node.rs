@@ -6,12 +6,12 @@ use std::fmt::Display;
 use anyhow::{Error, Result, anyhow};
 use serde::de::DeserializeOwned;
 
-use crate::json::{self, Outline};
+use crate::capsule::{Outline, json};
 
 const NOT_A_MAP: &str = "expected a map of names and values";
 
 #[derive(Clone)]
-pub struct Node<'a> {
+pub struct ConfigNode<'a> {
     file: &'a str,
     /// Such as `.processors[2].settings`.
     path: String,
@@ -19,9 +19,9 @@ pub struct Node<'a> {
     pub json: &'a [u8],
 }
 
-impl<'a> Node<'a> {
+impl<'a> ConfigNode<'a> {
     pub fn root(file: &'a str, json: &'a [u8]) -> Self {
-        Node {
+        ConfigNode {
             file,
             path: String::new(),
             json,
@@ -29,7 +29,7 @@ impl<'a> Node<'a> {
     }
 
     fn child(&self, step: impl Display, json: &'a [u8]) -> Self {
-        Node {
+        ConfigNode {
             file: self.file,
             path: format!("{}{step}", self.path),
             json,

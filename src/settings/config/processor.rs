@@ -8,9 +8,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::flags::{self, Flag, HttpEntries};
-use super::node::{Node, object};
-use crate::json;
-use crate::step::condition::Condition;
+use super::node::{ConfigNode, object};
+use crate::capsule::json;
+use crate::step::Condition;
 
 #[derive(Debug)]
 pub struct Processor {
@@ -21,13 +21,13 @@ pub struct Processor {
     pub condition: Option<Condition>,
     pub when: Option<String>,
     pub ignore_errors: bool,
-    pub action: Action,
+    pub action: ProcessorAction,
     /// Its canonical JSON less an `http` step's options, for the checkpoint's fingerprint.
     pub source: String,
 }
 
 #[derive(Debug)]
-pub enum Action {
+pub enum ProcessorAction {
     Http {
         url: String,
         flags: Vec<Flag>,
@@ -35,14 +35,14 @@ pub enum Action {
     /// Has a `key`, a `set_key`, or both.
     Copy,
     /// Has a `set_key`.
-    Insert(Inserted),
+    Insert(WrittenValue),
     /// Has a `key`.
     Delete,
     Route(PathBuf),
 }
 
 #[derive(Debug)]
-pub enum Inserted {
+pub enum WrittenValue {
     Template(String),
     Json(Vec<u8>),
 }
@@ -55,23 +55,23 @@ pub enum Inserted {
     deny_unknown_fields
 )]
 #[schemars(rename = "Processor")]
-pub enum Written {
+pub enum WrittenProcessor {
     /// Send a request, and use the response.
-    Http(Settings<HttpEntries>),
+    Http(StepSettings<HttpEntries>),
     /// Copy key to set_key, key over the record, or the record to set_key.
-    Copy(Settings<Option<NoOptions>>),
+    Copy(StepSettings<Option<NoStepOptions>>),
     /// Set a value at set_key.
-    Insert(Settings<InsertOptions>),
+    Insert(StepSettings<InsertOptions>),
     /// Remove key.
-    Delete(Settings<Option<NoOptions>>),
+    Delete(StepSettings<Option<NoStepOptions>>),
     /// Write the record to a file, and take it out of the stream.
-    Route(Settings<RouteOptions>),
+    Route(StepSettings<RouteOptions>),
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(inline)]
-pub struct Settings<Options> {
+pub struct StepSettings<Options> {
     /// The path that the step reads.
     key: Option<String>,
     /// The path that the step writes.
@@ -91,7 +91,7 @@ pub struct Settings<Options> {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(inline)]
-pub struct NoOptions {}
+pub struct NoStepOptions {}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -109,7 +109,7 @@ pub struct RouteOptions {
 }
 
 impl Processor {
-    pub(super) fn read(node: &Node) -> Result<Processor> {
+    pub(super) fn read(node: &ConfigNode) -> Result<Processor> {
         if !node.is_map() {
             return Err(node.error("expected a processor, with `type` and `settings`"));
         }
@@ -122,48 +122,48 @@ impl Processor {
                 .ok_or_else(|| place.error(format_args!("{name} is missing")))
         };
         Ok(match written {
-            Written::Http(settings) => {
+            WrittenProcessor::Http(settings) => {
                 let (url, flags) = flags::read(&place.require("options")?)?;
                 let mut source: serde_json::Value = node.parse(&canonical)?;
                 source["settings"]["options"].take();
                 settings.with(
-                    Action::Http { url, flags },
+                    ProcessorAction::Http { url, flags },
                     node,
                     source.to_string().as_bytes(),
                 )
             }
-            Written::Copy(settings) => {
+            WrittenProcessor::Copy(settings) => {
                 need(
                     "`key` or `set_key`",
                     settings.key.is_some() || settings.set_key.is_some(),
                 )?;
-                settings.with(Action::Copy, node, &canonical)
+                settings.with(ProcessorAction::Copy, node, &canonical)
             }
-            Written::Insert(settings) => {
+            WrittenProcessor::Insert(settings) => {
                 need("`set_key`", settings.set_key.is_some())?;
                 let value = match settings.options.value.get().as_bytes() {
                     [b'"', ..] => {
-                        Inserted::Template(place.require("options")?.require("value")?.text()?)
+                        WrittenValue::Template(place.require("options")?.require("value")?.text()?)
                     }
-                    json => Inserted::Json(json.to_vec()),
+                    json => WrittenValue::Json(json.to_vec()),
                 };
-                settings.with(Action::Insert(value), node, &canonical)
+                settings.with(ProcessorAction::Insert(value), node, &canonical)
             }
-            Written::Delete(settings) => {
+            WrittenProcessor::Delete(settings) => {
                 need("`key`", settings.key.is_some())?;
-                settings.with(Action::Delete, node, &canonical)
+                settings.with(ProcessorAction::Delete, node, &canonical)
             }
-            Written::Route(settings) => {
+            WrittenProcessor::Route(settings) => {
                 let path = settings.options.path.clone();
                 need("`options.path`", !path.as_os_str().is_empty())?;
-                settings.with(Action::Route(path), node, &canonical)
+                settings.with(ProcessorAction::Route(path), node, &canonical)
             }
         })
     }
 }
 
-impl<Options> Settings<Options> {
-    fn with(self, action: Action, node: &Node, source: &[u8]) -> Processor {
+impl<Options> StepSettings<Options> {
+    fn with(self, action: ProcessorAction, node: &ConfigNode, source: &[u8]) -> Processor {
         Processor {
             place: node.place(),
             key: self.key,
@@ -179,7 +179,7 @@ impl<Options> Settings<Options> {
 
 /// `node` with absent members left out and the rest sorted. `type` goes first, because serde can
 /// give the place of an error in `settings` only if it knows the type by then.
-fn canonical(node: &Node, in_condition: bool) -> Result<Vec<u8>> {
+fn canonical(node: &ConfigNode, in_condition: bool) -> Result<Vec<u8>> {
     if node.is_list() {
         let items = node
             .items()

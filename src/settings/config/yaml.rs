@@ -7,7 +7,8 @@ use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
 
-use crate::json;
+use super::node::object;
+use crate::capsule::json;
 
 enum Yaml {
     Json(Vec<u8>),
@@ -53,7 +54,7 @@ fn write(node: &Spanned<Yaml>, source: &str) -> Vec<u8> {
             }
         }
         Yaml::List(items) => json::array(items.iter().map(|item| write(item, source))),
-        Yaml::Map(members) => super::node::object(
+        Yaml::Map(members) => object(
             members
                 .iter()
                 .map(|(name, value)| (name, write(value, source))),

@@ -1,4 +1,4 @@
-//! One test of a record, or of a value in it.
+//! Conditions and the inspectors that they are made of. Each can hold the other.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -6,12 +6,75 @@ use std::cmp::Ordering;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Condition;
 use super::ip::IpKind;
 use super::pattern::Pattern;
-use crate::capsule::{Path, View};
+use crate::capsule::{Path, View, json};
 use crate::failure::Failure;
-use crate::json;
+
+/// Inspectors, and how many of them must hold.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "WrittenCondition")]
+pub struct Condition {
+    operator: Operator,
+    inspectors: Vec<Inspector>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(inline)]
+struct WrittenCondition {
+    operator: Option<Operator>,
+    inspectors: Option<Vec<Inspector>>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Operator {
+    All,
+    Any,
+    None,
+}
+
+impl TryFrom<WrittenCondition> for Condition {
+    type Error = &'static str;
+
+    fn try_from(written: WrittenCondition) -> Result<Self, Self::Error> {
+        let inspectors = written.inspectors.unwrap_or_default();
+        let operator = match (written.operator, inspectors.is_empty()) {
+            (Some(operator), false) => operator,
+            // Substation's way to write no condition.
+            (None, true) => Operator::All,
+            (Some(_), true) => return Err("an operator needs `inspectors`"),
+            (None, false) => return Err("inspectors need an `operator`: all, any or none"),
+        };
+        Ok(Condition {
+            operator,
+            inspectors,
+        })
+    }
+}
+
+impl Condition {
+    /// Stops at the first inspector that settles it, so `json_valid` can guard those that read fields.
+    pub fn holds(&self, view: &View) -> Result<bool, Failure> {
+        let (decisive, outcome) = match self.operator {
+            Operator::All => (false, false),
+            Operator::Any => (true, true),
+            Operator::None => (true, false),
+        };
+        for inspector in &self.inspectors {
+            if inspector.holds(view)? == decisive {
+                return Ok(outcome);
+            }
+        }
+        Ok(!outcome)
+    }
+
+    /// Whether it looks inside a record, which must then be JSON.
+    pub fn reads_fields(&self) -> bool {
+        self.inspectors.iter().any(Inspector::reads_fields)
+    }
+}
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(
@@ -22,26 +85,26 @@ use crate::json;
 )]
 pub enum Inspector {
     /// The value is an IP address of some kind.
-    Ip(Settings<IpOptions>),
+    Ip(InspectorSettings<IpOptions>),
     /// The value compares so with a string.
-    Strings(Settings<StringsOptions>),
+    Strings(InspectorSettings<StringsOptions>),
     /// A regular expression matches part of the value.
-    Regexp(Settings<RegexpOptions>),
+    Regexp(InspectorSettings<RegexpOptions>),
     /// The value's length, or an array's number of elements, compares so with a number.
-    Length(Settings<LengthOptions>),
+    Length(InspectorSettings<LengthOptions>),
     /// The whole record is valid JSON.
-    JsonValid(Option<Settings<Option<NoOptions>>>),
+    JsonValid(Option<InspectorSettings<Option<NoOptions>>>),
     /// Another condition holds.
-    Condition(Settings<Condition>),
+    Condition(InspectorSettings<Condition>),
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(inline)]
-pub struct Settings<Options> {
+pub struct InspectorSettings<Options> {
     /// The path of the value to inspect; without it, the whole record.
     #[schemars(with = "Option<String>")]
-    key: Option<Key>,
+    key: Option<InspectedPath>,
     /// Reverse the result.
     negate: Option<bool>,
     options: Options,
@@ -49,14 +112,14 @@ pub struct Settings<Options> {
 
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
-struct Key(Path);
+struct InspectedPath(Path);
 
-impl TryFrom<String> for Key {
+impl TryFrom<String> for InspectedPath {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
         Path::parse(&text)
-            .map(Key)
+            .map(InspectedPath)
             .map_err(|error| format!("{error:#}"))
     }
 }
@@ -127,34 +190,34 @@ enum Measurement {
 impl Inspector {
     pub fn holds(&self, view: &View) -> Result<bool, Failure> {
         Ok(match self {
-            Inspector::Ip(ip) => ip.verdict(ip.options.kind.includes(&ip.text(view)?)),
+            Inspector::Ip(ip) => ip.or_negated(ip.options.kind.includes(&ip.text(view)?)),
             Inspector::Strings(strings) => {
-                strings.verdict(strings.options.holds(&strings.text(view)?))
+                strings.or_negated(strings.options.holds(&strings.text(view)?))
             }
             Inspector::Regexp(regexp) => {
-                regexp.verdict(regexp.options.expression.is_match(&regexp.text(view)?))
+                regexp.or_negated(regexp.options.expression.is_match(&regexp.text(view)?))
             }
             Inspector::Length(length) => {
-                length.verdict(length.options.holds(length.measure(view)?))
+                length.or_negated(length.options.holds(length.measure(view)?))
             }
             Inspector::JsonValid(settings) => {
                 let valid = json::validate(line(view)).is_ok();
                 settings
                     .as_ref()
-                    .map_or(valid, |settings| settings.verdict(valid))
+                    .map_or(valid, |settings| settings.or_negated(valid))
             }
-            Inspector::Condition(inner) => inner.verdict(inner.options.holds(view)?),
+            Inspector::Condition(inner) => inner.or_negated(inner.options.holds(view)?),
         })
     }
 
     pub fn reads_fields(&self) -> bool {
         match self {
-            Inspector::Ip(Settings { key, .. })
-            | Inspector::Strings(Settings { key, .. })
-            | Inspector::Regexp(Settings { key, .. })
-            | Inspector::Length(Settings { key, .. }) => {
-                key.as_ref().is_some_and(|Key(path)| path.is_field())
-            }
+            Inspector::Ip(InspectorSettings { key, .. })
+            | Inspector::Strings(InspectorSettings { key, .. })
+            | Inspector::Regexp(InspectorSettings { key, .. })
+            | Inspector::Length(InspectorSettings { key, .. }) => key
+                .as_ref()
+                .is_some_and(|InspectedPath(path)| path.is_field()),
             Inspector::JsonValid(_) => false,
             Inspector::Condition(inner) => inner.options.reads_fields(),
         }
@@ -166,14 +229,14 @@ fn line<'a>(view: &View<'a>) -> &'a [u8] {
     view.capsule.wrapped_line().unwrap_or(view.data())
 }
 
-impl<Options> Settings<Options> {
-    fn verdict(&self, matched: bool) -> bool {
+impl<Options> InspectorSettings<Options> {
+    fn or_negated(&self, matched: bool) -> bool {
         matched != self.negate.unwrap_or(false)
     }
 
     /// The text to inspect. A value that is missing or `null` is empty.
     fn text<'a>(&self, view: &View<'a>) -> Result<Cow<'a, [u8]>, Failure> {
-        let Some(Key(path)) = &self.key else {
+        let Some(InspectedPath(path)) = &self.key else {
             return Ok(line(view).into());
         };
         Ok(match view.get(path)? {
@@ -185,9 +248,9 @@ impl<Options> Settings<Options> {
     }
 }
 
-impl Settings<LengthOptions> {
+impl InspectorSettings<LengthOptions> {
     fn measure(&self, view: &View) -> Result<usize, Failure> {
-        if let Some(Key(path)) = &self.key
+        if let Some(InspectedPath(path)) = &self.key
             && let Some(found) = view.get(path)?
             && let Some(elements) = json::items(found.json())
         {

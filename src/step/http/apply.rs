@@ -4,27 +4,27 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Cell, Effect, Http, Need};
-use crate::capsule::Capsule;
+use super::{Effect, Http, RequestSlot, StepRequests};
+use crate::capsule::{Capsule, json};
+use crate::expr::{FillError, Scope};
 use crate::failure::{Failure, Kind};
-use crate::json;
-use crate::response::{Source, Staged};
-use crate::step::StepResult;
+use crate::output::Staged;
 use crate::step::edit::bare;
-use crate::template::{Halt, Scope};
+use crate::step::passage::StepResult;
+use crate::step::response::ResponseSource;
 
-impl Need {
+impl StepRequests {
     /// One failed element fails the record.
-    pub(in crate::step) fn result(&self) -> Result<StepResult, Failure> {
+    pub fn result(&self) -> Result<StepResult, Failure> {
         let mut result = StepResult::Enriched;
         for cell in &self.cells {
             match cell {
-                Cell::Answered { outcome, .. } => match &**outcome {
-                    Ok(verdict) if verdict.unmatched => result = StepResult::Unmatched,
+                RequestSlot::Answered { outcome, .. } => match &**outcome {
+                    Ok(extraction) if extraction.unmatched => result = StepResult::Unmatched,
                     Ok(_) => {}
                     Err(failure) => return Err(failure.clone()),
                 },
-                Cell::Skipped | Cell::Asking(_) => {}
+                RequestSlot::Skipped | RequestSlot::Asking(_) => {}
             }
         }
         Ok(result)
@@ -32,7 +32,7 @@ impl Need {
 }
 
 impl Http {
-    pub(in crate::step) fn apply(&self, capsule: &mut Capsule, need: &Need) -> Result<(), Failure> {
+    pub fn apply(&self, capsule: &mut Capsule, need: &StepRequests) -> Result<(), Failure> {
         match &self.effect {
             Effect::Keep => {}
             Effect::Set(targets) => {
@@ -43,8 +43,8 @@ impl Http {
             Effect::Replace { raw } => {
                 let binary = !need.is_list
                     && need.cells[0]
-                        .verdict()
-                        .is_some_and(|verdict| verdict.binary);
+                        .extraction()
+                        .is_some_and(|extraction| extraction.binary);
                 let value = self.value(need, 0);
                 capsule.replace(if *raw { bare(value)? } else { value }, binary);
             }
@@ -54,45 +54,40 @@ impl Http {
 
     /// The usual last step, one answer at one target, goes straight to the output with no copy
     /// between. Returns false, having written nothing, for any other.
-    pub(in crate::step) fn write_applied(
-        &self,
-        capsule: &Capsule,
-        need: &Need,
-        out: &mut Vec<u8>,
-    ) -> bool {
+    pub fn write_applied(&self, capsule: &Capsule, need: &StepRequests, out: &mut Vec<u8>) -> bool {
         let ([target], [cell], Some(splice)) = (self.targets(), need.cells.as_slice(), need.splice)
         else {
             return false;
         };
-        let Some(verdict) = cell
-            .verdict()
+        let Some(extraction) = cell
+            .extraction()
             .filter(|_| !need.is_list && target.is_field())
         else {
             return false;
         };
-        splice.write(target, capsule.data(), &verdict.values[0], out);
+        splice.write(target, capsule.data(), &extraction.values[0], out);
         if out.last() != Some(&b'\n') {
             out.push(b'\n');
         }
         true
     }
 
-    fn value(&self, need: &Need, source: usize) -> Bytes {
+    fn value(&self, need: &StepRequests, source: usize) -> Bytes {
         let is_path = self
-            .service
-            .judge
+            .endpoint
+            .handler
             .sources()
             .get(source)
-            .is_some_and(Source::is_saved_path);
-        let of_cell = |cell: &Cell| match cell {
-            Cell::Answered {
+            .is_some_and(ResponseSource::is_saved_path);
+        let of_cell = |cell: &RequestSlot| match cell {
+            RequestSlot::Answered {
                 saved_as: Some(path),
                 ..
             } if is_path => json::quote(&**path).into(),
             _ => cell
-                .verdict()
-                .map_or(Bytes::from_static(json::NULL), |verdict| {
-                    verdict.values[source].clone()
+                .extraction()
+                .map_or(Bytes::from_static(json::NULL), |extraction| {
+                    extraction.values[source].clone()
                 }),
         };
         if need.is_list {
@@ -103,10 +98,10 @@ impl Http {
     }
 
     /// Names each download's file, and returns what must be put where.
-    pub(in crate::step) fn name_files(
+    pub fn name_files(
         &self,
         capsule: &Capsule,
-        need: &mut Need,
+        need: &mut StepRequests,
         uuid_seed: u128,
     ) -> Result<Vec<(Arc<Staged>, String)>, Failure> {
         let Some(save) = &self.save else {
@@ -119,19 +114,19 @@ impl Http {
             .map_or_else(|| vec![data.clone()], Iterator::collect);
         let mut files = Vec::new();
         for (cell, value) in need.cells.iter_mut().zip(values) {
-            let Cell::Answered { outcome, saved_as } = cell else {
+            let RequestSlot::Answered { outcome, saved_as } = cell else {
                 continue;
             };
-            let Ok(verdict) = &**outcome else { continue };
-            let Some(download) = &verdict.download else {
+            let Ok(extraction) = &**outcome else { continue };
+            let Some(download) = &extraction.download else {
                 continue;
             };
             let mut scope = Scope::new(&view, value, uuid_seed);
             scope.filename = download.name.as_deref().unwrap_or(scope.filename);
-            scope.matched = !verdict.unmatched;
+            scope.matched = !extraction.unmatched;
             let path = save.template.render(&scope).map_err(|halt| match halt {
-                Halt::Failed(failure) => failure,
-                Halt::Missing(name) => Failure::new(Kind::Save, format!("{name} is empty")),
+                FillError::Failed(failure) => failure,
+                FillError::Missing(name) => Failure::new(Kind::Save, format!("{name} is empty")),
             })?;
             let path = String::from_utf8_lossy(&path).into_owned();
             *saved_as = Some(path.as_str().into());

@@ -2,14 +2,13 @@
 
 use std::borrow::Cow;
 
-use super::{Cell, Http, Need, Subject};
+use super::{Http, RequestSlot, StepRequests, Subject};
 use crate::address::is_public;
-use crate::capsule::{Path, View};
+use crate::capsule::{Path, View, json};
+use crate::expr::{FillError, Scope, Source, Template, Value, Values};
 use crate::failure::Failure;
-use crate::json;
-use crate::lookup::Tie;
-use crate::step::Workspace;
-use crate::template::{Halt, Scope, Source, Template, Value, Values};
+use crate::fetch::Correlation;
+use crate::step::passage::Workspace;
 
 pub enum Start {
     Asks,
@@ -19,10 +18,10 @@ pub enum Start {
 }
 
 impl Http {
-    pub(in crate::step) fn start(
+    pub fn start(
         &'static self,
         view: &View,
-        need: &mut Need,
+        need: &mut StepRequests,
         workspace: &mut Workspace,
     ) -> Result<Start, Failure> {
         if self.skip_existing && self.has_every_target(view)? {
@@ -38,19 +37,19 @@ impl Http {
             for element in elements {
                 match self.cell(&Scope::new(view, element, workspace.uuid_seed), workspace) {
                     Ok(cell) => need.cells.push(cell),
-                    Err(Halt::Missing(DATA)) => need.cells.push(Cell::Skipped),
-                    Err(Halt::Missing(path)) => return Ok(Start::Missing(path)),
-                    Err(Halt::Failed(failure)) => return Err(failure),
+                    Err(FillError::Missing(DATA)) => need.cells.push(RequestSlot::Skipped),
+                    Err(FillError::Missing(path)) => return Ok(Start::Missing(path)),
+                    Err(FillError::Failed(failure)) => return Err(failure),
                 }
             }
         } else {
             match self.cell(&Scope::new(view, data, workspace.uuid_seed), workspace) {
-                Ok(Cell::Skipped) => return Ok(Start::Skipped),
+                Ok(RequestSlot::Skipped) => return Ok(Start::Skipped),
                 Ok(cell) => need.cells.push(cell),
-                Err(Halt::Missing(path)) => {
+                Err(FillError::Missing(path)) => {
                     return Ok(Start::Missing(if path == DATA { key } else { path }));
                 }
-                Err(Halt::Failed(failure)) => return Err(failure),
+                Err(FillError::Failed(failure)) => return Err(failure),
             }
         }
         // A record with no room for the answer fails before the answer is paid for.
@@ -85,21 +84,21 @@ impl Http {
         &'static self,
         scope: &Scope,
         workspace: &mut Workspace,
-    ) -> Result<Cell, Halt<'static>> {
+    ) -> Result<RequestSlot, FillError<'static>> {
         let values = match self.batch_item {
             Some(item) => self.batch_values(item, scope)?,
-            None => self.service.blueprint.fill(scope, &mut workspace.scratch)?,
+            None => self.endpoint.template.fill(scope, &mut workspace.scratch)?,
         };
         if let Some(subject) = &self.public
             && !is_public_address(subject, scope)?
         {
-            return Ok(Cell::Skipped);
+            return Ok(RequestSlot::Skipped);
         }
         if let Some(save) = &self.save {
             save.template.render(scope)?;
         }
-        Ok(Cell::Asking(
-            self.service.ask(values, &mut workspace.scratch)?,
+        Ok(RequestSlot::Asking(
+            self.endpoint.ask(values, &mut workspace.scratch)?,
         ))
     }
 
@@ -107,17 +106,17 @@ impl Http {
         &'static self,
         template: &'static Template,
         scope: &Scope,
-    ) -> Result<Values, Halt<'static>> {
+    ) -> Result<Values, FillError<'static>> {
         let item = template.render(scope)?;
         let item = item.trim_ascii();
         let in_url = || {
-            self.service
-                .blueprint
+            self.endpoint
+                .template
                 .url_placeholders()
                 .any(|used| matches!(used.source, Source::Batch))
         };
         if item == b"\"\"" && in_url() {
-            return Err(Halt::Missing(
+            return Err(FillError::Missing(
                 template
                     .placeholders()
                     .next()
@@ -137,19 +136,19 @@ impl Http {
         item: &'a [u8],
         scope: &Scope,
     ) -> Result<Cow<'a, str>, Failure> {
-        let tie = self
-            .service
+        let correlation = self
+            .endpoint
             .batching
             .as_ref()
-            .and_then(|batching| batching.tie.as_ref());
-        if matches!(tie, None | Some(Tie::Position)) {
+            .and_then(|batching| batching.correlation.as_ref());
+        if matches!(correlation, None | Some(Correlation::Position)) {
             return Ok("".into());
         }
         if !item.starts_with(b"{") && !item.starts_with(b"[") {
             return Ok(json::text_of(item).unwrap_or_default());
         }
-        let in_item = match tie {
-            Some(Tie::Echo(path)) => path.read_in(item).map(Value::Json),
+        let in_item = match correlation {
+            Some(Correlation::Echo(path)) => path.read_in(item).map(Value::Json),
             _ => None,
         };
         let fields = || {

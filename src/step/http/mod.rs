@@ -7,15 +7,15 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-pub(super) use self::ask::Start;
+pub use self::ask::Start;
 
+use super::endpoint::{Endpoint, RequestKey};
+use super::response::{Extraction, Outcome};
 use crate::capsule::{Path, Splice};
-use crate::lookup::{Ask, Service};
-use crate::response::{Outcome, Verdict};
-use crate::template::{Placeholder, Source, Template};
+use crate::expr::{Placeholder, Source, Template};
 
 pub struct Http {
-    pub service: &'static Service,
+    pub endpoint: &'static Endpoint,
     pub key: Option<Path>,
     /// No placeholder speaks for the key, so the step itself skips a record without it.
     pub requires_key: bool,
@@ -49,25 +49,25 @@ pub enum Effect {
 
 /// What one record has asked of one step.
 #[derive(Default)]
-pub struct Need {
-    pub cells: SmallVec<[Cell; 1]>,
+pub struct StepRequests {
+    pub cells: SmallVec<[RequestSlot; 1]>,
     /// Under `--each`, the cells make an array.
     is_list: bool,
     /// Where the first target goes.
     splice: Option<Splice>,
 }
 
-pub enum Cell {
+pub enum RequestSlot {
     /// An element that needs no request.
     Skipped,
-    Asking(Ask),
+    Asking(RequestKey),
     Answered {
         outcome: Arc<Outcome>,
         saved_as: Option<Box<str>>,
     },
 }
 
-impl Cell {
+impl RequestSlot {
     pub fn answered(outcome: Arc<Outcome>) -> Self {
         Self::Answered {
             outcome,
@@ -75,7 +75,7 @@ impl Cell {
         }
     }
 
-    pub fn verdict(&self) -> Option<&Verdict> {
+    pub fn extraction(&self) -> Option<&Extraction> {
         match self {
             Self::Answered { outcome, .. } => (**outcome).as_ref().ok(),
             _ => None,
@@ -92,20 +92,20 @@ impl Cell {
     }
 }
 
-impl Need {
+impl StepRequests {
     /// The bytes held here and by the jobs, answers aside.
     pub fn weight(&self) -> usize {
-        self.cells.iter().map(Cell::weight).sum()
+        self.cells.iter().map(RequestSlot::weight).sum()
     }
 }
 
 impl Http {
     /// The fields that a request is made from, unless it takes anything else from its record.
     pub fn input_fields(&self) -> Option<Vec<&Path>> {
-        let blueprint = &self.service.blueprint;
-        let mut paths: Vec<_> = self.key.iter().chain(blueprint.body_key()).collect();
+        let template = &self.endpoint.template;
+        let mut paths: Vec<_> = self.key.iter().chain(template.body_key()).collect();
         let in_item = self.batch_item.into_iter().flat_map(Template::placeholders);
-        for used in blueprint.placeholders().chain(in_item) {
+        for used in template.placeholders().chain(in_item) {
             match &used.source {
                 Source::Path(path) => paths.push(path),
                 Source::Data if self.key.is_some() => {}

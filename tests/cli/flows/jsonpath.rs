@@ -55,14 +55,18 @@ fn public_data_compliance_suite_is_right_in_every_case() {
             continue;
         }
         let found = output.assert_code(0).records().remove(0);
-        let singular = enrich::jsonpath::Query::parse(selector)
-            .unwrap()
-            .singular()
-            .is_some();
+        let singular = is_singular(selector);
         let is_right = |expected: &Value| found == *if singular { &expected[0] } else { expected };
         let allowed = case["results"]
             .as_array()
             .map_or(std::slice::from_ref(&case["result"]), Vec::as_slice);
         assert!(allowed.iter().any(is_right), "{selector} gave {found}");
     }
+}
+
+/// Whether a valid query has only names and indexes, one to a segment (RFC 9535, 2.3.5.1).
+fn is_singular(selector: &str) -> bool {
+    let strings = regex::Regex::new(r#""(\\.|[^"\\])*"|'(\\.|[^'\\])*'"#).unwrap();
+    let syntax = strings.replace_all(selector, "");
+    !syntax.contains(['*', ',', ':', '?']) && !syntax.contains("..")
 }

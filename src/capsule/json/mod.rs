@@ -1,0 +1,7 @@
+//! JSON as text. Nothing here builds a tree, so every byte can be kept as it was written.
+
+mod scan;
+mod text;
+
+pub use self::scan::{Member, NULL, Outline, Shape, SyntaxError, validate};
+pub use self::text::{array, compact, escape_into, items, quote, text_of};

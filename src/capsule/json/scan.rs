@@ -1,0 +1,351 @@
+//! Validates a document in one pass, and notes where its top-level members are.
+//!
+//! Strings may hold any byte above the control characters: their encoding matters only to
+//! whoever reads them.
+
+use std::fmt;
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+pub const NULL: &[u8] = b"null";
+
+const MAX_DEPTH: u32 = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Object,
+    Array,
+    Scalar,
+}
+
+/// A member of an object, or (with an empty name) an element of an array.
+#[derive(Clone, Copy, Debug)]
+pub struct Member {
+    start: u32,
+    name_end: u32,
+    value_start: u32,
+    end: u32,
+}
+
+impl Member {
+    /// From the name's opening quote to the end of the value.
+    pub fn span(&self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+
+    /// The name with its quotes.
+    pub fn name(&self) -> Range<usize> {
+        self.start as usize..self.name_end as usize
+    }
+
+    pub fn value(&self) -> Range<usize> {
+        self.value_start as usize..self.end as usize
+    }
+}
+
+#[derive(Debug)]
+pub struct Outline {
+    pub shape: Shape,
+    /// The value, less the white space around it.
+    pub span: Range<usize>,
+    pub members: SmallVec<[Member; 16]>,
+}
+
+impl Outline {
+    pub fn of(json: &[u8]) -> Result<Self, SyntaxError> {
+        let mut members = SmallVec::new();
+        let span = document(json, |member| members.push(member))?;
+        let shape = match json[span.start] {
+            b'{' => Shape::Object,
+            b'[' => Shape::Array,
+            _ => Shape::Scalar,
+        };
+        Ok(Self {
+            shape,
+            span,
+            members,
+        })
+    }
+}
+
+pub fn validate(json: &[u8]) -> Result<(), SyntaxError> {
+    document(json, drop).map(drop)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SyntaxError {
+    offset: u32,
+    cause: SyntaxCause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum SyntaxCause {
+    Value,
+    Name,
+    Colon,
+    Comma,
+    Number,
+    Escape,
+    Control,
+    CutOff,
+    Trailing,
+    TooDeep,
+    TooLong,
+}
+
+impl fmt::Display for SyntaxCause {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Value => "expected a value",
+            Self::Name => "expected a name in double quotes",
+            Self::Colon => "expected a colon",
+            Self::Comma => "expected a comma or a closing bracket",
+            Self::Number => "invalid number",
+            Self::Escape => "invalid escape",
+            Self::Control => "control character in a string",
+            Self::CutOff => "the text ends too early",
+            Self::Trailing => "more text after the value",
+            Self::TooDeep => "nested more than 128 deep",
+            Self::TooLong => "longer than 4 GiB",
+        })
+    }
+}
+
+impl SyntaxError {
+    pub fn is_cut_off(&self) -> bool {
+        self.cause == SyntaxCause::CutOff
+    }
+    /// The place, counted in characters, and the cause.
+    pub fn describe(&self, json: &[u8]) -> String {
+        let before = &json[..json.len().min(self.offset as usize)];
+        let line_start = memchr::memrchr(b'\n', before).map_or(0, |at| at + 1);
+        let column = String::from_utf8_lossy(&before[line_start..])
+            .chars()
+            .count()
+            + 1;
+        match memchr::memchr_iter(b'\n', before).count() {
+            0 => format!("column {column}: {}", self.cause),
+            breaks => format!("line {}, column {column}: {}", breaks + 1, self.cause),
+        }
+    }
+}
+
+/// The offset after what was scanned.
+type ScanResult = Result<usize, SyntaxError>;
+
+#[cold]
+fn error(json: &[u8], at: usize, cause: SyntaxCause) -> SyntaxError {
+    let cause = if at >= json.len() {
+        SyntaxCause::CutOff
+    } else {
+        cause
+    };
+    SyntaxError {
+        offset: at as u32,
+        cause,
+    }
+}
+
+fn document(json: &[u8], note: impl FnMut(Member)) -> Result<Range<usize>, SyntaxError> {
+    if u32::try_from(json.len()).is_err() {
+        return Err(error(json, 0, SyntaxCause::TooLong));
+    }
+    let (start, first) = token(json, 0);
+    let end = match first {
+        b'{' => object(json, start, 1, note)?,
+        b'[' => array(json, start, 1, note)?,
+        _ => value(json, start, first, 0)?,
+    };
+    match token(json, end).0 {
+        rest if rest < json.len() => Err(error(json, rest, SyntaxCause::Trailing)),
+        _ => Ok(start..end),
+    }
+}
+
+/// The byte at `at`; past the end a NUL, which no rule accepts.
+#[inline(always)]
+fn byte(json: &[u8], at: usize) -> u8 {
+    json.get(at).copied().unwrap_or(0)
+}
+
+/// The place and value of the next byte that is not white space.
+#[inline(always)]
+fn token(json: &[u8], mut at: usize) -> (usize, u8) {
+    loop {
+        let found = byte(json, at);
+        if found > b' ' || !matches!(found, b' ' | b'\t' | b'\n' | b'\r') {
+            return (at, found);
+        }
+        at += 1;
+    }
+}
+
+#[inline(always)]
+fn value(json: &[u8], at: usize, first: u8, depth: u32) -> ScanResult {
+    match first {
+        b'"' => string(json, at),
+        b'-' | b'0'..=b'9' => number(json, at),
+        _ => container_or_word(json, at, first, depth),
+    }
+}
+
+fn container_or_word(json: &[u8], at: usize, first: u8, depth: u32) -> ScanResult {
+    let word: &[u8] = match first {
+        b'{' | b'[' if depth == MAX_DEPTH => return Err(error(json, at, SyntaxCause::TooDeep)),
+        b'{' => return object(json, at, depth + 1, drop),
+        b'[' => return array(json, at, depth + 1, drop),
+        b't' => b"true",
+        b'f' => b"false",
+        _ => NULL,
+    };
+    match json.get(at..at + word.len()) {
+        Some(found) if found == word => Ok(at + word.len()),
+        _ => Err(error(json, at, SyntaxCause::Value)),
+    }
+}
+
+fn object(json: &[u8], open: usize, depth: u32, mut note: impl FnMut(Member)) -> ScanResult {
+    let (mut start, mut first) = token(json, open + 1);
+    if first == b'}' {
+        return Ok(start + 1);
+    }
+    loop {
+        if first != b'"' {
+            return Err(error(json, start, SyntaxCause::Name));
+        }
+        let name_end = name(json, start)?;
+        let (colon, found) = token(json, name_end);
+        if found != b':' {
+            return Err(error(json, colon, SyntaxCause::Colon));
+        }
+        let (value_start, found) = token(json, colon + 1);
+        let end = value(json, value_start, found, depth)?;
+        note(Member {
+            start: start as u32,
+            name_end: name_end as u32,
+            value_start: value_start as u32,
+            end: end as u32,
+        });
+        match token(json, end) {
+            (at, b',') => (start, first) = token(json, at + 1),
+            (at, b'}') => return Ok(at + 1),
+            (at, _) => return Err(error(json, at, SyntaxCause::Comma)),
+        }
+    }
+}
+
+fn array(json: &[u8], open: usize, depth: u32, mut note: impl FnMut(Member)) -> ScanResult {
+    let (mut start, mut first) = token(json, open + 1);
+    if first == b']' {
+        return Ok(start + 1);
+    }
+    loop {
+        let end = value(json, start, first, depth)?;
+        let from = start as u32;
+        note(Member {
+            start: from,
+            name_end: from,
+            value_start: from,
+            end: end as u32,
+        });
+        match token(json, end) {
+            (at, b',') => (start, first) = token(json, at + 1),
+            (at, b']') => return Ok(at + 1),
+            (at, _) => return Err(error(json, at, SyntaxCause::Comma)),
+        }
+    }
+}
+
+static IS_SPECIAL: [bool; 256] = {
+    let (mut table, mut at) = ([false; 256], 0);
+    while at < table.len() {
+        table[at] = matches!(at as u8, b'"' | b'\\' | 0..0x20);
+        at += 1;
+    }
+    table
+};
+
+/// The next quote, backslash or control character, looked for eight bytes at a time.
+#[inline(always)]
+pub(super) fn next_special(json: &[u8], mut at: usize) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    while let Some(word) = json.get(at..).and_then(|rest| rest.first_chunk()) {
+        let word = u64::from_le_bytes(*word);
+        // Flipping one bit moves the quote to 0x20, next to the control characters.
+        let quote_or_control = (word ^ (ONES * 0x02)).wrapping_sub(ONES * 0x21);
+        let backslash = (word ^ (ONES * u64::from(b'\\'))).wrapping_sub(ONES);
+        let hits = (quote_or_control | backslash) & !word & (ONES * 0x80);
+        if hits != 0 {
+            return at + hits.trailing_zeros() as usize / 8;
+        }
+        at += 8;
+    }
+    while !IS_SPECIAL[usize::from(byte(json, at))] {
+        at += 1;
+    }
+    at
+}
+
+#[inline(always)]
+fn string(json: &[u8], open: usize) -> ScanResult {
+    let mut at = open + 1;
+    loop {
+        at = next_special(json, at);
+        match byte(json, at) {
+            b'"' => return Ok(at + 1),
+            b'\\' => at = escape(json, at)?,
+            _ => return Err(error(json, at, SyntaxCause::Control)),
+        }
+    }
+}
+
+/// Names repeat from record to record, so going byte by byte lets the processor predict their ends.
+#[inline(always)]
+fn name(json: &[u8], open: usize) -> ScanResult {
+    let head = json[open + 1..].first_chunk::<16>();
+    let special = head.and_then(|head| head.iter().position(|byte| IS_SPECIAL[usize::from(*byte)]));
+    match special.map(|length| open + 1 + length) {
+        Some(close) if json[close] == b'"' => Ok(close + 1),
+        _ => string(json, open),
+    }
+}
+
+fn escape(json: &[u8], at: usize) -> ScanResult {
+    match byte(json, at + 1) {
+        b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't' => Ok(at + 2),
+        b'u' if (2..6).all(|digit| byte(json, at + digit).is_ascii_hexdigit()) => Ok(at + 6),
+        _ => Err(error(json, at, SyntaxCause::Escape)),
+    }
+}
+
+#[inline(always)]
+fn number(json: &[u8], mut at: usize) -> ScanResult {
+    at += usize::from(byte(json, at) == b'-');
+    at = if byte(json, at) == b'0' {
+        at + 1
+    } else {
+        digits(json, at)?
+    };
+    if byte(json, at) == b'.' {
+        at = digits(json, at + 1)?;
+    }
+    if matches!(byte(json, at), b'e' | b'E') {
+        let signed = matches!(byte(json, at + 1), b'+' | b'-');
+        at = digits(json, at + 1 + usize::from(signed))?;
+    }
+    Ok(at)
+}
+
+#[inline(always)]
+fn digits(json: &[u8], start: usize) -> ScanResult {
+    let mut at = start;
+    while byte(json, at).is_ascii_digit() {
+        at += 1;
+    }
+    if at == start {
+        Err(error(json, at, SyntaxCause::Number))
+    } else {
+        Ok(at)
+    }
+}

@@ -1,0 +1,48 @@
+//! Credentials, and the Authorization header that carries them.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::HeaderValue;
+
+use crate::client::error::{TransportError, TransportErrorKind};
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Credentials {
+    Basic(Login),
+    Digest(Login),
+    Ntlm(Login),
+    Bearer(String),
+    /// A token from the endpoint in the client's settings.
+    OAuth2,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Login {
+    pub user: String,
+    pub password: String,
+}
+
+pub fn basic_token(user: &str, password: &str) -> String {
+    BASE64_STANDARD.encode(format!("{user}:{password}"))
+}
+
+pub fn authorization(scheme: &str, rest: &str) -> Result<HeaderValue, TransportError> {
+    let mut value = HeaderValue::try_from(format!("{scheme} {rest}")).map_err(|_| {
+        TransportError::unsent(
+            TransportErrorKind::Unsendable,
+            format!("the {scheme} credentials hold a control character"),
+        )
+    })?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+pub fn random<const N: usize>() -> Result<[u8; N], TransportError> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(|error| {
+        TransportError::unsent(
+            TransportErrorKind::Unsendable,
+            format!("no random numbers: {error}"),
+        )
+    })?;
+    Ok(bytes)
+}

@@ -1,0 +1,93 @@
+//! Why a hop got no reply.
+
+use std::{fmt, io};
+
+use crate::failure::Kind;
+
+#[derive(Clone, Debug)]
+pub struct TransportError {
+    pub kind: TransportErrorKind,
+    /// The server may have received the request.
+    pub sent: bool,
+    /// The cause, and the flag that helps. Holds no URL and no secret.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TransportErrorKind {
+    /// The name has never resolved in this run.
+    UnknownHost,
+    /// No connection was made, or the token endpoint is in trouble. Worth another try.
+    Connect,
+    /// A certificate or the handshake was refused.
+    Tls,
+    Timeout,
+    /// A reset, a cut-off body, or something that is not HTTP.
+    Connection,
+    TooLarge,
+    /// The body's Content-Encoding is unknown or does not decode.
+    Encoding,
+    /// The address is not public.
+    Blocked,
+    /// The proxy refused the login or the destination.
+    ProxyRefused,
+    /// The OAuth2 endpoint gave no token, and asking again will not help.
+    TokenRefused,
+    Disk(Kind),
+    /// HTTP cannot carry the request: a URL over 64 KiB, a HEAD with a body.
+    Unsendable,
+}
+
+impl TransportError {
+    pub(super) fn unsent(kind: TransportErrorKind, message: impl Into<String>) -> TransportError {
+        TransportError {
+            kind,
+            sent: false,
+            message: message.into(),
+        }
+    }
+
+    pub(super) fn sent(kind: TransportErrorKind, message: impl Into<String>) -> TransportError {
+        TransportError {
+            kind,
+            sent: true,
+            message: message.into(),
+        }
+    }
+
+    /// Wraps the fault so that it passes through ureq unchanged.
+    pub(super) fn into_ureq(self) -> ureq::Error {
+        ureq::Error::Other(Box::new(self))
+    }
+
+    /// The fault that [`TransportError::into_ureq`] wrapped.
+    pub(super) fn inside(error: &ureq::Error) -> Option<TransportError> {
+        match error {
+            ureq::Error::Other(other) => other.downcast_ref().cloned(),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for TransportError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for TransportError {}
+
+impl From<TransportError> for io::Error {
+    fn from(error: TransportError) -> io::Error {
+        io::Error::other(error)
+    }
+}
+
+/// An I/O error's text without its number.
+pub(super) fn cause(error: &io::Error) -> String {
+    let text = error.to_string();
+    match text.split_once(" (os error") {
+        Some((cause, _)) => cause.to_lowercase(),
+        None => text,
+    }
+}

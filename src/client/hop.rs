@@ -1,0 +1,49 @@
+//! One request to one URL, and its reply.
+
+use std::path::Path;
+
+use bytes::Bytes;
+use http::{HeaderMap, Method};
+use url::Url;
+
+use super::auth::Credentials;
+
+/// One request to one URL.
+pub struct Hop<'a> {
+    pub method: &'a Method,
+    /// Has no user information and no fragment.
+    pub url: &'a Url,
+    /// An `Authorization` header here outranks `credentials`, as in curl.
+    pub headers: &'a HeaderMap,
+    pub body: Option<&'a [u8]>,
+    pub credentials: Option<&'a Credentials>,
+    /// Asked where the body goes, once the status and headers are in.
+    pub sink: &'a dyn Fn(u16, &HeaderMap) -> BodySink<'a>,
+}
+
+/// Where a response's body goes.
+#[derive(Clone, Copy, Debug)]
+pub enum BodySink<'a> {
+    /// Whole, and no larger than `limit` once decoded.
+    Memory { limit: u64 },
+    /// As much of the first 64 KiB as can be read.
+    Excerpt,
+    /// Whole, in a temporary file in `dir`.
+    File { dir: &'a Path },
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: Body,
+    /// HTTP exchanges with the origin that this took.
+    pub exchanges: u32,
+}
+
+#[derive(Debug)]
+pub enum Body {
+    /// Has no spare capacity.
+    Bytes(Bytes),
+    File(tempfile::TempPath),
+}

@@ -1,0 +1,38 @@
+//! What is the same for every hop of a step.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use url::Url;
+
+/// What is the same for every hop of a step.
+pub struct ClientSettings {
+    /// Covers the name lookup, the proxy and the TLS handshake too.
+    pub connect_timeout: Duration,
+    /// The longest silence from the server.
+    pub read_timeout: Duration,
+    /// One exchange as a whole.
+    pub timeout: Option<Duration>,
+    pub cacert: Option<PathBuf>,
+    pub cert: Option<PathBuf>,
+    pub cert_key: Option<PathBuf>,
+    pub insecure: bool,
+    /// `None` takes the proxy from the environment, as curl does.
+    pub proxy: Option<String>,
+    /// Refuse to connect to addresses that are not public.
+    pub public_only: bool,
+    pub oauth2: Option<OAuth2>,
+    /// Requests are never resent, nor put on a connection that has sat idle.
+    pub side_effects: bool,
+    /// Told of each secret that the client learns or derives, so that it can be masked.
+    pub on_secret: Arc<dyn Fn(&str) + Send + Sync>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct OAuth2 {
+    pub token_url: Url,
+    pub client_id: String,
+    pub client_secret: String,
+    pub scope: Option<String>,
+}

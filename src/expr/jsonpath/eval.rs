@@ -1,0 +1,190 @@
+//! Runs a compiled query or test on one document.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+
+use regex::Regex;
+use rustc_hash::FxHashMap;
+
+use super::compile::{Operand, Pick, QueryPath, QuerySegment, Selector, Test};
+use super::{compare, pattern, text};
+
+/// A value's JSON text, or nothing.
+type OperandValue<'v> = Option<Cow<'v, [u8]>>;
+
+/// `'v` is how long both the document and the query live.
+pub struct Evaluation<'json, 'v> {
+    root: &'json [u8],
+    constants: FxHashMap<usize, OperandValue<'v>>,
+    /// The pattern last taken from the document, which is usually also the next.
+    last_pattern: Option<((String, bool), Option<Regex>)>,
+}
+
+impl<'json: 'v, 'v> Evaluation<'json, 'v> {
+    pub fn new(root: &'json [u8]) -> Self {
+        Evaluation {
+            root,
+            constants: FxHashMap::default(),
+            last_pattern: None,
+        }
+    }
+
+    pub fn select(&mut self, path: &'v QueryPath, current: &'json [u8]) -> Vec<&'json [u8]> {
+        let mut values = vec![if path.absolute { self.root } else { current }];
+        for segment in &path.segments {
+            for value in std::mem::take(&mut values) {
+                self.apply(segment, value, &mut values);
+            }
+        }
+        values
+    }
+
+    fn apply(
+        &mut self,
+        segment: &'v QuerySegment,
+        value: &'json [u8],
+        found: &mut Vec<&'json [u8]>,
+    ) {
+        for pick in &segment.picks {
+            match pick {
+                Pick::One(selector) => found.extend(child(value, selector)),
+                Pick::All => found.extend(text::children(value)),
+                Pick::Slice(start, end, step) => slice(value, *start, *end, *step, found),
+                Pick::Where(test) => {
+                    found.extend(text::children(value).filter(|child| self.holds(test, child)));
+                }
+            }
+        }
+        if segment.descend {
+            for child in text::children(value) {
+                self.apply(segment, child, found);
+            }
+        }
+    }
+
+    pub fn holds(&mut self, test: &'v Test, current: &'json [u8]) -> bool {
+        let mut value = |operand| self.value(operand, current);
+        match test {
+            Test::Any(tests) => tests.iter().any(|test| self.holds(test, current)),
+            Test::All(tests) => tests.iter().all(|test| self.holds(test, current)),
+            Test::Not(test) => !self.holds(test, current),
+            Test::Exists(operand) => value(operand).is_some(),
+            Test::Equal(left, right) => equal(&value(left), &value(right)),
+            Test::Less(left, right) => less(&value(left), &value(right)),
+            Test::LessOrEqual(left, right) => {
+                let (left, right) = (value(left), value(right));
+                less(&left, &right) || equal(&left, &right)
+            }
+            Test::Matches(subject, regex) => {
+                string(&value(subject)).is_some_and(|subject| regex.is_match(&subject))
+            }
+            Test::MatchesFound {
+                subject,
+                pattern,
+                whole,
+            } => {
+                let both = string(&value(subject)).zip(string(&value(pattern)));
+                both.is_some_and(|(subject, pattern)| {
+                    self.regex((pattern, *whole))
+                        .is_some_and(|regex| regex.is_match(&subject))
+                })
+            }
+        }
+    }
+
+    fn regex(&mut self, wanted: (String, bool)) -> Option<&Regex> {
+        self.last_pattern.take_if(|(last, _)| *last != wanted);
+        let (_, regex) = self.last_pattern.get_or_insert_with(|| {
+            let regex = pattern::compile(&wanted.0, wanted.1).ok();
+            (wanted, regex)
+        });
+        regex.as_ref()
+    }
+
+    fn value(&mut self, operand: &'v Operand, current: &'json [u8]) -> OperandValue<'v> {
+        let number = |count: usize| Cow::Owned(count.to_string().into_bytes());
+        match operand {
+            Operand::Literal(json) => Some(json.as_bytes().into()),
+            Operand::First(path) => self
+                .select(path, current)
+                .first()
+                .map(|&first| first.into()),
+            Operand::Only(path) => match self.select(path, current)[..] {
+                [only] => Some(only.into()),
+                _ => None,
+            },
+            Operand::Count(path) => Some(number(self.select(path, current).len())),
+            Operand::Length(operand) => length(&self.value(operand, current)?).map(number),
+            Operand::Constant(id, operand) => {
+                if !self.constants.contains_key(id) {
+                    let value = self.value(operand, current);
+                    self.constants.insert(*id, value);
+                }
+                self.constants[id].clone()
+            }
+        }
+    }
+}
+
+fn child<'a>(value: &'a [u8], selector: &Selector) -> Option<&'a [u8]> {
+    match *selector {
+        Selector::Name(ref name) => text::member(value, name),
+        Selector::Index(index) => {
+            let from = if index < 0 {
+                text::elements(value).count() as i64
+            } else {
+                0
+            };
+            text::elements(value).nth(usize::try_from(from + index).ok()?)
+        }
+    }
+}
+
+fn slice<'a>(
+    value: &'a [u8],
+    start: Option<i64>,
+    end: Option<i64>,
+    step: i64,
+    found: &mut Vec<&'a [u8]>,
+) {
+    let elements: Vec<_> = text::elements(value).collect();
+    let length = elements.len() as i64;
+    // Going backwards, the range is shifted by one: it takes in `start` and stops above `end`.
+    let bound = |index: i64| {
+        let from_start = if index < 0 { length + index } else { index };
+        (from_start + i64::from(step < 0)).clamp(0, length) as usize
+    };
+    let (low, high) = if step < 0 { (end, start) } else { (start, end) };
+    let range = low.map_or(0, bound)..high.map_or(elements.len(), bound);
+    let within = elements.get(range).unwrap_or_default().iter();
+    let stride = usize::try_from(step.unsigned_abs()).unwrap_or(usize::MAX);
+    match step.cmp(&0) {
+        Ordering::Greater => found.extend(within.step_by(stride)),
+        Ordering::Less => found.extend(within.rev().step_by(stride)),
+        Ordering::Equal => {}
+    }
+}
+
+fn equal(left: &OperandValue, right: &OperandValue) -> bool {
+    match (left, right) {
+        (Some(left), Some(right)) => compare::equal(left, right),
+        _ => left.is_none() && right.is_none(),
+    }
+}
+
+fn less(left: &OperandValue, right: &OperandValue) -> bool {
+    let both = left.as_ref().zip(right.as_ref());
+    both.is_some_and(|(left, right)| compare::order(left, right) == Some(Ordering::Less))
+}
+
+fn string(value: &OperandValue) -> Option<String> {
+    Some(String::from_utf8_lossy(&text::string(value.as_ref()?)?).into_owned())
+}
+
+fn length(value: &[u8]) -> Option<usize> {
+    if let Some(b'[' | b'{') = value.first() {
+        return Some(text::children(value).count());
+    }
+    let starts_character = |byte: &&u8| !(0x80..0xc0).contains(*byte);
+    Some(text::string(value)?.iter().filter(starts_character).count())
+}

@@ -1,0 +1,76 @@
+//! RFC 9535 JSONPath over JSON text.
+//!
+//! jsonpath-rust parses the expression. Evaluation is ours, because the crate needs a tree, compares
+//! numbers as floats and mistakes nested filters. Documents must be valid JSON already. Results
+//! are slices of the document, so every byte is kept.
+
+mod compare;
+mod compile;
+mod eval;
+mod pattern;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use anyhow::{Context, Result, bail};
+use jsonpath_rust::parser::model as ast;
+
+pub use self::compile::Selector;
+
+use self::compile::{Compiler, QueryPath, Test};
+use self::eval::Evaluation;
+
+/// A query such as `$.items[?@.price < 10].id`.
+#[derive(Clone, Debug)]
+pub struct Query {
+    path: QueryPath,
+}
+
+impl Query {
+    pub fn parse(source: &str) -> Result<Query> {
+        let parse = || -> Result<Query> {
+            let parsed = syntax::parse("", source, "")?;
+            let path = Compiler::new(&parsed.numbers).path(true, &parsed.segments)?;
+            Ok(Query { path })
+        };
+        parse().with_context(|| format!("invalid JSONPath `{source}`"))
+    }
+
+    /// The steps to the place, when the query names at most one.
+    pub fn singular(&self) -> Option<Vec<Selector>> {
+        self.path.singular()
+    }
+
+    /// The text of each value that matches, in the order that RFC 9535 gives.
+    pub fn select<'a>(&self, json: &'a [u8]) -> Vec<&'a [u8]> {
+        let root = json.trim_ascii();
+        Evaluation::new(root).select(&self.path, root)
+    }
+}
+
+/// A filter expression such as `@.status >= 400`, in which `@` is the whole document.
+#[derive(Clone, Debug)]
+pub struct Filter {
+    test: Test,
+}
+
+impl Filter {
+    pub fn parse(source: &str) -> Result<Filter> {
+        let parse = || -> Result<Filter> {
+            let parsed = syntax::parse("$[?", source, "]")?;
+            let [ast::Segment::Selector(ast::Selector::Filter(filter))] = &parsed.segments[..]
+            else {
+                bail!("expected one expression, such as @.status >= 400");
+            };
+            let test = Compiler::new(&parsed.numbers).test(filter)?;
+            Ok(Filter { test })
+        };
+        parse().with_context(|| format!("invalid filter `{source}`"))
+    }
+
+    pub fn matches(&self, json: &[u8]) -> bool {
+        let root = json.trim_ascii();
+        Evaluation::new(root).holds(&self.test, root)
+    }
+}

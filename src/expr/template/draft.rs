@@ -1,0 +1,291 @@
+//! A template's text split into literals and holes, before the holes' positions are known.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::escape::{Position, component};
+use super::fill::{Part, Template};
+use super::placeholder::{Placeholder, Source, ValueFilter, apply};
+use super::value::Value;
+use crate::secret::{Secret, Vault};
+
+/// Stands for a hole in the skeleton; no syntax that we look for contains it.
+pub(super) const HOLE: char = '\0';
+
+pub struct Draft {
+    pub(super) skeleton: String,
+    pub(super) holes: Vec<Hole>,
+    /// Literal text that is a secret, and whether it is surely a credential.
+    concealed: Vec<(Range<usize>, bool)>,
+    encodes_literals: bool,
+}
+
+pub(super) struct Hole {
+    /// Its offset in the skeleton.
+    pub at: usize,
+    written: String,
+    pub filters: Vec<ValueFilter>,
+    pub content: HoleContent,
+}
+
+pub(super) enum HoleContent {
+    Secret(Secret),
+    Source(Source),
+}
+
+impl Draft {
+    pub fn parse(text: &str, vault: &mut Vault) -> Result<Self> {
+        ensure!(
+            !text.contains(HOLE),
+            "a template cannot hold a NUL character"
+        );
+        let mut draft = Self {
+            skeleton: String::new(),
+            holes: Vec::new(),
+            concealed: Vec::new(),
+            encodes_literals: false,
+        };
+        let mut rest = text;
+        while let Some(open) = rest.find("${") {
+            let (before, inside) = (&rest[..open], &rest[open + 2..]);
+            if let Some(before) = before.strip_suffix('$') {
+                draft.skeleton.extend([before, "${"]);
+                rest = inside;
+                continue;
+            }
+            let pieces = pieces(inside).with_context(|| {
+                // Only its start is repeated: what follows may be a secret.
+                let start = inside
+                    .split(['/', '?', '&', ' ', '"', '='])
+                    .next()
+                    .unwrap_or_default();
+                format!("${{{start} has no closing }}; write $${{ for the text itself")
+            })?;
+            let written = &inside[..pieces.iter().map(|piece| piece.len() + 1).sum::<usize>() - 1];
+            draft.skeleton.push_str(before);
+            let hole = Hole::parse(draft.skeleton.len(), written, &pieces, vault);
+            draft
+                .holes
+                .push(hole.with_context(|| format!("${{{written}}}"))?);
+            draft.skeleton.push(HOLE);
+            rest = &inside[written.len() + 1..];
+        }
+        draft.skeleton.push_str(rest);
+        Ok(draft)
+    }
+
+    /// Expands the secrets in an option that is the same for every record.
+    pub fn constant(text: &str, vault: &mut Vault) -> Result<Secret> {
+        Self::parse(text, vault)?
+            .finish(Position::Text, vault)?
+            .constant()
+    }
+
+    /// For a template whose literal text is plain too, and must be encoded as its values are.
+    pub fn with_literals_encoded(self) -> Self {
+        Self {
+            encodes_literals: true,
+            ..self
+        }
+    }
+
+    /// The literal text, with a NUL for each placeholder.
+    pub fn skeleton(&self) -> &str {
+        &self.skeleton
+    }
+
+    /// Masks the literal text in `range`, and returns its pieces.
+    pub fn conceal(&mut self, range: Range<usize>, is_credential: bool) -> Vec<String> {
+        let pieces = self.skeleton[range.clone()].split(HOLE);
+        let pieces = pieces
+            .filter(|piece| !piece.is_empty())
+            .map(str::to_owned)
+            .collect();
+        self.concealed.push((range, is_credential));
+        pieces
+    }
+
+    /// Turns a secret at the very start into masked literal text, so that its syntax counts.
+    pub(super) fn inline_leading_secret(&mut self) -> Result<()> {
+        let Some(
+            hole @ Hole {
+                at: 0,
+                content: HoleContent::Secret(secret),
+                ..
+            },
+        ) = self.holes.first()
+        else {
+            return Ok(());
+        };
+        let text = hole.escaped_secret(secret, Position::Url)?;
+        self.holes.remove(0);
+        self.skeleton.replace_range(..1, &text);
+        self.holes
+            .iter_mut()
+            .for_each(|hole| hole.at = hole.at + text.len() - 1);
+        self.concealed.push((0..text.len(), true));
+        Ok(())
+    }
+
+    pub(super) fn truncate(&mut self, length: usize) {
+        self.skeleton.truncate(length);
+        self.holes.retain(|hole| hole.at < length);
+    }
+
+    /// For a template whose every hole is in the same position.
+    pub fn finish(self, position: Position, vault: &Vault) -> Result<Template> {
+        let positions = vec![position; self.holes.len()];
+        self.finish_at(&positions, vault)
+    }
+
+    pub fn finish_at(mut self, positions: &[Position], vault: &Vault) -> Result<Template> {
+        let mut parts = Vec::new();
+        let mut from = 0;
+        for (hole, position) in std::mem::take(&mut self.holes).into_iter().zip(positions) {
+            self.literal(from..hole.at, &mut parts);
+            from = hole.at + 1;
+            let written = format!("${{{}}}", hole.written);
+            parts.push(hole.into_part(*position, vault).context(written)?);
+        }
+        self.literal(from..self.skeleton.len(), &mut parts);
+        Ok(Template { parts })
+    }
+
+    fn literal(&self, range: Range<usize>, parts: &mut Vec<Part>) {
+        let concealed = |at: usize| {
+            let found = self.concealed.iter().find(|(range, _)| range.contains(&at));
+            found.map(|(_, is_credential)| *is_credential)
+        };
+        let mut from = range.start;
+        while from < range.end {
+            let to = (from..range.end)
+                .find(|at| concealed(*at) != concealed(from))
+                .unwrap_or(range.end);
+            let text = &self.skeleton[from..to];
+            let text = if self.encodes_literals {
+                component(text)
+            } else {
+                text.to_owned()
+            };
+            parts.push(match concealed(from) {
+                Some(is_credential) => Part::Secret(Secret::literal(text, is_credential)),
+                None => Part::Text(text),
+            });
+            from = to;
+        }
+    }
+}
+
+impl Hole {
+    fn parse(at: usize, written: &str, pieces: &[&str], vault: &mut Vault) -> Result<Self> {
+        let filters = pieces[1..]
+            .iter()
+            .map(|piece| ValueFilter::parse(piece))
+            .collect::<Result<_>>()?;
+        let content = match pieces[0].trim() {
+            name if name.starts_with("SECRETS_") => HoleContent::Secret(vault.read(name)?),
+            name => HoleContent::Source(Source::parse(name)?),
+        };
+        Ok(Self {
+            at,
+            written: written.to_owned(),
+            filters,
+            content,
+        })
+    }
+
+    fn into_part(self, position: Position, vault: &Vault) -> Result<Part> {
+        let position = match (
+            self.filters.contains(&ValueFilter::Raw),
+            self.filters.contains(&ValueFilter::Path),
+        ) {
+            (true, _) => position
+                .raw()
+                .context("the filter raw works only in a URL's path or query")?,
+            (_, true) => position
+                .with_slashes()
+                .context("the filter path works only in a URL or a file name")?,
+            _ => position,
+        };
+        Ok(match self.content {
+            HoleContent::Secret(ref secret) => {
+                // Filters make forms of the secret that masking would not know.
+                vault
+                    .secrets
+                    .add(&self.escaped_secret(secret, Position::Text)?);
+                let position = if position == Position::Path {
+                    Position::Segments
+                } else {
+                    position
+                };
+                Part::Secret(Secret::new(self.escaped_secret(secret, position)?))
+            }
+            HoleContent::Source(source) => Part::Placeholder(Placeholder {
+                written: self.written,
+                source,
+                filters: self.filters,
+                position,
+            }),
+        })
+    }
+
+    fn escaped_secret(&self, secret: &Secret, position: Position) -> Result<String> {
+        let mut out = Vec::new();
+        let value = Some(Value::Text(secret.expose().into()));
+        match apply(&self.filters, value, position) {
+            Ok(Some(value)) => position
+                .write(&value, &mut out)
+                .map_err(|cause| anyhow!("the secret {cause}"))?,
+            _ => bail!("the secret is empty"),
+        }
+        Ok(String::from_utf8(out)?)
+    }
+}
+
+/// A placeholder's source and filters, from the text after its `${`. `None` if it never closes.
+fn pieces(inside: &str) -> Option<Vec<&str>> {
+    let mut pieces = Vec::new();
+    let (mut from, mut depth, mut quote, mut escaped) = (0, 0_usize, None, false);
+    for (at, byte) in inside.bytes().enumerate() {
+        let in_source = pieces.is_empty();
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' if in_source => escaped = true,
+            _ if quote.is_some() => quote = quote.filter(|quote| *quote != byte),
+            b'"' if in_source => quote = Some(byte),
+            b'\'' if in_source && depth > 0 => quote = Some(byte),
+            b'[' if in_source => depth += 1,
+            b']' if in_source => depth = depth.saturating_sub(1),
+            b'{' if !in_source => depth += 1,
+            b'}' if !in_source && depth > 0 => depth -= 1,
+            b'|' | b'}' if depth == 0 || byte == b'}' => {
+                pieces.push(&inside[from..at]);
+                if byte == b'}' {
+                    return Some(pieces);
+                }
+                from = at + 1;
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
+/// Splits an option at its own `:` or `=`.
+pub fn split_outside_placeholders(text: &str, separator: char) -> Option<(&str, &str)> {
+    let mut from = 0;
+    loop {
+        let at = from + text[from..].find(separator)?;
+        let Some(open) = text[from..at].find("${").map(|open| from + open) else {
+            return Some((&text[..at], &text[at + 1..]));
+        };
+        from = open + 2;
+        if !text[..open].ends_with('$') {
+            from += pieces(&text[from..])?
+                .iter()
+                .map(|piece| piece.len() + 1)
+                .sum::<usize>();
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! How a value is written in each position, so that it stays a value.
+
+use std::net::Ipv6Addr;
+
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::value::Value;
+use crate::capsule::json;
+
+const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
+const SEGMENT: &AsciiSet = &COMPONENT.remove(b':').remove(b'@');
+const SEGMENTS: &AsciiSet = &SEGMENT.remove(b'/');
+const COMPONENT_WITH_SLASHES: &AsciiSet = &COMPONENT.remove(b'/');
+const ILLEGAL_IN_URL: &AsciiSet = &CONTROLS
+    .add(b' ')
+    .add(b'"')
+    .add(b'<')
+    .add(b'>')
+    .add(b'\\')
+    .add(b'^')
+    .add(b'`')
+    .add(b'{')
+    .add(b'|')
+    .add(b'}');
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    /// The very start of a URL.
+    Url,
+    Host,
+    Port,
+    /// A path that follows the host directly, and so must open with a slash.
+    AfterHost {
+        raw: bool,
+    },
+    Path,
+    Segments,
+    Query,
+    QueryWithSlashes,
+    Raw,
+    Form,
+    Header,
+    JsonString,
+    JsonValue,
+    Xml,
+    Cdata,
+    Text,
+    FileName,
+    FilePath,
+}
+
+impl Position {
+    pub(super) fn raw(self) -> Option<Self> {
+        match self {
+            Self::Url => Some(self),
+            Self::AfterHost { .. } => Some(Self::AfterHost { raw: true }),
+            Self::Path | Self::Query => Some(Self::Raw),
+            _ => None,
+        }
+    }
+
+    pub(super) fn with_slashes(self) -> Option<Self> {
+        match self {
+            Self::AfterHost { .. } => Some(self),
+            Self::Path => Some(Self::Segments),
+            Self::Query => Some(Self::QueryWithSlashes),
+            Self::FileName => Some(Self::FilePath),
+            _ => None,
+        }
+    }
+
+    fn is_in_url(self) -> bool {
+        use Position::*;
+        matches!(
+            self,
+            Url | Host | Port | AfterHost { .. } | Path | Segments | Query | QueryWithSlashes | Raw
+        )
+    }
+
+    /// Whether an empty value counts as a missing one.
+    pub(super) fn needs_text(self) -> bool {
+        self.is_in_url() || matches!(self, Self::FileName | Self::FilePath)
+    }
+
+    /// Whether `${batch}` is a comma-separated list here, rather than a JSON array.
+    pub(super) fn takes_list(self) -> bool {
+        self.is_in_url() || self == Self::Form
+    }
+
+    pub(super) fn sample(self) -> &'static [u8] {
+        match self {
+            Self::Url => b"http://host.invalid",
+            Self::Port => b"1",
+            Self::AfterHost { .. } => b"/x",
+            Self::JsonValue => json::NULL,
+            _ => b"x",
+        }
+    }
+
+    /// An error completes a sentence whose subject is the value.
+    pub fn write(self, value: &Value, out: &mut Vec<u8>) -> Result<(), &'static str> {
+        if self == Self::JsonValue {
+            out.extend_from_slice(&value.json()?);
+            return Ok(());
+        }
+        let text = &*value.text()?;
+        match self {
+            Self::AfterHost { .. } if !text.is_empty() && !text.starts_with('/') => {
+                return Err("follows the host, so it must start with /");
+            }
+            Self::Port if !text.bytes().all(|byte| byte.is_ascii_digit()) => {
+                return Err("is not a port");
+            }
+            Self::Header if text.chars().any(char::is_control) => {
+                return Err("holds a control character, which a header cannot");
+            }
+            Self::Xml | Self::Cdata if !text.chars().all(is_xml_character) => {
+                return Err("holds a control character, which XML cannot");
+            }
+            Self::Url | Self::Raw | Self::AfterHost { raw: true } => {
+                percent_encode(text, ILLEGAL_IN_URL, out)
+            }
+            Self::Segments | Self::AfterHost { raw: false } => percent_encode(text, SEGMENTS, out),
+            Self::Path => percent_encode(text, SEGMENT, out),
+            Self::Query | Self::Form => percent_encode(text, COMPONENT, out),
+            Self::QueryWithSlashes => percent_encode(text, COMPONENT_WITH_SLASHES, out),
+            Self::Host => host(text, out)?,
+            Self::JsonString => json::escape_into(text.as_bytes(), out),
+            Self::Xml => xml(text, out),
+            Self::Cdata => {
+                // Leaving the section is the only way to escape inside it.
+                out.extend_from_slice(b"]]>");
+                xml(text, out);
+                out.extend_from_slice(b"<![CDATA[");
+            }
+            Self::FileName => file_name(text, out)?,
+            Self::FilePath => {
+                for (index, name) in text.trim_matches('/').split('/').enumerate() {
+                    out.extend_from_slice(if index > 0 { b"/" } else { b"" });
+                    file_name(name, out)?;
+                }
+            }
+            Self::Port | Self::Header | Self::Text | Self::JsonValue => {
+                out.extend_from_slice(text.as_bytes())
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn component(text: &str) -> String {
+    utf8_percent_encode(text, COMPONENT).to_string()
+}
+
+fn percent_encode(text: &str, encoded: &'static AsciiSet, out: &mut Vec<u8>) {
+    utf8_percent_encode(text, encoded).for_each(|piece| out.extend_from_slice(piece.as_bytes()));
+}
+
+fn host(text: &str, out: &mut Vec<u8>) -> Result<(), &'static str> {
+    let bare = text
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+        .unwrap_or(text);
+    if let Ok(address) = bare.parse::<Ipv6Addr>() {
+        out.extend_from_slice(format!("[{address}]").as_bytes());
+    } else if text
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"-._".contains(&byte))
+    {
+        // The URL parser turns international names into punycode, and refuses what is no name.
+        out.extend_from_slice(text.as_bytes());
+    } else {
+        return Err("is not a host name or address");
+    }
+    Ok(())
+}
+
+fn is_xml_character(character: char) -> bool {
+    matches!(character, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..)
+}
+
+fn xml(text: &str, out: &mut Vec<u8>) {
+    for byte in text.bytes() {
+        match byte {
+            b'&' => out.extend_from_slice(b"&amp;"),
+            b'<' => out.extend_from_slice(b"&lt;"),
+            b'>' => out.extend_from_slice(b"&gt;"),
+            b'"' => out.extend_from_slice(b"&quot;"),
+            b'\'' => out.extend_from_slice(b"&apos;"),
+            // A parser would turn these into spaces in an attribute.
+            b'\t' | b'\n' | b'\r' => out.extend_from_slice(format!("&#{byte};").as_bytes()),
+            _ => out.push(byte),
+        }
+    }
+}
+
+/// Percent-encodes what would make the name more than a name, so that different values stay apart.
+fn file_name(text: &str, out: &mut Vec<u8>) -> Result<(), &'static str> {
+    if text.is_empty() {
+        return Err("leaves a part of the file's path empty");
+    }
+    let only_dots = text.bytes().all(|byte| byte == b'.');
+    for character in text.chars() {
+        let mut buffer = [0; 4];
+        let encoded = character.encode_utf8(&mut buffer);
+        if only_dots || character.is_control() || matches!(character, '/' | '\\') {
+            percent_encode(encoded, NON_ALPHANUMERIC, out);
+        } else {
+            out.extend_from_slice(encoded.as_bytes());
+        }
+    }
+    Ok(())
+}

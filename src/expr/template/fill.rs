@@ -1,0 +1,178 @@
+//! A parsed template, and the two stages of filling it.
+
+use smallvec::SmallVec;
+
+use super::placeholder::{FillError, LateValues, Placeholder, Scope};
+use crate::failure::Failure;
+use crate::secret::{MASK, Secret};
+
+#[derive(Debug, Default)]
+pub struct Template {
+    pub(super) parts: Vec<Part>,
+}
+
+#[derive(Debug)]
+pub enum Part {
+    Text(String),
+    Secret(Secret),
+    Placeholder(Placeholder),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Secrecy {
+    Revealed,
+    Masked,
+}
+
+/// A record's escaped values, in the order that the templates use them.
+#[derive(Clone, Debug, Default)]
+pub struct Values(SmallVec<[u8; 32]>);
+
+impl Values {
+    pub fn push(&mut self, value: &[u8]) {
+        self.0
+            .extend_from_slice(&(value.len() as u64).to_le_bytes());
+        self.0.extend_from_slice(value);
+    }
+
+    pub fn weight(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn reader(&self) -> ValueReader<'_> {
+        ValueReader(&self.0)
+    }
+}
+
+#[derive(Clone)]
+pub struct ValueReader<'a>(&'a [u8]);
+
+impl<'a> ValueReader<'a> {
+    pub fn take(&mut self) -> Option<&'a [u8]> {
+        let (length, rest) = self.0.split_first_chunk()?;
+        let (value, rest) = rest.split_at(u64::from_le_bytes(*length) as usize);
+        self.0 = rest;
+        Some(value)
+    }
+}
+
+impl Template {
+    pub fn literal(text: impl Into<String>) -> Self {
+        Self {
+            parts: vec![Part::Text(text.into())],
+        }
+    }
+
+    pub fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
+        self.parts.iter().filter_map(|part| match part {
+            Part::Placeholder(placeholder) => Some(placeholder),
+            _ => None,
+        })
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        self.parts.iter().filter_map(|part| match part {
+            Part::Secret(secret) => Some(secret),
+            _ => None,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.parts.is_empty()
+    }
+
+    /// Whether it is one placeholder and nothing else.
+    pub fn sole_placeholder(&self) -> Option<&Placeholder> {
+        match self.parts.as_slice() {
+            [Part::Placeholder(placeholder)] => Some(placeholder),
+            _ => None,
+        }
+    }
+
+    /// The template as it was written, with its secrets masked.
+    pub fn describe(&self) -> String {
+        let pieces = self.parts.iter().map(|part| match part {
+            Part::Text(text) => text.replace("${", "$${"),
+            Part::Secret(_) => MASK.to_owned(),
+            Part::Placeholder(placeholder) => placeholder.to_string(),
+        });
+        pieces.collect()
+    }
+
+    /// The text of a template that may hold secrets, but nothing from a record.
+    pub fn constant(&self) -> anyhow::Result<Secret> {
+        if let Some(placeholder) = self.placeholders().next() {
+            anyhow::bail!("{placeholder} cannot be used here: this is the same for every record");
+        }
+        Ok(Secret::new(String::from_utf8(self.sample()?)?))
+    }
+
+    /// The first stage. `scratch` is only working space.
+    pub fn fill(
+        &self,
+        scope: &Scope,
+        values: &mut Values,
+        scratch: &mut Vec<u8>,
+    ) -> Result<(), FillError<'_>> {
+        for placeholder in self
+            .placeholders()
+            .filter(|placeholder| !placeholder.source.is_late())
+        {
+            scratch.clear();
+            placeholder.write_from(scope, scratch)?;
+            values.push(scratch);
+        }
+        Ok(())
+    }
+
+    /// The second stage. Where `values` has run out, samples stand in, for the checks at start.
+    pub fn write(
+        &self,
+        values: &mut ValueReader,
+        late: &LateValues,
+        secrecy: Secrecy,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Failure> {
+        for part in &self.parts {
+            match part {
+                Part::Text(text) => out.extend_from_slice(text.as_bytes()),
+                Part::Secret(_) if secrecy == Secrecy::Masked => {
+                    out.extend_from_slice(MASK.as_bytes())
+                }
+                Part::Secret(secret) => out.extend_from_slice(secret.expose().as_bytes()),
+                Part::Placeholder(placeholder) if placeholder.source.is_late() => {
+                    placeholder.write_late(late, out)?;
+                }
+                Part::Placeholder(placeholder) => {
+                    out.extend_from_slice(values.take().unwrap_or(placeholder.position.sample()));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Both stages at once.
+    pub fn render(&self, scope: &Scope) -> Result<Vec<u8>, FillError<'_>> {
+        let (mut values, mut out) = (Values::default(), Vec::new());
+        self.fill(scope, &mut values, &mut out)?;
+        out.clear();
+        let late = LateValues {
+            record: Some((&scope.view.capsule.location, scope.uuid_seed)),
+            ..LateValues::default()
+        };
+        self.write(&mut values.reader(), &late, Secrecy::Revealed, &mut out)?;
+        Ok(out)
+    }
+
+    /// The text with a sample for each placeholder.
+    pub fn sample(&self) -> Result<Vec<u8>, Failure> {
+        let mut out = Vec::new();
+        self.write(
+            &mut Values::default().reader(),
+            &LateValues::default(),
+            Secrecy::Revealed,
+            &mut out,
+        )?;
+        Ok(out)
+    }
+}

@@ -1,0 +1,181 @@
+//! Works out each placeholder's position from the literal text around it.
+
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use percent_encoding::percent_decode_str;
+
+use super::draft::{Draft, HOLE, Hole, HoleContent};
+use super::escape::Position;
+use super::fill::Template;
+use super::placeholder::ValueFilter;
+use crate::secret::{Secret, Vault, names_credential, speaks_of_secret};
+
+pub struct UrlLayout {
+    pub template: Template,
+    pub record_chooses_host: bool,
+    pub path_has_placeholders: bool,
+}
+
+impl UrlLayout {
+    pub fn new(mut draft: Draft, vault: &Vault) -> Result<Self> {
+        draft.inline_leading_secret()?;
+        draft.truncate(
+            draft
+                .skeleton
+                .find('#')
+                .unwrap_or(usize::MAX)
+                .min(draft.skeleton.len()),
+        );
+        let query = draft.skeleton.find('?').unwrap_or(draft.skeleton.len());
+        let authority = authority(&draft, query)?;
+        let skeleton = draft.skeleton.clone();
+        let host = skeleton[authority.clone()]
+            .rfind('@')
+            .map_or(authority.start, |at| authority.start + at + 1);
+        conceal_secrets(
+            &mut draft,
+            authority.start..host.saturating_sub(1).max(authority.start),
+            query,
+            vault,
+        );
+
+        let position = |at: usize| match at {
+            0 => Position::Url,
+            _ if at > query || at < host => Position::Query,
+            _ if at < authority.end && skeleton[host..at].ends_with(':') => Position::Port,
+            _ if at < authority.end => Position::Host,
+            _ if at == authority.end => Position::AfterHost { raw: false },
+            _ => Position::Path,
+        };
+        let positions: Vec<_> = draft.holes.iter().map(|hole| position(hole.at)).collect();
+        let from_record = |place: Range<usize>| {
+            draft.holes.iter().any(|hole| {
+                place.contains(&hole.at) && matches!(hole.content, HoleContent::Source(_))
+            })
+        };
+        Ok(Self {
+            record_chooses_host: from_record(0..1) || from_record(host..authority.end),
+            path_has_placeholders: from_record(authority.end..query),
+            template: draft.finish_at(&positions, vault)?,
+        })
+    }
+}
+
+/// Empty when the URL opens with a placeholder or, for `--base-url`, with its path.
+fn authority(draft: &Draft, query: usize) -> Result<Range<usize>> {
+    let skeleton = &draft.skeleton[..query];
+    if skeleton.starts_with([HOLE, '/']) {
+        return Ok(0..0);
+    }
+    let lower = skeleton.to_ascii_lowercase();
+    let scheme = ["http://", "https://"]
+        .into_iter()
+        .find(|scheme| lower.starts_with(scheme));
+    ensure!(scheme.is_some(), "it must start with http:// or https://");
+    let start = scheme.map_or(0, str::len);
+    let slash = skeleton[start..].find('/').map_or(query, |at| start + at);
+    let keeps_slashes = |filters: &[ValueFilter]| {
+        filters.contains(&ValueFilter::Path) || filters.contains(&ValueFilter::Raw)
+    };
+    let path = draft
+        .holes
+        .iter()
+        .find(|hole| hole.at > start && keeps_slashes(&hole.filters));
+    let authority = start..path.map_or(slash, |hole| hole.at.min(slash));
+    // A URL parser would find the host elsewhere, perhaps in a record's value.
+    ensure!(!authority.is_empty(), "its host is empty");
+    ensure!(
+        !skeleton[authority.clone()].contains(['\\', '\t', '\r', '\n']),
+        "its host holds a backslash, tab or line break; in a login, write a backslash as %5C"
+    );
+    Ok(authority)
+}
+
+fn conceal_secrets(draft: &mut Draft, userinfo: Range<usize>, query: usize, vault: &Vault) {
+    let skeleton = draft.skeleton.clone();
+    // With no password, the user name is the secret.
+    let password = skeleton[userinfo.clone()]
+        .split_once(':')
+        .filter(|(_, password)| !password.is_empty());
+    let in_login = userinfo.start + password.map_or(0, |(user, _)| user.len() + 1)..userinfo.end;
+    let mut ranges = Vec::new();
+    let mut from = query + 1;
+    for pair in skeleton.get(from..).unwrap_or_default().split('&') {
+        if let Some((name, _)) = pair
+            .split_once('=')
+            .filter(|(name, _)| speaks_of_secret(name))
+        {
+            ranges.push((
+                from + name.len() + 1..from + pair.len(),
+                names_credential(name),
+            ));
+        }
+        from += pair.len() + 1;
+    }
+    for piece in ranges
+        .into_iter()
+        .chain([(in_login, true)])
+        .flat_map(|(range, is_credential)| draft.conceal(range, is_credential))
+    {
+        vault.secrets.add(&piece);
+        vault
+            .secrets
+            .add(&percent_decode_str(&piece).decode_utf8_lossy());
+    }
+}
+
+/// A secret in the login is escaped. One elsewhere may be the host, or the whole URL.
+pub fn proxy_url(draft: Draft, vault: &Vault) -> Result<Secret> {
+    let host = draft.skeleton.rfind('@').unwrap_or(0);
+    let position = |hole: &Hole| {
+        if hole.at < host {
+            Position::Query
+        } else {
+            Position::Text
+        }
+    };
+    let positions: Vec<_> = draft.holes.iter().map(position).collect();
+    draft.finish_at(&positions, vault)?.constant()
+}
+
+pub fn json_positions(draft: &Draft) -> Result<Vec<Position>> {
+    let mut positions = Vec::new();
+    let (mut quoted, mut escaped, mut digits_due) = (false, false, 0_u8);
+    for character in draft.skeleton.chars() {
+        if character == HOLE {
+            ensure!(
+                !escaped && digits_due == 0,
+                "a placeholder stands inside a backslash escape; write a backslash as \\\\"
+            );
+            positions.push(if quoted {
+                Position::JsonString
+            } else {
+                Position::JsonValue
+            });
+        }
+        digits_due = if escaped && character == 'u' {
+            4
+        } else {
+            digits_due.saturating_sub(1)
+        };
+        quoted ^= character == '"' && !escaped;
+        escaped = character == '\\' && !escaped;
+    }
+    Ok(positions)
+}
+
+pub fn xml_positions(draft: &Draft) -> Vec<Position> {
+    let position = |before: &str| {
+        if before.rfind("<![CDATA[") > before.rfind("]]>") {
+            Position::Cdata
+        } else {
+            Position::Xml
+        }
+    };
+    draft
+        .holes
+        .iter()
+        .map(|hole| position(&draft.skeleton[..hole.at]))
+        .collect()
+}

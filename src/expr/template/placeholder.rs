@@ -1,0 +1,306 @@
+//! What a placeholder stands for, and the filters that its value passes.
+
+use std::fmt;
+
+use anyhow::{Result, bail};
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use bytes::Bytes;
+
+use super::escape::Position;
+use super::value::Value;
+use crate::capsule::{Location, Path, View, json};
+use crate::failure::{Failure, Kind};
+
+#[derive(Debug)]
+pub struct Placeholder {
+    pub(super) written: String,
+    pub source: Source,
+    pub(super) filters: Vec<ValueFilter>,
+    pub(super) position: Position,
+}
+
+#[derive(Debug)]
+pub enum Source {
+    Data,
+    Path(Path),
+    Line,
+    File,
+    Filename,
+    Match,
+    Uuid,
+    Cursor,
+    Batch,
+}
+
+impl Source {
+    pub const DATA: &str = "${data}";
+
+    pub(super) fn parse(name: &str) -> Result<Self> {
+        Ok(match name {
+            "data" | "DATA" => Self::Data,
+            "batch" => Self::Batch,
+            "@line" => Self::Line,
+            "@file" => Self::File,
+            "@filename" => Self::Filename,
+            "@match" => Self::Match,
+            "@uuid" => Self::Uuid,
+            "@cursor" => Self::Cursor,
+            _ if name.starts_with('@') && name != "@this" => {
+                bail!("unknown placeholder; for a field of that name write ${{.{name}}}")
+            }
+            _ => Self::Path(Path::parse(name)?),
+        })
+    }
+
+    /// Whether the sender supplies it, so that it is no part of what makes requests equal.
+    pub fn is_late(&self) -> bool {
+        matches!(self, Self::Uuid | Self::Cursor | Self::Batch)
+    }
+
+    pub fn is_field(&self) -> bool {
+        matches!(self, Self::Path(path) if path.is_field())
+    }
+
+    pub fn is_record_value(&self) -> bool {
+        matches!(self, Self::Data | Self::Path(_))
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum ValueFilter {
+    Or(String),
+    Lower,
+    Trim,
+    Base64,
+    Base64Url,
+    Json,
+    Path,
+    Raw,
+}
+
+impl ValueFilter {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        if let Some(default) = text.trim_start().strip_prefix("or:") {
+            return Ok(Self::Or(default.to_owned()));
+        }
+        Ok(match text.trim() {
+            "lower" => Self::Lower,
+            "trim" => Self::Trim,
+            "base64" => Self::Base64,
+            "base64url" => Self::Base64Url,
+            "json" => Self::Json,
+            "path" => Self::Path,
+            "raw" => Self::Raw,
+            other => bail!(
+                "unknown filter `{other}`; there are or:TEXT, lower, trim, base64, base64url, json, path and raw"
+            ),
+        })
+    }
+}
+
+/// What a record supplies.
+pub struct Scope<'a> {
+    pub view: &'a View<'a>,
+    /// The value of `${data}`.
+    pub data: Option<Value<'a>>,
+    pub uuid_seed: u128,
+    pub filename: &'a str,
+    pub matched: bool,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(view: &'a View<'a>, data: Option<Value<'a>>, uuid_seed: u128) -> Self {
+        Self {
+            view,
+            data,
+            uuid_seed,
+            filename: "index",
+            matched: true,
+        }
+    }
+
+    /// `${data}`: the value at the key, or with no key the whole line.
+    pub fn data(view: &View<'a>, key: Option<&Path>) -> Result<Option<Value<'a>>, Failure> {
+        if let Some(key) = key {
+            let found = view.get(key)?.filter(|found| found.json() != json::NULL);
+            return Ok(found.map(|found| Value::Json(found.into_json())));
+        }
+        Ok(Some(Value::Untyped(
+            view.capsule.wrapped_line().unwrap_or(view.data()),
+        )))
+    }
+}
+
+/// What the sender supplies.
+#[derive(Default)]
+pub struct LateValues<'a> {
+    /// The record and the run's seed, for `${@uuid}`.
+    pub record: Option<(&'a Location, u128)>,
+    /// JSON values.
+    pub cursor: Option<&'a [u8]>,
+    pub batch: &'a [Bytes],
+}
+
+impl Placeholder {
+    pub fn has_default(&self) -> bool {
+        self.filters
+            .iter()
+            .any(|filter| matches!(filter, ValueFilter::Or(_)))
+    }
+
+    /// The value before any filter. `null` counts as missing.
+    pub fn read<'a>(&self, scope: &'a Scope<'a>) -> Result<Option<Value<'a>>, Failure> {
+        let location = &scope.view.capsule.location;
+        let value = match &self.source {
+            Source::Data => scope.data.clone(),
+            Source::Path(path) if path.is_whole() && !path.in_metadata() => {
+                Some(Value::Untyped(scope.view.data()))
+            }
+            Source::Path(path) => scope
+                .view
+                .get(path)?
+                .map(|found| Value::Json(found.into_json())),
+            Source::Line => Some(Value::Json(location.line.to_string().into_bytes().into())),
+            Source::File => Some(Value::Text((*location.file).into())),
+            Source::Filename => Some(Value::Text(scope.filename.into())),
+            Source::Match => Some(Value::Text(
+                if scope.matched {
+                    "matched"
+                } else {
+                    "unmatched"
+                }
+                .into(),
+            )),
+            Source::Uuid | Source::Cursor | Source::Batch => None,
+        };
+        Ok(value.filter(|value| !matches!(value, Value::Json(json) if **json == *json::NULL)))
+    }
+
+    /// The value after the filters, before it is escaped.
+    pub fn filtered<'a>(&'a self, scope: &'a Scope<'a>) -> Result<Option<Value<'a>>, Failure> {
+        apply(&self.filters, self.read(scope)?, self.position).map_err(|cause| self.failure(cause))
+    }
+
+    pub(super) fn write_from(&self, scope: &Scope, out: &mut Vec<u8>) -> Result<(), FillError<'_>> {
+        let value = self
+            .filtered(scope)?
+            .ok_or_else(|| FillError::Missing(self.name()))?;
+        Ok(self
+            .position
+            .write(&value, out)
+            .map_err(|cause| self.failure(cause))?)
+    }
+
+    pub(super) fn write_late(&self, late: &LateValues, out: &mut Vec<u8>) -> Result<(), Failure> {
+        let value = match self.source {
+            Source::Batch
+                if self.position.takes_list() && !self.filters.contains(&ValueFilter::Json) =>
+            {
+                for (index, item) in late.batch.iter().enumerate() {
+                    out.extend_from_slice(if index > 0 { b"," } else { b"" });
+                    self.write_or_leave_empty(Some(Value::Json((**item).into())), out)?;
+                }
+                return Ok(());
+            }
+            Source::Batch => Some(Value::Json(json::array(late.batch).into())),
+            Source::Cursor => late.cursor.map(|cursor| Value::Json(cursor.into())),
+            _ => late
+                .record
+                .map(|(record, seed)| Value::Text(record.uuid(seed).to_string().into())),
+        };
+        self.write_or_leave_empty(value, out)
+    }
+
+    fn write_or_leave_empty<'a>(
+        &'a self,
+        value: Option<Value<'a>>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Failure> {
+        let written = apply(&self.filters, value, self.position).and_then(|value| match value {
+            Some(value) => self.position.write(&value, out),
+            None if self.position == Position::JsonValue => {
+                self.position.write(&Value::Untyped(json::NULL), out)
+            }
+            None => Ok(()),
+        });
+        written.map_err(|cause| self.failure(cause))
+    }
+
+    pub fn name(&self) -> &str {
+        match &self.source {
+            Source::Path(path) => path.as_str(),
+            Source::Data => Source::DATA,
+            _ => &self.written,
+        }
+    }
+
+    fn failure(&self, cause: &str) -> Failure {
+        Failure::new(Kind::Template, format!("{self} {cause}"))
+    }
+}
+
+impl fmt::Display for Placeholder {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "${{{}}}", self.written)
+    }
+}
+
+/// Runs the filters. Where a position cannot be left empty, only a default may be.
+pub(super) fn apply<'a>(
+    filters: &'a [ValueFilter],
+    mut value: Option<Value<'a>>,
+    position: Position,
+) -> Result<Option<Value<'a>>, &'static str> {
+    let present = |value: &Value| !(position.needs_text() && value.is_empty());
+    let mut defaulted = false;
+    for filter in filters {
+        value = match (filter, value) {
+            (ValueFilter::Or(default), value) => {
+                defaulted = true;
+                value
+                    .filter(present)
+                    .or(Some(Value::Untyped(default.as_bytes())))
+            }
+            (_, None) => None,
+            (ValueFilter::Lower, Some(value)) => Some(retext(value, str::to_lowercase)?),
+            (ValueFilter::Trim, Some(value)) => Some(retext(value, |text| text.trim().to_owned())?),
+            (ValueFilter::Base64, Some(value)) => {
+                Some(Value::Text(STANDARD.encode(&*value.text()?).into()))
+            }
+            (ValueFilter::Base64Url, Some(value)) => {
+                Some(Value::Text(URL_SAFE_NO_PAD.encode(&*value.text()?).into()))
+            }
+            (ValueFilter::Json, Some(value)) if position != Position::JsonValue => Some(
+                Value::Text(String::from_utf8_lossy(&value.json()?).into_owned().into()),
+            ),
+            (ValueFilter::Json | ValueFilter::Path | ValueFilter::Raw, value) => value,
+        };
+    }
+    Ok(value.filter(|value| defaulted || present(value)))
+}
+
+/// A value that the change leaves alone, such as a number, keeps its type.
+fn retext(value: Value, change: impl Fn(&str) -> String) -> Result<Value, &'static str> {
+    let text = value.text()?;
+    let changed = change(&text);
+    Ok(if changed == text {
+        value
+    } else {
+        Value::Text(changed.into())
+    })
+}
+
+/// Why a template could not be filled.
+#[derive(Debug)]
+pub enum FillError<'t> {
+    /// The value that this path names is missing, so the record is skipped.
+    Missing(&'t str),
+    Failed(Failure),
+}
+
+impl From<Failure> for FillError<'_> {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}

@@ -1,0 +1,48 @@
+//! A value on its way into a template.
+
+use std::borrow::Cow;
+
+use anyhow::Result;
+
+use crate::capsule::json;
+
+#[derive(Clone, Debug)]
+pub enum Value<'a> {
+    Json(Cow<'a, [u8]>),
+    Text(Cow<'a, str>),
+    /// A line or a default: text, which counts as JSON where JSON is wanted and it is some.
+    Untyped(&'a [u8]),
+}
+
+pub(super) const NOT_TEXT: &str = "is not valid UTF-8";
+
+impl Value<'_> {
+    pub fn text(&self) -> Result<Cow<'_, str>, &'static str> {
+        match self {
+            Self::Json(json) => json::text_of(json).ok_or(NOT_TEXT),
+            Self::Text(text) => Ok(Cow::Borrowed(text)),
+            Self::Untyped(bytes) => str::from_utf8(bytes)
+                .map(Cow::Borrowed)
+                .map_err(|_| NOT_TEXT),
+        }
+    }
+
+    pub fn json(&self) -> Result<Cow<'_, [u8]>, &'static str> {
+        let json = match self {
+            Self::Json(json) => json,
+            Self::Untyped(bytes) if json::validate(bytes).is_ok() => bytes.trim_ascii(),
+            _ => return Ok(json::quote(self.text()?.as_bytes()).into()),
+        };
+        str::from_utf8(json)
+            .map(|_| json.into())
+            .map_err(|_| NOT_TEXT)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::Json(json) => **json == *b"\"\"",
+            Self::Text(text) => text.is_empty(),
+            Self::Untyped(bytes) => bytes.is_empty(),
+        }
+    }
+}

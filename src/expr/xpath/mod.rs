@@ -1,0 +1,76 @@
+//! XPath 1.0 over a response body: roxmltree parses, and xpath-eval evaluates.
+
+mod encoding;
+mod expression;
+mod limits;
+mod node;
+#[cfg(test)]
+mod tests;
+
+use anyhow::Context;
+use roxmltree::{Document, ParsingOptions};
+use xpath_eval::{EvalError, EvaluationContext, Expr, Node, Value};
+
+pub use self::encoding::decode;
+
+use self::node::XmlNode;
+
+/// A checked expression. A relative path starts at the root element.
+#[derive(Clone, Debug)]
+pub struct XPath(Expr);
+
+impl XPath {
+    pub fn parse(source: &str) -> anyhow::Result<XPath> {
+        let parsed = expression::parse(source).map(XPath);
+        parsed.with_context(|| format!("invalid XPath `{source}`"))
+    }
+}
+
+/// Parses `body` once, and gives each expression's result as JSON text, or `None` where nothing
+/// matched. `charset` is the Content-Type's.
+pub fn evaluate(
+    body: &[u8],
+    charset: Option<&str>,
+    expressions: &[&XPath],
+) -> Result<Vec<Option<Vec<u8>>>, String> {
+    let text = encoding::decode_exactly(body, charset)?;
+    limits::check_entities(&text)?;
+    limits::check_tags(&text)?;
+    // With no resolver, an external entity is never loaded.
+    let options = ParsingOptions {
+        allow_dtd: true,
+        ..ParsingOptions::default()
+    };
+    let document = Document::parse_with_options(&text, options)
+        .map_err(|error| format!("invalid XML: {error}"))?;
+    limits::check_depth(&document)?;
+    let results = expressions
+        .iter()
+        .map(|XPath(expression)| run(expression, &document).map(to_json));
+    results
+        .collect::<Result<_, _>>()
+        .map_err(|error| format!("XPath: {error}"))
+}
+
+fn run<'a>(expression: &Expr, document: &'a Document<'a>) -> Result<Value<XmlNode<'a>>, EvalError> {
+    // A prefix is passed on unresolved: each node knows what it means at that place.
+    let keep_prefix = |prefix: &str| Some(prefix.to_owned());
+    let mut context = EvaluationContext::new(XmlNode::from(document.root_element()));
+    context.namespaces = Some(&keep_prefix);
+    xpath_eval::evaluate(expression, &context)
+}
+
+fn to_json(value: Value<XmlNode>) -> Option<Vec<u8>> {
+    let json: serde_json::Value = match value {
+        Value::NodeSet(nodes) => match nodes[..] {
+            [] => return None,
+            [only] => only.string_value().into(),
+            _ => nodes.iter().map(|node| node.string_value()).collect(),
+        },
+        Value::String(text) => text.into(),
+        // JSON has no NaN, which is what `number()` makes of a missing node.
+        Value::Number(number) if !number.is_finite() => return None,
+        Value::Number(_) | Value::Boolean(_) => return Some(value.to_xpath_string().into_bytes()),
+    };
+    Some(json.to_string().into_bytes())
+}

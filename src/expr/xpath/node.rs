@@ -1,0 +1,162 @@
+//! roxmltree's tree as XPath's data model, and how names in an expression match it.
+
+use std::cmp::Ordering;
+
+use roxmltree::{NS_XML_URI, NodeType};
+use xpath_eval::{ExpandedName, Node, NodeKind};
+
+/// Stands for the name in `prefix:*`. No XML name can equal it.
+pub const ANY_NAME: &str = "*";
+
+/// The derived order is document order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct XmlNode<'a> {
+    node: roxmltree::Node<'a, 'a>,
+    part: NodePart,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum NodePart {
+    Itself,
+    Namespace(usize),
+    Attribute(usize),
+}
+
+impl<'a> From<roxmltree::Node<'a, 'a>> for XmlNode<'a> {
+    fn from(node: roxmltree::Node<'a, 'a>) -> Self {
+        XmlNode {
+            node,
+            part: NodePart::Itself,
+        }
+    }
+}
+
+impl<'a> XmlNode<'a> {
+    /// The node in the tree, unless this is one of its attributes or namespaces.
+    fn itself(self) -> Option<roxmltree::Node<'a, 'a>> {
+        (self.part == NodePart::Itself).then_some(self.node)
+    }
+
+    /// The prefixes in scope with their URIs, the implicit `xml` first.
+    fn bindings(self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let declared = self
+            .node
+            .namespaces()
+            .map(|bound| (bound.name().unwrap_or_default(), bound.uri()));
+        std::iter::once(("xml", NS_XML_URI))
+            .chain(declared)
+            .filter(|(_, uri)| !uri.is_empty())
+    }
+
+    /// The namespace URI and the local name.
+    fn name(self) -> Option<(Option<&'a str>, &'a str)> {
+        match self.part {
+            NodePart::Namespace(index) => Some((None, self.bindings().nth(index)?.0)),
+            NodePart::Attribute(index) => {
+                let attribute = self.node.attributes().nth(index)?;
+                Some((attribute.namespace(), attribute.name()))
+            }
+            NodePart::Itself if self.node.is_element() => {
+                let name = self.node.tag_name();
+                Some((name.namespace().filter(|uri| !uri.is_empty()), name.name()))
+            }
+            NodePart::Itself => Some((None, self.node.pi()?.target)),
+        }
+    }
+}
+
+impl<'a> Node<'a> for XmlNode<'a> {
+    fn kind(self) -> NodeKind {
+        match (self.part, self.node.node_type()) {
+            (NodePart::Namespace(_), _) => NodeKind::Namespace,
+            (NodePart::Attribute(_), _) => NodeKind::Attribute,
+            (_, NodeType::Root) => NodeKind::Root,
+            (_, NodeType::Element) => NodeKind::Element,
+            (_, NodeType::PI) => NodeKind::ProcessingInstruction,
+            (_, NodeType::Comment) => NodeKind::Comment,
+            (_, NodeType::Text) => NodeKind::Text,
+        }
+    }
+
+    fn parent(self) -> Option<Self> {
+        self.itself()
+            .map_or(Some(self.node), |node| node.parent())
+            .map(Self::from)
+    }
+
+    fn children(self) -> impl Iterator<Item = Self> + 'a {
+        self.itself()
+            .into_iter()
+            .flat_map(|node| node.children())
+            .map(Self::from)
+    }
+
+    fn attributes(self) -> impl Iterator<Item = Self> + 'a {
+        let count = self.itself().map_or(0, |node| node.attributes().len());
+        (0..count).map(move |index| XmlNode {
+            part: NodePart::Attribute(index),
+            ..self
+        })
+    }
+
+    fn namespaces(self) -> impl Iterator<Item = Self> + 'a {
+        let count = if self.kind() == NodeKind::Element {
+            self.bindings().count()
+        } else {
+            0
+        };
+        (0..count).map(move |index| XmlNode {
+            part: NodePart::Namespace(index),
+            ..self
+        })
+    }
+
+    fn expanded_name(self) -> Option<ExpandedName> {
+        let (uri, local) = self.name()?;
+        Some(ExpandedName {
+            namespace_uri: uri.map(str::to_owned),
+            local_name: local.to_owned(),
+        })
+    }
+
+    fn string_value(self) -> String {
+        let text = match (self.part, self.node.node_type()) {
+            (NodePart::Namespace(index), _) => self.bindings().nth(index).map(|(_, uri)| uri),
+            (NodePart::Attribute(index), _) => self
+                .node
+                .attributes()
+                .nth(index)
+                .map(|attribute| attribute.value()),
+            (_, NodeType::PI) => self.node.pi().and_then(|instruction| instruction.value),
+            (_, NodeType::Comment | NodeType::Text) => self.node.text(),
+            (_, NodeType::Root | NodeType::Element) => {
+                let texts = self.node.descendants().filter(|node| node.is_text());
+                return texts.filter_map(|node| node.text()).collect();
+            }
+        };
+        text.unwrap_or_default().to_owned()
+    }
+
+    fn document_order(self, other: Self) -> Ordering {
+        self.cmp(&other)
+    }
+
+    /// `prefix` is the expression's own, and means what the document binds it to at this node.
+    /// A name with no prefix matches no namespace, or the default one.
+    fn has_expanded_name(self, prefix: Option<&str>, wanted: &str) -> bool {
+        self.name().is_some_and(|(uri, local)| {
+            (wanted == local || wanted == ANY_NAME)
+                && match uri {
+                    None => prefix.is_none(),
+                    Some(_) if prefix.is_none() && self.part != NodePart::Itself => false,
+                    Some(uri) => self
+                        .bindings()
+                        .any(|bound| bound == (prefix.unwrap_or_default(), uri)),
+                }
+        })
+    }
+
+    fn is_id_attribute(self) -> bool {
+        self.name() == Some((Some(NS_XML_URI), "id"))
+    }
+}

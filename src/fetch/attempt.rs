@@ -1,0 +1,291 @@
+//! Sends a job's next hop, and reads the reply: an answer, a redirect, a page or a setback.
+
+use std::time::{Instant, SystemTime};
+
+use http::HeaderMap;
+
+use super::delivery::{self, Delivery};
+use super::job::{Job, StaleAnswer, UnderWay};
+use super::pages::{NextPage, Pages};
+use super::redirect::RedirectChain;
+use super::retry::{AttemptError, RetryDecision};
+use super::revalidation;
+use crate::client::{Body, BodySink, Hop, Reply, Session};
+use crate::expr::{LateValues, Values};
+use crate::failure::{Failure, Kind};
+use crate::host::{AttemptResult, Health, Next, RateLimitHeaders};
+use crate::report::Attempt;
+use crate::resolve::Context;
+use crate::step::{Answer, Endpoint, Meaning, Response, origin_of};
+
+enum Advance {
+    Answered(Answer),
+    Onward,
+}
+
+impl Job {
+    /// Sends one hop. The deliveries are empty unless that ends the job.
+    pub fn run(
+        mut self: Box<Self>,
+        session: &mut Session,
+        context: &Context,
+    ) -> (AttemptResult<Box<Self>>, Vec<Delivery>) {
+        let mut result = AttemptResult {
+            health: Health::Unknown,
+            limits: RateLimitHeaders::default(),
+            exchanges: 0,
+            next: Next::Done,
+        };
+        let mut under_way = match self
+            .under_way
+            .take()
+            .map_or_else(|| self.begin(context), Ok)
+        {
+            Ok(under_way) => under_way,
+            Err(failure) => return (result, self.fail(failure)),
+        };
+        match self.hop(&mut under_way, session, context, &mut result) {
+            Ok(Advance::Answered(answer)) => {
+                let finish = delivery::Finish {
+                    request: &under_way.chain.request,
+                    attempts: under_way.attempts,
+                };
+                (
+                    result,
+                    delivery::answered(self.endpoint, &self.items, answer, &finish, context),
+                )
+            }
+            Ok(Advance::Onward) => {
+                (under_way.attempts, under_way.failure) = (0, None);
+                let origin = origin_of(&under_way.chain.request.url);
+                self.under_way = Some(under_way);
+                (
+                    AttemptResult {
+                        next: Next::Follow(origin, self),
+                        ..result
+                    },
+                    Vec::new(),
+                )
+            }
+            Err(AttemptError {
+                mut failure,
+                health,
+                decision,
+            }) => {
+                result.health = health;
+                (failure.request, failure.attempts) =
+                    (Some(under_way.chain.request.describe()), under_way.attempts);
+                if decision == RetryDecision::None {
+                    return (result, self.fail(failure));
+                }
+                under_way.failure = Some(failure);
+                self.under_way = Some(under_way);
+                let next = if decision == RetryDecision::Retry {
+                    Next::Retry(self)
+                } else {
+                    Next::Refused(self)
+                };
+                (AttemptResult { next, ..result }, Vec::new())
+            }
+        }
+    }
+
+    fn begin(&mut self, context: &Context) -> Result<Box<UnderWay>, Failure> {
+        self.seal();
+        let endpoint = self.endpoint;
+        let mut request = self.render(None, context.uuid_seed, |values, late| {
+            endpoint.template.build(values, late)
+        })?;
+        if let (StaleAnswer::InCacheFile, Some(cache)) = (&self.earlier, &context.cache) {
+            let stored = cache.usable_answer(endpoint, &self.items[0].values);
+            self.earlier = stored.map_or(StaleAnswer::None, |answer| {
+                StaleAnswer::Known(answer.into())
+            });
+        }
+        if let StaleAnswer::Known(answer) = &self.earlier
+            && !revalidation::add_validators(answer, &mut request, endpoint)
+        {
+            self.earlier = StaleAnswer::None;
+        }
+        if let Some(journal) = context
+            .journal
+            .as_ref()
+            .filter(|_| endpoint.policy.side_effects)
+        {
+            let last = self
+                .items
+                .iter()
+                .filter_map(|item| item.claim.record())
+                .max()
+                .unwrap_or(self.record.number);
+            let cannot = |error| {
+                Failure::new(
+                    Kind::of_write(&error),
+                    format!("not sent, since the checkpoint cannot be written: {error}"),
+                )
+            };
+            journal.note(last).map_err(cannot)?;
+        }
+        let mut under_way = Box::new(UnderWay {
+            chain: RedirectChain::new(request),
+            pages: Pages::default(),
+            attempts: 0,
+            failure: None,
+        });
+        if endpoint.paging.is_some() {
+            under_way.pages.visit(&under_way.chain, None)?;
+        }
+        Ok(under_way)
+    }
+
+    fn hop(
+        &self,
+        under_way: &mut UnderWay,
+        session: &mut Session,
+        context: &Context,
+        result: &mut AttemptResult<Box<Self>>,
+    ) -> Result<Advance, AttemptError> {
+        let endpoint = self.endpoint;
+        let request = &under_way.chain.request;
+        endpoint
+            .guard
+            .check(&request.url)
+            .map_err(|failure| AttemptError::without_retry(failure, Health::Unknown))?;
+        under_way.attempts += 1;
+        let began = Instant::now();
+        let reply = session.send(&Hop {
+            method: &request.method,
+            url: &request.url,
+            headers: &request.headers,
+            body: request.body.as_deref(),
+            credentials: request.credentials.as_ref(),
+            sink: &|status, headers| sink(endpoint, status, headers),
+        });
+        result.exchanges = reply.as_ref().map_or(1, |reply| reply.exchanges);
+        context.reporter.attempt(&Attempt {
+            exchanges: result.exchanges,
+            step: endpoint.step,
+            record: &self.record,
+            request,
+            number: under_way.attempts,
+            took: began.elapsed(),
+            result: reply
+                .as_ref()
+                .map(|reply| reply.status)
+                .map_err(|failed| failed.message.as_str()),
+        });
+
+        let reply = reply
+            .map_err(|failed| AttemptError::of_transport(&failed, &under_way.chain, endpoint))?;
+        result.limits = RateLimitHeaders::read(reply.status, &reply.headers, SystemTime::now);
+        result.health = Health::Answered;
+        self.read(reply, under_way, &result.limits, context)
+    }
+
+    fn read(
+        &self,
+        reply: Reply,
+        under_way: &mut UnderWay,
+        limits: &RateLimitHeaders,
+        context: &Context,
+    ) -> Result<Advance, AttemptError> {
+        let (endpoint, chain) = (self.endpoint, &mut under_way.chain);
+        let fatal = |failure| AttemptError::without_retry(failure, Health::Answered);
+        let (body, file) = match reply.body {
+            Body::Bytes(body) => (body, None),
+            Body::File(file) => delivery::stage(file, endpoint).map_err(fatal)?,
+        };
+        let page = Response {
+            status: reply.status,
+            url: chain.request.shown.clone(),
+            headers: reply.headers,
+            body,
+        };
+        if let (304, StaleAnswer::Known(answer)) = (page.status, &self.earlier) {
+            return Ok(Advance::Answered(revalidation::confirmed(
+                answer,
+                &page.headers,
+            )));
+        }
+        if RedirectChain::is_redirect(page.status, &page.headers, endpoint) {
+            return chain
+                .follow_redirect(&page, endpoint)
+                .map(|()| Advance::Onward)
+                .map_err(fatal);
+        }
+        match endpoint.handler.statuses.meaning(page.status) {
+            Some(Meaning::Miss) => {}
+            Some(Meaning::Answer) => {
+                if let Some(failure) = endpoint.handler.not_ready(&page) {
+                    return Err(AttemptError {
+                        failure,
+                        health: Health::NotReady,
+                        decision: RetryDecision::Retry,
+                    });
+                }
+            }
+            _ => return Err(AttemptError::of_status(&page, limits, chain, endpoint)),
+        }
+        match &endpoint.paging {
+            None => Ok(Advance::Answered(Answer {
+                pages: [page].into(),
+                file,
+            })),
+            Some(paging) => {
+                let onward = under_way.pages.add(page, paging, endpoint).map_err(fatal)?;
+                self.turn_page(onward, under_way, context).map_err(fatal)
+            }
+        }
+    }
+
+    fn turn_page(
+        &self,
+        onward: NextPage,
+        under_way: &mut UnderWay,
+        context: &Context,
+    ) -> Result<Advance, Failure> {
+        let cursor = match onward {
+            NextPage::End => {
+                return Ok(Advance::Answered(Answer::of(
+                    under_way.pages.gathered.drain(..),
+                )));
+            }
+            NextPage::Link(link) => under_way
+                .chain
+                .follow_page(&link, self.endpoint)
+                .map(|()| None)?,
+            NextPage::Cursor(cursor) => {
+                let build =
+                    |values: &Values, late: &LateValues| self.endpoint.template.build(values, late);
+                under_way.chain =
+                    RedirectChain::new(self.render(Some(&cursor), context.uuid_seed, build)?);
+                Some(cursor)
+            }
+        };
+        under_way
+            .pages
+            .visit(&under_way.chain, cursor)
+            .map(|()| Advance::Onward)
+    }
+}
+
+fn sink(endpoint: &'static Endpoint, status: u16, headers: &HeaderMap) -> BodySink<'static> {
+    let meaning = endpoint
+        .handler
+        .statuses
+        .meaning(status)
+        .filter(|_| !RedirectChain::is_redirect(status, headers, endpoint));
+    match (meaning, &endpoint.handler.staging) {
+        (Some(Meaning::Answer), Some(staging)) => BodySink::File {
+            dir: staging.directory(),
+        },
+        (Some(Meaning::Answer), None) if endpoint.reuse.keeps_bodies => BodySink::Memory {
+            limit: endpoint.max_response,
+        },
+        // Another command may accept what this one takes as a miss.
+        (Some(Meaning::Miss), _) if endpoint.reuse.uses_cache_file => BodySink::Memory {
+            limit: endpoint.max_response,
+        },
+        _ => BodySink::Excerpt,
+    }
+}

@@ -1,0 +1,185 @@
+//! One request while it waits: what it asks, for whom, and how it ends if it is never answered.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use smallvec::SmallVec;
+
+use super::batch::Batch;
+use super::delivery::{self, Delivery};
+use super::pages::Pages;
+use super::redirect::RedirectChain;
+use crate::capsule::Location;
+use crate::expr::{LateValues, Values};
+use crate::failure::{Failure, Kind};
+use crate::host::Work;
+use crate::resolve::{Claim, Context};
+use crate::step::{Answer, Endpoint};
+
+/// One ask, and who gets its outcome.
+pub struct JobItem {
+    pub claim: Claim,
+    pub values: Values,
+}
+
+pub struct Job {
+    pub endpoint: &'static Endpoint,
+    /// Its place in the queue: no later than any record that it is for.
+    pub order: u64,
+    /// The first record that asked.
+    pub record: Location,
+    pub(super) items: SmallVec<[JobItem; 1]>,
+    /// Where the items are until the first hop.
+    batch: Option<Arc<Mutex<Batch>>>,
+    pub earlier: StaleAnswer,
+    pub(super) under_way: Option<Box<UnderWay>>,
+}
+
+/// An expired answer that the server may confirm.
+pub enum StaleAnswer {
+    None,
+    /// Read only when it is needed, since many jobs may wait.
+    InCacheFile,
+    Known(Arc<Answer>),
+}
+
+pub struct UnderWay {
+    pub chain: RedirectChain,
+    pub pages: Pages,
+    /// At the present hop.
+    pub attempts: u32,
+    pub failure: Option<Failure>,
+}
+
+impl Work for Box<Job> {
+    fn last_failure(&self) -> String {
+        self.under_way
+            .as_ref()
+            .and_then(|under_way| under_way.failure.as_ref())
+            .map(Failure::to_string)
+            .unwrap_or_default()
+    }
+}
+
+impl Job {
+    pub fn single(
+        endpoint: &'static Endpoint,
+        order: u64,
+        record: Location,
+        item: JobItem,
+        earlier: StaleAnswer,
+    ) -> Box<Self> {
+        Box::new(Self {
+            endpoint,
+            order,
+            record,
+            items: [item].into(),
+            batch: None,
+            earlier,
+            under_way: None,
+        })
+    }
+
+    pub fn batch(
+        endpoint: &'static Endpoint,
+        order: u64,
+        record: Location,
+        batch: Arc<Mutex<Batch>>,
+    ) -> Box<Self> {
+        let (items, batch) = (SmallVec::new(), Some(batch));
+        Box::new(Self {
+            endpoint,
+            order,
+            record,
+            items,
+            batch,
+            earlier: StaleAnswer::None,
+            under_way: None,
+        })
+    }
+
+    pub fn origin(&self) -> Result<Arc<str>, Failure> {
+        self.endpoint.origin_for(
+            self.items
+                .first()
+                .map_or(&Values::default(), |item| &item.values),
+        )
+    }
+
+    pub(super) fn seal(&mut self) {
+        if let Some(batch) = self.batch.take() {
+            self.items = batch
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .seal()
+                .into();
+        }
+    }
+
+    pub(super) fn render<T>(
+        &self,
+        cursor: Option<&[u8]>,
+        seed: u128,
+        render: impl FnOnce(&Values, &LateValues) -> T,
+    ) -> T {
+        let late = LateValues {
+            record: Some((&self.record, seed)),
+            cursor,
+            batch: &[],
+        };
+        let Some(batching) = &self.endpoint.batching else {
+            return render(&self.items[0].values, &late);
+        };
+        let batch = batching.values(&self.items);
+        render(
+            &Values::default(),
+            &LateValues {
+                batch: &batch,
+                ..late
+            },
+        )
+    }
+
+    /// The request as `--dry-run` prints it, and empty outcomes for whoever waits.
+    pub fn preview(mut self, context: &Context) -> (Option<serde_json::Value>, Vec<Delivery>) {
+        self.seal();
+        let template = &self.endpoint.template;
+        let allowed = self.render(None, context.uuid_seed, |values, late| {
+            self.endpoint
+                .guard
+                .check(&template.build(values, late)?.url)?;
+            template.preview(values, late)
+        });
+        match allowed {
+            Ok(request) => (
+                Some(request),
+                delivery::previewed(self.endpoint, &self.items),
+            ),
+            Err(failure) => (None, self.fail(failure)),
+        }
+    }
+
+    /// Ends it with its last failure, or with the reason why it was never tried.
+    pub fn give_up(mut self, unsent: Option<String>, context: &Context) -> Vec<Delivery> {
+        let last = self
+            .under_way
+            .as_mut()
+            .and_then(|under_way| under_way.failure.take());
+        let failure = last.unwrap_or_else(|| {
+            self.seal();
+            let request = self.render(None, context.uuid_seed, |values, late| {
+                self.endpoint.template.build(values, late)
+            });
+            let cause = context.secrets.scrub(unsent.unwrap_or_default());
+            Failure {
+                request: request.ok().map(|request| request.describe()),
+                ..Failure::new(Kind::Outage, cause)
+            }
+        });
+        self.fail(failure)
+    }
+
+    pub fn fail(mut self, failure: Failure) -> Vec<Delivery> {
+        self.seal();
+        delivery::failed(self.endpoint, &self.items, failure)
+    }
+}

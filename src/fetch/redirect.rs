@@ -1,0 +1,246 @@
+//! Moves a request from hop to hop, and decides what it may take along.
+
+use std::collections::HashSet;
+
+use cookie_store::{CookieStore, RawCookie};
+use http::header::{
+    ACCEPT, ACCEPT_LANGUAGE, CONTENT_TYPE, COOKIE, IF_MODIFIED_SINCE, IF_NONE_MATCH, LOCATION,
+    SET_COOKIE, USER_AGENT,
+};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use url::Url;
+
+use crate::failure::{Failure, Kind};
+use crate::secret::Secrets;
+use crate::step::{Endpoint, Request, Response, excerpt, take_login};
+
+/// The headers that go to another origin. The validators are ours, not the user's.
+const HARMLESS: [HeaderName; 6] = [
+    ACCEPT,
+    ACCEPT_LANGUAGE,
+    CONTENT_TYPE,
+    USER_AGENT,
+    IF_NONE_MATCH,
+    IF_MODIFIED_SINCE,
+];
+
+/// One request's way through redirects and pages.
+pub struct RedirectChain {
+    /// The hop to send.
+    pub request: Request,
+    /// The request as the user wrote it, once a later hop has taken its place.
+    first: Option<Box<Request>>,
+    /// Sticky, so that another origin cannot send the credentials to an address of its choice.
+    left_home: bool,
+    redirects: u32,
+    cookies: Option<Box<CookieStore>>,
+}
+
+impl RedirectChain {
+    pub fn new(request: Request) -> Self {
+        Self {
+            request,
+            first: None,
+            left_home: false,
+            redirects: 0,
+            cookies: None,
+        }
+    }
+
+    pub fn is_redirect(status: u16, headers: &HeaderMap, endpoint: &Endpoint) -> bool {
+        matches!(status, 301..=303 | 307 | 308)
+            && endpoint.max_redirects > 0
+            && headers.contains_key(LOCATION)
+            && !endpoint.handler.statuses.singles_out(status)
+    }
+
+    pub fn follow_redirect(&mut self, page: &Response, endpoint: &Endpoint) -> Result<(), Failure> {
+        let refuse = |cause: String| Failure {
+            status: Some(page.status),
+            ..Failure::new(Kind::Redirect, cause)
+        };
+        let location = String::from_utf8_lossy(page.headers[LOCATION].as_bytes());
+        let shown = || excerpt(location.as_bytes(), endpoint.handler.secrets);
+        if self.has_side_effects(endpoint) && page.status < 303 {
+            let failure = refuse(format!(
+                "a request with side effects is not redirected to {}",
+                shown()
+            ));
+            return Err(
+                failure.with_hint("use that URL, or say with --lookup that the request only reads")
+            );
+        }
+        self.redirects += 1;
+        if self.redirects > endpoint.max_redirects {
+            return Err(refuse(format!(
+                "more than {} redirects (--max-redirects)",
+                endpoint.max_redirects
+            )));
+        }
+        let url = self
+            .resolve(&location)
+            .ok_or_else(|| refuse(format!("cannot follow a redirect to {}", shown())))?;
+        if endpoint.chain_cookies {
+            self.keep_cookies(&page.headers);
+        }
+        let method = match page.status {
+            303 if self.request.method != Method::HEAD => Method::GET,
+            _ => self.request.method.clone(),
+        };
+        let keeps_body = page.status != 303 && self.request.body.is_some();
+        self.go_to(url, method, keeps_body, endpoint)
+            .map_err(refuse)
+    }
+
+    pub fn follow_page(&mut self, link: &str, endpoint: &Endpoint) -> Result<(), Failure> {
+        let refuse = |cause: String| Failure::new(Kind::Pages, cause);
+        let mut url = self
+            .resolve(link)
+            .ok_or_else(|| refuse("the next page is not an HTTP URL".into()))?;
+        let first = self.first.as_deref().unwrap_or(&self.request);
+        if !self.left_home && url.origin() == first.url.origin() {
+            carry_query_secrets(&first.url, &mut url, endpoint.handler.secrets);
+        }
+        self.redirects = 0;
+        let (method, keeps_body) = (self.request.method.clone(), self.request.body.is_some());
+        self.go_to(url, method, keeps_body, endpoint)
+            .map_err(refuse)
+    }
+
+    /// After a 303 the server has acted, and what is left to do only reads.
+    pub fn has_side_effects(&self, endpoint: &Endpoint) -> bool {
+        endpoint.policy.side_effects && !self.only_reads()
+    }
+
+    pub fn only_reads(&self) -> bool {
+        matches!(self.request.method, Method::GET | Method::HEAD)
+    }
+
+    fn resolve(&self, reference: &str) -> Option<Url> {
+        let mut url = self.request.url.join(reference).ok()?;
+        url.set_fragment(None);
+        take_login(&mut url);
+        matches!(url.scheme(), "http" | "https").then_some(url)
+    }
+
+    fn go_to(
+        &mut self,
+        url: Url,
+        method: Method,
+        keeps_body: bool,
+        endpoint: &Endpoint,
+    ) -> Result<(), String> {
+        let secrets = endpoint.handler.secrets;
+        let first = self
+            .first
+            .get_or_insert_with(|| self.request.clone().into());
+        self.left_home |= url.origin() != first.url.origin();
+        let mut request = Request {
+            method,
+            shown: secrets.scrub(url.as_str()),
+            url,
+            ..(**first).clone()
+        };
+        if !keeps_body {
+            request.body = None;
+            request.headers.remove(CONTENT_TYPE);
+        }
+        if self.left_home {
+            if keeps_body && endpoint.template.body_holds_secret() {
+                return Err(format!(
+                    "the body holds a secret, and is not sent on to {}",
+                    request.shown
+                ));
+            }
+            if carries_secret_away(&first.url, &request.url, secrets) {
+                return Err(format!(
+                    "the URL holds a secret, and is not sent on to {}",
+                    request.shown
+                ));
+            }
+            let harmless = |(name, value): &(&HeaderName, &HeaderValue)| {
+                HARMLESS.contains(name) && !secrets.found_in(value.as_bytes())
+            };
+            request.headers = request
+                .headers
+                .iter()
+                .filter(harmless)
+                .map(|(name, value)| (name.clone(), value.clone()))
+                .collect();
+            request.credentials = None;
+        }
+        if let Some(jar) = &self.cookies {
+            add_cookies(jar, &mut request);
+        }
+        self.request = request;
+        Ok(())
+    }
+
+    fn keep_cookies(&mut self, headers: &HeaderMap) {
+        let set = headers
+            .get_all(SET_COOKIE)
+            .iter()
+            .filter_map(|value| RawCookie::parse(value.to_str().ok()?.to_owned()).ok());
+        // A cookie for a whole top-level domain would reach strangers.
+        let host = self.request.url.host_str();
+        let set = set.filter(|cookie| {
+            cookie
+                .domain()
+                .is_none_or(|domain| domain.contains('.') || Some(domain) == host)
+        });
+        self.cookies
+            .get_or_insert_default()
+            .store_response_cookies(set, &self.request.url);
+    }
+}
+
+/// The same host over TLS may have it; no other origin may.
+fn carries_secret_away(home: &Url, to: &Url, secrets: &Secrets) -> bool {
+    let upgraded = home.host() == to.host() && (home.scheme(), to.scheme()) == ("http", "https");
+    home.origin() != to.origin()
+        && !upgraded
+        && secrets.found_in(to[url::Position::BeforePath..].as_bytes())
+}
+
+/// Many services leave the key out of their links.
+fn carry_query_secrets(first: &Url, next: &mut Url, secrets: &Secrets) {
+    let present: HashSet<String> = next
+        .query_pairs()
+        .map(|(name, _)| name.into_owned())
+        .collect();
+    for (name, value) in first.query_pairs() {
+        if secrets.found_in(value.as_bytes()) && !present.contains(&*name) {
+            next.query_pairs_mut().append_pair(&name, &value);
+        }
+    }
+}
+
+/// The chain's cookies, with longer paths first, then those of the user's that they do not replace.
+fn add_cookies(jar: &CookieStore, request: &mut Request) {
+    let mut set = jar.matches(&request.url);
+    if set.is_empty() {
+        return;
+    }
+    set.sort_by_key(|cookie| (std::cmp::Reverse(cookie.path.len()), cookie.name()));
+    let mut pairs: Vec<String> = set
+        .iter()
+        .map(|cookie| format!("{}={}", cookie.name(), cookie.value()))
+        .collect();
+    let given = request
+        .headers
+        .get_all(COOKIE)
+        .iter()
+        .filter_map(|value| value.to_str().ok());
+    let given = given.flat_map(|value| value.split(';')).map(str::trim);
+    pairs.extend(
+        given
+            .filter(|pair| {
+                !set.iter()
+                    .any(|cookie| pair.split('=').next() == Some(cookie.name()))
+            })
+            .map(str::to_owned),
+    );
+    if let Ok(value) = HeaderValue::try_from(pairs.join("; ")) {
+        request.headers.insert(COOKIE, value);
+    }
+}

@@ -1,0 +1,128 @@
+//! Which failures are tried again, and what each says of the host.
+
+use super::redirect::RedirectChain;
+use crate::client::{TransportError, TransportErrorKind, refusal_hint};
+use crate::failure::{Failure, Kind};
+use crate::host::{Health, RateLimitHeaders};
+use crate::step::{Endpoint, Meaning, Response, RetryCause, status_failure};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RetryDecision {
+    Retry,
+    /// Final, but the scheduler first sees whether every request is refused.
+    Refused,
+    None,
+}
+
+pub struct AttemptError {
+    pub failure: Failure,
+    pub health: Health,
+    pub decision: RetryDecision,
+}
+
+impl AttemptError {
+    pub fn without_retry(failure: Failure, health: Health) -> Self {
+        Self {
+            failure,
+            health,
+            decision: RetryDecision::None,
+        }
+    }
+
+    pub fn of_status(
+        page: &Response,
+        limits: &RateLimitHeaders,
+        chain: &RedirectChain,
+        endpoint: &Endpoint,
+    ) -> Self {
+        let (status, mut failure) = (page.status, status_failure(page, endpoint.handler.secrets));
+        if let Some(advice) =
+            refusal_hint(status, &page.headers, chain.request.credentials.as_ref())
+        {
+            failure.cause = format!(
+                "{} ({})",
+                failure.cause,
+                endpoint.handler.secrets.scrub(advice)
+            );
+        }
+        let passing = match status {
+            503 => true,
+            501 | 505 => false,
+            408 | 500..600 => !chain.has_side_effects(endpoint),
+            _ => false,
+        };
+        let (health, decision) = match endpoint.handler.statuses.meaning(status) {
+            Some(Meaning::Fail) => (Health::Answered, RetryDecision::None),
+            _ if status == 429 || matches!(status, 403 | 503) && limits.says_when() => {
+                (Health::Throttled, RetryDecision::Retry)
+            }
+            _ if passing => (Health::Trouble, RetryDecision::Retry),
+            Some(Meaning::Retry) if status >= 500 && !counts_each_attempt(chain, endpoint) => {
+                (Health::Trouble, RetryDecision::Retry)
+            }
+            Some(Meaning::Retry) => (Health::NotReady, RetryDecision::Retry),
+            _ if matches!(status, 401 | 403 | 407) => (Health::Refused, RetryDecision::Refused),
+            _ => (Health::Answered, RetryDecision::None),
+        };
+        Self {
+            failure,
+            health,
+            decision,
+        }
+    }
+
+    pub fn of_transport(
+        failed: &TransportError,
+        chain: &RedirectChain,
+        endpoint: &Endpoint,
+    ) -> Self {
+        let asked = |cause| endpoint.retry_on.contains(&cause);
+        let (kind, retried) = match failed.kind {
+            TransportErrorKind::Connect => (Kind::Connect, true),
+            TransportErrorKind::Timeout => (
+                Kind::Timeout,
+                !failed.sent || chain.only_reads() || asked(RetryCause::Timeout),
+            ),
+            TransportErrorKind::Connection => (
+                Kind::Connection,
+                !failed.sent || !chain.has_side_effects(endpoint) || asked(RetryCause::Connection),
+            ),
+            TransportErrorKind::UnknownHost => (Kind::Dns, false),
+            TransportErrorKind::Tls => (Kind::Tls, false),
+            TransportErrorKind::TooLarge => (Kind::TooLarge, false),
+            TransportErrorKind::Encoding => (Kind::Response, false),
+            TransportErrorKind::Blocked => (Kind::Blocked, false),
+            TransportErrorKind::ProxyRefused | TransportErrorKind::TokenRefused => {
+                (Kind::Auth, false)
+            }
+            TransportErrorKind::Unsendable => (Kind::Template, false),
+            TransportErrorKind::Disk(kind) => (kind, false),
+        };
+        let mut failure = Failure::new(kind, endpoint.handler.secrets.scrub(&failed.message));
+        let (health, decision) = match kind {
+            _ if retried && failed.sent && counts_each_attempt(chain, endpoint) => {
+                (Health::NotReady, RetryDecision::Retry)
+            }
+            _ if retried => (Health::Trouble, RetryDecision::Retry),
+            Kind::Auth => (Health::Refused, RetryDecision::Refused),
+            Kind::TooLarge | Kind::Response => (Health::Answered, RetryDecision::None),
+            Kind::Timeout | Kind::Connection => {
+                failure.hint = Some(
+                    "the server may have acted on it, so it is not sent again; --retry-on timeout,connection would",
+                );
+                (Health::Unknown, RetryDecision::None)
+            }
+            _ => (Health::Unknown, RetryDecision::None),
+        };
+        Self {
+            failure,
+            health,
+            decision,
+        }
+    }
+}
+
+/// In an outage attempts are not counted, but `--retries` must bound those that a server may act on.
+fn counts_each_attempt(chain: &RedirectChain, endpoint: &Endpoint) -> bool {
+    chain.has_side_effects(endpoint) && endpoint.policy.retries.is_some()
+}

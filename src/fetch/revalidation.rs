@@ -1,0 +1,55 @@
+//! Asks a server whether an expired answer still holds.
+
+use http::HeaderMap;
+use http::header::{
+    CONTENT_LENGTH, CONTENT_TYPE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED,
+};
+
+use crate::step::{Answer, Endpoint, Request};
+
+/// A longer validator is ignored.
+const LONGEST_VALIDATOR: usize = 1024;
+
+/// Says whether the request is now a conditional one of ours.
+pub fn add_validators(answer: &Answer, request: &mut Request, endpoint: &Endpoint) -> bool {
+    let pairs = [(ETAG, IF_NONE_MATCH), (LAST_MODIFIED, IF_MODIFIED_SINCE)];
+    let users_own = pairs
+        .iter()
+        .any(|(_, condition)| request.headers.contains_key(condition));
+    // One page says nothing of the next, and a condition on a POST means something else.
+    let whole =
+        endpoint.paging.is_none() && endpoint.batching.is_none() && request.method.is_safe();
+    let intact = answer.file.as_ref().is_none_or(|file| file.is_intact());
+    let Some(page) = answer
+        .pages
+        .first()
+        .filter(|_| whole && intact && !users_own)
+    else {
+        return false;
+    };
+    let mut added = false;
+    for (validator, condition) in pairs {
+        if let Some(value) = page
+            .headers
+            .get(validator)
+            .filter(|value| value.len() <= LONGEST_VALIDATOR)
+        {
+            request.headers.insert(condition, value.clone());
+            added = true;
+        }
+    }
+    added
+}
+
+/// The earlier answer, with the headers of the 304 that confirmed it.
+pub fn confirmed(earlier: &Answer, fresh: &HeaderMap) -> Answer {
+    let mut fresh = fresh.clone();
+    fresh.remove(CONTENT_LENGTH);
+    fresh.remove(CONTENT_TYPE);
+    let mut pages = earlier.pages.clone();
+    pages[0].headers.extend(fresh);
+    Answer {
+        pages,
+        file: earlier.file.clone(),
+    }
+}

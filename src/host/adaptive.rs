@@ -1,0 +1,221 @@
+//! Finds the rate of a host that refuses requests without saying what it allows.
+//!
+//! The requests that passed between two pauses show a rate that the host does allow. The throttle
+//! drops towards that rate and climbs again, more gently each time. If refusals keep coming well
+//! below a rate that has passed, speed is not their cause, and a like share of them is put up with.
+
+use std::time::{Duration, Instant};
+
+use super::rate::Spacer;
+use super::retry::FIRST_DELAY;
+
+/// The share by which each answer raises the rate, at first and in the end.
+const STEEPEST_GAIN: f64 = 0.25;
+const GENTLEST_GAIN: f64 = 0.002;
+/// The gentlest climb is also no more than this share a second.
+const GENTLEST_GAIN_A_SECOND: f64 = 0.03;
+/// The most that is kept of a rate that was refused.
+const CUT: f64 = 0.92;
+/// Requests a second: the least to start from, and the most worth spacing.
+const LOWEST_FIRST_RATE: f64 = 4.0;
+const UNLIMITED: f64 = 1e6;
+/// A refusal below this share of a rate that has passed is not explained by speed.
+const UNEXPLAINED_BELOW: f64 = 0.75;
+/// Unexplained refusals in a row that start the tolerance. It takes more after a mistake.
+const LEAST_DOUBT: u32 = 2;
+const MOST_DOUBT: u32 = 8;
+/// A tolerance that ends within this many answers was a mistake.
+const TRIAL_ANSWERS: u64 = 200;
+
+pub(super) struct AdaptiveLimit {
+    /// Requests a second.
+    rate: f64,
+    gain: f64,
+    /// Past this rate the limit seems to have been lifted, and the climb steepens.
+    lifted_above: f64,
+    spacer: Spacer,
+    run: Period,
+    pauses: u32,
+    /// The highest rate that a whole run has kept up.
+    proven: f64,
+    /// The latest runs that ended in a refusal which speed does not explain, and their answers.
+    unexplained: u32,
+    unexplained_answers: u64,
+    doubt: u32,
+    tolerance: Option<Tolerance>,
+}
+
+/// The time between two pauses.
+struct Period {
+    began: Instant,
+    pause_before: Duration,
+    first_rate: f64,
+    answers: u64,
+}
+
+struct Tolerance {
+    share: f64,
+    /// Recent refusals beyond that share.
+    excess: f64,
+    answers: u64,
+}
+
+impl Period {
+    fn new(began: Instant, pause_before: Duration, first_rate: f64) -> Period {
+        Period {
+            began,
+            pause_before,
+            first_rate,
+            answers: 0,
+        }
+    }
+
+    fn rate_over(&self, span: Duration) -> f64 {
+        self.answers as f64 / span.as_secs_f64().max(1.0 / UNLIMITED)
+    }
+}
+
+impl Tolerance {
+    /// The more refusals there are, the more of them come together by chance.
+    fn most_excess(&self) -> f64 {
+        6.0 + 40.0 * self.share
+    }
+}
+
+impl AdaptiveLimit {
+    pub fn new(now: Instant) -> AdaptiveLimit {
+        AdaptiveLimit {
+            rate: UNLIMITED,
+            gain: STEEPEST_GAIN,
+            lifted_above: UNLIMITED,
+            spacer: Spacer::default(),
+            run: Period::new(now, Duration::ZERO, UNLIMITED),
+            pauses: 0,
+            proven: 0.0,
+            unexplained: 0,
+            unexplained_answers: 0,
+            doubt: LEAST_DOUBT,
+            tolerance: None,
+        }
+    }
+
+    pub fn opens(&self) -> Option<Instant> {
+        self.spacer.opens()
+    }
+
+    pub fn charge(&mut self, now: Instant) {
+        if self.rate < UNLIMITED {
+            self.spacer
+                .charge(Duration::from_secs_f64(1.0 / self.rate), now);
+        }
+    }
+
+    pub fn answered(&mut self) {
+        self.run.answers += 1;
+        if let Some(tolerance) = &mut self.tolerance {
+            tolerance.excess = (tolerance.excess - tolerance.share).max(0.0);
+            tolerance.answers += 1;
+        }
+        if self.rate > self.lifted_above {
+            self.gain = (self.gain * 1.05).min(STEEPEST_GAIN);
+        }
+        self.rate = (self.rate * (1.0 + self.gain)).min(UNLIMITED);
+    }
+
+    /// Takes in a refusal, and says whether it is one of those that slowing down does not prevent.
+    pub fn tolerates(&mut self, now: Instant) -> bool {
+        let Some(tolerance) = &mut self.tolerance else {
+            return false;
+        };
+        if tolerance.excess == 0.0 {
+            self.run = Period::new(now, Duration::ZERO, self.rate);
+        }
+        tolerance.excess += 1.0 - tolerance.share;
+        if tolerance.excess <= tolerance.most_excess() {
+            return true;
+        }
+        let was_mistake = tolerance.answers < TRIAL_ANSWERS;
+        self.doubt = if was_mistake {
+            MOST_DOUBT.min(self.doubt * 2)
+        } else {
+            LEAST_DOUBT
+        };
+        (self.tolerance, self.proven) = (None, 0.0);
+        false
+    }
+
+    /// How long to pause for a refusal that named no time: after the first, one request's worth.
+    pub fn pause(&self, now: Instant) -> Duration {
+        let each = (now - self.run.began).div_f64(self.run.answers.max(1) as f64);
+        if self.pauses == 0 {
+            FIRST_DELAY
+        } else {
+            each.min(FIRST_DELAY)
+        }
+    }
+
+    /// Sets the rate after a pause that lasted from `paused` until a request sent at `resumed` passed.
+    pub fn resume(&mut self, paused: Instant, resumed: Instant, was_told: bool) {
+        let (length, pause) = (paused - self.run.began, resumed - paused);
+        self.pauses += 1;
+        // One pause that the host asked for is no sign of a limit to find.
+        let is_excused = was_told && self.pauses == 1;
+        if !is_excused && !self.starts_tolerance() {
+            self.slow_down(length, pause, was_told);
+            self.spacer = Spacer::default();
+            self.charge(resumed);
+        }
+        self.run = Period::new(resumed, pause, self.rate);
+    }
+
+    fn slow_down(&mut self, length: Duration, pause: Duration, was_told: bool) {
+        let (run, refused_at) = (&self.run, self.rate);
+        let passed = run.rate_over(length + pause);
+        let guess = if was_told {
+            // The host may have asked for a far longer pause than its limit needs.
+            (passed * run.rate_over(length).min(refused_at)).sqrt()
+        } else if passed > run.first_rate {
+            // The run began below the limit, so its average is below it too.
+            (passed * refused_at.min(passed * 3.0)).sqrt()
+        } else {
+            passed
+        };
+        // A run that was short of input, not of allowance, shows too low a rate.
+        let floor = (refused_at / 4.0).min(LOWEST_FIRST_RATE);
+        self.rate = guess.min(refused_at * CUT).max(floor).max(1e-3);
+        self.lifted_above = (refused_at * 1.1).min(self.rate * 3.0);
+        if self.pauses > 1 {
+            // A burst that the pause before the run had earned proves nothing.
+            self.proven = self
+                .proven
+                .max(run.rate_over(length + pause.max(run.pause_before)));
+            let gentlest = GENTLEST_GAIN.min(GENTLEST_GAIN_A_SECOND / self.rate);
+            self.gain = (self.gain / 4.0)
+                .min(0.4 / run.answers as f64)
+                .max(gentlest);
+        }
+    }
+
+    /// Starts to tolerate refusals once enough runs in a row have ended in an unexplained one.
+    fn starts_tolerance(&mut self) -> bool {
+        if self.rate >= self.proven * UNEXPLAINED_BELOW {
+            (self.unexplained, self.unexplained_answers) = (0, 0);
+            return false;
+        }
+        self.unexplained += 1;
+        self.unexplained_answers += self.run.answers;
+        if self.unexplained < self.doubt {
+            return false;
+        }
+        let refusals = f64::from(std::mem::take(&mut self.unexplained));
+        let answers = std::mem::take(&mut self.unexplained_answers) as f64;
+        let share = (2.0 * refusals / (refusals + answers)).clamp(0.04, 0.45);
+        self.tolerance = Some(Tolerance {
+            share,
+            excess: 0.0,
+            answers: 0,
+        });
+        self.gain = STEEPEST_GAIN;
+        true
+    }
+}

@@ -1,0 +1,228 @@
+//! What a response's headers say about coming back: `Retry-After` and the rate-limit families.
+
+use std::cell::LazyCell;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use http::HeaderMap;
+use http::header::{DATE, RETRY_AFTER};
+
+use super::rate::FOREVER;
+
+/// A number this large is a time since the epoch, not a span: 31 years, or September 2001.
+const EPOCH_SECONDS: f64 = 1e9;
+const EPOCH_MILLISECONDS: f64 = 1e12;
+const SECOND: Duration = Duration::from_secs(1);
+
+/// The pace that a response asks for. Values that make no sense are left out.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct RateLimitHeaders {
+    /// Zero when no response came.
+    pub(super) status: u16,
+    pub(super) retry_after: Option<Duration>,
+    pub(super) allowance: Option<Allowance>,
+}
+
+/// The tightest of the quotas that a response reports.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Allowance {
+    pub remaining: u64,
+    pub reset: Option<Duration>,
+}
+
+/// The headers that describe one quota. Each may hold a list, with an item for each window.
+#[derive(Default)]
+struct Family<'h> {
+    /// What is counted, or over what time: `requests`, `tokens`, `minute`, or nothing.
+    unit: &'h str,
+    limit: &'h str,
+    remaining: &'h str,
+    reset: &'h str,
+}
+
+impl RateLimitHeaders {
+    /// `clock` is asked only for an absolute time in a response that has no `Date`.
+    pub fn read(
+        status: u16,
+        headers: &HeaderMap,
+        clock: impl FnOnce() -> SystemTime,
+    ) -> RateLimitHeaders {
+        let text = |name| headers.get(name)?.to_str().ok();
+        let date = LazyCell::new(|| {
+            let sent = text(DATE).and_then(|date| httpdate::parse_http_date(date).ok());
+            sent.unwrap_or_else(clock)
+        });
+        let span = |text: &str| time_until(text, || *date);
+
+        let mut families = Vec::new();
+        let mut retry_after = None;
+        for (name, value) in headers {
+            let name = name.as_str();
+            let value = || value.to_str().unwrap_or_default();
+            match name {
+                "retry-after-ms" => retry_after = number(value()).map(|ms| seconds(ms / 1e3)),
+                "ratelimit" => read_structured(value(), &mut families),
+                "x-rl" => family(&mut families, "").remaining = value(),
+                "x-ttl" => family(&mut families, "").reset = value(),
+                _ => {
+                    if let Some(field) = rate_limit_field(name) {
+                        read_field(field, value(), &mut families);
+                    }
+                }
+            }
+        }
+        retry_after = retry_after.or_else(|| span(text(RETRY_AFTER)?));
+
+        let mut allowance = tightest(&families, span);
+        if status == 429 && retry_after.is_none() && allowance.is_none() {
+            let bare = families.iter().filter(|family| family.remaining.is_empty());
+            retry_after = bare.filter_map(|family| span(family.reset)).min();
+        }
+        // A reset may be when the quota is whole again; Retry-After is when one request may go.
+        if let (Some(allowance), Some(_)) = (&mut allowance, retry_after)
+            && allowance.remaining == 0
+        {
+            allowance.reset = retry_after;
+        }
+        RateLimitHeaders {
+            status,
+            retry_after,
+            allowance,
+        }
+    }
+
+    /// Whether the response says when to come back.
+    pub fn says_when(&self) -> bool {
+        self.come_back().is_some()
+    }
+
+    pub(super) fn come_back(&self) -> Option<Duration> {
+        let spent = self.allowance.filter(|allowance| allowance.remaining == 0);
+        self.retry_after.or_else(|| spent?.reset)
+    }
+}
+
+/// What follows `ratelimit-` in a header's name, whatever the vendor puts before it.
+fn rate_limit_field(name: &str) -> Option<&str> {
+    let mut hyphens = name.bytes().enumerate().filter(|&(_, byte)| byte == b'-');
+    hyphens.find_map(|(at, _)| {
+        let before = &name[..at];
+        (before.ends_with("ratelimit") || before.ends_with("rate-limit")).then(|| &name[at + 1..])
+    })
+}
+
+fn family<'f, 'h>(families: &'f mut Vec<Family<'h>>, unit: &'h str) -> &'f mut Family<'h> {
+    let known = families.iter().position(|family| family.unit == unit);
+    let at = known.unwrap_or_else(|| {
+        families.push(Family {
+            unit,
+            ..Family::default()
+        });
+        families.len() - 1
+    });
+    &mut families[at]
+}
+
+/// Reads `remaining`, `remaining-requests`, `requests-remaining` and their kin.
+fn read_field<'h>(field: &'h str, value: &'h str, families: &mut Vec<Family<'h>>) {
+    let unit_beside = |role| {
+        let unit = field
+            .strip_prefix(role)
+            .or_else(|| field.strip_suffix(role));
+        unit.map(|unit: &'h str| unit.trim_matches('-'))
+    };
+    if field == "reset-after" {
+        family(families, "").reset = value;
+    } else if let Some(unit) = unit_beside("remaining") {
+        family(families, unit).remaining = value;
+    } else if let Some(unit) = unit_beside("limit") {
+        family(families, unit).limit = value;
+    } else if let Some(unit) = unit_beside("reset") {
+        let family = family(families, unit);
+        if family.reset.is_empty() {
+            family.reset = value;
+        }
+    }
+}
+
+/// Reads both drafts of `RateLimit`: `remaining=5, reset=9` and `"burst";r=5;t=9, "day";r=70`.
+fn read_structured<'h>(value: &'h str, families: &mut Vec<Family<'h>>) {
+    for item in value.split(',') {
+        let policy = item.split(';').next().unwrap_or_default().trim();
+        for (key, value) in item.split(';').filter_map(|pair| pair.split_once('=')) {
+            match key.trim() {
+                "r" => family(families, policy).remaining = value,
+                "t" => family(families, policy).reset = value,
+                "remaining" => family(families, "").remaining = value,
+                "reset" => family(families, "").reset = value,
+                _ => {}
+            }
+        }
+    }
+}
+
+fn tightest(families: &[Family], span: impl Fn(&str) -> Option<Duration>) -> Option<Allowance> {
+    let mut allowances = Vec::new();
+    for family in families {
+        let is_list = family.remaining.contains(',');
+        let mut limits = family.limit.split(',');
+        // An HTTP date holds a comma too.
+        let mut resets = family.reset.split(|letter| is_list && letter == ',');
+        for remaining in family.remaining.split(',') {
+            let (limit, reset) = (limits.next().and_then(number), resets.next());
+            let Some(remaining) = number(remaining) else {
+                continue;
+            };
+            // A limit of 0 stands for none, and tokens tell nothing of requests until they run out.
+            if limit == Some(0.0) || (family.unit.ends_with("tokens") && remaining >= 1.0) {
+                continue;
+            }
+            // A window with "0 seconds" left may have most of a second to go.
+            let reset = reset.and_then(|reset| match reset.trim() {
+                "0" => Some(SECOND),
+                reset => span(reset),
+            });
+            allowances.push(Allowance {
+                remaining: remaining as u64,
+                reset,
+            });
+        }
+    }
+    allowances
+        .into_iter()
+        .min_by_key(|allowance| (allowance.remaining, std::cmp::Reverse(allowance.reset)))
+}
+
+/// A number that is not negative, less any `;parameters`.
+fn number(text: &str) -> Option<f64> {
+    let number: f64 = text.split(';').next()?.trim().parse().ok()?;
+    (number.is_finite() && number >= 0.0).then_some(number)
+}
+
+fn seconds(count: f64) -> Duration {
+    Duration::from_secs_f64(count.min(FOREVER.as_secs_f64()))
+}
+
+/// Reads seconds from now, a time since the epoch, `6m0s`, an HTTP date or RFC 3339.
+fn time_until(text: &str, date: impl FnOnce() -> SystemTime) -> Option<Duration> {
+    let text = text.trim();
+    let moment = match number(text) {
+        Some(count) if count >= EPOCH_MILLISECONDS => UNIX_EPOCH + seconds(count / 1e3),
+        Some(count) if count >= EPOCH_SECONDS => UNIX_EPOCH + seconds(count),
+        Some(count) => return Some(seconds(count)),
+        None => {
+            if let Ok(span) = text.parse::<jiff::SignedDuration>() {
+                return Duration::try_from(span).ok().map(|span| span.min(FOREVER));
+            }
+            match text.parse::<jiff::Timestamp>() {
+                Ok(rfc3339) => SystemTime::try_from(rfc3339).ok()?,
+                Err(_) => httpdate::parse_http_date(text).ok()?,
+            }
+        }
+    };
+    Some(
+        moment
+            .duration_since(date())
+            .unwrap_or_default()
+            .min(FOREVER),
+    )
+}

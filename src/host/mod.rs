@@ -1,0 +1,28 @@
+//! When each request may go: rates, quotas, retries and outages.
+//!
+//! Nothing here does I/O or reads a clock. The [`Scheduler`] is handed jobs and told the time; it
+//! says which job may send its next hop, and is told how that hop landed.
+
+mod adaptive;
+mod breaker;
+mod event;
+mod guard;
+mod headers;
+mod notice;
+mod policy;
+mod queue;
+mod quota;
+mod rate;
+mod retry;
+mod scheduler;
+mod state;
+#[cfg(test)]
+mod tests;
+
+pub use self::event::{AttemptResult, Health, HostEvent, Next, Ticket, Work};
+pub use self::guard::HostGuard;
+pub use self::headers::RateLimitHeaders;
+pub use self::notice::Wait;
+pub use self::policy::Policy;
+pub use self::rate::Rate;
+pub use self::scheduler::Scheduler;

@@ -1,0 +1,138 @@
+//! The words for a wait, for a stop, and for a request that was never sent.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::breaker::WaitLimit;
+use super::policy::{Origin, Policy};
+use super::rate::Rate;
+
+/// Why requests to a host are waiting, and for how long.
+#[derive(Clone, Debug)]
+pub struct Wait {
+    pub(super) origin: Origin,
+    pub(super) reason: Reason,
+    pub(super) left: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Reason {
+    Rate(Rate),
+    Quota,
+    Told,
+    Throttled,
+    /// With the last failure.
+    Down(String),
+    Backoff(String),
+}
+
+impl Wait {
+    /// For the progress line, which a narrow terminal cuts short.
+    pub fn brief(&self) -> String {
+        let why = match self.reason {
+            Reason::Rate(_) => "--rate",
+            Reason::Quota => "spent quota",
+            Reason::Told => "pause",
+            Reason::Throttled => "too many requests",
+            Reason::Down(_) => "outage",
+            Reason::Backoff(_) => "retry",
+        };
+        let host = self.origin.rsplit('/').next().unwrap_or_default();
+        format!("waiting {} ({why} at {host})", span(self.left))
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (origin, left) = (&self.origin, span(self.left));
+        match &self.reason {
+            Reason::Rate(rate) => write!(f, "{origin}: waiting {left} to keep to --rate {rate}"),
+            Reason::Quota => write!(
+                f,
+                "{origin}: its quota is spent; waiting {left} for the reset"
+            ),
+            Reason::Told => write!(f, "{origin} asked for a pause; waiting {left}"),
+            Reason::Throttled => write!(f, "{origin} says too many requests; waiting {left}"),
+            Reason::Down(last) => write!(f, "{origin} is down; waiting up to {left}: {last}"),
+            Reason::Backoff(last) => write!(f, "{origin}: waiting {left} to try again: {last}"),
+        }
+    }
+}
+
+/// `1h 5m`, in whole seconds unless it is less than one.
+fn span(span: Duration) -> humantime::FormattedDuration {
+    humantime::format_duration(match span.as_millis() as u64 {
+        millis @ ..1000 => Duration::from_millis(millis),
+        millis => Duration::from_secs((millis + 500) / 1000),
+    })
+}
+
+const KEEP_GOING: &str = "--keep-going fails records instead of stopping";
+
+/// The host's latest failure.
+#[derive(Default)]
+pub(super) struct LastFailure {
+    pub text: String,
+    /// Zero when no response came.
+    pub status: u16,
+}
+
+pub(super) fn waited_too_long(
+    origin: &str,
+    is_down: bool,
+    limit: WaitLimit,
+    policy: &Policy,
+    last: &LastFailure,
+) -> String {
+    let (what, flag, waited) = match limit {
+        WaitLimit::RetryFor => ("has failed every request", "--retry-for", policy.retry_for),
+        WaitLimit::MaxWait if is_down => ("has been down", "--max-wait", policy.max_wait),
+        WaitLimit::MaxWait => ("has been paused", "--max-wait", policy.max_wait),
+    };
+    let fail_on = match last.status {
+        ..400 => String::new(),
+        status => format!("--fail-on {status} makes that status final and no sign of an outage; "),
+    };
+    format!(
+        "{origin} {what} for {}: {} (a longer {flag} waits longer; {fail_on}{KEEP_GOING})",
+        span(waited),
+        last.text
+    )
+}
+
+/// `last` is the refusal that asked for the pause; there is none when a quota just ran out.
+pub(super) fn pause_too_long(
+    origin: &str,
+    pause: Duration,
+    policy: &Policy,
+    last: Option<&LastFailure>,
+) -> String {
+    let (pause, most) = (span(pause), span(policy.max_wait));
+    let cause = match last {
+        Some(last) => format!("{origin} asks for a pause of {pause}: {}", last.text),
+        None => format!("the quota at {origin} is spent for the next {pause}"),
+    };
+    format!("{cause} (that is more than --max-wait {most}; raise it to wait; {KEEP_GOING})")
+}
+
+pub(super) fn all_refused(origin: &str, count: u32, last: &str) -> String {
+    let which = match count {
+        1 => "the first request".to_owned(),
+        _ => format!("all of the first {count} requests"),
+    };
+    format!(
+        "{origin} refused {which}: {last} \
+         (check the credentials; --fail-on makes a status final and no reason to stop; {KEEP_GOING})"
+    )
+}
+
+pub(super) fn unsent_while_down(origin: &str, last: &LastFailure) -> String {
+    format!("not sent, since {origin} is down: {}", last.text)
+}
+
+pub(super) fn unsent_while_paused(origin: &str, pause: Duration) -> String {
+    format!(
+        "not sent, since {origin} takes no requests for the next {}",
+        span(pause)
+    )
+}

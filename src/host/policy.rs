@@ -1,0 +1,38 @@
+//! The limits that the user sets on one step's requests.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::rate::Rate;
+
+/// `https://host:port`. Each has one gate, shared by all lanes.
+pub type Origin = Arc<str>;
+
+/// The rules of one lane, which carries the requests of one HTTP step.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    /// The most hops in flight.
+    pub jobs: usize,
+    pub side_effects: bool,
+    /// Ceilings for each host that the lane reaches. They bind the other lanes to that host too.
+    pub rates: Vec<Rate>,
+    pub retry_for: Duration,
+    pub retries: Option<u32>,
+    pub max_wait: Duration,
+    pub keep_going: bool,
+    pub record_chosen_hosts: bool,
+    /// From `--max-failures`, which must also bound the tries of a wrong password.
+    pub max_failures: Option<u64>,
+    pub has_password: bool,
+}
+
+impl Policy {
+    /// Whether requests fail during an outage, rather than wait for it or stop the run.
+    pub(super) fn fails_fast(&self) -> bool {
+        self.keep_going || self.record_chosen_hosts
+    }
+
+    pub(super) fn never_retries(&self) -> bool {
+        self.retries == Some(0) || self.retry_for.is_zero()
+    }
+}

@@ -1,0 +1,108 @@
+//! The quota that a host reports, pieced together from answers that arrive out of order.
+
+use std::time::{Duration, Instant};
+
+use super::breaker::Stamp;
+use super::headers::Allowance;
+
+/// Most hosts give a reset in whole seconds.
+const GRAIN: Duration = Duration::from_secs(1);
+/// From this length on, a window is given one more grain in case its host rounds down.
+const LONG_WINDOW: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct Quota {
+    window: Option<QuotaWindow>,
+    /// Coming back at the earliest reset drew a refusal, so the latest is trusted, and a grain more.
+    cautious: bool,
+    /// The host gives resets in fractions of a second.
+    is_precise: bool,
+}
+
+#[derive(Clone, Copy)]
+struct QuotaWindow {
+    /// The lowest remaining count seen.
+    left: u64,
+    /// Requests with a higher serial were sent after `left` was known.
+    known_at: u64,
+    /// The reset lies between these two.
+    ends_after: Instant,
+    ends_by: Instant,
+    margin: Duration,
+}
+
+impl Quota {
+    /// Takes in an answer to the request `sent`. `serial` is that of the latest request sent.
+    pub fn observe(&mut self, allowance: Allowance, sent: Stamp, serial: u64, now: Instant) {
+        let reset = allowance.reset.unwrap_or_default();
+        self.is_precise |= reset.subsec_nanos() != 0;
+        let grain = if self.is_precise {
+            Duration::ZERO
+        } else {
+            GRAIN
+        };
+        let seen = QuotaWindow {
+            left: allowance.remaining,
+            known_at: serial,
+            ends_after: sent.at + reset.saturating_sub(grain),
+            ends_by: now + reset,
+            margin: if reset >= LONG_WINDOW || self.cautious {
+                grain
+            } else {
+                Duration::ZERO
+            },
+        };
+        let window = self.window.get_or_insert(seen);
+        let is_newer = sent.serial > window.known_at;
+        let ends_later = seen.ends_after >= window.ends_by;
+        let ends_sooner = seen.ends_by < window.ends_after;
+        if is_newer && (seen.left >= window.left || ends_sooner)
+            || ends_later && seen.left > window.left
+        {
+            *window = seen;
+        } else if !ends_sooner {
+            if seen.left < window.left {
+                (window.left, window.known_at) = (seen.left, serial);
+            }
+            // Each answer rounds the same reset up, so the earliest is the closest.
+            window.ends_by = if ends_later || self.cautious || window.ends_by <= now {
+                window.ends_by.max(seen.ends_by)
+            } else {
+                window.ends_by.min(seen.ends_by)
+            };
+            window.ends_after = window.ends_after.max(seen.ends_after).min(window.ends_by);
+            window.margin = window.margin.max(seen.margin);
+        }
+    }
+
+    /// Takes in a hop that said nothing of the quota, and may have spent some.
+    pub fn assume_spent(&mut self, answered: bool, now: Instant) {
+        match &mut self.window {
+            Some(window) if answered && window.ends_by <= now => self.window = None,
+            Some(window) => window.left = window.left.saturating_sub(1),
+            None => {}
+        }
+    }
+
+    /// Takes in a refusal, before its headers are observed.
+    pub fn refused(&mut self, sent: Stamp) {
+        self.cautious |= self
+            .window
+            .is_some_and(|w| w.left == 0 && w.ends_by <= sent.at);
+    }
+
+    /// When one more request may join those in flight, if the quota stands in its way.
+    pub fn opens(&self, in_flight: usize) -> Option<Instant> {
+        let window = self
+            .window
+            .filter(|window| window.left <= in_flight as u64)?;
+        Some(window.ends_by + window.margin)
+    }
+
+    /// The reset as the host gave it, when nothing is left.
+    pub fn spent_until(&self) -> Option<Instant> {
+        self.window
+            .filter(|window| window.left == 0)
+            .map(|window| window.ends_by)
+    }
+}

@@ -1,0 +1,196 @@
+//! `--rate`: its syntax, and the limiter that keeps one host under it.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+
+/// Longer spans are cut to this, so that adding one to an `Instant` cannot overflow.
+pub const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+
+const SECOND: Duration = Duration::from_secs(1);
+const MINUTE: Duration = Duration::from_secs(60);
+const UNITS: [(&[&str], Duration); 4] = [
+    (&["s", "sec", "second"], SECOND),
+    (&["m", "min", "minute"], MINUTE),
+    (&["h", "hr", "hour"], Duration::from_secs(60 * 60)),
+    (&["d", "day"], Duration::from_secs(24 * 60 * 60)),
+];
+
+/// Requests take unequal times to arrive, so windows are stretched by this share.
+const MARGIN: f64 = 0.025;
+const LONGEST_MARGIN: Duration = Duration::from_secs(5);
+/// Timer lateness up to this is made up for. It is less than a second's margin.
+const CATCH_UP: Duration = Duration::from_millis(10);
+/// How much a gap may shrink to make up for lateness, where the margin is less.
+const CATCH_UP_STEP: Duration = Duration::from_micros(500);
+/// Requests are remembered in this many groups a window, however high the rate.
+const GROUPS: u32 = 1000;
+
+/// The most requests in any second, minute, hour or day.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rate {
+    count: f64,
+    unit: Duration,
+}
+
+impl FromStr for Rate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Rate, String> {
+        let expected = || "expected a number and a unit, such as 10/s, 45/m, 500/h or 1000/d";
+        let (count, unit) = text.split_once('/').ok_or_else(expected)?;
+        let count: f64 = count.trim().parse().map_err(|_| expected())?;
+        let unit = UNITS.iter().find(|(names, _)| names.contains(&unit.trim()));
+        let &(_, unit) = unit.ok_or_else(expected)?;
+        if !count.is_finite() || count <= 0.0 {
+            return Err("a rate must be a number above 0".into());
+        }
+        if unit.as_secs_f64() / count > FOREVER.as_secs_f64() {
+            return Err("that rate is too low to ever send a second request".into());
+        }
+        Ok(Rate { count, unit })
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let unit = UNITS.iter().find(|(_, unit)| *unit == self.unit);
+        let (names, _) = unit.expect("a rate is only made from UNITS");
+        write!(f, "{}/{}", self.count, names[0])
+    }
+}
+
+/// Keeps requests an interval apart on average, even though every timer fires a little late.
+#[derive(Default)]
+pub(super) struct Spacer {
+    /// When the next request would go had none been late.
+    due: Option<Instant>,
+    opens: Option<Instant>,
+}
+
+impl Spacer {
+    pub fn opens(&self) -> Option<Instant> {
+        self.opens
+    }
+
+    pub fn charge(&mut self, interval: Duration, now: Instant) {
+        let due = self.due.filter(|&due| now <= due + CATCH_UP).unwrap_or(now) + interval;
+        let slack = interval.mul_f64(MARGIN / (1.0 + MARGIN)).max(CATCH_UP_STEP);
+        self.due = Some(due);
+        self.opens = Some(due.max(now + interval.saturating_sub(slack)));
+    }
+}
+
+/// One rate at one host. A rate a second is spaced evenly; a longer window may be spent at once.
+pub(super) struct Limiter {
+    pub rate: Rate,
+    interval: Duration,
+    spacer: Option<Spacer>,
+    window: Option<RateWindow>,
+}
+
+/// The requests of the last `length`, oldest first.
+struct RateWindow {
+    length: Duration,
+    limit: u64,
+    total: u64,
+    groups: VecDeque<Group>,
+}
+
+struct Group {
+    first: Instant,
+    last: Instant,
+    count: u64,
+}
+
+impl Limiter {
+    pub fn new(rate: Rate) -> Limiter {
+        let interval = rate.unit.div_f64(rate.count).mul_f64(1.0 + MARGIN);
+        let window = (rate.unit > SECOND).then(|| {
+            // 2.5 a minute is 2 in 48 seconds, and 0.5 a minute is 1 in 120.
+            let limit = rate.count.floor().max(1.0);
+            let length = rate.unit.mul_f64(limit / rate.count);
+            RateWindow {
+                length: length + length.mul_f64(MARGIN).min(LONGEST_MARGIN),
+                limit: limit as u64,
+                total: 0,
+                groups: VecDeque::new(),
+            }
+        });
+        let spacer = window.is_none().then(Spacer::default);
+        Limiter {
+            rate,
+            interval,
+            spacer,
+            window,
+        }
+    }
+
+    pub fn opens(&self) -> Option<Instant> {
+        let spaced = self.spacer.as_ref().and_then(Spacer::opens);
+        spaced.max(self.window.as_ref().and_then(RateWindow::opens))
+    }
+
+    pub fn charge(&mut self, now: Instant) {
+        if let Some(spacer) = &mut self.spacer {
+            spacer.charge(self.interval, now);
+        }
+        if let Some(window) = &mut self.window {
+            window.charge(now);
+        }
+    }
+
+    /// Counts the only request so far as sent at `now`: it had to connect before it could arrive.
+    pub fn restart(&mut self, now: Instant) {
+        *self = Limiter::new(self.rate);
+        self.charge(now);
+    }
+
+    /// The host minds bursts. Spacing an hour's or a day's requests would cost a short run too much.
+    pub fn spread(&mut self) {
+        if self.rate.unit == MINUTE {
+            self.spacer.get_or_insert_default();
+        }
+    }
+
+    /// Until when past requests bear on future ones.
+    pub fn remembers_until(&self) -> Option<Instant> {
+        let window = self.window.as_ref();
+        let last = window.and_then(|window| Some(window.groups.back()?.last + window.length));
+        last.max(self.opens())
+    }
+}
+
+impl RateWindow {
+    fn opens(&self) -> Option<Instant> {
+        let excess = self.total.checked_sub(self.limit)?;
+        let mut gone = 0;
+        let freeing = self.groups.iter().find(|group| {
+            gone += group.count;
+            gone > excess
+        });
+        Some(freeing?.last + self.length)
+    }
+
+    fn charge(&mut self, now: Instant) {
+        while let Some(old) = self
+            .groups
+            .pop_front_if(|group| group.last + self.length <= now)
+        {
+            self.total -= old.count;
+        }
+        self.total += 1;
+        match self.groups.back_mut() {
+            Some(group) if now < group.first + self.length / GROUPS => {
+                group.last = now;
+                group.count += 1;
+            }
+            _ => self.groups.push_back(Group {
+                first: now,
+                last: now,
+                count: 1,
+            }),
+        }
+    }
+}

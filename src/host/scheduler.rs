@@ -1,0 +1,267 @@
+//! Holds every job that waits to be sent, and picks the next across lanes and gates.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
+
+use super::event::{AttemptResult, HostEvent, HostId, Ticket, Work};
+use super::notice::Wait;
+use super::policy::{Origin, Policy};
+use super::queue::{QueuedJob, Rank};
+use super::rate::FOREVER;
+use super::retry::{Delays, RetryBudget};
+use super::state::{EventQueue, Host, HostContext};
+
+/// Idle gates are forgotten when there are this many gates, or twice as many as were last kept.
+const HOSTS_KEPT: usize = 4096;
+/// How many gates are asked for the reason of a wait.
+const HOSTS_ASKED: usize = 16;
+
+#[derive(Default)]
+struct StepState {
+    in_flight: usize,
+    /// The gates at which this lane may send now, by the rank of the request that waits there.
+    ready: BTreeMap<Rank, HostId>,
+}
+
+pub struct Scheduler<J> {
+    context: HostContext<J>,
+    steps: Vec<StepState>,
+    hosts: FxHashMap<HostId, Box<Host<J>>>,
+    ids: HashMap<Origin, HostId>,
+    timers: BTreeSet<(Instant, HostId)>,
+    /// The gates to review when the input ends or a hold changes, and whether that is due.
+    watching_input: BTreeSet<HostId>,
+    input_changed: bool,
+    /// The source of gate ids, and of the second half of a rank.
+    counter: u64,
+    sweep_at: usize,
+    /// Threads read the clock before they take their turn here, so times may come out of order.
+    latest_time: Option<Instant>,
+}
+
+impl<J: Work> Scheduler<J> {
+    /// `seed` decides the jitter.
+    pub fn new(mut steps: Vec<Policy>, seed: u64) -> Self {
+        for policy in &mut steps {
+            policy.retry_for = policy.retry_for.min(FOREVER);
+            policy.max_wait = policy.max_wait.min(FOREVER);
+        }
+        Scheduler {
+            steps: steps.iter().map(|_| StepState::default()).collect(),
+            context: HostContext {
+                policies: steps,
+                delays: Delays::new(seed),
+                more_to_come: true,
+                window_is_full: false,
+                last_admissible: u64::MAX,
+                events: EventQueue {
+                    events: VecDeque::new(),
+                    unfinished: 0,
+                    has_stopped: false,
+                },
+            },
+            hosts: FxHashMap::default(),
+            ids: HashMap::new(),
+            timers: BTreeSet::new(),
+            watching_input: BTreeSet::new(),
+            input_changed: false,
+            counter: 0,
+            sweep_at: HOSTS_KEPT,
+            latest_time: None,
+        }
+    }
+
+    /// Says which host a lane will ask, so that its rates bind earlier lanes from the start.
+    pub fn declare(&mut self, step: usize, origin: Origin, now: Instant) {
+        self.join(step, origin, true, now);
+    }
+
+    /// Queues a job. The lowest `order` goes first, and equal ones in the order of submission.
+    pub fn submit(&mut self, step: usize, order: u64, origin: Origin, job: J, now: Instant) {
+        let now = self.advance(now);
+        self.context.events.unfinished += 1;
+        self.counter += 1;
+        let rank = (order, self.counter);
+        let id = self.join(
+            step,
+            origin,
+            !self.context.policies[step].record_chosen_hosts,
+            now,
+        );
+        self.enqueue(id, step, rank, job, now);
+    }
+
+    /// Does what is due, and gives a job that may be sent now. Call it until it gives `None` after
+    /// every other call, and at [`Self::next_wakeup`].
+    pub fn admit(&mut self, now: Instant) -> Option<(Ticket, J)> {
+        let now = self.advance(now);
+        if std::mem::take(&mut self.input_changed) {
+            for id in self.watching_input.clone() {
+                self.review(id, now);
+            }
+        }
+        while let Some(&(_, id)) = self.timers.first().filter(|(at, _)| *at <= now) {
+            self.review(id, now);
+        }
+        if self.context.events.has_stopped {
+            return None;
+        }
+        let steps = self.steps.iter().zip(&self.context.policies).enumerate();
+        let (_, id, step) = steps
+            .filter(|(_, (step, policy))| step.in_flight < policy.jobs)
+            .filter_map(|(index, (step, _))| {
+                step.ready
+                    .first_key_value()
+                    .map(|(&rank, &id)| (rank, id, index))
+            })
+            .min()
+            .filter(|((order, _), ..)| *order <= self.context.last_admissible)?;
+        let (QueuedJob { rank, budget, job }, sent) =
+            host(&mut self.hosts, id).take(step, &self.context, now);
+        self.steps[step].in_flight += 1;
+        self.review(id, now);
+        Some((
+            Ticket {
+                host: id,
+                step,
+                rank,
+                budget,
+                sent,
+            },
+            job,
+        ))
+    }
+
+    pub fn finish(&mut self, ticket: Ticket, result: AttemptResult<J>, now: Instant) {
+        let now = self.advance(now);
+        self.steps[ticket.step].in_flight -= 1;
+        let follow =
+            host(&mut self.hosts, ticket.host).finish(&ticket, result, &mut self.context, now);
+        if let Some((origin, job)) = follow {
+            let id = self.join(ticket.step, origin, false, now);
+            self.enqueue(id, ticket.step, ticket.rank, job, now);
+        }
+        self.review(ticket.host, now);
+        self.forget_idle_hosts(now);
+    }
+
+    /// When [`Self::admit`] must be called even if nothing else happens.
+    pub fn next_wakeup(&self) -> Option<Instant> {
+        self.timers
+            .first()
+            .filter(|_| !self.context.events.has_stopped)
+            .map(|&(at, _)| at)
+    }
+
+    pub fn next_event(&mut self) -> Option<HostEvent<J>> {
+        self.context.events.events.pop_front()
+    }
+
+    /// While memory is short, admits only jobs whose order is at most `after`, and the probes of a
+    /// host that is down.
+    pub fn hold(&mut self, after: Option<u64>) {
+        let last = after.unwrap_or(u64::MAX);
+        self.input_changed |= std::mem::replace(&mut self.context.last_admissible, last) != last;
+    }
+
+    /// True at first; false when the input has ended and no record waits to be submitted.
+    pub fn more_to_come(&mut self, more: bool) {
+        self.input_changed |= std::mem::replace(&mut self.context.more_to_come, more) != more;
+    }
+
+    /// Whether reading has stopped until a waiting record ends.
+    pub fn window_is_full(&mut self, full: bool) {
+        self.input_changed |= std::mem::replace(&mut self.context.window_is_full, full) != full;
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.steps.iter().map(|step| step.in_flight).sum()
+    }
+
+    /// The jobs held here: queued, in a backoff, or refused and not yet handed back.
+    pub fn queued(&self) -> usize {
+        self.context.events.unfinished - self.in_flight()
+    }
+
+    /// Why requests are not moving, if it is more than an even pace.
+    pub fn waiting(&self, now: Instant) -> Option<Wait> {
+        let mut timed = self.timers.iter().take(HOSTS_ASKED);
+        timed.find_map(|(_, id)| self.hosts[id].waiting(&self.context, now))
+    }
+
+    fn advance(&mut self, now: Instant) -> Instant {
+        *self
+            .latest_time
+            .insert(self.latest_time.map_or(now, |latest| latest.max(now)))
+    }
+
+    fn join(&mut self, step: usize, origin: Origin, pin: bool, now: Instant) -> HostId {
+        let id = *self.ids.entry(origin).or_insert_with_key(|origin| {
+            self.counter += 1;
+            self.hosts
+                .insert(self.counter, Box::new(Host::new(origin.clone(), now)));
+            self.counter
+        });
+        let host = host(&mut self.hosts, id);
+        host.is_pinned |= pin;
+        host.join(step, &self.context.policies[step]);
+        id
+    }
+
+    fn enqueue(&mut self, id: HostId, step: usize, rank: Rank, job: J, now: Instant) {
+        let request = QueuedJob {
+            rank,
+            budget: RetryBudget::default(),
+            job,
+        };
+        host(&mut self.hosts, id).push(step, request, now);
+        self.review(id, now);
+    }
+
+    /// Brings the lists of ready gates and of timers up to date with one gate.
+    fn review(&mut self, id: HostId, now: Instant) {
+        let host = host(&mut self.hosts, id);
+        let mut timer = None;
+        for index in 0..host.queues.len() {
+            let review = host.review(index, &mut self.context, now);
+            timer = timer.into_iter().chain(review.again_at).min();
+            let queue = &mut host.queues[index];
+            if queue.listed != review.ready {
+                let ready = &mut self.steps[queue.step].ready;
+                if let Some(old) = std::mem::replace(&mut queue.listed, review.ready) {
+                    ready.remove(&old);
+                }
+                ready.extend(review.ready.map(|rank| (rank, id)));
+            }
+        }
+        if host.timer != timer {
+            if let Some(old) = std::mem::replace(&mut host.timer, timer) {
+                self.timers.remove(&(old, id));
+            }
+            self.timers.extend(timer.map(|at| (at, id)));
+        }
+        if host.depends_on_input() {
+            self.watching_input.insert(id);
+        } else {
+            self.watching_input.remove(&id);
+        }
+    }
+
+    fn forget_idle_hosts(&mut self, now: Instant) {
+        if self.hosts.len() < self.sweep_at {
+            return;
+        }
+        for (_, host) in self.hosts.extract_if(|_, host| host.can_be_forgotten(now)) {
+            self.ids.remove(&host.origin);
+        }
+        self.sweep_at = HOSTS_KEPT.max(2 * self.hosts.len());
+    }
+}
+
+fn host<J>(hosts: &mut FxHashMap<HostId, Box<Host<J>>>, id: HostId) -> &mut Host<J> {
+    hosts
+        .get_mut(&id)
+        .expect("a gate is kept while it has requests")
+}

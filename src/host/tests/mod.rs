@@ -1,0 +1,51 @@
+//! The scheduler on a simulated clock, against simulated hosts.
+
+mod headers;
+mod hosts;
+mod limits;
+mod outages;
+mod properties;
+mod retries;
+mod simulation;
+
+use std::time::Duration;
+
+use super::policy::Policy;
+
+fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+fn secs(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+fn lookups() -> Policy {
+    Policy {
+        jobs: 16,
+        side_effects: false,
+        rates: Vec::new(),
+        retry_for: secs(120),
+        retries: None,
+        max_wait: secs(3600),
+        keep_going: false,
+        record_chosen_hosts: false,
+        max_failures: None,
+        has_password: false,
+    }
+}
+
+fn side_effects() -> Policy {
+    Policy {
+        jobs: 1,
+        side_effects: true,
+        ..lookups()
+    }
+}
+
+fn at_rates(rates: &[&str]) -> Policy {
+    Policy {
+        rates: rates.iter().map(|rate| rate.parse().unwrap()).collect(),
+        ..lookups()
+    }
+}

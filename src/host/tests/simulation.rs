@@ -1,0 +1,371 @@
+//! Plays the engine's part: feeds records to a scheduler, and carries its hops to a simulated host.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use http::HeaderMap;
+
+use super::{ms, secs};
+use crate::host::event::{AttemptResult, Health, HostEvent, Next, Ticket, Work};
+use crate::host::headers::RateLimitHeaders;
+use crate::host::policy::{Origin, Policy};
+use crate::host::scheduler::Scheduler;
+
+/// A request as its host sees it.
+#[derive(Clone, Copy, Debug)]
+pub struct Hop {
+    pub record: usize,
+    pub step: usize,
+    pub host: usize,
+    /// From 1, over all of the record's hops in this lane.
+    pub attempt: u32,
+    pub sent: Duration,
+    pub arrived: Duration,
+    /// The others in flight when it was sent.
+    pub beside: usize,
+    pub status: u16,
+}
+
+/// Status 0 is no response, 202 is "not ready", and 302 leads to the next host.
+pub struct Reply {
+    status: u16,
+    headers: HeaderMap,
+    takes: Duration,
+    exchanges: u32,
+}
+
+pub fn reply(status: u16) -> Reply {
+    Reply {
+        status,
+        headers: HeaderMap::new(),
+        takes: Duration::ZERO,
+        exchanges: 1,
+    }
+}
+
+impl Reply {
+    pub fn header(mut self, name: &'static str, value: impl ToString) -> Reply {
+        self.headers
+            .append(name, value.to_string().parse().unwrap());
+        self
+    }
+
+    pub fn after(self, takes: Duration) -> Reply {
+        Reply { takes, ..self }
+    }
+
+    pub fn exchanges(self, exchanges: u32) -> Reply {
+        Reply { exchanges, ..self }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum End {
+    Answered,
+    Failed,
+    Unsent(String),
+}
+
+pub struct Simulation {
+    /// Each record passes these in turn.
+    pub steps: Vec<Policy>,
+    pub records: usize,
+    pub hosts: usize,
+    /// A round trip takes this, and each way up to `jitter` more.
+    pub latency: Duration,
+    pub jitter: Duration,
+    /// The time between records in the input.
+    pub input_gap: Duration,
+    /// How far past the oldest unfinished record the input is read, and how far requests may go.
+    pub window: usize,
+    pub hold: Option<u64>,
+    pub seed: u64,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub hops: Vec<Hop>,
+    pub ends: Vec<Option<End>>,
+    pub waits: Vec<String>,
+    pub stop: Option<String>,
+    pub took: Duration,
+}
+
+impl Outcome {
+    pub fn count(&self, status: u16) -> usize {
+        self.hops.iter().filter(|hop| hop.status == status).count()
+    }
+
+    pub fn answered(&self) -> usize {
+        self.ends
+            .iter()
+            .filter(|end| **end == Some(End::Answered))
+            .count()
+    }
+
+    pub fn failed(&self) -> usize {
+        self.ends.iter().flatten().count() - self.answered()
+    }
+
+    pub fn attempts(&self, record: usize) -> Vec<Duration> {
+        self.hops
+            .iter()
+            .filter(|hop| hop.record == record)
+            .map(|hop| hop.sent)
+            .collect()
+    }
+
+    /// Answers a second.
+    pub fn speed(&self) -> f64 {
+        self.answered() as f64 / self.took.as_secs_f64()
+    }
+
+    #[track_caller]
+    pub fn assert_all_answered(&self) {
+        assert_eq!((self.answered(), &self.stop), (self.ends.len(), &None));
+    }
+
+    #[track_caller]
+    pub fn assert_stopped(&self, parts: &[&str]) {
+        let stop = self.stop.as_ref().expect("the run should have stopped");
+        assert!(parts.iter().all(|part| stop.contains(part)), "{stop}");
+    }
+
+    #[track_caller]
+    pub fn assert_took(&self, range: std::ops::Range<Duration>) {
+        assert!(
+            range.contains(&self.took),
+            "took {:?}, not {range:?}",
+            self.took
+        );
+    }
+}
+
+impl Work for Hop {
+    fn last_failure(&self) -> String {
+        format!("status {}", self.status)
+    }
+}
+
+enum Step {
+    Arrive(Ticket, Hop, usize),
+    Land(Ticket, Hop, Reply),
+}
+
+struct Run<'s> {
+    setup: &'s Simulation,
+    scheduler: Scheduler<Hop>,
+    start: Instant,
+    now: Duration,
+    steps: BTreeMap<(Duration, usize), Step>,
+    random: fastrand::Rng,
+    read: usize,
+    oldest: usize,
+    ended: usize,
+    in_flight: Vec<usize>,
+    outcome: Outcome,
+}
+
+impl Simulation {
+    pub fn new(policy: Policy, records: usize) -> Simulation {
+        Simulation {
+            steps: vec![policy],
+            records,
+            hosts: 1,
+            latency: ms(20),
+            jitter: ms(2),
+            input_gap: Duration::ZERO,
+            window: usize::MAX,
+            hold: None,
+            seed: 1,
+        }
+    }
+
+    /// Runs to the end or to a stop. Panics if the run hangs, or a record ends twice.
+    pub fn run(&self, mut host: impl FnMut(&Hop) -> Reply) -> Outcome {
+        let mut run = Run {
+            setup: self,
+            scheduler: Scheduler::new(self.steps.clone(), self.seed),
+            start: Instant::now(),
+            now: Duration::ZERO,
+            steps: BTreeMap::new(),
+            random: fastrand::Rng::with_seed(self.seed),
+            read: 0,
+            oldest: 0,
+            ended: 0,
+            in_flight: vec![0; self.steps.len()],
+            outcome: Outcome {
+                ends: vec![None; self.records],
+                ..Outcome::default()
+            },
+        };
+        for step in 1..self.steps.len() {
+            (0..self.hosts).for_each(|host| run.scheduler.declare(step, origin(host), run.start));
+        }
+        loop {
+            while run.settle() {}
+            if run.outcome.stop.is_some() || run.ended == self.records {
+                break;
+            }
+            run.advance(&mut host);
+        }
+        if run.outcome.stop.is_none() {
+            assert_eq!((run.scheduler.in_flight(), run.scheduler.queued()), (0, 0));
+        }
+        Outcome {
+            took: run.now,
+            ..run.outcome
+        }
+    }
+}
+
+fn origin(host: usize) -> Origin {
+    format!("http://host{host}").into()
+}
+
+impl Run<'_> {
+    fn next_input(&self) -> Option<Duration> {
+        let first = &self.setup.steps[0];
+        let has_room = self.read - self.oldest < self.setup.window
+            && (!first.side_effects || self.read - self.ended < first.jobs);
+        (has_room && self.read < self.setup.records)
+            .then(|| self.setup.input_gap * self.read as u32)
+    }
+
+    fn submit(&mut self, record: usize, step: usize) {
+        let (host, never) = (record % self.setup.hosts, Duration::ZERO);
+        let hop = Hop {
+            record,
+            step,
+            host,
+            attempt: 0,
+            sent: never,
+            arrived: never,
+            beside: 0,
+            status: 0,
+        };
+        self.scheduler.submit(
+            step,
+            record as u64,
+            origin(host),
+            hop,
+            self.start + self.now,
+        );
+    }
+
+    fn one_way(&mut self) -> Duration {
+        self.setup.latency / 2 + self.setup.jitter.mul_f64(self.random.f64())
+    }
+
+    /// Does all that can be done at this moment. Says whether a record ended, which makes room.
+    fn settle(&mut self) -> bool {
+        while self.next_input().is_some_and(|at| at <= self.now) {
+            self.submit(self.read, 0);
+            self.read += 1;
+        }
+        self.scheduler.more_to_come(self.read < self.setup.records);
+        self.scheduler
+            .window_is_full(self.read - self.oldest >= self.setup.window);
+        self.scheduler
+            .hold(self.setup.hold.map(|ahead| self.oldest as u64 + ahead));
+        while let Some((ticket, mut hop)) = self.scheduler.admit(self.start + self.now) {
+            assert!(self.in_flight[hop.step] < self.setup.steps[hop.step].jobs);
+            (hop.attempt, hop.sent) = (hop.attempt + 1, self.now);
+            (hop.arrived, hop.beside) = (self.now + self.one_way(), self.in_flight.iter().sum());
+            self.in_flight[hop.step] += 1;
+            let index = self.outcome.hops.len();
+            self.outcome.hops.push(hop);
+            self.steps
+                .insert((hop.arrived, index), Step::Arrive(ticket, hop, index));
+        }
+        let ended = self.ended;
+        while let Some(event) = self.scheduler.next_event() {
+            match event {
+                HostEvent::GaveUp { job, unsent } => {
+                    self.end(&job, unsent.map_or(End::Failed, End::Unsent))
+                }
+                HostEvent::Wait(wait) => self.outcome.waits.push(wait.to_string()),
+                HostEvent::Stop(message) => assert_eq!(self.outcome.stop.replace(message), None),
+            }
+        }
+        self.ended > ended
+    }
+
+    fn advance(&mut self, host: &mut impl FnMut(&Hop) -> Reply) {
+        // Real timers fire late.
+        let lateness = Duration::from_micros(self.random.u64(50..200));
+        let timer = self
+            .scheduler
+            .next_wakeup()
+            .map(|at| at - self.start + lateness);
+        let step = self.steps.first_key_value().map(|(&(at, _), _)| at);
+        let next = [timer, step, self.next_input()].into_iter().flatten().min();
+        self.now = next.expect("the run hangs");
+        assert!(self.now < secs(100 * 24 * 3600), "the run does not end");
+        if step != next {
+            return;
+        }
+        match self.steps.pop_first().unwrap().1 {
+            Step::Arrive(ticket, mut hop, index) => {
+                let reply = host(&hop);
+                (hop.status, self.outcome.hops[index].status) = (reply.status, reply.status);
+                let lands = self.now + reply.takes + self.one_way();
+                self.steps
+                    .insert((lands, index), Step::Land(ticket, hop, reply));
+            }
+            Step::Land(ticket, hop, reply) => self.finish(ticket, hop, &reply),
+        }
+    }
+
+    fn finish(&mut self, ticket: Ticket, hop: Hop, reply: &Reply) {
+        self.in_flight[hop.step] -= 1;
+        let limits = RateLimitHeaders::read(reply.status, &reply.headers, || UNIX_EPOCH);
+        let (health, next) = match reply.status {
+            202 => (Health::NotReady, Next::Retry(hop)),
+            302 => {
+                let host = (hop.host + 1) % self.setup.hosts;
+                (
+                    Health::Answered,
+                    Next::Follow(origin(host), Hop { host, ..hop }),
+                )
+            }
+            429 => (Health::Throttled, Next::Retry(hop)),
+            403 | 503 if limits.says_when() => (Health::Throttled, Next::Retry(hop)),
+            401 | 403 => (Health::Refused, Next::Refused(hop)),
+            0 | 500..600 => (Health::Trouble, Next::Retry(hop)),
+            200 => (Health::Answered, Next::Done),
+            _ => (Health::Unknown, Next::Done),
+        };
+        let is_done = matches!(next, Next::Done);
+        let result = AttemptResult {
+            health,
+            limits,
+            exchanges: reply.exchanges,
+            next,
+        };
+        self.scheduler.finish(ticket, result, self.start + self.now);
+        match health {
+            Health::Unknown => self.end(&hop, End::Failed),
+            _ if !is_done => {}
+            _ if hop.step + 1 < self.setup.steps.len() => self.submit(hop.record, hop.step + 1),
+            _ => self.end(&hop, End::Answered),
+        }
+    }
+
+    fn end(&mut self, hop: &Hop, end: End) {
+        assert_eq!(
+            self.outcome.ends[hop.record].replace(end),
+            None,
+            "a record ended twice"
+        );
+        self.ended += 1;
+        while self
+            .outcome
+            .ends
+            .get(self.oldest)
+            .is_some_and(Option::is_some)
+        {
+            self.oldest += 1;
+        }
+    }
+}

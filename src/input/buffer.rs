@@ -1,0 +1,68 @@
+//! The bytes that have been read and not yet framed.
+
+use std::io::{self, Read};
+
+use bytes::Bytes;
+
+use crate::pool::Pool;
+
+/// The size of a read, of a chunk, and of the pieces of an oversized record.
+pub const CHUNK: usize = 128 << 10;
+
+#[derive(Default)]
+pub struct ReadBuffer {
+    buffer: Vec<u8>,
+    start: usize,
+    end: usize,
+    pool: Pool,
+    /// Nothing follows `text`.
+    pub ended: bool,
+}
+
+impl ReadBuffer {
+    pub fn text(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
+    /// Reads once.
+    pub fn fill(&mut self, source: &mut impl Read) -> io::Result<()> {
+        if self.start > 0 {
+            self.buffer.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+        }
+        if self.buffer.len() - self.end < CHUNK / 2 {
+            self.buffer.resize(self.end + CHUNK, 0);
+        }
+        let limit = self.buffer.len().min(self.end + CHUNK);
+        let count = source.read(&mut self.buffer[self.end..limit])?;
+        self.end += count;
+        self.ended = count == 0;
+        Ok(())
+    }
+
+    pub fn skip(&mut self, count: usize) {
+        self.start += count;
+    }
+
+    /// Takes bytes off the front: the buffer itself when they nearly fill it, else a copy, since
+    /// records hold on to them while they wait.
+    pub fn take(&mut self, count: usize) -> Bytes {
+        if self.start > 0 || count < self.buffer.len() / 8 * 7 {
+            let taken = Bytes::copy_from_slice(&self.text()[..count]);
+            self.skip(count);
+            return taken;
+        }
+        let rest = &self.buffer[count..self.end];
+        let mut next = self.pool.take();
+        next.resize(rest.len().max(CHUNK), 0);
+        next[..rest.len()].copy_from_slice(rest);
+        self.end = rest.len();
+        let mut taken = std::mem::replace(&mut self.buffer, next);
+        if taken.capacity() == CHUNK {
+            return self.pool.lend(taken).slice(..count);
+        }
+        taken.truncate(count);
+        taken.shrink_to_fit();
+        taken.into()
+    }
+}

@@ -1,0 +1,307 @@
+use std::io::{self, Cursor, Read, Write};
+use std::path::PathBuf;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+
+use super::buffer::CHUNK;
+use super::frame::FrameKind;
+use super::{Framing, Input};
+
+type Record = (u64, FrameKind, Vec<u8>);
+
+/// Gives at most so many bytes a read, in turn.
+struct Trickle(Cursor<Vec<u8>>, Vec<usize>);
+
+impl Read for Trickle {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.1.rotate_left(1);
+        let most = self.1[0].min(buffer.len());
+        self.0.read(&mut buffer[..most])
+    }
+}
+
+fn drain(mut input: Input) -> (Vec<Record>, Option<String>) {
+    let mut records = Vec::new();
+    loop {
+        match input.next_chunk() {
+            Ok(Some(chunk)) => records.extend(chunk.frames.iter().map(|frame| {
+                let text = chunk.bytes[frame.range.clone()].to_vec();
+                (frame.line, frame.kind, text)
+            })),
+            end => return (records, end.err().map(|error| format!("{error:#}"))),
+        }
+    }
+}
+
+fn frame(text: &[u8], reads: &[usize], max_record: usize) -> (Vec<Record>, Option<String>) {
+    let reader = Trickle(Cursor::new(text.to_vec()), reads.to_vec());
+    drain(Input::from_reader("in", reader, Framing::Json, max_record))
+}
+
+/// Each record as `LINE:TEXT`, or `LINE!TEXT` when broken.
+#[track_caller]
+fn gives(text: impl AsRef<[u8]>, expected: &[&str]) {
+    for reads in [1, 7, usize::MAX] {
+        let (records, error) = frame(text.as_ref(), &[reads], 1 << 20);
+        let shown = records.iter().map(|(line, kind, text)| {
+            let mark = if *kind == FrameKind::Whole { ':' } else { '!' };
+            format!("{line}{mark}{}", String::from_utf8_lossy(text))
+        });
+        assert_eq!(shown.collect::<Vec<_>>(), expected);
+        assert_eq!(error, None);
+    }
+}
+
+fn gzip(text: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(text).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn line_endings_marks_and_blank_lines_change_no_record() {
+    let expected = ["1:{\"a\": \"é\"}", "4: b "];
+    gives("{\"a\": \"é\"}\n\n \t\n b \n", &expected);
+    let windows = "\u{feff}{\"a\": \"é\"}\r\n\r\n\r\n b ";
+    gives(windows, &expected);
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let text: Vec<u8> = windows.encode_utf16().flat_map(order).collect();
+        gives(text, &expected);
+    }
+    gives("\u{feff}a\n\u{feff}b\n", &["1:a", "2:b"]);
+    gives("\u{feff}{\n}\n\u{feff}{\n}\n", &["1:{}", "3:{}"]);
+    gives(gzip(windows.as_bytes()), &expected);
+    gives("", &[]);
+}
+
+#[test]
+fn a_file_with_cr_for_line_endings_is_not_taken_for_one_record() {
+    gives("a\rb\r", &["1!a\rb"]);
+    gives("a\rb\nc\rd", &["1:a\rb", "2:c\rd"]);
+}
+
+#[test]
+fn bytes_that_are_not_utf8_pass() {
+    for text in [&b"\xFFa\xE9"[..], b"\xEF\xBB\xBF\xFFa\xE9"] {
+        assert_eq!(frame(text, &[1], 99).0[0].2, b"\xFFa\xE9");
+    }
+}
+
+#[test]
+fn values_are_compacted_with_their_tokens_untouched() {
+    gives(
+        "{\r\n \"a b\": [1.10, 1E5],\r\n \"c\": \"\\u00e9\\\" }\"\r\n}\r\n[\n 1\n]\n\"x\"\nnull",
+        &[
+            r#"1:{"a b":[1.10,1E5],"c":"\u00e9\" }"}"#,
+            "5:[1]",
+            "8:\"x\"",
+            "9:null",
+        ],
+    );
+    gives(
+        "[{\"a\": 1}, null, {}]\n",
+        &["1:{\"a\":1}", "1:null", "1:{}"],
+    );
+    gives("[\n {},\n {},\n]\n[\n {}\n]", &["2:{}", "3:{}", "6:{}"]);
+    gives("[]\n", &[]);
+}
+
+#[test]
+fn lines_that_start_with_a_bracket_stay_lines() {
+    for first in [
+        "[{\"a\":1}]",
+        "[]",
+        "[1]",
+        "[Mon] up",
+        "[{main}] up",
+        "[] up",
+    ] {
+        gives(format!("{first}\n[2]\n"), &[&format!("1:{first}"), "2:[2]"]);
+    }
+    gives("[1, 2]", &["1:[1, 2]"]);
+}
+
+#[test]
+fn a_pretty_array_of_strings_is_refused() {
+    let (records, error) = frame(b"[\n  \"a\"\n]\n", &[1], 99);
+    assert!(records.is_empty() && error.unwrap().contains("not objects"));
+}
+
+#[test]
+fn a_broken_pretty_value_costs_one_record() {
+    for (broken, folded) in [
+        ("{\n  \"a\": 1 2\n}", "{ \"a\": 1 2 }"),
+        ("{\n  \"a\": \"x\n}", "{ \"a\": \"x }"),
+        ("{\n  \"a\": 1,\n}", "{ \"a\": 1, }"),
+        ("{\n  \"a\": [\n    {}", "{ \"a\": [ {}"),
+        ("{\n\n  \"a\": [", "{ \"a\": ["),
+        ("{\n\n  \"a\":", "{ \"a\":"),
+        ("\n\nwarning: slow", "warning: slow"),
+    ] {
+        let line = if broken.starts_with('{') { 3 } else { 5 };
+        let folded = format!("{line}!{folded}");
+        let text = format!("{{\n}}\n{broken}\n{{\n}}\n{{\n}}\n");
+        gives(text, &["1:{}", &folded, "6:{}", "8:{}"]);
+        let text = format!("[\n{{}},\n{broken},\n{{\n}},\n{{\n}}\n]\n");
+        gives(text, &["2:{}", &folded, "6:{}", "8:{}"]);
+    }
+}
+
+#[test]
+fn a_broken_element_on_one_line_costs_one_record() {
+    for broken in [
+        r#"{"a":1 "b":[{"c":1},{"c":2}]}"#,
+        r#"{"a":"x}"#,
+        r#"{"a":"5" disk"}"#,
+        r#"{"a":[1}"#,
+        r#"{"a":{"b":1}"#,
+        r#"{'a':1}"#,
+    ] {
+        gives(
+            format!(r#"[{{}},{broken},{{"z":1}}]"#),
+            &["1:{}", &format!("1!{broken}"), r#"1:{"z":1}"#],
+        );
+    }
+}
+
+#[test]
+fn a_cut_off_array_is_reported() {
+    gives("[{},{\"a\":", &["1:{}", "1!{\"a\":"]);
+    let (records, error) = frame(b"[\n{},\n{},", &[3], 99);
+    assert_eq!(records.len(), 2);
+    assert_eq!(
+        error.unwrap(),
+        "in:3: the input ends before its array's `]`"
+    );
+}
+
+#[test]
+fn an_oversized_record_comes_in_pieces() {
+    let big = format!("{{\"a\":\"{}\"}}", "}x".repeat(CHUNK));
+    for text in [
+        format!("{{}}\r\n{big}\r\n{{}}"),
+        format!("[{{}},\n{big},\n{{}}]"),
+    ] {
+        for reads in [4099, usize::MAX] {
+            let (records, _) = frame(text.as_bytes(), &[reads], big.len() - 1);
+            let kinds: Vec<_> = records.iter().map(|record| record.1).collect();
+            let piece = |first, last| FrameKind::Oversized { first, last };
+            let pieces = [piece(true, false), piece(false, false), piece(false, true)];
+            assert_eq!(kinds[1..4], pieces);
+            let joined: Vec<u8> = records[1..4].iter().flat_map(|r| r.2.clone()).collect();
+            assert!(joined == big.as_bytes());
+            assert_eq!(records[4], (3, FrameKind::Whole, b"{}".to_vec()));
+            let (records, _) = frame(text.as_bytes(), &[reads], big.len());
+            assert_eq!(records[1].1, FrameKind::Whole);
+        }
+    }
+}
+
+#[test]
+fn files_are_framed_apart_and_gzip_members_joined() {
+    let dir = tempfile::tempdir().unwrap();
+    let paths = [dir.path().join("a.gz"), dir.path().join("b")];
+    let zipped = [gzip(b"a\n"), gzip(b"b")].concat();
+    std::fs::write(&paths[0], &zipped).unwrap();
+    std::fs::write(&paths[1], "[{}]").unwrap();
+    let open = || Input::open(&paths, Framing::Json, 99).unwrap();
+    let texts: Vec<_> = drain(open()).0.into_iter().map(|r| r.2).collect();
+    assert_eq!(texts, [&b"a"[..], b"b", b"{}"]);
+    let mut input = open();
+    let size = input.size();
+    assert_eq!(size, Some(zipped.len() as u64 + 4));
+    let last = std::iter::from_fn(|| input.next_chunk().unwrap()).last();
+    assert_eq!(last.map(|chunk| chunk.consumed), size);
+    for unreadable in [dir.path().to_owned(), dir.path().join("absent")] {
+        assert!(Input::open(&[unreadable], Framing::Lines, 99).is_err());
+    }
+}
+
+#[test]
+fn cut_off_gzip_gives_its_whole_lines_and_then_the_place() {
+    let text: String = (1..=50_000).map(|n| format!("{n}\n")).collect();
+    let mut zipped = gzip(text.as_bytes());
+    zipped.truncate(zipped.len() / 2);
+    let input = Input::from_reader("a.gz", Cursor::new(zipped), Framing::Json, 99);
+    let (records, error) = drain(input);
+    assert!(records.len() > 20_000);
+    assert!(records.iter().all(|r| r.2 == r.0.to_string().as_bytes()));
+    let place = format!("a.gz:{}: cannot decompress", records.len() + 1);
+    assert!(error.unwrap().starts_with(&place));
+}
+
+#[test]
+fn a_live_stream_is_not_waited_for() {
+    use std::os::fd::AsRawFd;
+    for text in ["1\n", "{}\n", "{\n}", "[{}", "[{}]\n", "{\n1\n}"] {
+        let (reader, mut writer) = io::pipe().unwrap();
+        let path = PathBuf::from(format!("/dev/fd/{}", reader.as_raw_fd()));
+        let mut input = Input::open(&[path], Framing::Json, 99).unwrap();
+        assert_eq!(input.size(), None);
+        writer.write_all(text.as_bytes()).unwrap();
+        assert_eq!(input.next_chunk().unwrap().unwrap().frames.len(), 1);
+    }
+}
+
+fn objects() -> impl Strategy<Value = Vec<Value>> {
+    let text = r#"[a{}\[\],:" \\\né]{0,6}"#;
+    let leaf = prop_oneof![
+        any::<i32>().prop_map(Value::from),
+        text.prop_map(Value::from)
+    ];
+    let value = leaf.prop_recursive(3, 12, 3, move |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
+            prop::collection::vec((text, inner), 0..3).prop_map(Value::from_iter),
+        ]
+    });
+    prop::collection::vec(value.prop_map(|value| json!({ "k": value })), 1..5)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 1000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn every_layout_gives_the_same_records(
+        objects in objects(),
+        reads in prop::collection::vec(1..40usize, 1..4),
+    ) {
+        let expected: Vec<_> = objects.iter().map(|o| o.to_string().into_bytes()).collect();
+        let array = Value::from(objects.clone());
+        for text in [
+            objects.iter().map(|object| format!("{object}\n")).collect(),
+            objects.iter().map(|object| format!("{object:#}\n")).collect(),
+            format!("{array}"),
+            format!("{array:#}"),
+        ] {
+            let (records, error) = frame(text.as_bytes(), &reads, 1 << 20);
+            prop_assert_eq!(error, None);
+            prop_assert!(records.iter().all(|record| record.1 == FrameKind::Whole));
+            prop_assert_eq!(&records.into_iter().map(|r| r.2).collect::<Vec<_>>(), &expected);
+        }
+    }
+
+    #[test]
+    fn any_text_is_kept_however_it_is_read(
+        text in r#"(\{\n|\[\{"|\[\n \{\n|)([{}\[\],:"\\ \n\r\u{feff}a-c]|\{"a":|\},\{|\n\}\n){0,30}"#,
+        reads in prop::collection::vec(1..9usize, 1..4),
+        max_record in 1..60usize,
+    ) {
+        let whole = frame(text.as_bytes(), &[usize::MAX], max_record);
+        prop_assert_eq!(&frame(text.as_bytes(), &reads, max_record), &whole);
+        prop_assume!(!whole.1.as_ref().is_some_and(|error| error.contains("not objects")));
+        let kept = |byte: &u8| b"{}:\"\\abc".contains(byte);
+        let framed: Vec<u8> = whole.0.iter().flat_map(|record| record.2.clone()).collect();
+        prop_assert!(!framed.contains(&b'\n'));
+        prop_assert!(framed.into_iter().filter(kept).eq(text.bytes().filter(kept)));
+    }
+}

@@ -1,0 +1,241 @@
+//! The checkpoint file's format.
+//!
+//! Six lines of text at fixed offsets, padded with spaces and overwritten in place: a signature with
+//! the format's version, a header, the journal, two synced marks that take turns, and the recent
+//! mark. All but the first are JSON behind a checksum, so a torn write reads as absent. The file
+//! never grows, so it can still be written when the disk is full.
+
+use std::fs::{File, TryLockError};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Once;
+
+use anyhow::{Context, bail, ensure};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::checksum::Extent;
+
+/// How far a run has come. The checkpoint stores it for the engine.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub records: u64,
+    pub input_hash: u64,
+    pub uuid_seed: u128,
+    /// The checkpoint has room for as many as a fresh run starts with, and a hundred more.
+    pub counters: Vec<u64>,
+}
+
+const SIGNATURE: &str = "enrich checkpoint ";
+const VERSION: u32 = 1;
+const HEADER_AT: usize = 32;
+const JOURNAL_AT: usize = 192;
+const MARKS_AT: usize = 256;
+/// No checkpoint of ours is this large.
+const MAX_SIZE: u64 = 16 << 20;
+
+pub fn checkpoint_path(output: &Path) -> PathBuf {
+    let mut path = output.as_os_str().to_owned();
+    path.push(".checkpoint");
+    path.into()
+}
+
+/// A moment at which every output held whole records.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Mark {
+    /// Counts the marks, over all runs.
+    pub serial: u64,
+    pub progress: Progress,
+    pub outputs: Vec<Extent>,
+}
+
+#[derive(Clone, Copy)]
+pub enum MarkSlot {
+    SyncedA,
+    SyncedB,
+    Recent,
+}
+
+#[derive(Serialize, Deserialize)]
+struct CheckpointHeader {
+    command: String,
+    mark_size: usize,
+}
+
+/// What an earlier run left.
+pub struct Saved {
+    pub sent: Option<u64>,
+    pub synced: Mark,
+    /// The slot that does not hold `synced`.
+    pub spare: MarkSlot,
+    /// A later mark, whose output may not have reached the disk.
+    pub recent: Option<Mark>,
+}
+
+pub struct Checkpoint {
+    pub path: PathBuf,
+    file: File,
+    header: CheckpointHeader,
+    outputs: Vec<PathBuf>,
+    names_synced: Once,
+}
+
+impl Checkpoint {
+    /// Locks and reads the file beside the first output, creating it empty if need be.
+    pub fn open(
+        outputs: &[PathBuf],
+        command: [u8; 32],
+        fresh: &Mark,
+    ) -> anyhow::Result<(Checkpoint, Option<Saved>)> {
+        let path = checkpoint_path(&outputs[0]);
+        let name = path.display().to_string();
+        let mut options = File::options();
+        let file = options.read(true).write(true).create(true).open(&path);
+        let file = file.with_context(|| format!("cannot write {name}"))?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => bail!("{name} is in use by another enrich"),
+            locked => locked.with_context(|| format!("cannot lock {name}"))?,
+        }
+        let mut text = Vec::new();
+        let read = (&file).take(MAX_SIZE).read_to_end(&mut text);
+        read.with_context(|| format!("cannot read {name}"))?;
+
+        let numbers = fresh.progress.counters.len() + 100 + 3 * fresh.outputs.len();
+        let header = CheckpointHeader {
+            command: hex::encode(command),
+            mark_size: 256 + numbers * "18446744073709551615,".len(),
+        };
+        let mut checkpoint = Checkpoint {
+            path,
+            file,
+            header,
+            outputs: outputs.to_vec(),
+            names_synced: Once::new(),
+        };
+        // A power cut before the first sync can leave zeros.
+        let saved = match text.iter().all(|byte| *byte == 0) {
+            true => None,
+            false => Some(checkpoint.parse(&text)?),
+        };
+        Ok((checkpoint, saved))
+    }
+
+    fn parse(&mut self, text: &[u8]) -> anyhow::Result<Saved> {
+        let name = self.path.display().to_string();
+        let version = String::from_utf8_lossy(line_at(text, 0));
+        let version = version.strip_prefix(SIGNATURE).map(str::parse::<u32>);
+        let Some(Ok(version)) = version else {
+            bail!("{name} is not a checkpoint of enrich; move it away, or choose another -o");
+        };
+        ensure!(
+            version <= VERSION,
+            "{name} is from a newer release of enrich (format {version}); resume with that release"
+        );
+        let damaged = || format!("{name} is damaged; delete it to start over");
+        let header: CheckpointHeader = decode(text, HEADER_AT).with_context(damaged)?;
+        ensure!(
+            header.command == self.header.command,
+            "the command has changed since {name} was written; \
+             run the same command to continue, or delete that file to start over"
+        );
+        self.header = header;
+        let mark = |slot| {
+            decode::<Mark>(text, self.offset(slot))
+                .filter(|mark| mark.outputs.len() == self.outputs.len())
+        };
+        let (synced, spare) = match (mark(MarkSlot::SyncedA), mark(MarkSlot::SyncedB)) {
+            (Some(a), Some(b)) if a.serial < b.serial => (b, MarkSlot::SyncedA),
+            (Some(a), _) => (a, MarkSlot::SyncedB),
+            (None, b) => (b.with_context(damaged)?, MarkSlot::SyncedA),
+        };
+        Ok(Saved {
+            sent: decode(text, JOURNAL_AT).with_context(damaged)?,
+            recent: mark(MarkSlot::Recent).filter(|recent| recent.serial > synced.serial),
+            synced,
+            spare,
+        })
+    }
+
+    fn offset(&self, slot: MarkSlot) -> usize {
+        MARKS_AT + slot as usize * self.header.mark_size
+    }
+
+    /// Fills the empty file, with `first` in [`MarkSlot::SyncedA`]. It is synced with the first side
+    /// effect or synced mark: until then, losing it loses nothing.
+    pub fn create(&self, first: &Mark) -> io::Result<()> {
+        let size = self.header.mark_size;
+        let text = [
+            padded(format!("{SIGNATURE}{VERSION}").into_bytes(), HEADER_AT)?,
+            encode(&self.header, JOURNAL_AT - HEADER_AT)?,
+            encode(&None::<u64>, MARKS_AT - JOURNAL_AT)?,
+            encode(first, size)?,
+            padded(Vec::new(), size)?,
+            padded(Vec::new(), size)?,
+        ];
+        if let Err(error) = self.file.write_all_at(&text.concat(), 0) {
+            // Half a file would be refused as damaged.
+            let _ = self.file.set_len(0);
+            return Err(error);
+        }
+        Ok(())
+    }
+
+    pub fn write_mark(&self, slot: MarkSlot, mark: &Mark) -> io::Result<()> {
+        let line = encode(mark, self.header.mark_size)?;
+        self.file.write_all_at(&line, self.offset(slot) as u64)
+    }
+
+    pub fn write_sent(&self, record: u64) -> io::Result<()> {
+        let line = encode(&record, MARKS_AT - JOURNAL_AT)?;
+        self.file.write_all_at(&line, JOURNAL_AT as u64)
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        self.names_synced.call_once(|| {
+            self.outputs.iter().for_each(|path| sync_directory_of(path));
+        });
+        self.file.sync_data()
+    }
+
+    pub fn cannot_write(&self) -> String {
+        format!("cannot write {}", self.path.display())
+    }
+}
+
+/// Makes a new file's name durable, on the file systems that allow it.
+fn sync_directory_of(path: &Path) {
+    if let Ok(path) = std::path::absolute(path)
+        && let Some(Ok(directory)) = path.parent().map(File::open)
+    {
+        let _ = directory.sync_all();
+    }
+}
+
+fn padded(mut line: Vec<u8>, size: usize) -> io::Result<Vec<u8>> {
+    if line.len() >= size {
+        return Err(io::Error::other("the run's state outgrew the checkpoint"));
+    }
+    line.resize(size, b' ');
+    line[size - 1] = b'\n';
+    Ok(line)
+}
+
+fn encode(value: &impl Serialize, size: usize) -> io::Result<Vec<u8>> {
+    let json = serde_json::to_string(value)?;
+    let line = format!("{:016x} {json}", xxh3_64(json.as_bytes()));
+    padded(line.into_bytes(), size)
+}
+
+fn line_at(text: &[u8], offset: usize) -> &[u8] {
+    let rest = text.get(offset..).unwrap_or_default();
+    rest[..memchr::memchr(b'\n', rest).unwrap_or(rest.len())].trim_ascii_end()
+}
+
+fn decode<T: DeserializeOwned>(text: &[u8], offset: usize) -> Option<T> {
+    let line = str::from_utf8(line_at(text, offset)).ok()?;
+    let (checksum, json) = line.split_once(' ')?;
+    let intact = u64::from_str_radix(checksum, 16) == Ok(xxh3_64(json.as_bytes()));
+    intact.then(|| serde_json::from_str(json).ok())?
+}

@@ -1,0 +1,139 @@
+//! The one commit point: records reach their files here, and the checkpoint follows them.
+
+mod checkpoint;
+mod checksum;
+mod journal;
+mod resume;
+mod sink;
+mod staging;
+mod syncer;
+mod targets;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use anyhow::Context;
+use rustix::event::PollFlags;
+use rustix::fs::FileType;
+
+pub use self::checkpoint::{Progress, checkpoint_path};
+pub use self::journal::Journal;
+pub use self::staging::{Staged, Staging};
+pub use self::targets::Targets;
+
+use self::resume::Resume;
+use self::sink::Sink;
+use crate::poll::wait_for;
+
+#[derive(Debug)]
+pub enum WriteError {
+    /// Nobody reads the main output any more.
+    Closed,
+    Failed(anyhow::Error),
+}
+
+pub struct Outputs {
+    targets: Targets,
+    progress: Progress,
+    resume: Option<Resume>,
+    /// The main output, then each side file. Empty until `start`.
+    sinks: Vec<Sink>,
+}
+
+impl Outputs {
+    /// Checks the targets against each other and against the checkpoint. Destroys nothing.
+    pub fn open(targets: Targets, fresh: Progress) -> anyhow::Result<Outputs> {
+        targets::check(&targets)?;
+        let resume = match targets.resume {
+            Some(command) => {
+                let main = targets.main.as_ref().context("--resume needs -o FILE")?;
+                Some(Resume::open(main, &targets.side, command, &fresh)?)
+            }
+            None => None,
+        };
+        Ok(Outputs {
+            progress: resume.as_ref().map_or(fresh, Resume::progress),
+            targets,
+            resume,
+            sinks: Vec::new(),
+        })
+    }
+
+    /// Where this run starts: the checkpoint's progress, or else the fresh one.
+    pub fn progress(&self) -> &Progress {
+        &self.progress
+    }
+
+    /// Creates the files, or cuts them back to the checkpoint, and stores the first checkpoint.
+    pub fn start(&mut self) -> anyhow::Result<()> {
+        let mut sinks = vec![match &self.targets.main {
+            Some(path) => Sink::open(path)?,
+            None => Sink::stdout()?,
+        }];
+        for path in &self.targets.side {
+            sinks.push(Sink::open(path)?);
+        }
+        match &mut self.resume {
+            Some(resume) => resume.start(&sinks)?,
+            None => {
+                let named = &sinks[usize::from(self.targets.main.is_none())..];
+                named.iter().try_for_each(|sink| sink.keep_only(0))?;
+            }
+        }
+        self.sinks = sinks;
+        Ok(())
+    }
+
+    pub fn journal(&self) -> Option<Arc<Journal>> {
+        self.resume.as_ref().map(Resume::journal)
+    }
+
+    /// Writes one part to each output, the main one first in `parts`, with no buffering.
+    /// `after` is the progress that this makes, or `None` in the midst of a record.
+    ///
+    /// After a failure, regular files end where they did before the call.
+    pub fn write(&mut self, parts: &[Vec<u8>], after: Option<Progress>) -> Result<(), WriteError> {
+        assert_eq!(parts.len(), self.sinks.len(), "one part for each output");
+        self.sinks.iter_mut().for_each(Sink::begin);
+        let result = self.commit(parts, after);
+        if matches!(result, Err(WriteError::Failed(_))) {
+            self.sinks.iter_mut().for_each(Sink::take_back);
+        }
+        result
+    }
+
+    fn commit(&mut self, parts: &[Vec<u8>], after: Option<Progress>) -> Result<(), WriteError> {
+        // What went into a pipe cannot be taken back, so pipes go last.
+        for regular in [true, false] {
+            for (index, (sink, part)) in self.sinks.iter_mut().zip(parts).enumerate() {
+                if sink.is_regular() != regular {
+                    continue;
+                }
+                sink.write(part).map_err(|error| match error.kind() {
+                    ErrorKind::BrokenPipe if index == 0 => WriteError::Closed,
+                    _ => WriteError::Failed(sink.failure(error)),
+                })?;
+            }
+        }
+        match &mut self.resume {
+            Some(resume) => resume.advance(parts, after).map_err(WriteError::Failed),
+            None => Ok(()),
+        }
+    }
+
+    /// Ends the run, finished or stopped. The checkpoint stays.
+    pub fn finish(self) -> Result<(), WriteError> {
+        let finished = self.resume.map_or(Ok(()), Resume::finish);
+        finished.map_err(WriteError::Failed)
+    }
+}
+
+/// Blocks until stdout's reader has gone. False at once when stdout cannot close that way.
+pub fn wait_until_stdout_closes() -> bool {
+    let kind = rustix::fs::fstat(io::stdout()).map(|stat| FileType::from_raw_mode(stat.st_mode));
+    matches!(kind, Ok(FileType::Fifo | FileType::Socket))
+        && wait_for(io::stdout(), PollFlags::empty(), None)
+            .is_ok_and(|events| events.intersects(PollFlags::ERR | PollFlags::HUP))
+}

@@ -1,0 +1,148 @@
+//! Keeps the checkpoint in step with the outputs, and finds where a run can continue.
+//!
+//! Every write is followed by a recent mark, which is not synced: it costs microseconds and is
+//! enough after `kill -9`. Behind it a thread syncs the outputs and then a synced mark. A mark holds
+//! each output's checksum, so after a power cut the recent one is used only if its output is there.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+
+use super::checkpoint::{Checkpoint, Mark, MarkSlot, Progress};
+use super::checksum::{Checksum, Extent};
+use super::journal::Journal;
+use super::sink::Sink;
+use super::syncer::Syncer;
+
+pub struct Resume {
+    checkpoint: Arc<Checkpoint>,
+    journal: Arc<Journal>,
+    paths: Vec<PathBuf>,
+    /// The latest mark.
+    mark: Mark,
+    /// The synced mark that an earlier run left, and the slot for the next.
+    synced: Option<(Mark, MarkSlot)>,
+    checksums: Vec<Checksum>,
+    syncer: Option<Syncer>,
+}
+
+impl Resume {
+    pub fn open(
+        main: &Path,
+        side: &[PathBuf],
+        command: [u8; 32],
+        fresh: &Progress,
+    ) -> anyhow::Result<Resume> {
+        ensure!(
+            !is_special(main),
+            "--resume needs -o to name a regular file, and {} is not one",
+            main.display()
+        );
+        let paths = [&[main.to_owned()], side].concat();
+        let fresh = Mark {
+            serial: 0,
+            progress: fresh.clone(),
+            outputs: vec![Extent::default(); paths.len()],
+        };
+        let (checkpoint, saved) = Checkpoint::open(&paths, command, &fresh)?;
+        let checkpoint = Arc::new(checkpoint);
+        let sent = saved.as_ref().and_then(|saved| saved.sent);
+        let mut resume = Resume {
+            journal: Arc::new(Journal::new(checkpoint.clone(), sent)),
+            checkpoint,
+            checksums: paths.iter().map(|_| Checksum::default()).collect(),
+            paths,
+            mark: fresh,
+            synced: None,
+            syncer: None,
+        };
+        if let Some(saved) = saved {
+            if saved.recent.is_none_or(|mark| resume.adopt(mark).is_err()) {
+                resume.adopt(saved.synced.clone())?;
+            }
+            resume.synced = Some((saved.synced, saved.spare));
+        }
+        Ok(resume)
+    }
+
+    /// Continues from `mark`, if the outputs hold what it says.
+    fn adopt(&mut self, mark: Mark) -> anyhow::Result<()> {
+        let mut checksums = Vec::new();
+        for (path, extent) in self.paths.iter().zip(&mark.outputs) {
+            if is_special(path) {
+                checksums.push(Checksum::default());
+                continue;
+            }
+            let name = path.display();
+            let checksum = Checksum::of_file(path, extent.length)
+                .with_context(|| format!("cannot read {name}"))?;
+            if checksum.extent() != *extent {
+                let fault = match checksum.extent().length < extent.length {
+                    true => "is missing, or shorter than it was",
+                    false => "has changed since it was written",
+                };
+                let checkpoint = self.checkpoint.path.display();
+                bail!("cannot resume: {name} {fault}; delete {checkpoint} to start over");
+            }
+            checksums.push(checksum);
+        }
+        (self.mark, self.checksums) = (mark, checksums);
+        Ok(())
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.mark.progress.clone()
+    }
+
+    pub fn journal(&self) -> Arc<Journal> {
+        self.journal.clone()
+    }
+
+    pub fn start(&mut self, sinks: &[Sink]) -> anyhow::Result<()> {
+        let (synced, spare) = match self.synced.take() {
+            Some(earlier) => earlier,
+            None => {
+                let created = self.checkpoint.create(&self.mark);
+                created.with_context(|| self.checkpoint.cannot_write())?;
+                (self.mark.clone(), MarkSlot::SyncedB)
+            }
+        };
+        for (sink, checksum) in sinks.iter().zip(&self.checksums) {
+            sink.keep_only(checksum.extent().length)?;
+        }
+        let syncer = Syncer::start(self.checkpoint.clone(), sinks.to_vec(), synced, spare)?;
+        syncer.offer(self.mark.clone())?;
+        self.syncer = Some(syncer);
+        Ok(())
+    }
+
+    /// Call once `parts` are in the outputs.
+    pub fn advance(&mut self, parts: &[Vec<u8>], after: Option<Progress>) -> anyhow::Result<()> {
+        for (checksum, part) in self.checksums.iter_mut().zip(parts) {
+            checksum.add(part);
+        }
+        let (Some(progress), Some(syncer)) = (after, &self.syncer) else {
+            return Ok(());
+        };
+        self.mark.serial += 1;
+        let mark = Mark {
+            serial: self.mark.serial,
+            progress,
+            outputs: self.checksums.iter().map(Checksum::extent).collect(),
+        };
+        let written = self.checkpoint.write_mark(MarkSlot::Recent, &mark);
+        written.with_context(|| self.checkpoint.cannot_write())?;
+        syncer.offer(mark)
+    }
+
+    pub fn finish(self) -> anyhow::Result<()> {
+        self.syncer.map_or(Ok(()), Syncer::finish)
+    }
+}
+
+/// A device or a pipe, such as `--failed /dev/null`, keeps nothing to compare or cut back.
+fn is_special(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|metadata| !metadata.is_file())
+}

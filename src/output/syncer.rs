@@ -1,0 +1,131 @@
+//! The thread that makes marks survive a power cut: it syncs the outputs, and then the mark.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use crossbeam_channel::{RecvTimeoutError, Sender};
+
+use super::checkpoint::{Checkpoint, Mark, MarkSlot};
+use super::sink::Sink;
+
+const INTERVAL: Duration = Duration::from_millis(200);
+/// More output than this in one interval comes from a run that is not waiting on any service.
+/// Syncing would halve its speed, to save work that is quickly redone, so it is synced less often.
+const BURST: u64 = 16 << 20;
+const BURST_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Syncer {
+    shared: Arc<Mutex<SyncState>>,
+    /// Dropped to stop the thread.
+    running: Option<Sender<()>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+#[derive(Default)]
+struct SyncState {
+    latest: Option<Mark>,
+    failure: Option<anyhow::Error>,
+}
+
+impl Syncer {
+    pub fn start(
+        checkpoint: Arc<Checkpoint>,
+        sinks: Vec<Sink>,
+        synced: Mark,
+        spare: MarkSlot,
+    ) -> anyhow::Result<Syncer> {
+        let shared = Arc::<Mutex<SyncState>>::default();
+        let (running, stopped) = crossbeam_channel::bounded(0);
+        let mut disk = Disk {
+            checkpoint,
+            sinks,
+            synced,
+            synced_at: Instant::now(),
+            spare,
+        };
+        let state = shared.clone();
+        let work = move || {
+            let mut last = false;
+            let mut next = Instant::now();
+            while !last {
+                next = (next + INTERVAL).max(Instant::now());
+                last = stopped.recv_deadline(next) == Err(RecvTimeoutError::Disconnected);
+                let latest = lock(&state).latest.clone();
+                if let Some(Err(failure)) = latest.map(|mark| disk.sync_if_due(mark)) {
+                    lock(&state).failure = Some(failure);
+                    return;
+                }
+            }
+        };
+        let thread = thread::Builder::new().name("sync".into()).spawn(work);
+        Ok(Syncer {
+            shared,
+            running: Some(running),
+            thread: Some(thread.context("cannot start a thread")?),
+        })
+    }
+
+    /// Hands over the latest mark, and reports a sync that has failed.
+    pub fn offer(&self, mark: Mark) -> anyhow::Result<()> {
+        let mut shared = lock(&self.shared);
+        shared.latest = Some(mark);
+        shared.failure.take().map_or(Ok(()), Err)
+    }
+
+    pub fn finish(mut self) -> anyhow::Result<()> {
+        self.stop();
+        lock(&self.shared).failure.take().map_or(Ok(()), Err)
+    }
+
+    fn stop(&mut self) {
+        self.running = None;
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Drop for Syncer {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+fn lock(shared: &Mutex<SyncState>) -> MutexGuard<'_, SyncState> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct Disk {
+    checkpoint: Arc<Checkpoint>,
+    sinks: Vec<Sink>,
+    synced: Mark,
+    synced_at: Instant,
+    spare: MarkSlot,
+}
+
+impl Disk {
+    fn sync_if_due(&mut self, mark: Mark) -> anyhow::Result<()> {
+        let total = |mark: &Mark| mark.outputs.iter().map(|out| out.length).sum::<u64>();
+        let burst = total(&mark).saturating_sub(total(&self.synced)) > BURST;
+        if mark.serial == self.synced.serial || burst && self.synced_at.elapsed() < BURST_INTERVAL {
+            return Ok(());
+        }
+        for (index, sink) in self.sinks.iter().enumerate() {
+            if mark.outputs[index] != self.synced.outputs[index] {
+                sink.sync()?;
+            }
+        }
+        let written = self.checkpoint.write_mark(self.spare, &mark);
+        written
+            .and_then(|()| self.checkpoint.sync())
+            .with_context(|| self.checkpoint.cannot_write())?;
+        self.spare = match self.spare {
+            MarkSlot::SyncedA => MarkSlot::SyncedB,
+            _ => MarkSlot::SyncedA,
+        };
+        (self.synced, self.synced_at) = (mark, Instant::now());
+        Ok(())
+    }
+}

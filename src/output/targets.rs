@@ -1,0 +1,94 @@
+//! Refuses an output that is also an input or another output, by whatever name.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::bail;
+
+use super::checkpoint::checkpoint_path;
+
+#[derive(Clone, Default)]
+pub struct Targets {
+    /// `None` is stdout.
+    pub main: Option<PathBuf>,
+    /// `--failed`, `--unmatched` and routes.
+    pub side: Vec<PathBuf>,
+    /// `--stats`, `--log` and `--cache`, which are only checked for clashes.
+    pub others: Vec<PathBuf>,
+    /// None, or `-`, is stdin.
+    pub inputs: Vec<PathBuf>,
+    /// Under `--resume`, the command's fingerprint.
+    pub resume: Option<[u8; 32]>,
+}
+
+/// The most symbolic links that the kernel follows.
+const MAX_LINKS: usize = 40;
+
+/// Devices and pipes have none: any number of outputs may share `/dev/null` or a terminal.
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    Existing { device: u64, inode: u64 },
+    Future(PathBuf),
+}
+
+pub fn check(targets: &Targets) -> anyhow::Result<()> {
+    let mut taken = HashMap::new();
+    let is_stdin = |path: &PathBuf| path == Path::new("-");
+    if targets.inputs.is_empty() || targets.inputs.iter().any(is_stdin) {
+        taken.extend(of_stream(io::stdin()).map(|id| (id, "stdin".to_owned())));
+    }
+    for path in targets.inputs.iter().filter(|path| !is_stdin(path)) {
+        taken.extend(of_path(path).map(|id| (id, format!("the input {}", path.display()))));
+    }
+
+    let mut outputs = Vec::new();
+    if targets.main.is_none() {
+        outputs.push((of_stream(io::stdout()), "stdout".to_owned()));
+    }
+    let files = targets.main.iter().chain(&targets.side);
+    for path in files.chain(&targets.others) {
+        outputs.push((of_path(path), format!("the output {}", path.display())));
+    }
+    if let (Some(main), Some(_)) = (&targets.main, targets.resume) {
+        let path = checkpoint_path(main);
+        outputs.push((of_path(&path), format!("the checkpoint {}", path.display())));
+    }
+    for (identity, name) in outputs {
+        if let Some(other) = identity.and_then(|id| taken.insert(id, name.clone())) {
+            bail!("{name} is the same file as {other}; write to another file");
+        }
+    }
+    Ok(())
+}
+
+fn of_stream(stream: impl AsFd) -> Option<Identity> {
+    let file = File::from(stream.as_fd().try_clone_to_owned().ok()?);
+    of_existing(&file.metadata().ok()?)
+}
+
+fn of_existing(metadata: &Metadata) -> Option<Identity> {
+    metadata.is_file().then(|| Identity::Existing {
+        device: metadata.dev(),
+        inode: metadata.ino(),
+    })
+}
+
+fn of_path(path: &Path) -> Option<Identity> {
+    if let Ok(metadata) = fs::metadata(path) {
+        return of_existing(&metadata);
+    }
+    // Writing through a dangling link creates its target.
+    let mut path = std::path::absolute(path).ok()?;
+    for _ in 0..MAX_LINKS {
+        match fs::read_link(&path) {
+            Ok(target) => path = path.parent()?.join(target),
+            Err(_) => break,
+        }
+    }
+    let directory = path.parent()?.canonicalize().ok()?;
+    Some(Identity::Future(directory.join(path.file_name()?)))
+}

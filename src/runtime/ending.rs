@@ -1,0 +1,197 @@
+//! How a run ends: its last messages, its figures and its exit code.
+
+use std::fs::File;
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use super::coordinator::Coordinator;
+use super::signals;
+use crate::capsule::Location;
+use crate::step::Step;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Success,
+    RecordsFailed,
+    Usage,
+    Stopped,
+    Signal(i32),
+    Closed,
+}
+
+impl Exit {
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Success => 0,
+            Self::RecordsFailed => 1,
+            Self::Usage => 2,
+            Self::Stopped => 3,
+            Self::Signal(signal) => signals::exit_code(signal),
+            Self::Closed => signals::exit_code(signal_hook::consts::SIGPIPE),
+        }
+    }
+}
+
+/// Why a run stops before its end.
+pub struct Stop {
+    pub cause: StopCause,
+    pub deadline: Instant,
+    pub first_unwritten: Option<Location>,
+    pub last_side_effect: Option<Location>,
+}
+
+pub enum StopCause {
+    Outage(String),
+    Unreadable(String),
+    TooManyFailures,
+    Signal(i32),
+    Unwritable(String),
+    Closed,
+}
+
+impl Stop {
+    pub fn still_writes(&self) -> bool {
+        self.first_unwritten.is_none()
+            && !matches!(self.cause, StopCause::Unwritable(_) | StopCause::Closed)
+    }
+
+    /// The first cause stands, unless a later one means that less was written.
+    pub fn or(self, later: Self) -> Self {
+        let deadline = self.deadline.min(later.deadline);
+        let first_unwritten = later.first_unwritten.or(self.first_unwritten);
+        let cause = match (self.cause, later.cause) {
+            // Ctrl-C ends the whole pipe; that the reader went too is no news.
+            (signal @ StopCause::Signal(_), StopCause::Closed) => signal,
+            (_, later @ (StopCause::Unwritable(_) | StopCause::Closed))
+            | (StopCause::Closed, later @ StopCause::Signal(_)) => later,
+            (earlier, _) => earlier,
+        };
+        Self {
+            cause,
+            deadline,
+            first_unwritten,
+            last_side_effect: None,
+        }
+    }
+
+    fn exit(&self) -> Exit {
+        match self.cause {
+            StopCause::Signal(signal) => Exit::Signal(signal),
+            StopCause::Closed => Exit::Closed,
+            _ => Exit::Stopped,
+        }
+    }
+
+    fn message(&self, resumable: bool) -> Option<String> {
+        let reason = match &self.cause {
+            StopCause::Closed => return None,
+            StopCause::Signal(_) => self.first_unwritten.as_ref().map(|_| "interrupted")?,
+            StopCause::TooManyFailures => "--max-failures was reached",
+            StopCause::Outage(reason)
+            | StopCause::Unreadable(reason)
+            | StopCause::Unwritable(reason) => reason,
+        };
+        let mut message = reason.to_owned();
+        if let Some(record) = &self.first_unwritten {
+            message.push_str(&format!(
+                "\nenrich: stopped; the first record not written is {record}"
+            ));
+            match &self.last_side_effect {
+                Some(last) if last.number == record.number => {
+                    message.push_str(", and its request may have been sent")
+                }
+                Some(last) => message.push_str(&format!(
+                    ", and the requests from there to that of {last} may have been sent"
+                )),
+                None => {}
+            }
+            message.push_str(if resumable {
+                "; the same command continues from there"
+            } else {
+                ""
+            });
+        }
+        Some(message)
+    }
+}
+
+pub fn conclude(
+    coordinator: &Coordinator,
+    ending: Option<Stop>,
+    stats: Option<File>,
+    took: Duration,
+) -> Exit {
+    let (plan, reporter, tally) = (
+        coordinator.plan,
+        coordinator.reporter,
+        &coordinator.committer.tally,
+    );
+    reporter.end_progress();
+    reporter.flush_log();
+    let mut exit = match &ending {
+        Some(ending) => ending.exit(),
+        None if tally.errors > 0 => Exit::RecordsFailed,
+        None => Exit::Success,
+    };
+    if let Some(mut file) = stats {
+        let mut figures = reporter.stats(tally, plan.steps.iter().map(Step::kind), took);
+        figures["unchanged"] = tally.unchanged.into();
+        if let Err(error) = file.write_all(format!("{figures}\n").as_bytes()) {
+            reporter.fatal(&format!("--stats: cannot write the file: {error}"));
+            exit = if ending.is_some() {
+                exit
+            } else {
+                Exit::Stopped
+            };
+        }
+    }
+    if exit == Exit::Closed {
+        return exit;
+    }
+    give_advice(coordinator);
+    if exit == Exit::Success && tally.missing > 0 && tally.missing == tally.run.records {
+        reporter.fatal(&match &coordinator.committer.first_missing {
+            Some((path, fields)) if !fields.is_empty() => {
+                format!("every record was skipped: none has a value at {path}; the first has the fields {fields}")
+            }
+            Some((path, _)) => format!("every record was skipped: none has a value at {path}; the first has no fields"),
+            None => "every record was skipped for want of a value".into(),
+        });
+        exit = Exit::RecordsFailed;
+    }
+    if !plan.dry_run {
+        reporter.summarise(tally, took);
+    }
+    if let Some(message) = ending.and_then(|ending| ending.message(plan.resume)) {
+        reporter.fatal(&message);
+    }
+    exit
+}
+
+fn give_advice(coordinator: &Coordinator) {
+    let (plan, reporter) = (coordinator.plan, coordinator.reporter);
+    for when in plan
+        .steps
+        .iter()
+        .flat_map(|step| &step.when)
+        .filter(|when| when.never_matched())
+    {
+        reporter.say(&format!("--when {} never matched a record", when.written));
+    }
+    for source in plan
+        .endpoints()
+        .flat_map(|endpoint| {
+            endpoint
+                .handler
+                .sources()
+                .iter()
+                .chain(endpoint.paging.as_ref().map(|paging| &paging.next))
+        })
+        .filter(|source| source.never_matched())
+    {
+        reporter.say(&format!("{} never matched in a response", source.written));
+    }
+    if let forced @ 1.. = coordinator.flow.lookups.forced {
+        reporter.say(&format!("the server's Cache-Control cost {forced} repeated request(s); --cache-ttl reuses answers anyway"));
+    }
+}

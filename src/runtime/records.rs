@@ -1,0 +1,151 @@
+//! The input as numbered records: from files, from `--null-input`, or from where a run left off.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::input::{Chunk, Frame, FrameKind, Input};
+use crate::output::{Progress, checkpoint_path};
+use crate::settings::Plan;
+
+/// The input, with its records numbered.
+pub struct Records {
+    source: RecordSource,
+    /// What `--resume` left of a chunk.
+    remainder: Option<Chunk>,
+    records: u64,
+    chunks: u64,
+    has_ended: bool,
+}
+
+enum RecordSource {
+    Files(Box<Input>),
+    /// `--null-input`, and under `--poll` when it was last given.
+    Null(Option<Instant>),
+}
+
+/// The `index`th thing that the input gave.
+pub struct NumberedChunk {
+    pub index: u64,
+    pub first_record: u64,
+    pub chunk: Result<Option<Chunk>>,
+}
+
+/// The checkpoint's hash of the input: one record's hash joined to that of all before it.
+pub fn chain(before: u64, record: u64) -> u64 {
+    (before.rotate_left(23) ^ record).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+pub fn ends_record(frame: &Frame) -> bool {
+    !matches!(frame.kind, FrameKind::Oversized { last: false, .. })
+}
+
+impl Records {
+    pub fn open(plan: &Plan) -> Result<Self> {
+        let source = match plan.null_input {
+            true => RecordSource::Null(None),
+            false => {
+                RecordSource::Files(Input::open(&plan.files, plan.framing, plan.max_record)?.into())
+            }
+        };
+        Ok(Self {
+            source,
+            remainder: None,
+            records: 0,
+            chunks: 0,
+            has_ended: false,
+        })
+    }
+
+    /// Passes over what an earlier run wrote, and checks that it is the same.
+    pub fn skip_to(&mut self, progress: &Progress, plan: &Plan) -> Result<()> {
+        let mut hash = 0;
+        while self.records < progress.records
+            && let Some(mut chunk) = self.next_chunk(plan)?
+        {
+            let mut skipped = 0;
+            while let Some(frame) = chunk
+                .frames
+                .get(skipped)
+                .filter(|_| self.records < progress.records)
+            {
+                hash = chain(hash, xxh3_64(&chunk.bytes[frame.range.clone()]));
+                self.records += u64::from(ends_record(frame));
+                skipped += 1;
+            }
+            chunk.frames.drain(..skipped);
+            self.remainder = Some(chunk).filter(|chunk| !chunk.frames.is_empty());
+        }
+        ensure!(
+            (self.records, hash) == (progress.records, progress.input_hash),
+            "--resume: the input has changed within its first {} records; to start over, delete {}",
+            progress.records,
+            plan.output
+                .as_deref()
+                .map(checkpoint_path)
+                .unwrap_or_default()
+                .display(),
+        );
+        Ok(())
+    }
+
+    /// `None` once the end, or an error, has been given.
+    pub fn next(&mut self, plan: &Plan) -> Option<NumberedChunk> {
+        if self.has_ended {
+            return None;
+        }
+        let reading = NumberedChunk {
+            chunk: self.next_chunk(plan),
+            index: self.chunks,
+            first_record: self.records,
+        };
+        self.chunks += 1;
+        match &reading.chunk {
+            Ok(Some(chunk)) => {
+                let ends = chunk.frames.iter().filter(|frame| ends_record(frame));
+                self.records += ends.count() as u64;
+            }
+            _ => self.has_ended = true,
+        }
+        Some(reading)
+    }
+
+    /// In bytes, where it is known.
+    pub fn size(&self) -> Option<u64> {
+        match &self.source {
+            RecordSource::Files(input) => input.size(),
+            RecordSource::Null(_) => None,
+        }
+    }
+
+    fn next_chunk(&mut self, plan: &Plan) -> Result<Option<Chunk>> {
+        if let Some(chunk) = self.remainder.take() {
+            return Ok(Some(chunk));
+        }
+        let last = match &mut self.source {
+            RecordSource::Files(input) => return input.next_chunk(),
+            RecordSource::Null(last) => last,
+        };
+        match (*last, plan.poll) {
+            (None, _) => {}
+            (Some(_), None) => return Ok(None),
+            (Some(last), Some(interval)) => {
+                std::thread::sleep(interval.saturating_sub(last.elapsed()))
+            }
+        }
+        *last = Some(Instant::now());
+        let frames = vec![Frame {
+            range: 0..2,
+            line: self.records + 1,
+            kind: FrameKind::Whole,
+        }];
+        Ok(Some(Chunk {
+            file: "null-input".into(),
+            bytes: Bytes::from_static(b"{}"),
+            frames,
+            consumed: 0,
+        }))
+    }
+}

@@ -1,0 +1,48 @@
+//! Tells the coordinator of signals and of a closed stdout.
+
+use std::time::Duration;
+use std::{io, process, thread};
+
+use crossbeam_channel::Sender;
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::Signals;
+
+use super::Message;
+use crate::output::wait_until_stdout_closes;
+use crate::settings::Plan;
+use crate::threads;
+
+/// What requests in flight get, and then what the last write gets.
+pub const GRACE: Duration = Duration::from_secs(5);
+pub const LAST_WRITE: Duration = Duration::from_secs(1);
+/// For a coordinator that is itself stuck, as on a stalled stderr.
+const LAST_RESORT: Duration = Duration::from_secs(10);
+
+pub fn exit_code(signal: i32) -> u8 {
+    128 + signal as u8
+}
+
+pub fn watch(plan: &Plan, outbox: &Sender<Message>) -> io::Result<()> {
+    // With SIGXFSZ caught, a file size limit is a write error like a full disk.
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGXFSZ])?;
+    let coordinator = outbox.clone();
+    threads::spawn("signals", move || {
+        for signal in signals.forever().filter(|signal| *signal != SIGXFSZ) {
+            coordinator.send(Message::Signal(signal)).ok();
+            let last_resort = move || {
+                thread::sleep(LAST_RESORT);
+                process::exit(exit_code(signal).into());
+            };
+            threads::spawn("last resort", last_resort).ok();
+        }
+    })?;
+    if plan.output.is_some() {
+        return Ok(());
+    }
+    let coordinator = outbox.clone();
+    threads::spawn("stdout", move || {
+        if wait_until_stdout_closes() {
+            coordinator.send(Message::StdoutClosed).ok();
+        }
+    })
+}

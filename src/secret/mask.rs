@@ -1,0 +1,182 @@
+//! Finds the secrets of a run in text that a server sends back.
+
+use std::collections::VecDeque;
+use std::fmt::Write;
+use std::sync::{OnceLock, PoisonError, RwLock};
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use regex::bytes::{Regex, RegexBuilder};
+
+pub const MASK: &str = "***";
+/// Shorter secrets turn up in any text by chance, so they count only as whole words.
+const DISTINCTIVE: usize = 4;
+
+/// The least length of a part of a secret that is masked by itself: with a digit, and without.
+const PART: usize = 6;
+
+const LONG_PART: usize = 12;
+
+/// Tokens that are renewed through a long run must not pile up.
+const MOST_LEARNED: usize = 64;
+
+/// Every secret of the run.
+#[derive(Default)]
+pub struct Secrets(RwLock<Known>);
+
+#[derive(Default)]
+struct Known {
+    configured: Vec<String>,
+    learned: VecDeque<String>,
+    /// Built on first use, since most runs never need it.
+    pattern: OnceLock<Option<Regex>>,
+}
+
+impl Secrets {
+    pub fn add(&self, secret: &str) {
+        // Servers trim what they echo.
+        let secret = secret.trim();
+        self.change(secret, |known| known.configured.push(secret.to_owned()));
+    }
+
+    /// Adds a secret such as `SSWS abc...` or a webhook's URL, of which a server may echo a part.
+    pub fn add_with_parts(&self, secret: &str) {
+        self.add(secret);
+        let after_host = secret.split_once("://").map_or(secret, |(_, rest)| {
+            rest.trim_start_matches(|next| next != '/')
+        });
+        let parts = after_host.split([' ', ',', ';', '=', '"', '/', '?', '&', ':']);
+        let looks_random = |part: &&str| {
+            part.len() >= LONG_PART || part.len() >= PART && part.contains(char::is_numeric)
+        };
+        parts.filter(looks_random).for_each(|part| self.add(part));
+    }
+
+    /// Adds a secret that came up during the run, such as a token.
+    pub fn learn(&self, secret: &str) {
+        self.change(secret, |known| {
+            if known.learned.len() == MOST_LEARNED {
+                known.learned.pop_front();
+            }
+            known.learned.push_back(secret.to_owned());
+        });
+    }
+
+    fn change(&self, secret: &str, add: impl FnOnce(&mut Known)) {
+        let mut known = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        if !secret.is_empty() && !known.all().any(|other| other == secret) {
+            add(&mut known);
+            known.pattern = OnceLock::new();
+        }
+    }
+
+    pub fn found_in(&self, text: &[u8]) -> bool {
+        self.with_pattern(|pattern| {
+            pattern
+                .find_iter(text)
+                .any(|found| found.len() >= DISTINCTIVE)
+        })
+        .unwrap_or(false)
+    }
+
+    pub fn scrub(&self, text: impl AsRef<[u8]>) -> String {
+        let text = text.as_ref();
+        let scrubbed = self.with_pattern(|pattern| pattern.replace_all(text, MASK.as_bytes()));
+        String::from_utf8_lossy(scrubbed.as_deref().unwrap_or(text)).into_owned()
+    }
+
+    fn with_pattern<T>(&self, work: impl FnOnce(&Regex) -> T) -> Option<T> {
+        let known = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        known
+            .pattern
+            .get_or_init(|| known.compile())
+            .as_ref()
+            .map(work)
+    }
+}
+
+impl Known {
+    fn all(&self) -> impl Iterator<Item = &String> {
+        self.configured.iter().chain(&self.learned)
+    }
+
+    fn compile(&self) -> Option<Regex> {
+        let mut forms: Vec<String> = self.all().flat_map(|secret| base64_forms(secret)).collect();
+        forms.extend(self.all().cloned());
+        // Many servers read headers as Latin-1.
+        let misread = self.all().filter(|secret| !secret.is_ascii());
+        forms.extend(misread.map(|secret| secret.bytes().map(char::from).collect::<String>()));
+        // Longest first, so that a secret inside another leaves no remainder.
+        forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
+        let alternatives: Vec<String> = forms.iter().map(|form| any_spelling(form)).collect();
+        (!alternatives.is_empty()).then(|| {
+            RegexBuilder::new(&alternatives.join("|"))
+                .size_limit(usize::MAX)
+                .build()
+                .expect("the pattern is escaped text, with no size limit")
+        })
+    }
+}
+
+/// The secret's base64, alone and at each alignment inside a longer text.
+fn base64_forms(secret: &str) -> Vec<String> {
+    let mut forms = Vec::new();
+    for engine in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {
+        if secret.len() >= DISTINCTIVE {
+            forms.push(engine.encode(secret));
+        }
+        for skipped in 0..3 {
+            let rest = secret.as_bytes().get(skipped..).unwrap_or_default();
+            if rest.len() >= 6 {
+                forms.push(engine.encode(&rest[..rest.len() / 3 * 3]));
+            }
+        }
+    }
+    forms.sort();
+    forms.dedup();
+    forms
+}
+
+/// A pattern for `text` however a URL, JSON or XML has escaped each of its characters.
+fn any_spelling(text: &str) -> String {
+    let mut pattern = String::new();
+    for character in text.chars() {
+        if character.is_ascii_alphanumeric() {
+            pattern.push(character);
+            continue;
+        }
+        let literal = character.to_string();
+        let percent: String = literal
+            .bytes()
+            .map(|byte| format!("%(?:25)?{byte:02x}"))
+            .collect();
+        let unicode: String = literal
+            .encode_utf16()
+            .map(|unit| format!(r"\\+u{unit:04x}"))
+            .collect();
+        let code = u32::from(character);
+        let named = match character {
+            ' ' => r"|\+",
+            '\n' => r"|\\+n",
+            '\r' => r"|\\+r",
+            '\t' => r"|\\+t",
+            '&' => "|&amp;",
+            '<' => "|&lt;",
+            '>' => "|&gt;",
+            '"' => "|&quot;",
+            '\'' => "|&apos;",
+            _ => "",
+        };
+        let literal = regex::escape(&literal);
+        write!(
+            pattern,
+            r"(?:(?i-u:{percent}|{unicode}|&#0*{code};|&#x0*{code:x};){named}|\\*{literal})"
+        )
+        .expect("a String takes any text");
+    }
+    if text.len() < DISTINCTIVE {
+        format!(r"(?-u:\b{{start-half}}){pattern}(?-u:\b{{end-half}})")
+    } else {
+        pattern
+    }
+}

@@ -1,0 +1,261 @@
+//! Compiles the side of an `http` step that faces the server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::cli::Cli;
+use super::context::StepContext;
+use super::options::{BulkOptions, HttpOptions, RedirectCookies};
+use super::reuse;
+use crate::capsule::Path;
+use crate::client::{Client, ClientSettings};
+use crate::expr::{Draft, Filter, Source, Values, proxy_url};
+use crate::fetch::{Batching, Correlation, Paging};
+use crate::host::{HostGuard, Policy};
+use crate::output::Staging;
+use crate::secret::Vault;
+use crate::step::{
+    Endpoint, Meaning, Output, RequestTemplate, ResponseHandler, ResponseSource, RetryCause,
+    StatusRules, origin_of,
+};
+
+const DEFAULT_JOBS: usize = 16;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub fn build(
+    template: RequestTemplate,
+    options: &HttpOptions,
+    side_effects: bool,
+    output: Output,
+    staging: Option<Staging>,
+    context: &StepContext,
+    vault: &mut Vault,
+) -> Result<Endpoint> {
+    if let Some(used) = template
+        .placeholders()
+        .find(|used| matches!(used.source, Source::Filename | Source::Match))
+    {
+        bail!("{used} works only in --save");
+    }
+    let (network, pace) = (&options.network, &options.pace);
+    let guard = HostGuard::new(&network.allow_host)?;
+    let fixed_url = (!template.record_chooses_host())
+        .then(|| template.url_for(&Values::default()))
+        .transpose()?;
+    let has_password = template.logins.has_login()
+        || fixed_url
+            .as_ref()
+            .is_some_and(|url| !url.username().is_empty());
+    if let Some(url) = &fixed_url {
+        guard.check(url).context("URL")?;
+        ensure!(
+            has_password || options.auth.auth.is_none(),
+            "--auth needs --user, --netrc or a login in the URL"
+        );
+    }
+    let origin = fixed_url.as_ref().map(origin_of);
+    let client = client(&template, options, side_effects, context, vault)?;
+    let handler = handler(options, output, staging, context.cli, vault)?;
+    let paging = paging(&options.bulk, &template, side_effects)?;
+    let reuse = reuse::build(
+        &template,
+        origin.as_deref(),
+        options,
+        side_effects,
+        (&handler, paging.as_ref()),
+        context,
+    )?;
+    Ok(Endpoint {
+        lane: context.lane,
+        step: context.step,
+        policy: Policy {
+            jobs: pace
+                .jobs
+                .map_or(if side_effects { 1 } else { DEFAULT_JOBS }, usize::from),
+            side_effects,
+            rates: pace.rate.clone(),
+            retry_for: pace.retry_for,
+            retries: pace.retries,
+            max_wait: pace.max_wait,
+            keep_going: pace.keep_going,
+            record_chosen_hosts: origin.is_none(),
+            max_failures: context.cli.output.max_failures,
+            has_password,
+        },
+        retry_on: pace.retry_on.clone(),
+        max_redirects: network.max_redirects,
+        chain_cookies: network.redirect_cookies == RedirectCookies::Standard,
+        max_response: options.answer.max_response,
+        batching: batching(&options.bulk, &handler, context.cli)?,
+        template,
+        origin,
+        client,
+        guard,
+        paging,
+        handler,
+        reuse,
+    })
+}
+
+fn client(
+    template: &RequestTemplate,
+    options: &HttpOptions,
+    side_effects: bool,
+    context: &StepContext,
+    vault: &mut Vault,
+) -> Result<Client> {
+    let (network, pace, secrets) = (&options.network, &options.pace, vault.secrets);
+    let public_only = template.record_chooses_host() && network.allow_host.is_empty();
+    let proxy = network
+        .proxy
+        .as_deref()
+        .map(|text| proxy_url(Draft::parse(text, vault)?, vault))
+        .transpose()
+        .context("--proxy")?;
+    vault.files.extend(
+        [&network.cacert, &network.cert, &network.cert_key]
+            .into_iter()
+            .flatten()
+            .cloned(),
+    );
+    let default_timeout = options.answer.save.is_none().then_some(DEFAULT_TIMEOUT);
+    let settings = ClientSettings {
+        connect_timeout: pace.connect_timeout,
+        read_timeout: pace.read_timeout,
+        timeout: pace
+            .timeout
+            .or(default_timeout)
+            .filter(|timeout| !timeout.is_zero()),
+        cacert: network.cacert.clone(),
+        cert: network.cert.clone(),
+        cert_key: network.cert_key.clone(),
+        insecure: network.insecure,
+        proxy: proxy.map(|proxy| proxy.expose().to_owned()),
+        public_only,
+        oauth2: template.logins.oauth2(),
+        side_effects,
+        on_secret: Arc::new(|secret| secrets.learn(secret)),
+    };
+    let client = Client::new(settings, &context.earlier_clients)?;
+    if public_only {
+        let has_secrets = template.secrets().next().is_some() || network.cert.is_some();
+        ensure!(
+            !has_secrets,
+            "records choose the host, so a secret could go anywhere; name the hosts with --allow-host"
+        );
+        ensure!(
+            !client.uses_proxy(),
+            "records choose the host, and a proxy hides its address; name the hosts with --allow-host"
+        );
+    }
+    Ok(client)
+}
+
+fn handler(
+    options: &HttpOptions,
+    output: Output,
+    staging: Option<Staging>,
+    cli: &Cli,
+    vault: &Vault,
+) -> Result<ResponseHandler> {
+    let outcome = &options.outcome;
+    let filter = |flag: &'static str, text: &Option<String>| {
+        text.as_deref().map(Filter::parse).transpose().context(flag)
+    };
+    let mut rules = Vec::new();
+    for (statuses, meaning) in [
+        (&outcome.accept, Meaning::Answer),
+        (&outcome.miss, Meaning::Miss),
+        (&outcome.fail_on, Meaning::Fail),
+    ] {
+        rules.extend(statuses.iter().map(|statuses| (*statuses, meaning)));
+    }
+    rules.extend(
+        options
+            .pace
+            .retry_on
+            .iter()
+            .filter_map(|cause| match cause {
+                RetryCause::Status(statuses) => Some((*statuses, Meaning::Retry)),
+                RetryCause::Timeout | RetryCause::Connection => None,
+            }),
+    );
+    Ok(ResponseHandler {
+        statuses: StatusRules::new(rules)?,
+        format: options.answer.response,
+        miss_when: filter("--miss-when", &outcome.miss_when)?,
+        fail_when: filter("--fail-when", &outcome.fail_when)?,
+        retry_when: filter("--retry-when", &outcome.retry_when)?,
+        output,
+        joins_pages: options.bulk.next.is_some(),
+        staging,
+        digests: cli.cache.changed_only,
+        secrets: vault.secrets,
+    })
+}
+
+fn paging(
+    options: &BulkOptions,
+    template: &RequestTemplate,
+    side_effects: bool,
+) -> Result<Option<Paging>> {
+    let by_cursor = template
+        .placeholders()
+        .any(|used| matches!(used.source, Source::Cursor));
+    let Some(next) = &options.next else {
+        ensure!(!by_cursor, "${{@cursor}} needs --next");
+        return Ok(None);
+    };
+    ensure!(
+        !side_effects,
+        "--next repeats the request, which has side effects; if it only reads, add --lookup"
+    );
+    ensure!(
+        !by_cursor || next != "@link",
+        "--next @link gives a URL, so the request cannot use ${{@cursor}}"
+    );
+    Ok(Some(Paging {
+        next: ResponseSource::parse(next).context("--next")?,
+        by_cursor,
+        max_pages: options.max_pages,
+    }))
+}
+
+fn batching(
+    options: &BulkOptions,
+    handler: &ResponseHandler,
+    cli: &Cli,
+) -> Result<Option<Batching>> {
+    let Some(size) = options.batch else {
+        return Ok(None);
+    };
+    ensure!(
+        !cli.cache.changed_only,
+        "--batch cannot be used with --changed-only"
+    );
+    let correlation = match options.batch_match.as_deref() {
+        None if handler.reads_body() => bail!(
+            "--batch-match must say how results are tied to records: position, keys, or a path"
+        ),
+        None => None,
+        Some("position") => Some(Correlation::Position),
+        Some("keys") => Some(Correlation::Keys),
+        Some(path) => Some(Correlation::Echo(
+            Path::parse_target(path).context("--batch-match")?,
+        )),
+    };
+    let results = options
+        .batch_results
+        .as_deref()
+        .map(Path::parse)
+        .transpose()
+        .context("--batch-results")?;
+    Ok(Some(Batching {
+        size: size as usize,
+        wait: options.batch_wait,
+        results,
+        correlation,
+    }))
+}

@@ -1,0 +1,171 @@
+//! The three kinds of body, and how each is escaped.
+
+use anyhow::{Context, Result, bail};
+
+use super::pairs::Pairs;
+use crate::capsule::{Path, json};
+use crate::expr::{
+    Draft, FillError, LateValues, Position, Scope, Secrecy, Template, ValueReader, Values,
+    json_positions, xml_positions,
+};
+use crate::failure::Failure;
+use crate::secret::Vault;
+use crate::settings::RequestOptions;
+
+const JSON: &str = "application/json";
+const XML: &str = "application/xml";
+const FORM: &str = "application/x-www-form-urlencoded";
+const TEXT: &str = "text/plain; charset=utf-8";
+
+pub enum BodyTemplate {
+    None,
+    Key(Path),
+    Template(Template),
+    Form(Pairs),
+}
+
+impl BodyTemplate {
+    /// Also gives the Content-Type to send, unless that depends on the record.
+    pub fn new(
+        options: &RequestOptions,
+        declared: Option<&str>,
+        vault: &mut Vault,
+    ) -> Result<(Self, Option<&'static str>)> {
+        if let Some(path) = &options.body_key {
+            return Ok((Self::Key(Path::parse(path).context("--body-key")?), None));
+        }
+        if let Some(text) = &options.body {
+            let (template, content_type) = template(text, declared, vault).context("--body")?;
+            return Ok((Self::Template(template), Some(content_type)));
+        }
+        let form = Pairs::new("--form", &options.form, Position::Form, vault)?;
+        Ok(if form.is_empty() {
+            (Self::None, None)
+        } else {
+            (Self::Form(form), Some(FORM))
+        })
+    }
+
+    pub fn templates(&self) -> impl Iterator<Item = &Template> {
+        let (template, form) = match self {
+            Self::Template(template) => (Some(template), None),
+            Self::Form(pairs) => (None, Some(pairs)),
+            Self::None | Self::Key(_) => (None, None),
+        };
+        template
+            .into_iter()
+            .chain(form.into_iter().flat_map(Pairs::templates))
+    }
+
+    pub fn describe(&self) -> String {
+        match self {
+            Self::None => String::new(),
+            Self::Key(path) => format!("key {path}"),
+            Self::Template(template) => format!("template {}", template.describe()),
+            Self::Form(pairs) => format!("form {}", pairs.describe()),
+        }
+    }
+
+    pub fn fill(
+        &self,
+        scope: &Scope,
+        values: &mut Values,
+        scratch: &mut Vec<u8>,
+    ) -> Result<(), FillError<'_>> {
+        let path = match self {
+            Self::None => return Ok(()),
+            Self::Key(path) => path,
+            _ => {
+                return self
+                    .templates()
+                    .try_for_each(|template| template.fill(scope, values, scratch));
+            }
+        };
+        let view = scope.view;
+        if path.is_whole() && !path.in_metadata() {
+            values.push(&[view.is_json().into()]);
+            values.push(view.data());
+            return Ok(());
+        }
+        let found = view.get(path)?.filter(|found| found.json() != json::NULL);
+        let found = found.ok_or(FillError::Missing(path.as_str()))?;
+        let is_json = !found.json().starts_with(b"\"");
+        values.push(&[is_json.into()]);
+        values.push(found.text()?.as_bytes());
+        Ok(())
+    }
+
+    /// Returns the Content-Type when it depends on the record.
+    pub fn write(
+        &self,
+        values: &mut ValueReader,
+        late: &LateValues,
+        secrecy: Secrecy,
+        out: &mut Vec<u8>,
+    ) -> Result<Option<&'static str>, Failure> {
+        match self {
+            Self::None => {}
+            Self::Template(template) => template.write(values, late, secrecy, out)?,
+            Self::Form(pairs) => pairs.write(b"", values, late, secrecy, out)?,
+            Self::Key(_) => {
+                let is_json = values.take() == Some(&[1]);
+                out.extend_from_slice(values.take().unwrap_or_default());
+                return Ok(Some(if is_json { JSON } else { TEXT }));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn template(
+    text: &str,
+    declared: Option<&str>,
+    vault: &mut Vault,
+) -> Result<(Template, &'static str)> {
+    let draft = match text.strip_prefix('@') {
+        Some(path) => Draft::parse(&vault.read_file(path)?, vault)?,
+        None => Draft::parse(text, vault)?,
+    };
+    let skeleton = draft.skeleton().trim();
+    let guessed = match skeleton.as_bytes() {
+        [b'{' | b'[', ..] | [0] => JSON,
+        [b'<', ..] => XML,
+        _ => TEXT,
+    };
+    let declared = declared.unwrap_or(guessed).to_ascii_lowercase();
+    let essence = declared.split(';').next().unwrap_or_default().trim();
+    let template = if essence.ends_with("/json") || essence.ends_with("+json") {
+        json_template(draft, vault)?
+    } else if essence.contains("json") {
+        // Such as JSON Lines: escaped as JSON, but not one document.
+        let positions = json_positions(&draft)?;
+        draft.finish_at(&positions, vault)?
+    } else if essence.ends_with("xml") {
+        let positions = xml_positions(&draft);
+        draft.finish_at(&positions, vault)?
+    } else {
+        draft.finish(
+            if essence == FORM {
+                Position::Form
+            } else {
+                Position::Text
+            },
+            vault,
+        )?
+    };
+    Ok((template, guessed))
+}
+
+/// A template that is valid JSON whatever its values are.
+pub fn json_template(draft: Draft, vault: &Vault) -> Result<Template> {
+    let positions = json_positions(&draft)?;
+    let template = draft.finish_at(&positions, vault)?;
+    let sample = template.sample()?;
+    if let Err(error) = json::validate(&sample) {
+        bail!(
+            "invalid JSON, with a sample for each placeholder, at {}",
+            error.describe(&sample)
+        );
+    }
+    Ok(template)
+}

@@ -1,0 +1,274 @@
+//! A step's request: its templates, and how a record's values become what is sent.
+
+mod body;
+mod credentials;
+mod headers;
+mod pairs;
+mod url;
+
+use ::url::Url;
+use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method};
+
+pub use self::body::json_template;
+pub use self::url::{origin_of, take_login};
+
+use self::body::BodyTemplate;
+use self::credentials::Logins;
+use self::headers::Headers;
+use self::url::UrlTemplate;
+use crate::capsule::Path;
+use crate::client::Credentials;
+use crate::expr::{FillError, LateValues, Placeholder, Scope, Secrecy, Template, Values};
+use crate::failure::Failure;
+use crate::secret::{MASK, Secret, Vault};
+use crate::settings::{AuthOptions, RequestOptions};
+
+/// A longer URL is cut short in messages.
+const LONGEST_SHOWN: usize = 300;
+
+/// The templates of a request. Values are filled and read in the order of these fields.
+pub struct RequestTemplate {
+    pub method: Method,
+    url: UrlTemplate,
+    headers: Headers,
+    body: BodyTemplate,
+    pub logins: Logins,
+}
+
+/// One hop, ready to be sent.
+#[derive(Clone)]
+pub struct Request {
+    pub method: Method,
+    pub url: Url,
+    /// The URL with its secrets masked.
+    pub shown: String,
+    pub headers: HeaderMap,
+    pub body: Option<Bytes>,
+    pub credentials: Option<Credentials>,
+}
+
+impl Request {
+    pub fn describe(&self) -> Box<str> {
+        let (kept, rest) = self
+            .shown
+            .split_at(self.shown.floor_char_boundary(LONGEST_SHOWN));
+        format!(
+            "{} {kept}{}",
+            self.method,
+            if rest.is_empty() { "" } else { "..." }
+        )
+        .into()
+    }
+}
+
+impl RequestTemplate {
+    pub fn new(
+        url: &str,
+        options: &RequestOptions,
+        auth: &AuthOptions,
+        vault: &mut Vault,
+    ) -> Result<Self> {
+        let url = UrlTemplate::new(url, options, vault)?;
+        let mut headers = Headers::new(options, vault)?;
+        let (body, content_type) =
+            BodyTemplate::new(options, headers.content_type().as_deref(), vault)?;
+        if let Some(content_type) = content_type {
+            headers.add_default(CONTENT_TYPE, content_type);
+        }
+        let method = match &options.method {
+            Some(name) => Method::from_bytes(name.to_ascii_uppercase().as_bytes())
+                .map_err(|_| anyhow!("--method: `{name}` is not a method"))?,
+            None if matches!(body, BodyTemplate::None) => Method::GET,
+            None => Method::POST,
+        };
+        let template = Self {
+            method,
+            url,
+            headers,
+            body,
+            logins: Logins::new(auth, vault)?,
+        };
+        template.url_for(&Values::default()).context("URL")?;
+        Ok(template)
+    }
+
+    pub fn record_chooses_host(&self) -> bool {
+        self.url.record_chooses_host
+    }
+
+    fn templates(&self) -> impl Iterator<Item = &Template> {
+        self.url
+            .templates()
+            .chain(self.headers.templates())
+            .chain(self.body.templates())
+            .chain(self.logins.templates())
+    }
+
+    pub fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
+        self.templates().flat_map(Template::placeholders)
+    }
+
+    pub fn url_placeholders(&self) -> impl Iterator<Item = &Placeholder> {
+        self.url.templates().flat_map(Template::placeholders)
+    }
+
+    pub fn body_key(&self) -> Option<&Path> {
+        match &self.body {
+            BodyTemplate::Key(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        self.templates()
+            .flat_map(Template::secrets)
+            .chain(&self.logins.unwritten)
+    }
+
+    /// The masked values that may be part of the question, such as that of `projectKey`.
+    pub fn telling_secrets(&self) -> impl Iterator<Item = &str> {
+        self.secrets()
+            .filter(|secret| !secret.is_credential)
+            .map(Secret::expose)
+    }
+
+    pub fn body_holds_secret(&self) -> bool {
+        self.body
+            .templates()
+            .any(|template| template.secrets().next().is_some())
+    }
+
+    /// What is the same in every request, with the secrets masked.
+    pub fn constant_part(&self) -> String {
+        format!(
+            "{}\n{}\n{}",
+            self.method,
+            self.headers.constant_part(),
+            self.logins.scheme_name()
+        )
+    }
+
+    /// All of it as it was written, with the secrets masked.
+    pub fn describe(&self) -> String {
+        let parts = [
+            self.constant_part(),
+            self.url.describe(),
+            self.headers.describe(),
+            self.body.describe(),
+        ];
+        parts.join("\n")
+    }
+
+    pub fn fill(&self, scope: &Scope, scratch: &mut Vec<u8>) -> Result<Values, FillError<'_>> {
+        let mut values = Values::default();
+        for template in self.url.templates().chain(self.headers.templates()) {
+            template.fill(scope, &mut values, scratch)?;
+        }
+        self.body.fill(scope, &mut values, scratch)?;
+        for template in self.logins.templates() {
+            template.fill(scope, &mut values, scratch)?;
+        }
+        Ok(values)
+    }
+
+    /// Writes text that, with the constant part and the secrets, is equal for equal requests.
+    pub fn identity(
+        &self,
+        values: &Values,
+        batch: &[Bytes],
+        out: &mut Vec<u8>,
+    ) -> Result<(), Failure> {
+        let (values, late) = (
+            &mut values.reader(),
+            &LateValues {
+                batch,
+                ..LateValues::default()
+            },
+        );
+        self.url.write(values, late, Secrecy::Masked, out)?;
+        self.headers.identity(values, late, out)?;
+        out.push(b'\n');
+        let start = out.len();
+        let content_type = self.body.write(values, late, Secrecy::Masked, out)?;
+        if !matches!(self.body, BodyTemplate::None) {
+            let length = out.len() - start;
+            out.extend_from_slice(content_type.unwrap_or_default().as_bytes());
+            out.extend_from_slice(&(length as u64).to_le_bytes());
+        }
+        for template in self.logins.templates() {
+            out.push(b'\n');
+            template.write(values, late, Secrecy::Masked, out)?;
+        }
+        Ok(())
+    }
+
+    pub fn url_for(&self, values: &Values) -> Result<Url, Failure> {
+        self.url
+            .build(&mut values.reader(), &LateValues::default())
+            .map(|(url, _)| url)
+    }
+
+    pub fn build(&self, values: &Values, late: &LateValues) -> Result<Request, Failure> {
+        self.assemble(values, late, Secrecy::Revealed)
+    }
+
+    /// The request as `--dry-run` prints it.
+    pub fn preview(
+        &self,
+        values: &Values,
+        late: &LateValues,
+    ) -> Result<serde_json::Value, Failure> {
+        let request = self.assemble(values, late, Secrecy::Masked)?;
+        let mut headers = serde_json::Map::new();
+        for name in request.headers.keys() {
+            let values = request.headers.get_all(name).iter();
+            let values: Vec<_> = values
+                .map(|value| String::from_utf8_lossy(value.as_bytes()))
+                .collect();
+            headers.insert(
+                self.headers.spelling(name).to_owned(),
+                values.join(", ").into(),
+            );
+        }
+        if let Some(credentials) = &request.credentials {
+            let shown = format!("{} {MASK}", credentials::scheme_of(credentials));
+            headers.insert("Authorization".into(), shown.into());
+        }
+        Ok(serde_json::json!({
+            "method": request.method.as_str(),
+            "url": request.shown,
+            "headers": headers,
+            "body": request.body.as_deref().map(String::from_utf8_lossy),
+        }))
+    }
+
+    fn assemble(
+        &self,
+        values: &Values,
+        late: &LateValues,
+        secrecy: Secrecy,
+    ) -> Result<Request, Failure> {
+        let values = &mut values.reader();
+        let (mut url, shown) = self.url.build(values, late)?;
+        let mut headers = self.headers.build(values, late, secrecy)?;
+        let mut body = Vec::new();
+        if let Some(content_type) = self.body.write(values, late, secrecy, &mut body)? {
+            headers
+                .entry(CONTENT_TYPE)
+                .or_insert(HeaderValue::from_static(content_type));
+        }
+        let in_url = take_login(&mut url);
+        let credentials = self.logins.build(values, late, in_url, &url)?;
+        Ok(Request {
+            method: self.method.clone(),
+            credentials: credentials.filter(|_| !headers.contains_key(AUTHORIZATION)),
+            url,
+            shown,
+            headers,
+            body: (!matches!(self.body, BodyTemplate::None)).then(|| body.into()),
+        })
+    }
+}

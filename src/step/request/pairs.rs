@@ -1,0 +1,87 @@
+//! The `NAME=TEMPLATE` pairs of `--query` and `--form`.
+
+use anyhow::{Context, Result};
+
+use crate::expr::{
+    Draft, LateValues, Position, Secrecy, Template, ValueReader, split_outside_placeholders,
+};
+use crate::failure::Failure;
+use crate::secret::{Vault, names_credential, speaks_of_secret};
+
+pub struct Pairs(Vec<(Template, Template)>);
+
+impl Pairs {
+    pub fn new(
+        flag: &str,
+        written: &[String],
+        position: Position,
+        vault: &mut Vault,
+    ) -> Result<Self> {
+        let pairs = written.iter().map(|text| {
+            let (name, value) = split_outside_placeholders(text, '=')
+                .filter(|(name, _)| !name.is_empty())
+                .with_context(|| format!("{flag}: expected NAME=TEMPLATE"))?;
+            let mut encoded = |text, of| encoded(text, of, position, vault);
+            encoded(name, "")
+                .and_then(|written| Ok((written, encoded(value, name)?)))
+                .context(format!("{flag} {name}"))
+        });
+        pairs.collect::<Result<_>>().map(Self)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn templates(&self) -> impl Iterator<Item = &Template> {
+        self.0.iter().flat_map(|(name, value)| [name, value])
+    }
+
+    pub fn describe(&self) -> String {
+        self.0
+            .iter()
+            .map(|(name, value)| format!("&{}={}", name.describe(), value.describe()))
+            .collect()
+    }
+
+    /// `lead` goes before the first pair that is written.
+    pub fn write(
+        &self,
+        mut lead: &[u8],
+        values: &mut ValueReader,
+        late: &LateValues,
+        secrecy: Secrecy,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Failure> {
+        for (name, value) in &self.0 {
+            let pair_start = out.len();
+            out.extend_from_slice(lead);
+            name.write(values, late, secrecy, out)?;
+            out.push(b'=');
+            let value_start = out.len();
+            value.write(values, late, secrecy, out)?;
+            if out.len() == value_start
+                && value
+                    .sole_placeholder()
+                    .is_some_and(|only| only.has_default())
+            {
+                out.truncate(pair_start);
+            } else {
+                lead = b"&";
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `name` is that of the pair whose value this is.
+fn encoded(text: &str, name: &str, position: Position, vault: &mut Vault) -> Result<Template> {
+    let mut draft = Draft::parse(text, vault)?;
+    if speaks_of_secret(name) {
+        draft
+            .conceal(0..draft.skeleton().len(), names_credential(name))
+            .iter()
+            .for_each(|piece| vault.secrets.add(piece));
+    }
+    draft.with_literals_encoded().finish(position, vault)
+}

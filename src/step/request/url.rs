@@ -1,0 +1,224 @@
+//! The URL: its template, `--query` and `--base-url`.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use super::pairs::Pairs;
+use crate::client::Login;
+use crate::expr::{Draft, LateValues, Position, Secrecy, Template, UrlLayout, ValueReader};
+use crate::failure::{Failure, Kind};
+use crate::secret::Vault;
+use crate::settings::RequestOptions;
+
+pub struct UrlTemplate {
+    template: Template,
+    query: Pairs,
+    /// With no final slash.
+    base: Option<String>,
+    pub record_chooses_host: bool,
+    /// A parser would resolve `..`, which lets a value climb out of its place.
+    refuses_dot_segments: bool,
+    has_secrets: bool,
+}
+
+impl UrlTemplate {
+    pub fn new(text: &str, options: &RequestOptions, vault: &mut Vault) -> Result<Self> {
+        let layout = Draft::parse(text, vault)
+            .and_then(|draft| UrlLayout::new(draft, vault))
+            .context("URL")?;
+        let base = options
+            .base_url
+            .as_deref()
+            .map(base)
+            .transpose()
+            .context("--base-url")?;
+        ensure!(
+            base.is_some() || !text.starts_with('/'),
+            "URL: it must start with http:// or https://"
+        );
+        let query = Pairs::new("--query", &options.query, Position::Query, vault)?;
+        let mut templates = std::iter::once(&layout.template).chain(query.templates());
+        let has_secrets = templates.any(|template| template.secrets().next().is_some());
+        drop(templates);
+        let is_one_value = layout.template.sole_placeholder().is_some() && base.is_none();
+        Ok(Self {
+            record_chooses_host: layout.record_chooses_host && base.is_none(),
+            refuses_dot_segments: layout.path_has_placeholders && !is_one_value,
+            template: layout.template,
+            query,
+            base,
+            has_secrets,
+        })
+    }
+
+    pub fn templates(&self) -> impl Iterator<Item = &Template> {
+        std::iter::once(&self.template).chain(self.query.templates())
+    }
+
+    pub fn describe(&self) -> String {
+        let base = self.base.as_deref().unwrap_or_default();
+        format!(
+            "{base} {}{}",
+            self.template.describe(),
+            self.query.describe()
+        )
+    }
+
+    pub fn write(
+        &self,
+        values: &mut ValueReader,
+        late: &LateValues,
+        secrecy: Secrecy,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Failure> {
+        let start = out.len();
+        self.template.write(values, late, secrecy, out)?;
+        if self.refuses_dot_segments && has_dot_segment(&out[start..]) {
+            return Err(Failure::new(
+                Kind::Template,
+                "a segment of the URL's path would be . or ..",
+            ));
+        }
+        if let Some(base) = &self.base {
+            let rebased = rebase(&out[start..], base);
+            out.splice(start.., rebased);
+        }
+        if self.query.is_empty() {
+            return Ok(());
+        }
+        if let Some(fragment) = memchr::memchr(b'#', &out[start..]) {
+            out.truncate(start + fragment);
+        }
+        let lead: &[u8] = match out[start..].last() {
+            _ if !out[start..].contains(&b'?') => b"?",
+            Some(b'?' | b'&') => b"",
+            _ => b"&",
+        };
+        self.query.write(lead, values, late, secrecy, out)
+    }
+
+    /// The URL, and the form of it that may be shown.
+    pub fn build(
+        &self,
+        values: &mut ValueReader,
+        late: &LateValues,
+    ) -> Result<(Url, String), Failure> {
+        let text = |values: &mut ValueReader, secrecy| {
+            let mut out = Vec::with_capacity(128);
+            self.write(values, late, secrecy, &mut out)?;
+            Ok::<_, Failure>(
+                String::from_utf8(out).expect("every position in a URL takes only text"),
+            )
+        };
+        let masked = self
+            .has_secrets
+            .then(|| text(&mut values.clone(), Secrecy::Masked))
+            .transpose()?;
+        let real = text(values, Secrecy::Revealed)?;
+        let url = parse(&real).map_err(|cause| {
+            let shown: String = masked.as_ref().unwrap_or(&real).chars().take(200).collect();
+            Failure::new(
+                Kind::Template,
+                format!("{shown} is not a valid URL: {cause}"),
+            )
+        })?;
+        let shown = match masked {
+            Some(masked) => parse(&masked).map_or(masked, without_login),
+            None => without_login(url.clone()),
+        };
+        Ok((url, shown))
+    }
+}
+
+fn parse(text: &str) -> Result<Url, String> {
+    let mut url = Url::parse(text).map_err(|error| match error {
+        url::ParseError::RelativeUrlWithoutBase => {
+            "it must start with http:// or https://".to_owned()
+        }
+        error => error.to_string(),
+    })?;
+    if !matches!(url.scheme(), "http" | "https") {
+        return Err("it must start with http:// or https://".to_owned());
+    }
+    url.set_fragment(None);
+    Ok(url)
+}
+
+fn base(text: &str) -> Result<String> {
+    let mut url = parse(text).map_err(anyhow::Error::msg)?;
+    ensure!(
+        take_login(&mut url).is_none(),
+        "give credentials with --user"
+    );
+    ensure!(url.query().is_none(), "give parameters with --query");
+    Ok(url.as_str().trim_end_matches('/').to_owned())
+}
+
+fn rebase(url: &[u8], base: &str) -> Vec<u8> {
+    let scheme = url
+        .iter()
+        .take_while(|byte| byte.is_ascii_alphabetic())
+        .count();
+    let (login, rest) = match url[scheme..].strip_prefix(b"://") {
+        Some(after) => {
+            let (authority, rest) =
+                after.split_at(memchr::memchr3(b'/', b'?', b'#', after).unwrap_or(after.len()));
+            (
+                memchr::memrchr(b'@', authority).map_or(&[][..], |at| &authority[..=at]),
+                rest,
+            )
+        }
+        None => (&[][..], url),
+    };
+    let (base_scheme, base_rest) = base.split_at(base.find("//").map_or(0, |at| at + 2));
+    let slash: &[u8] = if matches!(rest.first(), None | Some(b'/' | b'?' | b'#')) {
+        b""
+    } else {
+        b"/"
+    };
+    [
+        base_scheme.as_bytes(),
+        login,
+        base_rest.as_bytes(),
+        slash,
+        rest,
+    ]
+    .concat()
+}
+
+fn has_dot_segment(url: &[u8]) -> bool {
+    const DOTS: [&[u8]; 6] = [b".", b"..", b"%2e", b".%2e", b"%2e.", b"%2e%2e"];
+    let path = &url[..memchr::memchr2(b'?', b'#', url).unwrap_or(url.len())];
+    path.split(|byte| *byte == b'/')
+        .filter(|segment| matches!(segment.first(), Some(b'.' | b'%')))
+        .any(|segment| DOTS.iter().any(|dots| segment.eq_ignore_ascii_case(dots)))
+}
+
+fn without_login(mut url: Url) -> String {
+    take_login(&mut url);
+    url.into()
+}
+
+/// Removes `user:password@` from a URL.
+pub fn take_login(url: &mut Url) -> Option<Login> {
+    if url.username().is_empty() && url.password().is_none() {
+        return None;
+    }
+    let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let login = Login {
+        user: decoded(url.username()),
+        password: decoded(url.password().unwrap_or_default()),
+    };
+    url.set_password(None)
+        .and(url.set_username(""))
+        .ok()
+        .map(|()| login)
+}
+
+/// `scheme://host:port`, which names a gate and bounds where credentials go.
+pub fn origin_of(url: &Url) -> Arc<str> {
+    url.origin().ascii_serialization().into()
+}

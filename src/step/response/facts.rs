@@ -1,0 +1,163 @@
+//! What a response's head says, and how a refusal is put into words.
+
+use std::borrow::Cow;
+
+use http::HeaderMap;
+use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE, LINK};
+use percent_encoding::percent_decode_str;
+
+use super::answer::Response;
+use crate::failure::{Failure, Kind};
+use crate::secret::Secrets;
+
+const EXCERPT_CHARACTERS: usize = 300;
+
+/// In lower case, without parameters.
+pub fn media_type(headers: &HeaderMap) -> Option<Cow<'_, str>> {
+    let written = headers
+        .get(CONTENT_TYPE)?
+        .to_str()
+        .ok()?
+        .split(';')
+        .next()?
+        .trim();
+    let has_capitals = written.bytes().any(|byte| byte.is_ascii_uppercase());
+    (!written.is_empty()).then(|| {
+        if has_capitals {
+            written.to_ascii_lowercase().into()
+        } else {
+            written.into()
+        }
+    })
+}
+
+/// Splits at a separator that stands outside quotes and angle brackets.
+fn split_list(text: &str, separator: char) -> impl Iterator<Item = &str> {
+    let (mut closer, mut escaped) = (None, false);
+    text.split(move |character| {
+        match (closer, character) {
+            _ if escaped => escaped = false,
+            (Some('"'), '\\') => escaped = true,
+            (Some(wanted), _) if wanted == character => closer = None,
+            (Some(_), _) => {}
+            (None, '"') => closer = Some('"'),
+            (None, '<') => closer = Some('>'),
+            (None, _) => return character == separator,
+        }
+        false
+    })
+}
+
+/// The value of `; name=value` in a header.
+pub fn parameter(header: &str, name: &str) -> Option<String> {
+    let mut parameters = split_list(header, ';').filter_map(|parameter| parameter.split_once('='));
+    let value = parameters
+        .find(|(found, _)| found.trim().eq_ignore_ascii_case(name))?
+        .1
+        .trim();
+    let Some(quoted) = value.strip_prefix('"') else {
+        return Some(value.to_owned());
+    };
+    let mut characters = quoted.strip_suffix('"').unwrap_or(quoted).chars();
+    let unescaped = || {
+        characters.next().and_then(|next| {
+            if next == '\\' {
+                characters.next()
+            } else {
+                Some(next)
+            }
+        })
+    };
+    Some(std::iter::from_fn(unescaped).collect())
+}
+
+/// The target of `Link: <...>; rel=next`.
+pub fn next_link(headers: &HeaderMap) -> Option<String> {
+    headers.get_all(LINK).iter().find_map(|header| {
+        split_list(&String::from_utf8_lossy(header.as_bytes()), ',').find_map(|link| {
+            let (target, parameters) = link.trim().strip_prefix('<')?.split_once('>')?;
+            let relations = parameter(parameters, "rel")?;
+            relations
+                .split_whitespace()
+                .any(|rel| rel.eq_ignore_ascii_case("next"))
+                .then(|| target.to_owned())
+        })
+    })
+}
+
+/// From Content-Disposition, else the URL's last segment. Never more than one name.
+pub fn filename(page: &Response) -> Option<String> {
+    let offered = page.headers.get(CONTENT_DISPOSITION).and_then(|header| {
+        let header = String::from_utf8_lossy(header.as_bytes());
+        parameter(&header, "filename*")
+            .and_then(|value| extended(&value))
+            .or_else(|| parameter(&header, "filename"))
+    });
+    let from_url = || {
+        let url = url::Url::parse(&page.url).ok()?;
+        Some(
+            percent_decode_str(url.path_segments()?.next_back()?)
+                .decode_utf8_lossy()
+                .into_owned(),
+        )
+    };
+    let last_name = |path: String| {
+        path.rsplit(['/', '\\'])
+            .next()
+            .filter(|name| !matches!(*name, "" | "." | ".."))
+            .map(str::to_owned)
+    };
+    offered
+        .and_then(last_name)
+        .or_else(|| from_url().and_then(last_name))
+}
+
+/// RFC 8187: `charset'language'percent-encoded`.
+fn extended(value: &str) -> Option<String> {
+    let (charset, rest) = value.split_once('\'')?;
+    let bytes: Vec<u8> = percent_decode_str(rest.split_once('\'')?.1).collect();
+    Some(
+        encoding_rs::Encoding::for_label(charset.as_bytes())?
+            .decode(&bytes)
+            .0
+            .into_owned(),
+    )
+}
+
+/// A short, printable piece of what a server said. It is scrubbed before it is cut.
+pub fn excerpt(body: &[u8], secrets: &Secrets) -> String {
+    let text = secrets.scrub(body);
+    let words = text.split(|character: char| character.is_whitespace() || character.is_control());
+    let mut characters = words
+        .filter(|word| !word.is_empty())
+        .flat_map(|word| " ".chars().chain(word.chars()))
+        .skip(1);
+    let mut excerpt: String = characters.by_ref().take(EXCERPT_CHARACTERS).collect();
+    if characters.next().is_some() {
+        excerpt.push_str("...");
+    }
+    excerpt
+}
+
+pub fn status_failure(page: &Response, secrets: &Secrets) -> Failure {
+    let reason = http::StatusCode::from_u16(page.status)
+        .ok()
+        .and_then(|status| status.canonical_reason());
+    let said = excerpt(&page.body, secrets);
+    let cause = if said.is_empty() {
+        reason.unwrap_or("unknown status").to_owned()
+    } else {
+        said
+    };
+    let hint = match page.status {
+        300..400 => Some("--accept takes a redirect as the answer; --max-redirects follows it"),
+        404 | 410 => Some("--accept takes such a status as an answer, --miss as nothing known"),
+        429 => Some("--rate keeps requests under a limit"),
+        _ => None,
+    };
+    Failure {
+        status: Some(page.status),
+        hint,
+        ..Failure::new(Kind::Status, cause)
+    }
+}

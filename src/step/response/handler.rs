@@ -1,0 +1,258 @@
+//! Decides what an answer means to a step, once, however many records share it.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use super::answer::{Answer, Response};
+use super::content::{Content, Format};
+use super::facts::{excerpt, filename, status_failure};
+use super::source::ResponseSource;
+use super::status::{Meaning, StatusRules};
+use crate::capsule::json;
+use crate::digest;
+use crate::expr::Filter;
+use crate::failure::{Failure, Kind};
+use crate::output::{Staged, Staging};
+use crate::secret::Secrets;
+
+pub type Outcome = Result<Extraction, Failure>;
+
+#[derive(Default)]
+pub struct Extraction {
+    /// JSON for each source, or the one body that replaces the record.
+    pub values: SmallVec<[Bytes; 1]>,
+    pub binary: bool,
+    /// A miss, or a source that matched nothing.
+    pub unmatched: bool,
+    pub download: Option<Box<Download>>,
+    /// Of the values and the download, under `--changed-only`.
+    pub digest: [u8; 16],
+}
+
+pub struct Download {
+    pub file: Arc<Staged>,
+    pub name: Option<String>,
+}
+
+impl Extraction {
+    pub fn is_intact(&self) -> bool {
+        self.download
+            .as_ref()
+            .is_none_or(|download| download.file.is_intact())
+    }
+    pub fn weight(&self) -> usize {
+        size_of::<Outcome>() + self.values.iter().map(Bytes::len).sum::<usize>()
+    }
+}
+
+pub enum Output {
+    Sources(Vec<ResponseSource>),
+    /// The body replaces the record; under `raw`, a JSON string does so without its quotes.
+    Body {
+        raw: bool,
+    },
+    /// The body's bytes replace the record, whatever they are.
+    Download,
+}
+
+pub struct ResponseHandler {
+    pub statuses: StatusRules,
+    pub format: Format,
+    pub miss_when: Option<Filter>,
+    pub fail_when: Option<Filter>,
+    pub retry_when: Option<Filter>,
+    pub output: Output,
+    pub joins_pages: bool,
+    pub staging: Option<Staging>,
+    pub digests: bool,
+    pub secrets: &'static Secrets,
+}
+
+impl ResponseHandler {
+    pub fn sources(&self) -> &[ResponseSource] {
+        match &self.output {
+            Output::Sources(sources) => sources,
+            Output::Body { .. } | Output::Download => &[],
+        }
+    }
+
+    pub fn reads_body(&self) -> bool {
+        let filters = [&self.miss_when, &self.fail_when, &self.retry_when];
+        !matches!(self.output, Output::Sources(_))
+            || self.sources().iter().any(ResponseSource::reads_body)
+            || filters.iter().any(|filter| filter.is_some())
+    }
+
+    /// The failure to retry, if `--retry-when` says that this body is not the answer yet.
+    pub fn not_ready(&self, page: &Response) -> Option<Failure> {
+        let content = Content::new(page, self.format);
+        passes(&self.retry_when, &content)
+            .unwrap_or(false)
+            .then(|| self.rejected("--retry-when", page))
+    }
+
+    pub fn extraction(&self, answer: &Answer) -> Outcome {
+        let mut contents = SmallVec::<[Content; 1]>::new();
+        for page in &answer.pages {
+            let content = Content::new(page, self.format);
+            if self
+                .is_known(&content)
+                .map_err(|failure| blame(failure, page))?
+            {
+                contents.push(content);
+            } else if contents.is_empty() {
+                break;
+            } else {
+                let cause = format!(
+                    "page {} is a miss, so the answer would be incomplete",
+                    contents.len() + 1
+                );
+                return Err(blame(Failure::new(Kind::Pages, cause), page));
+            }
+        }
+        let mut extraction = match contents.first() {
+            None => self.miss(answer.pages.first())?,
+            Some(first) => self
+                .extract(&contents, answer)
+                .map_err(|failure| blame(failure, first.page))?,
+        };
+        if self.digests {
+            extraction.digest = digest(&extraction).map_err(|error| cannot_stage(&error))?;
+        }
+        Ok(extraction)
+    }
+
+    /// False for a miss.
+    fn is_known(&self, content: &Content) -> Result<bool, Failure> {
+        match self.statuses.meaning(content.page.status) {
+            Some(Meaning::Answer) if passes(&self.fail_when, content)? => {
+                Err(self.rejected("--fail-when", content.page))
+            }
+            Some(Meaning::Answer) => Ok(!passes(&self.miss_when, content)?),
+            Some(Meaning::Miss) => Ok(false),
+            _ => Err(status_failure(content.page, self.secrets)),
+        }
+    }
+
+    fn rejected(&self, flag: &str, page: &Response) -> Failure {
+        let cause = format!("{flag} matched: {}", excerpt(&page.body, self.secrets));
+        blame(Failure::new(Kind::Response, cause), page)
+    }
+
+    /// Nothing is known, but facts such as the status still are.
+    fn miss(&self, page: Option<&Response>) -> Outcome {
+        let null = || Bytes::from_static(json::NULL);
+        let fact = |source: &ResponseSource| match page.filter(|_| !source.reads_body()) {
+            Some(page) => Ok(source
+                .read(&Content::new(page, self.format))?
+                .unwrap_or_else(null)),
+            None => Ok(null()),
+        };
+        let values = match &self.output {
+            Output::Sources(sources) => sources.iter().map(fact).collect::<Result<_, Failure>>()?,
+            Output::Body { .. } | Output::Download => [null()].into(),
+        };
+        Ok(Extraction {
+            values,
+            unmatched: true,
+            ..Extraction::default()
+        })
+    }
+
+    fn extract(&self, contents: &[Content], answer: &Answer) -> Outcome {
+        let first = &contents[0];
+        let mut extraction = Extraction::default();
+        match &self.output {
+            Output::Download => {
+                (extraction.values, extraction.binary) = ([first.page.body.clone()].into(), true)
+            }
+            Output::Body { raw } => {
+                let (body, binary) = first.replacement(*raw)?;
+                (extraction.values, extraction.binary) = ([body].into(), binary);
+            }
+            Output::Sources(sources) => {
+                let found = if self.joins_pages {
+                    joined(sources, contents)?
+                } else {
+                    ResponseSource::read_all(sources, first)?
+                };
+                for (source, value) in sources.iter().zip(found) {
+                    source.note(value.is_some());
+                    extraction.unmatched |= value.is_none();
+                    extraction
+                        .values
+                        .push(value.unwrap_or_else(|| source.nothing()));
+                }
+            }
+        }
+        if let Some(staging) = &self.staging {
+            let file = match &answer.file {
+                Some(file) => file.clone(),
+                None => staging
+                    .file_with(&first.page.body)
+                    .map_err(|error| cannot_stage(&error))?
+                    .into(),
+            };
+            extraction.download = Some(Box::new(Download {
+                file,
+                name: filename(first.page),
+            }));
+        }
+        Ok(extraction)
+    }
+}
+
+fn passes(filter: &Option<Filter>, content: &Content) -> Result<bool, Failure> {
+    filter
+        .as_ref()
+        .map_or(Ok(false), |filter| Ok(filter.matches(content.json()?)))
+}
+
+fn blame(failure: Failure, page: &Response) -> Failure {
+    Failure {
+        status: Some(page.status),
+        ..failure
+    }
+}
+
+fn cannot_stage(error: &std::io::Error) -> Failure {
+    Failure::new(
+        Kind::of_write(error),
+        format!("cannot keep the download: {error}"),
+    )
+}
+
+/// Each source's arrays joined. A fact is the last page's.
+fn joined(sources: &[ResponseSource], contents: &[Content]) -> Result<Vec<Option<Bytes>>, Failure> {
+    let pages = contents
+        .iter()
+        .map(|content| ResponseSource::read_all(sources, content));
+    let pages = pages.collect::<Result<Vec<_>, _>>()?;
+    let join = |(index, source): (usize, &ResponseSource)| {
+        let mut found = pages
+            .iter()
+            .filter_map(|values| values[index].as_ref())
+            .peekable();
+        if !source.reads_body() {
+            return found.next_back().cloned();
+        }
+        found.peek()?;
+        let values = found.filter(|value| **value != json::NULL);
+        Some(
+            json::array(values.flat_map(|value| json::items(value).unwrap_or_else(|| vec![value])))
+                .into(),
+        )
+    };
+    Ok(sources.iter().enumerate().map(join).collect())
+}
+
+fn digest(extraction: &Extraction) -> std::io::Result<[u8; 16]> {
+    let mut hasher = digest::of(&extraction.values);
+    if let Some(download) = &extraction.download {
+        hasher.update_reader(File::open(&download.file.path)?)?;
+    }
+    Ok(digest::short(&hasher))
+}

@@ -1,0 +1,17 @@
+//! From a response to the values that a record gets.
+
+mod answer;
+mod content;
+mod facts;
+mod handler;
+mod source;
+mod status;
+
+pub use self::answer::{Answer, Response};
+pub use self::content::{Content, Format};
+#[cfg(feature = "fuzzing")]
+pub use self::facts::next_link;
+pub use self::facts::{excerpt, status_failure};
+pub use self::handler::{Extraction, Outcome, Output, ResponseHandler};
+pub use self::source::ResponseSource;
+pub use self::status::{Meaning, RetryCause, StatusRules, Statuses};

@@ -1,0 +1,170 @@
+//! The SOURCE of `--set`, `--select` and `--next`: a place in a response, or a fact about it.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
+use http::HeaderName;
+
+use super::content::Content;
+use super::facts::{filename, media_type, next_link};
+use crate::capsule::{Path, json};
+use crate::expr::{XPath, xpath};
+use crate::failure::{Failure, Kind};
+
+pub struct ResponseSource {
+    pub written: String,
+    place: SourceKind,
+    tried: AtomicBool,
+    matched: AtomicBool,
+}
+
+enum SourceKind {
+    Body,
+    Path(Path),
+    XPath(Box<XPath>),
+    Status,
+    Header(HeaderName),
+    Mime,
+    Url,
+    Filename,
+    Link,
+    SavedPath,
+}
+
+impl ResponseSource {
+    pub fn parse(text: &str) -> Result<Self> {
+        let place = match text {
+            "@body" | "@this" | "." => SourceKind::Body,
+            "@status" => SourceKind::Status,
+            "@mime" => SourceKind::Mime,
+            "@url" => SourceKind::Url,
+            "@filename" => SourceKind::Filename,
+            "@link" => SourceKind::Link,
+            "@path" => SourceKind::SavedPath,
+            _ => Self::parse_named(text)?,
+        };
+        Ok(Self {
+            written: text.to_owned(),
+            place,
+            tried: false.into(),
+            matched: false.into(),
+        })
+    }
+
+    fn parse_named(text: &str) -> Result<SourceKind> {
+        if let Some(expression) = text.strip_prefix("xpath:") {
+            return Ok(SourceKind::XPath(XPath::parse(expression)?.into()));
+        }
+        if let Some(name) = text.strip_prefix("@header.") {
+            return name
+                .parse()
+                .map(SourceKind::Header)
+                .with_context(|| format!("`{name}` is not a header's name"));
+        }
+        if text.starts_with('@') {
+            bail!(
+                "unknown source {text}; there are @body, @status, @header.NAME, @mime, @url, @filename and @path (a member of that name is .{text})"
+            );
+        }
+        let path = Path::parse(text)?;
+        ensure!(!path.in_metadata(), "a response has no metadata");
+        Ok(SourceKind::Path(path))
+    }
+
+    pub fn reads_body(&self) -> bool {
+        matches!(
+            self.place,
+            SourceKind::Body | SourceKind::Path(_) | SourceKind::XPath(_)
+        )
+    }
+
+    pub fn reads_header(&self, name: &HeaderName) -> bool {
+        matches!(&self.place, SourceKind::Header(read) if read == name)
+    }
+
+    pub fn is_saved_path(&self) -> bool {
+        matches!(self.place, SourceKind::SavedPath)
+    }
+
+    /// What is set when nothing matches.
+    pub(super) fn nothing(&self) -> Bytes {
+        let plural = matches!(&self.place, SourceKind::Path(path) if path.is_plural());
+        Bytes::from_static(if plural { b"[]" } else { json::NULL })
+    }
+
+    pub fn note(&self, matched: bool) {
+        // Read first: a store would make the workers fight over the cache line.
+        if !self.matched.load(Relaxed) {
+            self.tried.store(true, Relaxed);
+            self.matched.fetch_or(matched, Relaxed);
+        }
+    }
+
+    pub fn never_matched(&self) -> bool {
+        self.tried.load(Relaxed) && !self.matched.load(Relaxed)
+    }
+
+    /// JSON text, or `None` when nothing matches.
+    pub fn read(&self, content: &Content) -> Result<Option<Bytes>, Failure> {
+        Ok(Self::read_all(std::slice::from_ref(self), content)?
+            .pop()
+            .flatten())
+    }
+
+    pub(super) fn read_all(
+        sources: &[Self],
+        content: &Content,
+    ) -> Result<Vec<Option<Bytes>>, Failure> {
+        let page = content.page;
+        let mut from_xml = evaluate_xpaths(sources, content)?.into_iter();
+        let string = |text: &str| Bytes::from(json::quote(text));
+        let read = |source: &Self| {
+            Ok(match &source.place {
+                SourceKind::Body => Some(content.json()?.clone()),
+                // Copied, so that a small part does not keep a large body alive.
+                SourceKind::Path(path) => content
+                    .at(path)?
+                    .filter(|found| !(path.is_plural() && **found == *b"[]"))
+                    .map(|found| found.into_owned().into()),
+                SourceKind::XPath(_) => from_xml.next().flatten().map(Bytes::from),
+                SourceKind::Status => Some(page.status.to_string().into()),
+                SourceKind::Header(name) => {
+                    let values = page.headers.get_all(name).iter();
+                    let values: Vec<_> = values
+                        .map(|value| String::from_utf8_lossy(value.as_bytes()))
+                        .collect();
+                    (!values.is_empty()).then(|| string(&values.join(", ")))
+                }
+                SourceKind::Mime => media_type(&page.headers).as_deref().map(string),
+                SourceKind::Url => Some(string(&page.url)),
+                SourceKind::Filename => filename(page).as_deref().map(string),
+                SourceKind::Link => next_link(&page.headers).as_deref().map(string),
+                // Each record has its own, which the step puts in.
+                SourceKind::SavedPath => Some(Bytes::from_static(json::NULL)),
+            })
+        };
+        sources.iter().map(read).collect()
+    }
+}
+
+/// All at once, so that the document is parsed once.
+fn evaluate_xpaths(
+    sources: &[ResponseSource],
+    content: &Content,
+) -> Result<Vec<Option<Vec<u8>>>, Failure> {
+    let expressions = sources.iter().filter_map(|source| match &source.place {
+        SourceKind::XPath(expression) => Some(&**expression),
+        _ => None,
+    });
+    let expressions: Vec<_> = expressions.collect();
+    if expressions.is_empty() || content.page.body.is_empty() {
+        return Ok(Vec::new());
+    }
+    xpath::evaluate(
+        &content.page.body,
+        content.charset().as_deref(),
+        &expressions,
+    )
+    .map_err(|cause| Failure::new(Kind::Response, cause))
+}
