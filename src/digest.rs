@@ -18,3 +18,8 @@ pub fn short(hasher: &blake3::Hasher) -> [u8; 16] {
         .first_chunk()
         .expect("a hash has 32 bytes")
 }
+
+/// The checkpoint's hash of the input: one record's hash joined to that of all before it.
+pub fn chain(before: u64, record: u64) -> u64 {
+    (before.rotate_left(23) ^ record).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}

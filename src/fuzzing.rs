@@ -1,9 +1,9 @@
 //! What the fuzzers in `fuzz/` call.
 
-pub use crate::capsule::{Capsule, Location, Outline, Path, Shape, json};
+pub use crate::capsule::{Capsule, Location, Outline, Shape, json};
 pub use crate::client::{Challenge, parse_challenges};
 pub use crate::expr::{
-    Draft, Position, Scope, UrlLayout, Value, json_positions, split_outside_placeholders,
+    Draft, Path, Position, Scope, UrlLayout, Value, json_positions, split_outside_placeholders,
 };
 pub use crate::host::RateLimitHeaders;
 pub use crate::input::{FrameKind, Framing, Input};

@@ -15,6 +15,7 @@ pub mod fuzzing;
 mod host;
 mod input;
 mod output;
+mod pipeline;
 mod poll;
 mod pool;
 mod report;

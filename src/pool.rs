@@ -2,10 +2,13 @@
 //!
 //! Freed, they would go back to the kernel, and cost a page fault for every 4 KiB of the next.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
 
 const MOST_KEPT: usize = 16;
+const WORTH_KEEPING: Range<usize> = 32 << 10..2 << 20;
 
 pub struct Pool {
     returns: Sender<Vec<u8>>,
@@ -20,9 +23,17 @@ impl Default for Pool {
 }
 
 impl Pool {
-    /// A buffer as it was lent, or a new and empty one.
+    /// A buffer as it came back, or a new and empty one.
     pub fn take(&self) -> Vec<u8> {
         self.spare.try_recv().unwrap_or_default()
+    }
+
+    /// Keeps a buffer whose size makes it worth keeping.
+    pub fn give(&self, mut buffer: Vec<u8>) {
+        if WORTH_KEEPING.contains(&buffer.capacity()) {
+            buffer.clear();
+            self.returns.try_send(buffer).ok();
+        }
     }
 
     pub fn lend(&self, buffer: Vec<u8>) -> Bytes {

@@ -1,6 +1,4 @@
 //! The cache file: answers and `--changed-only` marks in one SQLite database, shared between processes.
-//!
-//! It stores what it is given under opaque keys, and judges neither freshness nor secrecy.
 
 mod answers;
 mod codec;
@@ -9,7 +7,9 @@ mod store;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod thread;
 
-pub use self::answers::{CacheFile, CacheQuery, Findings, Freshness, not_cached};
-pub use self::codec::{FileKey, StoredAnswer};
+pub use self::answers::{CacheFile, Findings, Freshness};
+pub use self::codec::FileKey;
 pub use self::store::Store;
+pub use self::thread::CacheThread;

@@ -1,7 +1,6 @@
 //! The SQLite file. It stores what it is given under opaque keys, and knows nothing of freshness or secrets.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 
 use anyhow::Context;
 
@@ -14,7 +13,7 @@ pub struct Store {
     path: PathBuf,
     max_entry: usize,
     /// `None` once closed.
-    tables: Mutex<Option<Tables>>,
+    tables: Option<Tables>,
 }
 
 impl Store {
@@ -26,18 +25,18 @@ impl Store {
         Ok(Store {
             path: path.to_owned(),
             max_entry: (max_bytes / 2).min(tables::MAX_ROW) as usize,
-            tables: Mutex::new(Some(tables)),
+            tables: Some(tables),
         })
     }
 
-    pub fn get_many(&self, keys: &[FileKey]) -> anyhow::Result<Vec<Option<StoredAnswer>>> {
+    pub fn get_many(&mut self, keys: &[FileKey]) -> anyhow::Result<Vec<Option<StoredAnswer>>> {
         let rows = self.with_tables(|tables| tables.get(keys))?;
         Ok(rows.into_iter().map(|row| codec::decode(row?)).collect())
     }
 
     /// Returns once the entries would survive `kill -9`. The oldest answers make room for them.
     /// An entry over half of the cache's size is left out, since it would displace all the rest.
-    pub fn put(&self, entries: &[(FileKey, StoredAnswer)]) -> anyhow::Result<()> {
+    pub fn put(&mut self, entries: &[(FileKey, StoredAnswer)]) -> anyhow::Result<()> {
         let rows: Vec<_> = entries
             .iter()
             .map(|(key, entry)| (*key, codec::encode(entry)))
@@ -46,29 +45,27 @@ impl Store {
         self.with_tables(|tables| tables.put(&rows))
     }
 
-    pub fn marks(&self, keys: &[FileKey]) -> anyhow::Result<Vec<Option<Vec<u8>>>> {
+    pub fn marks(&mut self, keys: &[FileKey]) -> anyhow::Result<Vec<Option<Vec<u8>>>> {
         self.with_tables(|tables| tables.marks(keys))
     }
 
     /// Marks are never evicted.
-    pub fn set_marks(&self, marks: &[(FileKey, Vec<u8>)]) -> anyhow::Result<()> {
+    pub fn set_marks(&mut self, marks: &[(FileKey, Vec<u8>)]) -> anyhow::Result<()> {
         self.with_tables(|tables| tables.set_marks(marks))
     }
 
     /// Leaves one tidy file, as far as other processes allow. Later calls fail.
-    pub fn close(&self) {
-        let mut tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(tables) = tables.take() {
+    pub fn close(&mut self) {
+        if let Some(tables) = self.tables.take() {
             tables.close();
         }
     }
 
     fn with_tables<T>(
-        &self,
+        &mut self,
         work: impl FnOnce(&mut Tables) -> rusqlite::Result<T>,
     ) -> anyhow::Result<T> {
-        let mut tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner);
-        let result = match tables.as_mut() {
+        let result = match self.tables.as_mut() {
             Some(tables) => work(tables).map_err(file::plain),
             None => Err(anyhow::anyhow!("it is closed")),
         };

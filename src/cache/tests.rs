@@ -48,7 +48,7 @@ fn place() -> (TempDir, PathBuf) {
     (dir, path)
 }
 
-fn get(store: &Store, number: usize) -> Option<StoredAnswer> {
+fn get(store: &mut Store, number: usize) -> Option<StoredAnswer> {
     store.get_many(&[key(number)]).unwrap().remove(0)
 }
 
@@ -59,7 +59,7 @@ fn count(path: &Path, table: &str) -> i64 {
 }
 
 #[track_caller]
-fn holds_samples(store: &Store) {
+fn holds_samples(store: &mut Store) {
     for (number, (_, entry)) in samples().into_iter().enumerate() {
         assert_eq!(get(store, number), Some(entry));
     }
@@ -72,10 +72,10 @@ fn holds_samples(store: &Store) {
 fn entries_come_back_in_private_files() {
     let (dir, path) = place();
     fs::write(&path, "").unwrap();
-    let store = Store::open(&path, ROOMY).unwrap();
+    let mut store = Store::open(&path, ROOMY).unwrap();
     store.put(&samples()).unwrap();
     store.set_marks(&[(key(0), b"mark".to_vec())]).unwrap();
-    holds_samples(&store);
+    holds_samples(&mut store);
     let modes = || -> Vec<u32> {
         let files = fs::read_dir(&dir).unwrap().map(Result::unwrap);
         let modes = files.map(|file| file.metadata().unwrap().permissions().mode());
@@ -84,7 +84,7 @@ fn entries_come_back_in_private_files() {
     assert_eq!(modes(), [0o600; 3]);
     store.close();
     assert_eq!(modes(), [0o600]);
-    holds_samples(&Store::open(&path, ROOMY).unwrap());
+    holds_samples(&mut Store::open(&path, ROOMY).unwrap());
 }
 
 #[test]
@@ -92,17 +92,17 @@ fn the_first_format_is_still_read() {
     let (_dir, path) = place();
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/format-1.cache");
     fs::copy(fixture, &path).unwrap();
-    holds_samples(&Store::open(&path, ROOMY).unwrap());
+    holds_samples(&mut Store::open(&path, ROOMY).unwrap());
 }
 
 #[test]
 fn the_newest_answer_wins_and_takes_the_place_of_the_old() {
     let (_dir, path) = place();
     for run in 0..3 {
-        let store = Store::open(&path, ROOMY).unwrap();
+        let mut store = Store::open(&path, ROOMY).unwrap();
         for body in [format!("{run} a"), format!("{run} b")] {
             store.put(&[(key(0), entry(body.clone()))]).unwrap();
-            assert_eq!(get(&store, 0), Some(entry(body)));
+            assert_eq!(get(&mut store, 0), Some(entry(body)));
         }
         // The second run ends as a crash would.
         if run != 1 {
@@ -138,7 +138,7 @@ fn foreign_and_newer_files_are_refused_untouched() {
 fn the_oldest_answers_make_room_and_marks_stay() {
     for (size, limit) in [(10, 200_000), (2_100, 500_000), (90_000, 1_000_000)] {
         let (_dir, path) = place();
-        let store = Store::open(&path, limit).unwrap();
+        let mut store = Store::open(&path, limit).unwrap();
         store.set_marks(&[(key(0), vec![1])]).unwrap();
         let total = 3 * limit as usize / (size + 100);
         for number in 0..total {
@@ -146,12 +146,12 @@ fn the_oldest_answers_make_room_and_marks_stay() {
             assert!(fs::metadata(&path).unwrap().len() <= limit);
         }
         store.put(&[(key(0), entry(vec![0; 600_000]))]).unwrap();
-        assert_eq!(get(&store, 0), None);
-        assert!((total - total / 8..total).all(|number| get(&store, number).is_some()));
+        assert_eq!(get(&mut store, 0), None);
+        assert!((total - total / 8..total).all(|number| get(&mut store, number).is_some()));
         store.close();
         assert!(fs::metadata(&path).unwrap().len() <= limit);
 
-        let store = Store::open(&path, limit / 2).unwrap();
+        let mut store = Store::open(&path, limit / 2).unwrap();
         store.put(&samples()).unwrap();
         assert_eq!(store.marks(&[key(0)]).unwrap(), [Some(vec![1])]);
         store.close();
@@ -161,21 +161,14 @@ fn the_oldest_answers_make_room_and_marks_stay() {
 }
 
 #[test]
-fn what_one_thread_has_put_is_there_for_the_next_get() {
+fn an_answer_is_found_before_and_after_it_is_indexed() {
     let (_dir, path) = place();
-    let store = Store::open(&path, ROOMY).unwrap();
-    std::thread::scope(|scope| {
-        for thread in 0..16 {
-            let store = &store;
-            scope.spawn(move || {
-                for first in (thread * 2_500..).step_by(100).take(25) {
-                    let entries = (first..first + 100).map(|n| (key(n), entry(n.to_string())));
-                    store.put(&entries.collect::<Vec<_>>()).unwrap();
-                    assert_eq!(get(store, first), Some(entry(first.to_string())));
-                }
-            });
-        }
-    });
+    let mut store = Store::open(&path, ROOMY).unwrap();
+    for first in (0..40_000).step_by(100) {
+        let entries = (first..first + 100).map(|n| (key(n), entry(n.to_string())));
+        store.put(&entries.collect::<Vec<_>>()).unwrap();
+        assert_eq!(get(&mut store, first), Some(entry(first.to_string())));
+    }
     let keys: Vec<_> = (0..40_000).map(key).collect();
     assert!(store.get_many(&keys).unwrap().iter().all(Option::is_some));
 }

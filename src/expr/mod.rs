@@ -1,10 +1,12 @@
 //! The languages in which users name values: paths, JSONPath, XPath and templates.
 
 mod jsonpath;
+mod path;
 mod template;
 pub mod xpath;
 
-pub use self::jsonpath::{Filter, Query, Selector};
+pub use self::jsonpath::Filter;
+pub use self::path::Path;
 pub use self::template::{
     Draft, FillError, LateValues, Placeholder, Position, Scope, Secrecy, Source, Template,
     UrlLayout, Value, ValueReader, Values, json_positions, proxy_url, split_outside_placeholders,

@@ -1,10 +1,11 @@
-//! Sends a job's next hop, and reads the reply: an answer, a redirect, a page or a setback.
+//! Sends a job's next hop, and reads the reply: an answer, a redirect, a page or an error.
 
+use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use http::HeaderMap;
 
-use super::delivery::{self, Delivery};
+use super::delivery::{self, Completion};
 use super::job::{Job, StaleAnswer, UnderWay};
 use super::pages::{NextPage, Pages};
 use super::redirect::RedirectChain;
@@ -14,22 +15,29 @@ use crate::client::{Body, BodySink, Hop, Reply, Session};
 use crate::expr::{LateValues, Values};
 use crate::failure::{Failure, Kind};
 use crate::host::{AttemptResult, Health, Next, RateLimitHeaders};
-use crate::report::Attempt;
-use crate::resolve::Context;
+use crate::output::Journal;
+use crate::report::{Attempt, Reporter};
 use crate::step::{Answer, Endpoint, Meaning, Response, origin_of};
+
+/// What every attempt of a run needs.
+pub struct AttemptContext {
+    pub uuid_seed: u128,
+    pub reporter: &'static Reporter,
+    pub journal: Option<Arc<Journal>>,
+}
 
 enum Advance {
     Answered(Answer),
-    Onward,
+    NextHop,
 }
 
 impl Job {
-    /// Sends one hop. The deliveries are empty unless that ends the job.
+    /// Sends one hop. There is a completion if that ends the job.
     pub fn run(
         mut self: Box<Self>,
         session: &mut Session,
-        context: &Context,
-    ) -> (AttemptResult<Box<Self>>, Vec<Delivery>) {
+        context: &AttemptContext,
+    ) -> (AttemptResult<Box<Self>>, Option<Completion>) {
         let mut result = AttemptResult {
             health: Health::Unknown,
             limits: RateLimitHeaders::default(),
@@ -42,20 +50,14 @@ impl Job {
             .map_or_else(|| self.begin(context), Ok)
         {
             Ok(under_way) => under_way,
-            Err(failure) => return (result, self.fail(failure)),
+            Err(failure) => return (result, Some(self.fail(failure))),
         };
         match self.hop(&mut under_way, session, context, &mut result) {
             Ok(Advance::Answered(answer)) => {
-                let finish = delivery::Finish {
-                    request: &under_way.chain.request,
-                    attempts: under_way.attempts,
-                };
-                (
-                    result,
-                    delivery::answered(self.endpoint, &self.items, answer, &finish, context),
-                )
+                let blame = |failure| under_way.blame(failure);
+                (result, Some(self.answered(answer, blame)))
             }
-            Ok(Advance::Onward) => {
+            Ok(Advance::NextHop) => {
                 (under_way.attempts, under_way.failure) = (0, None);
                 let origin = origin_of(&under_way.chain.request.url);
                 self.under_way = Some(under_way);
@@ -64,19 +66,18 @@ impl Job {
                         next: Next::Follow(origin, self),
                         ..result
                     },
-                    Vec::new(),
+                    None,
                 )
             }
             Err(AttemptError {
-                mut failure,
+                failure,
                 health,
                 decision,
             }) => {
                 result.health = health;
-                (failure.request, failure.attempts) =
-                    (Some(under_way.chain.request.describe()), under_way.attempts);
+                let failure = under_way.blame(failure);
                 if decision == RetryDecision::None {
-                    return (result, self.fail(failure));
+                    return (result, Some(self.fail(failure)));
                 }
                 under_way.failure = Some(failure);
                 self.under_way = Some(under_way);
@@ -85,23 +86,17 @@ impl Job {
                 } else {
                     Next::Refused(self)
                 };
-                (AttemptResult { next, ..result }, Vec::new())
+                (AttemptResult { next, ..result }, None)
             }
         }
     }
 
-    fn begin(&mut self, context: &Context) -> Result<Box<UnderWay>, Failure> {
+    fn begin(&mut self, context: &AttemptContext) -> Result<Box<UnderWay>, Failure> {
         self.seal();
         let endpoint = self.endpoint;
         let mut request = self.render(None, context.uuid_seed, |values, late| {
             endpoint.template.build(values, late)
         })?;
-        if let (StaleAnswer::InCacheFile, Some(cache)) = (&self.earlier, &context.cache) {
-            let stored = cache.usable_answer(endpoint, &self.items[0].values);
-            self.earlier = stored.map_or(StaleAnswer::None, |answer| {
-                StaleAnswer::Known(answer.into())
-            });
-        }
         if let StaleAnswer::Known(answer) = &self.earlier
             && !revalidation::add_validators(answer, &mut request, endpoint)
         {
@@ -112,12 +107,7 @@ impl Job {
             .as_ref()
             .filter(|_| endpoint.policy.side_effects)
         {
-            let last = self
-                .items
-                .iter()
-                .filter_map(|item| item.claim.record())
-                .max()
-                .unwrap_or(self.record.number);
+            let last = self.items.iter().map(|item| item.record).fold(0, u64::max);
             let cannot = |error| {
                 Failure::new(
                     Kind::of_write(&error),
@@ -142,7 +132,7 @@ impl Job {
         &self,
         under_way: &mut UnderWay,
         session: &mut Session,
-        context: &Context,
+        context: &AttemptContext,
         result: &mut AttemptResult<Box<Self>>,
     ) -> Result<Advance, AttemptError> {
         let endpoint = self.endpoint;
@@ -172,11 +162,11 @@ impl Job {
             result: reply
                 .as_ref()
                 .map(|reply| reply.status)
-                .map_err(|failed| failed.message.as_str()),
+                .map_err(|error| error.message.as_str()),
         });
 
         let reply = reply
-            .map_err(|failed| AttemptError::of_transport(&failed, &under_way.chain, endpoint))?;
+            .map_err(|error| AttemptError::of_transport(&error, &under_way.chain, endpoint))?;
         result.limits = RateLimitHeaders::read(reply.status, &reply.headers, SystemTime::now);
         result.health = Health::Answered;
         self.read(reply, under_way, &result.limits, context)
@@ -187,7 +177,7 @@ impl Job {
         reply: Reply,
         under_way: &mut UnderWay,
         limits: &RateLimitHeaders,
-        context: &Context,
+        context: &AttemptContext,
     ) -> Result<Advance, AttemptError> {
         let (endpoint, chain) = (self.endpoint, &mut under_way.chain);
         let fatal = |failure| AttemptError::without_retry(failure, Health::Answered);
@@ -210,7 +200,7 @@ impl Job {
         if RedirectChain::is_redirect(page.status, &page.headers, endpoint) {
             return chain
                 .follow_redirect(&page, endpoint)
-                .map(|()| Advance::Onward)
+                .map(|()| Advance::NextHop)
                 .map_err(fatal);
         }
         match endpoint.handler.statuses.meaning(page.status) {
@@ -232,19 +222,19 @@ impl Job {
                 file,
             })),
             Some(paging) => {
-                let onward = under_way.pages.add(page, paging, endpoint).map_err(fatal)?;
-                self.turn_page(onward, under_way, context).map_err(fatal)
+                let next = under_way.pages.add(page, paging, endpoint).map_err(fatal)?;
+                self.turn_page(next, under_way, context).map_err(fatal)
             }
         }
     }
 
     fn turn_page(
         &self,
-        onward: NextPage,
+        next: NextPage,
         under_way: &mut UnderWay,
-        context: &Context,
+        context: &AttemptContext,
     ) -> Result<Advance, Failure> {
-        let cursor = match onward {
+        let cursor = match next {
             NextPage::End => {
                 return Ok(Advance::Answered(Answer::of(
                     under_way.pages.gathered.drain(..),
@@ -265,7 +255,7 @@ impl Job {
         under_way
             .pages
             .visit(&under_way.chain, cursor)
-            .map(|()| Advance::Onward)
+            .map(|()| Advance::NextHop)
     }
 }
 
@@ -275,7 +265,7 @@ fn sink(endpoint: &'static Endpoint, status: u16, headers: &HeaderMap) -> BodySi
         .statuses
         .meaning(status)
         .filter(|_| !RedirectChain::is_redirect(status, headers, endpoint));
-    match (meaning, &endpoint.handler.staging) {
+    match (meaning, &endpoint.staging) {
         (Some(Meaning::Answer), Some(staging)) => BodySink::File {
             dir: staging.directory(),
         },

@@ -1,49 +1,34 @@
-//! A batch: the values gathered for one request, and how its results find their way back.
+//! The requests that a job carries: one, or a batch of them.
 
-use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
-use std::net::IpAddr;
-use std::time::Duration;
+use std::collections::HashMap;
 
-use bytes::Bytes;
-use http::HeaderValue;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
-
-use super::job::JobItem;
-use crate::capsule::{Outline, Path, Shape, json};
-use crate::failure::{Failure, Kind};
-use crate::step::{Answer, Content, Endpoint, Meaning, Response, excerpt};
-
-pub struct Batching {
-    pub size: usize,
-    pub wait: Duration,
-    pub results: Option<Path>,
-    /// `None` when nothing uses the response.
-    pub correlation: Option<Correlation>,
-}
-
-pub enum Correlation {
-    Position,
-    Keys,
-    Echo(Path),
-}
+use crate::expr::Values;
+use crate::step::{Batching, RequestId};
 
 #[derive(Default)]
 pub struct Batch {
-    pub items: Vec<JobItem>,
-    /// Where results are tied by name, the item that each name stands for.
+    items: Vec<JobItem>,
+    /// Where results are matched by name, the item that each name stands for.
     echoes: HashMap<Vec<u8>, usize>,
     /// A worker has taken it; until then it keeps filling.
     sealed: bool,
 }
 
+/// A record's request, less what is the same in all requests of its step.
+pub struct JobItem {
+    pub id: RequestId,
+    pub values: Values,
+    /// The number of the first record that asked.
+    pub record: u64,
+}
+
 impl JobItem {
-    fn batch_value(&self) -> &[u8] {
+    pub fn batch_value(&self) -> &[u8] {
         self.values.reader().take().unwrap_or_default()
     }
 
     /// The text by which a result names this value.
-    fn echo(&self) -> &[u8] {
+    pub fn echo(&self) -> &[u8] {
         let mut values = self.values.reader();
         values.take();
         values.take().unwrap_or_default()
@@ -51,7 +36,7 @@ impl JobItem {
 }
 
 impl Batch {
-    /// Gives the item back if it must go into another basket.
+    /// Gives the item back if it must go into another batch.
     pub fn add(
         &mut self,
         item: JobItem,
@@ -77,190 +62,12 @@ impl Batch {
         Ok(())
     }
 
+    pub fn items(&self) -> &[JobItem] {
+        &self.items
+    }
+
     pub fn seal(&mut self) -> Vec<JobItem> {
         self.sealed = true;
         std::mem::take(&mut self.items)
     }
-}
-
-impl Batching {
-    fn correlates_by_name(&self) -> bool {
-        matches!(
-            self.correlation,
-            Some(Correlation::Keys | Correlation::Echo(_))
-        )
-    }
-
-    /// What is sent for these items.
-    pub fn values(&self, items: &[JobItem]) -> Vec<Bytes> {
-        let mut seen = HashSet::new();
-        let values = items.iter().map(JobItem::batch_value);
-        values
-            .filter(|value| !self.correlates_by_name() || seen.insert(*value))
-            .map(Bytes::copy_from_slice)
-            .collect()
-    }
-
-    /// An answer for each item, in their order.
-    pub fn split(
-        &self,
-        page: &Response,
-        items: &[JobItem],
-        endpoint: &Endpoint,
-    ) -> Result<Vec<Result<Answer, Failure>>, Failure> {
-        let answered = endpoint.handler.statuses.meaning(page.status) == Some(Meaning::Answer);
-        let Some(correlation) = self.correlation.as_ref().filter(|_| answered) else {
-            return Ok(items
-                .iter()
-                .map(|_| {
-                    Ok(Answer::of([Response {
-                        body: Bytes::new(),
-                        ..page.clone()
-                    }]))
-                })
-                .collect());
-        };
-        let failure = |cause: &str| {
-            let cause = format!("{cause}: {}", excerpt(&page.body, endpoint.handler.secrets));
-            Failure {
-                status: Some(page.status),
-                ..Failure::new(Kind::Batch, cause)
-            }
-        };
-        let content = Content::new(page, endpoint.handler.format);
-        let results = match &self.results {
-            Some(path) => content.at(path)?.ok_or_else(|| {
-                failure(&format!("--batch-results {path} is not in the response"))
-            })?,
-            None => Cow::Borrowed(&**content.json()?),
-        };
-        let mut headers = page.headers.clone();
-        headers.remove(CONTENT_LENGTH);
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        let answer = |result: Correlated| match result {
-            Correlated::Ambiguous => Err(failure(
-                "the response has several different results for this value",
-            )),
-            Correlated::Nothing | Correlated::One(b"null") => Ok(Answer::default()),
-            Correlated::One(result) => {
-                let body = Bytes::copy_from_slice(result);
-                Ok(Answer::of([Response {
-                    status: page.status,
-                    url: page.url.clone(),
-                    headers: headers.clone(),
-                    body,
-                }]))
-            }
-        };
-        Ok(correlation
-            .results(&results, items)
-            .map_err(|cause| failure(&cause))?
-            .into_iter()
-            .map(answer)
-            .collect())
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Correlated<'a> {
-    Nothing,
-    One(&'a [u8]),
-    Ambiguous,
-}
-
-impl Correlation {
-    fn results<'a>(
-        &self,
-        results: &'a [u8],
-        items: &[JobItem],
-    ) -> Result<Vec<Correlated<'a>>, String> {
-        let (shape, noun) = if matches!(self, Self::Keys) {
-            (Shape::Object, "object")
-        } else {
-            (Shape::Array, "array")
-        };
-        let outline = Outline::of(results)
-            .ok()
-            .filter(|outline| outline.shape == shape);
-        let members = outline
-            .ok_or_else(|| format!("the results are not an {noun} (see --batch-results)"))?
-            .members;
-        let mut named = Vec::with_capacity(members.len());
-        for member in &members {
-            let result = &results[member.value()];
-            let name = match self {
-                Self::Position if members.len() == items.len() => {
-                    return Ok(members
-                        .iter()
-                        .map(|member| Correlated::One(&results[member.value()]))
-                        .collect());
-                }
-                Self::Position => break,
-                Self::Keys => Some(results[member.name()].into()),
-                Self::Echo(path) => path.read_in(result),
-            };
-            named.extend(
-                name.as_deref()
-                    .and_then(json::text_of)
-                    .map(|name| (name.into_owned(), result)),
-            );
-        }
-        if matches!(self, Self::Position) {
-            return Err(format!(
-                "{} results for {} values",
-                members.len(),
-                items.len()
-            ));
-        }
-        let correlated = by_name(&named, items);
-        // An error sent with a 200 must not be taken, and kept, as a miss for every value.
-        if !members.is_empty()
-            && correlated
-                .iter()
-                .all(|result| *result == Correlated::Nothing)
-        {
-            return Err("no result names any of the values (see --batch-match)".into());
-        }
-        Ok(correlated)
-    }
-}
-
-fn by_name<'a>(named: &[(String, &'a [u8])], items: &[JobItem]) -> Vec<Correlated<'a>> {
-    let (mut as_written, mut as_address) = (HashMap::new(), HashMap::new());
-    for (name, result) in named {
-        let note = |known: &mut Correlated<'a>| {
-            *known = if matches!(*known, Correlated::Nothing) || *known == Correlated::One(result) {
-                Correlated::One(result)
-            } else {
-                Correlated::Ambiguous
-            };
-        };
-        note(
-            as_written
-                .entry(name.as_bytes())
-                .or_insert(Correlated::Nothing),
-        );
-        if let Some(address) = address(name.as_bytes()) {
-            note(as_address.entry(address).or_insert(Correlated::Nothing));
-        }
-    }
-    let result = |item: &JobItem| {
-        as_written
-            .get(item.echo())
-            .or_else(|| as_address.get(&address(item.echo())?))
-            .copied()
-    };
-    items
-        .iter()
-        .map(|item| result(item).unwrap_or(Correlated::Nothing))
-        .collect()
-}
-
-/// A service may spell an IPv6 address in its own way.
-fn address(text: &[u8]) -> Option<IpAddr> {
-    str::from_utf8(text)
-        .ok()?
-        .parse()
-        .ok()
-        .map(|address: IpAddr| address.to_canonical())
 }

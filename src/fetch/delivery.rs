@@ -1,4 +1,4 @@
-//! The end of a job: its answer is split and judged, and goes to whoever asked.
+//! The end of a job: its answer is split and read, and goes to the requests that it carried.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,150 +6,142 @@ use std::time::Duration;
 use bytes::Bytes;
 use tempfile::TempPath;
 
-use super::job::JobItem;
-use crate::cache::{FileKey, StoredAnswer};
+use super::batch::JobItem;
+use super::freshness::{Ttl, may_store, ttl_of};
+use crate::digest;
+use crate::expr::Values;
 use crate::failure::{Failure, Kind};
-use crate::output::Staged;
-use crate::resolve::{Claim, Context};
-use crate::step::{Answer, Endpoint, Extraction, Outcome, Request, Ttl};
+use crate::output::DownloadFile;
+use crate::step::{Answer, Endpoint, Outcome, RequestId};
 
-const FAILURE_LIFE: Duration = Duration::from_secs(600);
+const FAILURE_TTL: Duration = Duration::from_secs(600);
 
+/// A job has ended.
+pub struct Completion {
+    pub step: usize,
+    pub deliveries: Vec<Delivery>,
+    /// What the cache file must hold before the deliveries are made.
+    pub to_store: Vec<(Values, Arc<Answer>)>,
+}
+
+/// The outcome of one request.
 pub struct Delivery {
-    pub claim: Claim,
-    pub endpoint: &'static Endpoint,
+    pub id: RequestId,
     pub outcome: Arc<Outcome>,
-    /// For another step to judge, or to revalidate.
+    /// For another step to read, or to revalidate.
     pub answer: Option<Arc<Answer>>,
-    pub life: Ttl,
-    pub from_cache_file: bool,
-    /// What the cache file must hold before this is delivered.
-    pub entry: Option<Box<(FileKey, StoredAnswer)>>,
+    pub ttl: Ttl,
 }
 
 impl Delivery {
     pub fn new(
-        claim: Claim,
-        endpoint: &'static Endpoint,
+        id: RequestId,
+        endpoint: &Endpoint,
         outcome: Arc<Outcome>,
-        life: Ttl,
+        answer: Option<Arc<Answer>>,
+        ttl: Ttl,
     ) -> Self {
-        let life = match *outcome {
+        let ttl = match *outcome {
             _ if endpoint.reuse.always_revalidates => Ttl::For(Duration::ZERO),
             // The host may be back a moment later, and nothing was paid.
             Err(Failure {
                 kind: Kind::Outage, ..
             }) => Ttl::For(Duration::ZERO),
-            Err(_) => Ttl::For(FAILURE_LIFE),
-            Ok(_) => life,
+            Err(_) => Ttl::For(FAILURE_TTL),
+            Ok(_) => ttl,
         };
+        let answer = answer.filter(|_| endpoint.reuse.keeps_answers);
         Self {
-            claim,
-            endpoint,
+            id,
             outcome,
-            answer: None,
-            life,
-            from_cache_file: false,
-            entry: None,
-        }
-    }
-
-    pub fn with_answer(self, answer: Answer) -> Self {
-        Self {
-            answer: self.endpoint.reuse.keeps_answers.then(|| answer.into()),
-            ..self
+            answer,
+            ttl,
         }
     }
 }
 
-/// The last hop, which is named if the answer turns out to be no good.
-pub struct Finish<'a> {
-    pub request: &'a Request,
-    pub attempts: u32,
-}
-
-impl Finish<'_> {
-    fn blame(&self, failure: Failure) -> Failure {
-        Failure {
-            request: Some(self.request.describe()),
-            attempts: self.attempts,
-            ..failure
-        }
+/// Gives every item the same outcome, with no answer behind it.
+pub fn to_all(endpoint: &Endpoint, items: &[JobItem], outcome: Outcome) -> Completion {
+    let (outcome, ttl) = (Arc::new(outcome), Ttl::For(FAILURE_TTL));
+    let deliver = |item: &JobItem| Delivery::new(item.id, endpoint, outcome.clone(), None, ttl);
+    Completion {
+        step: endpoint.step,
+        deliveries: items.iter().map(deliver).collect(),
+        to_store: Vec::new(),
     }
 }
 
-fn to_all(endpoint: &'static Endpoint, items: &[JobItem], outcome: Outcome) -> Vec<Delivery> {
-    let outcome = Arc::new(outcome);
-    items
-        .iter()
-        .map(|item| {
-            Delivery::new(
-                item.claim,
-                endpoint,
-                outcome.clone(),
-                Ttl::For(FAILURE_LIFE),
-            )
-        })
-        .collect()
-}
-
-pub fn failed(endpoint: &'static Endpoint, items: &[JobItem], failure: Failure) -> Vec<Delivery> {
-    to_all(endpoint, items, Err(failure))
-}
-
-pub fn previewed(endpoint: &'static Endpoint, items: &[JobItem]) -> Vec<Delivery> {
-    to_all(endpoint, items, Ok(Extraction::default()))
-}
-
+/// `blame` adds the last hop to a failure, if the answer turns out to be no good.
 pub fn answered(
-    endpoint: &'static Endpoint,
+    endpoint: &Endpoint,
     items: &[JobItem],
     answer: Answer,
-    finish: &Finish,
-    context: &Context,
-) -> Vec<Delivery> {
-    let head = &answer.pages[0].headers;
-    let life = endpoint.life(head);
-    let cache = context
-        .cache
-        .as_ref()
-        .filter(|cache| cache.may_store(endpoint, head));
+    blame: impl Fn(Failure) -> Failure,
+) -> Completion {
+    let (reuse, head) = (&endpoint.reuse, &answer.pages[0].headers);
+    let (ttl, stores) = (ttl_of(reuse, head), may_store(reuse, head));
     let answers = match &endpoint.batching {
         None => vec![Ok(answer)],
         Some(batching) => match batching.split(&answer.pages[0], items, endpoint) {
             Ok(answers) => answers,
-            Err(failure) => return failed(endpoint, items, finish.blame(failure)),
+            Err(failure) => return to_all(endpoint, items, Err(blame(failure))),
         },
     };
-
+    let mut to_store = Vec::new();
     let deliver = |(item, answer): (&JobItem, Result<Answer, Failure>)| {
         let outcome = answer
             .as_ref()
             .map_err(Failure::clone)
-            .and_then(|answer| endpoint.handler.extraction(answer));
-        let entry = match (cache, &answer, &outcome) {
-            (Some(cache), Ok(answer), Ok(_)) => cache.entry(endpoint, &item.values, answer),
-            _ => None,
-        };
-        let outcome = outcome.map_err(|failure| finish.blame(failure));
-        let delivery = Delivery {
-            entry: entry.map(Box::new),
-            ..Delivery::new(item.claim, endpoint, outcome.into(), life)
-        };
-        match answer {
-            Ok(answer) => delivery.with_answer(answer),
-            Err(_) => delivery,
+            .and_then(|answer| read(endpoint, answer));
+        let answer = answer
+            .ok()
+            .filter(|_| stores || reuse.keeps_answers)
+            .map(Arc::new);
+        if let Some(answer) = answer.as_ref().filter(|_| stores && outcome.is_ok()) {
+            to_store.push((item.values.clone(), answer.clone()));
         }
+        Delivery::new(
+            item.id,
+            endpoint,
+            outcome.map_err(&blame).into(),
+            answer,
+            ttl,
+        )
     };
-    items.iter().zip(answers).map(deliver).collect()
+    Completion {
+        step: endpoint.step,
+        deliveries: items.iter().zip(answers).map(deliver).collect(),
+        to_store,
+    }
+}
+
+fn read(endpoint: &Endpoint, answer: &Answer) -> Outcome {
+    let mut extraction = endpoint.handler.handle(answer)?;
+    if endpoint.reuse.digests {
+        let mut hasher = digest::of(&extraction.values);
+        if let Some(download) = &extraction.download {
+            download
+                .content
+                .hash_into(&mut hasher)
+                .map_err(unreadable)?;
+        }
+        extraction.digest = digest::short(&hasher);
+    }
+    Ok(extraction)
+}
+
+fn unreadable(error: std::io::Error) -> Failure {
+    Failure::new(Kind::Save, format!("cannot read the download: {error}"))
 }
 
 /// A download, with its content when a source reads it or the cache file has room for it.
-pub fn stage(file: TempPath, endpoint: &Endpoint) -> Result<(Bytes, Option<Arc<Staged>>), Failure> {
-    let unreadable = |error| Failure::new(Kind::Save, format!("cannot read the download: {error}"));
-    let file = Staged::new(file).map_err(unreadable)?;
+pub fn stage(
+    file: TempPath,
+    endpoint: &Endpoint,
+) -> Result<(Bytes, Option<Arc<DownloadFile>>), Failure> {
+    let file = DownloadFile::new(file).map_err(unreadable)?;
     let body = if endpoint.reuse.keeps_bodies && file.length <= endpoint.max_response {
-        std::fs::read(&file.path).map_err(unreadable)?
+        std::fs::read(file.path()).map_err(unreadable)?
     } else if endpoint.handler.reads_body() {
         let cause = format!(
             "the body must be read, and is over {} bytes (--max-response)",

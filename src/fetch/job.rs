@@ -1,25 +1,30 @@
 //! One request while it waits: what it asks, for whom, and how it ends if it is never answered.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use smallvec::SmallVec;
 
-use super::batch::Batch;
-use super::delivery::{self, Delivery};
+use super::batch::{Batch, JobItem};
+use super::delivery::{self, Completion};
 use super::pages::Pages;
 use super::redirect::RedirectChain;
 use crate::capsule::Location;
 use crate::expr::{LateValues, Values};
 use crate::failure::{Failure, Kind};
 use crate::host::Work;
-use crate::resolve::{Claim, Context};
-use crate::step::{Answer, Endpoint};
+use crate::step::{Answer, Endpoint, Extraction};
 
-/// One ask, and who gets its outcome.
-pub struct JobItem {
-    pub claim: Claim,
-    pub values: Values,
+/// A request that memory could not answer, on its way to the cache file or into a job.
+pub struct NewRequest {
+    pub endpoint: &'static Endpoint,
+    /// The position in the window of the first record that asked.
+    pub order: u64,
+    pub record: Location,
+    pub item: JobItem,
 }
+
+pub type JobQueue = VecDeque<Box<Job>>;
 
 pub struct Job {
     pub endpoint: &'static Endpoint,
@@ -27,7 +32,7 @@ pub struct Job {
     pub order: u64,
     /// The first record that asked.
     pub record: Location,
-    pub(super) items: SmallVec<[JobItem; 1]>,
+    pub items: SmallVec<[JobItem; 1]>,
     /// Where the items are until the first hop.
     batch: Option<Arc<Mutex<Batch>>>,
     pub earlier: StaleAnswer,
@@ -50,6 +55,16 @@ pub struct UnderWay {
     pub failure: Option<Failure>,
 }
 
+impl UnderWay {
+    pub fn blame(&self, failure: Failure) -> Failure {
+        Failure {
+            request: Some(self.chain.request.describe()),
+            attempts: self.attempts,
+            ..failure
+        }
+    }
+}
+
 impl Work for Box<Job> {
     fn last_failure(&self) -> String {
         self.under_way
@@ -61,13 +76,13 @@ impl Work for Box<Job> {
 }
 
 impl Job {
-    pub fn single(
-        endpoint: &'static Endpoint,
-        order: u64,
-        record: Location,
-        item: JobItem,
-        earlier: StaleAnswer,
-    ) -> Box<Self> {
+    pub fn single(request: NewRequest, earlier: StaleAnswer) -> Box<Self> {
+        let NewRequest {
+            endpoint,
+            order,
+            record,
+            item,
+        } = request;
         Box::new(Self {
             endpoint,
             order,
@@ -97,6 +112,11 @@ impl Job {
         })
     }
 
+    /// What to look up, if the cache file has an expired answer that the server could confirm.
+    pub fn needs_stored_answer(&self) -> Option<Values> {
+        matches!(self.earlier, StaleAnswer::InCacheFile).then(|| self.items[0].values.clone())
+    }
+
     pub fn origin(&self) -> Result<Arc<str>, Failure> {
         self.endpoint.origin_for(
             self.items
@@ -105,7 +125,8 @@ impl Job {
         )
     }
 
-    pub(super) fn seal(&mut self) {
+    /// Takes the items out of the batch, which until now could take more.
+    pub fn seal(&mut self) {
         if let Some(batch) = self.batch.take() {
             self.items = batch
                 .lock()
@@ -140,10 +161,10 @@ impl Job {
     }
 
     /// The request as `--dry-run` prints it, and empty outcomes for whoever waits.
-    pub fn preview(mut self, context: &Context) -> (Option<serde_json::Value>, Vec<Delivery>) {
+    pub fn preview(mut self, uuid_seed: u128) -> (Option<serde_json::Value>, Completion) {
         self.seal();
         let template = &self.endpoint.template;
-        let allowed = self.render(None, context.uuid_seed, |values, late| {
+        let allowed = self.render(None, uuid_seed, |values, late| {
             self.endpoint
                 .guard
                 .check(&template.build(values, late)?.url)?;
@@ -152,24 +173,28 @@ impl Job {
         match allowed {
             Ok(request) => (
                 Some(request),
-                delivery::previewed(self.endpoint, &self.items),
+                delivery::to_all(self.endpoint, &self.items, Ok(Extraction::default())),
             ),
             Err(failure) => (None, self.fail(failure)),
         }
     }
 
     /// Ends it with its last failure, or with the reason why it was never tried.
-    pub fn give_up(mut self, unsent: Option<String>, context: &Context) -> Vec<Delivery> {
+    pub fn give_up(mut self, unsent: Option<String>, uuid_seed: u128) -> Completion {
         let last = self
             .under_way
             .as_mut()
             .and_then(|under_way| under_way.failure.take());
         let failure = last.unwrap_or_else(|| {
             self.seal();
-            let request = self.render(None, context.uuid_seed, |values, late| {
+            let request = self.render(None, uuid_seed, |values, late| {
                 self.endpoint.template.build(values, late)
             });
-            let cause = context.secrets.scrub(unsent.unwrap_or_default());
+            let cause = self
+                .endpoint
+                .handler
+                .secrets
+                .scrub(unsent.unwrap_or_default());
             Failure {
                 request: request.ok().map(|request| request.describe()),
                 ..Failure::new(Kind::Outage, cause)
@@ -178,8 +203,12 @@ impl Job {
         self.fail(failure)
     }
 
-    pub fn fail(mut self, failure: Failure) -> Vec<Delivery> {
+    pub fn answered(&self, answer: Answer, blame: impl Fn(Failure) -> Failure) -> Completion {
+        delivery::answered(self.endpoint, &self.items, answer, blame)
+    }
+
+    pub fn fail(mut self, failure: Failure) -> Completion {
         self.seal();
-        delivery::failed(self.endpoint, &self.items, failure)
+        delivery::to_all(self.endpoint, &self.items, Err(failure))
     }
 }

@@ -2,14 +2,17 @@
 
 mod attempt;
 mod batch;
-pub mod delivery;
+mod correlation;
+mod delivery;
+mod freshness;
 mod job;
 mod pages;
 mod redirect;
 mod retry;
 mod revalidation;
 
-pub use self::batch::{Batch, Batching, Correlation};
-pub use self::delivery::Delivery;
-pub use self::job::{Job, JobItem, StaleAnswer};
-pub use self::pages::Paging;
+pub use self::attempt::AttemptContext;
+pub use self::batch::{Batch, JobItem};
+pub use self::delivery::{Completion, Delivery};
+pub use self::freshness::{DEFAULT_TTL, Ttl};
+pub use self::job::{Job, JobQueue, NewRequest, StaleAnswer};

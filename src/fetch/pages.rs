@@ -7,14 +7,7 @@ use bytes::Bytes;
 use super::redirect::RedirectChain;
 use crate::capsule::json;
 use crate::failure::{Failure, Kind};
-use crate::step::{Content, Endpoint, Meaning, Response, ResponseSource};
-
-pub struct Paging {
-    pub next: ResponseSource,
-    /// The request has `${@cursor}`; otherwise `next` holds a URL.
-    pub by_cursor: bool,
-    pub max_pages: u32,
-}
+use crate::step::{Content, Endpoint, Meaning, Paging, Response};
 
 pub enum NextPage {
     End,
@@ -106,7 +99,7 @@ impl Pages {
 
 /// A JSONPath filter gives an array even for one match.
 fn only_value(found: Bytes) -> Option<Bytes> {
-    match json::items(&found).as_deref() {
+    match json::elements(&found).map(Vec::from_iter).as_deref() {
         Some([]) => None,
         Some([only]) if only.starts_with(b"\"") => Some(found.slice_ref(only)),
         _ => Some(found),

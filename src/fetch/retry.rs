@@ -72,20 +72,20 @@ impl AttemptError {
     }
 
     pub fn of_transport(
-        failed: &TransportError,
+        error: &TransportError,
         chain: &RedirectChain,
         endpoint: &Endpoint,
     ) -> Self {
         let asked = |cause| endpoint.retry_on.contains(&cause);
-        let (kind, retried) = match failed.kind {
+        let (kind, retried) = match error.kind {
             TransportErrorKind::Connect => (Kind::Connect, true),
             TransportErrorKind::Timeout => (
                 Kind::Timeout,
-                !failed.sent || chain.only_reads() || asked(RetryCause::Timeout),
+                !error.sent || chain.only_reads() || asked(RetryCause::Timeout),
             ),
             TransportErrorKind::Connection => (
                 Kind::Connection,
-                !failed.sent || !chain.has_side_effects(endpoint) || asked(RetryCause::Connection),
+                !error.sent || !chain.has_side_effects(endpoint) || asked(RetryCause::Connection),
             ),
             TransportErrorKind::UnknownHost => (Kind::Dns, false),
             TransportErrorKind::Tls => (Kind::Tls, false),
@@ -98,9 +98,9 @@ impl AttemptError {
             TransportErrorKind::Unsendable => (Kind::Template, false),
             TransportErrorKind::Disk(kind) => (kind, false),
         };
-        let mut failure = Failure::new(kind, endpoint.handler.secrets.scrub(&failed.message));
+        let mut failure = Failure::new(kind, endpoint.handler.secrets.scrub(&error.message));
         let (health, decision) = match kind {
-            _ if retried && failed.sent && counts_each_attempt(chain, endpoint) => {
+            _ if retried && error.sent && counts_each_attempt(chain, endpoint) => {
                 (Health::NotReady, RetryDecision::Retry)
             }
             _ if retried => (Health::Trouble, RetryDecision::Retry),

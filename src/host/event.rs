@@ -73,3 +73,24 @@ pub struct Ticket {
     pub(super) budget: RetryBudget,
     pub(super) sent: Stamp,
 }
+
+/// What the scheduler is told of the records that wait for it.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Demand {
+    /// While memory is short, only jobs of this order or less may go.
+    pub last_admissible: u64,
+    /// False once the input has ended and every job has been submitted.
+    pub more_to_come: bool,
+    /// No more input is read until a waiting record ends.
+    pub window_is_full: bool,
+}
+
+impl Default for Demand {
+    fn default() -> Self {
+        Self {
+            last_admissible: u64::MAX,
+            more_to_come: true,
+            window_is_full: false,
+        }
+    }
+}

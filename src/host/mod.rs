@@ -19,10 +19,10 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-pub use self::event::{AttemptResult, Health, HostEvent, Next, Ticket, Work};
+pub use self::event::{AttemptResult, Demand, Health, HostEvent, Next, Ticket, Work};
 pub use self::guard::HostGuard;
 pub use self::headers::RateLimitHeaders;
 pub use self::notice::Wait;
-pub use self::policy::Policy;
+pub use self::policy::{Origin, Policy};
 pub use self::rate::Rate;
 pub use self::scheduler::Scheduler;

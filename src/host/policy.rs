@@ -9,7 +9,7 @@ use super::rate::Rate;
 pub type Origin = Arc<str>;
 
 /// The rules of one lane, which carries the requests of one HTTP step.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Policy {
     /// The most hops in flight.
     pub jobs: usize,

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
-use super::event::{AttemptResult, HostEvent, HostId, Ticket, Work};
+use super::event::{AttemptResult, Demand, HostEvent, HostId, Ticket, Work};
 use super::notice::Wait;
 use super::policy::{Origin, Policy};
 use super::queue::{QueuedJob, Rank};
@@ -53,9 +53,7 @@ impl<J: Work> Scheduler<J> {
             context: HostContext {
                 policies: steps,
                 delays: Delays::new(seed),
-                more_to_come: true,
-                window_is_full: false,
-                last_admissible: u64::MAX,
+                demand: Demand::default(),
                 events: EventQueue {
                     events: VecDeque::new(),
                     unfinished: 0,
@@ -117,7 +115,7 @@ impl<J: Work> Scheduler<J> {
                     .map(|(&rank, &id)| (rank, id, index))
             })
             .min()
-            .filter(|((order, _), ..)| *order <= self.context.last_admissible)?;
+            .filter(|((order, _), ..)| *order <= self.context.demand.last_admissible)?;
         let (QueuedJob { rank, budget, job }, sent) =
             host(&mut self.hosts, id).take(step, &self.context, now);
         self.steps[step].in_flight += 1;
@@ -159,21 +157,8 @@ impl<J: Work> Scheduler<J> {
         self.context.events.events.pop_front()
     }
 
-    /// While memory is short, admits only jobs whose order is at most `after`, and the probes of a
-    /// host that is down.
-    pub fn hold(&mut self, after: Option<u64>) {
-        let last = after.unwrap_or(u64::MAX);
-        self.input_changed |= std::mem::replace(&mut self.context.last_admissible, last) != last;
-    }
-
-    /// True at first; false when the input has ended and no record waits to be submitted.
-    pub fn more_to_come(&mut self, more: bool) {
-        self.input_changed |= std::mem::replace(&mut self.context.more_to_come, more) != more;
-    }
-
-    /// Whether reading has stopped until a waiting record ends.
-    pub fn window_is_full(&mut self, full: bool) {
-        self.input_changed |= std::mem::replace(&mut self.context.window_is_full, full) != full;
+    pub fn set_demand(&mut self, demand: Demand) {
+        self.input_changed |= std::mem::replace(&mut self.context.demand, demand) != demand;
     }
 
     pub fn in_flight(&self) -> usize {

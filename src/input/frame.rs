@@ -27,6 +27,16 @@ pub struct Frame {
     pub kind: FrameKind,
 }
 
+impl FrameKind {
+    pub fn starts_record(self) -> bool {
+        !matches!(self, Self::Oversized { first: false, .. })
+    }
+
+    pub fn ends_record(self) -> bool {
+        !matches!(self, Self::Oversized { last: false, .. })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FrameKind {
     Whole,

@@ -7,6 +7,7 @@ mod buffer;
 mod frame;
 mod layout;
 mod lines;
+mod pattern;
 mod recovery;
 mod source;
 mod syntax;
@@ -23,6 +24,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 
 pub use self::frame::{Chunk, Frame, FrameKind};
+pub use self::pattern::LineMatcher;
 
 use self::buffer::ReadBuffer;
 use self::frame::{Framed, Framer};

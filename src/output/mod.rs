@@ -2,8 +2,11 @@
 
 mod checkpoint;
 mod checksum;
+mod download;
+mod encoder;
 mod journal;
 mod resume;
+mod save;
 mod sink;
 mod staging;
 mod syncer;
@@ -19,8 +22,11 @@ use rustix::event::PollFlags;
 use rustix::fs::FileType;
 
 pub use self::checkpoint::{Progress, checkpoint_path};
+pub use self::download::{DownloadContent, DownloadFile};
+pub use self::encoder::{RecordForm, encode_preview, encode_record};
 pub use self::journal::Journal;
-pub use self::staging::{Staged, Staging};
+pub use self::save::{SaveError, SaveJob, Saver};
+pub use self::staging::Staging;
 pub use self::targets::Targets;
 
 use self::resume::Resume;
@@ -136,4 +142,14 @@ pub fn wait_until_stdout_closes() -> bool {
     matches!(kind, Ok(FileType::Fifo | FileType::Socket))
         && wait_for(io::stdout(), PollFlags::empty(), None)
             .is_ok_and(|events| events.intersects(PollFlags::ERR | PollFlags::HUP))
+}
+
+/// Records on their way out.
+pub struct WriteBatch {
+    /// The bytes for each output, the main one first.
+    pub parts: Vec<Vec<u8>>,
+    /// For `--changed-only`, to be stored once the records are written.
+    pub marks: Vec<([u8; 16], Vec<u8>)>,
+    /// The progress that it makes, or `None` in the midst of an oversized record.
+    pub after: Option<Progress>,
 }

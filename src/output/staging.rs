@@ -5,37 +5,12 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use tempfile::TempPath;
+
+use super::download::DownloadFile;
 
 const PREFIX: &str = ".enrich-downloads-";
-
-/// A whole download.
-pub struct Staged {
-    pub path: TempPath,
-    pub length: u64,
-    modified: SystemTime,
-}
-
-impl Staged {
-    pub fn new(path: TempPath) -> io::Result<Self> {
-        let metadata = path.metadata()?;
-        Ok(Self {
-            path,
-            length: metadata.len(),
-            modified: metadata.modified()?,
-        })
-    }
-
-    /// The first file saved from it is the same file, which its owner may since have edited.
-    pub fn is_intact(&self) -> bool {
-        self.path
-            .metadata()
-            .is_ok_and(|now| now.len() == self.length && now.modified().ok() == Some(self.modified))
-    }
-}
 
 pub struct Staging {
     /// Beside the files' final places, so that a link can put them there.
@@ -93,13 +68,13 @@ impl Staging {
             .0
     }
 
-    pub fn file_with(&self, body: &[u8]) -> io::Result<Staged> {
+    pub fn file_with(&self, body: &[u8]) -> io::Result<DownloadFile> {
         let mut builder = tempfile::Builder::new();
         let mut file = builder
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(self.directory())?;
         file.write_all(body)?;
-        Staged::new(file.into_temp_path())
+        DownloadFile::new(file.into_temp_path())
     }
 
     pub fn close(&self) {

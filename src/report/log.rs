@@ -8,9 +8,12 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use smallvec::SmallVec;
 
+use super::tally::StepResult;
 use crate::capsule::Location;
-use crate::step::{Passage, Request, StepResult};
+use crate::failure::Failure;
+use crate::step::Request;
 
 /// One hop, sent once.
 pub struct Attempt<'a> {
@@ -23,6 +26,14 @@ pub struct Attempt<'a> {
     pub took: Duration,
     /// The status, or why there is none.
     pub result: Result<u16, &'a str>,
+}
+
+/// What became of a record.
+pub struct RecordReport {
+    pub location: Location,
+    pub result: StepResult,
+    pub steps: SmallVec<[StepResult; 16]>,
+    pub failures: Vec<Failure>,
 }
 
 pub struct Log {
@@ -59,14 +70,10 @@ impl Log {
         self.write("attempt", attempt.record, details)
     }
 
-    pub(super) fn outcome(&self, passage: &Passage, result: StepResult) -> io::Result<()> {
-        let error = passage
-            .failures
-            .last()
-            .map(|(_, failure)| failure.to_json());
-        let details =
-            json!({ "outcome": result, "steps": passage.results.as_slice(), "error": error });
-        self.write("outcome", &passage.capsule.location, details)
+    pub(super) fn outcome(&self, record: &RecordReport) -> io::Result<()> {
+        let error = record.failures.last().map(Failure::to_json);
+        let details = json!({ "outcome": record.result, "steps": *record.steps, "error": error });
+        self.write("outcome", &record.location, details)
     }
 
     fn write(&self, event: &str, record: &Location, details: Value) -> io::Result<()> {

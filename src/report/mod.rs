@@ -11,9 +11,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-pub use self::log::{Attempt, Log};
+pub use self::log::{Attempt, Log, RecordReport};
 pub use self::progress::Snapshot;
-pub use self::tally::Tally;
+pub use self::tally::{StepResult, Tally};
 
 use self::latency::Latencies;
 use self::log::lock;
@@ -22,7 +22,6 @@ use self::tally::Counts;
 use crate::capsule::Location;
 use crate::failure::{Failure, Kind};
 use crate::secret::Secrets;
-use crate::step::{Passage, StepResult};
 
 /// After this many failures of a kind, only the 100th, the 1,000th and so on are shown.
 const SHOWN_OF_A_KIND: u64 = 10;
@@ -136,13 +135,12 @@ impl Reporter {
         }
     }
 
-    /// A record is done with, and counts as `result`.
-    pub fn outcome(&self, passage: &Passage, result: StepResult) {
-        for (_, failure) in &passage.failures {
-            self.failure(&passage.capsule.location, failure);
+    pub fn outcome(&self, record: &RecordReport) {
+        for failure in &record.failures {
+            self.failure(&record.location, failure);
         }
         if let Some(log) = &self.log {
-            self.check_log(log.outcome(passage, result));
+            self.check_log(log.outcome(record));
         }
     }
 

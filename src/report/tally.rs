@@ -2,7 +2,15 @@
 
 use std::fmt;
 
-use crate::step::StepResult;
+/// Ordered so that a record counts as the greatest of its steps' results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepResult {
+    Skipped,
+    Enriched,
+    Unmatched,
+    Failed,
+}
 
 /// Each record counts once among enriched, skipped, unmatched and failed.
 #[derive(Clone, Default, serde::Serialize)]
@@ -76,6 +84,20 @@ impl Tally {
         [&mut self.errors, &mut self.missing, &mut self.unchanged]
             .into_iter()
             .chain(counts)
+    }
+
+    /// Adds the counts of `other`, and leaves it at zero.
+    pub fn take_from(&mut self, other: &mut Self) {
+        self.fields()
+            .zip(other.fields())
+            .for_each(|(own, theirs)| *own += std::mem::take(theirs));
+    }
+
+    pub fn add_cache_hits(&mut self, by_step: &mut [u64]) {
+        for (counts, hits) in self.steps.iter_mut().zip(by_step) {
+            self.run.cache_hits += *hits;
+            counts.cache_hits += std::mem::take(hits);
+        }
     }
 
     pub fn to_counters(&self) -> Vec<u64> {

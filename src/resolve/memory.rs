@@ -7,27 +7,28 @@ use hashlink::LruCache;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
-use crate::step::{Answer, Endpoint, Extraction, MemoryKey, Outcome};
+use crate::step::{Answer, Endpoint, MemoryKey, Outcome};
 
 /// The map's node and table slot, and the allocations' headers.
 const OVERHEAD: usize = 160;
 
-const POPULAR_AFTER: u8 = 4;
+/// Hits go on arriving only while the scanners lack the answer, so it is shared again and again.
+const SHARE_EVERY: u8 = 4;
 
 pub struct MemoryCache {
-    kept: LruCache<MemoryKey, CacheEntry, FxBuildHasher>,
+    entries: LruCache<MemoryKey, CacheEntry, FxBuildHasher>,
     bytes: usize,
     budget: usize,
 }
 
 pub struct CacheEntry {
-    /// By lane. Empty where the server forbids reuse, which is worth remembering too.
-    outcomes: SmallVec<[(usize, Arc<Outcome>); 1]>,
+    /// For each step that has used it: the step, its outcome, and its hits since it was last shared.
+    /// Empty where the server forbids reuse, which is worth remembering too.
+    outcomes: SmallVec<[(usize, Arc<Outcome>, u8); 1]>,
     pub answer: Option<Arc<Answer>>,
-    expires: Instant,
-    /// The server, not the user, set its life.
+    pub expires: Instant,
+    /// The server, not the user, set when it expires.
     pub shortened: bool,
-    hits: u8,
     bytes: usize,
 }
 
@@ -40,7 +41,7 @@ pub fn weight(outcome: &Outcome) -> usize {
 
 impl CacheEntry {
     pub fn new(
-        lane: usize,
+        step: usize,
         outcome: Arc<Outcome>,
         answer: Option<Arc<Answer>>,
         expires: Instant,
@@ -50,11 +51,10 @@ impl CacheEntry {
         let bytes =
             OVERHEAD + weight(&outcome) + answer.as_ref().map_or(0, |answer| 2 * answer.weight());
         Self {
-            outcomes: [(lane, outcome)].into(),
+            outcomes: [(step, outcome, 0)].into(),
             answer,
             expires,
             shortened,
-            hits: 0,
             bytes,
         }
     }
@@ -65,68 +65,69 @@ impl CacheEntry {
             answer: None,
             expires,
             shortened: true,
-            hits: 0,
             bytes: OVERHEAD,
         }
     }
 
-    pub fn holds(&self, now: Instant) -> bool {
-        now < self.expires
-            && self
-                .outcomes
-                .iter()
-                .flat_map(|(_, outcome)| &**outcome)
-                .all(Extraction::is_intact)
+    pub fn is_fresh(&self, now: Instant) -> bool {
+        let extractions = self.outcomes.iter().flat_map(|(_, outcome, _)| &**outcome);
+        let mut downloads = extractions.flat_map(|extraction| &extraction.download);
+        now < self.expires && !downloads.any(|download| download.content.is_lost())
     }
 
-    /// Every few hits, gives the time when it expires.
-    pub fn count_hit(&mut self) -> Option<Instant> {
-        self.hits = (self.hits + 1) % POPULAR_AFTER;
-        (self.hits == 0).then_some(self.expires)
-    }
-
-    /// What it means to this step; `None` if reuse is forbidden.
-    pub fn outcome_for(&mut self, endpoint: &Endpoint) -> Option<Arc<Outcome>> {
+    /// What it means to this step, and whether it is used often enough to be shared with the
+    /// scanners. `None` if reuse is forbidden.
+    pub fn hit(&mut self, endpoint: &Endpoint) -> Option<(Arc<Outcome>, bool)> {
         let known = self
             .outcomes
             .iter()
-            .find(|(lane, _)| *lane == endpoint.lane);
-        match (known, &self.answer) {
-            (None, Some(answer)) => {
-                let outcome = Arc::new(endpoint.handler.extraction(answer));
-                self.outcomes.push((endpoint.lane, outcome.clone()));
-                Some(outcome)
-            }
-            // With no answer, the request itself failed, which is the same for every step.
-            _ => known
-                .or(self.outcomes.first())
-                .map(|(_, outcome)| outcome.clone()),
+            .position(|(step, ..)| *step == endpoint.step);
+        if known.is_none() {
+            let outcome = match &self.answer {
+                Some(answer) => Arc::new(endpoint.handler.handle(answer)),
+                // The request itself failed, as it would have for this step.
+                None => self.outcomes.first()?.1.clone(),
+            };
+            self.outcomes.push((endpoint.step, outcome, 0));
         }
+        let index = known.unwrap_or(self.outcomes.len() - 1);
+        let (_, outcome, hits) = &mut self.outcomes[index];
+        *hits = (*hits + 1) % SHARE_EVERY;
+        Some((outcome.clone(), *hits == 0))
     }
 }
 
 impl MemoryCache {
     pub fn new(budget: usize) -> Self {
         Self {
-            kept: LruCache::with_hasher(usize::MAX, FxBuildHasher),
+            entries: LruCache::with_hasher(usize::MAX, FxBuildHasher),
             bytes: 0,
             budget,
         }
     }
 
-    pub fn get(&mut self, key: &MemoryKey) -> Option<&mut CacheEntry> {
-        self.kept.get_mut(key)
+    pub fn is_fresh(&self, key: &MemoryKey, now: Instant) -> bool {
+        self.entries
+            .peek(key)
+            .is_some_and(|entry| entry.is_fresh(now))
     }
 
-    pub fn keep(&mut self, key: MemoryKey, kept: CacheEntry) {
-        self.bytes -= self.kept.remove(&key).map_or(0, |replaced| replaced.bytes);
-        if kept.bytes > self.budget {
+    pub fn get(&mut self, key: &MemoryKey) -> Option<&mut CacheEntry> {
+        self.entries.get_mut(key)
+    }
+
+    pub fn insert(&mut self, key: MemoryKey, entry: CacheEntry) {
+        self.bytes -= self
+            .entries
+            .remove(&key)
+            .map_or(0, |replaced| replaced.bytes);
+        if entry.bytes > self.budget {
             return;
         }
-        self.bytes += kept.bytes;
-        self.kept.insert(key, kept);
+        self.bytes += entry.bytes;
+        self.entries.insert(key, entry);
         while self.bytes > self.budget
-            && let Some((_, evicted)) = self.kept.remove_lru()
+            && let Some((_, evicted)) = self.entries.remove_lru()
         {
             self.bytes -= evicted.bytes;
         }

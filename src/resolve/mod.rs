@@ -1,68 +1,291 @@
-//! Gets an answer at the least cost: from memory, a request already under way, the cache file, a
-//! place in a batch, or at last a request of its own.
+//! Gets an answer at the least cost: from memory, an equal request under way, the cache file, a
+//! place in a batch, or at last a job of its own. It does no I/O and reads no clock.
 
-mod keeper;
-mod lookups;
+mod batcher;
+mod cache_queue;
 mod memory;
-mod queue;
-mod reader;
-mod workers;
 
 use std::sync::Arc;
+use std::time::Instant;
 
-pub use self::lookups::{Asked, Lookups, Resolution, Situation};
-pub use self::workers::Load;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use crate::cache::{CacheFile, Findings};
-use crate::fetch::Delivery;
-use crate::output::Journal;
-use crate::report::Reporter;
-use crate::secret::Secrets;
-use crate::step::MemoryKey;
+use self::batcher::Batcher;
+use self::cache_queue::CacheQueue;
+use self::memory::{CacheEntry, MemoryCache, weight};
+use crate::cache::Findings;
+use crate::capsule::Location;
+use crate::fetch::{DEFAULT_TTL, Delivery, Job, JobItem, JobQueue, NewRequest, StaleAnswer, Ttl};
+use crate::settings::Plan;
+use crate::step::{Endpoint, MemoryKey, Outcome, RequestId, RequestKey};
 
-/// What every thread of the lookups shares.
-pub struct Context {
-    pub uuid_seed: u128,
-    pub reporter: &'static Reporter,
-    pub secrets: &'static Secrets,
-    pub cache: Option<&'static CacheFile>,
-    pub journal: Option<Arc<Journal>>,
-    pub notify: Box<dyn Fn(Notice) + Send + Sync>,
+pub struct Resolver {
+    plan: &'static Plan,
+    memory: MemoryCache,
+    pending: FxHashMap<RequestId, Pending>,
+    /// The pending requests that equal ones may join.
+    joinable: FxHashMap<MemoryKey, RequestId>,
+    last_id: u64,
+    pub cache_queue: CacheQueue,
+    /// By step.
+    batchers: Vec<Batcher>,
+    /// Jobs that wait for nothing here.
+    pub ready: JobQueue,
+    /// By step: requests that were not sent, since this was last taken.
+    pub cache_hits: Vec<u64>,
+    /// Requests that only the server's Cache-Control made necessary.
+    pub forced: u64,
 }
 
-/// News for the coordinator, which hands it to `Lookups::receive`.
-pub enum Notice {
-    Delivered(Vec<Delivery>),
-    Found(Findings),
-    AlarmMoved,
-    Stop(String),
+struct Pending {
+    endpoint: &'static Endpoint,
+    /// `None` if its outcome is for its own waiter alone.
+    key: Option<MemoryKey>,
+    waiters: SmallVec<[Waiter; 1]>,
 }
 
-/// One ask of one record.
+/// One slot of one record.
 #[derive(Clone, Copy)]
 pub struct Waiter {
-    /// The record's place in the window.
-    pub slot: u64,
-    pub cell: u32,
-    pub lane: u32,
+    /// The record's position in the window.
+    pub record: u64,
+    pub slot: u32,
+    pub step: u32,
 }
 
-/// Who gets a job's outcome.
-#[derive(Clone, Copy)]
-pub enum Claim {
-    /// Everyone who waits on this key.
-    Shared(MemoryKey),
-    Own {
-        waiter: Waiter,
-        record: u64,
+pub enum Resolution {
+    Answered {
+        outcome: Arc<Outcome>,
+        /// Of the records that wait for one outcome, the last is charged its bytes.
+        bytes: usize,
+        /// The scanners should have it until then.
+        share_until: Option<Instant>,
     },
+    Pending(RequestId),
+    /// The request that it joined gave nothing that it may use.
+    AskAgain,
 }
 
-impl Claim {
-    pub fn record(self) -> Option<u64> {
-        match self {
-            Self::Shared(_) => None,
-            Self::Own { record, .. } => Some(record),
+/// A failure is kept apart from answers, where only steps that would fail alike find it.
+fn failure_key((high, low): MemoryKey, endpoint: &Endpoint) -> MemoryKey {
+    (high, low ^ endpoint.reuse.failure_class)
+}
+
+impl Resolver {
+    pub fn new(plan: &'static Plan) -> Self {
+        Self {
+            plan,
+            memory: MemoryCache::new(plan.cache_memory),
+            pending: FxHashMap::default(),
+            joinable: FxHashMap::default(),
+            last_id: 0,
+            cache_queue: CacheQueue::default(),
+            batchers: plan.steps.iter().map(|_| Batcher::default()).collect(),
+            ready: JobQueue::new(),
+            cache_hits: vec![0; plan.steps.len()],
+            forced: 0,
         }
+    }
+
+    /// `oldest` is the position of the oldest record in the window.
+    pub fn ask(
+        &mut self,
+        request: &RequestKey,
+        waiter: Waiter,
+        record: &Location,
+        oldest: u64,
+        now: Instant,
+    ) -> Resolution {
+        let endpoint = self.plan.endpoint(waiter.step as usize);
+        let (mut key, mut earlier) = (endpoint.merges().then_some(request.key), None);
+        if key.is_some() {
+            let mut keys = [request.key, failure_key(request.key, endpoint)].into_iter();
+            let fresh = keys.find(|key| self.memory.is_fresh(key, now));
+            let entry = self.memory.get(&fresh.unwrap_or(request.key));
+            let was_shortened = entry.as_ref().is_some_and(|entry| entry.shortened);
+            match entry {
+                Some(entry) if fresh.is_some() => {
+                    if let Some((outcome, is_popular)) = entry.hit(endpoint) {
+                        self.cache_hits[endpoint.step] += 1;
+                        let share_until = is_popular.then_some(entry.expires);
+                        return Resolution::Answered {
+                            outcome,
+                            bytes: 0,
+                            share_until,
+                        };
+                    }
+                    key = None;
+                }
+                stale => earlier = stale.and_then(|entry| entry.answer.clone()),
+            }
+            if let Some(&id) = key.and_then(|key| self.joinable.get(&key)) {
+                self.pending
+                    .entry(id)
+                    .and_modify(|pending| pending.waiters.push(waiter));
+                return Resolution::Pending(id);
+            }
+            self.forced += u64::from(was_shortened);
+        }
+        self.last_id += 1;
+        let (id, waiters) = (RequestId(self.last_id), [waiter].into());
+        self.joinable.extend(key.map(|key| (key, id)));
+        self.pending.insert(
+            id,
+            Pending {
+                endpoint,
+                key,
+                waiters,
+            },
+        );
+        let request = NewRequest {
+            endpoint,
+            order: waiter.record,
+            record: record.clone(),
+            item: JobItem {
+                id,
+                values: request.values.clone(),
+                record: record.number,
+            },
+        };
+        match earlier {
+            Some(answer) => self.enqueue(request, StaleAnswer::Known(answer), oldest, now),
+            None if self.plan.cache.is_some() && endpoint.reuse.uses_cache_file => {
+                self.cache_queue.add(request)
+            }
+            None => self.enqueue(request, StaleAnswer::None, oldest, now),
+        }
+        Resolution::Pending(id)
+    }
+
+    fn enqueue(&mut self, request: NewRequest, earlier: StaleAnswer, oldest: u64, now: Instant) {
+        let endpoint = request.endpoint;
+        match &endpoint.batching {
+            Some(batching) => {
+                self.batchers[endpoint.step].add(request, batching, oldest, now, &mut self.ready)
+            }
+            None => self.ready.push_back(Job::single(request, earlier)),
+        }
+    }
+
+    /// Makes jobs of the misses, and returns the hits to be delivered.
+    pub fn cache_read(&mut self, findings: Findings, oldest: u64, now: Instant) -> Vec<Delivery> {
+        self.cache_queue.finished(&findings);
+        for (request, is_stale) in findings.misses {
+            let earlier = if is_stale {
+                StaleAnswer::InCacheFile
+            } else {
+                StaleAnswer::None
+            };
+            self.enqueue(request, earlier, oldest, now);
+        }
+        for hit in &findings.hits {
+            self.cache_hits[self.pending[&hit.id].endpoint.step] += 1;
+        }
+        findings.hits
+    }
+
+    /// Adds to `resolved` what becomes of everyone who waits for this request.
+    pub fn deliver(
+        &mut self,
+        delivery: Delivery,
+        now: Instant,
+        resolved: &mut Vec<(Waiter, Resolution)>,
+    ) {
+        let Delivery {
+            id,
+            outcome,
+            answer,
+            ttl,
+        } = delivery;
+        let Pending {
+            endpoint,
+            key,
+            waiters,
+        } = self
+            .pending
+            .remove(&id)
+            .expect("a request is delivered once");
+        let bytes = weight(&outcome);
+        let own = (
+            waiters[0],
+            Resolution::Answered {
+                outcome: outcome.clone(),
+                bytes: 0,
+                share_until: None,
+            },
+        );
+        resolved.push(own);
+        let mut last = resolved.len() - 1;
+        let mut popular = None;
+        if let Some(key) = key {
+            self.joinable.remove(&key);
+            let has_failed = outcome.is_err() && answer.is_none();
+            let mut entry = match ttl {
+                Ttl::NotAtAll => CacheEntry::forbidden(now + DEFAULT_TTL),
+                Ttl::For(ttl) => {
+                    let reuse = &endpoint.reuse;
+                    let shortened = outcome.is_ok()
+                        && reuse.ttl.is_none()
+                        && !reuse.always_revalidates
+                        && ttl < DEFAULT_TTL;
+                    CacheEntry::new(endpoint.step, outcome, answer, now + ttl, shortened)
+                }
+            };
+            for &waiter in &waiters[1..] {
+                let theirs = self.plan.endpoint(waiter.step as usize);
+                let may_share =
+                    !has_failed || theirs.reuse.failure_class == endpoint.reuse.failure_class;
+                let Some((outcome, is_popular)) = may_share.then(|| entry.hit(theirs)).flatten()
+                else {
+                    resolved.push((waiter, Resolution::AskAgain));
+                    continue;
+                };
+                self.cache_hits[theirs.step] += 1;
+                // Once is enough for each step, however many of its records waited.
+                let is_news = is_popular && popular.replace(theirs.step) != Some(theirs.step);
+                let share_until = is_news.then_some(entry.expires);
+                last = resolved.len();
+                resolved.push((
+                    waiter,
+                    Resolution::Answered {
+                        outcome,
+                        bytes: 0,
+                        share_until,
+                    },
+                ));
+            }
+            let key = if has_failed {
+                failure_key(key, endpoint)
+            } else {
+                key
+            };
+            self.memory.insert(key, entry);
+        }
+        if let Resolution::Answered { bytes: charged, .. } = &mut resolved[last].1 {
+            *charged = bytes;
+        }
+    }
+
+    /// The position of the record that first asked, by which the request is ranked.
+    pub fn order_of(&self, id: RequestId) -> u64 {
+        self.pending[&id].waiters[0].record
+    }
+
+    /// Stops holding this request back for a fuller batch. That batch may be another step's.
+    pub fn expedite(&mut self, id: RequestId) {
+        let step = self.pending[&id].endpoint.step;
+        if self.batchers[step].holds(id) {
+            self.release_batch(step);
+        }
+    }
+
+    /// When the step's part-filled batch has waited for `--batch-wait`.
+    pub fn batch_due(&self, step: usize) -> Option<Instant> {
+        self.batchers[step].due()
+    }
+
+    pub fn release_batch(&mut self, step: usize) {
+        self.ready.extend(self.batchers[step].release());
     }
 }

@@ -4,9 +4,12 @@ use std::fs::File;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use super::coordinator::Coordinator;
+use super::context::RunContext;
 use super::signals;
 use crate::capsule::Location;
+use crate::pipeline::{FinishedRecords, Pipeline, StopCause};
+use crate::report::Reporter;
+use crate::settings::Plan;
 use crate::step::Step;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,15 +41,6 @@ pub struct Stop {
     pub deadline: Instant,
     pub first_unwritten: Option<Location>,
     pub last_side_effect: Option<Location>,
-}
-
-pub enum StopCause {
-    Outage(String),
-    Unreadable(String),
-    TooManyFailures,
-    Signal(i32),
-    Unwritable(String),
-    Closed,
 }
 
 impl Stop {
@@ -116,20 +110,22 @@ impl Stop {
 }
 
 pub fn conclude(
-    coordinator: &Coordinator,
-    ending: Option<Stop>,
+    context: &RunContext,
+    pipeline: &Pipeline,
+    stop: Option<Stop>,
     stats: Option<File>,
     took: Duration,
 ) -> Exit {
-    let (plan, reporter, tally) = (
-        coordinator.plan,
-        coordinator.reporter,
-        &coordinator.committer.tally,
-    );
+    let (plan, reporter) = (context.plan, context.attempts.reporter);
+    let FinishedRecords {
+        tally,
+        first_missing,
+        ..
+    } = &pipeline.committer.filling;
     reporter.end_progress();
     reporter.flush_log();
-    let mut exit = match &ending {
-        Some(ending) => ending.exit(),
+    let mut exit = match &stop {
+        Some(stop) => stop.exit(),
         None if tally.errors > 0 => Exit::RecordsFailed,
         None => Exit::Success,
     };
@@ -138,19 +134,15 @@ pub fn conclude(
         figures["unchanged"] = tally.unchanged.into();
         if let Err(error) = file.write_all(format!("{figures}\n").as_bytes()) {
             reporter.fatal(&format!("--stats: cannot write the file: {error}"));
-            exit = if ending.is_some() {
-                exit
-            } else {
-                Exit::Stopped
-            };
+            exit = if stop.is_some() { exit } else { Exit::Stopped };
         }
     }
     if exit == Exit::Closed {
         return exit;
     }
-    give_advice(coordinator);
+    give_advice(plan, reporter, pipeline.resolver.forced);
     if exit == Exit::Success && tally.missing > 0 && tally.missing == tally.run.records {
-        reporter.fatal(&match &coordinator.committer.first_missing {
+        reporter.fatal(&match first_missing {
             Some((path, fields)) if !fields.is_empty() => {
                 format!("every record was skipped: none has a value at {path}; the first has the fields {fields}")
             }
@@ -162,14 +154,13 @@ pub fn conclude(
     if !plan.dry_run {
         reporter.summarise(tally, took);
     }
-    if let Some(message) = ending.and_then(|ending| ending.message(plan.resume)) {
+    if let Some(message) = stop.and_then(|stop| stop.message(plan.resume)) {
         reporter.fatal(&message);
     }
     exit
 }
 
-fn give_advice(coordinator: &Coordinator) {
-    let (plan, reporter) = (coordinator.plan, coordinator.reporter);
+fn give_advice(plan: &Plan, reporter: &Reporter, forced: u64) {
     for when in plan
         .steps
         .iter()
@@ -191,7 +182,7 @@ fn give_advice(coordinator: &Coordinator) {
     {
         reporter.say(&format!("{} never matched in a response", source.written));
     }
-    if let forced @ 1.. = coordinator.flow.lookups.forced {
+    if forced > 0 {
         reporter.say(&format!("the server's Cache-Control cost {forced} repeated request(s); --cache-ttl reuses answers anyway"));
     }
 }

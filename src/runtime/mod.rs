@@ -1,25 +1,14 @@
-//! Runs a plan: the window, the order of records, the failure policy and the way a run ends.
-//!
-//! ```text
-//! scanners ──chunks──► coordinator ──parcels──► writer
-//!                        ├──► workers, cache reader (lookup)
-//!                        └──► saver
-//! ```
+//! Runs a plan: the threads, the signals and the event loop around the pipeline.
 
-mod changes;
-mod committer;
+mod context;
 mod coordinator;
 mod descriptors;
 mod ending;
-mod flow;
-mod intake;
 mod records;
-mod saver;
-mod scanner;
-mod shortcut;
+mod scanners;
 mod signals;
-mod window;
-mod writer;
+mod workers;
+mod writers;
 
 use std::fs::File;
 use std::time::Instant;
@@ -28,48 +17,33 @@ use anyhow::{Context as _, Result};
 
 pub use self::ending::Exit;
 
-use self::committer::Committer;
-use self::coordinator::Coordinator;
-use self::flow::Flow;
-use self::intake::{Intake, Scanned};
+use self::context::{Message, RunContext};
+use self::coordinator::{Coordinator, LoopState};
 use self::records::Records;
-use self::shortcut::Tipster;
-use self::writer::{WriteBatch, Writer};
-use crate::cache::{CacheFile, Store};
-use crate::failure::Failure;
-use crate::output::{Outputs, Progress, WriteError};
+use self::scanners::Scanners;
+use self::workers::Workers;
+use self::writers::Stagings;
+use crate::cache::{CacheFile, CacheThread, Store};
+use crate::fetch::AttemptContext;
+use crate::output::{Outputs, Progress};
+use crate::pipeline::{Event, Pipeline};
+use crate::pool::Pool;
 use crate::report::{Log, Reporter, Tally};
-use crate::resolve::{self, Lookups, Notice};
 use crate::settings::Plan;
-
-/// All that the coordinator ever waits for.
-enum Message {
-    Scanned(Scanned),
-    Lookup(Notice),
-    Saved {
-        slot: u64,
-        result: Result<(), Failure>,
-    },
-    Written(WriteBatch, Result<(), WriteError>),
-    Signal(i32),
-    StdoutClosed,
-}
 
 /// An error means that nothing was sent.
 pub fn run(plan: &'static Plan) -> Result<Exit> {
     let began = Instant::now();
     descriptors::reserve(plan.jobs());
-    let mut tally = Tally::new(plan.steps.len());
     let fresh = Progress {
         uuid_seed: random_seed()?,
-        counters: tally.to_counters(),
+        counters: Tally::new(plan.steps.len()).to_counters(),
         ..Progress::default()
     };
     let mut records = Records::open(plan)?;
     let mut outputs = Outputs::open(plan.targets(), fresh)?;
     let progress = outputs.progress().clone();
     records.skip_to(&progress, plan)?;
-    tally.restore(&progress.counters);
 
     let store = plan
         .cache
@@ -93,51 +67,54 @@ pub fn run(plan: &'static Plan) -> Result<Exit> {
         log,
         plan.secrets,
     ));
-    let cache = store.zip(plan.cache.as_ref()).map(|(store, settings)| {
-        leak(CacheFile {
-            store,
-            freshness: settings.freshness,
-            reporter,
-            secrets: plan.secrets,
-        })
-    });
-    let _staging = saver::Stagings::open(plan)?;
+    let _staging = Stagings::open(plan)?;
     outputs.start()?;
 
-    let (outbox, inbox) = crossbeam_channel::unbounded();
-    signals::watch(plan, &outbox)?;
-    let notices = outbox.clone();
-    let context = leak(resolve::Context {
-        uuid_seed: progress.uuid_seed,
-        reporter,
-        secrets: plan.secrets,
-        cache,
-        journal: outputs.journal(),
-        notify: Box::new(move |notice| drop(notices.send(Message::Lookup(notice)))),
+    let (sender, inbox) = crossbeam_channel::unbounded();
+    let cache = store.zip(plan.cache.as_ref()).map(|(store, settings)| {
+        let (freshness, sender) = (settings.freshness, sender.clone());
+        let deliver =
+            move |completion| drop(sender.send(Message::Event(Event::Completed(completion))));
+        CacheThread::start(
+            CacheFile {
+                store,
+                freshness,
+                reporter,
+            },
+            plan.jobs(),
+            deliver,
+        )
     });
-    let lookups = Lookups::new(
-        plan.endpoints().collect(),
-        context,
-        plan.cache_memory,
-        plan.dry_run,
-    )?;
-
-    let committer = Committer::new(
+    let journal = outputs.journal();
+    let sent_before = journal.as_ref().and_then(|journal| journal.sent_before());
+    let context = leak(RunContext {
         plan,
-        reporter,
-        Writer::start(outputs, 1 + plan.side_outputs.len(), cache, &outbox)?,
-        tally,
-        progress.clone(),
-    );
-    let mut tipster = Tipster::for_plan(plan);
-    let saver = saver::start(plan, &outbox)?;
-    let intake = Intake::start(records, plan, context, &mut tipster, &outbox)?;
-    let flow = Flow::new(plan, context, lookups, saver, tipster);
-
-    let mut coordinator = Coordinator::new(plan, reporter, inbox, intake, flow, committer);
-    let ending = coordinator.run();
-    let exit = ending::conclude(&coordinator, ending, stats, began.elapsed());
-    cache.iter().for_each(|cache| cache.store.close());
+        attempts: AttemptContext {
+            uuid_seed: progress.uuid_seed,
+            reporter,
+            journal,
+        },
+        cache: cache.transpose()?,
+        pool: leak(Pool::default()),
+        coordinator: sender,
+    });
+    signals::watch(context)?;
+    let mut coordinator = Coordinator {
+        context,
+        inbox,
+        pipeline: Pipeline::new(plan, progress, sent_before, context.pool),
+        workers: leak(Workers::new(context)),
+        writer: writers::start_writer(outputs, context)?,
+        saver: writers::start_saver(context)?,
+        input_size: records.size(),
+        scanners: Scanners::start(records, context)?,
+        state: LoopState::default(),
+    };
+    let stop = coordinator.run();
+    let exit = ending::conclude(context, &coordinator.pipeline, stop, stats, began.elapsed());
+    if let Some(cache) = &context.cache {
+        cache.call(|file| file.store.close());
+    }
     // The process is about to end; freeing every kept answer first would only take time.
     std::mem::forget(coordinator);
     Ok(exit)

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::digest::chain;
 use crate::input::{Chunk, Frame, FrameKind, Input};
 use crate::output::{Progress, checkpoint_path};
 use crate::settings::Plan;
@@ -31,15 +32,6 @@ pub struct NumberedChunk {
     pub index: u64,
     pub first_record: u64,
     pub chunk: Result<Option<Chunk>>,
-}
-
-/// The checkpoint's hash of the input: one record's hash joined to that of all before it.
-pub fn chain(before: u64, record: u64) -> u64 {
-    (before.rotate_left(23) ^ record).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
-
-pub fn ends_record(frame: &Frame) -> bool {
-    !matches!(frame.kind, FrameKind::Oversized { last: false, .. })
 }
 
 impl Records {
@@ -72,7 +64,7 @@ impl Records {
                 .filter(|_| self.records < progress.records)
             {
                 hash = chain(hash, xxh3_64(&chunk.bytes[frame.range.clone()]));
-                self.records += u64::from(ends_record(frame));
+                self.records += u64::from(frame.kind.ends_record());
                 skipped += 1;
             }
             chunk.frames.drain(..skipped);
@@ -104,7 +96,7 @@ impl Records {
         self.chunks += 1;
         match &reading.chunk {
             Ok(Some(chunk)) => {
-                let ends = chunk.frames.iter().filter(|frame| ends_record(frame));
+                let ends = chunk.frames.iter().filter(|frame| frame.kind.ends_record());
                 self.records += ends.count() as u64;
             }
             _ => self.has_ended = true,

@@ -3,13 +3,11 @@
 use std::time::Duration;
 use std::{io, process, thread};
 
-use crossbeam_channel::Sender;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
-use super::Message;
+use super::context::{Message, RunContext};
 use crate::output::wait_until_stdout_closes;
-use crate::settings::Plan;
 use crate::threads;
 
 /// What requests in flight get, and then what the last write gets.
@@ -22,13 +20,13 @@ pub fn exit_code(signal: i32) -> u8 {
     128 + signal as u8
 }
 
-pub fn watch(plan: &Plan, outbox: &Sender<Message>) -> io::Result<()> {
+pub fn watch(context: &'static RunContext) -> io::Result<()> {
     // With SIGXFSZ caught, a file size limit is a write error like a full disk.
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGXFSZ])?;
-    let coordinator = outbox.clone();
+
     threads::spawn("signals", move || {
         for signal in signals.forever().filter(|signal| *signal != SIGXFSZ) {
-            coordinator.send(Message::Signal(signal)).ok();
+            context.send(Message::Signal(signal));
             let last_resort = move || {
                 thread::sleep(LAST_RESORT);
                 process::exit(exit_code(signal).into());
@@ -36,13 +34,13 @@ pub fn watch(plan: &Plan, outbox: &Sender<Message>) -> io::Result<()> {
             threads::spawn("last resort", last_resort).ok();
         }
     })?;
-    if plan.output.is_some() {
+    if context.plan.output.is_some() {
         return Ok(());
     }
-    let coordinator = outbox.clone();
+
     threads::spawn("stdout", move || {
         if wait_until_stdout_closes() {
-            coordinator.send(Message::StdoutClosed).ok();
+            context.send(Message::StdoutClosed);
         }
     })
 }

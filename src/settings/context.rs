@@ -9,7 +9,7 @@ use crate::client::Client;
 pub struct StepContext<'a> {
     pub cli: &'a Cli,
     pub step: usize,
-    pub lane: usize,
+
     pub is_last: bool,
     pub earlier_clients: Vec<&'a Client>,
     /// Keyed alike for all steps, so that they can share answers.

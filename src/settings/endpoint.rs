@@ -9,16 +9,14 @@ use super::cli::Cli;
 use super::context::StepContext;
 use super::options::{BulkOptions, HttpOptions, RedirectCookies};
 use super::reuse;
-use crate::capsule::Path;
 use crate::client::{Client, ClientSettings};
-use crate::expr::{Draft, Filter, Source, Values, proxy_url};
-use crate::fetch::{Batching, Correlation, Paging};
+use crate::expr::{Draft, Filter, Path, Source, Values, proxy_url};
 use crate::host::{HostGuard, Policy};
 use crate::output::Staging;
 use crate::secret::Vault;
 use crate::step::{
-    Endpoint, Meaning, Output, RequestTemplate, ResponseHandler, ResponseSource, RetryCause,
-    StatusRules, origin_of,
+    Batching, Correlation, Endpoint, Meaning, Output, Paging, RequestTemplate, ResponseHandler,
+    ResponseSource, RetryCause, StatusRules, origin_of,
 };
 
 const DEFAULT_JOBS: usize = 16;
@@ -57,7 +55,7 @@ pub fn build(
     }
     let origin = fixed_url.as_ref().map(origin_of);
     let client = client(&template, options, side_effects, context, vault)?;
-    let handler = handler(options, output, staging, context.cli, vault)?;
+    let handler = handler(options, output, vault)?;
     let paging = paging(&options.bulk, &template, side_effects)?;
     let reuse = reuse::build(
         &template,
@@ -68,7 +66,6 @@ pub fn build(
         context,
     )?;
     Ok(Endpoint {
-        lane: context.lane,
         step: context.step,
         policy: Policy {
             jobs: pace
@@ -96,6 +93,7 @@ pub fn build(
         paging,
         handler,
         reuse,
+        staging,
     })
 }
 
@@ -153,13 +151,7 @@ fn client(
     Ok(client)
 }
 
-fn handler(
-    options: &HttpOptions,
-    output: Output,
-    staging: Option<Staging>,
-    cli: &Cli,
-    vault: &Vault,
-) -> Result<ResponseHandler> {
+fn handler(options: &HttpOptions, output: Output, vault: &Vault) -> Result<ResponseHandler> {
     let outcome = &options.outcome;
     let filter = |flag: &'static str, text: &Option<String>| {
         text.as_deref().map(Filter::parse).transpose().context(flag)
@@ -190,8 +182,7 @@ fn handler(
         retry_when: filter("--retry-when", &outcome.retry_when)?,
         output,
         joins_pages: options.bulk.next.is_some(),
-        staging,
-        digests: cli.cache.changed_only,
+        saves: options.answer.save.is_some(),
         secrets: vault.secrets,
     })
 }

@@ -4,48 +4,8 @@ use anyhow::{Result, anyhow};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
+use super::classes::OptionClasses;
 use super::options::HttpOptions;
-
-/// These send credentials or choose the host, so one value cannot serve several hosts.
-const HOST_BOUND: [&str; 10] = [
-    "header",
-    "user",
-    "bearer",
-    "oauth2-client",
-    "oauth2-token-url",
-    "cert",
-    "query",
-    "form",
-    "body",
-    "base-url",
-];
-
-/// The options that decide what is written for a record, the request's templates aside. A
-/// checkpoint is refused when one changes.
-const SHAPING: [&str; 22] = [
-    "set",
-    "select",
-    "raw",
-    "response",
-    "save",
-    "when",
-    "public-ips",
-    "skip-existing",
-    "each",
-    "lookup",
-    "accept",
-    "miss",
-    "fail-on",
-    "miss-when",
-    "fail-when",
-    "retry-when",
-    "error-key",
-    "ignore-errors",
-    "batch-item",
-    "batch-results",
-    "batch-match",
-    "next",
-];
 
 /// Long names, each with its value unless it is a switch.
 #[derive(Default)]
@@ -119,22 +79,31 @@ impl Flags {
         })
     }
 
-    pub fn host_bound(&self) -> Option<&str> {
+    pub fn host_bound(&self, classes: &OptionClasses) -> Option<&str> {
         let is_bound = |(name, value): &&(String, Option<String>)| {
             let holds_secret = value
                 .as_ref()
                 .is_some_and(|value| value.contains("SECRETS_"));
-            HOST_BOUND.contains(&name.as_str()) || holds_secret && name != "proxy"
+            classes.bound_to_host.contains(&&*name.replace('-', "_"))
+                || holds_secret && name != "proxy"
         };
         self.0.iter().find(is_bound).map(|(name, _)| name.as_str())
     }
 
     /// In a fixed order, so that the order on the command line does not matter.
-    pub fn shaping(&self) -> impl Iterator<Item = String> {
-        SHAPING
+    pub fn shaping(&self, classes: &OptionClasses) -> Vec<String> {
+        let named = |field| {
+            self.0
+                .iter()
+                .filter(move |(name, _)| name.replace('-', "_") == field)
+        };
+        classes
+            .shape_output
             .iter()
-            .flat_map(|wanted| self.0.iter().filter(move |(name, _)| name == wanted))
+            .copied()
+            .flat_map(named)
             .map(written)
+            .collect()
     }
 }
 

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::classes::classify;
 use super::config::Processor;
 use super::context::{Access, StepContext};
 use super::endpoint;
 use super::flags::Flags;
 use super::options::HttpOptions;
-use crate::capsule::Path;
-use crate::expr::{Draft, Placeholder, Position, Source, Template, Values};
+use crate::expr::{Draft, Path, Placeholder, Position, Source, Template, Values};
 use crate::output::Staging;
 use crate::secret::Vault;
 use crate::step::{
@@ -89,7 +89,7 @@ impl HttpDraft {
             description: request
                 .into_iter()
                 .chain(paths)
-                .chain(flags.shaping())
+                .chain(flags.shaping(&classify(&options)))
                 .chain(endpoint.template.telling_secrets().map(str::to_owned))
                 .collect(),
             endpoint,

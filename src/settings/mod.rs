@@ -1,5 +1,6 @@
 //! Flags and config files, compiled into a `Plan` before any input is read.
 
+mod classes;
 mod cli;
 mod config;
 mod context;

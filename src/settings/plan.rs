@@ -13,11 +13,14 @@ use super::flags::Flags;
 use super::steps::{self, Compiled, compile};
 use crate::cache::Freshness;
 use crate::digest;
-use crate::input::Framing;
+use crate::input::{Framing, LineMatcher};
 use crate::output::Targets;
 use crate::report::Verbosity;
 use crate::secret::{Secrets, Vault};
-use crate::step::{Endpoint, Step};
+use crate::step::{AnswerTable, Endpoint, Step, Workspace};
+
+/// The most that each scanner keeps of shared answers.
+const SHARED_BYTES: usize = 4 << 20;
 
 pub struct Plan {
     pub steps: Vec<Step>,
@@ -203,6 +206,23 @@ impl Plan {
             .iter()
             .filter_map(Step::http)
             .map(|http| http.endpoint)
+    }
+
+    pub fn endpoint(&self, step: usize) -> &'static Endpoint {
+        self.steps[step]
+            .http()
+            .expect("only an http step makes requests")
+            .endpoint
+    }
+
+    pub fn workspace(&self, uuid_seed: u128) -> Workspace {
+        Workspace {
+            uuid_seed,
+            scratch: Vec::new(),
+            cache_hits: vec![0; self.steps.len()],
+            matcher: self.pattern.as_ref().map(LineMatcher::new),
+            answers: AnswerTable::new(self.steps.len(), self.cache_memory.min(SHARED_BYTES)),
+        }
     }
 
     /// The most requests in flight, over all steps.

@@ -4,11 +4,11 @@ use std::hash::{Hash, Hasher};
 
 use anyhow::{Context, Result, ensure};
 
+use super::classes::classify;
 use super::context::StepContext;
 use super::options::HttpOptions;
 use crate::digest;
-use crate::fetch::Paging;
-use crate::step::{Endpoint, RequestTemplate, ResponseHandler, Reuse};
+use crate::step::{Endpoint, Paging, RequestTemplate, ResponseHandler, Reuse};
 
 pub fn build(
     template: &RequestTemplate,
@@ -50,20 +50,13 @@ pub fn build(
             .chain(certificate.as_deref()),
     ));
     let constant_part = template.constant_part();
-    let texts = [&bulk.next, &bulk.batch_results, &bulk.batch_match]
-        .map(|text| text.as_deref().unwrap_or_default());
-    let switches = [
-        network.max_redirects > 0,
-        network.insecure,
-        bulk.batch.is_some(),
-    ]
-    .map(u8::from);
+    let classes = classify(options);
     let request = || {
         [&constant_part, origin.unwrap_or_default()]
             .into_iter()
-            .chain(texts)
+            .chain(classes.key_texts)
             .map(str::as_bytes)
-            .chain([&switches[..]])
+            .chain([&classes.key_switches[..]])
     };
     let scope = options
         .reuse
@@ -71,26 +64,13 @@ pub fn build(
         .as_ref()
         .map_or(&credentials[..], String::as_bytes);
 
-    // In memory failures are shared too, so all that can make a request fail counts.
     let mut memory_prefix = context.hasher;
     request()
         .chain([&credentials[..]])
         .for_each(|part| part.hash(&mut memory_prefix));
-    (
-        &handler.statuses,
-        &options.outcome.retry_when,
-        ttl,
-        &options.answer.save,
-    )
-        .hash(&mut memory_prefix);
-    (
-        &network.allow_host,
-        &network.cacert,
-        network.max_redirects,
-        bulk.max_pages,
-        options.answer.max_response,
-    )
-        .hash(&mut memory_prefix);
+    // A digest is made where the answer arrives, for the step that asked, so no other can use it.
+    let own_step = cache.changed_only.then_some(context.step);
+    (&handler.statuses, &classes.shape_answer, own_step).hash(&mut memory_prefix);
     Ok(Reuse {
         ttl,
         always_revalidates: cache.poll.is_some() || cache.changed_only,
@@ -101,6 +81,8 @@ pub fn build(
         keeps_answers: cache.poll.is_some(),
         uses_cache_file,
         memory_prefix,
+        failure_class: context.hasher.hash(classes.shape_failure.as_bytes()).h1,
+        digests: cache.changed_only,
         file_prefix: digest::short(&digest::of(
             request()
                 .chain([scope])
@@ -109,7 +91,7 @@ pub fn build(
     })
 }
 
-/// Steps that may make the same request keep whole answers, for each other to judge.
+/// Steps that may make the same request keep whole answers, for each other to read.
 pub fn link_equal_steps(endpoints: &mut [&mut Endpoint]) {
     let kinds: Vec<_> = endpoints
         .iter()

@@ -6,16 +6,16 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use siphasher::sip128::SipHasher13;
 
+use super::classes::classify;
 use super::cli::Cli;
 use super::config::{Processor, ProcessorAction, WrittenValue};
 use super::context::{Access, StepContext};
 use super::flags::Flags;
 use super::http_step::{HttpDraft, only_record_values};
 use super::reuse::link_equal_steps;
-use crate::capsule::Path;
-use crate::expr::{Draft, Position};
+use crate::expr::{Draft, Path, Position};
 use crate::secret::Vault;
-use crate::step::{Action, Edit, Endpoint, Inserted, Step, When};
+use crate::step::{Action, CopyStep, Endpoint, InsertStep, Inserted, Step, When};
 
 pub struct Compiled {
     pub steps: Vec<Step>,
@@ -61,11 +61,10 @@ pub fn compile(
     let mut drafts = Vec::<HttpDraft>::new();
     for (step, processor) in processors.iter().enumerate() {
         if let ProcessorAction::Http { url, flags: own } = &processor.action {
-            let (lane, is_last) = (drafts.len(), step + 1 == processors.len());
+            let is_last = step + 1 == processors.len();
             let context = StepContext {
                 cli,
                 step,
-                lane,
                 is_last,
                 earlier_clients: drafts.iter().map(|draft| &draft.endpoint.client).collect(),
                 hasher: SipHasher13::new_with_key(&key),
@@ -105,7 +104,10 @@ fn check_together(drafts: &[HttpDraft], flags: &Flags, cli: &Cli) -> Result<()> 
     for draft in drafts.iter().filter(|_| drafts.len() > 1) {
         hosts.insert(draft.written_origin.as_deref());
     }
-    if let Some(flag) = flags.host_bound().filter(|_| hosts.len() > 1) {
+    if let Some(flag) = flags
+        .host_bound(&classify(&cli.http))
+        .filter(|_| hosts.len() > 1)
+    {
         bail!(
             "--{flag} would go to every step, and the steps name different hosts; put it in the config"
         );
@@ -178,7 +180,7 @@ impl Compiled {
                 .as_ref()
                 .is_some_and(|condition| condition.reads_fields());
         self.reads_json |= reads || access.sets;
-        let is_copy = matches!(action, Action::Edit(Edit::Copy { .. }));
+        let is_copy = matches!(action, Action::Copy(_));
         self.steps.push(Step {
             condition,
             when: when
@@ -233,7 +235,7 @@ fn edit(
         sets: is_field(&set_key),
     };
     let edit = match action {
-        ProcessorAction::Delete => Edit::Delete(key.context("delete needs a key")?),
+        ProcessorAction::Delete => Action::Delete(key.context("delete needs a key")?),
         ProcessorAction::Insert(inserted) => {
             let value = match inserted {
                 WrittenValue::Json(json) => Inserted::Json(json),
@@ -247,19 +249,19 @@ fn edit(
                     Inserted::Template(template)
                 }
             };
-            Edit::Insert {
+            Action::Insert(InsertStep {
                 key,
                 set_key: set_key.context("insert needs a set_key")?,
                 value,
-            }
+            })
         }
         _ => {
             ensure!(
                 key.is_some() || set_key.is_some(),
                 "copy needs a key or a set_key"
             );
-            Edit::Copy { key, set_key }
+            Action::Copy(CopyStep { key, set_key })
         }
     };
-    Ok((Action::Edit(edit), access))
+    Ok((edit, access))
 }

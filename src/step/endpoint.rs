@@ -1,32 +1,25 @@
-//! One HTTP step as the sender sees it: what to send, how to judge it, and what counts as equal.
+//! One HTTP step as the sender sees it: what to send, how to read the response, and what counts as equal.
 
 use std::hash::Hasher;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::HeaderMap;
-use http::header::{AGE, CACHE_CONTROL};
 use siphasher::sip128::{Hasher128, SipHasher13};
 
 use super::request::{RequestTemplate, origin_of};
-use super::response::{ResponseHandler, RetryCause};
-use crate::cache::FileKey;
+use super::response::{ResponseHandler, ResponseSource, RetryCause};
 use crate::client::Client;
 use crate::digest;
-use crate::expr::Values;
+use crate::expr::{Path, Values};
 use crate::failure::Failure;
-use crate::fetch::{Batching, Paging};
 use crate::host::{HostGuard, Policy};
-
-pub const DEFAULT_TTL: Duration = Duration::from_secs(3600);
+use crate::output::Staging;
 
 /// Equal for equal requests, within one process.
 pub type MemoryKey = (u64, u64);
 
 pub struct Endpoint {
-    /// Its place among the plan's HTTP steps.
-    pub lane: usize,
     /// Its place among all the steps.
     pub step: usize,
     pub template: RequestTemplate,
@@ -43,6 +36,8 @@ pub struct Endpoint {
     pub batching: Option<Batching>,
     pub handler: ResponseHandler,
     pub reuse: Reuse,
+    /// Under `--save`.
+    pub staging: Option<Staging>,
 }
 
 pub struct Reuse {
@@ -58,6 +53,10 @@ pub struct Reuse {
     /// Randomly keyed, and already fed all that is the same in every request.
     pub memory_prefix: SipHasher13,
     pub file_prefix: [u8; 16],
+    /// Equal for steps whose equal requests fail alike: their timeouts and retries are the same.
+    pub failure_class: u64,
+    /// Under `--changed-only`, each answer gets a digest.
+    pub digests: bool,
 }
 
 /// A request that a record needs, not yet rendered.
@@ -68,16 +67,16 @@ pub struct RequestKey {
     pub values: Values,
 }
 
-/// How long an answer may be used again.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ttl {
-    For(Duration),
-    /// The server forbids it.
-    NotAtAll,
-}
+/// Names a request from when it is first asked for until it has its outcome.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct RequestId(pub u64);
 
 impl Endpoint {
-    pub fn ask(&self, values: Values, scratch: &mut Vec<u8>) -> Result<RequestKey, Failure> {
+    pub fn request_key(
+        &self,
+        values: Values,
+        scratch: &mut Vec<u8>,
+    ) -> Result<RequestKey, Failure> {
         self.identity(&values, scratch)?;
         let mut hasher = self.reuse.memory_prefix;
         hasher.write(scratch);
@@ -87,9 +86,9 @@ impl Endpoint {
         })
     }
 
-    pub fn file_key(&self, values: &Values, scratch: &mut Vec<u8>) -> FileKey {
+    pub fn file_key(&self, values: &Values, scratch: &mut Vec<u8>) -> [u8; 16] {
         self.identity(values, scratch)
-            .expect("the same values made an ask");
+            .expect("the same values made a request key");
         digest::short(&digest::of([&self.reuse.file_prefix[..], scratch]))
     }
 
@@ -114,48 +113,26 @@ impl Endpoint {
         !self.policy.side_effects
             && (self.reuse.always_revalidates || self.reuse.ttl != Some(Duration::ZERO))
     }
-
-    pub fn life(&self, headers: &HeaderMap) -> Ttl {
-        match self.reuse.ttl {
-            _ if self.reuse.always_revalidates => Ttl::For(Duration::ZERO),
-            Some(ttl) => Ttl::For(ttl),
-            None => allowed_life(headers),
-        }
-    }
 }
 
-fn directives(headers: &HeaderMap) -> impl Iterator<Item = &str> {
-    let values = headers
-        .get_all(CACHE_CONTROL)
-        .iter()
-        .filter_map(|value| value.to_str().ok());
-    values.flat_map(|value| value.split(',')).map(str::trim)
+pub struct Batching {
+    pub size: usize,
+    pub wait: Duration,
+    pub results: Option<Path>,
+    /// `None` when nothing uses the response.
+    pub correlation: Option<Correlation>,
 }
 
-pub fn forbids_storing(headers: &HeaderMap) -> bool {
-    directives(headers).any(|directive| directive.eq_ignore_ascii_case("no-store"))
+/// How the results of a batch are matched to its values.
+pub enum Correlation {
+    Position,
+    Keys,
+    Echo(Path),
 }
 
-fn allowed_life(headers: &HeaderMap) -> Ttl {
-    let mut life = DEFAULT_TTL;
-    for directive in directives(headers).map(str::to_ascii_lowercase) {
-        if directive == "no-store" || directive == "no-cache" {
-            return Ttl::NotAtAll;
-        }
-        if let Some(seconds) = directive
-            .strip_prefix("max-age=")
-            .and_then(|text| text.trim_matches('"').parse::<u64>().ok())
-        {
-            let age = headers
-                .get(AGE)
-                .and_then(|age| age.to_str().ok()?.parse().ok())
-                .unwrap_or(0);
-            life = life.min(Duration::from_secs(seconds.saturating_sub(age)));
-        }
-    }
-    if life.is_zero() {
-        Ttl::NotAtAll
-    } else {
-        Ttl::For(life)
-    }
+pub struct Paging {
+    pub next: ResponseSource,
+    /// The request has `${@cursor}`; otherwise `next` holds a URL.
+    pub by_cursor: bool,
+    pub max_pages: u32,
 }

@@ -1,20 +1,21 @@
-//! What a plan does to each record. Steps are pure: they know nothing of threads or sockets.
+//! What a plan does to each record. Steps know nothing of threads or sockets.
 
 mod condition;
-mod edit;
+mod copy;
 mod endpoint;
 mod http;
-mod passage;
+mod insert;
 mod request;
 pub mod response;
+mod workspace;
 
 pub use self::condition::{Condition, When};
-pub use self::edit::{Edit, Inserted};
+pub use self::copy::CopyStep;
 pub use self::endpoint::{
-    DEFAULT_TTL, Endpoint, MemoryKey, RequestKey, Reuse, Ttl, forbids_storing,
+    Batching, Correlation, Endpoint, MemoryKey, Paging, RequestId, RequestKey, Reuse,
 };
-pub use self::http::{Effect, Http, RequestSlot, Save, Subject};
-pub use self::passage::{Passage, Stage, StepResult, Workspace};
+pub use self::http::{Effect, Http, RequestSlot, Save, Start, StepRequests, Subject};
+pub use self::insert::{InsertStep, Inserted};
 pub use self::request::{Request, RequestTemplate, json_template, origin_of, take_login};
 #[cfg(feature = "fuzzing")]
 pub use self::response::next_link;
@@ -22,8 +23,10 @@ pub use self::response::{
     Answer, Content, Extraction, Format, Meaning, Outcome, Output, Response, ResponseHandler,
     ResponseSource, RetryCause, StatusRules, Statuses, excerpt, status_failure,
 };
+pub use self::workspace::{AnswerTable, SharedAnswer, Workspace};
 
-use crate::capsule::{Path, View};
+use crate::capsule::Capsule;
+use crate::expr::Path;
 use crate::failure::Failure;
 
 pub struct Step {
@@ -38,7 +41,9 @@ pub struct Step {
 
 pub enum Action {
     Http(Box<Http>),
-    Edit(Edit),
+    Copy(CopyStep),
+    Insert(InsertStep),
+    Delete(Path),
     /// To this output.
     Route(usize),
 }
@@ -54,21 +59,32 @@ impl Step {
     pub fn kind(&self) -> &'static str {
         match &self.action {
             Action::Http(_) => "http",
-            Action::Edit(Edit::Copy { .. }) => "copy",
-            Action::Edit(Edit::Insert { .. }) => "insert",
-            Action::Edit(Edit::Delete(_)) => "delete",
+            Action::Copy(_) => "copy",
+            Action::Insert(_) => "insert",
+            Action::Delete(_) => "delete",
             Action::Route(_) => "route",
         }
     }
 
-    fn applies_to(&self, view: &View) -> Result<bool, Failure> {
-        Ok(self
-            .condition
+    pub fn applies_to(&self, capsule: &Capsule) -> Result<bool, Failure> {
+        if let Some(condition) = &self.condition
+            && !condition.holds(capsule)?
+        {
+            return Ok(false);
+        }
+        self.when
             .as_ref()
-            .map_or(Ok(true), |condition| condition.holds(view))?
-            && self
-                .when
-                .as_ref()
-                .map_or(Ok(true), |when| when.holds(view))?)
+            .map_or(Ok(true), |when| when.holds(capsule))
+    }
+
+    pub fn replaces_record(&self) -> bool {
+        self.http()
+            .is_some_and(|http| matches!(http.effect, Effect::Replace { .. }))
+    }
+
+    /// Among responses, a failed record could be taken for one, so it is left out unless it shows
+    /// its error. Never under `ignore_errors`, since the exit code would not tell of the loss.
+    pub fn leaves_out_failures(&self) -> bool {
+        self.replaces_record() && !self.ignore_errors && self.error_key.is_none()
     }
 }

@@ -4,4 +4,6 @@ mod scan;
 mod text;
 
 pub use self::scan::{Member, NULL, Outline, Shape, SyntaxError, validate};
-pub use self::text::{array, compact, escape_into, items, quote, text_of};
+pub use self::text::{
+    array, compact, elements, escape_into, is_named, quote, text_in_record, text_of, write_array,
+};

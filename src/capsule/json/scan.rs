@@ -20,7 +20,7 @@ pub enum Shape {
 }
 
 /// A member of an object, or (with an empty name) an element of an array.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Member {
     start: u32,
     name_end: u32,
@@ -29,6 +29,17 @@ pub struct Member {
 }
 
 impl Member {
+    /// A member that was written as `name:value` at `span`.
+    pub fn written_at(span: Range<usize>, name_length: usize) -> Self {
+        let name_end = (span.start + name_length) as u32;
+        Self {
+            start: span.start as u32,
+            name_end,
+            value_start: name_end + 1,
+            end: span.end as u32,
+        }
+    }
+
     /// From the name's opening quote to the end of the value.
     pub fn span(&self) -> Range<usize> {
         self.start as usize..self.end as usize
@@ -44,7 +55,7 @@ impl Member {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Outline {
     pub shape: Shape,
     /// The value, less the white space around it.
@@ -54,8 +65,17 @@ pub struct Outline {
 
 impl Outline {
     pub fn of(json: &[u8]) -> Result<Self, SyntaxError> {
+        Self::scan(json, MAX_DEPTH)
+    }
+
+    /// For a value that is known to be valid. Edits may have nested it deeper than input may be.
+    pub fn of_valid(json: &[u8]) -> Result<Self, SyntaxError> {
+        Self::scan(json, u32::MAX)
+    }
+
+    fn scan(json: &[u8], levels: u32) -> Result<Self, SyntaxError> {
         let mut members = SmallVec::new();
-        let span = document(json, |member| members.push(member))?;
+        let span = document(json, levels, |member| members.push(member))?;
         let shape = match json[span.start] {
             b'{' => Shape::Object,
             b'[' => Shape::Array,
@@ -67,10 +87,28 @@ impl Outline {
             members,
         })
     }
+
+    /// Follows an edit at `at`, inside a member's value, that changed the text's length.
+    pub fn shift(&mut self, at: usize, growth: isize) {
+        let shift = |offset: &mut u32| *offset = offset.wrapping_add(growth as u32);
+        for member in self.members.iter_mut().rev() {
+            shift(&mut member.end);
+            if member.start as usize <= at {
+                break;
+            }
+            [
+                &mut member.start,
+                &mut member.name_end,
+                &mut member.value_start,
+            ]
+            .into_iter()
+            .for_each(shift);
+        }
+    }
 }
 
 pub fn validate(json: &[u8]) -> Result<(), SyntaxError> {
-    document(json, drop).map(drop)
+    document(json, MAX_DEPTH, drop).map(drop)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,15 +185,20 @@ fn error(json: &[u8], at: usize, cause: SyntaxCause) -> SyntaxError {
     }
 }
 
-fn document(json: &[u8], note: impl FnMut(Member)) -> Result<Range<usize>, SyntaxError> {
+/// `levels` is how many more containers may open.
+fn document(
+    json: &[u8],
+    levels: u32,
+    note: impl FnMut(Member),
+) -> Result<Range<usize>, SyntaxError> {
     if u32::try_from(json.len()).is_err() {
         return Err(error(json, 0, SyntaxCause::TooLong));
     }
     let (start, first) = token(json, 0);
     let end = match first {
-        b'{' => object(json, start, 1, note)?,
-        b'[' => array(json, start, 1, note)?,
-        _ => value(json, start, first, 0)?,
+        b'{' => object(json, start, levels - 1, note)?,
+        b'[' => array(json, start, levels - 1, note)?,
+        _ => value(json, start, first, levels)?,
     };
     match token(json, end).0 {
         rest if rest < json.len() => Err(error(json, rest, SyntaxCause::Trailing)),
@@ -182,19 +225,19 @@ fn token(json: &[u8], mut at: usize) -> (usize, u8) {
 }
 
 #[inline(always)]
-fn value(json: &[u8], at: usize, first: u8, depth: u32) -> ScanResult {
+fn value(json: &[u8], at: usize, first: u8, levels: u32) -> ScanResult {
     match first {
         b'"' => string(json, at),
         b'-' | b'0'..=b'9' => number(json, at),
-        _ => container_or_word(json, at, first, depth),
+        _ => container_or_word(json, at, first, levels),
     }
 }
 
-fn container_or_word(json: &[u8], at: usize, first: u8, depth: u32) -> ScanResult {
+fn container_or_word(json: &[u8], at: usize, first: u8, levels: u32) -> ScanResult {
     let word: &[u8] = match first {
-        b'{' | b'[' if depth == MAX_DEPTH => return Err(error(json, at, SyntaxCause::TooDeep)),
-        b'{' => return object(json, at, depth + 1, drop),
-        b'[' => return array(json, at, depth + 1, drop),
+        b'{' | b'[' if levels == 0 => return Err(error(json, at, SyntaxCause::TooDeep)),
+        b'{' => return object(json, at, levels - 1, drop),
+        b'[' => return array(json, at, levels - 1, drop),
         b't' => b"true",
         b'f' => b"false",
         _ => NULL,
@@ -205,7 +248,7 @@ fn container_or_word(json: &[u8], at: usize, first: u8, depth: u32) -> ScanResul
     }
 }
 
-fn object(json: &[u8], open: usize, depth: u32, mut note: impl FnMut(Member)) -> ScanResult {
+fn object(json: &[u8], open: usize, levels: u32, mut note: impl FnMut(Member)) -> ScanResult {
     let (mut start, mut first) = token(json, open + 1);
     if first == b'}' {
         return Ok(start + 1);
@@ -220,7 +263,7 @@ fn object(json: &[u8], open: usize, depth: u32, mut note: impl FnMut(Member)) ->
             return Err(error(json, colon, SyntaxCause::Colon));
         }
         let (value_start, found) = token(json, colon + 1);
-        let end = value(json, value_start, found, depth)?;
+        let end = value(json, value_start, found, levels)?;
         note(Member {
             start: start as u32,
             name_end: name_end as u32,
@@ -235,13 +278,13 @@ fn object(json: &[u8], open: usize, depth: u32, mut note: impl FnMut(Member)) ->
     }
 }
 
-fn array(json: &[u8], open: usize, depth: u32, mut note: impl FnMut(Member)) -> ScanResult {
+fn array(json: &[u8], open: usize, levels: u32, mut note: impl FnMut(Member)) -> ScanResult {
     let (mut start, mut first) = token(json, open + 1);
     if first == b']' {
         return Ok(start + 1);
     }
     loop {
-        let end = value(json, start, first, depth)?;
+        let end = value(json, start, first, levels)?;
         let from = start as u32;
         note(Member {
             start: from,

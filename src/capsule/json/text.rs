@@ -2,7 +2,11 @@
 
 use std::borrow::Cow;
 
+use anyhow::Result;
+
 use super::scan::{Outline, Shape, next_special};
+use crate::capsule::json;
+use crate::failure::{Failure, Kind};
 
 /// A string's content, or any other value as written. `None` unless it is valid Unicode.
 pub fn text_of(json: &[u8]) -> Option<Cow<'_, str>> {
@@ -13,6 +17,11 @@ pub fn text_of(json: &[u8]) -> Option<Cow<'_, str>> {
         [b'"', ..] => serde_json::from_slice(json).ok().map(Cow::Owned),
         _ => str::from_utf8(json).ok().map(Cow::Borrowed),
     }
+}
+
+/// As `text_of`, for a value of a record.
+pub fn text_in_record(json: &[u8]) -> Result<Cow<'_, str>, Failure> {
+    text_of(json).ok_or_else(|| Failure::new(Kind::Input, "a value is not valid UTF-8"))
 }
 
 /// Writes `text` as it must stand between quotes. Bytes that are not UTF-8 pass through.
@@ -63,27 +72,63 @@ pub fn compact(json: &[u8]) -> Vec<u8> {
 }
 
 pub fn array(elements: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {
-    let mut out = vec![b'['];
-    for element in elements {
-        if out.len() > 1 {
-            out.push(b',');
-        }
-        out.extend_from_slice(element.as_ref());
-    }
-    out.push(b']');
+    let mut out = Vec::new();
+    write_array(elements, &mut out);
     out
 }
 
+pub fn write_array(elements: impl IntoIterator<Item = impl AsRef<[u8]>>, out: &mut Vec<u8>) {
+    out.push(b'[');
+    for (index, element) in elements.into_iter().enumerate() {
+        out.extend((index > 0).then_some(b','));
+        out.extend_from_slice(element.as_ref());
+    }
+    out.push(b']');
+}
+
 /// The elements, if this is an array.
-pub fn items(json: &[u8]) -> Option<Vec<&[u8]>> {
-    let outline = Outline::of(json)
-        .ok()
-        .filter(|outline| outline.shape == Shape::Array)?;
+pub fn elements(json: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
+    let outline = json
+        .trim_ascii_start()
+        .starts_with(b"[")
+        .then(|| Outline::of_valid(json))?
+        .ok()?;
     Some(
         outline
             .members
-            .iter()
-            .map(|element| &json[element.value()])
-            .collect(),
+            .into_iter()
+            .map(|element| &json[element.value()]),
     )
+}
+
+pub fn is_named(quoted: &[u8], name: &str) -> bool {
+    let written = &quoted[1..quoted.len() - 1];
+    // An escape only ever makes the written form longer, and is its first difference.
+    let Some(head) = written.get(..name.len()) else {
+        return false;
+    };
+    let plain = |(written, wanted): (&u8, u8)| *written == wanted && wanted != b'\\';
+    let same = head
+        .iter()
+        .zip(name.bytes())
+        .take_while(|pair| plain(*pair))
+        .count();
+    match written.get(same) {
+        None => true,
+        Some(b'\\') => json::text_of(quoted).is_some_and(|text| text == name),
+        Some(_) => false,
+    }
+}
+
+impl Outline {
+    /// The position of an object's last member of this name. `text` is what was scanned.
+    pub fn position_of(&self, text: &[u8], name: &str) -> Option<usize> {
+        let members = (self.shape == Shape::Object).then_some(&self.members)?;
+        // The byte after the opening quote rules out most members.
+        let first = name.bytes().next().unwrap_or(b'"');
+        members.iter().rposition(|member| {
+            let written = text[member.name().start + 1];
+            (written == first || written == b'\\') && is_named(&text[member.name()], name)
+        })
+    }
 }

@@ -15,6 +15,7 @@ pub use self::challenge::{Challenge, parse_challenges};
 pub use self::credentials::{Credentials, Login, basic_token};
 pub use self::oauth2::Tokens;
 
+use self::credentials::authorization;
 use super::context::ClientContext;
 use super::error::TransportError;
 use super::hop::Hop;
@@ -123,5 +124,3 @@ pub fn refusal_hint(
         _ => "the user or password was refused; check -u (--user), the URL or --netrc".to_owned(),
     })
 }
-
-use self::credentials::authorization;

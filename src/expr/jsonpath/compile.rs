@@ -66,13 +66,21 @@ pub enum Operand {
     Constant(usize, Box<Operand>),
 }
 
+impl QuerySegment {
+    pub fn singular(&self) -> Option<&Selector> {
+        match &self.picks[..] {
+            [Pick::One(selector)] if !self.descend => Some(selector),
+            _ => None,
+        }
+    }
+}
+
 impl QueryPath {
     pub fn singular(&self) -> Option<Vec<Selector>> {
-        let step = |segment: &QuerySegment| match &segment.picks[..] {
-            [Pick::One(selector)] if !segment.descend => Some(selector.clone()),
-            _ => None,
-        };
-        self.segments.iter().map(step).collect()
+        self.segments
+            .iter()
+            .map(|segment| segment.singular().cloned())
+            .collect()
     }
 }
 

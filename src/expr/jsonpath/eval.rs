@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::compile::{Operand, Pick, QueryPath, QuerySegment, Selector, Test};
 use super::{compare, pattern, text};
+use crate::capsule::Outline;
 
 /// A value's JSON text, or nothing.
 type OperandValue<'v> = Option<Cow<'v, [u8]>>;
@@ -15,15 +16,18 @@ type OperandValue<'v> = Option<Cow<'v, [u8]>>;
 /// `'v` is how long both the document and the query live.
 pub struct Evaluation<'json, 'v> {
     root: &'json [u8],
+    /// The whole text and its outline, where that is known.
+    scanned: Option<(&'json [u8], &'v Outline)>,
     constants: FxHashMap<usize, OperandValue<'v>>,
     /// The pattern last taken from the document, which is usually also the next.
     last_pattern: Option<((String, bool), Option<Regex>)>,
 }
 
 impl<'json: 'v, 'v> Evaluation<'json, 'v> {
-    pub fn new(root: &'json [u8]) -> Self {
+    pub fn new(root: &'json [u8], scanned: Option<(&'json [u8], &'v Outline)>) -> Self {
         Evaluation {
             root,
+            scanned,
             constants: FxHashMap::default(),
             last_pattern: None,
         }
@@ -39,6 +43,35 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
         values
     }
 
+    /// A path of names and indexes, the usual operand, is followed without gathering a list.
+    fn first(&mut self, path: &'v QueryPath, current: &'json [u8]) -> Option<&'json [u8]> {
+        let mut value = if path.absolute { self.root } else { current };
+        for segment in &path.segments {
+            let Some(selector) = segment.singular() else {
+                return self.select(path, current).first().copied();
+            };
+            value = self.child(value, selector)?;
+        }
+        Some(value)
+    }
+
+    fn child(&self, value: &'json [u8], selector: &Selector) -> Option<&'json [u8]> {
+        match (selector, self.scanned) {
+            (Selector::Name(name), Some((json, outline))) if std::ptr::eq(value, self.root) => {
+                Some(&json[outline.members[outline.position_of(json, name)?].value()])
+            }
+            (Selector::Name(name), _) => text::member(value, name),
+            (&Selector::Index(index), _) => {
+                let from = if index < 0 {
+                    text::elements(value).count() as i64
+                } else {
+                    0
+                };
+                text::elements(value).nth(usize::try_from(from + index).ok()?)
+            }
+        }
+    }
+
     fn apply(
         &mut self,
         segment: &'v QuerySegment,
@@ -47,7 +80,7 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
     ) {
         for pick in &segment.picks {
             match pick {
-                Pick::One(selector) => found.extend(child(value, selector)),
+                Pick::One(selector) => found.extend(self.child(value, selector)),
                 Pick::All => found.extend(text::children(value)),
                 Pick::Slice(start, end, step) => slice(value, *start, *end, *step, found),
                 Pick::Where(test) => {
@@ -105,10 +138,7 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
         let number = |count: usize| Cow::Owned(count.to_string().into_bytes());
         match operand {
             Operand::Literal(json) => Some(json.as_bytes().into()),
-            Operand::First(path) => self
-                .select(path, current)
-                .first()
-                .map(|&first| first.into()),
+            Operand::First(path) => self.first(path, current).map(Cow::Borrowed),
             Operand::Only(path) => match self.select(path, current)[..] {
                 [only] => Some(only.into()),
                 _ => None,
@@ -122,20 +152,6 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
                 }
                 self.constants[id].clone()
             }
-        }
-    }
-}
-
-fn child<'a>(value: &'a [u8], selector: &Selector) -> Option<&'a [u8]> {
-    match *selector {
-        Selector::Name(ref name) => text::member(value, name),
-        Selector::Index(index) => {
-            let from = if index < 0 {
-                text::elements(value).count() as i64
-            } else {
-                0
-            };
-            text::elements(value).nth(usize::try_from(from + index).ok()?)
         }
     }
 }

@@ -20,6 +20,7 @@ pub use self::compile::Selector;
 
 use self::compile::{Compiler, QueryPath, Test};
 use self::eval::Evaluation;
+use crate::capsule::Outline;
 
 /// A query such as `$.items[?@.price < 10].id`.
 #[derive(Clone, Debug)]
@@ -45,7 +46,7 @@ impl Query {
     /// The text of each value that matches, in the order that RFC 9535 gives.
     pub fn select<'a>(&self, json: &'a [u8]) -> Vec<&'a [u8]> {
         let root = json.trim_ascii();
-        Evaluation::new(root).select(&self.path, root)
+        Evaluation::new(root, None).select(&self.path, root)
     }
 }
 
@@ -71,6 +72,12 @@ impl Filter {
 
     pub fn matches(&self, json: &[u8]) -> bool {
         let root = json.trim_ascii();
-        Evaluation::new(root).holds(&self.test, root)
+        Evaluation::new(root, None).holds(&self.test, root)
+    }
+
+    /// As `matches`, with the document's own members found through its outline.
+    pub fn matches_scanned(&self, json: &[u8], outline: &Outline) -> bool {
+        let root = &json[outline.span.clone()];
+        Evaluation::new(root, Some((json, outline))).holds(&self.test, root)
     }
 }

@@ -25,7 +25,7 @@ pub enum Secrecy {
 }
 
 /// A record's escaped values, in the order that the templates use them.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Values(SmallVec<[u8; 32]>);
 
 impl Values {
@@ -157,7 +157,7 @@ impl Template {
         self.fill(scope, &mut values, &mut out)?;
         out.clear();
         let late = LateValues {
-            record: Some((&scope.view.capsule.location, scope.uuid_seed)),
+            record: Some((&scope.capsule.location, scope.uuid_seed)),
             ..LateValues::default()
         };
         self.write(&mut values.reader(), &late, Secrecy::Revealed, &mut out)?;

@@ -9,7 +9,8 @@ use bytes::Bytes;
 
 use super::escape::Position;
 use super::value::Value;
-use crate::capsule::{Location, Path, View, json};
+use crate::capsule::{Capsule, Location, json};
+use crate::expr::path::Path;
 use crate::failure::{Failure, Kind};
 
 #[derive(Debug)]
@@ -101,7 +102,7 @@ impl ValueFilter {
 
 /// What a record supplies.
 pub struct Scope<'a> {
-    pub view: &'a View<'a>,
+    pub capsule: &'a Capsule,
     /// The value of `${data}`.
     pub data: Option<Value<'a>>,
     pub uuid_seed: u128,
@@ -110,9 +111,9 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(view: &'a View<'a>, data: Option<Value<'a>>, uuid_seed: u128) -> Self {
+    pub fn new(capsule: &'a Capsule, data: Option<Value<'a>>, uuid_seed: u128) -> Self {
         Self {
-            view,
+            capsule,
             data,
             uuid_seed,
             filename: "index",
@@ -121,14 +122,14 @@ impl<'a> Scope<'a> {
     }
 
     /// `${data}`: the value at the key, or with no key the whole line.
-    pub fn data(view: &View<'a>, key: Option<&Path>) -> Result<Option<Value<'a>>, Failure> {
-        if let Some(key) = key {
-            let found = view.get(key)?.filter(|found| found.json() != json::NULL);
-            return Ok(found.map(|found| Value::Json(found.into_json())));
-        }
-        Ok(Some(Value::Untyped(
-            view.capsule.wrapped_line().unwrap_or(view.data()),
-        )))
+    pub fn data(capsule: &'a Capsule, key: Option<&Path>) -> Result<Option<Value<'a>>, Failure> {
+        let Some(key) = key else {
+            return Ok(Some(Value::Untyped(capsule.line())));
+        };
+        Ok(key
+            .get(capsule)?
+            .filter(|found| **found != *json::NULL)
+            .map(Value::Json))
     }
 }
 
@@ -151,16 +152,13 @@ impl Placeholder {
 
     /// The value before any filter. `null` counts as missing.
     pub fn read<'a>(&self, scope: &'a Scope<'a>) -> Result<Option<Value<'a>>, Failure> {
-        let location = &scope.view.capsule.location;
+        let location = &scope.capsule.location;
         let value = match &self.source {
             Source::Data => scope.data.clone(),
             Source::Path(path) if path.is_whole() && !path.in_metadata() => {
-                Some(Value::Untyped(scope.view.data()))
+                Some(Value::Untyped(scope.capsule.data.text()))
             }
-            Source::Path(path) => scope
-                .view
-                .get(path)?
-                .map(|found| Value::Json(found.into_json())),
+            Source::Path(path) => path.get(scope.capsule)?.map(Value::Json),
             Source::Line => Some(Value::Json(location.line.to_string().into_bytes().into())),
             Source::File => Some(Value::Text((*location.file).into())),
             Source::Filename => Some(Value::Text(scope.filename.into())),

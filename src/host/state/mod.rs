@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use super::adaptive::AdaptiveLimit;
 use super::breaker::{CircuitBreaker, Stamp};
-use super::event::HostEvent;
+use super::event::{Demand, HostEvent};
 use super::notice::{LastFailure, Reason};
 use super::policy::{Origin, Policy};
 use super::queue::{HostQueue, QueuedJob, Turn};
@@ -21,11 +21,7 @@ use super::retry::Delays;
 pub(super) struct HostContext<J> {
     pub policies: Vec<Policy>,
     pub delays: Delays,
-    pub more_to_come: bool,
-    /// No more input is read until a waiting record ends.
-    pub window_is_full: bool,
-    /// The last record whose requests may go.
-    pub last_admissible: u64,
+    pub demand: Demand,
     pub events: EventQueue<J>,
 }
 
@@ -185,7 +181,8 @@ impl<J> Host<J> {
                 .iter()
                 .all(|queue| !context.policies[queue.step].side_effects)
         };
-        !context.more_to_come || (context.window_is_full && status == 500 && only_lookups())
+        !context.demand.more_to_come
+            || (context.demand.window_is_full && status == 500 && only_lookups())
     }
 
     /// Whether requests go one at a time, to see if the host is back.
@@ -205,10 +202,10 @@ impl<J> Host<J> {
                 Turn::OldestOfAll
             }
         } else if self.breaker.pause.is_some() && newest_turn && failed_probes > 0 {
-            Turn::Newest(context.last_admissible)
+            Turn::Newest(context.demand.last_admissible)
         } else if self.breaker.is_suspect() && !policy.side_effects {
             // Only first attempts can tell an outage from a few bad records.
-            Turn::Untried(context.last_admissible)
+            Turn::Untried(context.demand.last_admissible)
         } else {
             Turn::Oldest
         }

@@ -44,7 +44,7 @@ impl<J> Host<J> {
             Some(opens) if opens > now => None,
             Some(_) if self.retries_suspended(context) && !policy.side_effects => queue
                 .oldest_of_all()
-                .map(|(order, tie)| (order.min(context.last_admissible), tie)),
+                .map(|(order, tie)| (order.min(context.demand.last_admissible), tie)),
             Some(_) if self.retries_suspended(context) => queue.oldest_of_all(),
             Some(_) => queue.oldest(),
             None => None,
@@ -136,7 +136,7 @@ impl<J> Host<J> {
         if queue.login.held.is_empty() {
             return;
         }
-        let can_go = |(order, _): Rank| order <= context.last_admissible;
+        let can_go = |(order, _): Rank| order <= context.demand.last_admissible;
         if queue.login.was_accepted
             || (queue.in_flight == 0 && !queue.oldest_of_all().is_some_and(can_go))
         {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use http::HeaderMap;
 
 use super::{ms, secs};
-use crate::host::event::{AttemptResult, Health, HostEvent, Next, Ticket, Work};
+use crate::host::event::{AttemptResult, Demand, Health, HostEvent, Next, Ticket, Work};
 use crate::host::headers::RateLimitHeaders;
 use crate::host::policy::{Origin, Policy};
 use crate::host::scheduler::Scheduler;
@@ -263,11 +263,14 @@ impl Run<'_> {
             self.submit(self.read, 0);
             self.read += 1;
         }
-        self.scheduler.more_to_come(self.read < self.setup.records);
-        self.scheduler
-            .window_is_full(self.read - self.oldest >= self.setup.window);
-        self.scheduler
-            .hold(self.setup.hold.map(|ahead| self.oldest as u64 + ahead));
+        self.scheduler.set_demand(Demand {
+            more_to_come: self.read < self.setup.records,
+            window_is_full: self.read - self.oldest >= self.setup.window,
+            last_admissible: self
+                .setup
+                .hold
+                .map_or(u64::MAX, |ahead| self.oldest as u64 + ahead),
+        });
         while let Some((ticket, mut hop)) = self.scheduler.admit(self.start + self.now) {
             assert!(self.in_flight[hop.step] < self.setup.steps[hop.step].jobs);
             (hop.attempt, hop.sent) = (hop.attempt + 1, self.now);

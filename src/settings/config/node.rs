@@ -76,10 +76,10 @@ impl<'a> ConfigNode<'a> {
 
     /// A list's items, or any other value as the only item.
     pub fn items(&self) -> Vec<Self> {
-        let Some(items) = json::items(self.json) else {
+        let Some(items) = json::elements(self.json) else {
             return vec![self.clone()];
         };
-        let items = items.into_iter().enumerate();
+        let items = items.enumerate();
         items
             .map(|(index, item)| self.child(format_args!("[{index}]"), item))
             .collect()

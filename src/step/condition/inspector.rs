@@ -8,7 +8,8 @@ use serde::Deserialize;
 
 use super::ip::IpKind;
 use super::pattern::Pattern;
-use crate::capsule::{Path, View, json};
+use crate::capsule::{Capsule, json};
+use crate::expr::Path;
 use crate::failure::Failure;
 
 /// Inspectors, and how many of them must hold.
@@ -56,14 +57,14 @@ impl TryFrom<WrittenCondition> for Condition {
 
 impl Condition {
     /// Stops at the first inspector that settles it, so `json_valid` can guard those that read fields.
-    pub fn holds(&self, view: &View) -> Result<bool, Failure> {
+    pub fn holds(&self, capsule: &Capsule) -> Result<bool, Failure> {
         let (decisive, outcome) = match self.operator {
             Operator::All => (false, false),
             Operator::Any => (true, true),
             Operator::None => (true, false),
         };
         for inspector in &self.inspectors {
-            if inspector.holds(view)? == decisive {
+            if inspector.holds(capsule)? == decisive {
                 return Ok(outcome);
             }
         }
@@ -188,25 +189,25 @@ enum Measurement {
 }
 
 impl Inspector {
-    pub fn holds(&self, view: &View) -> Result<bool, Failure> {
+    pub fn holds(&self, capsule: &Capsule) -> Result<bool, Failure> {
         Ok(match self {
-            Inspector::Ip(ip) => ip.or_negated(ip.options.kind.includes(&ip.text(view)?)),
+            Inspector::Ip(ip) => ip.or_negated(ip.options.kind.includes(&ip.text(capsule)?)),
             Inspector::Strings(strings) => {
-                strings.or_negated(strings.options.holds(&strings.text(view)?))
+                strings.or_negated(strings.options.holds(&strings.text(capsule)?))
             }
             Inspector::Regexp(regexp) => {
-                regexp.or_negated(regexp.options.expression.is_match(&regexp.text(view)?))
+                regexp.or_negated(regexp.options.expression.is_match(&regexp.text(capsule)?))
             }
             Inspector::Length(length) => {
-                length.or_negated(length.options.holds(length.measure(view)?))
+                length.or_negated(length.options.holds(length.measure(capsule)?))
             }
             Inspector::JsonValid(settings) => {
-                let valid = json::validate(line(view)).is_ok();
+                let valid = json::validate(capsule.line()).is_ok();
                 settings
                     .as_ref()
                     .map_or(valid, |settings| settings.or_negated(valid))
             }
-            Inspector::Condition(inner) => inner.or_negated(inner.options.holds(view)?),
+            Inspector::Condition(inner) => inner.or_negated(inner.options.holds(capsule)?),
         })
     }
 
@@ -224,39 +225,35 @@ impl Inspector {
     }
 }
 
-/// What `${data}` is when there is no key.
-fn line<'a>(view: &View<'a>) -> &'a [u8] {
-    view.capsule.wrapped_line().unwrap_or(view.data())
-}
-
 impl<Options> InspectorSettings<Options> {
     fn or_negated(&self, matched: bool) -> bool {
         matched != self.negate.unwrap_or(false)
     }
 
     /// The text to inspect. A value that is missing or `null` is empty.
-    fn text<'a>(&self, view: &View<'a>) -> Result<Cow<'a, [u8]>, Failure> {
+    fn text<'a>(&self, capsule: &'a Capsule) -> Result<Cow<'a, [u8]>, Failure> {
         let Some(InspectedPath(path)) = &self.key else {
-            return Ok(line(view).into());
+            return Ok(capsule.line().into());
         };
-        Ok(match view.get(path)? {
-            Some(found) if found.json() != json::NULL => {
-                found.text()?.into_owned().into_bytes().into()
-            }
+        Ok(match path.get(capsule)? {
+            Some(found) if *found != *json::NULL => json::text_in_record(&found)?
+                .into_owned()
+                .into_bytes()
+                .into(),
             _ => Cow::default(),
         })
     }
 }
 
 impl InspectorSettings<LengthOptions> {
-    fn measure(&self, view: &View) -> Result<usize, Failure> {
+    fn measure(&self, capsule: &Capsule) -> Result<usize, Failure> {
         if let Some(InspectedPath(path)) = &self.key
-            && let Some(found) = view.get(path)?
-            && let Some(elements) = json::items(found.json())
+            && let Some(found) = path.get(capsule)?
+            && let Some(elements) = json::elements(&found)
         {
-            return Ok(elements.len());
+            return Ok(elements.count());
         }
-        let text = self.text(view)?;
+        let text = self.text(capsule)?;
         Ok(match self.options.measurement {
             Some(Measurement::Rune) => String::from_utf8_lossy(&text).chars().count(),
             Some(Measurement::Byte | Measurement::Bytes) | None => text.len(),

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::capsule::View;
+use crate::capsule::Capsule;
 use crate::expr::Filter;
 use crate::failure::Failure;
 
@@ -23,8 +23,10 @@ impl When {
         })
     }
 
-    pub fn holds(&self, view: &View) -> Result<bool, Failure> {
-        let holds = self.filter.matches(view.json()?);
+    pub fn holds(&self, capsule: &Capsule) -> Result<bool, Failure> {
+        let holds = self
+            .filter
+            .matches_scanned(capsule.data.text(), capsule.data.outline()?);
         if !self.matched.load(Relaxed) {
             self.tried.store(true, Relaxed);
             self.matched.fetch_or(holds, Relaxed);

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result, bail};
 
 use super::pairs::Pairs;
-use crate::capsule::{Path, json};
+use crate::capsule::json;
 use crate::expr::{
-    Draft, FillError, LateValues, Position, Scope, Secrecy, Template, ValueReader, Values,
+    Draft, FillError, LateValues, Path, Position, Scope, Secrecy, Template, ValueReader, Values,
     json_positions, xml_positions,
 };
 use crate::failure::Failure;
@@ -81,17 +81,19 @@ impl BodyTemplate {
                     .try_for_each(|template| template.fill(scope, values, scratch));
             }
         };
-        let view = scope.view;
+        let data = &scope.capsule.data;
         if path.is_whole() && !path.in_metadata() {
-            values.push(&[view.is_json().into()]);
-            values.push(view.data());
+            values.push(&[data.is_json().into()]);
+            values.push(data.text());
             return Ok(());
         }
-        let found = view.get(path)?.filter(|found| found.json() != json::NULL);
+        let found = path
+            .get(scope.capsule)?
+            .filter(|found| **found != *json::NULL);
         let found = found.ok_or(FillError::Missing(path.as_str()))?;
-        let is_json = !found.json().starts_with(b"\"");
+        let is_json = !found.starts_with(b"\"");
         values.push(&[is_json.into()]);
-        values.push(found.text()?.as_bytes());
+        values.push(json::text_in_record(&found)?.as_bytes());
         Ok(())
     }
 

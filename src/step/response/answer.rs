@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use crate::output::Staged;
+use crate::output::DownloadFile;
 
 /// All that a service said to one request, before any step has judged it.
 #[derive(Default)]
@@ -13,7 +13,7 @@ pub struct Answer {
     /// Empty for a value that its batch had no result for.
     pub pages: SmallVec<[Response; 1]>,
     /// Under `--save`, the body. The page then holds it too only if something needs it.
-    pub file: Option<Arc<Staged>>,
+    pub file: Option<Arc<DownloadFile>>,
 }
 
 impl Answer {

@@ -10,8 +10,8 @@ use encoding_rs::{Encoding, UTF_8};
 
 use super::answer::Response;
 use super::facts::{media_type, parameter};
-use crate::capsule::{Outline, Path, json};
-use crate::expr::xpath;
+use crate::capsule::{Outline, json};
+use crate::expr::{Path, xpath};
 use crate::failure::{Failure, Kind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

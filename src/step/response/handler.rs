@@ -1,8 +1,5 @@
 //! Decides what an answer means to a step, once, however many records share it.
 
-use std::fs::File;
-use std::sync::Arc;
-
 use bytes::Bytes;
 use smallvec::SmallVec;
 
@@ -12,15 +9,15 @@ use super::facts::{excerpt, filename, status_failure};
 use super::source::ResponseSource;
 use super::status::{Meaning, StatusRules};
 use crate::capsule::json;
-use crate::digest;
 use crate::expr::Filter;
 use crate::failure::{Failure, Kind};
-use crate::output::{Staged, Staging};
+use crate::output::DownloadContent;
 use crate::secret::Secrets;
 
 pub type Outcome = Result<Extraction, Failure>;
 
-#[derive(Default)]
+/// What a step takes from an answer.
+#[derive(Clone, Default)]
 pub struct Extraction {
     /// JSON for each source, or the one body that replaces the record.
     pub values: SmallVec<[Bytes; 1]>,
@@ -32,19 +29,19 @@ pub struct Extraction {
     pub digest: [u8; 16],
 }
 
+#[derive(Clone)]
 pub struct Download {
-    pub file: Arc<Staged>,
+    pub content: DownloadContent,
     pub name: Option<String>,
 }
 
 impl Extraction {
-    pub fn is_intact(&self) -> bool {
-        self.download
-            .as_ref()
-            .is_none_or(|download| download.file.is_intact())
-    }
     pub fn weight(&self) -> usize {
-        size_of::<Outcome>() + self.values.iter().map(Bytes::len).sum::<usize>()
+        let download = self
+            .download
+            .as_ref()
+            .map_or(0, |download| download.content.weight());
+        size_of::<Outcome>() + self.values.iter().map(Bytes::len).sum::<usize>() + download
     }
 }
 
@@ -66,8 +63,8 @@ pub struct ResponseHandler {
     pub retry_when: Option<Filter>,
     pub output: Output,
     pub joins_pages: bool,
-    pub staging: Option<Staging>,
-    pub digests: bool,
+    /// Under `--save`, the body is a download too.
+    pub saves: bool,
     pub secrets: &'static Secrets,
 }
 
@@ -94,7 +91,7 @@ impl ResponseHandler {
             .then(|| self.rejected("--retry-when", page))
     }
 
-    pub fn extraction(&self, answer: &Answer) -> Outcome {
+    pub fn handle(&self, answer: &Answer) -> Outcome {
         let mut contents = SmallVec::<[Content; 1]>::new();
         for page in &answer.pages {
             let content = Content::new(page, self.format);
@@ -113,16 +110,12 @@ impl ResponseHandler {
                 return Err(blame(Failure::new(Kind::Pages, cause), page));
             }
         }
-        let mut extraction = match contents.first() {
-            None => self.miss(answer.pages.first())?,
+        match contents.first() {
+            None => self.miss(answer.pages.first()),
             Some(first) => self
                 .extract(&contents, answer)
-                .map_err(|failure| blame(failure, first.page))?,
-        };
-        if self.digests {
-            extraction.digest = digest(&extraction).map_err(|error| cannot_stage(&error))?;
+                .map_err(|failure| blame(failure, first.page)),
         }
-        Ok(extraction)
     }
 
     /// False for a miss.
@@ -188,16 +181,13 @@ impl ResponseHandler {
                 }
             }
         }
-        if let Some(staging) = &self.staging {
-            let file = match &answer.file {
-                Some(file) => file.clone(),
-                None => staging
-                    .file_with(&first.page.body)
-                    .map_err(|error| cannot_stage(&error))?
-                    .into(),
+        if self.saves {
+            let content = match &answer.file {
+                Some(file) => DownloadContent::File(file.clone()),
+                None => DownloadContent::Body(first.page.body.clone()),
             };
             extraction.download = Some(Box::new(Download {
-                file,
+                content,
                 name: filename(first.page),
             }));
         }
@@ -218,13 +208,6 @@ fn blame(failure: Failure, page: &Response) -> Failure {
     }
 }
 
-fn cannot_stage(error: &std::io::Error) -> Failure {
-    Failure::new(
-        Kind::of_write(error),
-        format!("cannot keep the download: {error}"),
-    )
-}
-
 /// Each source's arrays joined. A fact is the last page's.
 fn joined(sources: &[ResponseSource], contents: &[Content]) -> Result<Vec<Option<Bytes>>, Failure> {
     let pages = contents
@@ -242,17 +225,11 @@ fn joined(sources: &[ResponseSource], contents: &[Content]) -> Result<Vec<Option
         found.peek()?;
         let values = found.filter(|value| **value != json::NULL);
         Some(
-            json::array(values.flat_map(|value| json::items(value).unwrap_or_else(|| vec![value])))
-                .into(),
+            json::array(values.flat_map(|value| {
+                json::elements(value).map_or_else(|| vec![&**value], Vec::from_iter)
+            }))
+            .into(),
         )
     };
     Ok(sources.iter().enumerate().map(join).collect())
-}
-
-fn digest(extraction: &Extraction) -> std::io::Result<[u8; 16]> {
-    let mut hasher = digest::of(&extraction.values);
-    if let Some(download) = &extraction.download {
-        hasher.update_reader(File::open(&download.file.path)?)?;
-    }
-    Ok(digest::short(&hasher))
 }

@@ -8,8 +8,8 @@ use http::HeaderName;
 
 use super::content::Content;
 use super::facts::{filename, media_type, next_link};
-use crate::capsule::{Path, json};
-use crate::expr::{XPath, xpath};
+use crate::capsule::json;
+use crate::expr::{Path, XPath, xpath};
 use crate::failure::{Failure, Kind};
 
 pub struct ResponseSource {

@@ -1,4 +1,4 @@
-//! A key that comes many times takes a shorter way through enrich, which no output may show.
+//! A record whose key has come many times is finished by a scanner, which no output may show.
 
 use std::time::Duration;
 
@@ -58,6 +58,9 @@ fn records_come_out_as_they_do_with_no_reuse() {
         &["-s", "r", "--when", "!@.n"],
         &["-s", "r", "--miss", "404"],
         &["--set", "r=0", "--set", "s=@status"],
+        &["--set", "r.a=0", "--set", "k=1", "--set", "r.b.0=@status"],
+        &["--set", "s=0", "--set", "r.in=1", "--ignore-errors"],
+        &["--select", "0", "--raw"],
     ] {
         let run = |reuse: &[&str]| {
             let command = enrich(&[&server.url("/${.k}")]).args(options).args(reuse);
@@ -135,4 +138,63 @@ fn a_checkpoint_covers_every_popular_record() {
         .file("in", changed + &record(0))
         .run()
         .assert_refused("the input has changed");
+}
+
+#[test]
+fn every_shape_of_job_writes_the_same_files_with_and_without_reuse() {
+    let server = Server::start(|request| match request.last_segment().as_str() {
+        "3" => Reply::status(404),
+        "4" => Reply::status(400),
+        key => Reply::json(json!({"key": key, "n": key.len()})),
+    });
+    let http = |key: &str, each: bool, target: &str| {
+        let options = json!({"url": server.url("/${data}"), "each": each, "miss": 404});
+        json!({"type": "http", "settings": {"key": key, "set_key": target, "options": options}})
+    };
+    let config = json!([
+    http("k", false, "!metadata first"),
+    {"type": "copy", "settings": {"key": "!metadata first.key", "set_key": "in.key"}},
+    {"type": "route", "settings": {"when": "@.in.key == '2'", "options": {"path": "routed"}}},
+    http("list", true, "in.all"),
+    {"type": "delete", "settings": {"key": "pad"}},
+    ]);
+    // The padding spreads the records over many chunks, so that later ones find answers shared.
+    let pad = "x".repeat(8000);
+    let record = |n: usize| {
+        json!({"k": n % 7, "pad": pad, "in": {}, "list": [n % 3, null, n % 11]}).to_string()
+    };
+    let input: Vec<_> = (0..400).map(record).collect();
+    let files = ["out", "failed", "unmatched", "routed"];
+    let run = |reuse: &[&str]| {
+        let command = enrich(&[
+            "--config",
+            "c.json",
+            "-o",
+            "out",
+            "--failed",
+            "failed",
+            "--unmatched",
+            "unmatched",
+            "--log",
+            "log",
+        ]);
+        let output = command
+            .args(reuse)
+            .file("c.json", config.to_string())
+            .lines(&input)
+            .run();
+        assert_eq!(
+            output
+                .assert_code(1)
+                .dir
+                .read("log")
+                .matches("\"event\":\"outcome\"")
+                .count(),
+            input.len()
+        );
+        files.map(|name| output.dir.read(name))
+    };
+    let reused = run(&[]);
+    assert!(reused.iter().all(|file| !file.is_empty()));
+    assert!(reused == run(&["--cache-ttl", "0"]));
 }

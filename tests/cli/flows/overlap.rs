@@ -126,3 +126,50 @@ fn a_batched_step_follows_and_feeds_others() {
         .assert_lines(&expected);
     assert!(bulk.count() < 10, "{} batches", bulk.count());
 }
+
+#[test]
+fn a_full_window_sends_the_batch_of_another_step_that_its_oldest_record_waits_for() {
+    let server = Server::start(|request| Reply::json(request.text()));
+    let batched = |key: &str| {
+        let options = json!({"url": server.url("/"), "body": "${batch}", "lookup": true, "batch": 100, "batch_match": "position"});
+        step(
+            "http",
+            json!({"key": key, "set_key": format!("{key}_is"), "options": options}),
+        )
+    };
+    // The first two batches are full. The third is not, and holds the first record's `dst`.
+    let pairs = || (0..100_000).map(|n| (n % 250, (n + 249) % 250));
+    let input: Vec<_> = pairs()
+        .map(|(src, dst)| format!(r#"{{"src":{src},"dst":{dst}}}"#))
+        .collect();
+    let output = configured(json!([batched("src"), batched("dst")]))
+        .lines(&input)
+        .run();
+    let expected = pairs()
+        .map(|(src, dst)| format!(r#"{{"src":{src},"dst":{dst},"src_is":{src},"dst_is":{dst}}}"#));
+    assert!(expected.eq(output.assert_code(0).lines()));
+    assert_eq!(server.count(), 3);
+}
+
+#[test]
+fn steps_share_a_failure_only_if_they_would_fail_alike() {
+    let run = |server: &Server, first_timeout: &str| {
+        let hasty = json!({"url": server.url("/${.k}"), "timeout": first_timeout, "retries": 0, "ignore_errors": true});
+        let patient = json!({"url": server.url("/${.k}"), "timeout": "1m", "retries": 0});
+        let config = [("a", hasty), ("b", patient)]
+            .map(|(target, options)| step("http", json!({"set_key": target, "options": options})));
+        configured(json!(config)).lines(&[r#"{"k":1}"#; 3]).run()
+    };
+    let slow = Server::sequence([Reply::silence(), Reply::json(7)]);
+    run(&slow, "100ms")
+        .assert_code(0)
+        .assert_lines(&[r#"{"k":1,"b":7}"#; 3]);
+    assert_eq!(slow.count(), 2);
+    let (missing, quick) = (
+        Server::always(Reply::status(404)),
+        Server::always(Reply::json(7)),
+    );
+    run(&missing, "1m").assert_code(1);
+    run(&quick, "30s").assert_lines(&[r#"{"k":1,"a":7,"b":7}"#; 3]);
+    assert_eq!([missing.count(), quick.count()], [1, 1]);
+}

@@ -343,3 +343,32 @@ fn polling_sends_each_change_to_its_own_output_and_directory() {
     );
     assert_eq!(output.dir.read("rest"), "{\"a\":null}\n");
 }
+
+#[test]
+fn deleting_a_saved_file_frees_its_space_while_the_run_goes_on() {
+    let server = Server::start(|request| download(request.path()));
+    let mut running = enrich(&[&server.url("/${.k}"), "--save", "d/${.name}"]).spawn();
+    // A file that is still there serves the next record; after that, the download is fetched again.
+    for (key, name, delete, requests) in [
+        (1, "a", false, 1),
+        (1, "b", true, 1),
+        (2, "there", true, 2),
+        (2, "c", true, 3),
+    ] {
+        if name == "there" {
+            running.dir.write("d/there", "/2");
+        }
+        running.send_line(&json!({"k": key, "name": name}).to_string());
+        running.read_line();
+        let path = format!("d/{name}");
+        assert_eq!(
+            (running.dir.read(&path), server.count()),
+            (format!("/{key}"), requests)
+        );
+        if delete {
+            std::fs::remove_file(running.dir.path(&path)).unwrap();
+        }
+        assert_eq!(running.dir.files(), ["d/a"]);
+    }
+    running.finish().assert_code(0);
+}

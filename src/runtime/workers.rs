@@ -1,33 +1,32 @@
 //! The threads that send hops, and the scheduler that they share.
 //!
-//! A worker that lands a hop takes its next one from the scheduler itself, so a busy run needs no
+//! A worker that finishes a hop takes its next one from the scheduler itself, so a busy run needs no
 //! round trip through the coordinator.
 
 use std::collections::VecDeque;
-use std::io;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use super::keeper::CacheWriter;
-use super::{Context, Notice};
+use super::context::{Message, RunContext};
 use crate::client::Session;
-use crate::fetch::Job;
-use crate::host::{HostEvent, Scheduler, Ticket, Wait};
-use crate::step::Endpoint;
+use crate::fetch::{Job, StaleAnswer};
+use crate::host::{Demand, HostEvent, Origin, Scheduler, Ticket, Wait};
+use crate::pipeline::Event;
+use crate::step::Step;
 use crate::threads;
 
 pub struct Workers {
     state: Mutex<WorkerState>,
     work_arrived: Condvar,
-    keeper: Option<CacheWriter>,
-    context: &'static Context,
+
+    context: &'static RunContext,
 }
 
 struct WorkerState {
     scheduler: Scheduler<Box<Job>>,
     /// Admitted, and about to be picked up.
     admitted: VecDeque<(Ticket, Box<Job>)>,
-    /// Idle connections for each lane, the most recently used last.
+    /// Idle connections for each step, the most recently used last.
     sessions: Vec<Vec<Session>>,
     threads: usize,
     /// Threads that are waiting or starting.
@@ -46,80 +45,66 @@ struct Deferred {
     alarm_moved: bool,
 }
 
-/// What the coordinator tells the scheduler.
-pub struct Orders<'a> {
-    pub jobs: &'a mut Vec<(Arc<str>, Box<Job>)>,
-    pub hold_after: Option<u64>,
-    pub more_to_come: bool,
-    pub window_is_full: bool,
-}
-
 #[derive(Clone, Copy, Default)]
 pub struct Load {
     pub in_flight: usize,
     pub queued: usize,
-    /// Answers are on their way into the cache file.
-    pub is_storing: bool,
+
     pub wake_at: Option<Instant>,
 }
 
 impl Workers {
-    pub fn new(endpoints: &[&'static Endpoint], context: &'static Context) -> io::Result<Self> {
-        let policies = endpoints
+    pub fn new(context: &'static RunContext) -> Self {
+        let plan = context.plan;
+        let policy = |step: &Step| step.http().map(|http| http.endpoint.policy.clone());
+        let policies = plan
+            .steps
             .iter()
-            .map(|endpoint| endpoint.policy.clone())
-            .collect();
-        let mut scheduler = Scheduler::new(policies, fastrand::u64(..));
-        for endpoint in endpoints {
+            .map(|step| policy(step).unwrap_or_default());
+        let mut scheduler = Scheduler::new(policies.collect(), fastrand::u64(..));
+        for endpoint in plan.endpoints() {
             if let Some(origin) = &endpoint.origin {
-                scheduler.declare(endpoint.lane, origin.clone(), Instant::now());
+                scheduler.declare(endpoint.step, origin.clone(), Instant::now());
             }
         }
         let state = WorkerState {
             scheduler,
             admitted: VecDeque::new(),
-            sessions: endpoints.iter().map(|_| Vec::new()).collect(),
+            sessions: plan.steps.iter().map(|_| Vec::new()).collect(),
             threads: 0,
             idle: 0,
             alarm: None,
             halted: false,
         };
-        let jobs = endpoints.iter().map(|endpoint| endpoint.policy.jobs).sum();
-        let keeper = context
-            .cache
-            .map(|cache| CacheWriter::start(cache, context, jobs));
-        Ok(Self {
+        Self {
             state: state.into(),
             work_arrived: Condvar::new(),
-            keeper: keeper.transpose()?,
             context,
-        })
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, WorkerState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn tick(&'static self, orders: Orders) -> Load {
+    pub fn tick(&'static self, jobs: Vec<(Origin, Box<Job>)>, demand: Demand) -> Load {
         let mut state = self.lock();
         let now = Instant::now();
-        for (origin, job) in orders.jobs.drain(..) {
+        for (origin, job) in jobs {
             state
                 .scheduler
-                .submit(job.endpoint.lane, job.order, origin, job, now);
+                .submit(job.endpoint.step, job.order, origin, job, now);
         }
-        state.scheduler.hold(orders.hold_after);
-        state.scheduler.more_to_come(orders.more_to_come);
-        state.scheduler.window_is_full(orders.window_is_full);
+        state.scheduler.set_demand(demand);
         let deferred = Deferred {
             alarm_moved: false,
-            ..state.pump(now, 0)
+            ..state.admit(now, 0)
         };
         state.alarm = state.scheduler.next_wakeup().filter(|_| !state.halted);
         let load = Load {
             in_flight: state.scheduler.in_flight(),
             queued: state.scheduler.queued(),
-            is_storing: self.keeper.as_ref().is_some_and(CacheWriter::is_busy),
+
             wake_at: state.alarm,
         };
         drop(state);
@@ -127,7 +112,7 @@ impl Workers {
         load
     }
 
-    /// Nothing more is sent. Hops in flight still land.
+    /// Nothing more is sent. Hops in flight still finish.
     pub fn halt(&self) {
         self.lock().halted = true;
     }
@@ -141,7 +126,7 @@ impl Workers {
         state.idle -= 1;
         let mut deferred = Deferred::default();
         loop {
-            let Some((ticket, job)) = state.admitted.pop_front() else {
+            let Some((ticket, mut job)) = state.admitted.pop_front() else {
                 state.idle += 1;
                 drop(state);
                 self.run_deferred(std::mem::take(&mut deferred));
@@ -153,26 +138,35 @@ impl Workers {
                 continue;
             };
             let endpoint = job.endpoint;
-            let session = state.sessions[endpoint.lane].pop();
+            let session = state.sessions[endpoint.step].pop();
             drop(state);
             self.run_deferred(deferred);
 
             let mut session = session.unwrap_or_else(|| endpoint.client.session());
-            let (result, deliveries) = job.run(&mut session, self.context);
-            // Before landing, so that the coordinator never finds an answer unaccounted for.
-            match &self.keeper {
-                Some(keeper) if deliveries.iter().any(|delivery| delivery.entry.is_some()) => {
-                    keeper.store_and_deliver(deliveries)
-                }
-                _ if deliveries.is_empty() => {}
-                _ => (self.context.notify)(Notice::Delivered(deliveries)),
+            let context = self.context;
+            if let Some(cache) = &context.cache
+                && let Some(values) = job.needs_stored_answer()
+            {
+                let stored = cache.call(move |file| file.usable_answer(endpoint, &values));
+                job.earlier = stored.map_or(StaleAnswer::None, |answer| {
+                    StaleAnswer::Known(answer.into())
+                });
             }
-
+            let (result, completion) = job.run(&mut session, &context.attempts);
+            // This comes before the scheduler is told. Otherwise a run that is stopping could see
+            // nothing in flight, and end while this answer is still on its way.
+            match (completion, &context.cache) {
+                (Some(completion), Some(cache)) if !completion.to_store.is_empty() => {
+                    cache.store_and_deliver(endpoint, completion)
+                }
+                (Some(completion), _) => context.notify(Event::Completed(completion)),
+                (None, _) => {}
+            }
             state = self.lock();
             let now = Instant::now();
-            state.sessions[endpoint.lane].push(session);
+            state.sessions[endpoint.step].push(session);
             state.scheduler.finish(ticket, result, now);
-            deferred = state.pump(now, 1);
+            deferred = state.admit(now, 1);
         }
     }
 
@@ -181,19 +175,20 @@ impl Workers {
         (0..deferred.threads_to_wake).for_each(|_| self.work_arrived.notify_one());
         for event in deferred.events {
             match event {
-                HostEvent::GaveUp { job, unsent } => {
-                    (context.notify)(Notice::Delivered(job.give_up(unsent, context)))
-                }
+                HostEvent::GaveUp { job, unsent } => context.notify(Event::Completed(
+                    job.give_up(unsent, context.attempts.uuid_seed),
+                )),
                 HostEvent::Wait(wait) => context
+                    .attempts
                     .reporter
-                    .say(&context.secrets.scrub(wait.to_string())),
+                    .say(&context.plan.secrets.scrub(wait.to_string())),
                 HostEvent::Stop(reason) => {
-                    (context.notify)(Notice::Stop(context.secrets.scrub(reason)))
+                    context.send(Message::Outage(context.plan.secrets.scrub(reason)))
                 }
             }
         }
         if deferred.alarm_moved {
-            (context.notify)(Notice::AlarmMoved);
+            context.send(Message::Wake);
         }
         (0..deferred.threads_to_start).for_each(|_| self.start_thread());
     }
@@ -207,14 +202,15 @@ impl Workers {
         state.idle -= 1;
         // The threads that there are will get through the work, only later.
         if state.threads == 0 {
-            (self.context.notify)(Notice::Stop(format!("cannot start a thread: {error}")));
+            self.context
+                .send(Message::Outage(format!("cannot start a thread: {error}")));
         }
     }
 }
 
 impl WorkerState {
     /// Admits what may go. The caller itself takes `own_share` of it.
-    fn pump(&mut self, now: Instant, own_share: usize) -> Deferred {
+    fn admit(&mut self, now: Instant, own_share: usize) -> Deferred {
         let before = self.admitted.len();
         while !self.halted
             && let Some(hop) = self.scheduler.admit(now)

@@ -1,62 +1,25 @@
 //! The three spellings of a path: Substation's `a.b.0`, jq's `.a.b[0]`, and JSONPath.
 
+use std::borrow::Cow;
 use std::fmt;
-use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::expr::{Query, Selector};
+use super::jsonpath::{Query, Selector};
+use crate::capsule::{Capsule, Document, Outline, Place, Splice, json};
+use crate::failure::{Failure, Kind};
 
 #[derive(Debug)]
 pub struct Path {
     text: String,
     in_metadata: bool,
-    pub(super) route: Route,
+    route: Route,
 }
 
 #[derive(Debug)]
-pub(super) enum Route {
-    One(Segments),
+enum Route {
+    One(Place),
     Many(Query),
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Segments {
-    /// The names joined by dots, so that any run of them is a slice.
-    dotted: String,
-    pub list: Vec<Segment>,
-    /// Whether a member named `a.b` may stand in for `a`, then `b`.
-    pub joins: bool,
-}
-
-#[derive(Debug)]
-pub(super) struct Segment {
-    name: Option<Range<usize>>,
-    /// `a.0` has both a name and an index; the document decides.
-    pub index: Option<i64>,
-}
-
-impl Segment {
-    pub fn appends(&self) -> bool {
-        self.name.is_some() && self.index == Some(-1)
-    }
-}
-
-impl Segments {
-    fn push(&mut self, name: Option<&str>, index: Option<i64>) {
-        let name = name.map(|name| {
-            self.dotted.push('.');
-            self.dotted.push_str(name);
-            self.dotted.len() - name.len()..self.dotted.len()
-        });
-        self.list.push(Segment { name, index });
-    }
-
-    /// The member name that the segments `first..=last` spell together.
-    pub fn name(&self, first: usize, last: usize) -> Option<&str> {
-        let start = self.list[first].name.as_ref()?.start;
-        Some(&self.dotted[start..self.list[last].name.as_ref()?.end])
-    }
 }
 
 impl Path {
@@ -67,7 +30,7 @@ impl Path {
             .map(str::trim);
         let route = match metadata.unwrap_or(text) {
             "" if metadata.is_none() => bail!("a path cannot be empty"),
-            "" | "@this" | "." => Ok(Route::One(Segments::default())),
+            "" | "@this" | "." => Ok(Route::One(Place::default())),
             rest if rest.starts_with('$') => jsonpath(rest),
             rest if rest.starts_with('.') => jq(rest).map(Route::One),
             rest => substation(rest).map(Route::One),
@@ -103,12 +66,91 @@ impl Path {
 
     /// Whether it names the whole record, or all the metadata.
     pub fn is_whole(&self) -> bool {
-        matches!(&self.route, Route::One(segments) if segments.list.is_empty())
+        matches!(&self.route, Route::One(segments) if segments.is_whole())
     }
 
     /// Whether using it needs the record to be JSON.
     pub fn is_field(&self) -> bool {
         !self.in_metadata && !self.is_whole()
+    }
+
+    /// The value here. A path that can match several values always gives an array.
+    pub fn read<'a>(&self, text: &'a [u8], outline: &Outline) -> Option<Cow<'a, [u8]>> {
+        match &self.route {
+            Route::Many(query) => Some(json::array(query.select(text)).into()),
+            Route::One(place) => place.read(text, outline).map(Cow::Borrowed),
+        }
+    }
+
+    /// As `read`, for text that has not been scanned yet.
+    pub fn read_in<'a>(&self, text: &'a [u8]) -> Option<Cow<'a, [u8]>> {
+        self.read(text, &Outline::of(text).ok()?)
+    }
+
+    /// The value in a record. The whole record is its JSON value, or else its text as a string.
+    pub fn get<'a>(&self, capsule: &'a Capsule) -> Result<Option<Cow<'a, [u8]>>, Failure> {
+        let document = match self.in_metadata.then(|| capsule.metadata()) {
+            None => &capsule.data,
+            Some(Some(metadata)) => metadata,
+            Some(None) => return Ok(self.read_in(b"{}")),
+        };
+        if self.is_whole() && !document.is_json() {
+            return Ok(Some(json::quote(document.text()).into()));
+        }
+        Ok(self.read(document.text(), document.outline()?))
+    }
+
+    /// Fails as `set` would, and changes nothing.
+    pub fn check_room(&self, capsule: &mut Capsule) -> Result<(), Failure> {
+        self.splice(self.document(capsule)).map(drop)
+    }
+
+    pub fn set(&self, capsule: &mut Capsule, value: &[u8]) -> Result<(), Failure> {
+        let document = self.document(capsule);
+        match self.splice(document)? {
+            Some(splice) => document.splice(splice, self.place(), value),
+            None => document.replace(value),
+        }
+        capsule.is_binary &= self.in_metadata;
+        Ok(())
+    }
+
+    /// Removes the place, and any duplicate that would show through. Says whether it was there.
+    pub fn delete(&self, capsule: &mut Capsule) -> Result<bool, Failure> {
+        let document = self.document(capsule);
+        let remainder = match self.is_whole() {
+            true => Some(b"{}".to_vec()),
+            false => self.place().remove(document.text(), document.outline()?),
+        };
+        remainder.iter().for_each(|text| document.replace(text));
+        capsule.is_binary &= self.in_metadata;
+        Ok(remainder.is_some())
+    }
+
+    fn document<'a>(&self, capsule: &'a mut Capsule) -> &'a mut Document {
+        if self.in_metadata {
+            capsule.metadata_mut()
+        } else {
+            &mut capsule.data
+        }
+    }
+
+    /// `None` for the whole document.
+    fn splice(&self, document: &Document) -> Result<Option<Splice>, Failure> {
+        if self.is_whole() {
+            return Ok(None);
+        }
+        let splice = Splice::new(self.place(), document.text(), document.outline()?);
+        splice
+            .map(Some)
+            .map_err(|cause| Failure::new(Kind::Input, format!("cannot set {self}: {cause}")))
+    }
+
+    fn place(&self) -> &Place {
+        match &self.route {
+            Route::One(place) => place,
+            Route::Many(_) => unreachable!("targets are parsed with parse_target"),
+        }
     }
 }
 
@@ -123,7 +165,7 @@ fn jsonpath(text: &str) -> Result<Route> {
     let Some(selectors) = query.singular() else {
         return Ok(Route::Many(query));
     };
-    let mut segments = Segments::default();
+    let mut segments = Place::default();
     for selector in selectors {
         match selector {
             Selector::Name(name) => segments.push(Some(&name), None),
@@ -133,11 +175,9 @@ fn jsonpath(text: &str) -> Result<Route> {
     Ok(Route::One(segments))
 }
 
-fn jq(text: &str) -> Result<Segments> {
-    let mut segments = Segments {
-        joins: true,
-        ..Segments::default()
-    };
+fn jq(text: &str) -> Result<Place> {
+    let mut segments = Place::default();
+    segments.joins = true;
     let mut rest = text;
     while !rest.is_empty() {
         let dotted = rest.strip_prefix('.');
@@ -156,11 +196,11 @@ fn jq(text: &str) -> Result<Segments> {
 }
 
 /// Brackets are taken here too, since `${items[0].id}` can mean nothing else.
-fn substation(text: &str) -> Result<Segments> {
+fn substation(text: &str) -> Result<Place> {
     jq(&format!(".{text}"))
 }
 
-fn bracket<'a>(inside: &'a str, segments: &mut Segments) -> Result<&'a str> {
+fn bracket<'a>(inside: &'a str, segments: &mut Place) -> Result<&'a str> {
     if inside.starts_with('"') {
         return quoted_name(inside, segments)?
             .strip_prefix(']')
@@ -174,7 +214,7 @@ fn bracket<'a>(inside: &'a str, segments: &mut Segments) -> Result<&'a str> {
     Ok(rest)
 }
 
-fn quoted_name<'a>(text: &'a str, segments: &mut Segments) -> Result<&'a str> {
+fn quoted_name<'a>(text: &'a str, segments: &mut Place) -> Result<&'a str> {
     let mut strings = serde_json::Deserializer::from_str(text).into_iter::<String>();
     let name = strings
         .next()
@@ -184,7 +224,7 @@ fn quoted_name<'a>(text: &'a str, segments: &mut Segments) -> Result<&'a str> {
     Ok(&text[strings.byte_offset()..])
 }
 
-fn bare_name<'a>(text: &'a str, segments: &mut Segments) -> Result<&'a str> {
+fn bare_name<'a>(text: &'a str, segments: &mut Place) -> Result<&'a str> {
     let mut name = String::new();
     let mut end = text.len();
     let mut characters = text.char_indices();

@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 
-use super::{Http, RequestSlot, StepRequests, Subject};
+use super::requests::{RequestSlot, StepRequests};
+use super::{Http, Subject};
 use crate::address::is_public;
-use crate::capsule::{Path, View, json};
-use crate::expr::{FillError, Scope, Source, Template, Value, Values};
+use crate::capsule::{Capsule, json};
+use crate::expr::{FillError, Path, Scope, Source, Template, Value, Values};
 use crate::failure::Failure;
-use crate::fetch::Correlation;
-use crate::step::passage::Workspace;
+use crate::step::endpoint::Correlation;
+use crate::step::workspace::Workspace;
 
 pub enum Start {
     Asks,
@@ -20,41 +21,42 @@ pub enum Start {
 impl Http {
     pub fn start(
         &'static self,
-        view: &View,
-        need: &mut StepRequests,
+        capsule: &mut Capsule,
+        requests: &mut StepRequests,
         workspace: &mut Workspace,
     ) -> Result<Start, Failure> {
-        if self.skip_existing && self.has_every_target(view)? {
+        if self.skip_existing && self.has_every_target(capsule)? {
             return Ok(Start::Skipped);
         }
-        let data = Scope::data(view, self.key.as_ref())?;
-        let key = self.key.as_ref().map_or("${data}", Path::as_str);
+        let data = Scope::data(capsule, self.key.as_ref())?;
+        let key = self.key.as_ref().map_or(DATA, Path::as_str);
         if data.is_none() && self.requires_key {
             return Ok(Start::Missing(key));
         }
+        let seed = workspace.uuid_seed;
+        requests.clear();
         if let Some(elements) = self.elements(data.as_ref()) {
-            need.is_list = true;
+            requests.is_list = true;
             for element in elements {
-                match self.cell(&Scope::new(view, element, workspace.uuid_seed), workspace) {
-                    Ok(cell) => need.cells.push(cell),
-                    Err(FillError::Missing(DATA)) => need.cells.push(RequestSlot::Skipped),
+                match self.slot(&Scope::new(capsule, element, seed), workspace) {
+                    Ok(slot) => requests.slots.push(slot),
+                    Err(FillError::Missing(DATA)) => requests.slots.push(RequestSlot::Skipped),
                     Err(FillError::Missing(path)) => return Ok(Start::Missing(path)),
                     Err(FillError::Failed(failure)) => return Err(failure),
                 }
             }
         } else {
-            match self.cell(&Scope::new(view, data, workspace.uuid_seed), workspace) {
+            match self.slot(&Scope::new(capsule, data.clone(), seed), workspace) {
                 Ok(RequestSlot::Skipped) => return Ok(Start::Skipped),
-                Ok(cell) => need.cells.push(cell),
-                Err(FillError::Missing(path)) => {
-                    return Ok(Start::Missing(if path == DATA { key } else { path }));
-                }
+                Ok(slot) => requests.slots.push(slot),
+                Err(FillError::Missing(DATA)) => return Ok(Start::Missing(key)),
+                Err(FillError::Missing(path)) => return Ok(Start::Missing(path)),
                 Err(FillError::Failed(failure)) => return Err(failure),
             }
         }
         // A record with no room for the answer fails before the answer is paid for.
-        for target in self.targets().iter().rev() {
-            need.splice = Some(view.splice(target)?);
+        for target in self.targets() {
+            target.check_room(capsule)?;
         }
         Ok(Start::Asks)
     }
@@ -68,19 +70,19 @@ impl Http {
             return None;
         };
         Some(
-            json::items(array)?
-                .into_iter()
+            json::elements(array)?
                 .map(|element| (element != json::NULL).then(|| Value::Json(element.into()))),
         )
     }
 
-    fn has_every_target(&self, view: &View) -> Result<bool, Failure> {
-        self.targets()
-            .iter()
-            .try_fold(true, |all, target| Ok(all && view.get(target)?.is_some()))
+    fn has_every_target(&self, capsule: &Capsule) -> Result<bool, Failure> {
+        self.targets().iter().try_fold(
+            true,
+            |all, target| Ok(all && target.get(capsule)?.is_some()),
+        )
     }
 
-    fn cell(
+    fn slot(
         &'static self,
         scope: &Scope,
         workspace: &mut Workspace,
@@ -97,9 +99,11 @@ impl Http {
         if let Some(save) = &self.save {
             save.template.render(scope)?;
         }
-        Ok(RequestSlot::Asking(
-            self.endpoint.ask(values, &mut workspace.scratch)?,
-        ))
+        if let Some(outcome) = workspace.answers.get(self.endpoint.step, &values) {
+            return Ok(RequestSlot::answered(outcome.clone()));
+        }
+        let request = self.endpoint.request_key(values, &mut workspace.scratch)?;
+        Ok(RequestSlot::Unanswered(request, None))
     }
 
     fn batch_values(

@@ -1,0 +1,200 @@
+//! Text that can be read and edited as JSON. It is scanned once, when a member is first needed.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use super::json::{self, Member, Outline, Shape, SyntaxError};
+use super::place::Place;
+use super::splice::Splice;
+use crate::failure::{Failure, Kind};
+
+pub struct Document {
+    /// The text as it was read is `source[range]`.
+    source: Bytes,
+    range: Range<usize>,
+    is_edited: bool,
+    edited: Vec<u8>,
+    /// The next edit is written here, and the two buffers swap.
+    spare: Vec<u8>,
+    outline: OnceCell<Result<Outline, SyntaxError>>,
+}
+
+impl Document {
+    pub fn new(source: Bytes) -> Self {
+        Self {
+            range: 0..source.len(),
+            source,
+            is_edited: false,
+            edited: Vec::new(),
+            spare: Vec::new(),
+            outline: OnceCell::new(),
+        }
+    }
+
+    /// Becomes another part of the same source, and keeps its buffers.
+    pub fn reset(&mut self, range: Range<usize>) {
+        self.range = range;
+        self.revert();
+    }
+
+    pub fn revert(&mut self) {
+        self.is_edited = false;
+        self.outline.take();
+    }
+
+    /// Frees what only further edits would use. With `detach` it lets go of the rest of its source.
+    pub fn shrink(&mut self, detach: bool) {
+        self.spare = Vec::new();
+        self.edited
+            .truncate(if self.is_edited { usize::MAX } else { 0 });
+        self.edited.shrink_to_fit();
+        if detach {
+            self.source = Bytes::copy_from_slice(self.original());
+            self.range = 0..self.source.len();
+        }
+    }
+
+    pub fn weight(&self) -> usize {
+        let members = self
+            .outline
+            .get()
+            .into_iter()
+            .flatten()
+            .map(|outline| &outline.members);
+        let spilled = members
+            .filter(|members| members.spilled())
+            .map(|members| size_of_val(&**members));
+        self.range.len() + self.edited.capacity() + self.spare.capacity() + spilled.sum::<usize>()
+    }
+
+    pub fn original(&self) -> &[u8] {
+        &self.source[self.range.clone()]
+    }
+
+    pub fn is_edited(&self) -> bool {
+        self.is_edited
+    }
+
+    pub fn text(&self) -> &[u8] {
+        if self.is_edited {
+            &self.edited
+        } else {
+            self.original()
+        }
+    }
+
+    fn scanned(&self) -> &Result<Outline, SyntaxError> {
+        self.outline.get_or_init(|| Outline::of(self.text()))
+    }
+
+    pub fn outline(&self) -> Result<&Outline, Failure> {
+        self.scanned()
+            .as_ref()
+            .map_err(|error| invalid(error, self.text()))
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.scanned().is_ok()
+    }
+
+    pub fn is_object(&self) -> bool {
+        self.scanned()
+            .as_ref()
+            .is_ok_and(|outline| outline.shape == Shape::Object)
+    }
+
+    /// For messages.
+    pub fn member_names(&self) -> Vec<Cow<'_, str>> {
+        let outlines = self.scanned().iter().filter(|_| self.is_object());
+        let members = outlines.flat_map(|outline| &outline.members);
+        members
+            .filter_map(|member| json::text_of(&self.text()[member.name()]))
+            .collect()
+    }
+
+    fn rewrite(&mut self, write: impl FnOnce(&[u8], &mut Vec<u8>)) {
+        let mut out = std::mem::take(&mut self.spare);
+        out.clear();
+        write(self.text(), &mut out);
+        self.spare = std::mem::replace(&mut self.edited, out);
+        self.is_edited = true;
+    }
+
+    pub fn replace(&mut self, text: &[u8]) {
+        self.rewrite(|_, out| out.extend_from_slice(text));
+        self.outline.take();
+    }
+
+    /// `splice` was made for this text and `place`. `value` is valid JSON.
+    pub fn splice(&mut self, splice: Splice, place: &Place, value: &[u8]) {
+        let before = self.text().len();
+        self.rewrite(|text, out| {
+            out.reserve(text.len() + value.len() + 32);
+            splice.write(place, text, value, out);
+        });
+        let growth = self.edited.len() as isize - before as isize;
+        let is_current = match self.outline.get_mut() {
+            Some(Ok(outline)) => splice.update(place, growth, outline),
+            _ => false,
+        };
+        self.keep_outline(is_current);
+    }
+
+    /// Makes the text an object of strings, each a name and a part of the text.
+    pub fn wrap<'a>(&mut self, parts: impl Iterator<Item = (&'a str, Range<usize>)>) {
+        let mut members = SmallVec::new();
+        self.rewrite(|text, out| {
+            out.reserve(text.len() + 64);
+            for (name, part) in parts {
+                out.push(if members.is_empty() { b'{' } else { b',' });
+                let start = out.len();
+                out.push(b'"');
+                out.extend_from_slice(name.as_bytes());
+                out.extend_from_slice(b"\":\"");
+                json::escape_into(&text[part], out);
+                out.push(b'"');
+                members.push(Member::written_at(start..out.len(), name.len() + 2));
+            }
+            out.push(b'}');
+        });
+        let (shape, span) = (Shape::Object, 0..self.edited.len());
+        self.outline = Ok(Outline {
+            shape,
+            span,
+            members,
+        })
+        .into();
+        self.keep_outline(true);
+    }
+
+    fn keep_outline(&mut self, is_current: bool) {
+        // Its offsets have 32 bits, and a scan refuses a text that is too long for them.
+        if is_current && u32::try_from(self.edited.len()).is_ok() {
+            debug_assert_eq!(self.scanned(), &Outline::of_valid(&self.edited));
+        } else {
+            self.outline.take();
+        }
+    }
+}
+
+#[cold]
+fn invalid(error: &SyntaxError, text: &[u8]) -> Failure {
+    let failure = Failure::new(
+        Kind::Input,
+        format!("invalid JSON at {}", error.describe(text)),
+    );
+    match text.trim_ascii_start() {
+        [0, ..] | [_, 0, ..] => {
+            failure.with_hint("this looks like UTF-16 with no byte order mark; save it as UTF-8")
+        }
+        [b'{', ..] if error.is_cut_off() => {
+            failure.with_hint("a record must be on one line; jq -c makes it so")
+        }
+        [b'{', ..] => failure,
+        _ => failure.with_hint("for text lines use ${data}, or name their fields with --match"),
+    }
+}

@@ -1,0 +1,103 @@
+//! A download between its arrival and its last use.
+//!
+//! It starts in the staging directory. Once it has been saved, the saved file stands in for it, so
+//! that deleting that file frees the space. Later records copy it from there if it is unchanged.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use tempfile::TempPath;
+
+#[derive(Clone)]
+pub enum DownloadContent {
+    File(Arc<DownloadFile>),
+    /// From the cache file.
+    Body(Bytes),
+}
+
+impl DownloadContent {
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::File(_) => size_of::<DownloadFile>(),
+            Self::Body(body) => body.len(),
+        }
+    }
+
+    /// Whether its file has been found deleted or changed. This does not look at the disk.
+    pub fn is_lost(&self) -> bool {
+        matches!(self, Self::File(file) if file.is_lost.load(Relaxed))
+    }
+
+    pub fn hash_into(&self, hasher: &mut blake3::Hasher) -> io::Result<()> {
+        match self {
+            Self::File(file) => hasher.update_reader(File::open(file.path())?)?,
+            Self::Body(body) => hasher.update(body),
+        };
+        Ok(())
+    }
+}
+
+pub struct DownloadFile {
+    pub length: u64,
+    current: Mutex<CurrentFile>,
+    is_lost: AtomicBool,
+}
+
+struct CurrentFile {
+    path: PathBuf,
+    modified: Option<SystemTime>,
+    /// Deletes the file in the staging directory when it is dropped.
+    staged: Option<TempPath>,
+}
+
+impl DownloadFile {
+    pub fn new(staged: TempPath) -> io::Result<Self> {
+        let metadata = staged.metadata()?;
+        let current = CurrentFile {
+            path: staged.to_path_buf(),
+            modified: metadata.modified().ok(),
+            staged: Some(staged),
+        };
+        Ok(Self {
+            length: metadata.len(),
+            current: current.into(),
+            is_lost: false.into(),
+        })
+    }
+
+    fn current(&self) -> MutexGuard<'_, CurrentFile> {
+        self.current.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.current().path.clone()
+    }
+
+    pub fn is_staged(&self) -> bool {
+        self.current().staged.is_some()
+    }
+
+    /// A saved file is its owner's, who may since have deleted or edited it.
+    pub fn is_intact(&self) -> bool {
+        let current = self.current();
+        let is_same =
+            |now: Metadata| now.len() == self.length && now.modified().ok() == current.modified;
+        let is_intact = current.path.metadata().is_ok_and(is_same);
+        self.is_lost.store(!is_intact, Relaxed);
+        is_intact
+    }
+
+    /// `saved` describes the file at `path`, which has this content.
+    pub fn move_to(&self, path: &Path, saved: &Metadata) {
+        *self.current() = CurrentFile {
+            path: path.to_owned(),
+            modified: saved.modified().ok(),
+            staged: None,
+        };
+    }
+}

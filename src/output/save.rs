@@ -1,0 +1,190 @@
+//! Puts downloads in their places, each whole or not at all.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::download::{DownloadContent, DownloadFile};
+use super::staging::Staging;
+use super::targets::Targets;
+use crate::failure::{Failure, Kind};
+
+/// The attribute by which a resumed run knows a file that was saved after the last checkpoint.
+const OWNER: &str = "user.enrich.owner";
+
+/// One record's files at one step.
+pub struct SaveJob {
+    /// The record's position in the window.
+    pub record: u64,
+    pub files: Vec<(DownloadContent, String)>,
+    pub staging: &'static Staging,
+    pub overwrite: bool,
+    /// Under `--resume`, what names this record and step in every run of the job.
+    pub owner: Option<String>,
+}
+
+pub enum SaveError {
+    /// The file that an earlier record saved, and that stood in for the download, has changed.
+    Lost,
+    Failed(Failure),
+}
+
+pub struct Saver {
+    /// The device and inode of each input and output of the run.
+    in_use: Vec<(u64, u64)>,
+    saved: Vec<(Arc<DownloadFile>, PathBuf, Metadata)>,
+}
+
+impl Saver {
+    pub fn new(targets: Targets) -> Self {
+        let paths = [
+            Vec::from_iter(targets.main),
+            targets.side,
+            targets.others,
+            targets.inputs,
+        ];
+        Self {
+            in_use: paths.iter().flatten().filter_map(identity).collect(),
+            saved: Vec::new(),
+        }
+    }
+
+    /// Downloads leave the staging directory only after all of `jobs`, so that records which waited
+    /// for the same one get it even if its first file is deleted at once.
+    pub fn save_all(&mut self, jobs: &[SaveJob]) -> Vec<(u64, Result<(), SaveError>)> {
+        let save = |job: &SaveJob| {
+            (
+                job.record,
+                (0..job.files.len()).try_for_each(|index| self.save(job, index)),
+            )
+        };
+        let results = jobs.iter().map(save).collect();
+        for (download, path, metadata) in self.saved.drain(..) {
+            download.move_to(&path, &metadata);
+        }
+        results
+    }
+
+    fn save(&mut self, job: &SaveJob, index: usize) -> Result<(), SaveError> {
+        let (content, path) = &job.files[index];
+        let refuse = |kind, cause| SaveError::Failed(Failure::new(kind, cause));
+        let cannot = |error: io::Error| {
+            refuse(
+                Kind::of_write(&error),
+                format!("cannot save {path}: {error}"),
+            )
+        };
+        if identity(path).is_some_and(|file| self.in_use.contains(&file)) {
+            return Err(refuse(
+                Kind::Save,
+                format!("{path} is an input or an output of this run"),
+            ));
+        }
+        let download = match content {
+            DownloadContent::File(download) => download.clone(),
+            DownloadContent::Body(body) => job.staging.file_with(body).map_err(cannot)?.into(),
+        };
+        let owner = job.owner.as_ref().map(|owner| format!("{owner}/{index}"));
+        let is_own = |owner: &String| {
+            xattr::get(path, OWNER).is_ok_and(|found| found.as_deref() == Some(owner.as_bytes()))
+        };
+        let overwrite = job.overwrite || owner.as_ref().is_some_and(is_own);
+        let is_reused = !download.is_staged()
+            || self
+                .saved
+                .iter()
+                .any(|(earlier, ..)| Arc::ptr_eq(earlier, &download));
+        match place(&download, path.as_ref(), overwrite, owner.as_deref()) {
+            Ok(Some(metadata)) => self.saved.push((download, path.into(), metadata)),
+            _ if is_reused && !download.is_intact() => return Err(SaveError::Lost),
+            Ok(None) => {
+                let cause =
+                    format!("a different file is already at {path}; --overwrite replaces it");
+                return Err(refuse(Kind::Save, cause));
+            }
+            Err(error) => return Err(cannot(error)),
+        }
+        Ok(())
+    }
+}
+
+fn identity(path: impl AsRef<Path>) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
+}
+
+/// Describes the saved file; `None` if a different file is in the way.
+fn place(
+    download: &DownloadFile,
+    path: &Path,
+    overwrite: bool,
+    owner: Option<&str>,
+) -> io::Result<Option<Metadata>> {
+    let source = download.path();
+    // Checked after reading, since a saved file may change at any moment.
+    let unchanged = |result| match download.is_intact() {
+        true => Ok(result),
+        false => Err(io::Error::other("the download has changed on the disk")),
+    };
+    let equal_file = || match path.metadata() {
+        Ok(file) if file.is_file() && same_content(&source, path)? => unchanged(Some(file)),
+        _ => Ok(None),
+    };
+    let existing = equal_file()?;
+    if existing.is_some() || !overwrite && path.symlink_metadata().is_ok() {
+        return Ok(existing);
+    }
+    let directory = path
+        .parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(".".as_ref());
+    fs::create_dir_all(directory)?;
+    let whole = tempfile::Builder::new()
+        .prefix(".enrich-")
+        .make_in(directory, |beside| {
+            // Only the first record gets the download itself: saved files must not share their data.
+            let is_unused = download.is_staged() && source.metadata()?.nlink() == 1;
+            if is_unused && fs::hard_link(&source, beside).is_ok() {
+                return Ok(());
+            }
+            let mut original = File::open(&source)?;
+            io::copy(&mut original, &mut File::create_new(beside)?)
+                .map(drop)
+                .inspect_err(|_| drop(fs::remove_file(beside)))
+        })?;
+    if let Some(owner) = owner {
+        // Without it, a resumed run fails the record rather than replace its file.
+        xattr::set(whole.path(), OWNER, owner.as_bytes()).ok();
+    }
+    let saved = unchanged(Some(whole.path().metadata()?))?;
+    match if overwrite {
+        whole.persist(path)
+    } else {
+        whole.persist_noclobber(path)
+    } {
+        Ok(()) => Ok(saved),
+        Err(refused) if refused.error.kind() == ErrorKind::AlreadyExists => equal_file(),
+        Err(refused) => Err(refused.error),
+    }
+}
+
+fn same_content(one: &Path, other: &Path) -> io::Result<bool> {
+    if one.metadata()?.len() != other.metadata()?.len() {
+        return Ok(false);
+    }
+    let (mut one, mut other) = (
+        BufReader::with_capacity(64 << 10, File::open(one)?),
+        File::open(other)?,
+    );
+    let mut theirs = Vec::new();
+    loop {
+        let ours = one.fill_buf()?;
+        theirs.resize(ours.len(), 0);
+        other.read_exact(&mut theirs)?;
+        if ours.is_empty() || ours != theirs {
+            return Ok(ours.is_empty());
+        }
+        one.consume(theirs.len());
+    }
+}

@@ -1,0 +1,269 @@
+//! Moves the records in the window from step to step, as their answers arrive.
+
+use std::time::Instant;
+
+use super::Pipeline;
+use super::message::Command;
+use super::record::RecordState;
+use crate::failure::Failure;
+use crate::fetch::Delivery;
+use crate::input::FrameKind;
+use crate::output::{SaveError, SaveJob};
+use crate::resolve::{Resolution, Waiter};
+use crate::step::{RequestId, RequestSlot, SharedAnswer};
+
+impl Pipeline {
+    /// Takes a record as far as it can go without waiting.
+    pub(super) fn advance(&mut self, position: u64, now: Instant) {
+        loop {
+            let record = self.window.record(position);
+            match record.state {
+                _ if record.is_ready() => {
+                    // The pieces of an oversized record must stay together.
+                    let is_whole = !matches!(record.kind, FrameKind::Oversized { .. });
+                    self.ready
+                        .extend((self.plan.unordered && is_whole).then_some(position));
+                    return;
+                }
+                RecordState::Asking if !record.http().endpoint.policy.side_effects => {
+                    self.ask(position, now)
+                }
+                RecordState::Answered if !self.deferred.contains(&position) => {
+                    self.take_answers(position)
+                }
+                _ => return,
+            }
+        }
+    }
+
+    /// Moves what was waiting for memory or for its turn, and says whether anything moved.
+    pub(super) fn catch_up(&mut self, now: Instant) -> bool {
+        let mut has_moved = false;
+        while let Some(&position) = self.deferred.first()
+            && !self.must_defer(position)
+        {
+            self.deferred.remove(&position);
+            self.advance(position, now);
+            has_moved = true;
+        }
+        for index in 0..self.side_effects.len() {
+            while let Some(position) = self.side_effects[index].next_turn(&self.window) {
+                self.start_side_effect(position, now);
+                self.advance(position, now);
+                has_moved = true;
+            }
+        }
+        has_moved
+    }
+
+    fn start_side_effect(&mut self, position: u64, now: Instant) {
+        let record = self.window.record(position);
+        if self
+            .committer
+            .marks
+            .is_unchanged_so_far(record.change.as_deref())
+        {
+            record.state = RecordState::Unchanged;
+            return;
+        }
+        let location = &record.capsule.location;
+        if self.sent_before.is_some_and(|last| location.number <= last) {
+            let warning = format!(
+                "{location}: its request may have been sent before the stop, and is sent again"
+            );
+            self.commands.push(Command::Warn(warning));
+        }
+        self.ask(position, now);
+    }
+
+    fn ask(&mut self, position: u64, now: Instant) {
+        let record = self.window.record(position);
+        let (step, slots) = (record.step() as u32, record.requests.slots.len() as u32);
+        let is_unanswered = |slot| {
+            !self.resolve(
+                Waiter {
+                    record: position,
+                    slot,
+                    step,
+                },
+                Resolution::AskAgain,
+                now,
+            )
+        };
+        let unanswered = (0..slots).map(is_unanswered).map(u32::from).sum();
+        self.waiting[step as usize] += usize::from(unanswered > 0);
+        self.window.record(position).state = match unanswered {
+            0 => RecordState::Answered,
+            _ => RecordState::Waiting {
+                unanswered,
+                first: 0,
+            },
+        };
+    }
+
+    /// Does what `resolution` says with a slot, and says whether that leaves it answered.
+    fn resolve(&mut self, waiter: Waiter, resolution: Resolution, now: Instant) -> bool {
+        let oldest = self.window.oldest();
+        let record = self.window.record(waiter.record);
+        let slot = &mut record.requests.slots[waiter.slot as usize];
+        let RequestSlot::Unanswered(request, awaited) = slot else {
+            return true;
+        };
+        match resolution {
+            Resolution::AskAgain => {
+                let resolution =
+                    self.resolver
+                        .ask(request, waiter, &record.capsule.location, oldest, now);
+                return self.resolve(waiter, resolution, now);
+            }
+            Resolution::Pending(id) => {
+                *awaited = Some(id);
+                return false;
+            }
+            Resolution::Answered {
+                outcome,
+                bytes,
+                share_until,
+            } => {
+                let shared = |expires| {
+                    SharedAnswer::new(
+                        waiter.step as usize,
+                        &request.values,
+                        &outcome,
+                        expires,
+                        now,
+                    )
+                };
+                self.commands
+                    .extend(share_until.and_then(shared).map(Command::Share));
+                *slot = RequestSlot::answered(outcome);
+                self.window.charge_answer(waiter.record, bytes);
+            }
+        }
+        true
+    }
+
+    pub(super) fn deliver(&mut self, deliveries: Vec<Delivery>, now: Instant) {
+        let mut resolved = Vec::new();
+        for delivery in deliveries {
+            self.resolver.deliver(delivery, now, &mut resolved);
+        }
+        for (waiter, resolution) in resolved {
+            if !self.resolve(waiter, resolution, now) {
+                continue;
+            }
+            match &mut self.window.record(waiter.record).state {
+                RecordState::Waiting {
+                    unanswered: unanswered @ 2..,
+                    ..
+                } => *unanswered -= 1,
+                state => {
+                    *state = RecordState::Answered;
+                    self.waiting[waiter.step as usize] -= 1;
+                    self.advance(waiter.record, now);
+                }
+            }
+        }
+    }
+
+    fn take_answers(&mut self, position: u64) {
+        let (plan, must_defer) = (self.plan, self.must_defer(position));
+        let record = self.window.record(position);
+        let http = record.http();
+        let save = http
+            .save
+            .as_ref()
+            .zip(http.endpoint.staging.as_ref())
+            .filter(|_| !plan.dry_run);
+        let is_last = save.is_none()
+            && plan.steps[record.step() + 1..]
+                .iter()
+                .all(|step| step.http().is_none());
+        if must_defer && !is_last {
+            self.deferred.insert(position);
+            return;
+        }
+        if let Some(change) = record
+            .change
+            .as_mut()
+            .filter(|_| !http.endpoint.policy.side_effects)
+        {
+            change.add_answers(&record.requests);
+        }
+        if is_last {
+            record.state = RecordState::LastAnswered;
+            return;
+        }
+        let Some((save, staging)) = save else {
+            return self.resume(position, Ok(()));
+        };
+        let (requests, seed) = (&mut record.requests, self.workspace.uuid_seed);
+        let files = requests
+            .all_matched()
+            .and_then(|_| http.name_files(&save.template, &record.capsule, requests, seed));
+        let is_unchanged = self
+            .committer
+            .marks
+            .is_unchanged_so_far(record.change.as_deref());
+        match files {
+            Ok(files) if !files.is_empty() && !is_unchanged => {
+                record.state = RecordState::Saving;
+                let owner = || format!("{}/{}", record.capsule.location.uuid(seed), record.step());
+                self.saving += 1;
+                self.saves.push(SaveJob {
+                    record: position,
+                    files,
+                    staging,
+                    overwrite: save.overwrite,
+                    owner: plan.resume.then(owner),
+                });
+            }
+            files => self.resume(position, files.map(drop)),
+        }
+    }
+
+    pub(super) fn saved(&mut self, position: u64, result: Result<(), SaveError>, now: Instant) {
+        self.saving -= 1;
+        match result {
+            Ok(()) => self.resume(position, Ok(())),
+            Err(SaveError::Failed(failure)) => self.resume(position, Err(failure)),
+            // Only a lookup shares its download, so the step may start again.
+            Err(SaveError::Lost) => {
+                let record = self.window.record(position);
+                if let Some(change) = &mut record.change {
+                    change.remove_answers(&record.requests);
+                }
+                record.advance(&mut self.workspace);
+            }
+        }
+        self.advance(position, now);
+    }
+
+    fn resume(&mut self, position: u64, saved: Result<(), Failure>) {
+        let record = self.window.record(position);
+        record.resume(saved, &mut self.workspace);
+        record.capsule.data.shrink(false);
+        self.window.reweigh(position);
+    }
+
+    /// Applying answers copies them, so while memory is short only the oldest record does.
+    fn must_defer(&self, position: u64) -> bool {
+        self.window.is_over_budget() && position != self.window.oldest()
+    }
+
+    /// The request that the oldest record waits for; of several, the first.
+    pub(super) fn oldest_request(&mut self) -> Option<RequestId> {
+        let oldest = self.window.oldest();
+        self.window.get(oldest)?.record()?;
+        let record = self.window.record(oldest);
+        let RecordState::Waiting { first, .. } = &mut record.state else {
+            return None;
+        };
+        loop {
+            match record.requests.slots[*first as usize] {
+                RequestSlot::Unanswered(_, id) => return id,
+                _ => *first += 1,
+            }
+        }
+    }
+}

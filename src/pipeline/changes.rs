@@ -1,0 +1,106 @@
+//! `--changed-only`: compares a record's answers with those last written for it.
+//!
+//! A mark holds the run's seed, the record's number, and a digest for each answer.
+
+use std::collections::HashMap;
+
+use crate::cache::FileKey;
+use crate::capsule::Capsule;
+use crate::digest;
+use crate::step::{RequestSlot, StepRequests};
+
+/// More than can be read ahead of the cache file's knowledge.
+const RECENT: usize = 1 << 18;
+
+/// Stands for the digests of a failed record, and equals none.
+const FAILURE: &[u8] = b"!";
+
+pub struct Change {
+    pub key: FileKey,
+    /// What the cache file held when the record was read.
+    pub stored: Option<Vec<u8>>,
+    number: u64,
+    digests: Vec<u8>,
+}
+
+impl Change {
+    pub fn new(fingerprint: &[u8], capsule: &Capsule) -> Box<Self> {
+        Box::new(Self {
+            key: digest::short(&digest::of([fingerprint, capsule.data.original()])),
+            stored: None,
+            number: capsule.location.number,
+            digests: Vec::new(),
+        })
+    }
+
+    pub fn add_answers(&mut self, requests: &StepRequests) {
+        self.digests.extend(digests(requests));
+    }
+
+    /// Undoes `add_answers`, for a step that must ask again.
+    pub fn remove_answers(&mut self, requests: &StepRequests) {
+        self.digests
+            .truncate(self.digests.len() - digests(requests).count());
+    }
+}
+
+fn digests(requests: &StepRequests) -> impl Iterator<Item = u8> {
+    requests
+        .slots
+        .iter()
+        .filter_map(RequestSlot::extraction)
+        .flat_map(|extraction| extraction.digest)
+}
+
+/// The marks of this run, in two generations so that memory stays bounded.
+pub struct Marks {
+    seed: [u8; 16],
+    newer: HashMap<FileKey, Vec<u8>>,
+    older: HashMap<FileKey, Vec<u8>>,
+}
+
+impl Marks {
+    pub fn new(seed: u128) -> Self {
+        Self {
+            seed: seed.to_le_bytes(),
+            newer: HashMap::new(),
+            older: HashMap::new(),
+        }
+    }
+
+    fn last_written<'a>(&'a self, change: &'a Change) -> Option<&'a [u8]> {
+        let recent = self
+            .newer
+            .get(&change.key)
+            .or_else(|| self.older.get(&change.key));
+        let (seed, rest) = recent.or(change.stored.as_ref())?.split_first_chunk()?;
+        let (number, digests) = rest.split_first_chunk()?;
+        // A resumed run has cut its output back to before the record that left this mark.
+        let undone = *seed == self.seed && u64::from_le_bytes(*number) >= change.number;
+        (!undone).then_some(digests)
+    }
+
+    pub fn is_unchanged_so_far(&self, change: Option<&Change>) -> bool {
+        change
+            .filter(|change| !change.digests.is_empty())
+            .is_some_and(|change| {
+                self.last_written(change)
+                    .is_some_and(|before| before.starts_with(&change.digests))
+            })
+    }
+
+    pub fn is_unchanged(&self, change: &Change) -> bool {
+        self.last_written(change) == Some(&change.digests)
+    }
+
+    /// Returns the mark to store once the record is safely written.
+    pub fn mark(&mut self, change: &Change, has_failed: bool) -> (FileKey, Vec<u8>) {
+        let digests = if has_failed { FAILURE } else { &change.digests };
+        let mark = [&self.seed[..], &change.number.to_le_bytes(), digests].concat();
+        if self.newer.len() == RECENT {
+            self.older = std::mem::take(&mut self.newer);
+        }
+        self.newer.insert(change.key, mark.clone());
+        (change.key, mark)
+    }
+}

@@ -1,0 +1,118 @@
+//! Decides which batches stop waiting for more values, and which jobs may go.
+
+use std::time::{Duration, Instant};
+
+use super::Pipeline;
+use super::message::{Command, Event};
+use crate::cache::Freshness;
+use crate::failure::{Failure, Kind};
+use crate::fetch::{Completion, Job};
+use crate::host::Demand;
+use crate::step::RequestId;
+
+/// An input that gave a full chunk this recently is not idle.
+const BUSY_INPUT: Duration = Duration::from_millis(100);
+
+impl Pipeline {
+    /// Says whether a job ended here, without a request, so that records can move again.
+    pub(super) fn dispatch(&mut self, now: Instant) -> bool {
+        let awaited = self.oldest_request();
+        let last_admissible = match self.window.is_over_budget() {
+            true => self
+                .window
+                .oldest()
+                .max(awaited.map_or(0, |id| self.resolver.order_of(id))),
+            false => u64::MAX,
+        };
+        while let Some(round) = self.resolver.cache_queue.next_round(last_admissible) {
+            self.commands.push(Command::ReadCache(round));
+        }
+        self.release_batches(awaited, now);
+        let mut jobs = Vec::new();
+        for job in self.resolver.ready.drain(..) {
+            let mut orders = self.side_effects.iter_mut();
+            match orders.find(|order| order.endpoint.step == job.endpoint.step) {
+                Some(order) => order.queue.push_back(job),
+                None => jobs.push(job),
+            }
+        }
+        let oldest = self.plan.max_failures.map(|_| self.window.oldest());
+        for order in &mut self.side_effects {
+            jobs.extend(std::iter::from_fn(|| order.release(oldest)));
+        }
+        self.demand = Demand {
+            last_admissible,
+            more_to_come: !self.input.has_ended
+                || self.resolver.cache_queue.is_busy()
+                || (0..self.plan.steps.len()).any(|step| self.resolver.batch_due(step).is_some())
+                || self
+                    .side_effects
+                    .iter()
+                    .any(|order| !order.queue.is_empty()),
+            window_is_full: !self.input.has_ended && !self.has_room(),
+        };
+        let ended: Vec<_> = jobs.into_iter().filter_map(|job| self.send(job)).collect();
+        let has_ended_any = !ended.is_empty();
+        ended
+            .into_iter()
+            .for_each(|completion| self.handle(Event::Completed(completion), now));
+        has_ended_any
+    }
+
+    fn release_batches(&mut self, awaited: Option<RequestId>, now: Instant) {
+        self.wake_at = None;
+        let is_reading_cache = self.resolver.cache_queue.is_busy();
+        // Misses in the cache file will add to the batches, unless a shortage of memory holds them.
+        let may_release = !is_reading_cache || self.window.is_over_budget();
+        if !self.input.has_ended && self.is_reading_blocked() {
+            // No more values come until the oldest record ends, so its batch must not wait for them.
+            // Other batches wait on, however long ago they began.
+            if let Some(id) = awaited.filter(|_| may_release) {
+                self.resolver.expedite(id);
+            }
+            return;
+        }
+        let mut has_all_values = self.input.has_ended && !is_reading_cache;
+        for step in 0..self.plan.steps.len() {
+            if let Some(due) = self.resolver.batch_due(step) {
+                let due = self
+                    .input
+                    .busy_at
+                    .map_or(due, |at| due.max(at + BUSY_INPUT));
+                if has_all_values || now >= due && may_release {
+                    self.resolver.release_batch(step);
+                } else if now < due {
+                    self.wake_at = Some(self.wake_at.map_or(due, |earlier| earlier.min(due)));
+                }
+            }
+            has_all_values &= self.waiting[step] == 0;
+        }
+    }
+
+    /// Returns the completion of a job that is not to be sent.
+    fn send(&mut self, job: Box<Job>) -> Option<Completion> {
+        let is_offline = self
+            .plan
+            .cache
+            .as_ref()
+            .is_some_and(|cache| cache.freshness == Freshness::Always);
+        match job.origin() {
+            _ if is_offline => {
+                let cause = "the cache file has no answer for this request (--offline)";
+                Some(job.fail(Failure::new(Kind::Offline, cause)))
+            }
+            Err(failure) => Some(job.fail(failure)),
+            Ok(_) if self.plan.dry_run => {
+                let (request, completion) = job.preview(self.workspace.uuid_seed);
+                request
+                    .iter()
+                    .for_each(|request| self.committer.preview(request));
+                Some(completion)
+            }
+            Ok(origin) => {
+                self.commands.push(Command::Fetch(origin, job));
+                None
+            }
+        }
+    }
+}

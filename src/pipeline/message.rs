@@ -1,0 +1,45 @@
+//! What the pipeline is told, and what it asks to have done.
+
+use super::scanner::ScannedChunk;
+use crate::cache::Findings;
+use crate::capsule::Location;
+use crate::fetch::{Completion, Job, NewRequest};
+use crate::host::Origin;
+use crate::output::{SaveError, SaveJob, WriteBatch};
+use crate::report::RecordReport;
+use crate::step::SharedAnswer;
+
+pub enum Event {
+    /// The chunk of this index; `None` for the end of the input.
+    Scanned(u64, anyhow::Result<Option<ScannedChunk>>),
+    Completed(Completion),
+    CacheRead(Findings),
+    Saved(Vec<(u64, Result<(), SaveError>)>),
+    /// The oldest batch under way has been written.
+    Written,
+}
+
+/// Each of the first five is answered by the event in the same place above.
+pub enum Command {
+    /// Read and scan one more chunk.
+    Scan,
+    Fetch(Origin, Box<Job>),
+    ReadCache(Vec<NewRequest>),
+    Save(Vec<SaveJob>),
+    Write(WriteBatch),
+    /// Give the scanners an answer.
+    Share(SharedAnswer),
+    Report(RecordReport),
+    Warn(String),
+    /// With the first record that is not written, if the stop is at a record.
+    Stop(StopCause, Option<Location>),
+}
+
+pub enum StopCause {
+    Outage(String),
+    Unreadable(String),
+    TooManyFailures,
+    Signal(i32),
+    Unwritable(String),
+    Closed,
+}

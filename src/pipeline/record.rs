@@ -1,0 +1,289 @@
+//! One record's way through the steps. Scanners and the window run this same code.
+
+use std::sync::Arc;
+
+use RecordState::*;
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use super::changes::Change;
+use crate::capsule::{Capsule, Location};
+use crate::expr::Path;
+use crate::failure::{Failure, Kind};
+use crate::input::{Frame, FrameKind};
+use crate::report::{RecordReport, StepResult};
+use crate::settings::Plan;
+use crate::step::{Action, Http, RequestSlot, Start, Step, StepRequests, Workspace};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RecordState {
+    /// It has requests that are not yet asked for. A side effect stays here until its turn.
+    Asking,
+    /// No slot before `first` is unanswered.
+    Waiting {
+        unanswered: u32,
+        first: u32,
+    },
+    /// Its answers are not yet applied: it has files to save, or memory is short.
+    Answered,
+    Saving,
+    /// It needs no more requests. Its answers are applied only as it is written, so that the
+    /// records which share one do not each hold a copy.
+    LastAnswered,
+    Finished,
+    Routed(u32),
+    /// A step failed, and the record is as it was read.
+    Failed {
+        left_out: bool,
+    },
+    /// `--changed-only` has dropped it before its side effects.
+    Unchanged,
+}
+
+pub struct Record {
+    plan: &'static Plan,
+    pub capsule: Capsule,
+    pub kind: FrameKind,
+    pub state: RecordState,
+    pub requests: StepRequests,
+    /// One for each step that it has been through.
+    pub results: SmallVec<[StepResult; 16]>,
+    /// Each with its step.
+    pub failures: Vec<(usize, Failure)>,
+    /// The path for want of which a request was skipped.
+    pub missing: Option<&'static str>,
+    /// It came in with an error that an earlier run set, which success now removes.
+    has_old_error: bool,
+    pub change: Option<Box<Change>>,
+}
+
+impl Record {
+    /// It is no record until `start` names one of the chunk's frames.
+    pub fn new(plan: &'static Plan, file: Arc<str>, chunk: Bytes) -> Box<Self> {
+        let (line, number) = (0, 0);
+        Box::new(Self {
+            plan,
+            capsule: Capsule::new(Location { file, line, number }, chunk),
+            kind: FrameKind::Whole,
+            state: RecordState::Finished,
+            requests: StepRequests::default(),
+            results: SmallVec::new(),
+            failures: Vec::new(),
+            missing: None,
+            has_old_error: false,
+            change: None,
+        })
+    }
+
+    /// Runs the steps on a frame until one must wait. A record without failures can be used again.
+    pub fn start(&mut self, frame: &Frame, number: u64, workspace: &mut Workspace) {
+        self.capsule.reset(frame.range.clone());
+        (self.capsule.location.line, self.capsule.location.number) = (frame.line, number);
+        self.results.clear();
+        (self.kind, self.missing) = (frame.kind, None);
+        let failure = match frame.kind {
+            FrameKind::Whole => {
+                if workspace.matcher.is_some() {
+                    self.wrap_line(workspace);
+                }
+                return self.advance(workspace);
+            }
+            FrameKind::Broken(cause) => Failure::new(Kind::Input, cause),
+            FrameKind::Oversized { .. } => {
+                let limit = self.plan.max_record;
+                Failure::new(
+                    Kind::TooLarge,
+                    format!("the record is over {limit} bytes (--max-record)"),
+                )
+            }
+        };
+        let left_out = self.plan.steps[0].leaves_out_failures();
+        self.state = RecordState::Failed { left_out };
+        self.note_failure(failure);
+    }
+
+    fn wrap_line(&mut self, workspace: &mut Workspace) {
+        let groups = workspace
+            .matcher
+            .as_mut()
+            .map(|matcher| matcher.groups(self.capsule.data.text()));
+        self.capsule.wrap(groups.into_iter().flatten());
+    }
+
+    pub fn step(&self) -> usize {
+        self.results.len()
+    }
+
+    /// The step that it is at.
+    pub fn http(&self) -> &'static Http {
+        self.plan.steps[self.step()]
+            .http()
+            .expect("only an http step keeps a record waiting")
+    }
+
+    pub fn is_ready(&self) -> bool {
+        !matches!(self.state, Asking | Waiting { .. } | Answered | Saving)
+    }
+
+    pub fn weight(&self) -> usize {
+        size_of::<Self>() + self.capsule.weight() + self.requests.weight()
+    }
+
+    /// Runs steps, from the one that it is at, until one must wait.
+    pub fn advance(&mut self, workspace: &mut Workspace) {
+        self.state = RecordState::Finished;
+        while self.state == RecordState::Finished
+            && let Some(step) = self.plan.steps.get(self.step())
+        {
+            match self.run(step, workspace) {
+                Ok(Some(result)) => self.results.push(result),
+                Ok(None) => {}
+                Err(failure) => self.fail(failure, workspace),
+            }
+        }
+    }
+
+    /// `None` if the record must wait at this step.
+    fn run(
+        &mut self,
+        step: &'static Step,
+        workspace: &mut Workspace,
+    ) -> Result<Option<StepResult>, Failure> {
+        let capsule = &mut self.capsule;
+        if step.wraps_lines && !capsule.data.is_object() {
+            capsule.wrap([]);
+        }
+        let has_acted = step.applies_to(capsule)?
+            && match &step.action {
+                Action::Http(http) => return self.run_http(step, http, workspace),
+                Action::Copy(copy) => copy.apply(capsule, &mut workspace.scratch)?,
+                Action::Insert(insert) => insert.apply(capsule, workspace.uuid_seed)?,
+                Action::Delete(path) => path.delete(capsule)?,
+                Action::Route(output) => {
+                    self.state = RecordState::Routed(*output as u32);
+                    true
+                }
+            };
+        Ok(Some(if has_acted {
+            StepResult::Enriched
+        } else {
+            StepResult::Skipped
+        }))
+    }
+
+    fn run_http(
+        &mut self,
+        step: &Step,
+        http: &'static Http,
+        workspace: &mut Workspace,
+    ) -> Result<Option<StepResult>, Failure> {
+        match http.start(&mut self.capsule, &mut self.requests, workspace)? {
+            Start::Asks => {}
+            Start::Skipped => return Ok(Some(StepResult::Skipped)),
+            Start::Missing(path) => {
+                self.missing = self.missing.or(Some(path));
+                return Ok(Some(StepResult::Skipped));
+            }
+        }
+        self.has_old_error = self.failures.is_empty() && self.error_in_record(step).is_some();
+        let slots = &self.requests.slots;
+        workspace.cache_hits[http.endpoint.step] +=
+            slots.iter().filter_map(RequestSlot::outcome).count() as u64;
+        if slots.iter().any(RequestSlot::is_unanswered) {
+            self.state = RecordState::Asking;
+            return Ok(None);
+        }
+        self.apply_answers(workspace).map(Some)
+    }
+
+    fn apply_answers(&mut self, workspace: &mut Workspace) -> Result<StepResult, Failure> {
+        let all_matched = self.requests.all_matched()?;
+        // Under --dry-run the outcomes are empty.
+        if !self.plan.dry_run {
+            self.http()
+                .apply(&mut self.capsule, &self.requests, &mut workspace.scratch)?;
+            if self.has_old_error
+                && let Some(key) = self.error_in_record(&self.plan.steps[self.step()])
+            {
+                key.delete(&mut self.capsule)?;
+            }
+        }
+        Ok(if all_matched {
+            StepResult::Enriched
+        } else {
+            StepResult::Unmatched
+        })
+    }
+
+    /// Goes on from a step whose requests have their outcomes. `saved` is how its files fared.
+    pub fn resume(&mut self, saved: Result<(), Failure>, workspace: &mut Workspace) {
+        self.state = RecordState::Finished;
+        match saved.and_then(|()| self.apply_answers(workspace)) {
+            Ok(result) => self.results.push(result),
+            Err(failure) => self.fail(failure, workspace),
+        }
+        self.requests.clear();
+        if self.state == RecordState::Finished {
+            self.advance(workspace);
+        }
+    }
+
+    /// The step's `--error-key`, if an error of ours is there.
+    fn error_in_record<'a>(&self, step: &'a Step) -> Option<&'a Path> {
+        let holds_error = |key: &&Path| matches!(key.get(&self.capsule), Ok(Some(found)) if Failure::is_its_json(&found));
+        step.error_key.as_ref().filter(holds_error)
+    }
+
+    fn fail(&mut self, failure: Failure, workspace: &mut Workspace) {
+        let step = &self.plan.steps[self.step()];
+        if !step.ignore_errors {
+            if self.capsule.revert() {
+                self.wrap_line(workspace);
+            }
+            let left_out = step.leaves_out_failures();
+            self.state = RecordState::Failed { left_out };
+        }
+        if let Some(key) = &step.error_key {
+            // Among responses, a bare line could be taken for one.
+            if step.replaces_record() && key.is_field() && !self.capsule.data.is_object() {
+                self.capsule.wrap([]);
+            }
+            // A record with no room for the error stays as it is; stderr has it all the same.
+            key.set(&mut self.capsule, failure.to_json().to_string().as_bytes())
+                .ok();
+        }
+        self.note_failure(failure);
+    }
+
+    fn note_failure(&mut self, failure: Failure) {
+        self.failures.push((self.step(), failure));
+        self.results.push(StepResult::Failed);
+    }
+
+    /// Where there are requests, they say whether a record was enriched; edits around them do not.
+    pub fn result(&self) -> StepResult {
+        let counts = |(result, step): &(&StepResult, &Step)| {
+            **result != StepResult::Enriched
+                || step.http().is_some()
+                || self.plan.endpoints().next().is_none()
+        };
+        let results = self.results.iter().zip(&self.plan.steps).filter(counts);
+        results
+            .map(|(result, _)| *result)
+            .max()
+            .unwrap_or(StepResult::Skipped)
+    }
+
+    pub fn report(&self) -> RecordReport {
+        RecordReport {
+            location: self.capsule.location.clone(),
+            result: self.result(),
+            steps: self.results.clone(),
+            failures: self
+                .failures
+                .iter()
+                .map(|(_, failure)| failure.clone())
+                .collect(),
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! The event loop: it feeds the pipeline, and hands its commands to the other threads. It waits on
+//! nothing but its inbox and its timers.
+
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::context::{Message, RunContext};
+use super::ending::Stop;
+use super::scanners::Scanners;
+use super::signals::{GRACE, LAST_WRITE};
+use super::workers::{Load, Workers};
+use crate::cache::CacheThread;
+use crate::capsule::Location;
+use crate::output::{SaveJob, WriteBatch, WriteError};
+use crate::pipeline::{Command, Event, InputState, Phase, Pipeline, StopCause};
+use crate::report::Snapshot;
+
+/// While workers have a backlog, answers are collected this often rather than woken for.
+const NAP: Duration = Duration::from_millis(1);
+const REPORT_EVERY: Duration = Duration::from_millis(200);
+const STOPPING_CHECK: Duration = Duration::from_millis(10);
+/// With this many requests waiting for a worker, reading further would only take memory.
+const BACKLOG: usize = 512;
+const MESSAGES_AT_ONCE: usize = 1024;
+
+pub struct Coordinator {
+    pub context: &'static RunContext,
+    pub inbox: Receiver<Message>,
+    pub pipeline: Pipeline,
+    pub scanners: Scanners,
+    pub workers: &'static Workers,
+    pub writer: Sender<Option<WriteBatch>>,
+    pub saver: Sender<Vec<SaveJob>>,
+    /// In bytes, where it is known.
+    pub input_size: Option<u64>,
+    pub state: LoopState,
+}
+
+#[derive(Default)]
+pub struct LoopState {
+    load: Load,
+    stop: Option<Stop>,
+    stdout_closed: bool,
+    /// When a signal's time is up, for the writer too.
+    give_up_at: Option<Instant>,
+    report_at: Option<Instant>,
+    is_closing_outputs: bool,
+}
+
+impl Coordinator {
+    /// Returns why the run stopped, unless it finished.
+    pub fn run(&mut self) -> Option<Stop> {
+        let mut was_settled = false;
+        loop {
+            let (now, was_saturated) = (Instant::now(), self.pipeline.is_saturated);
+            self.tick(self.inbox.is_empty(), now);
+            if let Some(stop) = &self.state.stop {
+                let is_settled = self.state.load.in_flight == 0
+                    && !self
+                        .context
+                        .cache
+                        .as_ref()
+                        .is_some_and(CacheThread::is_storing)
+                    && self.pipeline.saving == 0
+                    && self.inbox.is_empty();
+                // Twice in a row, since these are not all read at one moment.
+                if is_settled && was_settled || now >= stop.deadline {
+                    break;
+                }
+                was_settled = is_settled;
+            } else if self.pipeline.is_done() {
+                break;
+            }
+            self.report(now);
+            // When the backlog has just shrunk, the pipeline can read on without any news.
+            if self.pipeline.is_saturated || !was_saturated {
+                self.wait(now);
+            }
+        }
+        self.finish_writing();
+        self.state.stop.take()
+    }
+
+    fn tick(&mut self, flush: bool, now: Instant) {
+        let (context, reporter) = (self.context, self.context.attempts.reporter);
+        reporter.count_traffic(&mut self.pipeline.committer.filling.tally);
+        self.pipeline.tick(flush, now);
+        let mut jobs = Vec::new();
+        for command in std::mem::take(&mut self.pipeline.commands) {
+            match command {
+                Command::Scan => self.scanners.read_on(),
+                Command::Fetch(origin, job) => jobs.push((origin, job)),
+                Command::ReadCache(requests) => {
+                    let cache = context.cache.as_ref().expect("the plan has a cache file");
+                    cache.send(|file| context.notify(Event::CacheRead(file.look_up(requests))));
+                }
+                Command::Save(saves) => drop(self.saver.send(saves)),
+                Command::Write(batch) => {
+                    if context.plan.resume {
+                        // A resumed run will not log these records again.
+                        reporter.flush_log();
+                    }
+                    self.writer.send(Some(batch)).ok();
+                }
+                Command::Share(answer) => self.scanners.share(answer),
+                Command::Report(record) => reporter.outcome(&record),
+                Command::Warn(warning) => reporter.say(&warning),
+                Command::Stop(cause, first_unwritten) => self.stop(cause, first_unwritten),
+            }
+        }
+        if self.state.stdout_closed && !self.pipeline.window.is_empty() {
+            self.stop(StopCause::Closed, None);
+        }
+        let (load, most) = (
+            self.workers.tick(jobs, self.pipeline.demand),
+            context.plan.jobs(),
+        );
+        self.pipeline.is_saturated = load.in_flight >= most && load.queued >= BACKLOG + most;
+        self.state.load = load;
+    }
+
+    fn wait(&mut self, now: Instant) {
+        let LoopState {
+            load,
+            stop,
+            report_at,
+            ..
+        } = &self.state;
+        let stopping = stop.as_ref().map(|_| now + STOPPING_CHECK);
+        let wake_at = [load.wake_at, self.pipeline.wake_at, stopping, *report_at]
+            .into_iter()
+            .flatten()
+            .min();
+        let has_backlog = load.in_flight > 0 && load.queued > load.in_flight;
+        if has_backlog && !self.pipeline.wants_input() && self.inbox.is_empty() {
+            std::thread::sleep(
+                wake_at.map_or(NAP, |at| NAP.min(at.saturating_duration_since(now))),
+            );
+        }
+        self.receive(wake_at);
+    }
+
+    fn receive(&mut self, until: Option<Instant>) {
+        let inbox = self.inbox.clone();
+        let first = until.map_or_else(|| inbox.recv().ok(), |at| inbox.recv_deadline(at).ok());
+        let now = Instant::now();
+        for message in first
+            .into_iter()
+            .chain(inbox.try_iter().take(MESSAGES_AT_ONCE))
+        {
+            match message {
+                Message::Event(event) => self.pipeline.handle(event, now),
+                Message::Written(result) => self.written(result, now),
+                Message::Wake => {}
+                Message::Outage(reason) => self.stop(StopCause::Outage(reason), None),
+                Message::Signal(signal) => self.interrupt(signal, now),
+                Message::StdoutClosed => self.state.stdout_closed = true,
+            }
+        }
+    }
+
+    fn written(&mut self, result: Result<(), WriteError>, now: Instant) {
+        if let Err(error) = result {
+            let cause = match error {
+                WriteError::Closed => StopCause::Closed,
+                WriteError::Failed(error) => StopCause::Unwritable(format!("{error:#}")),
+            };
+            self.stop(cause, self.pipeline.committer.first_unwritten().cloned());
+        }
+        self.state.is_closing_outputs &= self.pipeline.committer.is_writing();
+        self.pipeline.handle(Event::Written, now);
+    }
+
+    fn interrupt(&mut self, signal: i32, now: Instant) {
+        if self.state.load.in_flight > 0 && self.state.give_up_at.is_none() {
+            let notice = "interrupted; requests in flight get 5s (interrupt again to stop now)";
+            self.context.attempts.reporter.say(notice);
+        }
+        let cause = StopCause::Signal(signal);
+        let give_up_at = now + self.grace(&cause) + LAST_WRITE;
+        self.stop(cause, None);
+        self.state.give_up_at = Some(give_up_at);
+    }
+
+    /// How long requests in flight get to finish.
+    fn grace(&self, cause: &StopCause) -> Duration {
+        let waits = match cause {
+            StopCause::Outage(_) => true,
+            StopCause::Signal(_) => self.state.give_up_at.is_none(),
+            // Their records are not written, but answers that are paid for still reach the cache file.
+            StopCause::TooManyFailures | StopCause::Unwritable(_) => self.context.cache.is_some(),
+            StopCause::Unreadable(_) | StopCause::Closed => false,
+        };
+        if waits { GRACE } else { Duration::ZERO }
+    }
+
+    fn stop(&mut self, cause: StopCause, first_unwritten: Option<Location>) {
+        let later = Stop {
+            deadline: Instant::now() + self.grace(&cause),
+            cause,
+            first_unwritten,
+            last_side_effect: None,
+        };
+        let stop = match self.state.stop.take() {
+            Some(earlier) => earlier.or(later),
+            None => later,
+        };
+        self.workers.halt();
+        self.pipeline.halt(if stop.still_writes() {
+            Phase::Draining
+        } else {
+            Phase::Stopped
+        });
+        self.state.stop = Some(stop);
+    }
+
+    fn is_late(&self) -> bool {
+        self.state.give_up_at.is_some_and(|at| Instant::now() >= at)
+    }
+
+    fn finish_writing(&mut self) {
+        loop {
+            self.tick(true, Instant::now());
+            if !self.pipeline.committer.is_writing() || self.is_late() {
+                break;
+            }
+            self.receive(self.state.give_up_at);
+        }
+        self.pipeline.halt(Phase::Stopped);
+        if let Some(stop) = &mut self.state.stop {
+            let first = stop
+                .first_unwritten
+                .take()
+                .or_else(|| self.pipeline.first_unwritten().cloned());
+            stop.last_side_effect = first
+                .as_ref()
+                .and_then(|first| self.pipeline.last_side_effect(first));
+            stop.first_unwritten = first;
+        }
+        self.writer.send(None).ok();
+        self.state.is_closing_outputs = true;
+        while self.state.is_closing_outputs && !self.is_late() {
+            self.receive(self.state.give_up_at);
+        }
+    }
+
+    /// Tells the reporter how far the run is, and why it waits.
+    fn report(&mut self, now: Instant) {
+        let (plan, reporter) = (self.context.plan, self.context.attempts.reporter);
+        if !reporter.shows_progress() && plan.log.is_none() {
+            return;
+        }
+        let due = self.state.report_at.get_or_insert(now + REPORT_EVERY);
+        if now < *due {
+            return;
+        }
+        *due = now + REPORT_EVERY;
+        reporter.flush_log();
+        let InputState {
+            has_ended,
+            records,
+            consumed,
+            ..
+        } = self.pipeline.input;
+        let estimate = |size: u64| (records as f64 * size as f64 / consumed.max(1) as f64) as u64;
+        let stall = || {
+            self.pipeline
+                .is_output_stalled()
+                .then(|| "waiting for the output to be read".into())
+        };
+        let wait = self
+            .workers
+            .waiting()
+            .map(|wait| plan.secrets.scrub(wait.brief()));
+        reporter.show(&Snapshot {
+            counts: &self.pipeline.committer.filling.tally.run,
+            total: has_ended
+                .then_some(records)
+                .or(self.input_size.filter(|_| records > 0).map(estimate)),
+            wait: wait.or_else(stall),
+        });
+    }
+}

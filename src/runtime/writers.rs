@@ -1,0 +1,86 @@
+//! The threads that write records and save downloads, so that a stalled pipe or disk stops neither
+//! timers nor signals.
+
+use std::io;
+
+use crossbeam_channel::Sender;
+
+use super::context::{Message, RunContext};
+use crate::output::{Outputs, SaveJob, Saver, Staging, WriteBatch};
+use crate::pipeline::Event;
+use crate::settings::Plan;
+use crate::threads;
+
+/// `None` ends the outputs. Each message is answered with `Message::Written`.
+pub fn start_writer(
+    mut outputs: Outputs,
+    context: &'static RunContext,
+) -> io::Result<Sender<Option<WriteBatch>>> {
+    let (sender, batches) = crossbeam_channel::unbounded();
+    threads::spawn("writer", move || {
+        let mut is_sound = true;
+        while let Ok(Some(WriteBatch {
+            parts,
+            marks,
+            after,
+        })) = batches.recv()
+        {
+            // After one failure, a later batch would leave a gap before it.
+            let written = if is_sound {
+                outputs.write(&parts, after)
+            } else {
+                Ok(())
+            };
+            is_sound &= written.is_ok();
+            if let Some(cache) = context
+                .cache
+                .as_ref()
+                .filter(|_| is_sound && !marks.is_empty())
+            {
+                cache.call(move |file| file.or_warn(|store| store.set_marks(&marks)));
+            }
+            parts.into_iter().for_each(|part| context.pool.give(part));
+            context.send(Message::Written(written));
+        }
+        context.send(Message::Written(outputs.finish()));
+    })?;
+    Ok(sender)
+}
+
+pub fn start_saver(context: &'static RunContext) -> io::Result<Sender<Vec<SaveJob>>> {
+    let (sender, rounds) = crossbeam_channel::unbounded::<Vec<SaveJob>>();
+    if context
+        .plan
+        .endpoints()
+        .any(|endpoint| endpoint.staging.is_some())
+    {
+        let mut saver = Saver::new(context.plan.targets());
+        threads::spawn("saver", move || {
+            for jobs in rounds {
+                context.notify(Event::Saved(saver.save_all(&jobs)));
+            }
+        })?;
+    }
+    Ok(sender)
+}
+
+/// The plan's staging directories, which are removed when this is dropped.
+pub struct Stagings(Vec<&'static Staging>);
+
+impl Stagings {
+    pub fn open(plan: &Plan) -> anyhow::Result<Self> {
+        let all = plan
+            .endpoints()
+            .filter(|_| !plan.dry_run)
+            .filter_map(|endpoint| endpoint.staging.as_ref());
+        let stagings = Self(all.collect());
+        stagings.0.iter().try_for_each(|staging| staging.open())?;
+        Ok(stagings)
+    }
+}
+
+impl Drop for Stagings {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|staging| staging.close());
+    }
+}

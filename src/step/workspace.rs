@@ -1,0 +1,103 @@
+//! What one thread needs to run steps, with the answers that it can apply without asking.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use super::response::{Extraction, Outcome};
+use crate::expr::Values;
+use crate::input::LineMatcher;
+
+const LARGEST_SHARED: usize = 4 << 10;
+/// A table's slot, and the headers of the allocations.
+const OVERHEAD: usize = 200;
+/// The memory cache must see now and then that an answer is in use, or it would evict it.
+const LONGEST_SHARED: Duration = Duration::from_secs(10);
+
+pub struct Workspace {
+    pub uuid_seed: u128,
+    pub scratch: Vec<u8>,
+    pub matcher: Option<LineMatcher>,
+    pub answers: AnswerTable,
+    /// By step: uses of those answers, since this was last taken.
+    pub cache_hits: Vec<u64>,
+}
+
+/// An answer that is asked for often, on its way to every scanner.
+#[derive(Clone)]
+pub struct SharedAnswer {
+    step: usize,
+    values: Values,
+    extraction: Extraction,
+    expires: Instant,
+}
+
+impl SharedAnswer {
+    /// `None` for a large answer, and for one whose records go through the window in any case.
+    pub fn new(
+        step: usize,
+        values: &Values,
+        outcome: &Outcome,
+        expires: Instant,
+        now: Instant,
+    ) -> Option<Self> {
+        let extraction = outcome.as_ref().ok().filter(|extraction| {
+            extraction.download.is_none() && values.weight() + extraction.weight() <= LARGEST_SHARED
+        })?;
+        // Copies, since a value may be a slice that keeps a whole response alive.
+        let copies = extraction
+            .values
+            .iter()
+            .map(|value| Bytes::copy_from_slice(value));
+        Some(Self {
+            step,
+            values: values.clone(),
+            extraction: Extraction {
+                values: copies.collect(),
+                download: None,
+                ..*extraction
+            },
+            expires: expires.min(now + LONGEST_SHARED),
+        })
+    }
+}
+
+/// Shared answers, by step and by the values that the request was made from. Each thread has its
+/// own table and its own counts of references, so reading takes no lock.
+pub struct AnswerTable {
+    steps: Vec<foldhash::HashMap<Values, (Arc<Outcome>, Instant)>>,
+    bytes: usize,
+    budget: usize,
+    /// The time at which answers must not have expired. Without it, none is given.
+    pub now: Option<Instant>,
+}
+
+impl AnswerTable {
+    pub fn new(steps: usize, budget: usize) -> Self {
+        Self {
+            steps: vec![Default::default(); steps],
+            bytes: 0,
+            budget,
+            now: None,
+        }
+    }
+
+    /// A full table starts again, and the answers that are still in use are soon shared anew.
+    pub fn insert(&mut self, answer: SharedAnswer) {
+        self.bytes += OVERHEAD + answer.values.weight() + answer.extraction.weight();
+        if self.bytes > self.budget {
+            self.steps.iter_mut().for_each(|table| table.clear());
+            self.bytes = 0;
+        } else {
+            let entry = (Arc::new(Ok(answer.extraction)), answer.expires);
+            self.steps[answer.step].insert(answer.values, entry);
+        }
+    }
+
+    pub fn get(&self, step: usize, values: &Values) -> Option<&Arc<Outcome>> {
+        let now = self.now?;
+        let (outcome, expires) = self.steps[step].get(values)?;
+        (now < *expires).then_some(outcome)
+    }
+}
