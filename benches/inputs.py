@@ -72,13 +72,13 @@ class Input:
         return Input(path, min(records, self.records))
 
 
-def written(name: str, count: int, records: Callable[[], Iterable[Record]]) -> Input:
-    """Writes the file, unless it is newer than this module."""
+def written(name: str, count: int, records: Callable[[], Iterable[Record | str]]) -> Input:
+    """Writes the file, unless it is newer than this module. A string is a text line."""
     path = WORK / f"{name}.jsonl"
     if not path.exists() or path.stat().st_mtime < Path(__file__).stat().st_mtime:
         partial = path.with_suffix(".partial")
         with partial.open("w") as out:
-            out.writelines(compact(record) + "\n" for record in records())
+            out.writelines((record if isinstance(record, str) else compact(record)) + "\n" for record in records())
         partial.rename(path)
     return Input(path, count)
 
@@ -113,6 +113,26 @@ def unique() -> Input:
 
 def repeats() -> Input:
     return events(1_000_000, 1_000)
+
+
+def derived(name: str, source: Input, change: Callable[[Record], Record | str]) -> Input:
+    def records() -> Iterator[Record | str]:
+        with source.path.open() as lines:
+            yield from (change(json.loads(line)) for line in lines)
+
+    return written(name, source.records, records)
+
+
+def pairs() -> Input:
+    """`repeats`, with a list of two of its keys added to each record."""
+    rng = random.Random(2)
+    return derived("pairs", repeats(), lambda event: event | {"ips": [event["ip"], address(rng.randrange(1_000))]})
+
+
+def text_log() -> Input:
+    """`repeats` as lines in Apache's combined format."""
+    layout = '{ip} - - [{ts}] "{method} {path} HTTP/1.1" {status} {bytes} "{referer}" "{user_agent}"'
+    return derived("text-log", repeats(), layout.format_map)
 
 
 def keys(count: int) -> Input:

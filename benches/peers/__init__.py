@@ -11,8 +11,15 @@ from measure import OUTPUT, Command, Wrong
 from results import Speed
 from servers import CA
 
+STRONGEST = "Rust, reqwest"
 HERE = Path(__file__).parent
 NODE_HOME = ROOT / "target" / "tools" / "node"
+
+
+def reqwest(base: str, source: Input, jobs: int) -> Command:
+    """The strongest peer, which `benches/run` builds."""
+    binary = ROOT / "target" / "tools" / "reqwest" / "release" / "peer-reqwest"
+    return Command([binary, base, jobs], source.path, {"CA": str(CA)})
 
 
 def scripts(base: str, source: Input, jobs: int) -> dict[str, Command]:
@@ -21,6 +28,7 @@ def scripts(base: str, source: Input, jobs: int) -> dict[str, Command]:
     node_script = shutil.copy(HERE / "undici_script.mjs", NODE_HOME)
     trust = {"NODE_EXTRA_CA_CERTS": str(CA), "SSL_CERT_FILE": str(CA)}
     return {
+        STRONGEST: reqwest(base, source, jobs),
         "Node, undici": Command(["node", node_script, base, jobs], source.path, trust),
         "Python, aiohttp": Command([sys.executable, HERE / "aiohttp_script.py", base, jobs], source.path, trust),
     }

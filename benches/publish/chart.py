@@ -9,7 +9,7 @@ PANELS = {
     "real-log": ("A real access log", "10,000 lines, 50 ms a key, 64 at a time"),
 }
 MARGIN, HEADING = 24, 44
-PANEL_WIDTH, PANEL_HEIGHT = 410, 182
+PANEL_WIDTH, PANEL_HEIGHT = 410, 205
 LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 116, 190, 23
 
 # The chart brings its own background, so it is readable even where the page's theme is not the system's.
@@ -54,7 +54,7 @@ def draw(results: dict[str, Result]) -> str:
     width, height = 2 * PANEL_WIDTH + MARGIN, 2 * PANEL_HEIGHT + HEADING + MARGIN + 8
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}">',
-        "<title>Records a second: enrich and four other tools, in four workloads</title>",
+        "<title>Records a second: enrich and five other tools, in four workloads</title>",
         f"<style>{STYLE}</style>",
         f'<rect x="0.5" y="0.5" width="{width - 1}" height="{height - 1}" rx="6" class="card"/>',
         text(MARGIN, 33, "Records enriched a second", "title"),

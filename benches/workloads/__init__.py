@@ -5,11 +5,12 @@ from collections.abc import Callable
 from measure import Bench
 from results import Result
 
-from . import cluster, flows, long_jobs, lookups, metered, soak
+from . import cluster, flows, long_jobs, lookups, metered, shapes, soak
 
 WORKLOADS: dict[str, Callable[[Bench], Result]] = {
     "unique": lookups.unique,
     "repeats": lookups.repeats,
+    "shapes": shapes.shapes,
     "latency": lookups.latency,
     "real-log": lookups.real_log,
     "https": lookups.https,

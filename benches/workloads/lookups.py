@@ -31,9 +31,16 @@ def serial_tools(bench: Bench, base: str, source: Input, qsv_records: int) -> li
     return [*qsv, peers.curl_and_jq(base, source.head(25))]
 
 
-def against_peers(speeds: list[Speed], bound: float) -> list[Figure]:
-    ours, *others = (speed.records_per_s for speed in speeds)
-    return [Figure("speed against the fastest peer", ours / max(others), TIMES, "at least", bound)] if others else []
+def against_peers(speeds: list[Speed], bound: float, strongest_bound: float | None = None) -> list[Figure]:
+    rates = {speed.tool: speed.records_per_s for speed in speeds}
+    ours = rates.pop("enrich")
+    if not rates:
+        return []
+    lead = ours / rates.pop(peers.STRONGEST)
+    return [
+        Figure("speed against reqwest", lead, TIMES, "at least" if strongest_bound else None, strongest_bound or 0),
+        Figure("against the fastest other peer", ours / max(rates.values()), TIMES, "at least", bound),
+    ]
 
 
 def share_of_limit(waiting: float, jobs: int, seconds: float, bound: float) -> Figure:
@@ -60,7 +67,7 @@ def repeats(bench: Bench) -> Result:
     """1,000,000 records, 1,000 keys, answered at once; `-j 64`"""
     base, source = f"{bench.nginx.origin}/ip/", inputs.repeats()
     speeds = beside_scripts(bench, base, source, 64) + serial_tools(bench, base, source, source.records)
-    return Result([*against_peers(speeds, 7), Figure("peak memory", speeds[0].mib, MIB, "under", 64)], speeds)
+    return Result([*against_peers(speeds, 7, 1.4), Figure("peak memory", speeds[0].mib, MIB, "under", 64)], speeds)
 
 
 def latency(bench: Bench) -> Result:

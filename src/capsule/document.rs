@@ -1,11 +1,10 @@
 //! Text that can be read and edited as JSON. It is scanned once, when a member is first needed.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 
 use bytes::Bytes;
-use smallvec::SmallVec;
 
 use super::json::{self, Member, Outline, Shape, SyntaxError};
 use super::place::Place;
@@ -20,7 +19,9 @@ pub struct Document {
     edited: Vec<u8>,
     /// The next edit is written here, and the two buffers swap.
     spare: Vec<u8>,
-    outline: OnceCell<Result<Outline, SyntaxError>>,
+    outline: OnceCell<Result<Box<Outline>, SyntaxError>>,
+    /// The next scan uses its memory.
+    spare_outline: Cell<Option<Box<Outline>>>,
 }
 
 impl Document {
@@ -32,6 +33,7 @@ impl Document {
             edited: Vec::new(),
             spare: Vec::new(),
             outline: OnceCell::new(),
+            spare_outline: Cell::new(None),
         }
     }
 
@@ -43,12 +45,12 @@ impl Document {
 
     pub fn revert(&mut self) {
         self.is_edited = false;
-        self.outline.take();
+        self.forget_outline();
     }
 
     /// Frees what only further edits would use. With `detach` it lets go of the rest of its source.
     pub fn shrink(&mut self, detach: bool) {
-        self.spare = Vec::new();
+        (self.spare, self.spare_outline) = Default::default();
         self.edited
             .truncate(if self.is_edited { usize::MAX } else { 0 });
         self.edited.shrink_to_fit();
@@ -59,16 +61,10 @@ impl Document {
     }
 
     pub fn weight(&self) -> usize {
-        let members = self
-            .outline
-            .get()
-            .into_iter()
-            .flatten()
-            .map(|outline| &outline.members);
-        let spilled = members
-            .filter(|members| members.spilled())
-            .map(|members| size_of_val(&**members));
-        self.range.len() + self.edited.capacity() + self.spare.capacity() + spilled.sum::<usize>()
+        let outline = self.outline.get().into_iter().flatten();
+        let outline =
+            outline.map(|outline| size_of::<Outline>().max(size_of_val(&*outline.members)));
+        self.range.len() + self.edited.capacity() + self.spare.capacity() + outline.sum::<usize>()
     }
 
     pub fn original(&self) -> &[u8] {
@@ -87,14 +83,24 @@ impl Document {
         }
     }
 
-    fn scanned(&self) -> &Result<Outline, SyntaxError> {
-        self.outline.get_or_init(|| Outline::of(self.text()))
+    fn forget_outline(&mut self) {
+        if let Some(Ok(outline)) = self.outline.take() {
+            self.spare_outline.set(Some(outline));
+        }
     }
 
+    #[inline]
+    fn scanned(&self) -> Result<&Outline, &SyntaxError> {
+        let scan = || {
+            let mut outline = self.spare_outline.take().unwrap_or_default();
+            outline.scan(self.text()).map(|()| outline)
+        };
+        self.outline.get_or_init(scan).as_deref()
+    }
+
+    #[inline(always)]
     pub fn outline(&self) -> Result<&Outline, Failure> {
-        self.scanned()
-            .as_ref()
-            .map_err(|error| invalid(error, self.text()))
+        self.scanned().map_err(|error| invalid(error, self.text()))
     }
 
     pub fn is_json(&self) -> bool {
@@ -103,13 +109,12 @@ impl Document {
 
     pub fn is_object(&self) -> bool {
         self.scanned()
-            .as_ref()
             .is_ok_and(|outline| outline.shape == Shape::Object)
     }
 
     /// For messages.
     pub fn member_names(&self) -> Vec<Cow<'_, str>> {
-        let outlines = self.scanned().iter().filter(|_| self.is_object());
+        let outlines = self.scanned().into_iter().filter(|_| self.is_object());
         let members = outlines.flat_map(|outline| &outline.members);
         members
             .filter_map(|member| json::text_of(&self.text()[member.name()]))
@@ -126,10 +131,11 @@ impl Document {
 
     pub fn replace(&mut self, text: &[u8]) {
         self.rewrite(|_, out| out.extend_from_slice(text));
-        self.outline.take();
+        self.forget_outline();
     }
 
     /// `splice` was made for this text and `place`. `value` is valid JSON.
+    #[inline(always)]
     pub fn splice(&mut self, splice: Splice, place: &Place, value: &[u8]) {
         let before = self.text().len();
         self.rewrite(|text, out| {
@@ -146,7 +152,10 @@ impl Document {
 
     /// Makes the text an object of strings, each a name and a part of the text.
     pub fn wrap<'a>(&mut self, parts: impl Iterator<Item = (&'a str, Range<usize>)>) {
-        let mut members = SmallVec::new();
+        self.forget_outline();
+        let mut outline = self.spare_outline.take().unwrap_or_default();
+        let members = &mut outline.members;
+        members.clear();
         self.rewrite(|text, out| {
             out.reserve(text.len() + 64);
             for (name, part) in parts {
@@ -161,22 +170,17 @@ impl Document {
             }
             out.push(b'}');
         });
-        let (shape, span) = (Shape::Object, 0..self.edited.len());
-        self.outline = Ok(Outline {
-            shape,
-            span,
-            members,
-        })
-        .into();
+        (outline.shape, outline.span) = (Shape::Object, 0..self.edited.len());
+        self.outline = Ok(outline).into();
         self.keep_outline(true);
     }
 
     fn keep_outline(&mut self, is_current: bool) {
         // Its offsets have 32 bits, and a scan refuses a text that is too long for them.
         if is_current && u32::try_from(self.edited.len()).is_ok() {
-            debug_assert_eq!(self.scanned(), &Outline::of_valid(&self.edited));
+            debug_assert_eq!(self.scanned(), Ok(&Outline::of_valid(&self.edited)));
         } else {
-            self.outline.take();
+            self.forget_outline();
         }
     }
 }

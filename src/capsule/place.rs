@@ -48,6 +48,7 @@ impl Place {
         self.list.is_empty()
     }
 
+    #[inline(always)]
     pub(super) fn locate(&self, text: &[u8], outline: &Outline, writing: bool) -> Located {
         let offset = 0;
         Node {
@@ -58,6 +59,7 @@ impl Place {
         .locate(self, 0, writing)
     }
 
+    #[inline(always)]
     pub fn read<'a>(&self, text: &'a [u8], outline: &Outline) -> Option<&'a [u8]> {
         if self.is_whole() {
             return Some(&text[outline.span.clone()]);
@@ -74,10 +76,11 @@ impl Place {
             return None;
         };
         let container = &text[parent.clone()];
-        let Outline { members, shape, .. } = part_outline(container);
+        let Outline { members, shape, .. } = Outline::of_valid(container);
         let name = json::text_of(&container[members[member].name()]).unwrap_or_default();
         let goes = |at: usize, candidate: &Member| {
-            at == member || shape == Shape::Object && is_named(&container[candidate.name()], &name)
+            at == member
+                || shape == Shape::Object && is_named(&container[candidate.name()], name.as_bytes())
         };
         let mut out = text[..parent.start + members[0].span().start].to_vec();
         let mut separator: &[u8] = b"";
@@ -98,9 +101,9 @@ impl Place {
     }
 
     /// The member name that the segments `first..=last` spell together.
-    pub fn name(&self, first: usize, last: usize) -> Option<&str> {
+    pub fn name(&self, first: usize, last: usize) -> Option<&[u8]> {
         let start = self.list[first].name.as_ref()?.start;
-        Some(&self.dotted[start..self.list[last].name.as_ref()?.end])
+        Some(&self.dotted.as_bytes()[start..self.list[last].name.as_ref()?.end])
     }
 }
 
@@ -147,6 +150,7 @@ impl Node<'_> {
             .filter(|position| *position < count)
     }
 
+    #[inline(always)]
     fn locate(&self, path: &Place, segment: usize, writing: bool) -> Located {
         let mut deepest = None;
         match self.outline.shape {
@@ -190,6 +194,7 @@ impl Node<'_> {
         })
     }
 
+    #[inline(always)]
     fn enter(&self, member: usize, path: &Place, segment: usize, writing: bool) -> Located {
         let range = self.outline.members[member].value();
         if segment == path.list.len() {
@@ -200,16 +205,19 @@ impl Node<'_> {
                 member,
             };
         }
-        let (offset, text) = (self.offset + range.start, &self.text[range]);
+        self.descend(range, path, segment, writing)
+    }
+
+    /// Kept out of line, so that the step from a document to its own member can be inlined.
+    #[inline(never)]
+    fn descend(&self, value: Range<usize>, path: &Place, segment: usize, writing: bool) -> Located {
+        let (offset, text) = (self.offset + value.start, &self.text[value]);
+        let outline = &Outline::of_valid(text);
         Node {
             text,
-            outline: &part_outline(text),
+            outline,
             offset,
         }
         .locate(path, segment, writing)
     }
-}
-
-fn part_outline(text: &[u8]) -> Outline {
-    Outline::of_valid(text).expect("a value inside valid JSON is valid")
 }

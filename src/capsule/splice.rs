@@ -29,6 +29,7 @@ struct Existing {
 
 impl Splice {
     /// An error says why the document has no room for a value at `path`, which is not the whole.
+    #[inline(always)]
     pub fn new(path: &Place, text: &[u8], outline: &Outline) -> Result<Splice, &'static str> {
         let (segment, parent, shape, members, end) = match path.locate(text, outline, true) {
             Located::Present { value, .. } => {
@@ -108,6 +109,7 @@ impl Splice {
     }
 
     /// Writes `document` with `value` in place. `path` and `document` are those it was made for.
+    #[inline(always)]
     pub fn write(&self, path: &Place, document: &[u8], value: &[u8], out: &mut Vec<u8>) {
         let created = self.missing as usize..path.list.len();
         out.extend_from_slice(&document[..self.start as usize]);

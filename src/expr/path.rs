@@ -75,6 +75,7 @@ impl Path {
     }
 
     /// The value here. A path that can match several values always gives an array.
+    #[inline(always)]
     pub fn read<'a>(&self, text: &'a [u8], outline: &Outline) -> Option<Cow<'a, [u8]>> {
         match &self.route {
             Route::Many(query) => Some(json::array(query.select(text)).into()),
@@ -88,6 +89,7 @@ impl Path {
     }
 
     /// The value in a record. The whole record is its JSON value, or else its text as a string.
+    #[inline(always)]
     pub fn get<'a>(&self, capsule: &'a Capsule) -> Result<Option<Cow<'a, [u8]>>, Failure> {
         let document = match self.in_metadata.then(|| capsule.metadata()) {
             None => &capsule.data,
@@ -136,6 +138,7 @@ impl Path {
     }
 
     /// `None` for the whole document.
+    #[inline(always)]
     fn splice(&self, document: &Document) -> Result<Option<Splice>, Failure> {
         if self.is_whole() {
             return Ok(None);

@@ -185,11 +185,19 @@ impl Record {
                 return Ok(Some(StepResult::Skipped));
             }
         }
-        self.has_old_error = self.failures.is_empty() && self.error_in_record(step).is_some();
         let slots = &self.requests.slots;
+        let must_ask = slots.iter().any(RequestSlot::is_unanswered);
+        // A record with no room for an answer fails before it is paid for, and before the step has
+        // set anything that an ignored failure would leave behind.
+        if must_ask || step.ignore_errors {
+            http.targets()
+                .iter()
+                .try_for_each(|target| target.check_room(&mut self.capsule))?;
+        }
+        self.has_old_error = self.failures.is_empty() && self.error_in_record(step).is_some();
         workspace.cache_hits[http.endpoint.step] +=
             slots.iter().filter_map(RequestSlot::outcome).count() as u64;
-        if slots.iter().any(RequestSlot::is_unanswered) {
+        if must_ask {
             self.state = RecordState::Asking;
             return Ok(None);
         }

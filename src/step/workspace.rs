@@ -28,7 +28,7 @@ pub struct Workspace {
 #[derive(Clone)]
 pub struct SharedAnswer {
     step: usize,
-    values: Values,
+    values: Box<[u8]>,
     extraction: Extraction,
     expires: Instant,
 }
@@ -43,7 +43,8 @@ impl SharedAnswer {
         now: Instant,
     ) -> Option<Self> {
         let extraction = outcome.as_ref().ok().filter(|extraction| {
-            extraction.download.is_none() && values.weight() + extraction.weight() <= LARGEST_SHARED
+            extraction.download.is_none()
+                && values.bytes().len() + extraction.weight() <= LARGEST_SHARED
         })?;
         // Copies, since a value may be a slice that keeps a whole response alive.
         let copies = extraction
@@ -52,7 +53,7 @@ impl SharedAnswer {
             .map(|value| Bytes::copy_from_slice(value));
         Some(Self {
             step,
-            values: values.clone(),
+            values: values.bytes().into(),
             extraction: Extraction {
                 values: copies.collect(),
                 download: None,
@@ -66,7 +67,7 @@ impl SharedAnswer {
 /// Shared answers, by step and by the values that the request was made from. Each thread has its
 /// own table and its own counts of references, so reading takes no lock.
 pub struct AnswerTable {
-    steps: Vec<foldhash::HashMap<Values, (Arc<Outcome>, Instant)>>,
+    steps: Vec<foldhash::HashMap<Box<[u8]>, (Arc<Outcome>, Instant)>>,
     bytes: usize,
     budget: usize,
     /// The time at which answers must not have expired. Without it, none is given.
@@ -85,7 +86,7 @@ impl AnswerTable {
 
     /// A full table starts again, and the answers that are still in use are soon shared anew.
     pub fn insert(&mut self, answer: SharedAnswer) {
-        self.bytes += OVERHEAD + answer.values.weight() + answer.extraction.weight();
+        self.bytes += OVERHEAD + answer.values.len() + answer.extraction.weight();
         if self.bytes > self.budget {
             self.steps.iter_mut().for_each(|table| table.clear());
             self.bytes = 0;
@@ -95,7 +96,7 @@ impl AnswerTable {
         }
     }
 
-    pub fn get(&self, step: usize, values: &Values) -> Option<&Arc<Outcome>> {
+    pub fn get(&self, step: usize, values: &[u8]) -> Option<&Arc<Outcome>> {
         let now = self.now?;
         let (outcome, expires) = self.steps[step].get(values)?;
         (now < *expires).then_some(outcome)

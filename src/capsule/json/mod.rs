@@ -3,7 +3,7 @@
 mod scan;
 mod text;
 
-pub use self::scan::{Member, NULL, Outline, Shape, SyntaxError, validate};
+pub use self::scan::{Member, NULL, Outline, Shape, SyntaxError, elements, validate};
 pub use self::text::{
-    array, compact, elements, escape_into, is_named, quote, text_in_record, text_of, write_array,
+    array, compact, escape_into, is_named, quote, text_in_record, text_of, write_array,
 };

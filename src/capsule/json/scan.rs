@@ -12,10 +12,11 @@ pub const NULL: &[u8] = b"null";
 
 const MAX_DEPTH: u32 = 128;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Shape {
     Object,
     Array,
+    #[default]
     Scalar,
 }
 
@@ -55,7 +56,7 @@ impl Member {
     }
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Outline {
     pub shape: Shape,
     /// The value, less the white space around it.
@@ -65,27 +66,33 @@ pub struct Outline {
 
 impl Outline {
     pub fn of(json: &[u8]) -> Result<Self, SyntaxError> {
-        Self::scan(json, MAX_DEPTH)
+        let mut outline = Self::default();
+        outline.scan(json).map(|()| outline)
     }
 
     /// For a value that is known to be valid. Edits may have nested it deeper than input may be.
-    pub fn of_valid(json: &[u8]) -> Result<Self, SyntaxError> {
-        Self::scan(json, u32::MAX)
+    pub fn of_valid(json: &[u8]) -> Self {
+        let mut outline = Self::default();
+        outline
+            .scan_levels(json, u32::MAX)
+            .expect("the value is valid");
+        outline
     }
 
-    fn scan(json: &[u8], levels: u32) -> Result<Self, SyntaxError> {
-        let mut members = SmallVec::new();
-        let span = document(json, levels, |member| members.push(member))?;
-        let shape = match json[span.start] {
+    /// Becomes the outline of `json`, in the memory that it has.
+    pub fn scan(&mut self, json: &[u8]) -> Result<(), SyntaxError> {
+        self.scan_levels(json, MAX_DEPTH)
+    }
+
+    fn scan_levels(&mut self, json: &[u8], levels: u32) -> Result<(), SyntaxError> {
+        self.members.clear();
+        self.span = document(json, levels, |member| self.members.push(member))?;
+        self.shape = match json[self.span.start] {
             b'{' => Shape::Object,
             b'[' => Shape::Array,
             _ => Shape::Scalar,
         };
-        Ok(Self {
-            shape,
-            span,
-            members,
-        })
+        Ok(())
     }
 
     /// Follows an edit at `at`, inside a member's value, that changed the text's length.
@@ -109,6 +116,20 @@ impl Outline {
 
 pub fn validate(json: &[u8]) -> Result<(), SyntaxError> {
     document(json, MAX_DEPTH, drop).map(drop)
+}
+
+/// The elements of valid JSON, if it is an array.
+pub fn elements(json: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
+    let (mut separator, first) = token(json, 0);
+    (first == b'[').then_some(std::iter::from_fn(move || {
+        let (start, first) = token(json, separator + 1);
+        if matches!(first, b']' | 0) {
+            return None;
+        }
+        let end = value(json, start, first, u32::MAX).ok()?;
+        separator = token(json, end).0;
+        Some(&json[start..end])
+    }))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -215,13 +236,15 @@ fn byte(json: &[u8], at: usize) -> u8 {
 /// The place and value of the next byte that is not white space.
 #[inline(always)]
 fn token(json: &[u8], mut at: usize) -> (usize, u8) {
-    loop {
-        let found = byte(json, at);
-        if found > b' ' || !matches!(found, b' ' | b'\t' | b'\n' | b'\r') {
-            return (at, found);
+    let mut found = byte(json, at);
+    if found <= b' ' {
+        std::hint::cold_path();
+        while matches!(found, b' ' | b'\t' | b'\n' | b'\r') {
+            at += 1;
+            found = byte(json, at);
         }
-        at += 1;
     }
+    (at, found)
 }
 
 #[inline(always)]

@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use anyhow::Result;
 
 use super::scan::{Outline, Shape, next_special};
-use crate::capsule::json;
 use crate::failure::{Failure, Kind};
 
 /// A string's content, or any other value as written. `None` unless it is valid Unicode.
@@ -86,49 +85,30 @@ pub fn write_array(elements: impl IntoIterator<Item = impl AsRef<[u8]>>, out: &m
     out.push(b']');
 }
 
-/// The elements, if this is an array.
-pub fn elements(json: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
-    let outline = json
-        .trim_ascii_start()
-        .starts_with(b"[")
-        .then(|| Outline::of_valid(json))?
-        .ok()?;
-    Some(
-        outline
-            .members
-            .into_iter()
-            .map(|element| &json[element.value()]),
-    )
-}
-
-pub fn is_named(quoted: &[u8], name: &str) -> bool {
+pub fn is_named(quoted: &[u8], name: &[u8]) -> bool {
     let written = &quoted[1..quoted.len() - 1];
-    // An escape only ever makes the written form longer, and is its first difference.
-    let Some(head) = written.get(..name.len()) else {
-        return false;
-    };
-    let plain = |(written, wanted): (&u8, u8)| *written == wanted && wanted != b'\\';
-    let same = head
-        .iter()
-        .zip(name.bytes())
-        .take_while(|pair| plain(*pair))
+    let same = std::iter::zip(written, name)
+        .take_while(|(one, other)| one == other && **one != b'\\')
         .count();
     match written.get(same) {
-        None => true,
-        Some(b'\\') => json::text_of(quoted).is_some_and(|text| text == name),
+        None => same == name.len(),
+        Some(b'\\') => text_of(quoted).is_some_and(|text| text.as_bytes() == name),
         Some(_) => false,
     }
 }
 
 impl Outline {
     /// The position of an object's last member of this name. `text` is what was scanned.
-    pub fn position_of(&self, text: &[u8], name: &str) -> Option<usize> {
+    #[inline]
+    pub fn position_of(&self, text: &[u8], name: &[u8]) -> Option<usize> {
         let members = (self.shape == Shape::Object).then_some(&self.members)?;
-        // The byte after the opening quote rules out most members.
-        let first = name.bytes().next().unwrap_or(b'"');
+        // An escape makes a name longer, so its length and first byte rule out most members.
+        let first = name.first().copied().unwrap_or(b'"');
         members.iter().rposition(|member| {
-            let written = text[member.name().start + 1];
-            (written == first || written == b'\\') && is_named(&text[member.name()], name)
+            let quoted = member.name();
+            quoted.len() >= name.len() + 2
+                && [first, b'\\'].contains(&text[quoted.start + 1])
+                && is_named(&text[quoted], name)
         })
     }
 }

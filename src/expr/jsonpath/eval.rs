@@ -58,7 +58,7 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
     fn child(&self, value: &'json [u8], selector: &Selector) -> Option<&'json [u8]> {
         match (selector, self.scanned) {
             (Selector::Name(name), Some((json, outline))) if std::ptr::eq(value, self.root) => {
-                Some(&json[outline.members[outline.position_of(json, name)?].value()])
+                Some(&json[outline.members[outline.position_of(json, name.as_bytes())?].value()])
             }
             (Selector::Name(name), _) => text::member(value, name),
             (&Selector::Index(index), _) => {

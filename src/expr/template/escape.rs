@@ -12,6 +12,15 @@ const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'.')
     .remove(b'_')
     .remove(b'~');
+static IS_UNRESERVED: [bool; 256] = {
+    let (mut table, mut at) = ([false; 256], 0);
+    while at < table.len() {
+        table[at] =
+            (at as u8).is_ascii_alphanumeric() || matches!(at as u8, b'-' | b'.' | b'_' | b'~');
+        at += 1;
+    }
+    table
+};
 const SEGMENT: &AsciiSet = &COMPONENT.remove(b':').remove(b'@');
 const SEGMENTS: &AsciiSet = &SEGMENT.remove(b'/');
 const COMPONENT_WITH_SLASHES: &AsciiSet = &COMPONENT.remove(b'/');
@@ -81,9 +90,9 @@ impl Position {
         )
     }
 
-    /// Whether an empty value counts as a missing one.
-    pub(super) fn needs_text(self) -> bool {
-        self.is_in_url() || matches!(self, Self::FileName | Self::FilePath)
+    /// False for an empty value where that counts as a missing one.
+    pub(super) fn takes(self, value: &Value) -> bool {
+        !(value.is_empty() && (self.is_in_url() || matches!(self, Self::FileName | Self::FilePath)))
     }
 
     /// Whether `${batch}` is a comma-separated list here, rather than a JSON array.
@@ -102,7 +111,20 @@ impl Position {
     }
 
     /// An error completes a sentence whose subject is the value.
+    #[inline(always)]
     pub fn write(self, value: &Value, out: &mut Vec<u8>) -> Result<(), &'static str> {
+        // Most keys are addresses, names or ids, which need neither decoding nor escaping.
+        if let (Self::Path | Self::Query, Value::Json(json)) = (self, value)
+            && let [b'"', text @ .., b'"'] = &**json
+            && text.iter().all(|byte| IS_UNRESERVED[usize::from(*byte)])
+        {
+            out.extend_from_slice(text);
+            return Ok(());
+        }
+        self.escape(value, out)
+    }
+
+    fn escape(self, value: &Value, out: &mut Vec<u8>) -> Result<(), &'static str> {
         if self == Self::JsonValue {
             out.extend_from_slice(&value.json()?);
             return Ok(());

@@ -24,24 +24,38 @@ pub enum Secrecy {
     Masked,
 }
 
-/// A record's escaped values, in the order that the templates use them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+/// A record's escaped values, in the order that the templates use them, each behind its length.
+#[derive(Clone, Debug, Default)]
 pub struct Values(SmallVec<[u8; 32]>);
 
 impl Values {
-    pub fn push(&mut self, value: &[u8]) {
-        self.0
-            .extend_from_slice(&(value.len() as u64).to_le_bytes());
-        self.0.extend_from_slice(value);
+    /// `filled` was made by `push_value`.
+    pub fn new(filled: &[u8]) -> Self {
+        Self(SmallVec::from_slice(filled))
     }
 
-    pub fn weight(&self) -> usize {
-        self.0.len()
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
     }
 
     pub fn reader(&self) -> ValueReader<'_> {
         ValueReader(&self.0)
     }
+}
+
+/// Adds what `write` writes as one value.
+#[inline(always)]
+pub fn push_value<T>(filled: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    let start = filled.len() + size_of::<u64>();
+    filled.extend_from_slice(&0_u64.to_le_bytes());
+    let result = write(filled);
+    let length = (filled.len() - start) as u64;
+    filled[start - size_of::<u64>()..start].copy_from_slice(&length.to_le_bytes());
+    result
+}
+
+pub fn push_bytes(filled: &mut Vec<u8>, value: &[u8]) {
+    push_value(filled, |out| out.extend_from_slice(value));
 }
 
 #[derive(Clone)]
@@ -107,20 +121,11 @@ impl Template {
         Ok(Secret::new(String::from_utf8(self.sample()?)?))
     }
 
-    /// The first stage. `scratch` is only working space.
-    pub fn fill(
-        &self,
-        scope: &Scope,
-        values: &mut Values,
-        scratch: &mut Vec<u8>,
-    ) -> Result<(), FillError<'_>> {
-        for placeholder in self
-            .placeholders()
-            .filter(|placeholder| !placeholder.source.is_late())
-        {
-            scratch.clear();
-            placeholder.write_from(scope, scratch)?;
-            values.push(scratch);
+    /// The first stage: adds the record's values to `filled`.
+    #[inline]
+    pub fn fill(&self, scope: &Scope, filled: &mut Vec<u8>) -> Result<(), FillError<'_>> {
+        for placeholder in self.placeholders().filter(|used| !used.source.is_late()) {
+            push_value(filled, |out| placeholder.write_from(scope, out))?;
         }
         Ok(())
     }
@@ -153,14 +158,18 @@ impl Template {
 
     /// Both stages at once.
     pub fn render(&self, scope: &Scope) -> Result<Vec<u8>, FillError<'_>> {
-        let (mut values, mut out) = (Values::default(), Vec::new());
-        self.fill(scope, &mut values, &mut out)?;
-        out.clear();
+        let (mut filled, mut out) = (Vec::new(), Vec::new());
+        self.fill(scope, &mut filled)?;
         let late = LateValues {
             record: Some((&scope.capsule.location, scope.uuid_seed)),
             ..LateValues::default()
         };
-        self.write(&mut values.reader(), &late, Secrecy::Revealed, &mut out)?;
+        self.write(
+            &mut ValueReader(&filled),
+            &late,
+            Secrecy::Revealed,
+            &mut out,
+        )?;
         Ok(out)
     }
 

@@ -122,6 +122,7 @@ impl<'a> Scope<'a> {
     }
 
     /// `${data}`: the value at the key, or with no key the whole line.
+    #[inline(always)]
     pub fn data(capsule: &'a Capsule, key: Option<&Path>) -> Result<Option<Value<'a>>, Failure> {
         let Some(key) = key else {
             return Ok(Some(Value::Untyped(capsule.line())));
@@ -151,6 +152,7 @@ impl Placeholder {
     }
 
     /// The value before any filter. `null` counts as missing.
+    #[inline(always)]
     pub fn read<'a>(&self, scope: &'a Scope<'a>) -> Result<Option<Value<'a>>, Failure> {
         let location = &scope.capsule.location;
         let value = match &self.source {
@@ -176,10 +178,16 @@ impl Placeholder {
     }
 
     /// The value after the filters, before it is escaped.
+    #[inline(always)]
     pub fn filtered<'a>(&'a self, scope: &'a Scope<'a>) -> Result<Option<Value<'a>>, Failure> {
-        apply(&self.filters, self.read(scope)?, self.position).map_err(|cause| self.failure(cause))
+        let value = self.read(scope)?;
+        if self.filters.is_empty() {
+            return Ok(value.filter(|value| self.position.takes(value)));
+        }
+        apply(&self.filters, value, self.position).map_err(|cause| self.failure(cause))
     }
 
+    #[inline(always)]
     pub(super) fn write_from(&self, scope: &Scope, out: &mut Vec<u8>) -> Result<(), FillError<'_>> {
         let value = self
             .filtered(scope)?
@@ -250,7 +258,7 @@ pub(super) fn apply<'a>(
     mut value: Option<Value<'a>>,
     position: Position,
 ) -> Result<Option<Value<'a>>, &'static str> {
-    let present = |value: &Value| !(position.needs_text() && value.is_empty());
+    let present = |value: &Value| position.takes(value);
     let mut defaulted = false;
     for filter in filters {
         value = match (filter, value) {

@@ -69,7 +69,7 @@ impl StepRequests {
     pub fn weight(&self) -> usize {
         let weight = |slot: &RequestSlot| match slot {
             RequestSlot::Unanswered(request, _) => {
-                size_of::<RequestSlot>() + 2 * request.values.weight()
+                size_of::<RequestSlot>() + 2 * request.values.bytes().len()
             }
             _ => size_of::<RequestSlot>(),
         };

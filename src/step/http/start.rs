@@ -6,7 +6,7 @@ use super::requests::{RequestSlot, StepRequests};
 use super::{Http, Subject};
 use crate::address::is_public;
 use crate::capsule::{Capsule, json};
-use crate::expr::{FillError, Path, Scope, Source, Template, Value, Values};
+use crate::expr::{FillError, Path, Scope, Source, Template, Value, Values, push_bytes};
 use crate::failure::Failure;
 use crate::step::endpoint::Correlation;
 use crate::step::workspace::Workspace;
@@ -21,7 +21,7 @@ pub enum Start {
 impl Http {
     pub fn start(
         &'static self,
-        capsule: &mut Capsule,
+        capsule: &Capsule,
         requests: &mut StepRequests,
         workspace: &mut Workspace,
     ) -> Result<Start, Failure> {
@@ -54,10 +54,7 @@ impl Http {
                 Err(FillError::Failed(failure)) => return Err(failure),
             }
         }
-        // A record with no room for the answer fails before the answer is paid for.
-        for target in self.targets() {
-            target.check_room(capsule)?;
-        }
+
         Ok(Start::Asks)
     }
 
@@ -82,15 +79,18 @@ impl Http {
         )
     }
 
+    #[inline(always)]
     fn slot(
         &'static self,
         scope: &Scope,
         workspace: &mut Workspace,
     ) -> Result<RequestSlot, FillError<'static>> {
-        let values = match self.batch_item {
-            Some(item) => self.batch_values(item, scope)?,
-            None => self.endpoint.template.fill(scope, &mut workspace.scratch)?,
-        };
+        let filled = &mut workspace.scratch;
+        filled.clear();
+        match self.batch_item {
+            Some(item) => self.fill_batch_item(item, scope, filled)?,
+            None => self.endpoint.template.fill(scope, filled)?,
+        }
         if let Some(subject) = &self.public
             && !is_public_address(subject, scope)?
         {
@@ -99,18 +99,19 @@ impl Http {
         if let Some(save) = &self.save {
             save.template.render(scope)?;
         }
-        if let Some(outcome) = workspace.answers.get(self.endpoint.step, &values) {
+        if let Some(outcome) = workspace.answers.get(self.endpoint.step, filled) {
             return Ok(RequestSlot::answered(outcome.clone()));
         }
-        let request = self.endpoint.request_key(values, &mut workspace.scratch)?;
+        let request = self.endpoint.request_key(Values::new(filled), filled)?;
         Ok(RequestSlot::Unanswered(request, None))
     }
 
-    fn batch_values(
+    fn fill_batch_item(
         &'static self,
         template: &'static Template,
         scope: &Scope,
-    ) -> Result<Values, FillError<'static>> {
+        filled: &mut Vec<u8>,
+    ) -> Result<(), FillError<'static>> {
         let item = template.render(scope)?;
         let item = item.trim_ascii();
         let in_url = || {
@@ -127,10 +128,10 @@ impl Http {
                     .map_or(DATA, |first| first.name()),
             ));
         }
-        let mut values = Values::default();
-        values.push(item);
-        values.push(self.echo(template, item, scope)?.as_bytes());
-        Ok(values)
+
+        push_bytes(filled, item);
+        push_bytes(filled, self.echo(template, item, scope)?.as_bytes());
+        Ok(())
     }
 
     /// The text by which a batch's result will name this item.

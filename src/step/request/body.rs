@@ -5,8 +5,8 @@ use anyhow::{Context, Result, bail};
 use super::pairs::Pairs;
 use crate::capsule::json;
 use crate::expr::{
-    Draft, FillError, LateValues, Path, Position, Scope, Secrecy, Template, ValueReader, Values,
-    json_positions, xml_positions,
+    Draft, FillError, LateValues, Path, Position, Scope, Secrecy, Template, ValueReader,
+    json_positions, push_bytes, xml_positions,
 };
 use crate::failure::Failure;
 use crate::secret::Vault;
@@ -66,25 +66,21 @@ impl BodyTemplate {
         }
     }
 
-    pub fn fill(
-        &self,
-        scope: &Scope,
-        values: &mut Values,
-        scratch: &mut Vec<u8>,
-    ) -> Result<(), FillError<'_>> {
+    #[inline]
+    pub fn fill(&self, scope: &Scope, filled: &mut Vec<u8>) -> Result<(), FillError<'_>> {
         let path = match self {
             Self::None => return Ok(()),
             Self::Key(path) => path,
             _ => {
                 return self
                     .templates()
-                    .try_for_each(|template| template.fill(scope, values, scratch));
+                    .try_for_each(|template| template.fill(scope, filled));
             }
         };
         let data = &scope.capsule.data;
         if path.is_whole() && !path.in_metadata() {
-            values.push(&[data.is_json().into()]);
-            values.push(data.text());
+            push_bytes(filled, &[data.is_json().into()]);
+            push_bytes(filled, data.text());
             return Ok(());
         }
         let found = path
@@ -92,8 +88,8 @@ impl BodyTemplate {
             .filter(|found| **found != *json::NULL);
         let found = found.ok_or(FillError::Missing(path.as_str()))?;
         let is_json = !found.starts_with(b"\"");
-        values.push(&[is_json.into()]);
-        values.push(json::text_in_record(&found)?.as_bytes());
+        push_bytes(filled, &[is_json.into()]);
+        push_bytes(filled, json::text_in_record(&found)?.as_bytes());
         Ok(())
     }
 

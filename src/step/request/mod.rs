@@ -161,16 +161,19 @@ impl RequestTemplate {
         parts.join("\n")
     }
 
-    pub fn fill(&self, scope: &Scope, scratch: &mut Vec<u8>) -> Result<Values, FillError<'_>> {
-        let mut values = Values::default();
-        for template in self.url.templates().chain(self.headers.templates()) {
-            template.fill(scope, &mut values, scratch)?;
-        }
-        self.body.fill(scope, &mut values, scratch)?;
-        for template in self.logins.templates() {
-            template.fill(scope, &mut values, scratch)?;
-        }
-        Ok(values)
+    /// Adds the record's values to `filled`.
+    #[inline]
+    pub fn fill(&self, scope: &Scope, filled: &mut Vec<u8>) -> Result<(), FillError<'_>> {
+        self.url
+            .templates()
+            .try_for_each(|template| template.fill(scope, filled))?;
+        self.headers
+            .templates()
+            .try_for_each(|template| template.fill(scope, filled))?;
+        self.body.fill(scope, filled)?;
+        self.logins
+            .templates()
+            .try_for_each(|template| template.fill(scope, filled))
     }
 
     /// Writes text that, with the constant part and the secrets, is equal for equal requests.
