@@ -3,60 +3,50 @@
 //! Freed, they would go back to the kernel, and cost a page fault for every 4 KiB of the next.
 
 use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
-use crossbeam_channel::{Receiver, Sender};
 
 const MOST_KEPT: usize = 16;
-const WORTH_KEEPING: Range<usize> = 32 << 10..2 << 20;
+const WORTH_KEEPING: Range<usize> = 32 << 10..8 << 20;
 
-pub struct Pool {
-    returns: Sender<Vec<u8>>,
-    spare: Receiver<Vec<u8>>,
-}
-
-impl Default for Pool {
-    fn default() -> Self {
-        let (returns, spare) = crossbeam_channel::bounded(MOST_KEPT);
-        Self { returns, spare }
-    }
-}
+/// The buffer that came back last is taken first, as it is the likeliest to be in a core's cache.
+#[derive(Clone, Default)]
+pub struct Pool(Arc<Mutex<Vec<Vec<u8>>>>);
 
 impl Pool {
-    /// A buffer as it came back, or a new and empty one.
-    pub fn take(&self) -> Vec<u8> {
-        self.spare.try_recv().unwrap_or_default()
+    fn spare(&self) -> MutexGuard<'_, Vec<Vec<u8>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Keeps a buffer whose size makes it worth keeping.
-    pub fn give(&self, mut buffer: Vec<u8>) {
-        if WORTH_KEEPING.contains(&buffer.capacity()) {
-            buffer.clear();
-            self.returns.try_send(buffer).ok();
+    /// A buffer as it came back, or a new and empty one.
+    pub fn take(&self) -> Vec<u8> {
+        self.spare().pop().unwrap_or_default()
+    }
+
+    pub fn give(&self, buffer: Vec<u8>) {
+        let mut spare = self.spare();
+        if WORTH_KEEPING.contains(&buffer.capacity()) && spare.len() < MOST_KEPT {
+            spare.push(buffer);
         }
     }
 
+    /// It comes back when the last clone is dropped.
     pub fn lend(&self, buffer: Vec<u8>) -> Bytes {
-        Bytes::from_owner(Loan {
-            buffer,
-            lender: self.returns.clone(),
-        })
+        Bytes::from_owner(Loan(buffer, self.clone()))
     }
 }
 
-struct Loan {
-    buffer: Vec<u8>,
-    lender: Sender<Vec<u8>>,
-}
+struct Loan(Vec<u8>, Pool);
 
 impl AsRef<[u8]> for Loan {
     fn as_ref(&self) -> &[u8] {
-        &self.buffer
+        &self.0
     }
 }
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        self.lender.try_send(std::mem::take(&mut self.buffer)).ok();
+        self.1.give(std::mem::take(&mut self.0));
     }
 }

@@ -166,7 +166,10 @@ impl Document {
                 out.extend_from_slice(b"\":\"");
                 json::escape_into(&text[part], out);
                 out.push(b'"');
-                members.push(Member::written_at(start..out.len(), name.len() + 2));
+                members.push(Member::written_at(
+                    start..out.len(),
+                    &out[start..start + name.len() + 2],
+                ));
             }
             out.push(b'}');
         });

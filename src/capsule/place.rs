@@ -164,13 +164,12 @@ impl Node<'_> {
                     let Some(name) = path.name(segment, last) else {
                         break;
                     };
-                    match self
-                        .outline
-                        .position_of(self.text, name)
-                        .map(|at| self.enter(at, path, last + 1, writing))
-                    {
-                        Some(present @ Located::Present { .. }) => return present,
-                        absent => deepest = deepest.or(absent),
+                    let Some(at) = self.outline.position_of(self.text, name) else {
+                        continue;
+                    };
+                    match self.enter(at, path, last + 1, writing) {
+                        present @ Located::Present { .. } => return present,
+                        absent => deepest = deepest.or(Some(absent)),
                     }
                 }
             }

@@ -149,7 +149,7 @@ impl Splice {
                 let span = start + comma..start.wrapping_add_signed(growth);
                 outline
                     .members
-                    .push(Member::written_at(span, path.list[0].quoted.len()));
+                    .push(Member::written_at(span, &path.list[0].quoted));
             }
             (0, _) => return false,
             _ => outline.shift(start, growth),

@@ -199,7 +199,7 @@ impl Pipeline {
         };
         let (requests, seed) = (&mut record.requests, self.workspace.uuid_seed);
         let files = requests
-            .all_matched()
+            .all_matched(&self.workspace.answers)
             .and_then(|_| http.name_files(&save.template, &record.capsule, requests, seed));
         let is_unchanged = self
             .committer

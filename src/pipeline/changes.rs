@@ -45,11 +45,11 @@ impl Change {
 }
 
 fn digests(requests: &StepRequests) -> impl Iterator<Item = u8> {
-    requests
-        .slots
-        .iter()
-        .filter_map(RequestSlot::extraction)
-        .flat_map(|extraction| extraction.digest)
+    let outcomes = requests.slots.iter().filter_map(|slot| match slot {
+        RequestSlot::Answered { outcome, .. } => (**outcome).as_ref().ok(),
+        _ => None,
+    });
+    outcomes.flat_map(|extraction| extraction.digest)
 }
 
 /// The marks of this run, in two generations so that memory stays bounded.

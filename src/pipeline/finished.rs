@@ -129,6 +129,7 @@ impl FinishedRecords {
     pub fn refill(&mut self, pool: &Pool) {
         if self.parts[MAIN].capacity() == 0 {
             self.parts[MAIN] = pool.take();
+            self.parts[MAIN].clear();
         }
     }
 }

@@ -195,9 +195,12 @@ impl Record {
                 .try_for_each(|target| target.check_room(&mut self.capsule))?;
         }
         self.has_old_error = self.failures.is_empty() && self.error_in_record(step).is_some();
-        workspace.cache_hits[http.endpoint.step] +=
-            slots.iter().filter_map(RequestSlot::outcome).count() as u64;
+        workspace.cache_hits[http.endpoint.step] += slots
+            .iter()
+            .filter(|slot| matches!(slot, RequestSlot::Shared(_)))
+            .count() as u64;
         if must_ask {
+            self.requests.own_answers(&workspace.answers);
             self.state = RecordState::Asking;
             return Ok(None);
         }
@@ -205,11 +208,11 @@ impl Record {
     }
 
     fn apply_answers(&mut self, workspace: &mut Workspace) -> Result<StepResult, Failure> {
-        let all_matched = self.requests.all_matched()?;
+        let all_matched = self.requests.all_matched(&workspace.answers)?;
         // Under --dry-run the outcomes are empty.
         if !self.plan.dry_run {
             self.http()
-                .apply(&mut self.capsule, &self.requests, &mut workspace.scratch)?;
+                .apply(&mut self.capsule, &self.requests, workspace)?;
             if self.has_old_error
                 && let Some(key) = self.error_in_record(&self.plan.steps[self.step()])
             {

@@ -17,7 +17,7 @@ use crate::step::Workspace;
 const BUSY_CHUNK: usize = 32 << 10;
 /// Small records with large answers must not make a chunk grow without bound. Past this, they go
 /// through the window, which applies answers only as fast as they are written.
-const MOST_BYTES: usize = 1 << 20;
+const MOST_BYTES: usize = 4 << 20;
 
 pub struct ScannedChunk {
     pub entries: Vec<WindowEntry>,
@@ -59,9 +59,9 @@ impl Scanner {
                 (bytes + self.finished.bytes() < MOST_BYTES).then_some(now);
             record.start(frame, number, &mut self.workspace);
             number += u64::from(frame.kind.ends_record());
-            record.change = plan
-                .changed_only
-                .then(|| Change::new(&plan.content_fingerprint, &record.capsule));
+            if plan.changed_only {
+                record.change = Some(Change::new(&plan.content_fingerprint, &record.capsule));
+            }
             // Whether a failure stops the run, or an answer is a change, depends on earlier records.
             if record.is_ready() && record.failures.is_empty() && record.change.is_none() {
                 self.finished.add(&record, false);

@@ -19,9 +19,6 @@ use crate::report::Verbosity;
 use crate::secret::{Secrets, Vault};
 use crate::step::{AnswerTable, Endpoint, Step, Workspace};
 
-/// The most that each scanner keeps of shared answers.
-const SHARED_BYTES: usize = 4 << 20;
-
 pub struct Plan {
     pub steps: Vec<Step>,
     pub secrets: &'static Secrets,
@@ -221,7 +218,7 @@ impl Plan {
             scratch: Vec::new(),
             cache_hits: vec![0; self.steps.len()],
             matcher: self.pattern.as_ref().map(LineMatcher::new),
-            answers: AnswerTable::new(self.steps.len(), self.cache_memory.min(SHARED_BYTES)),
+            answers: AnswerTable::new(self.steps.len(), self.cache_memory / 8),
         }
     }
 

@@ -1,9 +1,9 @@
 //! What one thread needs to run steps, with the answers that it can apply without asking.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use super::response::{Extraction, Outcome};
 use crate::expr::Values;
@@ -28,7 +28,7 @@ pub struct Workspace {
 #[derive(Clone)]
 pub struct SharedAnswer {
     step: usize,
-    values: Box<[u8]>,
+    values: SmallVec<[u8; 24]>,
     extraction: Extraction,
     expires: Instant,
 }
@@ -65,9 +65,10 @@ impl SharedAnswer {
 }
 
 /// Shared answers, by step and by the values that the request was made from. Each thread has its
-/// own table and its own counts of references, so reading takes no lock.
+/// own table, so reading takes no lock.
 pub struct AnswerTable {
-    steps: Vec<foldhash::HashMap<Box<[u8]>, (Arc<Outcome>, Instant)>>,
+    steps: Vec<foldhash::HashMap<SmallVec<[u8; 24]>, (usize, Instant)>>,
+    outcomes: Vec<Outcome>,
     bytes: usize,
     budget: usize,
     /// The time at which answers must not have expired. Without it, none is given.
@@ -78,6 +79,7 @@ impl AnswerTable {
     pub fn new(steps: usize, budget: usize) -> Self {
         Self {
             steps: vec![Default::default(); steps],
+            outcomes: Vec::new(),
             bytes: 0,
             budget,
             now: None,
@@ -89,16 +91,23 @@ impl AnswerTable {
         self.bytes += OVERHEAD + answer.values.len() + answer.extraction.weight();
         if self.bytes > self.budget {
             self.steps.iter_mut().for_each(|table| table.clear());
+            self.outcomes.clear();
             self.bytes = 0;
         } else {
-            let entry = (Arc::new(Ok(answer.extraction)), answer.expires);
+            let entry = (self.outcomes.len(), answer.expires);
+            self.outcomes.push(Ok(answer.extraction));
             self.steps[answer.step].insert(answer.values, entry);
         }
     }
 
-    pub fn get(&self, step: usize, values: &[u8]) -> Option<&Arc<Outcome>> {
+    /// An index for `outcome`, good until the next `insert`.
+    pub fn find(&self, step: usize, values: &[u8]) -> Option<usize> {
         let now = self.now?;
-        let (outcome, expires) = self.steps[step].get(values)?;
-        (now < *expires).then_some(outcome)
+        let (index, expires) = self.steps[step].get(values)?;
+        (now < *expires).then_some(*index)
+    }
+
+    pub fn outcome(&self, index: usize) -> &Outcome {
+        &self.outcomes[index]
     }
 }

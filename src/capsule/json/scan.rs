@@ -7,6 +7,7 @@ use std::fmt;
 use std::ops::Range;
 
 use smallvec::SmallVec;
+use wide::u8x16;
 
 pub const NULL: &[u8] = b"null";
 
@@ -27,17 +28,20 @@ pub struct Member {
     name_end: u32,
     value_start: u32,
     end: u32,
+    /// The byte after the name's opening quote.
+    pub initial: u8,
 }
 
 impl Member {
-    /// A member that was written as `name:value` at `span`.
-    pub fn written_at(span: Range<usize>, name_length: usize) -> Self {
-        let name_end = (span.start + name_length) as u32;
+    /// A member that was written as `name:value` at `span`. The name has its quotes.
+    pub fn written_at(span: Range<usize>, name: &[u8]) -> Self {
+        let name_end = (span.start + name.len()) as u32;
         Self {
             start: span.start as u32,
             name_end,
             value_start: name_end + 1,
             end: span.end as u32,
+            initial: name[1],
         }
     }
 
@@ -71,6 +75,7 @@ impl Outline {
     }
 
     /// For a value that is known to be valid. Edits may have nested it deeper than input may be.
+    #[inline(always)]
     pub fn of_valid(json: &[u8]) -> Self {
         let mut outline = Self::default();
         outline
@@ -292,6 +297,7 @@ fn object(json: &[u8], open: usize, levels: u32, mut note: impl FnMut(Member)) -
             name_end: name_end as u32,
             value_start: value_start as u32,
             end: end as u32,
+            initial: byte(json, start + 1),
         });
         match token(json, end) {
             (at, b',') => (start, first) = token(json, at + 1),
@@ -314,6 +320,7 @@ fn array(json: &[u8], open: usize, levels: u32, mut note: impl FnMut(Member)) ->
             name_end: from,
             value_start: from,
             end: end as u32,
+            initial: 0,
         });
         match token(json, end) {
             (at, b',') => (start, first) = token(json, at + 1),
@@ -332,20 +339,25 @@ static IS_SPECIAL: [bool; 256] = {
     table
 };
 
-/// The next quote, backslash or control character, looked for eight bytes at a time.
+/// A bit for each quote, backslash or control character.
+#[inline(always)]
+fn specials(block: &[u8; 16]) -> u32 {
+    let (block, each) = (u8x16::from(*block), u8x16::splat);
+    let controls = block.min(each(0x1f)).simd_eq(block);
+    (controls | block.simd_eq(each(b'"')) | block.simd_eq(each(b'\\'))).to_bitmask()
+}
+
+/// The next quote, backslash or control character, or else the end.
 #[inline(always)]
 pub(super) fn next_special(json: &[u8], mut at: usize) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    while let Some(word) = json.get(at..).and_then(|rest| rest.first_chunk()) {
-        let word = u64::from_le_bytes(*word);
-        // Flipping one bit moves the quote to 0x20, next to the control characters.
-        let quote_or_control = (word ^ (ONES * 0x02)).wrapping_sub(ONES * 0x21);
-        let backslash = (word ^ (ONES * u64::from(b'\\'))).wrapping_sub(ONES);
-        let hits = (quote_or_control | backslash) & !word & (ONES * 0x80);
-        if hits != 0 {
-            return at + hits.trailing_zeros() as usize / 8;
+    while let Some(block) = json.get(at..).and_then(|rest| rest.first_chunk()) {
+        match specials(block) {
+            0 => at += block.len(),
+            hits => return at + hits.trailing_zeros() as usize,
         }
-        at += 8;
+    }
+    if let (Some(last), left @ 1..) = (json.last_chunk(), json.len().saturating_sub(at)) {
+        return at + left.min((specials(last) >> (last.len() - left)).trailing_zeros() as usize);
     }
     while !IS_SPECIAL[usize::from(byte(json, at))] {
         at += 1;

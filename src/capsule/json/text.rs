@@ -99,16 +99,14 @@ pub fn is_named(quoted: &[u8], name: &[u8]) -> bool {
 
 impl Outline {
     /// The position of an object's last member of this name. `text` is what was scanned.
-    #[inline]
+    #[inline(always)]
     pub fn position_of(&self, text: &[u8], name: &[u8]) -> Option<usize> {
         let members = (self.shape == Shape::Object).then_some(&self.members)?;
-        // An escape makes a name longer, so its length and first byte rule out most members.
+        // The first byte rules out most members, unless it starts an escape.
         let first = name.first().copied().unwrap_or(b'"');
         members.iter().rposition(|member| {
-            let quoted = member.name();
-            quoted.len() >= name.len() + 2
-                && [first, b'\\'].contains(&text[quoted.start + 1])
-                && is_named(&text[quoted], name)
+            (member.initial == first || member.initial == b'\\')
+                && is_named(&text[member.name()], name)
         })
     }
 }

@@ -122,10 +122,14 @@ impl Template {
     }
 
     /// The first stage: adds the record's values to `filled`.
-    #[inline]
+    #[inline(always)]
     pub fn fill(&self, scope: &Scope, filled: &mut Vec<u8>) -> Result<(), FillError<'_>> {
-        for placeholder in self.placeholders().filter(|used| !used.source.is_late()) {
-            push_value(filled, |out| placeholder.write_from(scope, out))?;
+        for part in &self.parts {
+            if let Part::Placeholder(placeholder) = part
+                && !placeholder.source.is_late()
+            {
+                push_value(filled, |out| placeholder.write_from(scope, out))?;
+            }
         }
         Ok(())
     }

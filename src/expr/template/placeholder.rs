@@ -187,7 +187,7 @@ impl Placeholder {
         apply(&self.filters, value, self.position).map_err(|cause| self.failure(cause))
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn write_from(&self, scope: &Scope, out: &mut Vec<u8>) -> Result<(), FillError<'_>> {
         let value = self
             .filtered(scope)?

@@ -9,28 +9,29 @@ use crate::expr::{FillError, Scope, Template};
 use crate::failure::{Failure, Kind};
 use crate::output::DownloadContent;
 use crate::step::copy::unquoted;
+use crate::step::workspace::Workspace;
 
 impl Http {
-    /// Every request has succeeded. `scratch` is only working space.
+    /// Every request has succeeded.
     pub fn apply(
         &self,
         capsule: &mut Capsule,
         requests: &StepRequests,
-        scratch: &mut Vec<u8>,
+        workspace: &mut Workspace,
     ) -> Result<(), Failure> {
         match &self.effect {
             Effect::Keep => {}
             Effect::Set(targets) => {
                 for (source, target) in targets.iter().enumerate() {
-                    target.set(capsule, &self.value(requests, source, scratch))?;
+                    target.set(capsule, &self.value(requests, source, workspace))?;
                 }
             }
             Effect::Replace { raw } => {
                 let is_binary = !requests.is_list
                     && requests.slots[0]
-                        .extraction()
+                        .extraction(&workspace.answers)
                         .is_some_and(|extraction| extraction.binary);
-                let value = self.value(requests, 0, scratch);
+                let value = self.value(requests, 0, workspace);
                 capsule.replace(
                     &if *raw {
                         unquoted(&value)?
@@ -44,12 +45,14 @@ impl Http {
         Ok(())
     }
 
+    #[inline(always)]
     fn value<'a>(
         &self,
         requests: &'a StepRequests,
         source: usize,
-        list: &'a mut Vec<u8>,
+        workspace: &'a mut Workspace,
     ) -> Cow<'a, [u8]> {
+        let (shared, list) = (&workspace.answers, &mut workspace.scratch);
         let sources = self.endpoint.handler.sources();
         let of_slot = |slot: &'a RequestSlot| match slot {
             RequestSlot::Answered {
@@ -57,7 +60,7 @@ impl Http {
                 ..
             } if sources[source].is_saved_path() => json::quote(&**path).into(),
             _ => Cow::Borrowed(
-                slot.extraction()
+                slot.extraction(shared)
                     .map_or(json::NULL, |extraction| &extraction.values[source]),
             ),
         };

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use crate::failure::Failure;
 use crate::step::endpoint::{RequestId, RequestKey};
 use crate::step::response::{Extraction, Outcome};
+use crate::step::workspace::AnswerTable;
 
 #[derive(Default)]
 pub struct StepRequests {
@@ -18,6 +19,8 @@ pub struct StepRequests {
 pub enum RequestSlot {
     /// An element that needs no request.
     Skipped,
+    /// Answered by the thread's `AnswerTable`. An index saves counting references.
+    Shared(usize),
     /// With its id, once it has been asked for and must be waited for.
     Unanswered(RequestKey, Option<RequestId>),
     Answered {
@@ -34,15 +37,16 @@ impl RequestSlot {
         }
     }
 
-    pub fn outcome(&self) -> Option<&Outcome> {
+    pub fn outcome<'a>(&'a self, shared: &'a AnswerTable) -> Option<&'a Outcome> {
         match self {
             Self::Answered { outcome, .. } => Some(outcome),
+            Self::Shared(index) => Some(shared.outcome(*index)),
             Self::Skipped | Self::Unanswered(..) => None,
         }
     }
 
-    pub fn extraction(&self) -> Option<&Extraction> {
-        self.outcome()?.as_ref().ok()
+    pub fn extraction<'a>(&'a self, shared: &'a AnswerTable) -> Option<&'a Extraction> {
+        self.outcome(shared)?.as_ref().ok()
     }
 
     pub fn is_unanswered(&self) -> bool {
@@ -56,9 +60,18 @@ impl StepRequests {
         self.is_list = false;
     }
 
+    /// Makes it independent of this thread's table, before it waits.
+    pub fn own_answers(&mut self, shared: &AnswerTable) {
+        for slot in &mut self.slots {
+            if let RequestSlot::Shared(index) = *slot {
+                *slot = RequestSlot::answered(shared.outcome(index).clone().into());
+            }
+        }
+    }
+
     /// Whether every answer matched. One failed element fails the record.
-    pub fn all_matched(&self) -> Result<bool, Failure> {
-        let mut outcomes = self.slots.iter().filter_map(RequestSlot::outcome);
+    pub fn all_matched(&self, shared: &AnswerTable) -> Result<bool, Failure> {
+        let mut outcomes = self.slots.iter().filter_map(|slot| slot.outcome(shared));
         outcomes.try_fold(true, |all, outcome| match outcome {
             Ok(extraction) => Ok(all && !extraction.unmatched),
             Err(failure) => Err(failure.clone()),

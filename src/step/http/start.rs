@@ -45,16 +45,15 @@ impl Http {
                     Err(FillError::Failed(failure)) => return Err(failure),
                 }
             }
-        } else {
-            match self.slot(&Scope::new(capsule, data.clone(), seed), workspace) {
-                Ok(RequestSlot::Skipped) => return Ok(Start::Skipped),
-                Ok(slot) => requests.slots.push(slot),
-                Err(FillError::Missing(DATA)) => return Ok(Start::Missing(key)),
-                Err(FillError::Missing(path)) => return Ok(Start::Missing(path)),
-                Err(FillError::Failed(failure)) => return Err(failure),
-            }
+            return Ok(Start::Asks);
         }
-
+        match self.slot(&Scope::new(capsule, data, seed), workspace) {
+            Ok(RequestSlot::Skipped) => return Ok(Start::Skipped),
+            Ok(slot) => requests.slots.push(slot),
+            Err(FillError::Missing(DATA)) => return Ok(Start::Missing(key)),
+            Err(FillError::Missing(path)) => return Ok(Start::Missing(path)),
+            Err(FillError::Failed(failure)) => return Err(failure),
+        }
         Ok(Start::Asks)
     }
 
@@ -99,8 +98,8 @@ impl Http {
         if let Some(save) = &self.save {
             save.template.render(scope)?;
         }
-        if let Some(outcome) = workspace.answers.get(self.endpoint.step, filled) {
-            return Ok(RequestSlot::answered(outcome.clone()));
+        if let Some(index) = workspace.answers.find(self.endpoint.step, filled) {
+            return Ok(RequestSlot::Shared(index));
         }
         let request = self.endpoint.request_key(Values::new(filled), filled)?;
         Ok(RequestSlot::Unanswered(request, None))
