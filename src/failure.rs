@@ -72,6 +72,11 @@ impl Failure {
         self
     }
 
+    pub fn with_status(mut self, status: u16) -> Self {
+        self.status = Some(status);
+        self
+    }
+
     /// Whether `to_json` could have made this, rather than the user.
     pub fn is_its_json(json: &[u8]) -> bool {
         let object = serde_json::from_slice::<serde_json::Map<_, _>>(json).unwrap_or_default();

@@ -3,9 +3,11 @@
 //! Freed, they would go back to the kernel, and cost a page fault for every 4 KiB of the next.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+
+use crate::threads::lock;
 
 const MOST_KEPT: usize = 16;
 const WORTH_KEEPING: Range<usize> = 32 << 10..8 << 20;
@@ -15,17 +17,13 @@ const WORTH_KEEPING: Range<usize> = 32 << 10..8 << 20;
 pub struct Pool(Arc<Mutex<Vec<Vec<u8>>>>);
 
 impl Pool {
-    fn spare(&self) -> MutexGuard<'_, Vec<Vec<u8>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// A buffer as it came back, or a new and empty one.
     pub fn take(&self) -> Vec<u8> {
-        self.spare().pop().unwrap_or_default()
+        lock(&self.0).pop().unwrap_or_default()
     }
 
     pub fn give(&self, buffer: Vec<u8>) {
-        let mut spare = self.spare();
+        let mut spare = lock(&self.0);
         if WORTH_KEEPING.contains(&buffer.capacity()) && spare.len() < MOST_KEPT {
             spare.push(buffer);
         }

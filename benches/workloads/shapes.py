@@ -33,6 +33,11 @@ def both_answers(record: Record) -> Record:
     return {"geo": [answer(address) for address in addresses]}
 
 
+def wrapped(line: str) -> Record:
+    address = line.split()[0]
+    return {"data": line[:-1], "ip": address, "geo": answer(address)}
+
+
 def shapes(bench: Bench) -> Result:
     """`repeats` in other shapes, each against tokio and reqwest doing the plain one"""
     base, source, pairs, log = f"{bench.nginx.origin}/ip/", inputs.repeats(), inputs.pairs(), inputs.text_log()
@@ -43,8 +48,7 @@ def shapes(bench: Bench) -> Result:
     ]
     config.write_text(json.dumps(steps))
     with log.path.open() as lines:
-        wrapped = ({"data": line[:-1], "ip": (ip := line.split()[0]), "geo": answer(ip)} for line in lines)
-        matched = digest(f"{compact(record)}\n".encode() for record in wrapped)
+        matched = digest(f"{compact(wrapped(line))}\n".encode() for line in lines)
 
     def command(records: Input, *arguments: str) -> Command:
         return Command([bench.binary, *arguments, "-j", 64], records.path)

@@ -1,7 +1,7 @@
 //! `WWW-Authenticate`. The input is read once as a header, and once as a recipe for a valid one.
 #![no_main]
 
-use enrich::client::{Challenge, parse_challenges};
+use enrich::fuzzing::{Challenge, parse_challenges};
 use enrich_fuzz::{parameter_value, printable, token};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 

@@ -3,7 +3,7 @@
 
 use std::io::{self, Cursor, Read};
 
-use enrich::stream::input::{FrameKind, Framing, Input};
+use enrich::fuzzing::{FrameKind, Framing, Input};
 use enrich_fuzz::{MAX_DEPTH, compact, depth};
 use serde_json::Map;
 use serde_json::value::RawValue;

@@ -1,7 +1,7 @@
 //! The `Link` header. The input is read once as headers, and once as a recipe for valid ones.
 #![no_main]
 
-use enrich::response::next_link;
+use enrich::fuzzing::next_link;
 use enrich_fuzz::{parameter_value, printable, token};
 use http::header::{HeaderMap, HeaderValue, LINK};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};

@@ -1,7 +1,7 @@
 //! Paths, and reading, setting and deleting by them. The input is a path, a line break, a record.
 #![no_main]
 
-use enrich::capsule::{Capsule, Path};
+use enrich::fuzzing::{Capsule, Path};
 use enrich_fuzz::{MAX_DEPTH, capsule, depth, is_json};
 use serde_json::Value;
 
@@ -25,7 +25,7 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
 });
 
 fn read(capsule: &Capsule, path: &Path) -> Option<Vec<u8>> {
-    Some(capsule.view().get(path).ok()??.json().to_vec())
+    Some(path.get(capsule).ok()??.to_vec())
 }
 
 fn tree(json: &[u8]) -> Option<Value> {
@@ -79,21 +79,21 @@ fn sets(path: &Path, record: &str) {
     let mut capsule = capsule(record);
     let was_there = read(&capsule, path).is_some();
     let may_append = path.as_str().contains("-1");
-    if capsule.set(path, NEW.as_bytes()).is_err() {
+    if path.set(&mut capsule, NEW.as_bytes()).is_err() {
         assert!(!was_there || may_append);
-        return assert_eq!(capsule.data(), record);
+        return assert_eq!(capsule.data.text(), record.as_bytes());
     }
-    let after = capsule.data().clone();
+    let after = capsule.data.text().to_vec();
     if path.in_metadata() {
-        assert_eq!(after, record);
+        assert_eq!(after, record.as_bytes());
     } else {
         assert!(is_json(&after));
         if let (Some(before), Some(after)) = (tree(record.as_bytes()), tree(&after)) {
             assert!(one_place_set(&before, &after), "{after}");
         }
     }
-    if !may_append && let Ok(found) = capsule.view().get(path) {
-        assert_eq!(found.unwrap().json(), NEW.as_bytes());
+    if !may_append && let Ok(found) = path.get(&capsule) {
+        assert_eq!(&*found.unwrap(), NEW.as_bytes());
     }
 }
 
@@ -123,13 +123,13 @@ fn one_place_set(before: &Value, after: &Value) -> bool {
 fn deletes(path: &Path, record: &str) {
     let mut capsule = capsule(record);
     let found = read(&capsule, path);
-    assert_eq!(capsule.delete(path).unwrap_or(false), found.is_some());
+    assert_eq!(path.delete(&mut capsule).unwrap_or(false), found.is_some());
     let Some(found) = found else {
-        return assert_eq!(capsule.data(), record);
+        return assert_eq!(capsule.data.text(), record.as_bytes());
     };
-    assert!(is_json(capsule.data()));
+    assert!(is_json(capsule.data.text()));
     if let Some(before) = tree(record.as_bytes()) {
-        let (after, gone) = (tree(capsule.data()).unwrap(), tree(&found).unwrap());
+        let (after, gone) = (tree(capsule.data.text()).unwrap(), tree(&found).unwrap());
         assert!(one_place_deleted(&before, &after, &gone), "{after}");
     }
 }

@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use enrich::pace::Hints;
+use enrich::fuzzing::RateLimitHeaders;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use httpdate::fmt_http_date;
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
@@ -18,10 +18,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         200
     };
     let mut headers = headers(input);
-    let hints = Hints::read(status, &headers, || time(NOW));
+    let hints = RateLimitHeaders::read(status, &headers, || time(NOW));
 
     headers.insert("x-unrelated-remaining", HeaderValue::from(0));
-    assert_eq!(Hints::read(status, &headers, || time(NOW)), hints);
+    assert_eq!(
+        RateLimitHeaders::read(status, &headers, || time(NOW)),
+        hints
+    );
 
     // The server's clock replaces ours.
     let own_date = headers.get("date").and_then(|date| date.to_str().ok());
@@ -33,12 +36,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         asked.set(true);
         UNIX_EPOCH
     };
-    assert_eq!(Hints::read(status, &headers, clock), hints);
+    assert_eq!(RateLimitHeaders::read(status, &headers, clock), hints);
     assert!(!asked.get());
 
     // No nonsense elsewhere hides a plain Retry-After.
     headers.insert("retry-after", HeaderValue::from(3));
-    assert!(Hints::read(status, &headers, || time(NOW)).says_when());
+    assert!(RateLimitHeaders::read(status, &headers, || time(NOW)).says_when());
 
     dialects_agree(status, &mut Unstructured::new(input)).ok();
 });
@@ -91,7 +94,7 @@ fn dialects_agree(status: u16, recipe: &mut Unstructured) -> Result<()> {
         0 | 1 => format!("retry-after:{wait}"),
         _ => format!("{remaining}\n{reset}:{wait}"),
     };
-    let read = |text: &str| Hints::read(status, &headers(text.as_bytes()), || time(NOW));
+    let read = |text: &str| RateLimitHeaders::read(status, &headers(text.as_bytes()), || time(NOW));
     assert_eq!(read(&spelled), read(&plain), "{spelled}");
     assert_eq!(read(&spelled).says_when(), dialect < 2 || left == 0);
     Ok(())

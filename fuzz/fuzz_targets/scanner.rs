@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use enrich::json::{self, Outline, Shape};
+use enrich::fuzzing::{Outline, Shape, json};
 use enrich_fuzz::{MAX_DEPTH, compact, depth, is_json};
 use serde_json::value::RawValue;
 

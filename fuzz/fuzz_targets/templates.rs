@@ -3,11 +3,11 @@
 
 use std::cell::Cell;
 
-use enrich::json::{Outline, Shape};
-use enrich::secret::{Secrets, Vault};
-use enrich::template::{
+use enrich::fuzzing::{
     Draft, Position, Scope, UrlLayout, Value, json_positions, split_outside_placeholders,
 };
+use enrich::fuzzing::{Outline, Shape};
+use enrich::fuzzing::{Secrets, Vault};
 use enrich_fuzz::{capsule, is_json};
 use libfuzzer_sys::Corpus;
 use percent_encoding::percent_decode;
@@ -43,8 +43,7 @@ libfuzzer_sys::fuzz_target!(|input: &str| -> Corpus {
     );
 
     let capsule = capsule(record);
-    let view = capsule.view();
-    let scope = Scope::new(&view, Scope::data(&view, None).unwrap(), 0);
+    let scope = Scope::new(&capsule, Scope::data(&capsule, None).unwrap(), 0);
     if let Ok(plain) = whole.finish(Position::Text, &vault)
         && plain.secrets().next().is_none()
     {

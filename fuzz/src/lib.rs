@@ -1,17 +1,17 @@
 //! What the targets share: plain, slow models to compare the real parsers with.
 
-use enrich::capsule::{Capsule, Provenance};
+use enrich::fuzzing::{Capsule, Location};
 use serde_json::value::RawValue;
 
 pub const MAX_DEPTH: usize = 128;
 
 pub fn capsule(record: &str) -> Capsule {
-    let provenance = Provenance {
+    let location = Location {
         file: "stdin".into(),
         line: 1,
         number: 0,
     };
-    Capsule::new(provenance, record.to_owned().into())
+    Capsule::new(location, record.to_owned().into())
 }
 
 /// By `serde_json`, with no limit on depth or numbers, and any encoding inside strings.

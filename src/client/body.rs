@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 use http::HeaderMap;
 
 use super::decode::{decoded, encoding};
-use super::error::{TransportError, TransportErrorKind, cause};
+use super::error::{Cause, TransportError, cause};
 use super::hop::{Body, BodySink};
 use super::link::Link;
 use crate::failure::Kind;
@@ -70,7 +70,7 @@ fn exact(bytes: Vec<u8>) -> Body {
 fn save(reader: &mut dyn Read, dir: &Path) -> io::Result<Body> {
     let disk = |error: io::Error| {
         let message = format!("cannot write in {}: {}", dir.display(), cause(&error));
-        TransportError::sent(TransportErrorKind::Disk(Kind::of_write(&error)), message)
+        TransportError::sent(Cause::Disk(Kind::of_write(&error)), message)
     };
     let (mut file, path) = tempfile::Builder::new()
         .prefix(".enrich-")
@@ -90,5 +90,5 @@ fn save(reader: &mut dyn Read, dir: &Path) -> io::Result<Body> {
 fn too_large(limit: u64) -> TransportError {
     let limit = ByteSize(limit).display().iec();
     let message = format!("the response is larger than {limit} (--max-response)");
-    TransportError::sent(TransportErrorKind::TooLarge, message)
+    TransportError::sent(Cause::TooLarge, message)
 }

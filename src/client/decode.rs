@@ -7,7 +7,7 @@ use flate2::read::MultiGzDecoder;
 use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
 
-use super::error::{TransportError, TransportErrorKind};
+use super::error::{Cause, TransportError};
 use super::link::{ENCODINGS, Link};
 
 /// Hands the decoded body to `consume`, which may return a [`TransportError`] as its error.
@@ -30,7 +30,7 @@ pub fn decoded<T>(
         error.downcast().unwrap_or_else(|error| {
             let encoding = encoding.unwrap_or_default();
             TransportError::sent(
-                TransportErrorKind::Encoding,
+                Cause::Encoding,
                 format!("cannot decode the response's Content-Encoding {encoding:?}: {error}"),
             )
         })
@@ -68,7 +68,7 @@ fn decode<T>(
     }
 }
 
-/// The body as it comes. Its errors are faults, which the decoders pass on.
+/// The body as it comes. Its errors are transport errors, which the decoders pass on.
 struct Encoded<'a> {
     reader: ureq::BodyReader<'static>,
     link: &'a Link,

@@ -6,7 +6,7 @@ use crate::failure::Kind;
 
 #[derive(Clone, Debug)]
 pub struct TransportError {
-    pub kind: TransportErrorKind,
+    pub kind: Cause,
     /// The server may have received the request.
     pub sent: bool,
     /// The cause, and the flag that helps. Holds no URL and no secret.
@@ -14,7 +14,7 @@ pub struct TransportError {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TransportErrorKind {
+pub enum Cause {
     /// The name has never resolved in this run.
     UnknownHost,
     /// No connection was made, or the token endpoint is in trouble. Worth another try.
@@ -39,7 +39,7 @@ pub enum TransportErrorKind {
 }
 
 impl TransportError {
-    pub(super) fn unsent(kind: TransportErrorKind, message: impl Into<String>) -> TransportError {
+    pub(super) fn unsent(kind: Cause, message: impl Into<String>) -> TransportError {
         TransportError {
             kind,
             sent: false,
@@ -47,7 +47,7 @@ impl TransportError {
         }
     }
 
-    pub(super) fn sent(kind: TransportErrorKind, message: impl Into<String>) -> TransportError {
+    pub(super) fn sent(kind: Cause, message: impl Into<String>) -> TransportError {
         TransportError {
             kind,
             sent: true,
@@ -55,12 +55,12 @@ impl TransportError {
         }
     }
 
-    /// Wraps the fault so that it passes through ureq unchanged.
+    /// Wraps the error so that it passes through ureq unchanged.
     pub(super) fn into_ureq(self) -> ureq::Error {
         ureq::Error::Other(Box::new(self))
     }
 
-    /// The fault that [`TransportError::into_ureq`] wrapped.
+    /// The error that [`TransportError::into_ureq`] wrapped.
     pub(super) fn inside(error: &ureq::Error) -> Option<TransportError> {
         match error {
             ureq::Error::Other(other) => other.downcast_ref().cloned(),

@@ -12,7 +12,7 @@ use ureq::{Agent, Error, Timeout};
 use url::{Position, Url};
 
 use super::context::ClientContext;
-use super::error::{TransportError, TransportErrorKind, cause};
+use super::error::{Cause, TransportError, cause};
 use super::hop::Hop;
 use super::net::{Activity, Dialer, KeepAlive, MAX_RESPONSE_HEAD, Reach, ResolveOnConnect};
 
@@ -97,9 +97,7 @@ impl Link {
         };
         match self.run(hop, authorization, reach) {
             Ok(response) => Ok(Some(response)),
-            Err(error) if error.kind == TransportErrorKind::Connect || self.found_dead(&error) => {
-                Ok(None)
-            }
+            Err(error) if error.kind == Cause::Connect || self.found_dead(&error) => Ok(None),
             Err(error) => Err(error),
         }
     }
@@ -107,7 +105,7 @@ impl Link {
     /// Whether a lookup failed only because the server had closed a kept connection.
     fn found_dead(&self, error: &TransportError) -> bool {
         let seen = self.activity.get();
-        error.kind == TransportErrorKind::Connection
+        error.kind == Cause::Connection
             && !self.context.settings.side_effects
             && !seen.connected
             && !seen.received
@@ -123,7 +121,7 @@ impl Link {
         *request.method_mut() = hop.method.clone();
         *request.uri_mut() = hop.url.as_str().parse().map_err(|error| {
             TransportError::unsent(
-                TransportErrorKind::Unsendable,
+                Cause::Unsendable,
                 format!("the URL cannot be sent: {error}"),
             )
         })?;
@@ -165,42 +163,42 @@ impl Link {
             Error::Timeout(Timeout::PerRead | Timeout::PerWrite) => {
                 let limit = format_duration(settings.read_timeout);
                 (
-                    TransportErrorKind::Timeout,
+                    Cause::Timeout,
                     format!("timed out: the server was silent for {limit} (--read-timeout)"),
                 )
             }
             Error::Timeout(_) => {
                 let limit = format_duration(settings.timeout.unwrap_or_default());
                 (
-                    TransportErrorKind::Timeout,
+                    Cause::Timeout,
                     format!("timed out after {limit} (--timeout)"),
                 )
             }
             Error::LargeResponseHeader(..) => {
                 let limit = MAX_RESPONSE_HEAD >> 10;
                 (
-                    TransportErrorKind::Connection,
+                    Cause::Connection,
                     format!("the response's headers are larger than {limit} KiB"),
                 )
             }
             Error::Protocol(error) if !seen.written => (
-                TransportErrorKind::Unsendable,
+                Cause::Unsendable,
                 format!("the request cannot be sent: {error}"),
             ),
             Error::Protocol(error) => (
-                TransportErrorKind::Connection,
+                Cause::Connection,
                 format!("the response is not valid HTTP: {error}"),
             ),
             _ if seen.ended && seen.received => (
-                TransportErrorKind::Connection,
+                Cause::Connection,
                 "the response was cut off: the server closed the connection".to_owned(),
             ),
             _ if seen.ended => (
-                TransportErrorKind::Connection,
+                Cause::Connection,
                 "the server closed the connection without a response".to_owned(),
             ),
-            Error::Io(error) => (TransportErrorKind::Connection, cause(&error)),
-            other => (TransportErrorKind::Connection, other.to_string()),
+            Error::Io(error) => (Cause::Connection, cause(&error)),
+            other => (Cause::Connection, other.to_string()),
         };
         TransportError {
             kind,

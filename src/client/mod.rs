@@ -21,7 +21,7 @@ use std::sync::Arc;
 #[cfg(feature = "fuzzing")]
 pub use self::auth::{Challenge, parse_challenges};
 pub use self::auth::{Credentials, Login, refusal_hint};
-pub use self::error::{TransportError, TransportErrorKind};
+pub use self::error::{Cause, TransportError};
 pub use self::hop::{Body, BodySink, Hop, Reply};
 pub use self::netrc::Netrc;
 pub use self::session::Session;

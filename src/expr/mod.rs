@@ -8,8 +8,8 @@ pub mod xpath;
 pub use self::jsonpath::Filter;
 pub use self::path::Path;
 pub use self::template::{
-    Draft, FillError, LateValues, Placeholder, Position, Scope, Secrecy, Source, Template,
-    UrlLayout, Value, ValueReader, Values, json_positions, proxy_url, push_bytes,
+    Draft, FillError, LateValues, Placeholder, Position, Rendering, Scope, Secrecy, Source,
+    Template, UrlLayout, Value, Values, json_positions, proxy_url, push_bytes,
     split_outside_placeholders, xml_positions,
 };
 pub use self::xpath::XPath;

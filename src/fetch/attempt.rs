@@ -12,7 +12,7 @@ use super::redirect::RedirectChain;
 use super::retry::{AttemptError, RetryDecision};
 use super::revalidation;
 use crate::client::{Body, BodySink, Hop, Reply, Session};
-use crate::expr::{LateValues, Values};
+use crate::expr::Secrecy;
 use crate::failure::{Failure, Kind};
 use crate::host::{AttemptResult, Health, Next, RateLimitHeaders};
 use crate::output::Journal;
@@ -24,11 +24,6 @@ pub struct AttemptContext {
     pub uuid_seed: u128,
     pub reporter: &'static Reporter,
     pub journal: Option<Arc<Journal>>,
-}
-
-enum Advance {
-    Answered(Answer),
-    NextHop,
 }
 
 impl Job {
@@ -44,59 +39,43 @@ impl Job {
             exchanges: 0,
             next: Next::Done,
         };
-        let mut under_way = match self
-            .under_way
-            .take()
-            .map_or_else(|| self.begin(context), Ok)
-        {
+        let under_way = self.under_way.take();
+        let mut under_way = match under_way.map_or_else(|| self.begin(context), Ok) {
             Ok(under_way) => under_way,
             Err(failure) => return (result, Some(self.fail(failure))),
         };
-        match self.hop(&mut under_way, session, context, &mut result) {
-            Ok(Advance::Answered(answer)) => {
-                let blame = |failure| under_way.blame(failure);
-                (result, Some(self.answered(answer, blame)))
+        let decision = match self.hop(&mut under_way, session, context, &mut result) {
+            Ok(Some(answer)) => {
+                let completion = self.answered(answer, |failure| under_way.blame(failure));
+                return (result, Some(completion));
             }
-            Ok(Advance::NextHop) => {
+            Ok(None) => {
                 (under_way.attempts, under_way.failure) = (0, None);
-                let origin = origin_of(&under_way.chain.request.url);
-                self.under_way = Some(under_way);
-                (
-                    AttemptResult {
-                        next: Next::Follow(origin, self),
-                        ..result
-                    },
-                    None,
-                )
+                None
             }
-            Err(AttemptError {
-                failure,
-                health,
-                decision,
-            }) => {
-                result.health = health;
-                let failure = under_way.blame(failure);
-                if decision == RetryDecision::None {
+            Err(error) => {
+                result.health = error.health;
+                let failure = under_way.blame(error.failure);
+                if error.decision == RetryDecision::None {
                     return (result, Some(self.fail(failure)));
                 }
                 under_way.failure = Some(failure);
-                self.under_way = Some(under_way);
-                let next = if decision == RetryDecision::Retry {
-                    Next::Retry(self)
-                } else {
-                    Next::Refused(self)
-                };
-                (AttemptResult { next, ..result }, None)
+                Some(error.decision)
             }
-        }
+        };
+        let url = &self.under_way.insert(under_way).chain.request.url;
+        result.next = match decision {
+            None => Next::Follow(origin_of(url), self),
+            Some(RetryDecision::Retry) => Next::Retry(self),
+            Some(_) => Next::Refused(self),
+        };
+        (result, None)
     }
 
     fn begin(&mut self, context: &AttemptContext) -> Result<Box<UnderWay>, Failure> {
         self.seal();
         let endpoint = self.endpoint;
-        let mut request = self.render(None, context.uuid_seed, |values, late| {
-            endpoint.template.build(values, late)
-        })?;
+        let mut request = self.request(None, context.uuid_seed, Secrecy::Revealed)?;
         if let StaleAnswer::Known(answer) = &self.earlier
             && !revalidation::add_validators(answer, &mut request, endpoint)
         {
@@ -128,13 +107,14 @@ impl Job {
         Ok(under_way)
     }
 
+    /// `None` if another hop must follow: a redirect, or the next page.
     fn hop(
         &self,
         under_way: &mut UnderWay,
         session: &mut Session,
         context: &AttemptContext,
         result: &mut AttemptResult<Box<Self>>,
-    ) -> Result<Advance, AttemptError> {
+    ) -> Result<Option<Answer>, AttemptError> {
         let endpoint = self.endpoint;
         let request = &under_way.chain.request;
         endpoint
@@ -178,7 +158,7 @@ impl Job {
         under_way: &mut UnderWay,
         limits: &RateLimitHeaders,
         context: &AttemptContext,
-    ) -> Result<Advance, AttemptError> {
+    ) -> Result<Option<Answer>, AttemptError> {
         let (endpoint, chain) = (self.endpoint, &mut under_way.chain);
         let fatal = |failure| AttemptError::without_retry(failure, Health::Answered);
         let (body, file) = match reply.body {
@@ -192,15 +172,12 @@ impl Job {
             body,
         };
         if let (304, StaleAnswer::Known(answer)) = (page.status, &self.earlier) {
-            return Ok(Advance::Answered(revalidation::confirmed(
-                answer,
-                &page.headers,
-            )));
+            return Ok(Some(revalidation::confirmed(answer, &page.headers)));
         }
         if RedirectChain::is_redirect(page.status, &page.headers, endpoint) {
             return chain
                 .follow_redirect(&page, endpoint)
-                .map(|()| Advance::NextHop)
+                .map(|()| None)
                 .map_err(fatal);
         }
         match endpoint.handler.statuses.meaning(page.status) {
@@ -217,7 +194,7 @@ impl Job {
             _ => return Err(AttemptError::of_status(&page, limits, chain, endpoint)),
         }
         match &endpoint.paging {
-            None => Ok(Advance::Answered(Answer {
+            None => Ok(Some(Answer {
                 pages: [page].into(),
                 file,
             })),
@@ -233,29 +210,25 @@ impl Job {
         next: NextPage,
         under_way: &mut UnderWay,
         context: &AttemptContext,
-    ) -> Result<Advance, Failure> {
+    ) -> Result<Option<Answer>, Failure> {
         let cursor = match next {
             NextPage::End => {
-                return Ok(Advance::Answered(Answer::of(
-                    under_way.pages.gathered.drain(..),
-                )));
+                return Ok(Some(Answer::of(under_way.pages.gathered.drain(..))));
             }
             NextPage::Link(link) => under_way
                 .chain
                 .follow_page(&link, self.endpoint)
                 .map(|()| None)?,
             NextPage::Cursor(cursor) => {
-                let build =
-                    |values: &Values, late: &LateValues| self.endpoint.template.build(values, late);
-                under_way.chain =
-                    RedirectChain::new(self.render(Some(&cursor), context.uuid_seed, build)?);
+                let request = self.request(Some(&cursor), context.uuid_seed, Secrecy::Revealed)?;
+                under_way.chain = RedirectChain::new(request);
                 Some(cursor)
             }
         };
         under_way
             .pages
             .visit(&under_way.chain, cursor)
-            .map(|()| Advance::NextHop)
+            .map(|()| None)
     }
 }
 

@@ -52,10 +52,7 @@ impl Batching {
         };
         let failure = |cause: &str| {
             let cause = format!("{cause}: {}", excerpt(&page.body, endpoint.handler.secrets));
-            Failure {
-                status: Some(page.status),
-                ..Failure::new(Kind::Batch, cause)
-            }
+            Failure::new(Kind::Batch, cause).with_status(page.status)
         };
         let content = Content::new(page, endpoint.handler.format);
         let results = match &self.results {

@@ -1,7 +1,7 @@
 //! One request while it waits: what it asks, for whom, and how it ends if it is never answered.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
 
@@ -10,10 +10,11 @@ use super::delivery::{self, Completion};
 use super::pages::Pages;
 use super::redirect::RedirectChain;
 use crate::capsule::Location;
-use crate::expr::{LateValues, Values};
+use crate::expr::{LateValues, Rendering, Secrecy, Values};
 use crate::failure::{Failure, Kind};
 use crate::host::Work;
-use crate::step::{Answer, Endpoint, Extraction};
+use crate::step::{Answer, Batching, Endpoint, Extraction, Request};
+use crate::threads::lock;
 
 /// A request that memory could not answer, on its way to the cache file or into a job.
 pub struct NewRequest {
@@ -76,7 +77,7 @@ impl Work for Box<Job> {
 }
 
 impl Job {
-    pub fn single(request: NewRequest, earlier: StaleAnswer) -> Box<Self> {
+    pub fn new(request: NewRequest, earlier: StaleAnswer) -> Box<Self> {
         let NewRequest {
             endpoint,
             order,
@@ -94,22 +95,13 @@ impl Job {
         })
     }
 
-    pub fn batch(
-        endpoint: &'static Endpoint,
-        order: u64,
-        record: Location,
-        batch: Arc<Mutex<Batch>>,
-    ) -> Box<Self> {
-        let (items, batch) = (SmallVec::new(), Some(batch));
-        Box::new(Self {
-            endpoint,
-            order,
-            record,
-            items,
-            batch,
-            earlier: StaleAnswer::None,
-            under_way: None,
-        })
+    /// Moves its item into a new batch, which others may join.
+    pub fn open_batch(&mut self, batching: &Batching) -> Arc<Mutex<Batch>> {
+        let mut batch = Batch::default();
+        self.items
+            .drain(..)
+            .for_each(|item| drop(batch.add(item, batching, true)));
+        self.batch.insert(Arc::new(batch.into())).clone()
     }
 
     /// What to look up, if the cache file has an expired answer that the server could confirm.
@@ -128,51 +120,40 @@ impl Job {
     /// Takes the items out of the batch, which until now could take more.
     pub fn seal(&mut self) {
         if let Some(batch) = self.batch.take() {
-            self.items = batch
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .seal()
-                .into();
+            self.items = lock(&batch).seal().into();
         }
     }
 
-    pub(super) fn render<T>(
+    /// `cursor` is that of the page to ask for.
+    pub fn request(
         &self,
         cursor: Option<&[u8]>,
-        seed: u128,
-        render: impl FnOnce(&Values, &LateValues) -> T,
-    ) -> T {
+        uuid_seed: u128,
+        secrecy: Secrecy,
+    ) -> Result<Request, Failure> {
+        let (record, none) = (Some((&self.record, uuid_seed)), Values::default());
+        let (values, batch) = match &self.endpoint.batching {
+            Some(batching) => (&none, &batching.values(&self.items)),
+            None => (&self.items[0].values, &Vec::new()),
+        };
         let late = LateValues {
-            record: Some((&self.record, seed)),
+            record,
             cursor,
-            batch: &[],
+            batch,
         };
-        let Some(batching) = &self.endpoint.batching else {
-            return render(&self.items[0].values, &late);
-        };
-        let batch = batching.values(&self.items);
-        render(
-            &Values::default(),
-            &LateValues {
-                batch: &batch,
-                ..late
-            },
-        )
+        self.endpoint
+            .template
+            .build(&mut Rendering::new(values, late, secrecy))
     }
 
     /// The request as `--dry-run` prints it, and empty outcomes for whoever waits.
     pub fn preview(mut self, uuid_seed: u128) -> (Option<serde_json::Value>, Completion) {
         self.seal();
-        let template = &self.endpoint.template;
-        let allowed = self.render(None, uuid_seed, |values, late| {
-            self.endpoint
-                .guard
-                .check(&template.build(values, late)?.url)?;
-            template.preview(values, late)
-        });
-        match allowed {
+        let request = self.request(None, uuid_seed, Secrecy::Masked);
+        match request.and_then(|request| self.endpoint.guard.check(&request.url).map(|()| request))
+        {
             Ok(request) => (
-                Some(request),
+                Some(self.endpoint.template.preview(&request)),
                 delivery::to_all(self.endpoint, &self.items, Ok(Extraction::default())),
             ),
             Err(failure) => (None, self.fail(failure)),
@@ -187,9 +168,7 @@ impl Job {
             .and_then(|under_way| under_way.failure.take());
         let failure = last.unwrap_or_else(|| {
             self.seal();
-            let request = self.render(None, uuid_seed, |values, late| {
-                self.endpoint.template.build(values, late)
-            });
+            let request = self.request(None, uuid_seed, Secrecy::Revealed);
             let cause = self
                 .endpoint
                 .handler

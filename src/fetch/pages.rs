@@ -53,10 +53,7 @@ impl Pages {
         // --accept and --miss speak of the first page: a list must not lose its end unnoticed.
         if !self.gathered.is_empty() && !(200..300).contains(&page.status) {
             let cause = format!("page {} is lost", self.gathered.len() + 1);
-            return Err(Failure {
-                status: Some(page.status),
-                ..Failure::new(Kind::Pages, cause)
-            });
+            return Err(Failure::new(Kind::Pages, cause).with_status(page.status));
         }
         let answered = endpoint.handler.statuses.meaning(page.status) == Some(Meaning::Answer);
         let next = if answered {

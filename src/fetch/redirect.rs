@@ -55,10 +55,7 @@ impl RedirectChain {
     }
 
     pub fn follow_redirect(&mut self, page: &Response, endpoint: &Endpoint) -> Result<(), Failure> {
-        let refuse = |cause: String| Failure {
-            status: Some(page.status),
-            ..Failure::new(Kind::Redirect, cause)
-        };
+        let refuse = |cause: String| Failure::new(Kind::Redirect, cause).with_status(page.status);
         let location = String::from_utf8_lossy(page.headers[LOCATION].as_bytes());
         let shown = || excerpt(location.as_bytes(), endpoint.handler.secrets);
         if self.has_side_effects(endpoint) && page.status < 303 {

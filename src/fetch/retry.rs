@@ -1,7 +1,7 @@
 //! Which failures are tried again, and what each says of the host.
 
 use super::redirect::RedirectChain;
-use crate::client::{TransportError, TransportErrorKind, refusal_hint};
+use crate::client::{Cause, TransportError, refusal_hint};
 use crate::failure::{Failure, Kind};
 use crate::host::{Health, RateLimitHeaders};
 use crate::step::{Endpoint, Meaning, Response, RetryCause, status_failure};
@@ -78,25 +78,23 @@ impl AttemptError {
     ) -> Self {
         let asked = |cause| endpoint.retry_on.contains(&cause);
         let (kind, retried) = match error.kind {
-            TransportErrorKind::Connect => (Kind::Connect, true),
-            TransportErrorKind::Timeout => (
+            Cause::Connect => (Kind::Connect, true),
+            Cause::Timeout => (
                 Kind::Timeout,
                 !error.sent || chain.only_reads() || asked(RetryCause::Timeout),
             ),
-            TransportErrorKind::Connection => (
+            Cause::Connection => (
                 Kind::Connection,
                 !error.sent || !chain.has_side_effects(endpoint) || asked(RetryCause::Connection),
             ),
-            TransportErrorKind::UnknownHost => (Kind::Dns, false),
-            TransportErrorKind::Tls => (Kind::Tls, false),
-            TransportErrorKind::TooLarge => (Kind::TooLarge, false),
-            TransportErrorKind::Encoding => (Kind::Response, false),
-            TransportErrorKind::Blocked => (Kind::Blocked, false),
-            TransportErrorKind::ProxyRefused | TransportErrorKind::TokenRefused => {
-                (Kind::Auth, false)
-            }
-            TransportErrorKind::Unsendable => (Kind::Template, false),
-            TransportErrorKind::Disk(kind) => (kind, false),
+            Cause::UnknownHost => (Kind::Dns, false),
+            Cause::Tls => (Kind::Tls, false),
+            Cause::TooLarge => (Kind::TooLarge, false),
+            Cause::Encoding => (Kind::Response, false),
+            Cause::Blocked => (Kind::Blocked, false),
+            Cause::ProxyRefused | Cause::TokenRefused => (Kind::Auth, false),
+            Cause::Unsendable => (Kind::Template, false),
+            Cause::Disk(kind) => (kind, false),
         };
         let mut failure = Failure::new(kind, endpoint.handler.secrets.scrub(&error.message));
         let (health, decision) = match kind {

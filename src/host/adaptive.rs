@@ -1,6 +1,6 @@
 //! Finds the rate of a host that refuses requests without saying what it allows.
 //!
-//! The requests that passed between two pauses show a rate that the host does allow. The throttle
+//! The requests that passed between two pauses show a rate that the host does allow. The limit
 //! drops towards that rate and climbs again, more gently each time. If refusals keep coming well
 //! below a rate that has passed, speed is not their cause, and a like share of them is put up with.
 
@@ -34,11 +34,11 @@ pub(super) struct AdaptiveLimit {
     /// Past this rate the limit seems to have been lifted, and the climb steepens.
     lifted_above: f64,
     spacer: Spacer,
-    run: Period,
+    period: Period,
     pauses: u32,
-    /// The highest rate that a whole run has kept up.
+    /// The highest rate that a whole period has kept up.
     proven: f64,
-    /// The latest runs that ended in a refusal which speed does not explain, and their answers.
+    /// The latest periods that ended in a refusal which speed does not explain, and their answers.
     unexplained: u32,
     unexplained_answers: u64,
     doubt: u32,
@@ -89,7 +89,7 @@ impl AdaptiveLimit {
             gain: STEEPEST_GAIN,
             lifted_above: UNLIMITED,
             spacer: Spacer::default(),
-            run: Period::new(now, Duration::ZERO, UNLIMITED),
+            period: Period::new(now, Duration::ZERO, UNLIMITED),
             pauses: 0,
             proven: 0.0,
             unexplained: 0,
@@ -111,7 +111,7 @@ impl AdaptiveLimit {
     }
 
     pub fn answered(&mut self) {
-        self.run.answers += 1;
+        self.period.answers += 1;
         if let Some(tolerance) = &mut self.tolerance {
             tolerance.excess = (tolerance.excess - tolerance.share).max(0.0);
             tolerance.answers += 1;
@@ -128,7 +128,7 @@ impl AdaptiveLimit {
             return false;
         };
         if tolerance.excess == 0.0 {
-            self.run = Period::new(now, Duration::ZERO, self.rate);
+            self.period = Period::new(now, Duration::ZERO, self.rate);
         }
         tolerance.excess += 1.0 - tolerance.share;
         if tolerance.excess <= tolerance.most_excess() {
@@ -146,7 +146,7 @@ impl AdaptiveLimit {
 
     /// How long to pause for a refusal that named no time: after the first, one request's worth.
     pub fn pause(&self, now: Instant) -> Duration {
-        let each = (now - self.run.began).div_f64(self.run.answers.max(1) as f64);
+        let each = (now - self.period.began).div_f64(self.period.answers.max(1) as f64);
         if self.pauses == 0 {
             FIRST_DELAY
         } else {
@@ -156,7 +156,7 @@ impl AdaptiveLimit {
 
     /// Sets the rate after a pause that lasted from `paused` until a request sent at `resumed` passed.
     pub fn resume(&mut self, paused: Instant, resumed: Instant, was_told: bool) {
-        let (length, pause) = (paused - self.run.began, resumed - paused);
+        let (length, pause) = (paused - self.period.began, resumed - paused);
         self.pauses += 1;
         // One pause that the host asked for is no sign of a limit to find.
         let is_excused = was_told && self.pauses == 1;
@@ -165,45 +165,45 @@ impl AdaptiveLimit {
             self.spacer = Spacer::default();
             self.charge(resumed);
         }
-        self.run = Period::new(resumed, pause, self.rate);
+        self.period = Period::new(resumed, pause, self.rate);
     }
 
     fn slow_down(&mut self, length: Duration, pause: Duration, was_told: bool) {
-        let (run, refused_at) = (&self.run, self.rate);
-        let passed = run.rate_over(length + pause);
+        let (period, refused_at) = (&self.period, self.rate);
+        let passed = period.rate_over(length + pause);
         let guess = if was_told {
             // The host may have asked for a far longer pause than its limit needs.
-            (passed * run.rate_over(length).min(refused_at)).sqrt()
-        } else if passed > run.first_rate {
-            // The run began below the limit, so its average is below it too.
+            (passed * period.rate_over(length).min(refused_at)).sqrt()
+        } else if passed > period.first_rate {
+            // The period began below the limit, so its average is below it too.
             (passed * refused_at.min(passed * 3.0)).sqrt()
         } else {
             passed
         };
-        // A run that was short of input, not of allowance, shows too low a rate.
+        // A period that was short of input, not of allowance, shows too low a rate.
         let floor = (refused_at / 4.0).min(LOWEST_FIRST_RATE);
         self.rate = guess.min(refused_at * CUT).max(floor).max(1e-3);
         self.lifted_above = (refused_at * 1.1).min(self.rate * 3.0);
         if self.pauses > 1 {
-            // A burst that the pause before the run had earned proves nothing.
+            // A burst that the pause before the period had earned proves nothing.
             self.proven = self
                 .proven
-                .max(run.rate_over(length + pause.max(run.pause_before)));
+                .max(period.rate_over(length + pause.max(period.pause_before)));
             let gentlest = GENTLEST_GAIN.min(GENTLEST_GAIN_A_SECOND / self.rate);
             self.gain = (self.gain / 4.0)
-                .min(0.4 / run.answers as f64)
+                .min(0.4 / period.answers as f64)
                 .max(gentlest);
         }
     }
 
-    /// Starts to tolerate refusals once enough runs in a row have ended in an unexplained one.
+    /// Starts to tolerate refusals once enough periods in a row have ended in an unexplained one.
     fn starts_tolerance(&mut self) -> bool {
         if self.rate >= self.proven * UNEXPLAINED_BELOW {
             (self.unexplained, self.unexplained_answers) = (0, 0);
             return false;
         }
         self.unexplained += 1;
-        self.unexplained_answers += self.run.answers;
+        self.unexplained_answers += self.period.answers;
         if self.unexplained < self.doubt {
             return false;
         }

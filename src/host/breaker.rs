@@ -130,7 +130,7 @@ impl CircuitBreaker {
         self.probe = Some(sent);
     }
 
-    /// Says whether the request that has landed was the probe.
+    /// Says whether the request that has finished was the probe.
     pub fn probe_finished(&mut self, sent: Stamp) -> bool {
         self.probe
             .take_if(|probe| probe.serial == sent.serial)
@@ -180,7 +180,7 @@ impl CircuitBreaker {
         self.next_probe = Some(now + delay);
     }
 
-    /// When the next probe may go; `None` while one must land first.
+    /// When the next probe may go; `None` while one must finish first.
     pub fn probe_opens(&self, policy: &Policy, now: Instant) -> Option<Instant> {
         let lead = match self.probe {
             Some(_) if self.is_down() => return None,

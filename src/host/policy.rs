@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use super::rate::Rate;
 
-/// `https://host:port`. Each has one gate, shared by all lanes.
+/// `https://host:port`. All steps that reach one share its limits.
 pub type Origin = Arc<str>;
 
-/// The rules of one lane, which carries the requests of one HTTP step.
+/// The rules of one HTTP step.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     /// The most hops in flight.
     pub jobs: usize,
     pub side_effects: bool,
-    /// Ceilings for each host that the lane reaches. They bind the other lanes to that host too.
+    /// Ceilings for each host that the step reaches. They bind the other steps to that host too.
     pub rates: Vec<Rate>,
     pub retry_for: Duration,
     pub retries: Option<u32>,

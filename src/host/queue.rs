@@ -1,4 +1,4 @@
-//! The requests of one lane that wait at one gate.
+//! The requests of one step that wait for one host.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -29,7 +29,7 @@ pub(super) enum Turn {
 pub(super) struct HostQueue<J> {
     pub step: usize,
     pub in_flight: usize,
-    /// The rank under which the scheduler lists this line as ready.
+    /// The rank under which the scheduler lists this queue as ready.
     pub listed: Option<Rank>,
     untried: BTreeMap<Rank, Box<QueuedJob<J>>>,
     due: BTreeMap<Rank, Box<QueuedJob<J>>>,
@@ -37,7 +37,7 @@ pub(super) struct HostQueue<J> {
     pub login: LoginState<J>,
 }
 
-/// How the host takes this lane's credentials.
+/// How the host takes this step's credentials.
 pub(super) struct LoginState<J> {
     pub was_accepted: bool,
     /// The latest answer was a refusal, so requests go one at a time: accounts lock.
@@ -77,7 +77,7 @@ impl<J> HostQueue<J> {
         self.untried.insert(request.rank, Box::new(request));
     }
 
-    pub fn rest(&mut self, request: QueuedJob<J>, until: Instant) {
+    pub fn back_off(&mut self, request: QueuedJob<J>, until: Instant) {
         self.backing_off
             .insert((until, request.rank), Box::new(request));
     }

@@ -1,4 +1,10 @@
 //! The quota that a host reports, pieced together from answers that arrive out of order.
+//!
+//! An answer says "N left, reset in T seconds", as of some moment between its request and its
+//! arrival, and T is usually rounded. With many requests in flight, a slow answer can describe a
+//! window that has already ended, or a count that later requests have lowered. Trusting the latest
+//! answer would then send too many. So we keep the lowest count seen, and narrow down the time of
+//! the reset between two bounds.
 
 use std::time::{Duration, Instant};
 
@@ -28,6 +34,7 @@ struct QuotaWindow {
     /// The reset lies between these two.
     ends_after: Instant,
     ends_by: Instant,
+    /// Waited beyond `ends_by`.
     margin: Duration,
 }
 
@@ -53,6 +60,8 @@ impl Quota {
             },
         };
         let window = self.window.get_or_insert(seen);
+        // Within one window the count only falls. So a new window has begun if a request sent after
+        // our count was known sees no fewer left, or if the two resets cannot be the same moment.
         let is_newer = sent.serial > window.known_at;
         let ends_later = seen.ends_after >= window.ends_by;
         let ends_sooner = seen.ends_by < window.ends_after;
@@ -61,10 +70,12 @@ impl Quota {
         {
             *window = seen;
         } else if !ends_sooner {
+            // The same window. An answer with an earlier reset would be about a past one.
             if seen.left < window.left {
                 (window.left, window.known_at) = (seen.left, serial);
             }
-            // Each answer rounds the same reset up, so the earliest is the closest.
+            // Each answer rounds the same reset up, so the earliest is the closest. The latest is
+            // taken where that has proved too early, or where the window slides.
             window.ends_by = if ends_later || self.cautious || window.ends_by <= now {
                 window.ends_by.max(seen.ends_by)
             } else {
@@ -75,7 +86,8 @@ impl Quota {
         }
     }
 
-    /// Takes in a hop that said nothing of the quota, and may have spent some.
+    /// Takes in a hop that said nothing of the quota, and may have spent some. Once the window is
+    /// over, a plain answer ends it; otherwise a host that stops reporting would be held for ever.
     pub fn assume_spent(&mut self, answered: bool, now: Instant) {
         match &mut self.window {
             Some(window) if answered && window.ends_by <= now => self.window = None,
@@ -84,14 +96,16 @@ impl Quota {
         }
     }
 
-    /// Takes in a refusal, before its headers are observed.
+    /// Takes in a refusal, before its headers are observed. If we had waited for the reset and were
+    /// refused all the same, this host rounds its resets down.
     pub fn refused(&mut self, sent: Stamp) {
         self.cautious |= self
             .window
             .is_some_and(|w| w.left == 0 && w.ends_by <= sent.at);
     }
 
-    /// When one more request may join those in flight, if the quota stands in its way.
+    /// When one more request may go, if the quota stands in its way. Those in flight count as spent,
+    /// since no answer shows them yet.
     pub fn opens(&self, in_flight: usize) -> Option<Instant> {
         let window = self
             .window

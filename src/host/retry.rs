@@ -1,4 +1,4 @@
-//! One hop's retries: how long it rests between attempts, and when it has had enough.
+//! One hop's retries: how long it backs off between attempts, and when it has had enough.
 
 use std::time::Duration;
 
@@ -84,7 +84,7 @@ impl RetryBudget {
         self.last_failed = failure.serial;
     }
 
-    /// Counts an attempt. Returns the rest before the next, if there is to be one.
+    /// Counts an attempt. Returns the backoff before the next, if there is to be one.
     pub fn fail(
         &mut self,
         failure: &FailedAttempt,
@@ -109,17 +109,17 @@ impl RetryBudget {
             return None;
         }
         let delay = delays.after(self.attempts - 1);
-        let rest = if left.is_zero() {
+        let backoff = if left.is_zero() {
             delay
         } else {
             delay.min(left)
         };
-        let rest = rest.max(failure.retry_after.unwrap_or_default());
-        if rest > left && !failure.host_is_on_notice {
+        let backoff = backoff.max(failure.retry_after.unwrap_or_default());
+        if backoff > left && !failure.host_is_on_notice {
             return None;
         }
-        self.spent += rest;
-        Some(rest)
+        self.spent += backoff;
+        Some(backoff)
     }
 
     /// Notes a 429 that named no time. It is no attempt, but a request that keeps drawing one while
@@ -139,8 +139,8 @@ impl RetryBudget {
         if self.singled_out >= ATTEMPTS_AT_A_WELL_HOST && self.spent >= policy.retry_for {
             return None;
         }
-        let rest = delays.after(self.singled_out);
-        self.spent += rest;
-        Some(rest)
+        let backoff = delays.after(self.singled_out);
+        self.spent += backoff;
+        Some(backoff)
     }
 }

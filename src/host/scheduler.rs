@@ -1,4 +1,4 @@
-//! Holds every job that waits to be sent, and picks the next across lanes and gates.
+//! Holds every job that waits to be sent, and picks the next across steps and hosts.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::Instant;
@@ -13,15 +13,15 @@ use super::rate::FOREVER;
 use super::retry::{Delays, RetryBudget};
 use super::state::{EventQueue, Host, HostContext};
 
-/// Idle gates are forgotten when there are this many gates, or twice as many as were last kept.
+/// Idle hosts are forgotten when there are this many hosts, or twice as many as were last kept.
 const HOSTS_KEPT: usize = 4096;
-/// How many gates are asked for the reason of a wait.
+/// How many hosts are asked for the reason of a wait.
 const HOSTS_ASKED: usize = 16;
 
 #[derive(Default)]
 struct StepState {
     in_flight: usize,
-    /// The gates at which this lane may send now, by the rank of the request that waits there.
+    /// The hosts at which this step may send now, by the rank of the request that waits there.
     ready: BTreeMap<Rank, HostId>,
 }
 
@@ -31,10 +31,10 @@ pub struct Scheduler<J> {
     hosts: FxHashMap<HostId, Box<Host<J>>>,
     ids: HashMap<Origin, HostId>,
     timers: BTreeSet<(Instant, HostId)>,
-    /// The gates to review when the input ends or a hold changes, and whether that is due.
+    /// The hosts to review when the input ends or a hold changes, and whether that is due.
     watching_input: BTreeSet<HostId>,
     input_changed: bool,
-    /// The source of gate ids, and of the second half of a rank.
+    /// The source of host ids, and of the second half of a rank.
     counter: u64,
     sweep_at: usize,
     /// Threads read the clock before they take their turn here, so times may come out of order.
@@ -71,7 +71,7 @@ impl<J: Work> Scheduler<J> {
         }
     }
 
-    /// Says which host a lane will ask, so that its rates bind earlier lanes from the start.
+    /// Says which host a step will ask, so that its rates bind earlier steps from the start.
     pub fn declare(&mut self, step: usize, origin: Origin, now: Instant) {
         self.join(step, origin, true, now);
     }
@@ -205,7 +205,7 @@ impl<J: Work> Scheduler<J> {
         self.review(id, now);
     }
 
-    /// Brings the lists of ready gates and of timers up to date with one gate.
+    /// Brings the lists of ready hosts and of timers up to date with one host.
     fn review(&mut self, id: HostId, now: Instant) {
         let host = host(&mut self.hosts, id);
         let mut timer = None;
@@ -248,5 +248,5 @@ impl<J: Work> Scheduler<J> {
 fn host<J>(hosts: &mut FxHashMap<HostId, Box<Host<J>>>, id: HostId) -> &mut Host<J> {
     hosts
         .get_mut(&id)
-        .expect("a gate is kept while it has requests")
+        .expect("a host is kept while it has requests")
 }

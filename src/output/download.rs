@@ -7,11 +7,13 @@ use std::fs::{File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use bytes::Bytes;
 use tempfile::TempPath;
+
+use crate::threads::lock;
 
 #[derive(Clone)]
 pub enum DownloadContent {
@@ -70,21 +72,17 @@ impl DownloadFile {
         })
     }
 
-    fn current(&self) -> MutexGuard<'_, CurrentFile> {
-        self.current.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn path(&self) -> PathBuf {
-        self.current().path.clone()
+        lock(&self.current).path.clone()
     }
 
     pub fn is_staged(&self) -> bool {
-        self.current().staged.is_some()
+        lock(&self.current).staged.is_some()
     }
 
     /// A saved file is its owner's, who may since have deleted or edited it.
     pub fn is_intact(&self) -> bool {
-        let current = self.current();
+        let current = lock(&self.current);
         let is_same =
             |now: Metadata| now.len() == self.length && now.modified().ok() == current.modified;
         let is_intact = current.path.metadata().is_ok_and(is_same);
@@ -94,7 +92,7 @@ impl DownloadFile {
 
     /// `saved` describes the file at `path`, which has this content.
     pub fn move_to(&self, path: &Path, saved: &Metadata) {
-        *self.current() = CurrentFile {
+        *lock(&self.current) = CurrentFile {
             path: path.to_owned(),
             modified: saved.modified().ok(),
             staged: None,

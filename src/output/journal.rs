@@ -2,9 +2,10 @@
 
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::checkpoint::Checkpoint;
+use crate::threads::lock;
 
 pub struct Journal {
     checkpoint: Arc<Checkpoint>,
@@ -32,7 +33,7 @@ impl Journal {
     /// Call before sending. Returns once the number would survive a power cut.
     pub fn note(&self, record: u64) -> io::Result<()> {
         self.wanted.fetch_max(record, Ordering::Relaxed);
-        let mut durable = self.durable.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut durable = lock(&self.durable);
         if *durable < Some(record) {
             let wanted = self.wanted.load(Ordering::Relaxed);
             let written = self.checkpoint.write_sent(wanted);

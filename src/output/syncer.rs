@@ -1,6 +1,6 @@
 //! The thread that makes marks survive a power cut: it syncs the outputs, and then the mark.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -9,6 +9,7 @@ use crossbeam_channel::{RecvTimeoutError, Sender};
 
 use super::checkpoint::{Checkpoint, Mark, MarkSlot};
 use super::sink::Sink;
+use crate::threads::lock;
 
 const INTERVAL: Duration = Duration::from_millis(200);
 /// More output than this in one interval comes from a run that is not waiting on any service.
@@ -91,10 +92,6 @@ impl Drop for Syncer {
     fn drop(&mut self) {
         self.stop();
     }
-}
-
-fn lock(shared: &Mutex<SyncState>) -> MutexGuard<'_, SyncState> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct Disk {

@@ -19,7 +19,7 @@ pub enum Event {
     Written,
 }
 
-/// Each of the first five is answered by the event in the same place above.
+/// The first five are answered, in their order, by the five events.
 pub enum Command {
     /// Read and scan one more chunk.
     Scan,

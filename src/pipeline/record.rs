@@ -177,7 +177,7 @@ impl Record {
         http: &'static Http,
         workspace: &mut Workspace,
     ) -> Result<Option<StepResult>, Failure> {
-        match http.start(&mut self.capsule, &mut self.requests, workspace)? {
+        match http.start(&self.capsule, &mut self.requests, workspace)? {
             Start::Asks => {}
             Start::Skipped => return Ok(Some(StepResult::Skipped)),
             Start::Missing(path) => {

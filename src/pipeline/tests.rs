@@ -98,7 +98,7 @@ fn value_of(item: &JobItem) -> u64 {
     serde_json::from_slice(item.batch_value()).unwrap()
 }
 
-fn respond(mut job: Box<Job>) -> Completion {
+fn respond(mut job: Job) -> Completion {
     job.seal();
     let value = value_of(&job.items[0]);
     let body = match job.endpoint.batching {
@@ -241,7 +241,7 @@ fn simulate(seed: u64) {
                     effects[job.endpoint.step]
                         .extend(job.items.iter().map(|item| (item.id.0, value_of(item))));
                 }
-                Event::Completed(respond(job))
+                Event::Completed(respond(*job))
             }
             Command::ReadCache(requests) => {
                 let misses = requests

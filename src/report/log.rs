@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
@@ -14,6 +14,7 @@ use super::tally::StepResult;
 use crate::capsule::Location;
 use crate::failure::Failure;
 use crate::step::Request;
+use crate::threads::lock;
 
 /// One hop, sent once.
 pub struct Attempt<'a> {
@@ -94,8 +95,4 @@ impl Log {
     pub(super) fn flush(&self) -> io::Result<()> {
         lock(&self.file).flush()
     }
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

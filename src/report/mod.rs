@@ -16,12 +16,12 @@ pub use self::progress::Snapshot;
 pub use self::tally::{StepResult, Tally};
 
 use self::latency::Latencies;
-use self::log::lock;
 use self::progress::ProgressLine;
 use self::tally::Counts;
 use crate::capsule::Location;
 use crate::failure::{Failure, Kind};
 use crate::secret::Secrets;
+use crate::threads::lock;
 
 /// After this many failures of a kind, only the 100th, the 1,000th and so on are shown.
 const SHOWN_OF_A_KIND: u64 = 10;

@@ -1,10 +1,11 @@
 //! Gathers one step's requests into batches.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use crate::fetch::{Batch, Job, JobQueue, NewRequest};
-use crate::step::{Batching, RequestId};
+use crate::fetch::{Batch, Job, JobQueue, NewRequest, StaleAnswer};
+use crate::step::RequestId;
+use crate::threads::lock;
 
 #[derive(Default)]
 pub struct Batcher {
@@ -15,48 +16,38 @@ pub struct Batcher {
     held: Option<(Box<Job>, Instant)>,
 }
 
-fn lock(batch: &Mutex<Batch>) -> MutexGuard<'_, Batch> {
-    batch.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Batcher {
     /// Adds to `ready` the jobs that can take no more. `oldest` is the oldest record in the window.
     pub fn add(
         &mut self,
-        request: NewRequest,
-        batching: &Batching,
+        mut request: NewRequest,
         oldest: u64,
         now: Instant,
         ready: &mut JobQueue,
     ) {
-        let NewRequest {
-            endpoint,
-            order,
-            record,
-            mut item,
-        } = request;
+        let endpoint = request.endpoint;
+        let batching = endpoint.batching.as_ref().expect("the step sends batches");
         let is_lookup = !endpoint.policy.side_effects;
-        loop {
-            let batch = self.batch.get_or_insert_with(|| {
-                let batch = Arc::<Mutex<Batch>>::default();
-                // Any record in the window may yet add a lookup. If the job ranked behind that
-                // record, a shortage of memory could hold back the job that the oldest waits for.
-                let order = if is_lookup { oldest } else { order };
-                self.held = Some((
-                    Job::batch(endpoint, order, record.clone(), batch.clone()),
-                    now + batching.wait,
-                ));
-                batch
-            });
-            let added = lock(batch).add(item, batching, is_lookup);
-            if added.is_err() || lock(batch).items().len() == batching.size {
-                ready.extend(self.release());
-                self.batch = None;
-            }
-            match added {
-                Ok(()) => return,
-                Err(refused) => item = refused,
-            }
+        let added = match &self.batch {
+            Some(batch) => lock(batch).add(request.item, batching, is_lookup),
+            None => Err(request.item),
+        };
+        if let Err(item) = added {
+            ready.extend(self.release());
+            request.item = item;
+            // Any record in the window may yet add a lookup. If the job ranked behind that
+            // record, a shortage of memory could hold back the job that the oldest waits for.
+            request.order = if is_lookup { oldest } else { request.order };
+            let mut job = Job::new(request, StaleAnswer::None);
+            self.batch = Some(job.open_batch(batching));
+            self.held = Some((job, now + batching.wait));
+        }
+        if self
+            .batch
+            .as_ref()
+            .is_some_and(|batch| lock(batch).items().len() == batching.size)
+        {
+            ready.extend(self.release());
         }
     }
 

@@ -159,12 +159,11 @@ impl Resolver {
     }
 
     fn enqueue(&mut self, request: NewRequest, earlier: StaleAnswer, oldest: u64, now: Instant) {
-        let endpoint = request.endpoint;
-        match &endpoint.batching {
-            Some(batching) => {
-                self.batchers[endpoint.step].add(request, batching, oldest, now, &mut self.ready)
+        match request.endpoint.batching {
+            Some(_) => {
+                self.batchers[request.endpoint.step].add(request, oldest, now, &mut self.ready)
             }
-            None => self.ready.push_back(Job::single(request, earlier)),
+            None => self.ready.push_back(Job::new(request, earlier)),
         }
     }
 

@@ -1,7 +1,7 @@
 //! The threads that take turns to read a chunk, and then scan it.
 
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use crossbeam_channel::Sender;
@@ -10,7 +10,7 @@ use super::context::RunContext;
 use super::records::Records;
 use crate::pipeline::{Event, ScannedChunk, Scanner, WindowEntry};
 use crate::step::SharedAnswer;
-use crate::threads;
+use crate::threads::{self, lock};
 
 /// They read one at a time, so more would only wait.
 const MOST_SCANNERS: usize = 4;
@@ -43,12 +43,7 @@ impl Scanners {
             let (sender, answers) = crossbeam_channel::bounded(ANSWERS_UNDER_WAY);
             scanners.answers.push(sender);
             let (records, granted) = (records.clone(), granted.clone());
-            let read = move |()| {
-                records
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .next(plan)
-            };
+            let read = move |()| lock(&records).next(plan);
             threads::spawn("scanner", move || {
                 let mut scanner = Scanner::new(plan, context.attempts.uuid_seed, context.pool);
                 for next in granted.iter().map_while(read) {

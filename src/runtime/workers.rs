@@ -4,7 +4,7 @@
 //! round trip through the coordinator.
 
 use std::collections::VecDeque;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Instant;
 
 use super::context::{Message, RunContext};
@@ -13,7 +13,7 @@ use crate::fetch::{Job, StaleAnswer};
 use crate::host::{Demand, HostEvent, Origin, Scheduler, Ticket, Wait};
 use crate::pipeline::Event;
 use crate::step::Step;
-use crate::threads;
+use crate::threads::{self, lock};
 
 pub struct Workers {
     state: Mutex<WorkerState>,
@@ -83,12 +83,8 @@ impl Workers {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, WorkerState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn tick(&'static self, jobs: Vec<(Origin, Box<Job>)>, demand: Demand) -> Load {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         let now = Instant::now();
         for (origin, job) in jobs {
             state
@@ -114,15 +110,15 @@ impl Workers {
 
     /// Nothing more is sent. Hops in flight still finish.
     pub fn halt(&self) {
-        self.lock().halted = true;
+        lock(&self.state).halted = true;
     }
 
     pub fn waiting(&self) -> Option<Wait> {
-        self.lock().scheduler.waiting(Instant::now())
+        lock(&self.state).scheduler.waiting(Instant::now())
     }
 
     fn work(&'static self) {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         state.idle -= 1;
         let mut deferred = Deferred::default();
         loop {
@@ -132,7 +128,7 @@ impl Workers {
                 self.run_deferred(std::mem::take(&mut deferred));
                 let waited = self
                     .work_arrived
-                    .wait_while(self.lock(), |state| state.admitted.is_empty());
+                    .wait_while(lock(&self.state), |state| state.admitted.is_empty());
                 state = waited.unwrap_or_else(PoisonError::into_inner);
                 state.idle -= 1;
                 continue;
@@ -162,7 +158,7 @@ impl Workers {
                 (Some(completion), _) => context.notify(Event::Completed(completion)),
                 (None, _) => {}
             }
-            state = self.lock();
+            state = lock(&self.state);
             let now = Instant::now();
             state.sessions[endpoint.step].push(session);
             state.scheduler.finish(ticket, result, now);
@@ -197,7 +193,7 @@ impl Workers {
         let Err(error) = threads::spawn("worker", || self.work()) else {
             return;
         };
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         state.threads -= 1;
         state.idle -= 1;
         // The threads that there are will get through the work, only later.

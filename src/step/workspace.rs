@@ -15,6 +15,9 @@ const OVERHEAD: usize = 200;
 /// The memory cache must see now and then that an answer is in use, or it would evict it.
 const LONGEST_SHARED: Duration = Duration::from_secs(10);
 
+/// The bytes of `Values`. Short ones are compared without following a pointer.
+type TableKey = SmallVec<[u8; 24]>;
+
 pub struct Workspace {
     pub uuid_seed: u128,
     pub scratch: Vec<u8>,
@@ -28,7 +31,7 @@ pub struct Workspace {
 #[derive(Clone)]
 pub struct SharedAnswer {
     step: usize,
-    values: SmallVec<[u8; 24]>,
+    values: TableKey,
     extraction: Extraction,
     expires: Instant,
 }
@@ -67,7 +70,7 @@ impl SharedAnswer {
 /// Shared answers, by step and by the values that the request was made from. Each thread has its
 /// own table, so reading takes no lock.
 pub struct AnswerTable {
-    steps: Vec<foldhash::HashMap<SmallVec<[u8; 24]>, (usize, Instant)>>,
+    steps: Vec<foldhash::HashMap<TableKey, (usize, Instant)>>,
     outcomes: Vec<Outcome>,
     bytes: usize,
     budget: usize,

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderValue;
 
-use crate::client::error::{TransportError, TransportErrorKind};
+use crate::client::error::{Cause, TransportError};
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Credentials {
@@ -28,7 +28,7 @@ pub fn basic_token(user: &str, password: &str) -> String {
 pub fn authorization(scheme: &str, rest: &str) -> Result<HeaderValue, TransportError> {
     let mut value = HeaderValue::try_from(format!("{scheme} {rest}")).map_err(|_| {
         TransportError::unsent(
-            TransportErrorKind::Unsendable,
+            Cause::Unsendable,
             format!("the {scheme} credentials hold a control character"),
         )
     })?;
@@ -39,10 +39,7 @@ pub fn authorization(scheme: &str, rest: &str) -> Result<HeaderValue, TransportE
 pub fn random<const N: usize>() -> Result<[u8; N], TransportError> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).map_err(|error| {
-        TransportError::unsent(
-            TransportErrorKind::Unsendable,
-            format!("no random numbers: {error}"),
-        )
+        TransportError::unsent(Cause::Unsendable, format!("no random numbers: {error}"))
     })?;
     Ok(bytes)
 }

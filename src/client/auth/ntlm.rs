@@ -9,7 +9,7 @@ use md4::{Digest, Md4};
 use super::challenge::offered;
 use super::credentials::{Login, authorization, random};
 use crate::client::body;
-use crate::client::error::{TransportError, TransportErrorKind};
+use crate::client::error::{Cause, TransportError};
 use crate::client::hop::Hop;
 use crate::client::link::{Link, RawResponse, is_challenge};
 
@@ -60,7 +60,7 @@ pub fn exchange(
         }
     }
     let message = "the connection was closed in the middle of the NTLM handshake; --auth ntlm needs it kept alive";
-    Err(TransportError::unsent(TransportErrorKind::Connect, message))
+    Err(TransportError::unsent(Cause::Connect, message))
 }
 
 fn server_challenge(response: &RawResponse) -> Option<Vec<u8>> {

@@ -1,6 +1,6 @@
 //! OAuth2 client credentials (RFC 6749, section 4.4): one token for all workers.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use http::header::{ACCEPT, CONTENT_TYPE};
@@ -12,10 +12,11 @@ use url::form_urlencoded;
 use super::credentials::{authorization, basic_token};
 use crate::client::body;
 use crate::client::context::ClientContext;
-use crate::client::error::{TransportError, TransportErrorKind};
+use crate::client::error::{Cause, TransportError};
 use crate::client::hop::{Body, BodySink, Hop};
 use crate::client::link::{Link, RawResponse, is_challenge};
 use crate::client::settings::OAuth2;
+use crate::threads::lock;
 
 /// Clients get locked too, so a refused secret is not offered again for this long.
 const REFUSAL_STANDS: Duration = Duration::from_secs(60);
@@ -60,16 +61,14 @@ fn current_token(
     refused: Option<&Token>,
 ) -> Result<Token, TransportError> {
     let wanted_at = Instant::now();
-    let mut last = tokens.0.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut last = lock(&tokens.0);
     if let Some((answer, came_at)) = &*last {
         let stands = match answer {
             Ok(token) => {
                 token.asked_at.elapsed() < token.good_for
                     && refused.is_none_or(|refused| refused.asked_at != token.asked_at)
             }
-            Err(error) => {
-                error.kind == TransportErrorKind::TokenRefused && came_at.elapsed() < REFUSAL_STANDS
-            }
+            Err(error) => error.kind == Cause::TokenRefused && came_at.elapsed() < REFUSAL_STANDS,
         };
         if stands || *came_at > wanted_at {
             return answer.clone();
@@ -84,16 +83,14 @@ fn fetch(context: &Arc<ClientContext>) -> Result<Token, TransportError> {
     let settings = &context.settings;
     let Some(oauth2) = &settings.oauth2 else {
         return Err(TransportError::unsent(
-            TransportErrorKind::TokenRefused,
+            Cause::TokenRefused,
             "OAuth2 needs --oauth2-token-url",
         ));
     };
     let asked_at = Instant::now();
     let (status, answer) = ask(context, oauth2).map_err(|error| {
         let kind = match error.kind {
-            TransportErrorKind::Timeout | TransportErrorKind::Connection => {
-                TransportErrorKind::Connect
-            }
+            Cause::Timeout | Cause::Connection => Cause::Connect,
             kind => kind,
         };
         TransportError::unsent(kind, format!("--oauth2-token-url: {error}"))
@@ -165,19 +162,13 @@ fn no_token(oauth2: &OAuth2, status: u16, answer: &Value) -> TransportError {
         reason = reason.replace(&oauth2.client_secret, "***");
     }
     let (kind, hint) = match status {
-        408 | 429 | 500.. => (TransportErrorKind::Connect, ""),
+        408 | 429 | 500.. => (Cause::Connect, ""),
         400 | 401 | 403 => (
-            TransportErrorKind::TokenRefused,
+            Cause::TokenRefused,
             "; check --oauth2-client and --oauth2-scope",
         ),
-        407 => (
-            TransportErrorKind::ProxyRefused,
-            "; check the login in --proxy",
-        ),
-        _ => (
-            TransportErrorKind::TokenRefused,
-            "; is that the token endpoint?",
-        ),
+        407 => (Cause::ProxyRefused, "; check the login in --proxy"),
+        _ => (Cause::TokenRefused, "; is that the token endpoint?"),
     };
     TransportError::unsent(
         kind,

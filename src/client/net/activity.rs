@@ -1,7 +1,9 @@
 //! What a link and its connection, which ureq holds, tell each other about an exchange.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
+
+use crate::threads::lock;
 
 /// When a kept connection may carry another request.
 #[derive(Clone, Copy, Debug)]
@@ -79,10 +81,10 @@ impl Activity {
     }
 
     pub fn get(&self) -> Exchange {
-        *self.exchange.lock().unwrap_or_else(PoisonError::into_inner)
+        *lock(&self.exchange)
     }
 
     pub fn update(&self, change: impl FnOnce(&mut Exchange)) {
-        change(&mut self.exchange.lock().unwrap_or_else(PoisonError::into_inner));
+        change(&mut lock(&self.exchange));
     }
 }

@@ -12,7 +12,7 @@ use ureq::unversioned::transport::{Buffers, NextTimeout, Transport, TransportAda
 use super::activity::{Activity, Reach};
 use super::buffers::Growing;
 use super::socket::Socket;
-use crate::client::error::{TransportError, TransportErrorKind, cause};
+use crate::client::error::{Cause, TransportError, cause};
 use crate::client::tls;
 
 pub const MAX_RESPONSE_HEAD: usize = 256 << 10;
@@ -132,7 +132,7 @@ impl Transport for Connection {
         // ureq would wait for ever for the end of a chunk's size line or of a trailer.
         if self.buffers.input().len() > MAX_RESPONSE_HEAD {
             let message = "the response is not valid HTTP: a line of it has no end";
-            return Err(TransportError::sent(TransportErrorKind::Connection, message).into_ureq());
+            return Err(TransportError::sent(Cause::Connection, message).into_ureq());
         }
         let buffer = self.buffers.input_append_buf();
         let result = match &mut self.tls {
@@ -199,7 +199,7 @@ fn read_tls(tls: &mut ClientConnection, wire: &mut Wire, buffer: &mut [u8]) -> i
 fn failure(error: io::Error) -> Error {
     match Error::from(error) {
         Error::Io(error) => tls::late_refusal(&error)
-            .unwrap_or_else(|| TransportError::sent(TransportErrorKind::Connection, cause(&error)))
+            .unwrap_or_else(|| TransportError::sent(Cause::Connection, cause(&error)))
             .into_ureq(),
         other => other,
     }

@@ -12,7 +12,8 @@ use ureq::config::Config;
 use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::NextTimeout;
 
-use crate::client::error::{TransportError, TransportErrorKind};
+use crate::client::error::{Cause, TransportError};
+use crate::threads::lock;
 
 const TTL: Duration = Duration::from_secs(60);
 /// Records may name any number of hosts.
@@ -75,10 +76,10 @@ pub fn resolve(uri: &Uri, timeout: NextTimeout) -> Result<Vec<SocketAddr>, Error
 
 /// The lookup that is running or still fresh, or else a new one.
 fn current_lookup(host: &str) -> Result<Arc<Lookup>, Error> {
-    let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut names = lock(&NAMES);
     let mut resolved_before = false;
     if let Some(lookup) = names.get(host) {
-        resolved_before = match *lookup.found.lock().unwrap_or_else(PoisonError::into_inner) {
+        resolved_before = match *lock(&lookup.found) {
             Some(Err(_)) => lookup.resolved_before,
             Some(Ok(_)) if lookup.started.elapsed() > TTL => true,
             _ => return Ok(Arc::clone(lookup)),
@@ -103,12 +104,12 @@ impl Lookup {
         let addresses = (host, 0)
             .to_socket_addrs()
             .map(|found| found.map(|address| address.ip()).collect());
-        let found = self.judge(host, addresses);
-        *self.found.lock().unwrap_or_else(PoisonError::into_inner) = Some(found);
+        let found = self.classify(host, addresses);
+        *lock(&self.found) = Some(found);
         self.done.notify_all();
     }
 
-    fn judge(&self, host: &str, addresses: std::io::Result<Vec<IpAddr>>) -> Resolved {
+    fn classify(&self, host: &str, addresses: std::io::Result<Vec<IpAddr>>) -> Resolved {
         let cause = match addresses {
             Ok(addresses) if !addresses.is_empty() => return Ok(alternate_families(addresses)),
             Ok(_) => "it has no address".to_owned(),
@@ -120,9 +121,9 @@ impl Lookup {
                 .to_lowercase(),
         };
         let kind = if self.resolved_before {
-            TransportErrorKind::Connect
+            Cause::Connect
         } else {
-            TransportErrorKind::UnknownHost
+            Cause::UnknownHost
         };
         Err(TransportError::unsent(
             kind,
@@ -131,7 +132,7 @@ impl Lookup {
     }
 
     fn wait(&self, limit: Duration) -> Option<Resolved> {
-        let found = self.found.lock().unwrap_or_else(PoisonError::into_inner);
+        let found = lock(&self.found);
         let waited = self
             .done
             .wait_timeout_while(found, limit, |found| found.is_none());
@@ -159,10 +160,7 @@ mod tests {
 
     #[test]
     fn a_name_that_resolved_before_is_worth_another_try() {
-        for (resolved_before, kind) in [
-            (false, TransportErrorKind::UnknownHost),
-            (true, TransportErrorKind::Connect),
-        ] {
+        for (resolved_before, kind) in [(false, Cause::UnknownHost), (true, Cause::Connect)] {
             let lookup = Lookup {
                 started: Instant::now(),
                 resolved_before,
@@ -172,7 +170,7 @@ mod tests {
             let error = std::io::Error::other(
                 "failed to lookup address information: Name or service not known",
             );
-            let error = lookup.judge("api.test", Err(error)).unwrap_err();
+            let error = lookup.classify("api.test", Err(error)).unwrap_err();
             assert_eq!(error.kind, kind);
             assert_eq!(
                 error.message,

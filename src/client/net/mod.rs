@@ -28,7 +28,7 @@ pub use self::connection::MAX_RESPONSE_HEAD;
 use self::connection::{Connection, Wire};
 use self::socket::Socket;
 use super::context::ClientContext;
-use super::error::{TransportError, TransportErrorKind, cause};
+use super::error::{Cause, TransportError, cause};
 use super::tls;
 use crate::address::is_public;
 
@@ -57,11 +57,9 @@ impl Connector for Dialer {
         _: Option<()>,
     ) -> Result<Option<Connection>, Error> {
         if self.activity.get().reach != Reach::Any {
-            return Err(TransportError::unsent(
-                TransportErrorKind::Connect,
-                "the connection has gone",
-            )
-            .into_ureq());
+            return Err(
+                TransportError::unsent(Cause::Connect, "the connection has gone").into_ureq(),
+            );
         }
         self.activity.update(|seen| seen.connected = true);
         self.open(details)
@@ -122,9 +120,7 @@ impl Dialer {
             if addresses.is_empty() {
                 let message =
                     format!("{first} is not a public address; --allow-host permits a host");
-                return Err(
-                    TransportError::unsent(TransportErrorKind::Blocked, message).into_ureq()
-                );
+                return Err(TransportError::unsent(Cause::Blocked, message).into_ureq());
             }
         }
         Ok(addresses)
@@ -208,10 +204,7 @@ impl Dialer {
             },
             other => other.to_string(),
         };
-        TransportError::unsent(
-            TransportErrorKind::Connect,
-            format!("cannot connect: {cause}"),
-        )
+        TransportError::unsent(Cause::Connect, format!("cannot connect: {cause}"))
     }
 }
 
@@ -248,10 +241,7 @@ fn proxy_refusal(proxy: &Proxy, error: &Error) -> Option<TransportError> {
         },
         _ => return None,
     };
-    Some(TransportError::unsent(
-        TransportErrorKind::ProxyRefused,
-        message,
-    ))
+    Some(TransportError::unsent(Cause::ProxyRefused, message))
 }
 
 fn connect_status(reason: &str) -> Option<u16> {

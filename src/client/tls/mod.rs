@@ -14,7 +14,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{AlertDescription, CertificateError, ClientConfig, ClientConnection};
 
 use self::verify::{Authorities, Verifier};
-use super::error::{TransportError, TransportErrorKind, cause};
+use super::error::{Cause, TransportError, cause};
 use super::settings::ClientSettings;
 
 #[expect(
@@ -60,10 +60,7 @@ impl Tls {
     /// A session that has yet to shake hands.
     pub fn start(&self, host: &str) -> Result<ClientConnection, TransportError> {
         let name = ServerName::try_from(host.trim_end_matches('.').to_owned()).map_err(|_| {
-            TransportError::unsent(
-                TransportErrorKind::Tls,
-                "the host's name is not valid in TLS",
-            )
+            TransportError::unsent(Cause::Tls, "the host's name is not valid in TLS")
         })?;
         let config = self.config.get_or_init(|| Arc::new(self.configure()));
         ClientConnection::new(Arc::clone(config), name).map_err(|error| explain(&error))
@@ -202,5 +199,5 @@ fn explain(error: &rustls::Error) -> TransportError {
         Error::InvalidMessage(_) => "the server does not speak TLS on this port; try http://".to_owned(),
         other => format!("the TLS handshake failed: {other}"),
     };
-    TransportError::unsent(TransportErrorKind::Tls, message)
+    TransportError::unsent(Cause::Tls, message)
 }

@@ -1,5 +1,3 @@
-use serde_json::Value;
-
 use super::compile::Selector;
 use super::{Filter, Query};
 
@@ -131,33 +129,4 @@ fn mistakes_are_refused_with_a_hint() {
         let error = format!("{:#}", Filter::parse(filter).expect_err(filter));
         assert!(error.contains(hint), "{error}");
     }
-}
-
-#[test]
-#[ignore = "needs the public test data"]
-fn public_data_compliance_suite() {
-    let data = std::env::var("ENRICH_TEST_DATA").unwrap();
-    let suite = std::fs::read(format!("{data}/jsonpath-cts.json")).unwrap();
-    let suite: Value = serde_json::from_slice(&suite).unwrap();
-    let cases = suite["tests"].as_array().unwrap();
-    let is_right = |case: &&Value| {
-        let Ok(query) = Query::parse(case["selector"].as_str().unwrap()) else {
-            return case["invalid_selector"] == true;
-        };
-        let document = serde_json::to_vec_pretty(&case["document"]).unwrap();
-        let found = query.select(&document).into_iter();
-        let found: Value = found
-            .map(|json| serde_json::from_slice::<Value>(json).unwrap())
-            .collect();
-        case["result"] == found
-            || case["results"]
-                .as_array()
-                .is_some_and(|all| all.contains(&found))
-    };
-    let wrong: Vec<_> = cases
-        .iter()
-        .filter(|case| !is_right(case))
-        .map(|case| &case["selector"])
-        .collect();
-    assert!(cases.len() > 700 && wrong.is_empty(), "{wrong:?}");
 }

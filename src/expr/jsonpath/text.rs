@@ -8,61 +8,17 @@ use std::fmt;
 use serde::Deserializer;
 use serde::de::Visitor;
 
-/// The length of the string that `text` starts with, quotes included.
-fn string_length(text: &[u8]) -> usize {
-    let mut at = 1;
-    while let Some(offset) = text
-        .get(at..)
-        .and_then(|rest| memchr::memchr2(b'"', b'\\', rest))
-    {
-        at += offset + 1;
-        if text[at - 1] == b'"' {
-            return at;
-        }
-        at += 1;
-    }
-    text.len()
-}
-
-/// The length of the value that `text` starts with.
-fn value_length(text: &[u8]) -> usize {
-    let (mut at, mut depth) = (0, 0usize);
-    while let Some(byte) = text.get(at) {
-        match byte {
-            b'"' if depth == 0 => return string_length(text),
-            b'"' => at += string_length(&text[at..]) - 1,
-            b'{' | b'[' => depth += 1,
-            b'}' | b']' if depth == 1 => return at + 1,
-            b'}' | b']' if depth > 1 => depth -= 1,
-            b'}' | b']' | b',' | b' ' | b'\t' | b'\r' | b'\n' if depth == 0 => return at,
-            _ => {}
-        }
-        at += 1;
-    }
-    at
-}
-
-/// What a container that starts with `open` holds: elements, or names and values by turns.
-fn parts(value: &[u8], open: u8) -> impl Iterator<Item = &[u8]> {
-    let mut rest = value.strip_prefix(&[open]).unwrap_or_default();
-    std::iter::from_fn(move || {
-        let start = rest
-            .iter()
-            .position(|byte| !matches!(byte, b',' | b':') && !byte.is_ascii_whitespace())?;
-        let part;
-        (part, rest) = rest[start..].split_at(value_length(&rest[start..]));
-        (!part.is_empty()).then_some(part)
-    })
-}
+use crate::capsule::{Outline, json};
 
 /// An array's elements; nothing for any other value.
 pub fn elements(value: &[u8]) -> impl Iterator<Item = &[u8]> {
-    parts(value, b'[')
+    json::elements(value).into_iter().flatten()
 }
 
 fn members_as_written(value: &[u8]) -> impl Iterator<Item = (Cow<'_, [u8]>, &[u8])> {
-    let mut parts = parts(value, b'{');
-    std::iter::from_fn(move || Some((string(parts.next()?)?, parts.next()?)))
+    let outline = value.starts_with(b"{").then(|| Outline::of_valid(value));
+    let members = outline.into_iter().flat_map(|outline| outline.members);
+    members.filter_map(|member| Some((string(&value[member.name()])?, &value[member.value()])))
 }
 
 /// The value of an object's last member of that name.

@@ -70,6 +70,25 @@ impl<'a> ValueReader<'a> {
     }
 }
 
+/// What the second stage writes a template with. Each template takes its own values in turn.
+#[derive(Clone)]
+pub struct Rendering<'a> {
+    pub values: ValueReader<'a>,
+    pub late: LateValues<'a>,
+    pub secrecy: Secrecy,
+}
+
+impl<'a> Rendering<'a> {
+    pub fn new(values: &'a Values, late: LateValues<'a>, secrecy: Secrecy) -> Self {
+        let values = values.reader();
+        Self {
+            values,
+            late,
+            secrecy,
+        }
+    }
+}
+
 impl Template {
     pub fn literal(text: impl Into<String>) -> Self {
         Self {
@@ -134,26 +153,21 @@ impl Template {
         Ok(())
     }
 
-    /// The second stage. Where `values` has run out, samples stand in, for the checks at start.
-    pub fn write(
-        &self,
-        values: &mut ValueReader,
-        late: &LateValues,
-        secrecy: Secrecy,
-        out: &mut Vec<u8>,
-    ) -> Result<(), Failure> {
+    /// The second stage. Where the values have run out, samples stand in, for the checks at start.
+    pub fn write(&self, with: &mut Rendering, out: &mut Vec<u8>) -> Result<(), Failure> {
         for part in &self.parts {
             match part {
                 Part::Text(text) => out.extend_from_slice(text.as_bytes()),
-                Part::Secret(_) if secrecy == Secrecy::Masked => {
+                Part::Secret(_) if with.secrecy == Secrecy::Masked => {
                     out.extend_from_slice(MASK.as_bytes())
                 }
                 Part::Secret(secret) => out.extend_from_slice(secret.expose().as_bytes()),
                 Part::Placeholder(placeholder) if placeholder.source.is_late() => {
-                    placeholder.write_late(late, out)?;
+                    placeholder.write_late(&with.late, out)?;
                 }
                 Part::Placeholder(placeholder) => {
-                    out.extend_from_slice(values.take().unwrap_or(placeholder.position.sample()));
+                    let sample = placeholder.position.sample();
+                    out.extend_from_slice(with.values.take().unwrap_or(sample));
                 }
             }
         }
@@ -162,30 +176,34 @@ impl Template {
 
     /// Both stages at once.
     pub fn render(&self, scope: &Scope) -> Result<Vec<u8>, FillError<'_>> {
-        let (mut filled, mut out) = (Vec::new(), Vec::new());
+        let mut filled = Vec::new();
         self.fill(scope, &mut filled)?;
-        let late = LateValues {
-            record: Some((&scope.capsule.location, scope.uuid_seed)),
-            ..LateValues::default()
-        };
-        self.write(
-            &mut ValueReader(&filled),
-            &late,
-            Secrecy::Revealed,
-            &mut out,
-        )?;
-        Ok(out)
+        let record = Some((&scope.capsule.location, scope.uuid_seed));
+        Ok(self.revealed(
+            &filled,
+            LateValues {
+                record,
+                ..LateValues::default()
+            },
+        )?)
     }
 
     /// The text with a sample for each placeholder.
     pub fn sample(&self) -> Result<Vec<u8>, Failure> {
+        self.revealed(&[], LateValues::default())
+    }
+
+    fn revealed(&self, filled: &[u8], late: LateValues) -> Result<Vec<u8>, Failure> {
+        let (values, secrecy) = (ValueReader(filled), Secrecy::Revealed);
+        self.text(&mut Rendering {
+            values,
+            late,
+            secrecy,
+        })
+    }
+
+    pub fn text(&self, with: &mut Rendering) -> Result<Vec<u8>, Failure> {
         let mut out = Vec::new();
-        self.write(
-            &mut Values::default().reader(),
-            &LateValues::default(),
-            Secrecy::Revealed,
-            &mut out,
-        )?;
-        Ok(out)
+        self.write(with, &mut out).map(|()| out)
     }
 }

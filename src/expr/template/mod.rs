@@ -13,7 +13,7 @@ mod value;
 
 pub use self::draft::{Draft, split_outside_placeholders};
 pub use self::escape::Position;
-pub use self::fill::{Secrecy, Template, ValueReader, Values, push_bytes};
+pub use self::fill::{Rendering, Secrecy, Template, Values, push_bytes};
 pub use self::layout::{UrlLayout, json_positions, proxy_url, xml_positions};
 pub use self::placeholder::{FillError, LateValues, Placeholder, Scope, Source};
 pub use self::value::Value;

@@ -135,7 +135,7 @@ impl<'a> Scope<'a> {
 }
 
 /// What the sender supplies.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct LateValues<'a> {
     /// The record and the run's seed, for `${@uuid}`.
     pub record: Option<(&'a Location, u128)>,

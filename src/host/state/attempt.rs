@@ -1,4 +1,4 @@
-//! What a gate learns from a hop that has landed, and what becomes of a job that failed.
+//! What an attempt shows of its host, and what becomes of a job that failed.
 
 use std::time::{Duration, Instant};
 
@@ -97,7 +97,7 @@ impl<J: Work> Host<J> {
         }
     }
 
-    /// Keeps the host's standing and its throttle.
+    /// Updates the circuit breaker and the adaptive limit.
     fn update_breaker(
         &mut self,
         ticket: &Ticket,
@@ -171,7 +171,7 @@ impl<J: Work> Host<J> {
             ),
         };
         let mut budget = ticket.budget;
-        let rest = match health {
+        let backoff = match health {
             _ if policy.never_retries() => None,
             Health::Throttled if told_pause(limits).is_some() => {
                 budget.excuse(&failure);
@@ -184,14 +184,14 @@ impl<J: Work> Host<J> {
             }
             _ => budget.fail(&failure, policy, &mut context.delays),
         };
-        match rest {
-            Some(rest) => {
+        match backoff {
+            Some(backoff) => {
                 let request = QueuedJob {
                     rank: ticket.rank,
                     budget,
                     job,
                 };
-                self.queue(ticket.step).rest(request, now + rest);
+                self.queue(ticket.step).back_off(request, now + backoff);
             }
             None => context.events.give_up(job, None),
         }

@@ -1,4 +1,4 @@
-//! One origin's gate, which every hop to it passes: who waits there, and who goes next.
+//! What is known of one host, which jobs wait for it, and which goes next.
 
 mod attempt;
 mod review;
@@ -17,7 +17,7 @@ use super::quota::Quota;
 use super::rate::Limiter;
 use super::retry::Delays;
 
-/// What all gates share.
+/// What all hosts share.
 pub(super) struct HostContext<J> {
     pub policies: Vec<Policy>,
     pub delays: Delays,
@@ -53,7 +53,7 @@ impl<J> EventQueue<J> {
 pub(super) struct Host<J> {
     pub origin: Origin,
     pub queues: Vec<HostQueue<J>>,
-    /// When the scheduler will look at this gate again.
+    /// When the scheduler will look at this host again.
     pub timer: Option<Instant>,
     /// A step names this host, so what was learnt of it is kept for the whole run.
     pub is_pinned: bool,
@@ -89,7 +89,7 @@ impl<J> Host<J> {
         }
     }
 
-    /// Gives the lane a line here, and binds the host to the lane's rates.
+    /// Gives the step a queue here, and binds the host to the step's rates.
     pub fn join(&mut self, step: usize, policy: &Policy) {
         if self.queues.iter().any(|queue| queue.step == step) {
             return;
@@ -110,7 +110,7 @@ impl<J> Host<J> {
         self.queue(step).push(request);
     }
 
-    /// Sends the next request of a line that the last review found ready.
+    /// Sends the next request of a queue that the last review found ready.
     pub fn take(
         &mut self,
         step: usize,
@@ -134,7 +134,7 @@ impl<J> Host<J> {
         (request, self.latest)
     }
 
-    /// Whether forgetting this gate would let no request go too soon.
+    /// Whether forgetting this host would let no request go too soon.
     pub fn can_be_forgotten(&self, now: Instant) -> bool {
         let limits = self.limiters.iter().map(Limiter::remembers_until);
         let waits = [self.breaker.remembers_until(), self.quota.spent_until()];
@@ -153,7 +153,7 @@ impl<J> Host<J> {
 
     fn queue(&mut self, step: usize) -> &mut HostQueue<J> {
         let queue = self.queues.iter_mut().find(|queue| queue.step == step);
-        queue.expect("a lane joins a gate before its requests come")
+        queue.expect("a step joins a host before its requests come")
     }
 
     fn charge(&mut self, now: Instant) {

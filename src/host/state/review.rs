@@ -1,4 +1,4 @@
-//! A gate's look at its lines: which may send, which must give up, and whether the run must stop.
+//! Looks over a host's queues: which may send, which must give up, and whether the run must stop.
 
 use std::mem::discriminant;
 use std::time::{Duration, Instant};
@@ -19,14 +19,14 @@ const ANNOUNCE_EVERY: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Default)]
 pub struct Review {
-    /// The rank at which the line may send now.
+    /// The rank at which the queue may send now.
     pub ready: Option<Rank>,
     /// When time alone may change that.
     pub again_at: Option<Instant>,
 }
 
 impl<J> Host<J> {
-    /// Does what is due in the line at `index`.
+    /// Does what is due in the queue at `index`.
     pub fn review(&mut self, index: usize, context: &mut HostContext<J>, now: Instant) -> Review {
         self.queues[index].wake(now);
         self.shed_or_stop(index, context, now);
@@ -62,7 +62,7 @@ impl<J> Host<J> {
         Review { ready, again_at }
     }
 
-    /// When the line may send; `None` when a request must land first.
+    /// When the queue may send; `None` when a request must finish first.
     fn opens(
         &self,
         queue: &HostQueue<J>,
@@ -87,7 +87,7 @@ impl<J> Host<J> {
         Some(times.flatten().fold(now, Instant::max))
     }
 
-    /// Ends a wait that is too long: by failing the line's requests, or by stopping the run.
+    /// Ends a wait that is too long: by failing the queue's requests, or by stopping the run.
     fn shed_or_stop(&mut self, index: usize, context: &mut HostContext<J>, now: Instant) {
         let spent_until = self.quota.spent_until().filter(|_| self.in_flight == 0);
         if self.queues[index].is_empty() || !(self.breaker.is_stalled() || spent_until.is_some()) {
@@ -171,7 +171,7 @@ impl<J> Host<J> {
         queues.find_map(|queue| self.wait(queue, context, now))
     }
 
-    /// Why a line is waiting, unless it is only for its turn at an even pace.
+    /// Why a queue is waiting, unless it is only for its turn at an even pace.
     fn wait(&self, queue: &HostQueue<J>, context: &HostContext<J>, now: Instant) -> Option<Wait> {
         let policy = &context.policies[queue.step];
         let ahead = |until: Option<Instant>| until.filter(|&until| until > now);

@@ -83,7 +83,7 @@ fn assert_within(outcome: &Outcome, hosts: usize, limit: usize, window: Duration
     }
 }
 
-/// The simulation itself fails if a record ends twice, a lane exceeds its jobs, or the run hangs.
+/// The simulation itself fails if a record ends twice, a step exceeds its jobs, or the run hangs.
 fn check(seed: u64) -> Outcome {
     let mut random = Rng::with_seed(seed);
     let rates: Vec<_> = (0..random.u8(..3))

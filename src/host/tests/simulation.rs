@@ -1,4 +1,4 @@
-//! Plays the engine's part: feeds records to a scheduler, and carries its hops to a simulated host.
+//! Plays the runtime's part: feeds records to a scheduler, and carries its hops to a simulated host.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, UNIX_EPOCH};
@@ -17,7 +17,7 @@ pub struct Hop {
     pub record: usize,
     pub step: usize,
     pub host: usize,
-    /// From 1, over all of the record's hops in this lane.
+    /// From 1, over all of the record's hops in this step.
     pub attempt: u32,
     pub sent: Duration,
     pub arrived: Duration,
@@ -149,7 +149,7 @@ impl Work for Hop {
 
 enum Step {
     Arrive(Ticket, Hop, usize),
-    Land(Ticket, Hop, Reply),
+    Finish(Ticket, Hop, Reply),
 }
 
 struct Run<'s> {
@@ -312,11 +312,11 @@ impl Run<'_> {
             Step::Arrive(ticket, mut hop, index) => {
                 let reply = host(&hop);
                 (hop.status, self.outcome.hops[index].status) = (reply.status, reply.status);
-                let lands = self.now + reply.takes + self.one_way();
+                let finishes = self.now + reply.takes + self.one_way();
                 self.steps
-                    .insert((lands, index), Step::Land(ticket, hop, reply));
+                    .insert((finishes, index), Step::Finish(ticket, hop, reply));
             }
-            Step::Land(ticket, hop, reply) => self.finish(ticket, hop, &reply),
+            Step::Finish(ticket, hop, reply) => self.finish(ticket, hop, &reply),
         }
     }
 

@@ -5,8 +5,8 @@ use anyhow::{Context, Result, bail};
 use super::pairs::Pairs;
 use crate::capsule::json;
 use crate::expr::{
-    Draft, FillError, LateValues, Path, Position, Scope, Secrecy, Template, ValueReader,
-    json_positions, push_bytes, xml_positions,
+    Draft, FillError, Path, Position, Rendering, Scope, Template, json_positions, push_bytes,
+    xml_positions,
 };
 use crate::failure::Failure;
 use crate::secret::Vault;
@@ -96,18 +96,16 @@ impl BodyTemplate {
     /// Returns the Content-Type when it depends on the record.
     pub fn write(
         &self,
-        values: &mut ValueReader,
-        late: &LateValues,
-        secrecy: Secrecy,
+        with: &mut Rendering,
         out: &mut Vec<u8>,
     ) -> Result<Option<&'static str>, Failure> {
         match self {
             Self::None => {}
-            Self::Template(template) => template.write(values, late, secrecy, out)?,
-            Self::Form(pairs) => pairs.write(b"", values, late, secrecy, out)?,
+            Self::Template(template) => template.write(with, out)?,
+            Self::Form(pairs) => pairs.write(b"", with, out)?,
             Self::Key(_) => {
-                let is_json = values.take() == Some(&[1]);
-                out.extend_from_slice(values.take().unwrap_or_default());
+                let is_json = with.values.take() == Some(&[1]);
+                out.extend_from_slice(with.values.take().unwrap_or_default());
                 return Ok(Some(if is_json { JSON } else { TEXT }));
             }
         }

@@ -4,9 +4,7 @@ use anyhow::{Context, Result, ensure};
 use url::Url;
 
 use crate::client::{Credentials, Login, Netrc, OAuth2};
-use crate::expr::{
-    Draft, LateValues, Position, Secrecy, Template, ValueReader, split_outside_placeholders,
-};
+use crate::expr::{Draft, Position, Rendering, Secrecy, Template, split_outside_placeholders};
 use crate::failure::{Failure, Kind};
 use crate::secret::{Secret, Vault};
 use crate::settings::{AuthOptions, AuthScheme};
@@ -125,16 +123,13 @@ impl Logins {
 
     pub(super) fn build(
         &self,
-        values: &mut ValueReader,
-        late: &LateValues,
+        with: &mut Rendering,
         in_url: Option<Login>,
         url: &Url,
     ) -> Result<Option<Credentials>, Failure> {
-        let mut text = |template: &Template| {
-            let mut out = Vec::new();
-            template.write(values, late, Secrecy::Revealed, &mut out)?;
-            Ok::<_, Failure>(String::from_utf8_lossy(&out).into_owned())
-        };
+        with.secrecy = Secrecy::Revealed;
+        let lossy = |text: Vec<u8>| String::from_utf8_lossy(&text).into_owned();
+        let mut text = |template: &Template| template.text(with).map(lossy);
         let login = match &self.given {
             Given::OAuth2 { .. } => return Ok(Some(Credentials::OAuth2)),
             Given::Bearer([token]) => return Ok(Some(Credentials::Bearer(text(token)?))),

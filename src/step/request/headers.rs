@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::expr::{Draft, LateValues, Position, Secrecy, Template, ValueReader};
+use crate::expr::{Draft, Position, Rendering, Template};
 use crate::failure::{Failure, Kind};
 use crate::secret::{Vault, names_credential, speaks_of_secret};
 use crate::settings::RequestOptions;
@@ -139,31 +139,20 @@ impl Headers {
         describe(self.0.iter().filter(|header| !header.is_constant))
     }
 
-    pub fn identity(
-        &self,
-        values: &mut ValueReader,
-        late: &LateValues,
-        out: &mut Vec<u8>,
-    ) -> Result<(), Failure> {
+    pub fn identity(&self, with: &mut Rendering, out: &mut Vec<u8>) -> Result<(), Failure> {
         for header in self.0.iter().filter(|header| !header.is_constant) {
             out.push(b'\n');
             out.extend_from_slice(header.name.as_ref());
             out.push(b':');
-            header.value.write(values, late, Secrecy::Masked, out)?;
+            header.value.write(with, out)?;
         }
         Ok(())
     }
 
-    pub fn build(
-        &self,
-        values: &mut ValueReader,
-        late: &LateValues,
-        secrecy: Secrecy,
-    ) -> Result<HeaderMap, Failure> {
+    pub fn build(&self, with: &mut Rendering) -> Result<HeaderMap, Failure> {
         let mut map = HeaderMap::with_capacity(self.0.len() + 3);
         for header in self.0.iter().filter(|header| !header.value.is_empty()) {
-            let mut text = Vec::new();
-            header.value.write(values, late, secrecy, &mut text)?;
+            let text = header.value.text(with)?;
             let value = HeaderValue::try_from(text).map_err(|_| {
                 Failure::new(
                     Kind::Template,

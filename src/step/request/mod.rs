@@ -20,7 +20,9 @@ use self::credentials::Logins;
 use self::headers::Headers;
 use self::url::UrlTemplate;
 use crate::client::Credentials;
-use crate::expr::{FillError, LateValues, Path, Placeholder, Scope, Secrecy, Template, Values};
+use crate::expr::{
+    FillError, LateValues, Path, Placeholder, Rendering, Scope, Secrecy, Template, Values,
+};
 use crate::failure::Failure;
 use crate::secret::{MASK, Secret, Vault};
 use crate::settings::{AuthOptions, RequestOptions};
@@ -183,18 +185,16 @@ impl RequestTemplate {
         batch: &[Bytes],
         out: &mut Vec<u8>,
     ) -> Result<(), Failure> {
-        let (values, late) = (
-            &mut values.reader(),
-            &LateValues {
-                batch,
-                ..LateValues::default()
-            },
-        );
-        self.url.write(values, late, Secrecy::Masked, out)?;
-        self.headers.identity(values, late, out)?;
+        let late = LateValues {
+            batch,
+            ..LateValues::default()
+        };
+        let with = &mut Rendering::new(values, late, Secrecy::Masked);
+        self.url.write(with, out)?;
+        self.headers.identity(with, out)?;
         out.push(b'\n');
         let start = out.len();
-        let content_type = self.body.write(values, late, Secrecy::Masked, out)?;
+        let content_type = self.body.write(with, out)?;
         if !matches!(self.body, BodyTemplate::None) {
             let length = out.len() - start;
             out.extend_from_slice(content_type.unwrap_or_default().as_bytes());
@@ -202,28 +202,18 @@ impl RequestTemplate {
         }
         for template in self.logins.templates() {
             out.push(b'\n');
-            template.write(values, late, Secrecy::Masked, out)?;
+            template.write(with, out)?;
         }
         Ok(())
     }
 
     pub fn url_for(&self, values: &Values) -> Result<Url, Failure> {
-        self.url
-            .build(&mut values.reader(), &LateValues::default())
-            .map(|(url, _)| url)
+        let with = &mut Rendering::new(values, LateValues::default(), Secrecy::Revealed);
+        Ok(self.url.build(with)?.0)
     }
 
-    pub fn build(&self, values: &Values, late: &LateValues) -> Result<Request, Failure> {
-        self.assemble(values, late, Secrecy::Revealed)
-    }
-
-    /// The request as `--dry-run` prints it.
-    pub fn preview(
-        &self,
-        values: &Values,
-        late: &LateValues,
-    ) -> Result<serde_json::Value, Failure> {
-        let request = self.assemble(values, late, Secrecy::Masked)?;
+    /// A request that was built with its secrets masked, as `--dry-run` prints it.
+    pub fn preview(&self, request: &Request) -> serde_json::Value {
         let mut headers = serde_json::Map::new();
         for name in request.headers.keys() {
             let values = request.headers.get_all(name).iter();
@@ -239,31 +229,25 @@ impl RequestTemplate {
             let shown = format!("{} {MASK}", credentials::scheme_of(credentials));
             headers.insert("Authorization".into(), shown.into());
         }
-        Ok(serde_json::json!({
+        serde_json::json!({
             "method": request.method.as_str(),
             "url": request.shown,
             "headers": headers,
             "body": request.body.as_deref().map(String::from_utf8_lossy),
-        }))
+        })
     }
 
-    fn assemble(
-        &self,
-        values: &Values,
-        late: &LateValues,
-        secrecy: Secrecy,
-    ) -> Result<Request, Failure> {
-        let values = &mut values.reader();
-        let (mut url, shown) = self.url.build(values, late)?;
-        let mut headers = self.headers.build(values, late, secrecy)?;
+    pub fn build(&self, with: &mut Rendering) -> Result<Request, Failure> {
+        let (mut url, shown) = self.url.build(with)?;
+        let mut headers = self.headers.build(with)?;
         let mut body = Vec::new();
-        if let Some(content_type) = self.body.write(values, late, secrecy, &mut body)? {
+        if let Some(content_type) = self.body.write(with, &mut body)? {
             headers
                 .entry(CONTENT_TYPE)
                 .or_insert(HeaderValue::from_static(content_type));
         }
         let in_url = take_login(&mut url);
-        let credentials = self.logins.build(values, late, in_url, &url)?;
+        let credentials = self.logins.build(with, in_url, &url)?;
         Ok(Request {
             method: self.method.clone(),
             credentials: credentials.filter(|_| !headers.contains_key(AUTHORIZATION)),

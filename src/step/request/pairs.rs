@@ -2,9 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use crate::expr::{
-    Draft, LateValues, Position, Secrecy, Template, ValueReader, split_outside_placeholders,
-};
+use crate::expr::{Draft, Position, Rendering, Template, split_outside_placeholders};
 use crate::failure::Failure;
 use crate::secret::{Vault, names_credential, speaks_of_secret};
 
@@ -48,18 +46,16 @@ impl Pairs {
     pub fn write(
         &self,
         mut lead: &[u8],
-        values: &mut ValueReader,
-        late: &LateValues,
-        secrecy: Secrecy,
+        with: &mut Rendering,
         out: &mut Vec<u8>,
     ) -> Result<(), Failure> {
         for (name, value) in &self.0 {
             let pair_start = out.len();
             out.extend_from_slice(lead);
-            name.write(values, late, secrecy, out)?;
+            name.write(with, out)?;
             out.push(b'=');
             let value_start = out.len();
-            value.write(values, late, secrecy, out)?;
+            value.write(with, out)?;
             if out.len() == value_start
                 && value
                     .sole_placeholder()

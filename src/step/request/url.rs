@@ -8,7 +8,7 @@ use url::Url;
 
 use super::pairs::Pairs;
 use crate::client::Login;
-use crate::expr::{Draft, LateValues, Position, Secrecy, Template, UrlLayout, ValueReader};
+use crate::expr::{Draft, Position, Rendering, Secrecy, Template, UrlLayout};
 use crate::failure::{Failure, Kind};
 use crate::secret::Vault;
 use crate::settings::RequestOptions;
@@ -67,15 +67,9 @@ impl UrlTemplate {
         )
     }
 
-    pub fn write(
-        &self,
-        values: &mut ValueReader,
-        late: &LateValues,
-        secrecy: Secrecy,
-        out: &mut Vec<u8>,
-    ) -> Result<(), Failure> {
+    pub fn write(&self, with: &mut Rendering, out: &mut Vec<u8>) -> Result<(), Failure> {
         let start = out.len();
-        self.template.write(values, late, secrecy, out)?;
+        self.template.write(with, out)?;
         if self.refuses_dot_segments && has_dot_segment(&out[start..]) {
             return Err(Failure::new(
                 Kind::Template,
@@ -97,27 +91,25 @@ impl UrlTemplate {
             Some(b'?' | b'&') => b"",
             _ => b"&",
         };
-        self.query.write(lead, values, late, secrecy, out)
+        self.query.write(lead, with, out)
     }
 
     /// The URL, and the form of it that may be shown.
-    pub fn build(
-        &self,
-        values: &mut ValueReader,
-        late: &LateValues,
-    ) -> Result<(Url, String), Failure> {
-        let text = |values: &mut ValueReader, secrecy| {
+    pub fn build(&self, with: &mut Rendering) -> Result<(Url, String), Failure> {
+        let text = |with: &mut Rendering, secrecy| {
             let mut out = Vec::with_capacity(128);
-            self.write(values, late, secrecy, &mut out)?;
+            let before = std::mem::replace(&mut with.secrecy, secrecy);
+            self.write(with, &mut out)?;
+            with.secrecy = before;
             Ok::<_, Failure>(
                 String::from_utf8(out).expect("every position in a URL takes only text"),
             )
         };
         let masked = self
             .has_secrets
-            .then(|| text(&mut values.clone(), Secrecy::Masked))
+            .then(|| text(&mut with.clone(), Secrecy::Masked))
             .transpose()?;
-        let real = text(values, Secrecy::Revealed)?;
+        let real = text(with, Secrecy::Revealed)?;
         let url = parse(&real).map_err(|cause| {
             let shown: String = masked.as_ref().unwrap_or(&real).chars().take(200).collect();
             Failure::new(
@@ -218,7 +210,7 @@ pub fn take_login(url: &mut Url) -> Option<Login> {
         .map(|()| login)
 }
 
-/// `scheme://host:port`, which names a gate and bounds where credentials go.
+/// `scheme://host:port`, which names a host to the scheduler and bounds where credentials go.
 pub fn origin_of(url: &Url) -> Arc<str> {
     url.origin().ascii_serialization().into()
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::output::DownloadFile;
 
-/// All that a service said to one request, before any step has judged it.
+/// All that a service said to one request, before any step has read it.
 #[derive(Default)]
 pub struct Answer {
     /// Empty for a value that its batch had no result for.

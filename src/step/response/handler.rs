@@ -97,7 +97,7 @@ impl ResponseHandler {
             let content = Content::new(page, self.format);
             if self
                 .is_known(&content)
-                .map_err(|failure| blame(failure, page))?
+                .map_err(|failure| failure.with_status(page.status))?
             {
                 contents.push(content);
             } else if contents.is_empty() {
@@ -107,14 +107,14 @@ impl ResponseHandler {
                     "page {} is a miss, so the answer would be incomplete",
                     contents.len() + 1
                 );
-                return Err(blame(Failure::new(Kind::Pages, cause), page));
+                return Err(Failure::new(Kind::Pages, cause).with_status(page.status));
             }
         }
         match contents.first() {
             None => self.miss(answer.pages.first()),
             Some(first) => self
                 .extract(&contents, answer)
-                .map_err(|failure| blame(failure, first.page)),
+                .map_err(|failure| failure.with_status(first.page.status)),
         }
     }
 
@@ -132,7 +132,7 @@ impl ResponseHandler {
 
     fn rejected(&self, flag: &str, page: &Response) -> Failure {
         let cause = format!("{flag} matched: {}", excerpt(&page.body, self.secrets));
-        blame(Failure::new(Kind::Response, cause), page)
+        Failure::new(Kind::Response, cause).with_status(page.status)
     }
 
     /// Nothing is known, but facts such as the status still are.
@@ -199,13 +199,6 @@ fn passes(filter: &Option<Filter>, content: &Content) -> Result<bool, Failure> {
     filter
         .as_ref()
         .map_or(Ok(false), |filter| Ok(filter.matches(content.json()?)))
-}
-
-fn blame(failure: Failure, page: &Response) -> Failure {
-    Failure {
-        status: Some(page.status),
-        ..failure
-    }
 }
 
 /// Each source's arrays joined. A fact is the last page's.
