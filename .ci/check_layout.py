@@ -9,7 +9,7 @@ from pathlib import Path
 Module = tuple[str, ...]
 
 PURE = {"pipeline", "resolve", "host"}
-IMPURE = re.compile(r"std::(fs|io|net|thread|process)\b|crossbeam|::now\(|\.elapsed\(|e?print(ln)?!")
+IMPURE = re.compile(r"std::(\{[^;]*)?\b(fs|io|net|thread|process)\b|crossbeam|::now\(|\.elapsed\(|e?print(ln)?!")
 USE = re.compile(r"^(pub )?use ([^;]+);", re.MULTILINE)
 
 files = {

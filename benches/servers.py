@@ -1,5 +1,6 @@
-"""The services that the workloads call, all on loopback: nginx, and a small server for what nginx cannot do."""
+"""The services that the workloads call, all on loopback: nginx, and small servers for what nginx cannot do."""
 
+import asyncio
 import json
 import math
 import resource
@@ -8,7 +9,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -20,6 +21,8 @@ DELAY = 0.05
 STRAGGLER_DELAY = 1.0
 LIMIT_RATE = 200
 LIMIT_BURST = 20
+LIMIT_CONNECTIONS = 4
+WORKERS = 100
 QUOTA = 100
 QUOTA_WINDOW = 4
 STALL = 2
@@ -90,6 +93,7 @@ def nginx() -> Iterator[Nginx]:
         "STRAGGLER_DELAY": STRAGGLER_DELAY,
         "LIMIT_RATE": LIMIT_RATE,
         "LIMIT_BURST": LIMIT_BURST,
+        "LIMIT_CONNECTIONS": LIMIT_CONNECTIONS,
         "FAULT_SHARES": " ".join(f"{share}% {fault};" for fault, share in FAULT_SHARES.items()),
     }
     config = Path(__file__).with_name("nginx.conf").read_text()
@@ -178,3 +182,26 @@ def metered() -> Iterator[Metered]:
             yield server
         finally:
             server.shutdown()
+
+
+@contextmanager
+def worker_pool() -> Iterator[str]:
+    """The origin of a server whose requests queue for `WORKERS` workers, which each take `DELAY`."""
+    loop, workers = asyncio.new_event_loop(), asyncio.Semaphore(WORKERS)
+
+    async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(asyncio.IncompleteReadError, ConnectionError):
+            while request := await reader.readuntil(b"\r\n\r\n"):
+                async with workers:
+                    await asyncio.sleep(DELAY)
+                body = answer(request.split()[1][1:].decode())
+                head = f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+                writer.write((head + body).encode())
+        writer.close()
+
+    server = loop.run_until_complete(asyncio.start_server(serve, "127.0.0.1", 0, backlog=4096))
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    try:
+        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    finally:
+        loop.call_soon_threadsafe(server.close)

@@ -50,7 +50,7 @@ pub struct Failure {
     pub cause: String,
     pub status: Option<u16>,
     pub attempts: u32,
-    /// The method and URL, once there is a request to blame.
+    /// The method and URL, once there is a request.
     pub request: Option<Box<str>>,
     pub hint: Option<&'static str>,
 }

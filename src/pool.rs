@@ -31,19 +31,19 @@ impl Pool {
 
     /// It comes back when the last clone is dropped.
     pub fn lend(&self, buffer: Vec<u8>) -> Bytes {
-        Bytes::from_owner(Loan(buffer, self.clone()))
+        Bytes::from_owner(PooledBuffer(buffer, self.clone()))
     }
 }
 
-struct Loan(Vec<u8>, Pool);
+struct PooledBuffer(Vec<u8>, Pool);
 
-impl AsRef<[u8]> for Loan {
+impl AsRef<[u8]> for PooledBuffer {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
 }
 
-impl Drop for Loan {
+impl Drop for PooledBuffer {
     fn drop(&mut self) {
         self.1.give(std::mem::take(&mut self.0));
     }

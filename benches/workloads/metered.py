@@ -4,33 +4,65 @@ import time
 
 import inputs
 from measure import Bench, Command
-from results import COUNT, PERCENT, Figure, Result
-from servers import LIMIT_BURST, LIMIT_RATE, QUOTA, QUOTA_WINDOW, metered
+from results import COUNT, PERCENT, TIMES, Figure, Result
+from servers import DELAY, LIMIT_BURST, LIMIT_CONNECTIONS, LIMIT_RATE, QUOTA, QUOTA_WINDOW, WORKERS, metered, worker_pool
 
 
 def share_of_rate(least_seconds: float, seconds: float, bound: float) -> Figure:
     return Figure("share of the allowed rate", least_seconds / seconds, PERCENT, "at least", bound)
 
 
-def against_limit_req(bench: Bench, keys: int, bound: float, *options: str) -> tuple[Figure, int]:
+def against_limit_req(bench: Bench, path: str, keys: int, bound: float, *options: str) -> tuple[Figure, int]:
     """The share of the allowed rate, and the number of requests refused."""
     source = inputs.keys(keys)
     time.sleep(LIMIT_BURST / LIMIT_RATE)  # until the limiter has forgotten an earlier workload
     with bench.nginx.traffic() as traffic:
-        cost = bench.lookup(f"{bench.nginx.origin}/limited/", source, *options).check(source.expected)
+        cost = bench.lookup(f"{bench.nginx.origin}/{path}/", source, *options).check(source.expected)
     return share_of_rate((keys - 1 - LIMIT_BURST) / LIMIT_RATE, cost.seconds, bound), traffic.requests - keys
 
 
 def no_hint(bench: Bench) -> Result:
     """4,000 keys against nginx's `limit_req` (200 a second, burst 20, a bare 429), with no option"""
     keys = 4_000
-    share, refused = against_limit_req(bench, keys, 0.85)
+    share, refused = against_limit_req(bench, "limited", keys, 0.85)
     return Result([share, Figure("requests refused", refused / (keys + refused), PERCENT, "under", 0.05)])
+
+
+def answering_503(bench: Bench) -> Result:
+    """the same, with nginx's own status for it, 503"""
+    keys = 4_000
+    share, refused = against_limit_req(bench, "limited-503", keys, 0.85)
+    return Result([share, Figure("requests refused", refused / (keys + refused), PERCENT, "under", 0.1)])
+
+
+def few_connections(bench: Bench) -> Result:
+    """2,000 keys at 50 ms against nginx's `limit_conn 4` (503), with no option"""
+    source = inputs.keys(2_000)
+    with bench.nginx.traffic() as traffic:
+        cost = bench.lookup(f"{bench.nginx.origin}/few-at-once/", source).check(source.expected)
+    share = share_of_rate(source.records * DELAY / LIMIT_CONNECTIONS, cost.seconds, 0.85)
+    return Result([share, Figure("requests refused", 1 - source.records / traffic.requests, PERCENT, "under", 0.1)])
+
+
+def auto_jobs(bench: Bench) -> Result:
+    """50,000 keys at 50 ms with `-j auto`; the default is timed on 2,000"""
+    source, few, base = inputs.keys(50_000), inputs.keys(2_000), f"{bench.nginx.origin}/slow/"
+    default = few.records / bench.lookup(base, few).check(few.expected).seconds
+    auto = source.records / bench.lookup(base, source, "-j", "auto").check(source.expected).seconds
+    with worker_pool() as origin:
+        pooled = bench.lookup(f"{origin}/", source, "-j", "auto").check(source.expected).seconds
+    ideal = source.records * DELAY / WORKERS
+    return Result(
+        [
+            Figure("speed against the default", auto / default, TIMES, "at least", 20),
+            Figure(f"with {WORKERS} workers: time against the ideal", pooled / ideal, TIMES, "at most", 1.2),
+        ]
+    )
 
 
 def with_rate(bench: Bench) -> Result:
     """2,000 keys against the same limiter, with `--rate 200/s`"""
-    share, refused = against_limit_req(bench, 2_000, 0.95, "--rate", f"{LIMIT_RATE}/s")
+    share, refused = against_limit_req(bench, "limited", 2_000, 0.95, "--rate", f"{LIMIT_RATE}/s")
     return Result([share, Figure("requests refused", refused, COUNT, "exactly", 0)])
 
 

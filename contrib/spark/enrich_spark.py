@@ -56,9 +56,9 @@ class Rate:
 
 
 def rate(text: str) -> Rate:
-    parts = re.fullmatch(r"([1-9]\d*)/([smhd])", text)
+    parts = re.fullmatch(r"([1-9]\d*)/([smhd]|[1-9]\d*[smhd])", text)
     if not parts:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a rate such as 100/s, 600/m, 5000/h or 50000/d")
+        raise argparse.ArgumentTypeError(f"{text!r} is not a rate such as 100/s, 600/m, 50000/d or 100/10s")
     return Rate(int(parts[1]), parts[2])
 
 

@@ -288,6 +288,7 @@ def test_placeholders_and_ordinary_arguments_are_not_refused():
 def test_shares_never_add_up_to_more_than_the_rate():
     assert enrich_spark.divide([Rate(10, "s"), Rate(1000, "h")], 4, 8) == (4, ["--rate=2/s", "--rate=250/h"])
     assert enrich_spark.divide([Rate(3, "s")], None, 8) == (3, ["--rate=1/s"])
+    assert enrich_spark.divide([enrich_spark.rate("100/10s")], 4, 8) == (4, ["--rate=25/10s"])
     assert enrich_spark.divide([], None, 8) == (8, [])
     with pytest.raises(Refusal, match="at most 3"):
         enrich_spark.divide([Rate(3, "s")], 4, 8)

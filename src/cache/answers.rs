@@ -31,7 +31,7 @@ pub struct CacheFile {
 
 #[derive(Default)]
 pub struct Findings {
-    pub hits: Vec<Delivery>,
+    pub hits: Vec<(NewRequest, Delivery)>,
     /// Each with whether an expired answer is there.
     pub misses: Vec<(NewRequest, bool)>,
     pub bytes: usize,
@@ -69,8 +69,7 @@ impl CacheFile {
                 .map(|page| page.body.len())
                 .sum::<usize>();
             match entry.and_then(|entry| self.deliver(&request, entry, now)) {
-                Some(hit) => findings.hits.push(hit),
-
+                Some(hit) => findings.hits.push((request, hit)),
                 None => findings.misses.push((request, is_there)),
             }
         }

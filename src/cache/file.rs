@@ -14,13 +14,13 @@ use super::tables::SCHEMA;
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"enri");
 const VERSION: i32 = 1;
 /// How many milliseconds to wait for another process's transaction.
-const PATIENCE: i32 = 10_000;
+const BUSY_RETRIES: i32 = 10_000;
 const FOREIGN: &str = "it is not a cache file of enrich; name a new file";
 
 pub fn open(path: &Path) -> anyhow::Result<Connection> {
     // SQLite gives a meaning to the relative names `:memory:` and `file:...`.
     let path = std::path::absolute(path)?;
-    claim(&path)?;
+    check_header(&path)?;
     let connect = || {
         let mut connection = Connection::open(&path)?;
         connection.busy_handler(Some(wait_a_moment))?;
@@ -35,8 +35,8 @@ pub fn open(path: &Path) -> anyhow::Result<Connection> {
     Ok(connection)
 }
 
-/// Looks at the header before SQLite does, which would recover a stranger's journal.
-fn claim(path: &Path) -> anyhow::Result<()> {
+/// Looks at the header before SQLite does, which would recover another program's journal.
+fn check_header(path: &Path) -> anyhow::Result<()> {
     match fs::metadata(path) {
         Ok(metadata) => ensure!(metadata.is_file(), "it is not a regular file"),
         Err(_) => {
@@ -73,7 +73,7 @@ fn identity(connection: &Connection) -> rusqlite::Result<(i32, i32)> {
     Ok((read("application_id")?, read("user_version")?))
 }
 
-/// Runs before the switch to WAL, so that the header that `claim` reads is never behind.
+/// Runs before the switch to WAL, so that the header that `check_header` reads is never behind.
 fn create(connection: &mut Connection) -> rusqlite::Result<()> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     if identity(&transaction)? == (0, 0) {
@@ -95,7 +95,7 @@ fn configure(connection: &Connection) -> rusqlite::Result<()> {
             }
         }
     }
-    // A commit is in the kernel's hands at once, and a power cut loses the last few but harms nothing.
+    // A commit survives a crash of the process. A power cut loses the last few but harms nothing.
     connection.pragma_update(None, "synchronous", "NORMAL")?;
     connection.pragma_update(None, "cache_size", -8192)
 }
@@ -107,7 +107,7 @@ fn is_busy(error: &rusqlite::Error) -> bool {
 /// SQLite's own handler backs off to 100 ms, and so starves beside a busy writer.
 fn wait_a_moment(attempt: i32) -> bool {
     std::thread::sleep(Duration::from_millis(1));
-    attempt < PATIENCE
+    attempt < BUSY_RETRIES
 }
 
 /// SQLite's message, without the second copy of it that is the error's source.

@@ -35,7 +35,7 @@ impl CacheThread {
         let unstored = Arc::<AtomicUsize>::default();
         let (count, reporter) = (unstored.clone(), file.reporter);
         let store = move |file: &mut CacheFile, first: Unstored, inbox: &Receiver<Unstored>| {
-            let_others_join(inbox);
+            wait_for_more_writes(inbox);
             let jobs = std::iter::once(first).chain(inbox.try_iter().take(room - 1));
             let (entries, completions): (Vec<_>, Vec<_>) = jobs.unzip();
             let entries: Vec<_> = entries.into_iter().flatten().collect();
@@ -96,7 +96,7 @@ impl CacheThread {
 
 /// A commit costs as much as twenty answers. Workers that are ready to run get to add theirs; with
 /// none, this costs no time.
-fn let_others_join(inbox: &Receiver<Unstored>) {
+fn wait_for_more_writes(inbox: &Receiver<Unstored>) {
     let mut before = None;
     while before.replace(inbox.len()) != before && !inbox.is_full() {
         std::thread::yield_now();

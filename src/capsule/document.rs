@@ -54,6 +54,10 @@ impl Document {
         self.edited
             .truncate(if self.is_edited { usize::MAX } else { 0 });
         self.edited.shrink_to_fit();
+        // For a short text, a second scan costs less than the room that its outline takes in the window.
+        if self.text().len() < size_of::<Outline>() {
+            self.outline.take();
+        }
         if detach {
             self.source = Bytes::copy_from_slice(self.original());
             self.range = 0..self.source.len();

@@ -48,6 +48,13 @@ impl Place {
         self.list.is_empty()
     }
 
+    /// Whether setting one cannot change whether there is room for the other.
+    pub fn is_apart_from(&self, other: &Self) -> bool {
+        let is_plain = |place: &Self| place.list.iter().all(|segment| segment.index.is_none());
+        let (own, theirs) = (self.dotted.split('.'), other.dotted.split('.'));
+        is_plain(self) && is_plain(other) && own.zip(theirs).any(|(own, theirs)| own != theirs)
+    }
+
     #[inline(always)]
     pub(super) fn locate(&self, text: &[u8], outline: &Outline, writing: bool) -> Located {
         let offset = 0;

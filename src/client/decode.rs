@@ -30,7 +30,7 @@ pub fn decoded<T>(
         error.downcast().unwrap_or_else(|error| {
             let encoding = encoding.unwrap_or_default();
             TransportError::sent(
-                Cause::Encoding,
+                Cause::Unreadable,
                 format!("cannot decode the response's Content-Encoding {encoding:?}: {error}"),
             )
         })

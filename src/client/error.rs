@@ -1,4 +1,4 @@
-//! Why a hop got no reply.
+//! Why a hop got no response.
 
 use std::{fmt, io};
 
@@ -15,7 +15,7 @@ pub struct TransportError {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
-    /// The name has never resolved in this run.
+    /// The name does not exist, and has never resolved in this run.
     UnknownHost,
     /// No connection was made, or the token endpoint is in trouble. Worth another try.
     Connect,
@@ -25,8 +25,8 @@ pub enum Cause {
     /// A reset, a cut-off body, or something that is not HTTP.
     Connection,
     TooLarge,
-    /// The body's Content-Encoding is unknown or does not decode.
-    Encoding,
+    /// The headers are malformed or too many, or the body's Content-Encoding does not decode.
+    Unreadable,
     /// The address is not public.
     Blocked,
     /// The proxy refused the login or the destination.

@@ -1,4 +1,4 @@
-//! One request to one URL, and its reply.
+//! One request to one URL, and its response.
 
 use std::path::Path;
 
@@ -33,7 +33,7 @@ pub enum BodySink<'a> {
 }
 
 #[derive(Debug)]
-pub struct Reply {
+pub struct HopResponse {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: Body,

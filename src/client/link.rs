@@ -177,13 +177,18 @@ impl Link {
             Error::LargeResponseHeader(..) => {
                 let limit = MAX_RESPONSE_HEAD >> 10;
                 (
-                    Cause::Connection,
+                    Cause::Unreadable,
                     format!("the response's headers are larger than {limit} KiB"),
                 )
             }
             Error::Protocol(error) if !seen.written => (
                 Cause::Unsendable,
                 format!("the request cannot be sent: {error}"),
+            ),
+            // The server would send the same headers again. ureq does not export these errors' type.
+            Error::Protocol(error) if error.to_string().contains("header") => (
+                Cause::Unreadable,
+                format!("the response's headers cannot be read: {error}"),
             ),
             Error::Protocol(error) => (
                 Cause::Connection,

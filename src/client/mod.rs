@@ -22,7 +22,7 @@ use std::sync::Arc;
 pub use self::auth::{Challenge, parse_challenges};
 pub use self::auth::{Credentials, Login, refusal_hint};
 pub use self::error::{Cause, TransportError};
-pub use self::hop::{Body, BodySink, Hop, Reply};
+pub use self::hop::{Body, BodySink, Hop, HopResponse};
 pub use self::netrc::Netrc;
 pub use self::session::Session;
 pub use self::settings::{ClientSettings, OAuth2};

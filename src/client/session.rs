@@ -8,7 +8,7 @@ use super::auth::{AuthState, Credentials, Tokens};
 use super::body;
 use super::context::ClientContext;
 use super::error::TransportError;
-use super::hop::{Hop, Reply};
+use super::hop::{Hop, HopResponse};
 use super::link::Link;
 
 /// Enough for a service and the hosts it redirects to, with many workers under one limit on
@@ -31,8 +31,8 @@ impl Session {
         }
     }
 
-    /// Sends one request, answers its challenges, and reads the reply. Any status is a reply.
-    pub fn send(&mut self, hop: &Hop) -> Result<Reply, TransportError> {
+    /// Sends one request, answers its challenges, and reads the response. Any status is a response.
+    pub fn send(&mut self, hop: &Hop) -> Result<HopResponse, TransportError> {
         let credentials = hop
             .credentials
             .filter(|_| !hop.headers.contains_key(AUTHORIZATION));
@@ -45,7 +45,7 @@ impl Session {
         let status = head.status.as_u16();
         let sink = (hop.sink)(status, &head.headers);
         let body = body::read(link, &head.headers, body, sink)?;
-        Ok(Reply {
+        Ok(HopResponse {
             status,
             headers: head.headers,
             body,

@@ -107,6 +107,18 @@ impl Path {
         self.splice(self.document(capsule)).map(drop)
     }
 
+    /// Whether any of these targets could make or take the room for another.
+    pub fn any_overlap(targets: &[Self]) -> bool {
+        let overlap = |a: &Self, b: &Self| {
+            a.in_metadata == b.in_metadata && !a.place().is_apart_from(b.place())
+        };
+        (0..targets.len()).any(|at| {
+            targets[..at]
+                .iter()
+                .any(|earlier| overlap(earlier, &targets[at]))
+        })
+    }
+
     pub fn set(&self, capsule: &mut Capsule, value: &[u8]) -> Result<(), Failure> {
         let document = self.document(capsule);
         match self.splice(document)? {

@@ -1,4 +1,4 @@
-//! Sends a job's next hop, and reads the reply: an answer, a redirect, a page or an error.
+//! Sends a job's next hop, and reads the response: an answer, a redirect, a page or an error.
 
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
@@ -7,11 +7,11 @@ use http::HeaderMap;
 
 use super::delivery::{self, Completion};
 use super::job::{Job, StaleAnswer, UnderWay};
-use super::pages::{NextPage, Pages};
+use super::pages::NextPage;
 use super::redirect::RedirectChain;
 use super::retry::{AttemptError, RetryDecision};
 use super::revalidation;
-use crate::client::{Body, BodySink, Hop, Reply, Session};
+use crate::client::{Body, BodySink, Hop, HopResponse, Session};
 use crate::expr::Secrecy;
 use crate::failure::{Failure, Kind};
 use crate::host::{AttemptResult, Health, Next, RateLimitHeaders};
@@ -32,34 +32,46 @@ impl Job {
         mut self: Box<Self>,
         session: &mut Session,
         context: &AttemptContext,
+        wants_probe: bool,
     ) -> (AttemptResult<Box<Self>>, Option<Completion>) {
         let mut result = AttemptResult {
             health: Health::Unknown,
             limits: RateLimitHeaders::default(),
             exchanges: 0,
             next: Next::Done,
+            probe: None,
         };
         let under_way = self.under_way.take();
         let mut under_way = match under_way.map_or_else(|| self.begin(context), Ok) {
             Ok(under_way) => under_way,
             Err(failure) => return (result, Some(self.fail(failure))),
         };
-        let decision = match self.hop(&mut under_way, session, context, &mut result) {
+        let probe = (wants_probe || self.is_probe)
+            .then(|| self.probe_of_hop(&under_way.chain, context.uuid_seed));
+        let hop = self.hop(&mut under_way, session, context, &mut result);
+        if let Err(error) = &hop {
+            result.health = error.health;
+        }
+        result.probe = probe
+            .flatten()
+            .filter(|_| result.health == Health::Succeeded);
+        let decision = match hop {
             Ok(Some(answer)) => {
-                let completion = self.answered(answer, |failure| under_way.blame(failure));
+                let completion = self.answered(answer, |failure| under_way.with_request(failure));
                 return (result, Some(completion));
             }
+            Ok(None) if self.is_probe => return (result, None),
             Ok(None) => {
                 (under_way.attempts, under_way.failure) = (0, None);
                 None
             }
             Err(error) => {
-                result.health = error.health;
-                let failure = under_way.blame(error.failure);
+                let failure = under_way.with_request(error.failure);
                 if error.decision == RetryDecision::None {
-                    return (result, Some(self.fail(failure)));
+                    return (result, (!self.is_probe).then(|| self.fail(failure)));
                 }
                 under_way.failure = Some(failure);
+                under_way.is_passing = error.decision == RetryDecision::Retry;
                 Some(error.decision)
             }
         };
@@ -95,19 +107,14 @@ impl Job {
             };
             journal.note(last).map_err(cannot)?;
         }
-        let mut under_way = Box::new(UnderWay {
-            chain: RedirectChain::new(request),
-            pages: Pages::default(),
-            attempts: 0,
-            failure: None,
-        });
+        let mut under_way = UnderWay::new(request);
         if endpoint.paging.is_some() {
             under_way.pages.visit(&under_way.chain, None)?;
         }
         Ok(under_way)
     }
 
-    /// `None` if another hop must follow: a redirect, or the next page.
+    /// `None` if another hop must follow (a redirect, or the next page), or if a probe has passed.
     fn hop(
         &self,
         under_way: &mut UnderWay,
@@ -121,66 +128,85 @@ impl Job {
             .guard
             .check(&request.url)
             .map_err(|failure| AttemptError::without_retry(failure, Health::Unknown))?;
-        under_way.attempts += 1;
+        under_way.attempts = if self.is_probe {
+            1
+        } else {
+            under_way.attempts + 1
+        };
         let began = Instant::now();
-        let reply = session.send(&Hop {
+        let response = session.send(&Hop {
             method: &request.method,
             url: &request.url,
             headers: &request.headers,
             body: request.body.as_deref(),
             credentials: request.credentials.as_ref(),
-            sink: &|status, headers| sink(endpoint, status, headers),
+            sink: &|status, headers| match self.is_probe {
+                true => BodySink::Excerpt,
+                false => sink(endpoint, status, headers),
+            },
         });
-        result.exchanges = reply.as_ref().map_or(1, |reply| reply.exchanges);
+        result.exchanges = response.as_ref().map_or(1, |response| response.exchanges);
         context.reporter.attempt(&Attempt {
             exchanges: result.exchanges,
             step: endpoint.step,
             record: &self.record,
             request,
             number: under_way.attempts,
+            is_probe: self.is_probe,
             took: began.elapsed(),
-            result: reply
+            result: response
                 .as_ref()
-                .map(|reply| reply.status)
+                .map(|response| response.status)
                 .map_err(|error| error.message.as_str()),
         });
 
-        let reply = reply
+        let response = response
             .map_err(|error| AttemptError::of_transport(&error, &under_way.chain, endpoint))?;
-        result.limits = RateLimitHeaders::read(reply.status, &reply.headers, SystemTime::now);
-        result.health = Health::Answered;
-        self.read(reply, under_way, &result.limits, context)
+        result.limits = RateLimitHeaders::read(response.status, &response.headers, SystemTime::now);
+        let is_redirect = RedirectChain::is_redirect(response.status, &response.headers, endpoint);
+        result.health = match is_redirect && under_way.chain.stays_at_host(&response.headers) {
+            true => Health::Redirected,
+            false => Health::Succeeded,
+        };
+        self.read(response, under_way, &result.limits, context)
     }
 
     fn read(
         &self,
-        reply: Reply,
+        response: HopResponse,
         under_way: &mut UnderWay,
         limits: &RateLimitHeaders,
         context: &AttemptContext,
     ) -> Result<Option<Answer>, AttemptError> {
         let (endpoint, chain) = (self.endpoint, &mut under_way.chain);
         let fatal = |failure| AttemptError::without_retry(failure, Health::Answered);
-        let (body, file) = match reply.body {
+        let (body, file) = match response.body {
             Body::Bytes(body) => (body, None),
             Body::File(file) => delivery::stage(file, endpoint).map_err(fatal)?,
         };
         let page = Response {
-            status: reply.status,
+            status: response.status,
             url: chain.request.shown.clone(),
-            headers: reply.headers,
+            headers: response.headers,
             body,
         };
         if let (304, StaleAnswer::Known(answer)) = (page.status, &self.earlier) {
             return Ok(Some(revalidation::confirmed(answer, &page.headers)));
         }
-        if RedirectChain::is_redirect(page.status, &page.headers, endpoint) {
+        let is_redirect = RedirectChain::is_redirect(page.status, &page.headers, endpoint);
+        let meaning = endpoint.handler.statuses.meaning(page.status);
+        if self.is_probe
+            && (is_redirect || matches!(meaning, Some(Meaning::Answer | Meaning::Miss)))
+        {
+            return Ok(None);
+        }
+        if is_redirect {
             return chain
                 .follow_redirect(&page, endpoint)
                 .map(|()| None)
                 .map_err(fatal);
         }
-        match endpoint.handler.statuses.meaning(page.status) {
+        match meaning {
             Some(Meaning::Miss) => {}
             Some(Meaning::Answer) => {
                 if let Some(failure) = endpoint.handler.not_ready(&page) {
@@ -200,12 +226,12 @@ impl Job {
             })),
             Some(paging) => {
                 let next = under_way.pages.add(page, paging, endpoint).map_err(fatal)?;
-                self.turn_page(next, under_way, context).map_err(fatal)
+                self.next_page(next, under_way, context).map_err(fatal)
             }
         }
     }
 
-    fn turn_page(
+    fn next_page(
         &self,
         next: NextPage,
         under_way: &mut UnderWay,
@@ -245,7 +271,7 @@ fn sink(endpoint: &'static Endpoint, status: u16, headers: &HeaderMap) -> BodySi
         (Some(Meaning::Answer), None) if endpoint.reuse.keeps_bodies => BodySink::Memory {
             limit: endpoint.max_response,
         },
-        // Another command may accept what this one takes as a miss.
+        // The cache file keeps the body of a miss, for a later command that has --accept for that status.
         (Some(Meaning::Miss), _) if endpoint.reuse.uses_cache_file => BodySink::Memory {
             limit: endpoint.max_response,
         },

@@ -14,7 +14,9 @@ use crate::failure::{Failure, Kind};
 use crate::output::DownloadFile;
 use crate::step::{Answer, Endpoint, Outcome, RequestId};
 
-const FAILURE_TTL: Duration = Duration::from_secs(600);
+/// How long equal requests get a failure without being sent: a final one, and one that was retried.
+pub const FAILURE_TTL: Duration = Duration::from_secs(600);
+pub const PASSING_FAILURE_TTL: Duration = Duration::from_secs(5);
 
 /// A job has ended.
 pub struct Completion {
@@ -41,14 +43,16 @@ impl Delivery {
         answer: Option<Arc<Answer>>,
         ttl: Ttl,
     ) -> Self {
-        let ttl = match *outcome {
+        let ttl = match ttl {
             _ if endpoint.reuse.always_revalidates => Ttl::For(Duration::ZERO),
-            // The host may be back a moment later, and nothing was paid.
-            Err(Failure {
-                kind: Kind::Outage, ..
-            }) => Ttl::For(Duration::ZERO),
-            Err(_) => Ttl::For(FAILURE_TTL),
-            Ok(_) => ttl,
+            Ttl::For(ttl) => Ttl::For(
+                endpoint
+                    .reuse
+                    .ttl
+                    .filter(|_| outcome.is_err())
+                    .map_or(ttl, |most| ttl.min(most)),
+            ),
+            Ttl::NotAtAll => ttl,
         };
         let answer = answer.filter(|_| endpoint.reuse.keeps_answers);
         Self {
@@ -61,8 +65,13 @@ impl Delivery {
 }
 
 /// Gives every item the same outcome, with no answer behind it.
-pub fn to_all(endpoint: &Endpoint, items: &[JobItem], outcome: Outcome) -> Completion {
-    let (outcome, ttl) = (Arc::new(outcome), Ttl::For(FAILURE_TTL));
+pub fn to_all(
+    endpoint: &Endpoint,
+    items: &[JobItem],
+    outcome: Outcome,
+    ttl: Duration,
+) -> Completion {
+    let (outcome, ttl) = (Arc::new(outcome), Ttl::For(ttl));
     let deliver = |item: &JobItem| Delivery::new(item.id, endpoint, outcome.clone(), None, ttl);
     Completion {
         step: endpoint.step,
@@ -71,12 +80,12 @@ pub fn to_all(endpoint: &Endpoint, items: &[JobItem], outcome: Outcome) -> Compl
     }
 }
 
-/// `blame` adds the last hop to a failure, if the answer turns out to be no good.
+/// `with_request` adds the last hop to a failure, if the answer turns out to be no good.
 pub fn answered(
     endpoint: &Endpoint,
     items: &[JobItem],
     answer: Answer,
-    blame: impl Fn(Failure) -> Failure,
+    with_request: impl Fn(Failure) -> Failure,
 ) -> Completion {
     let (reuse, head) = (&endpoint.reuse, &answer.pages[0].headers);
     let (ttl, stores) = (ttl_of(reuse, head), may_store(reuse, head));
@@ -84,7 +93,9 @@ pub fn answered(
         None => vec![Ok(answer)],
         Some(batching) => match batching.split(&answer.pages[0], items, endpoint) {
             Ok(answers) => answers,
-            Err(failure) => return to_all(endpoint, items, Err(blame(failure))),
+            Err(failure) => {
+                return to_all(endpoint, items, Err(with_request(failure)), FAILURE_TTL);
+            }
         },
     };
     let mut to_store = Vec::new();
@@ -100,10 +111,15 @@ pub fn answered(
         if let Some(answer) = answer.as_ref().filter(|_| stores && outcome.is_ok()) {
             to_store.push((item.values.clone(), answer.clone()));
         }
+        let ttl = if outcome.is_ok() {
+            ttl
+        } else {
+            Ttl::For(FAILURE_TTL)
+        };
         Delivery::new(
             item.id,
             endpoint,
-            outcome.map_err(&blame).into(),
+            outcome.map_err(&with_request).into(),
             answer,
             ttl,
         )

@@ -1,12 +1,13 @@
-//! One request while it waits: what it asks, for whom, and how it ends if it is never answered.
+//! One job while it waits: what it asks, for whom, and how it ends if it is never answered.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
 use super::batch::{Batch, JobItem};
-use super::delivery::{self, Completion};
+use super::delivery::{self, Completion, FAILURE_TTL, PASSING_FAILURE_TTL};
 use super::pages::Pages;
 use super::redirect::RedirectChain;
 use crate::capsule::Location;
@@ -35,9 +36,11 @@ pub struct Job {
     pub record: Location,
     pub items: SmallVec<[JobItem; 1]>,
     /// Where the items are until the first hop.
-    batch: Option<Arc<Mutex<Batch>>>,
+    pub(super) batch: Option<Arc<Mutex<Batch>>>,
     pub earlier: StaleAnswer,
     pub(super) under_way: Option<Box<UnderWay>>,
+    /// It is one hop, and for no record.
+    pub(super) is_probe: bool,
 }
 
 /// An expired answer that the server may confirm.
@@ -54,10 +57,22 @@ pub struct UnderWay {
     /// At the present hop.
     pub attempts: u32,
     pub failure: Option<Failure>,
+    /// That failure is of a kind that is retried, so it may soon be over.
+    pub is_passing: bool,
 }
 
 impl UnderWay {
-    pub fn blame(&self, failure: Failure) -> Failure {
+    pub fn new(request: Request) -> Box<Self> {
+        Box::new(Self {
+            chain: RedirectChain::new(request),
+            pages: Pages::default(),
+            attempts: 0,
+            failure: None,
+            is_passing: false,
+        })
+    }
+
+    pub fn with_request(&self, failure: Failure) -> Failure {
         Failure {
             request: Some(self.chain.request.describe()),
             attempts: self.attempts,
@@ -92,6 +107,7 @@ impl Job {
             batch: None,
             earlier,
             under_way: None,
+            is_probe: false,
         })
     }
 
@@ -131,10 +147,20 @@ impl Job {
         uuid_seed: u128,
         secrecy: Secrecy,
     ) -> Result<Request, Failure> {
+        self.request_for(&self.items, cursor, uuid_seed, secrecy)
+    }
+
+    pub(super) fn request_for(
+        &self,
+        items: &[JobItem],
+        cursor: Option<&[u8]>,
+        uuid_seed: u128,
+        secrecy: Secrecy,
+    ) -> Result<Request, Failure> {
         let (record, none) = (Some((&self.record, uuid_seed)), Values::default());
         let (values, batch) = match &self.endpoint.batching {
-            Some(batching) => (&none, &batching.values(&self.items)),
-            None => (&self.items[0].values, &Vec::new()),
+            Some(batching) => (&none, &batching.values(items)),
+            None => (&items[0].values, &Vec::new()),
         };
         let late = LateValues {
             record,
@@ -154,7 +180,12 @@ impl Job {
         {
             Ok(request) => (
                 Some(self.endpoint.template.preview(&request)),
-                delivery::to_all(self.endpoint, &self.items, Ok(Extraction::default())),
+                delivery::to_all(
+                    self.endpoint,
+                    &self.items,
+                    Ok(Extraction::default()),
+                    Duration::ZERO,
+                ),
             ),
             Err(failure) => (None, self.fail(failure)),
         }
@@ -162,6 +193,12 @@ impl Job {
 
     /// Ends it with its last failure, or with the reason why it was never tried.
     pub fn give_up(mut self, unsent: Option<String>, uuid_seed: u128) -> Completion {
+        let ttl = match &self.under_way {
+            // It was never sent, and the host may be back a moment later.
+            _ if unsent.is_some() => Duration::ZERO,
+            Some(under_way) if under_way.is_passing => PASSING_FAILURE_TTL,
+            _ => FAILURE_TTL,
+        };
         let last = self
             .under_way
             .as_mut()
@@ -179,15 +216,19 @@ impl Job {
                 ..Failure::new(Kind::Outage, cause)
             }
         });
-        self.fail(failure)
+        delivery::to_all(self.endpoint, &self.items, Err(failure), ttl)
     }
 
-    pub fn answered(&self, answer: Answer, blame: impl Fn(Failure) -> Failure) -> Completion {
-        delivery::answered(self.endpoint, &self.items, answer, blame)
+    pub fn answered(
+        &self,
+        answer: Answer,
+        with_request: impl Fn(Failure) -> Failure,
+    ) -> Completion {
+        delivery::answered(self.endpoint, &self.items, answer, with_request)
     }
 
     pub fn fail(mut self, failure: Failure) -> Completion {
         self.seal();
-        delivery::to_all(self.endpoint, &self.items, Err(failure))
+        delivery::to_all(self.endpoint, &self.items, Err(failure), FAILURE_TTL)
     }
 }

@@ -1,4 +1,4 @@
-//! One request's life: its attempts, redirects and pages, and the answers that come of it.
+//! One job's life: its attempts, redirects and pages, and the answers that come of it.
 
 mod attempt;
 mod batch;
@@ -7,6 +7,7 @@ mod delivery;
 mod freshness;
 mod job;
 mod pages;
+mod probe;
 mod redirect;
 mod retry;
 mod revalidation;

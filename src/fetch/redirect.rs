@@ -54,6 +54,11 @@ impl RedirectChain {
             && !endpoint.handler.statuses.singles_out(status)
     }
 
+    pub fn stays_at_host(&self, redirect: &HeaderMap) -> bool {
+        let to = self.resolve(&String::from_utf8_lossy(redirect[LOCATION].as_bytes()));
+        to.is_some_and(|to| to.origin() == self.request.url.origin())
+    }
+
     pub fn follow_redirect(&mut self, page: &Response, endpoint: &Endpoint) -> Result<(), Failure> {
         let refuse = |cause: String| Failure::new(Kind::Redirect, cause).with_status(page.status);
         let location = String::from_utf8_lossy(page.headers[LOCATION].as_bytes());
@@ -111,6 +116,10 @@ impl RedirectChain {
 
     pub fn only_reads(&self) -> bool {
         matches!(self.request.method, Method::GET | Method::HEAD)
+    }
+
+    pub fn is_at_start(&self) -> bool {
+        self.first.is_none()
     }
 
     fn resolve(&self, reference: &str) -> Option<Url> {

@@ -9,7 +9,7 @@ use crate::step::{Endpoint, Meaning, Response, RetryCause, status_failure};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RetryDecision {
     Retry,
-    /// Final, but the scheduler first sees whether every request is refused.
+    /// Final, but the scheduler first sees whether other requests are refused too.
     Refused,
     None,
 }
@@ -61,7 +61,10 @@ impl AttemptError {
                 (Health::Trouble, RetryDecision::Retry)
             }
             Some(Meaning::Retry) => (Health::NotReady, RetryDecision::Retry),
-            _ if matches!(status, 401 | 403 | 407) => (Health::Refused, RetryDecision::Refused),
+            _ if matches!(status, 401..=403 | 407) => (Health::Refused, RetryDecision::Refused),
+            _ if status >= 500 && chain.has_side_effects(endpoint) => {
+                (Health::InDoubt, RetryDecision::None)
+            }
             _ => (Health::Answered, RetryDecision::None),
         };
         Self {
@@ -90,7 +93,7 @@ impl AttemptError {
             Cause::UnknownHost => (Kind::Dns, false),
             Cause::Tls => (Kind::Tls, false),
             Cause::TooLarge => (Kind::TooLarge, false),
-            Cause::Encoding => (Kind::Response, false),
+            Cause::Unreadable => (Kind::Response, false),
             Cause::Blocked => (Kind::Blocked, false),
             Cause::ProxyRefused | Cause::TokenRefused => (Kind::Auth, false),
             Cause::Unsendable => (Kind::Template, false),
@@ -108,7 +111,12 @@ impl AttemptError {
                 failure.hint = Some(
                     "the server may have acted on it, so it is not sent again; --retry-on timeout,connection would",
                 );
-                (Health::Unknown, RetryDecision::None)
+                let health = if chain.has_side_effects(endpoint) {
+                    Health::InDoubt
+                } else {
+                    Health::Unknown
+                };
+                (health, RetryDecision::None)
             }
             _ => (Health::Unknown, RetryDecision::None),
         };

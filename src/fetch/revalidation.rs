@@ -41,6 +41,11 @@ pub fn add_validators(answer: &Answer, request: &mut Request, endpoint: &Endpoin
     added
 }
 
+pub fn remove_validators(request: &mut Request) {
+    request.headers.remove(IF_NONE_MATCH);
+    request.headers.remove(IF_MODIFIED_SINCE);
+}
+
 /// The earlier answer, with the headers of the 304 that confirmed it.
 pub fn confirmed(earlier: &Answer, fresh: &HeaderMap) -> Answer {
     let mut fresh = fresh.clone();

@@ -6,6 +6,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::in_flight::InFlightLimit;
 use super::rate::Spacer;
 use super::retry::FIRST_DELAY;
 
@@ -26,11 +27,27 @@ const LEAST_DOUBT: u32 = 2;
 const MOST_DOUBT: u32 = 8;
 /// A tolerance that ends within this many answers was a mistake.
 const TRIAL_ANSWERS: u64 = 200;
+/// A shorter run of failures is always taken as a sign of load, and a longer one never.
+pub(super) const SHORT_OUTAGE: Duration = Duration::from_secs(2);
+const LONGEST_WINDOW: Duration = Duration::from_secs(70);
+/// Fewer answers than this show no rate.
+const LEAST_ANSWERS: u64 = 8;
+const LIFT_BELOW: f64 = 0.125;
+/// Outages to sit out at full speed once slowing down has not helped, before it is tried again.
+const OUTAGES_AT_FULL_SPEED: u32 = 32;
 
 pub(super) struct AdaptiveLimit {
     /// Requests a second.
     rate: f64,
     gain: f64,
+    pub in_flight: InFlightLimit,
+    /// The most answers between two outages, since the limit was last lifted.
+    most_between_outages: u64,
+    /// The highest rate that has passed between failures, since then.
+    best: f64,
+    outages_at_full_speed: u32,
+    /// The host shows overload with failures other than 429.
+    fails_when_overloaded: bool,
     /// Past this rate the limit seems to have been lifted, and the climb steepens.
     lifted_above: f64,
     spacer: Spacer,
@@ -51,6 +68,8 @@ struct Period {
     pause_before: Duration,
     first_rate: f64,
     answers: u64,
+    /// Those among the answers that were failures.
+    failures: u64,
 }
 
 struct Tolerance {
@@ -67,6 +86,7 @@ impl Period {
             pause_before,
             first_rate,
             answers: 0,
+            failures: 0,
         }
     }
 
@@ -87,6 +107,11 @@ impl AdaptiveLimit {
         AdaptiveLimit {
             rate: UNLIMITED,
             gain: STEEPEST_GAIN,
+            in_flight: InFlightLimit::default(),
+            most_between_outages: 0,
+            best: 0.0,
+            outages_at_full_speed: 0,
+            fails_when_overloaded: false,
             lifted_above: UNLIMITED,
             spacer: Spacer::default(),
             period: Period::new(now, Duration::ZERO, UNLIMITED),
@@ -99,8 +124,19 @@ impl AdaptiveLimit {
         }
     }
 
-    pub fn opens(&self) -> Option<Instant> {
-        self.spacer.opens()
+    /// `latest` is when the latest request was sent.
+    pub fn opens(&self, in_flight: usize, latest: Instant) -> Option<Instant> {
+        let wait = self
+            .is_overloaded()
+            .then(|| self.in_flight.wait_at_rate(in_flight, self.rate));
+        self.spacer
+            .opens()
+            .max(wait.flatten().map(|wait| latest + wait))
+    }
+
+    /// Whether a failure is to be taken like a 429.
+    pub fn is_overloaded(&self) -> bool {
+        self.fails_when_overloaded
     }
 
     pub fn charge(&mut self, now: Instant) {
@@ -110,7 +146,8 @@ impl AdaptiveLimit {
         }
     }
 
-    pub fn answered(&mut self) {
+    pub fn answered(&mut self, took: Duration) {
+        self.in_flight.answered(took);
         self.period.answers += 1;
         if let Some(tolerance) = &mut self.tolerance {
             tolerance.excess = (tolerance.excess - tolerance.share).max(0.0);
@@ -120,6 +157,47 @@ impl AdaptiveLimit {
             self.gain = (self.gain * 1.05).min(STEEPEST_GAIN);
         }
         self.rate = (self.rate * (1.0 + self.gain)).min(UNLIMITED);
+        self.fails_when_overloaded &= self.rate < UNLIMITED;
+    }
+
+    /// Takes in a failure that is put down to its record. The host did let that request in.
+    pub fn let_in(&mut self) {
+        self.period.failures += 1;
+        self.period.answers += 1;
+    }
+
+    /// Takes in failures that lasted from `began` until a request sent at `resumed` passed.
+    pub fn recovered(&mut self, began: Instant, resumed: Instant) {
+        let (uptime, downtime) = (began - self.period.began, resumed - began);
+        if downtime >= SHORT_OUTAGE {
+            // A limit of so many in a window lets as many through, however slowly they are sent. A
+            // host that comes and goes lets fewer through, so slowing down only wastes its uptime.
+            if self.period.answers < self.most_between_outages / 2 {
+                self.outages_at_full_speed = OUTAGES_AT_FULL_SPEED;
+            }
+            if self.outages_at_full_speed > 0 || uptime.max(downtime) > LONGEST_WINDOW {
+                self.outages_at_full_speed = self.outages_at_full_speed.saturating_sub(1);
+                return self.lift(resumed);
+            }
+            self.most_between_outages = self.most_between_outages.max(self.period.answers);
+        }
+        if self.period.answers - self.period.failures >= LEAST_ANSWERS {
+            self.best = self.best.max(self.period.rate_over(uptime + downtime));
+        }
+        self.resume(began, resumed, false);
+        self.fails_when_overloaded = true;
+        // Failures that go on this far below a rate that has passed are not about speed.
+        if self.rate < self.best * LIFT_BELOW {
+            self.lift(resumed);
+        }
+    }
+
+    pub fn lift(&mut self, now: Instant) {
+        *self = AdaptiveLimit {
+            in_flight: self.in_flight,
+            outages_at_full_speed: self.outages_at_full_speed,
+            ..AdaptiveLimit::new(now)
+        };
     }
 
     /// Takes in a refusal, and says whether it is one of those that slowing down does not prevent.
@@ -156,6 +234,10 @@ impl AdaptiveLimit {
 
     /// Sets the rate after a pause that lasted from `paused` until a request sent at `resumed` passed.
     pub fn resume(&mut self, paused: Instant, resumed: Instant, was_told: bool) {
+        // Another step has already ended this pause.
+        if paused < self.period.began {
+            return;
+        }
         let (length, pause) = (paused - self.period.began, resumed - paused);
         self.pauses += 1;
         // One pause that the host asked for is no sign of a limit to find.
@@ -181,7 +263,15 @@ impl AdaptiveLimit {
             passed
         };
         // A period that was short of input, not of allowance, shows too low a rate.
-        let floor = (refused_at / 4.0).min(LOWEST_FIRST_RATE);
+        let floor = (refused_at / 4.0)
+            .min(LOWEST_FIRST_RATE)
+            .min(1.0 / self.in_flight.mean_latency);
+        // A short period shows too low a rate as well, when the refusal came above one that has passed.
+        let guess = if self.is_overloaded() && refused_at > self.proven {
+            guess.max(self.proven)
+        } else {
+            guess
+        };
         self.rate = guess.min(refused_at * CUT).max(floor).max(1e-3);
         self.lifted_above = (refused_at * 1.1).min(self.rate * 3.0);
         if self.pauses > 1 {
@@ -215,7 +305,9 @@ impl AdaptiveLimit {
             excess: 0.0,
             answers: 0,
         });
-        self.gain = STEEPEST_GAIN;
+        // A steep climb would overshoot any real limit, and end the tolerance again.
+        self.rate = self.proven * CUT;
+        self.lifted_above = self.proven * 1.1;
         true
     }
 }

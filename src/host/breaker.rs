@@ -1,52 +1,67 @@
-//! Whether a host is well, paused or down; when it is probed; and when waiting for it must end.
+//! The circuit breaker of one step at one host.
+//!
+//! While the circuit is open, one trial goes at a time. The first trials are an experiment: if the
+//! job that failed now passes, the host was overloaded; if another passes, the fault is the record's;
+//! if a probe fails too, the host is down.
 
 use std::time::{Duration, Instant};
 
+use super::event::{Rank, Stamp, Trial};
 use super::policy::Policy;
-use super::retry::{Delays, FIRST_DELAY};
+use super::retry::{Delays, FIRST_DELAY, LONGEST_DELAY};
 
-/// First attempts that must fail in a row for a host to be down.
-const DOWN_AFTER: u32 = 8;
-/// Where requests fail fast: how often a host that is down is probed, and the longest pause sat out.
-pub(super) const FAIL_FAST_PROBE: Duration = Duration::from_secs(10);
+/// With no probe to send, this many failed trials show that the host is down.
+const TRIALS_WITHOUT_PROBE: u32 = 3;
+/// The jobs that wait may all be bad ones, so in a pause one trial in this many is a probe.
+const PROBE_EVERY: u32 = 4;
+const FORBIDDEN_DELAY: Duration = Duration::from_secs(60);
+/// Where requests fail fast: how long they wait for a host that fails, and for one that throttles.
+pub(super) const FAIL_FAST_TROUBLE: Duration = Duration::from_secs(1);
+pub(super) const FAIL_FAST_PAUSE: Duration = Duration::from_secs(10);
 /// How long the request that goes first after a pause may keep the others waiting.
 const LONGEST_LEAD: Duration = Duration::from_secs(5);
-/// How long the last probe before a stop has to answer.
+/// How long the last trial before a stop has to answer.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// When a request was sent, and its place among those sent to its host, from 1.
-#[derive(Clone, Copy)]
-pub(super) struct Stamp {
-    pub serial: u64,
-    pub at: Instant,
+/// How the latest trial failed; before the first, why the circuit opened.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Cause {
+    Trouble,
+    Throttled,
+    Refused,
 }
 
 #[derive(Default)]
 pub(super) struct CircuitBreaker {
-    pub has_answered: bool,
-    /// The highest serial among the requests that succeeded.
-    pub latest_success: u64,
-    /// The first failure since the last sign of life.
+    /// The first failure since the last answer.
     failing_since: Option<Instant>,
-    /// First attempts that have failed in a row.
-    streak: u32,
-    down_since: Option<Instant>,
-    pub pause: Option<Pause>,
-    /// The time to come back that the latest refusals gave.
-    pub told_until: Option<Instant>,
-    told_pause_ended: Option<Instant>,
-    next_probe: Option<Instant>,
-    probe: Option<Stamp>,
-    pub failed_probes: u32,
-    backoffs: u32,
-    last_failed_probe: Option<Instant>,
+    pub open: Option<OpenCircuit>,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Pause {
-    /// Requests up to this serial were already under way, and show nothing of the pause's end.
-    serial: u64,
+pub(super) struct OpenCircuit {
+    pub cause: Cause,
     pub began: Instant,
+    /// Requests up to this serial were already under way, and show nothing of what came after.
+    pub serial: u64,
+    pub is_down: bool,
+    /// The latest time to come back that the host gave.
+    pub told_until: Option<Instant>,
+    /// How long the latest timeout took, if requests have timed out.
+    pub timeout: Option<Duration>,
+    /// The most that were in flight when one failed.
+    pub in_flight: usize,
+    /// The job that opened it. There is none when it opened only to send a probe.
+    suspect: Option<Rank>,
+    /// The first job that was throttled, and whether others have been too.
+    pub throttled: Option<Rank>,
+    pub is_general: bool,
+    next_trial: Instant,
+    trial: Option<Stamp>,
+    failed_trials: u32,
+    trials_since_probe: u32,
+    refused_trials: u32,
+    backoffs: u32,
+    pub last_failed_trial: Option<Instant>,
 }
 
 /// The limit that ends the wait for a host.
@@ -59,168 +74,73 @@ pub(super) enum WaitLimit {
 
 impl CircuitBreaker {
     pub fn is_down(&self) -> bool {
-        self.down_since.is_some()
+        self.open.as_ref().is_some_and(|open| open.is_down)
     }
 
-    pub fn is_stalled(&self) -> bool {
-        self.is_down() || self.pause.is_some()
+    pub fn is_paused(&self) -> bool {
+        self.open
+            .as_ref()
+            .is_some_and(|open| open.cause == Cause::Throttled)
     }
 
-    /// Whether first attempts are failing, though not yet enough of them.
-    pub fn is_suspect(&self) -> bool {
-        self.streak > 0
-    }
-
-    /// Takes in a sign of life. Returns the pause that it ends, and whether the host told its length.
-    pub fn alive(&mut self, sent: Stamp, succeeded: bool) -> Option<(Pause, bool)> {
-        self.has_answered = true;
-        if succeeded {
-            self.latest_success = self.latest_success.max(sent.serial);
-        }
-        (self.streak, self.down_since) = (0, None);
-        if self.pause.is_some_and(|pause| sent.serial <= pause.serial) {
-            return None;
-        }
-        let ended = self.pause.map(|pause| (pause, self.told_until.is_some()));
-        *self = CircuitBreaker {
-            has_answered: true,
-            latest_success: self.latest_success,
-            ..CircuitBreaker::default()
-        };
-        ended
-    }
-
-    /// Takes in a failure that is retried.
-    pub fn trouble(&mut self, is_first_attempt: bool, policy: &Policy, now: Instant) {
+    pub fn failed(&mut self, now: Instant) {
         self.failing_since.get_or_insert(now);
-        self.streak += u32::from(is_first_attempt);
-        // One retry comes before failing fast, or a single 503 would cost ten seconds of records.
-        let one_is_enough = policy.side_effects && !(policy.fails_fast() && is_first_attempt);
-        if !self.is_down() && (one_is_enough || self.streak >= DOWN_AFTER) {
-            self.down_since = Some(now);
-            let delay = if policy.fails_fast() {
-                FAIL_FAST_PROBE
-            } else {
-                FIRST_DELAY
-            };
-            self.next_probe = Some(now + delay);
-        }
     }
 
-    /// Pauses the host for as long as it `told`, or else for `guess`. `serial` is the latest sent.
-    pub fn throttled(
+    /// Opens the circuit if it is closed. `serial` is that of the latest request sent.
+    pub fn trip(
         &mut self,
-        told: Option<Duration>,
-        guess: Duration,
+        cause: Cause,
+        suspect: Option<Rank>,
+        delay: Duration,
         serial: u64,
         now: Instant,
-    ) {
-        self.failing_since.get_or_insert(now);
-        if self.pause.is_none() {
-            self.pause = Some(Pause { serial, began: now });
-            self.next_probe = self.next_probe.max(told.is_none().then(|| now + guess));
-        }
-        if let (Some(told), Some(pause)) = (told, &mut self.pause) {
-            self.told_until = self.told_until.max(Some(now + told));
-            pause.serial = serial;
-        }
+    ) -> &mut OpenCircuit {
+        self.failed(now);
+        self.open.get_or_insert(OpenCircuit {
+            cause,
+            began: now,
+            serial,
+            is_down: false,
+            told_until: None,
+            timeout: None,
+            throttled: None,
+            is_general: false,
+            in_flight: 0,
+            suspect,
+            next_trial: now + delay,
+            trial: None,
+            failed_trials: 0,
+            trials_since_probe: 0,
+            refused_trials: 0,
+            backoffs: 0,
+            last_failed_trial: None,
+        })
     }
 
-    pub fn probe_sent(&mut self, sent: Stamp) {
-        self.probe = Some(sent);
+    /// Takes in an answer, and returns the open circuit that it closes.
+    pub fn answered(&mut self, sent: Stamp) -> Option<OpenCircuit> {
+        let closed = self.open.take_if(|open| sent.serial > open.serial);
+        self.failing_since.take_if(|_| self.open.is_none());
+        closed
     }
 
-    /// Says whether the request that has finished was the probe.
-    pub fn probe_finished(&mut self, sent: Stamp) -> bool {
-        self.probe
-            .take_if(|probe| probe.serial == sent.serial)
-            .is_some()
-    }
-
-    /// Sets the time of the next probe. Without `backing_off` it follows soon.
-    pub fn probe_failed(
-        &mut self,
-        backing_off: bool,
-        policy: &Policy,
-        delays: &mut Delays,
-        now: Instant,
-    ) {
-        self.failed_probes += 1;
-        self.last_failed_probe = Some(now);
-        self.told_pause_ended = self
-            .told_until
-            .take_if(|until| *until <= now)
-            .or(self.told_pause_ended);
-        let patience = FAIL_FAST_PROBE.min(policy.retry_for).min(policy.max_wait);
-        if policy.fails_fast()
-            && self
-                .failing_since
-                .is_some_and(|since| now >= since + patience)
-        {
-            self.down_since.get_or_insert(now);
-        }
-        // A pause of a few requests' worth first grows to the length of a backoff.
-        let paused_for = self
-            .pause
-            .filter(|_| !self.is_down())
-            .map(|pause| now - pause.began);
-        let brief_pause = paused_for.filter(|&paused_for| paused_for < FIRST_DELAY / 2);
-        self.backoffs += u32::from(brief_pause.is_none() && self.told_until.is_none());
-        let delay = if policy.fails_fast() && self.is_down() {
-            FAIL_FAST_PROBE
-        } else if self.told_until.is_some() {
-            Duration::ZERO
-        } else if let Some(paused_for) = brief_pause {
-            paused_for * 2
-        } else if backing_off {
-            delays.after(self.backoffs - u32::from(!self.is_down()))
-        } else {
-            FIRST_DELAY
-        };
-        self.next_probe = Some(now + delay);
-    }
-
-    /// When the next probe may go; `None` while one must finish first.
-    pub fn probe_opens(&self, policy: &Policy, now: Instant) -> Option<Instant> {
-        let lead = match self.probe {
-            Some(_) if self.is_down() => return None,
-            probe => probe.map(|probe| probe.at + LONGEST_LEAD),
-        };
-        // The host gets a last chance just before the run stops.
-        let last_chance = self.deadline(policy).map(|(deadline, _)| deadline);
-        let backoff = self
-            .next_probe
-            .map(|next| last_chance.map_or(next, |last| next.min(last)));
-        Some(backoff.max(self.told_until).max(lead).unwrap_or(now))
-    }
-
-    pub fn deadline(&self, policy: &Policy) -> Option<(Instant, WaitLimit)> {
-        let since = self
-            .failing_since
-            .filter(|_| self.is_stalled() && !policy.fails_fast())?;
-        let is_dead = !self.has_answered && self.told_until.is_none() && !policy.never_retries();
-        let retries_end = self.told_pause_ended.unwrap_or(since).max(since) + policy.retry_for;
+    pub fn deadline(&self, policy: &Policy, has_answered: bool) -> Option<(Instant, WaitLimit)> {
+        let open = self
+            .open
+            .as_ref()
+            .filter(|_| self.is_down() || self.is_paused() || !has_answered)?;
+        let since = self.failing_since.filter(|_| !policy.fails_fast())?;
+        // A host that says when to come back is alive until a trial after that time says no more.
+        let is_told = open.told_until > open.last_failed_trial;
+        let is_dead =
+            !has_answered && !is_told && open.cause != Cause::Refused && !policy.never_retries();
+        let retries_end = open.told_until.unwrap_or(since).max(since) + policy.retry_for;
         let wait_ends = since + policy.max_wait;
-        let (at, limit) = if is_dead && retries_end < wait_ends {
-            (retries_end, WaitLimit::RetryFor)
-        } else {
-            (wait_ends, WaitLimit::MaxWait)
-        };
-        Some((at.max(self.down_since.unwrap_or(since)), limit))
-    }
-
-    /// When the run stops if nothing succeeds.
-    pub fn stops_at(&self, policy: &Policy) -> Option<(Instant, WaitLimit)> {
-        let (deadline, limit) = self.deadline(policy)?;
-        let last_chance_failed = self.last_failed_probe.is_some_and(|at| at >= deadline);
-        Some((
-            if last_chance_failed {
-                deadline
-            } else {
-                deadline + GRACE
-            },
-            limit,
-        ))
+        Some(match is_dead && retries_end < wait_ends {
+            true => (retries_end, WaitLimit::RetryFor),
+            false => (wait_ends, WaitLimit::MaxWait),
+        })
     }
 
     /// Leaves out of the wait a span in which no request was waiting.
@@ -229,9 +149,136 @@ impl CircuitBreaker {
             *since += idle;
         }
     }
+}
 
-    /// Until when a host with no requests must still be left alone.
-    pub fn remembers_until(&self) -> Option<Instant> {
-        self.next_probe.max(self.told_until)
+impl OpenCircuit {
+    /// What to send next: the first of these that there is.
+    pub fn candidates(
+        &self,
+        policy: &Policy,
+        has_untried: bool,
+        trials_to_a_probe: u32,
+        is_last_chance: bool,
+    ) -> [Trial; 4] {
+        use Trial::{Oldest, Own, Probe, Tried, Untried};
+        let number = self.failed_trials + 1;
+        let probes = match self.cause {
+            _ if policy.side_effects => return [Oldest; 4],
+            _ if is_last_chance => true,
+            // A refused probe is confirmed by a request of another kind.
+            Cause::Refused => self.refused_trials.is_multiple_of(2),
+            Cause::Throttled => number.is_multiple_of(PROBE_EVERY),
+            Cause::Trouble if self.is_down => self.trials_since_probe + 1 >= trials_to_a_probe,
+            Cause::Trouble => self.suspect.is_none() || number > 2 || !has_untried,
+        };
+        let others = match self.cause {
+            _ if probes => [Probe, Untried, Tried],
+            Cause::Refused => [Untried, Probe, Tried],
+            _ => [Untried, Tried, Probe],
+        };
+        // The first pause for a bare 429 is a guess, and often too short.
+        let own_trials = 1 + u32::from(self.cause == Cause::Throttled && self.told_until.is_none());
+        let first = self
+            .suspect
+            .filter(|_| number <= own_trials)
+            .map_or(others[0], Own);
+        [first, others[0], others[1], others[2]]
+    }
+
+    pub fn trial_sent(&mut self, sent: Stamp) {
+        self.trial = Some(sent);
+    }
+
+    /// When the trial that is in flight was sent.
+    pub fn trial_began(&self) -> Option<Instant> {
+        self.trial.map(|trial| trial.at)
+    }
+
+    /// Says whether the request that has finished was the latest trial.
+    pub fn trial_finished(&mut self, sent: Stamp) -> bool {
+        self.trial
+            .take_if(|trial| trial.serial == sent.serial)
+            .is_some()
+    }
+
+    /// Draws the conclusion from a failed trial, and sets the time of the next.
+    pub fn trial_failed(
+        &mut self,
+        cause: Cause,
+        was_probe: bool,
+        has_probes: bool,
+        policy: &Policy,
+        delays: &mut Delays,
+        now: Instant,
+    ) {
+        (self.cause, self.last_failed_trial) = (cause, Some(now));
+        self.failed_trials += 1;
+        self.trials_since_probe = if was_probe {
+            0
+        } else {
+            self.trials_since_probe + 1
+        };
+        self.refused_trials = match cause {
+            Cause::Refused => self.refused_trials + 1,
+            _ => 0,
+        };
+        let open_for = now - self.began;
+        self.is_down |= match cause {
+            Cause::Trouble => {
+                was_probe || !has_probes && self.failed_trials >= TRIALS_WITHOUT_PROBE
+            }
+            Cause::Refused => self.is_refusal_confirmed(),
+            Cause::Throttled => policy.fails_fast() && open_for >= self.patience(policy),
+        };
+        let delay = match cause {
+            Cause::Refused if self.is_refusal_confirmed() => FORBIDDEN_DELAY,
+            Cause::Refused => Duration::ZERO,
+            Cause::Trouble if !self.is_down => Duration::ZERO,
+            Cause::Trouble if policy.fails_fast() => FIRST_DELAY,
+            // A doubling delay would keep missing a host that is up only for moments.
+            Cause::Trouble => delays.jitter((open_for / 10).clamp(FIRST_DELAY, LONGEST_DELAY)),
+            Cause::Throttled if self.told_until > Some(now) => Duration::ZERO,
+            Cause::Throttled if self.is_down && policy.fails_fast() => FAIL_FAST_PAUSE,
+            // A pause of a few requests' worth first grows to the length of a backoff.
+            Cause::Throttled if open_for < FIRST_DELAY / 2 => open_for * 2,
+            Cause::Throttled => {
+                self.backoffs += 1;
+                delays.after(self.backoffs - 1)
+            }
+        };
+        self.next_trial = now + delay;
+    }
+
+    /// A probe has been refused, and one more request after it.
+    pub fn is_refusal_confirmed(&self) -> bool {
+        self.refused_trials >= 2
+    }
+
+    /// Where requests fail fast, how long they wait before they do.
+    pub fn patience(&self, policy: &Policy) -> Duration {
+        let patience = match self.cause {
+            Cause::Throttled => FAIL_FAST_PAUSE,
+            _ => FAIL_FAST_TROUBLE,
+        };
+        patience.min(policy.retry_for).min(policy.max_wait)
+    }
+
+    /// When the next trial may go; `None` while one must finish first. The host gets a last chance
+    /// at the `deadline`.
+    pub fn trial_opens(&self, deadline: Option<Instant>) -> Option<Instant> {
+        let lead = match self.trial {
+            Some(_) if self.is_down || self.cause != Cause::Throttled => return None,
+            trial => trial.map(|trial| trial.at + LONGEST_LEAD),
+        };
+        let next = deadline.map_or(self.next_trial, |last| self.next_trial.min(last));
+        Some(next).max(lead)
+    }
+
+    /// When the run stops if nothing succeeds.
+    pub fn stops_at(&self, deadline: Instant) -> Instant {
+        match self.last_failed_trial >= Some(deadline) {
+            true => deadline,
+            false => deadline.max(self.began) + GRACE,
+        }
     }
 }

@@ -1,10 +1,10 @@
 //! What the scheduler is told of each attempt, and what it tells in turn.
 
-use super::breaker::Stamp;
+use std::time::Instant;
+
 use super::headers::RateLimitHeaders;
 use super::notice::Wait;
 use super::policy::Origin;
-use super::queue::Rank;
 use super::retry::RetryBudget;
 
 /// What the scheduler needs to know of a job.
@@ -20,20 +20,29 @@ pub struct AttemptResult<J> {
     /// HTTP exchanges made. Above 1 for an authentication handshake, which the rate is charged for.
     pub exchanges: u32,
     pub next: Next<J>,
+    /// A job that sends this hop again, if it succeeded and [`Ticket::wants_probe`].
+    pub probe: Option<J>,
 }
 
 /// What a hop showed of its host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
-    /// Any final status, those in `--fail-on` too.
+    /// An answer, a miss, or a redirect to another host.
+    Succeeded,
+    /// Any other final status, those in `--fail-on` too. The host is there, but a gateway can send
+    /// such a status while the service behind it is down.
     Answered,
+    /// A redirect within the host, which may come before any look at the credentials.
+    Redirected,
     /// `--retry-when`, or `--retry-on` of a status that shows a live host.
     NotReady,
     /// A 429, or a 403 or 503 for which [`RateLimitHeaders::says_when`].
     Throttled,
     /// Any other failure that is retried.
     Trouble,
-    /// A 401, 403 or 407, or a refused proxy login or token request.
+    /// A side effect failed, and the server may have acted on it.
+    InDoubt,
+    /// A 401, 402, 403 or 407, or a refused proxy login or token request.
     Refused,
     /// Says nothing of the host.
     Unknown,
@@ -45,9 +54,8 @@ pub enum Next<J> {
     /// A redirect or the next page: a new hop, with a fresh retry budget.
     Follow(Origin, J),
     Retry(J),
-    /// Final, and handed back through [`HostEvent::GaveUp`]. A host's first refusals are held until
-    /// some request is accepted or no other can go, so that a wrong key stops the run before any
-    /// record is written as failed.
+    /// Handed back through [`HostEvent::GaveUp`] once the refusal is known to be about this job, so
+    /// that a wrong or expired key stops the run before any record is written as failed.
     Refused(J),
 }
 
@@ -64,7 +72,32 @@ pub enum HostEvent<J> {
 
 pub type HostId = u64;
 
-/// Leave to send one hop. It goes back to [`Scheduler::finish`].
+/// A job's place: its record's number, then the order of submission.
+pub(super) type Rank = (u64, u64);
+
+/// When a request was sent, and its place among those sent to its host, from 1.
+#[derive(Clone, Copy)]
+pub(super) struct Stamp {
+    pub serial: u64,
+    pub at: Instant,
+}
+
+/// What can be sent as a trial while a circuit is open.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Trial {
+    /// The job whose failure opened the circuit.
+    Own(Rank),
+    /// A job that has not been tried, picked at random so that a run of bad records is left behind.
+    Untried,
+    /// The job whose last failure is longest ago.
+    Tried,
+    /// The first in input order, which side effects must keep.
+    Oldest,
+    /// A lookup that is known to succeed.
+    Probe,
+}
+
+/// Leave to send one hop. It goes back to [`super::Scheduler::finish`].
 #[must_use]
 pub struct Ticket {
     pub(super) host: HostId,
@@ -72,6 +105,15 @@ pub struct Ticket {
     pub(super) rank: Rank,
     pub(super) budget: RetryBudget,
     pub(super) sent: Stamp,
+    pub(super) trial: Option<Trial>,
+    /// If this hop succeeds, the host would like to keep it as a probe.
+    pub wants_probe: bool,
+}
+
+impl Ticket {
+    pub(super) fn is_probe(&self) -> bool {
+        self.trial == Some(Trial::Probe)
+    }
 }
 
 /// What the scheduler is told of the records that wait for it.
@@ -79,10 +121,9 @@ pub struct Ticket {
 pub struct Demand {
     /// While memory is short, only jobs of this order or less may go.
     pub last_admissible: u64,
-    /// False once the input has ended and every job has been submitted.
+    /// False once every job of the run has been submitted. It matters only at a host that has never
+    /// answered, where the run ends with exit 1 if every record has had its retries.
     pub more_to_come: bool,
-    /// No more input is read until a waiting record ends.
-    pub window_is_full: bool,
 }
 
 impl Default for Demand {
@@ -90,7 +131,6 @@ impl Default for Demand {
         Self {
             last_admissible: u64::MAX,
             more_to_come: true,
-            window_is_full: false,
         }
     }
 }

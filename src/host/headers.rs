@@ -4,7 +4,8 @@ use std::cell::LazyCell;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::HeaderMap;
-use http::header::{DATE, RETRY_AFTER};
+use http::header::{AGE, DATE, RETRY_AFTER};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::rate::FOREVER;
 
@@ -20,6 +21,10 @@ pub struct RateLimitHeaders {
     pub(super) status: u16,
     pub(super) retry_after: Option<Duration>,
     pub(super) allowance: Option<Allowance>,
+    /// A hash of the name of the quota that the request drew on; zero if it has none.
+    pub(super) bucket: u64,
+    /// A cache gave the response, so it says nothing of how the host is now.
+    pub(super) is_cached: bool,
 }
 
 /// The tightest of the quotas that a response reports.
@@ -27,13 +32,27 @@ pub struct RateLimitHeaders {
 pub(super) struct Allowance {
     pub remaining: u64,
     pub reset: Option<Duration>,
+    pub kind: ResetKind,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum ResetKind {
+    Exact,
+    /// A number with no unit.
+    Bare,
+    /// When a bucket that refills steadily has its `missing` tokens back.
+    UntilFull {
+        missing: u64,
+    },
+}
+
+type FamilyName<'h> = (&'h str, &'h str);
 
 /// The headers that describe one quota. Each may hold a list, with an item for each window.
 #[derive(Default)]
 struct Family<'h> {
-    /// What is counted, or over what time: `requests`, `tokens`, `minute`, or nothing.
-    unit: &'h str,
+    /// What stands before `ratelimit` and beside `remaining`: `day`, `requests`, `tokens`, or nothing.
+    name: FamilyName<'h>,
     limit: &'h str,
     remaining: &'h str,
     reset: &'h str,
@@ -54,25 +73,26 @@ impl RateLimitHeaders {
         let span = |text: &str| time_until(text, || *date);
 
         let mut families = Vec::new();
-        let mut retry_after = None;
+        let (mut retry_after, mut bucket) = (None, 0);
         for (name, value) in headers {
             let name = name.as_str();
             let value = || value.to_str().unwrap_or_default();
             match name {
                 "retry-after-ms" => retry_after = number(value()).map(|ms| seconds(ms / 1e3)),
                 "ratelimit" => read_structured(value(), &mut families),
-                "x-rl" => family(&mut families, "").remaining = value(),
-                "x-ttl" => family(&mut families, "").reset = value(),
-                _ => {
-                    if let Some(field) = rate_limit_field(name) {
-                        read_field(field, value(), &mut families);
-                    }
-                }
+                "x-rl" => family(&mut families, ("", "")).remaining = value(),
+                "x-ttl" => family(&mut families, ("", "")).reset = value(),
+                _ => match rate_limit_field(name) {
+                    Some((_, "resource" | "bucket")) => bucket = xxh3_64(value().as_bytes()),
+                    Some((prefix, field)) => read_field(prefix, field, value(), &mut families),
+                    None => {}
+                },
             }
         }
         retry_after = retry_after.or_else(|| span(text(RETRY_AFTER)?));
 
-        let mut allowance = tightest(&families, span);
+        let is_cached = text(AGE).and_then(number).is_some_and(|age| age > 0.0);
+        let mut allowance = tightest(&families, span).filter(|_| !is_cached);
         if status == 429 && retry_after.is_none() && allowance.is_none() {
             let bare = families.iter().filter(|family| family.remaining.is_empty());
             retry_after = bare.filter_map(|family| span(family.reset)).min();
@@ -81,12 +101,14 @@ impl RateLimitHeaders {
         if let (Some(allowance), Some(_)) = (&mut allowance, retry_after)
             && allowance.remaining == 0
         {
-            allowance.reset = retry_after;
+            (allowance.reset, allowance.kind) = (retry_after, ResetKind::Exact);
         }
         RateLimitHeaders {
             status,
             retry_after,
             allowance,
+            bucket,
+            is_cached,
         }
     }
 
@@ -101,20 +123,23 @@ impl RateLimitHeaders {
     }
 }
 
-/// What follows `ratelimit-` in a header's name, whatever the vendor puts before it.
-fn rate_limit_field(name: &str) -> Option<&str> {
+/// What stands before and after `ratelimit` in a header's name, less any `x-`.
+fn rate_limit_field(name: &str) -> Option<(&str, &str)> {
     let mut hyphens = name.bytes().enumerate().filter(|&(_, byte)| byte == b'-');
     hyphens.find_map(|(at, _)| {
         let before = &name[..at];
-        (before.ends_with("ratelimit") || before.ends_with("rate-limit")).then(|| &name[at + 1..])
+        let prefix = before
+            .strip_suffix("ratelimit")
+            .or_else(|| before.strip_suffix("rate-limit"))?;
+        Some((prefix.trim_start_matches("x-"), &name[at + 1..]))
     })
 }
 
-fn family<'f, 'h>(families: &'f mut Vec<Family<'h>>, unit: &'h str) -> &'f mut Family<'h> {
-    let known = families.iter().position(|family| family.unit == unit);
+fn family<'f, 'h>(families: &'f mut Vec<Family<'h>>, name: FamilyName<'h>) -> &'f mut Family<'h> {
+    let known = families.iter().position(|family| family.name == name);
     let at = known.unwrap_or_else(|| {
         families.push(Family {
-            unit,
+            name,
             ..Family::default()
         });
         families.len() - 1
@@ -123,7 +148,7 @@ fn family<'f, 'h>(families: &'f mut Vec<Family<'h>>, unit: &'h str) -> &'f mut F
 }
 
 /// Reads `remaining`, `remaining-requests`, `requests-remaining` and their kin.
-fn read_field<'h>(field: &'h str, value: &'h str, families: &mut Vec<Family<'h>>) {
+fn read_field<'h>(prefix: &'h str, field: &'h str, value: &'h str, families: &mut Vec<Family<'h>>) {
     let unit_beside = |role| {
         let unit = field
             .strip_prefix(role)
@@ -131,13 +156,13 @@ fn read_field<'h>(field: &'h str, value: &'h str, families: &mut Vec<Family<'h>>
         unit.map(|unit: &'h str| unit.trim_matches('-'))
     };
     if field == "reset-after" {
-        family(families, "").reset = value;
+        family(families, (prefix, "")).reset = value;
     } else if let Some(unit) = unit_beside("remaining") {
-        family(families, unit).remaining = value;
+        family(families, (prefix, unit)).remaining = value;
     } else if let Some(unit) = unit_beside("limit") {
-        family(families, unit).limit = value;
+        family(families, (prefix, unit)).limit = value;
     } else if let Some(unit) = unit_beside("reset") {
-        let family = family(families, unit);
+        let family = family(families, (prefix, unit));
         if family.reset.is_empty() {
             family.reset = value;
         }
@@ -150,10 +175,10 @@ fn read_structured<'h>(value: &'h str, families: &mut Vec<Family<'h>>) {
         let policy = item.split(';').next().unwrap_or_default().trim();
         for (key, value) in item.split(';').filter_map(|pair| pair.split_once('=')) {
             match key.trim() {
-                "r" => family(families, policy).remaining = value,
-                "t" => family(families, policy).reset = value,
-                "remaining" => family(families, "").remaining = value,
-                "reset" => family(families, "").reset = value,
+                "r" => family(families, ("", policy)).remaining = value,
+                "t" => family(families, ("", policy)).reset = value,
+                "remaining" => family(families, ("", "")).remaining = value,
+                "reset" => family(families, ("", "")).reset = value,
                 _ => {}
             }
         }
@@ -173,9 +198,17 @@ fn tightest(families: &[Family], span: impl Fn(&str) -> Option<Duration>) -> Opt
                 continue;
             };
             // A limit of 0 stands for none, and tokens tell nothing of requests until they run out.
-            if limit == Some(0.0) || (family.unit.ends_with("tokens") && remaining >= 1.0) {
+            if limit == Some(0.0) || (family.name.1.ends_with("tokens") && remaining >= 1.0) {
                 continue;
             }
+            let missing = limit.map_or(0.0, |limit| limit - remaining) as u64;
+            let kind = match reset.and_then(number) {
+                Some(count) if count < EPOCH_SECONDS => ResetKind::Bare,
+                None if family.name.1 == "requests" && missing > 0 => {
+                    ResetKind::UntilFull { missing }
+                }
+                _ => ResetKind::Exact,
+            };
             // A window with "0 seconds" left may have most of a second to go.
             let reset = reset.and_then(|reset| match reset.trim() {
                 "0" => Some(SECOND),
@@ -184,6 +217,7 @@ fn tightest(families: &[Family], span: impl Fn(&str) -> Option<Duration>) -> Opt
             allowances.push(Allowance {
                 remaining: remaining as u64,
                 reset,
+                kind,
             });
         }
     }

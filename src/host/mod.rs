@@ -5,14 +5,18 @@
 
 mod adaptive;
 mod breaker;
+mod concurrency;
 mod event;
+mod evidence;
 mod guard;
 mod headers;
+mod in_flight;
 mod notice;
 mod policy;
 mod queue;
 mod quota;
 mod rate;
+mod reset;
 mod retry;
 mod scheduler;
 mod state;
@@ -20,6 +24,7 @@ mod state;
 mod tests;
 
 pub use self::event::{AttemptResult, Demand, Health, HostEvent, Next, Ticket, Work};
+pub use self::evidence::PROBES_KEPT;
 pub use self::guard::HostGuard;
 pub use self::headers::RateLimitHeaders;
 pub use self::notice::Wait;

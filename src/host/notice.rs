@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::breaker::WaitLimit;
+use super::breaker::{Cause, WaitLimit};
 use super::policy::{Origin, Policy};
 use super::rate::Rate;
 
@@ -23,6 +23,7 @@ pub(super) enum Reason {
     Throttled,
     /// With the last failure.
     Down(String),
+    Forbidden(String),
     Backoff(String),
 }
 
@@ -35,6 +36,7 @@ impl Wait {
             Reason::Told => "pause",
             Reason::Throttled => "too many requests",
             Reason::Down(_) => "outage",
+            Reason::Forbidden(_) => "refusals",
             Reason::Backoff(_) => "retry",
         };
         let host = self.origin.rsplit('/').next().unwrap_or_default();
@@ -54,6 +56,10 @@ impl fmt::Display for Wait {
             Reason::Told => write!(f, "{origin} asked for a pause; waiting {left}"),
             Reason::Throttled => write!(f, "{origin} says too many requests; waiting {left}"),
             Reason::Down(last) => write!(f, "{origin} is down; waiting up to {left}: {last}"),
+            Reason::Forbidden(last) => write!(
+                f,
+                "{origin} refuses requests that it once accepted; trying once a minute, for up to {left}: {last}"
+            ),
             Reason::Backoff(last) => write!(f, "{origin}: waiting {left} to try again: {last}"),
         }
     }
@@ -79,15 +85,16 @@ pub(super) struct LastFailure {
 
 pub(super) fn waited_too_long(
     origin: &str,
-    is_down: bool,
+    cause: Cause,
     limit: WaitLimit,
     policy: &Policy,
     last: &LastFailure,
 ) -> String {
-    let (what, flag, waited) = match limit {
-        WaitLimit::RetryFor => ("has failed every request", "--retry-for", policy.retry_for),
-        WaitLimit::MaxWait if is_down => ("has been down", "--max-wait", policy.max_wait),
-        WaitLimit::MaxWait => ("has been paused", "--max-wait", policy.max_wait),
+    let (what, flag, waited) = match (limit, cause) {
+        (WaitLimit::RetryFor, _) => ("has failed every request", "--retry-for", policy.retry_for),
+        (_, Cause::Trouble) => ("has been down", "--max-wait", policy.max_wait),
+        (_, Cause::Throttled) => ("has been paused", "--max-wait", policy.max_wait),
+        (_, Cause::Refused) => ("has refused every request", "--max-wait", policy.max_wait),
     };
     let fail_on = match last.status {
         ..400 => String::new(),
@@ -113,6 +120,36 @@ pub(super) fn pause_too_long(
         None => format!("the quota at {origin} is spent for the next {pause}"),
     };
     format!("{cause} (that is more than --max-wait {most}; raise it to wait; {KEEP_GOING})")
+}
+
+pub(super) fn rate_too_low(origin: &str, rate: Rate, wait: Duration, policy: &Policy) -> String {
+    format!(
+        "--rate {rate} allows no more requests to {origin}; come back in {} (that is more than --max-wait {}; raise it to wait)",
+        span(wait),
+        span(policy.max_wait)
+    )
+}
+
+pub(super) fn credentials_refused(origin: &str, was_accepted: bool, last: &str) -> String {
+    let what = match was_accepted {
+        true => "no longer accepts",
+        false => "does not accept",
+    };
+    format!(
+        "{origin} {what} the credentials: {last} \
+         (check that they are valid and have credit; --fail-on makes a status final and no reason to stop; {KEEP_GOING})"
+    )
+}
+
+pub(super) fn side_effects_failing(origin: &str, count: u32, are_in_doubt: bool) -> String {
+    let how = match are_in_doubt {
+        true => "failed, and may have been acted on all the same",
+        false => "been forbidden",
+    };
+    format!(
+        "{count} side effects in a row at {origin} have {how} \
+         (--fail-on makes a status final and no reason to stop; --keep-going goes on regardless)"
+    )
 }
 
 pub(super) fn all_refused(origin: &str, count: u32, last: &str) -> String {

@@ -13,6 +13,8 @@ pub type Origin = Arc<str>;
 pub struct Policy {
     /// The most hops in flight.
     pub jobs: usize,
+    /// `-j auto`: `jobs` is only the ceiling.
+    pub auto_jobs: bool,
     pub side_effects: bool,
     /// Ceilings for each host that the step reaches. They bind the other steps to that host too.
     pub rates: Vec<Rate>,
@@ -34,5 +36,15 @@ impl Policy {
 
     pub(super) fn never_retries(&self) -> bool {
         self.retries == Some(0) || self.retry_for.is_zero()
+    }
+
+    /// Whether a job waits until its host has been seen well before it fails.
+    pub fn sends_probes(&self) -> bool {
+        !(self.side_effects || self.fails_fast() || self.never_retries())
+    }
+
+    /// Whether `--max-failures` also bounds the tries of a password.
+    pub(super) fn counts_logins(&self) -> bool {
+        self.has_password && self.max_failures.is_some()
     }
 }

@@ -1,12 +1,10 @@
-//! The requests of one step that wait for one host.
+//! The jobs of one step that wait for one host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
-use super::retry::RetryBudget;
-
-/// A request's place: its record's number, then the order of submission.
-pub(super) type Rank = (u64, u64);
+use super::event::{Rank, Trial};
+use super::retry::{Refund, RetryBudget};
 
 pub(super) struct QueuedJob<J> {
     pub rank: Rank,
@@ -14,72 +12,90 @@ pub(super) struct QueuedJob<J> {
     pub job: J,
 }
 
-/// Which waiting request goes next.
-#[derive(Clone, Copy)]
-pub(super) enum Turn {
-    Oldest,
-    /// The oldest, even if its backoff is not over.
-    OldestOfAll,
-    /// The oldest that has not been tried, among records up to this one.
-    Untried(u64),
-    /// The newest that has not been tried, among records up to this one.
-    Newest(u64),
+/// What becomes of a parked job once its host has been seen well.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Verdict {
+    RetryAt(Instant),
+    Failed,
+    Refused,
 }
 
 pub(super) struct HostQueue<J> {
-    pub step: usize,
-    pub in_flight: usize,
-    /// The rank under which the scheduler lists this queue as ready.
-    pub listed: Option<Rank>,
     untried: BTreeMap<Rank, Box<QueuedJob<J>>>,
     due: BTreeMap<Rank, Box<QueuedJob<J>>>,
     backing_off: BTreeMap<(Instant, Rank), Box<QueuedJob<J>>>,
-    pub login: LoginState<J>,
-}
-
-/// How the host takes this step's credentials.
-pub(super) struct LoginState<J> {
-    pub was_accepted: bool,
-    /// The latest answer was a refusal, so requests go one at a time: accounts lock.
-    pub is_in_doubt: bool,
-    /// Refusals before the first acceptance, and those of them not yet handed back.
-    pub refusals: u32,
-    pub held: Vec<J>,
+    /// Jobs whose failure may be the host's, in the order that they failed.
+    parked: VecDeque<(Verdict, Box<QueuedJob<J>>)>,
 }
 
 impl<J> HostQueue<J> {
-    pub fn new(step: usize) -> HostQueue<J> {
+    pub fn new() -> HostQueue<J> {
         HostQueue {
-            step,
-            in_flight: 0,
-            listed: None,
             untried: BTreeMap::new(),
             due: BTreeMap::new(),
             backing_off: BTreeMap::new(),
-            login: LoginState {
-                was_accepted: false,
-                is_in_doubt: false,
-                refusals: 0,
-                held: Vec::new(),
-            },
+            parked: VecDeque::new(),
         }
     }
 
-    pub fn untried(&self) -> usize {
-        self.untried.len()
+    pub fn has_untried(&self) -> bool {
+        !self.untried.is_empty()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.untried.is_empty() && self.due.is_empty() && self.backing_off.is_empty()
+        self.untried.is_empty()
+            && self.due.is_empty()
+            && self.backing_off.is_empty()
+            && self.parked.is_empty()
     }
 
-    pub fn push(&mut self, request: QueuedJob<J>) {
-        self.untried.insert(request.rank, Box::new(request));
+    pub fn push(&mut self, job: QueuedJob<J>) {
+        self.untried.insert(job.rank, Box::new(job));
     }
 
-    pub fn back_off(&mut self, request: QueuedJob<J>, until: Instant) {
-        self.backing_off
-            .insert((until, request.rank), Box::new(request));
+    pub fn back_off(&mut self, job: QueuedJob<J>, until: Instant) {
+        self.backing_off.insert((until, job.rank), Box::new(job));
+    }
+
+    pub fn park(&mut self, job: QueuedJob<J>, verdict: Verdict) {
+        self.parked.push_back((verdict, Box::new(job)));
+    }
+
+    pub fn has_parked(&self) -> bool {
+        !self.parked.is_empty()
+    }
+
+    pub fn parked_refusals(&self) -> usize {
+        self.parked
+            .iter()
+            .filter(|(verdict, _)| *verdict == Verdict::Refused)
+            .count()
+    }
+
+    /// Lets the jobs go on that failed before request `well` was sent. Gives those that have ended.
+    pub fn unpark(&mut self, well: u64) -> Option<QueuedJob<J>> {
+        loop {
+            match self
+                .parked
+                .pop_front_if(|(_, job)| job.budget.last_failed < well)?
+            {
+                (Verdict::RetryAt(until), job) => self.back_off(*job, until),
+                (_, job) => return Some(*job),
+            }
+        }
+    }
+
+    /// The failures since request `well` were the host's, so their jobs start again from there.
+    pub fn refund(&mut self, well: u64, refund: Refund) {
+        for (verdict, job) in std::mem::take(&mut self.parked) {
+            match job.budget.is_owed(well, refund) {
+                true => drop(self.due.insert(job.rank, job)),
+                false => self.parked.push_back((verdict, job)),
+            }
+        }
+        for job in self.due.values_mut().chain(self.backing_off.values_mut()) {
+            job.budget.refund(well, refund);
+        }
     }
 
     /// Ends the backoffs that are over.
@@ -89,8 +105,8 @@ impl<J> HostQueue<J> {
             .first_entry()
             .filter(|first| first.key().0 <= now)
         {
-            let request = first.remove();
-            self.due.insert(request.rank, request);
+            let job = first.remove();
+            self.due.insert(job.rank, job);
         }
     }
 
@@ -101,63 +117,72 @@ impl<J> HostQueue<J> {
             .map(|(&(until, _), _)| until)
     }
 
-    /// The oldest request that is not in a backoff.
+    pub fn oldest_untried(&self) -> Option<Rank> {
+        self.untried.first_key_value().map(|(&rank, _)| rank)
+    }
+
+    /// The oldest job that is neither in a backoff nor parked.
     pub fn oldest(&self) -> Option<Rank> {
-        let heads = [self.untried.first_key_value(), self.due.first_key_value()];
-        heads.into_iter().flatten().map(|(&rank, _)| rank).min()
+        let due = self.due.first_key_value().map(|(&rank, _)| rank);
+        due.into_iter().chain(self.oldest_untried()).min()
     }
 
-    pub fn oldest_of_all(&self) -> Option<Rank> {
-        self.backing_off
-            .keys()
-            .map(|&(_, rank)| rank)
-            .chain(self.oldest())
-            .min()
+    /// Jobs that have failed and may be sent again.
+    fn tried(&self) -> impl Iterator<Item = &QueuedJob<J>> {
+        let parked = self
+            .parked
+            .iter()
+            .filter(|(verdict, _)| *verdict != Verdict::Refused);
+        let waiting = self.due.values().chain(self.backing_off.values());
+        waiting.chain(parked.map(|(_, job)| job)).map(|job| &**job)
     }
 
-    /// Takes the request whose turn it is, or else the oldest.
-    pub fn take(&mut self, turn: Turn) -> Option<QueuedJob<J>> {
-        let untried = |last| {
-            self.untried
-                .range(..=(last, u64::MAX))
-                .map(|(&rank, _)| rank)
-        };
-        let rank = match turn {
-            Turn::Oldest => self.oldest(),
-            Turn::OldestOfAll => self.oldest_of_all(),
-            Turn::Untried(last) => untried(last).next().or_else(|| self.oldest()),
-            Turn::Newest(last) => untried(last)
-                .next_back()
-                .or_else(|| self.newest_tried(last)),
-        };
-        let rank = rank.or_else(|| self.oldest_of_all())?;
-        let request = self
+    pub fn has_tried(&self) -> bool {
+        self.tried().next().is_some()
+    }
+
+    /// The job that would serve as this kind of trial.
+    pub fn find(&self, trial: Trial, random: &mut fastrand::Rng) -> Option<Rank> {
+        let tried = || self.tried().map(|job| job.rank);
+        match trial {
+            Trial::Own(rank) => tried().find(|&other| other == rank),
+            Trial::Untried => random.choice(self.untried.keys()).copied(),
+            Trial::Tried => Some(self.tried().min_by_key(|job| job.budget.last_failed)?.rank),
+            Trial::Oldest => tried().chain(self.oldest_untried()).min(),
+            Trial::Probe => None,
+        }
+    }
+
+    pub fn take(&mut self, rank: Rank) -> Option<QueuedJob<J>> {
+        let job = self
             .due
             .remove(&rank)
             .or_else(|| self.untried.remove(&rank));
-        let request = request.or_else(|| {
+        let job = job.or_else(|| {
             let key = *self.backing_off.keys().find(|key| key.1 == rank)?;
             self.backing_off.remove(&key)
         });
-        request.map(|request| *request)
-    }
-
-    fn newest_tried(&self, last: u64) -> Option<Rank> {
-        let tried = self
-            .backing_off
-            .keys()
-            .map(|(_, rank)| rank)
-            .chain(self.due.keys());
-        tried.filter(|rank| rank.0 <= last).max().copied()
+        let job = job.or_else(|| {
+            let index = self.parked.iter().position(|(_, job)| job.rank == rank)?;
+            Some(self.parked.remove(index)?.1)
+        });
+        job.map(|job| *job)
     }
 
     pub fn drain(&mut self) -> impl Iterator<Item = QueuedJob<J>> + use<J> {
-        let backing_off = std::mem::take(&mut self.backing_off).into_values();
-        let due = std::mem::take(&mut self.due).into_values();
-        let untried = std::mem::take(&mut self.untried).into_values();
-        backing_off
-            .chain(due)
-            .chain(untried)
-            .map(|request| *request)
+        let Self {
+            untried,
+            due,
+            backing_off,
+            parked,
+        } = std::mem::replace(self, Self::new());
+        let tried = parked
+            .into_iter()
+            .map(|(_, job)| job)
+            .chain(backing_off.into_values());
+        tried
+            .chain(due.into_values())
+            .chain(untried.into_values())
+            .map(|job| *job)
     }
 }

@@ -8,8 +8,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::breaker::Stamp;
+use super::event::Stamp;
 use super::headers::Allowance;
+use super::reset::ResetReading;
 
 /// Most hosts give a reset in whole seconds.
 const GRAIN: Duration = Duration::from_secs(1);
@@ -19,6 +20,7 @@ const LONG_WINDOW: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub(super) struct Quota {
     window: Option<QuotaWindow>,
+    reading: ResetReading,
     /// Coming back at the earliest reset drew a refusal, so the latest is trusted, and a grain more.
     cautious: bool,
     /// The host gives resets in fractions of a second.
@@ -39,6 +41,23 @@ struct QuotaWindow {
 }
 
 impl Quota {
+    /// Rewrites the reset as the time until one more request may go.
+    pub fn interpret(
+        &mut self,
+        allowance: &mut Allowance,
+        is_refusal: bool,
+        sent: Stamp,
+        max_wait: Duration,
+        now: Instant,
+    ) {
+        if self
+            .reading
+            .interpret(allowance, is_refusal, sent, max_wait, now)
+        {
+            self.window = None;
+        }
+    }
+
     /// Takes in an answer to the request `sent`. `serial` is that of the latest request sent.
     pub fn observe(&mut self, allowance: Allowance, sent: Stamp, serial: u64, now: Instant) {
         let reset = allowance.reset.unwrap_or_default();
@@ -69,10 +88,14 @@ impl Quota {
             || ends_later && seen.left > window.left
         {
             *window = seen;
-        } else if !ends_sooner {
-            // The same window. An answer with an earlier reset would be about a past one.
+        } else if !(ends_sooner && seen.ends_after <= now) {
+            // The same window. An answer whose reset is earlier, and has come, is about a past one.
             if seen.left < window.left {
                 (window.left, window.known_at) = (seen.left, serial);
+            }
+            // A reset that is not in seconds runs down too fast to narrow anything.
+            if ends_sooner {
+                return;
             }
             // Each answer rounds the same reset up, so the earliest is the closest. The latest is
             // taken where that has proved too early, or where the window slides.

@@ -27,37 +27,51 @@ const CATCH_UP_STEP: Duration = Duration::from_micros(500);
 /// Requests are remembered in this many groups a window, however high the rate.
 const GROUPS: u32 = 1000;
 
-/// The most requests in any second, minute, hour or day.
+/// The most requests in any window of one length.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rate {
     count: f64,
-    unit: Duration,
+    window: Duration,
 }
 
 impl FromStr for Rate {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Rate, String> {
-        let expected = || "expected a number and a unit, such as 10/s, 45/m, 500/h or 1000/d";
+        let expected = || "expected a number and a window, such as 10/s, 45/m, 1000/d or 100/10s";
         let (count, unit) = text.split_once('/').ok_or_else(expected)?;
         let count: f64 = count.trim().parse().map_err(|_| expected())?;
-        let unit = UNITS.iter().find(|(names, _)| names.contains(&unit.trim()));
-        let &(_, unit) = unit.ok_or_else(expected)?;
+        let named = UNITS.iter().find(|(names, _)| names.contains(&unit.trim()));
+        let unit = named
+            .map(|&(_, unit)| unit)
+            .or_else(|| humantime::parse_duration(unit.trim()).ok());
+        let unit = unit
+            .filter(|unit| !unit.is_zero() && *unit <= FOREVER)
+            .ok_or_else(expected)?;
         if !count.is_finite() || count <= 0.0 {
             return Err("a rate must be a number above 0".into());
         }
         if unit.as_secs_f64() / count > FOREVER.as_secs_f64() {
             return Err("that rate is too low to ever send a second request".into());
         }
-        Ok(Rate { count, unit })
+        Ok(Rate {
+            count,
+            window: unit,
+        })
     }
 }
 
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let unit = UNITS.iter().find(|(_, unit)| *unit == self.unit);
-        let (names, _) = unit.expect("a rate is only made from UNITS");
-        write!(f, "{}/{}", self.count, names[0])
+        match UNITS.iter().find(|(_, unit)| *unit == self.window) {
+            Some((names, _)) => write!(f, "{}/{}", self.count, names[0]),
+            None => write!(
+                f,
+                "{}/{}",
+                self.count,
+                humantime::format_duration(self.window)
+            ),
+        }
     }
 }
 
@@ -82,10 +96,12 @@ impl Spacer {
     }
 }
 
-/// One rate at one host. A rate a second is spaced evenly; a longer window may be spent at once.
+/// One rate at one host. A window of up to a second is spaced evenly; a longer one may be spent at once.
 pub(super) struct Limiter {
     pub rate: Rate,
     interval: Duration,
+    /// The most by which a wait is longer than the rate demands.
+    pub margin: Duration,
     spacer: Option<Spacer>,
     window: Option<RateWindow>,
 }
@@ -106,11 +122,11 @@ struct Group {
 
 impl Limiter {
     pub fn new(rate: Rate) -> Limiter {
-        let interval = rate.unit.div_f64(rate.count).mul_f64(1.0 + MARGIN);
-        let window = (rate.unit > SECOND).then(|| {
+        let interval = rate.window.div_f64(rate.count).mul_f64(1.0 + MARGIN);
+        let window = (rate.window > SECOND).then(|| {
             // 2.5 a minute is 2 in 48 seconds, and 0.5 a minute is 1 in 120.
             let limit = rate.count.floor().max(1.0);
-            let length = rate.unit.mul_f64(limit / rate.count);
+            let length = rate.window.mul_f64(limit / rate.count);
             RateWindow {
                 length: length + length.mul_f64(MARGIN).min(LONGEST_MARGIN),
                 limit: limit as u64,
@@ -122,6 +138,10 @@ impl Limiter {
         Limiter {
             rate,
             interval,
+            margin: interval
+                .max(rate.window)
+                .mul_f64(MARGIN)
+                .min(LONGEST_MARGIN),
             spacer,
             window,
         }
@@ -149,7 +169,7 @@ impl Limiter {
 
     /// The host minds bursts. Spacing an hour's or a day's requests would cost a short run too much.
     pub fn spread(&mut self) {
-        if self.rate.unit == MINUTE {
+        if self.rate.window <= MINUTE {
             self.spacer.get_or_insert_default();
         }
     }

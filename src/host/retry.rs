@@ -8,16 +8,14 @@ use backoff::backoff::Backoff;
 use super::policy::Policy;
 
 pub(super) const FIRST_DELAY: Duration = Duration::from_millis(250);
-const LONGEST_DELAY: Duration = Duration::from_secs(30);
+pub(super) const LONGEST_DELAY: Duration = Duration::from_secs(30);
 const JITTER: f64 = 0.2;
-/// The most attempts for a request that fails while its host serves others.
-const ATTEMPTS_AT_A_WELL_HOST: u32 = 5;
 const ATTEMPTS_AT_AN_UNKNOWN_HOST: u32 = 2;
 
 /// The exponential series of delays, with seeded jitter.
 pub(super) struct Delays {
     series: Vec<Duration>,
-    random: fastrand::Rng,
+    pub random: fastrand::Rng,
 }
 
 impl Delays {
@@ -39,7 +37,10 @@ impl Delays {
 
     /// The delay that follows `earlier` other delays.
     pub fn after(&mut self, earlier: u32) -> Duration {
-        let delay = self.series.get(earlier as usize).unwrap_or(&LONGEST_DELAY);
+        self.jitter(*self.series.get(earlier as usize).unwrap_or(&LONGEST_DELAY))
+    }
+
+    pub fn jitter(&mut self, delay: Duration) -> Duration {
         let jitter = 1.0 + JITTER * (2.0 * self.random.f64() - 1.0);
         delay.mul_f64(jitter).min(LONGEST_DELAY)
     }
@@ -48,27 +49,53 @@ impl Delays {
 /// What a hop has used of its retries. Serials are those of its host's requests.
 #[derive(Clone, Copy, Default)]
 pub(super) struct RetryBudget {
-    /// Failures that count as attempts.
-    attempts: u32,
-    /// Times it was throttled while its host served others.
-    singled_out: u32,
-    /// Time in backoffs and retries.
-    spent: Duration,
+    spent: Spent,
+    /// The part of it after which the host was seen well.
+    confirmed: Spent,
     /// The latest serial when the hop first failed, and when it last did; 0 before that.
     first_failed: u64,
-    last_failed: u64,
+    pub last_failed: u64,
+    /// That last failure was a 429, or said when to come back.
+    pub is_throttled: bool,
+    /// Any failure was.
+    pub was_throttled: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Spent {
+    attempts: u32,
+    /// In backoffs and retries.
+    time: Duration,
 }
 
 /// A failed attempt, and what is known of its host.
 pub(super) struct FailedAttempt {
     pub took: Duration,
     pub retry_after: Option<Duration>,
-    /// The serial of the latest request sent, and of the latest that succeeded.
+    pub is_throttled: bool,
+    /// The serial of the latest request sent, and of the latest that showed the host to be well.
     pub serial: u64,
-    pub latest_success: u64,
+    pub well: u64,
+    /// A probe can tell whether the host is at fault.
+    pub can_be_checked: bool,
+    /// The attempts that a request gets at a host that is well.
+    pub enough_attempts: u32,
     pub host_has_answered: bool,
     /// The run will stop when the host's own `--retry-for` is over, so this hop's need not end.
     pub host_is_on_notice: bool,
+}
+
+/// What a host turned out to be at fault for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Refund {
+    /// It explains no failure of another kind.
+    Throttled,
+    All,
+}
+
+pub(super) struct Retry {
+    pub backoff: Duration,
+    pub is_last: bool,
 }
 
 impl RetryBudget {
@@ -76,39 +103,63 @@ impl RetryBudget {
         self.first_failed == 0
     }
 
-    /// Notes a failure that is the host's, not this hop's.
-    pub fn excuse(&mut self, failure: &FailedAttempt) {
-        if self.is_untouched() {
-            self.first_failed = failure.serial;
-        }
-        self.last_failed = failure.serial;
+    /// The failures that count against it.
+    pub fn attempts(&self) -> u32 {
+        self.spent.attempts
     }
 
-    /// Counts an attempt. Returns the backoff before the next, if there is to be one.
+    /// Notes a failure, without counting it. `serial` is that of the latest request sent.
+    pub fn excuse(&mut self, serial: u64, well: u64) {
+        if self.is_untouched() {
+            self.first_failed = serial;
+        }
+        if well > self.last_failed {
+            self.confirmed = self.spent;
+        }
+        self.last_failed = serial;
+    }
+
+    pub fn is_owed(&self, well: u64, refund: Refund) -> bool {
+        well <= self.last_failed && (refund != Refund::Throttled || self.is_throttled)
+    }
+
+    /// Takes back the failures since the host was last seen well, which turned out to be the host's.
+    pub fn refund(&mut self, well: u64, refund: Refund) {
+        if self.is_owed(well, refund) {
+            self.spent = self.confirmed;
+        }
+    }
+
+    /// Counts an attempt, and says whether there is to be another.
     pub fn fail(
         &mut self,
         failure: &FailedAttempt,
         policy: &Policy,
         delays: &mut Delays,
-    ) -> Option<Duration> {
-        if !self.is_untouched() {
-            self.spent += failure.took;
+    ) -> Option<Retry> {
+        let was_retry = !self.is_untouched();
+        self.excuse(failure.serial, failure.well);
+        if was_retry {
+            self.spent.time += failure.took;
         }
-        self.excuse(failure);
-        self.attempts += 1;
-        let most = match policy.retries {
-            Some(retries) => retries.saturating_add(1),
+        self.spent.attempts += 1;
+        let most = match policy.retries.map(|retries| retries.saturating_add(1)) {
+            // A throttled request costs nothing, and is far more often the host's doing.
+            Some(most) if failure.is_throttled => most.max(failure.enough_attempts),
+            Some(most) => most,
             None if policy.record_chosen_hosts && !failure.host_has_answered => {
                 ATTEMPTS_AT_AN_UNKNOWN_HOST
             }
-            None if failure.latest_success > self.first_failed => ATTEMPTS_AT_A_WELL_HOST,
+            None if failure.can_be_checked || failure.well > self.first_failed => {
+                failure.enough_attempts
+            }
             None => u32::MAX,
         };
-        let left = policy.retry_for.saturating_sub(self.spent);
-        if self.attempts >= most || (left.is_zero() && !failure.host_is_on_notice) {
+        let left = policy.retry_for.saturating_sub(self.spent.time);
+        if self.spent.attempts >= most || (left.is_zero() && !failure.host_is_on_notice) {
             return None;
         }
-        let delay = delays.after(self.attempts - 1);
+        let delay = delays.after(self.spent.attempts - 1);
         let backoff = if left.is_zero() {
             delay
         } else {
@@ -118,29 +169,10 @@ impl RetryBudget {
         if backoff > left && !failure.host_is_on_notice {
             return None;
         }
-        self.spent += backoff;
-        Some(backoff)
-    }
-
-    /// Notes a 429 that named no time. It is no attempt, but a request that keeps drawing one while
-    /// others pass must not go round for ever.
-    pub fn throttle(
-        &mut self,
-        failure: &FailedAttempt,
-        policy: &Policy,
-        delays: &mut Delays,
-    ) -> Option<Duration> {
-        let singled_out = !self.is_untouched() && failure.latest_success > self.last_failed;
-        self.excuse(failure);
-        if !singled_out {
-            return Some(delays.after(0));
-        }
-        self.singled_out += 1;
-        if self.singled_out >= ATTEMPTS_AT_A_WELL_HOST && self.spent >= policy.retry_for {
-            return None;
-        }
-        let backoff = delays.after(self.singled_out);
-        self.spent += backoff;
-        Some(backoff)
+        self.spent.time += backoff;
+        Some(Retry {
+            backoff,
+            is_last: self.spent.attempts + 1 == most || backoff >= left,
+        })
     }
 }

@@ -1,14 +1,15 @@
 //! Holds every job that waits to be sent, and picks the next across steps and hosts.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::event::{AttemptResult, Demand, HostEvent, HostId, Ticket, Work};
+use super::concurrency::Concurrency;
+use super::event::{AttemptResult, Demand, Health, HostEvent, HostId, Rank, Ticket, Work};
 use super::notice::Wait;
 use super::policy::{Origin, Policy};
-use super::queue::{QueuedJob, Rank};
+use super::queue::QueuedJob;
 use super::rate::FOREVER;
 use super::retry::{Delays, RetryBudget};
 use super::state::{EventQueue, Host, HostContext};
@@ -18,9 +19,9 @@ const HOSTS_KEPT: usize = 4096;
 /// How many hosts are asked for the reason of a wait.
 const HOSTS_ASKED: usize = 16;
 
-#[derive(Default)]
 struct StepState {
     in_flight: usize,
+    concurrency: Concurrency,
     /// The hosts at which this step may send now, by the rank of the request that waits there.
     ready: BTreeMap<Rank, HostId>,
 }
@@ -31,9 +32,9 @@ pub struct Scheduler<J> {
     hosts: FxHashMap<HostId, Box<Host<J>>>,
     ids: HashMap<Origin, HostId>,
     timers: BTreeSet<(Instant, HostId)>,
-    /// The hosts to review when the input ends or a hold changes, and whether that is due.
-    watching_input: BTreeSet<HostId>,
-    input_changed: bool,
+    /// The hosts to review when the demand changes, and whether that is due.
+    watching_demand: BTreeSet<HostId>,
+    demand_changed: bool,
     /// The source of host ids, and of the second half of a rank.
     counter: u64,
     sweep_at: usize,
@@ -49,7 +50,14 @@ impl<J: Work> Scheduler<J> {
             policy.max_wait = policy.max_wait.min(FOREVER);
         }
         Scheduler {
-            steps: steps.iter().map(|_| StepState::default()).collect(),
+            steps: steps
+                .iter()
+                .map(|policy| StepState {
+                    in_flight: 0,
+                    concurrency: Concurrency::new(policy),
+                    ready: BTreeMap::new(),
+                })
+                .collect(),
             context: HostContext {
                 policies: steps,
                 delays: Delays::new(seed),
@@ -63,8 +71,8 @@ impl<J: Work> Scheduler<J> {
             hosts: FxHashMap::default(),
             ids: HashMap::new(),
             timers: BTreeSet::new(),
-            watching_input: BTreeSet::new(),
-            input_changed: false,
+            watching_demand: BTreeSet::new(),
+            demand_changed: false,
             counter: 0,
             sweep_at: HOSTS_KEPT,
             latest_time: None,
@@ -74,6 +82,14 @@ impl<J: Work> Scheduler<J> {
     /// Says which host a step will ask, so that its rates bind earlier steps from the start.
     pub fn declare(&mut self, step: usize, origin: Origin, now: Instant) {
         self.join(step, origin, true, now);
+    }
+
+    /// Gives a step a lookup that succeeded in an earlier run.
+    pub fn add_probe(&mut self, step: usize, origin: Origin, probe: J, now: Instant) {
+        let now = self.advance(now);
+        let id = self.join(step, origin, true, now);
+        host(&mut self.hosts, id).keep_probe(step, probe);
+        self.review(id, now);
     }
 
     /// Queues a job. The lowest `order` goes first, and equal ones in the order of submission.
@@ -95,8 +111,8 @@ impl<J: Work> Scheduler<J> {
     /// every other call, and at [`Self::next_wakeup`].
     pub fn admit(&mut self, now: Instant) -> Option<(Ticket, J)> {
         let now = self.advance(now);
-        if std::mem::take(&mut self.input_changed) {
-            for id in self.watching_input.clone() {
+        if std::mem::take(&mut self.demand_changed) {
+            for id in self.watching_demand.clone() {
                 self.review(id, now);
             }
         }
@@ -106,35 +122,29 @@ impl<J: Work> Scheduler<J> {
         if self.context.events.has_stopped {
             return None;
         }
-        let steps = self.steps.iter().zip(&self.context.policies).enumerate();
-        let (_, id, step) = steps
-            .filter(|(_, (step, policy))| step.in_flight < policy.jobs)
-            .filter_map(|(index, (step, _))| {
+        let (_, id, step) = (self.steps.iter().enumerate())
+            .filter(|(_, step)| step.in_flight < step.concurrency.limit)
+            .filter_map(|(index, step)| {
                 step.ready
                     .first_key_value()
                     .map(|(&rank, &id)| (rank, id, index))
             })
             .min()
             .filter(|((order, _), ..)| *order <= self.context.demand.last_admissible)?;
-        let (QueuedJob { rank, budget, job }, sent) =
-            host(&mut self.hosts, id).take(step, &self.context, now);
+        let admitted = host(&mut self.hosts, id).take(step, &mut self.context, now);
         self.steps[step].in_flight += 1;
         self.review(id, now);
-        Some((
-            Ticket {
-                host: id,
-                step,
-                rank,
-                budget,
-                sent,
-            },
-            job,
-        ))
+        Some(admitted)
     }
 
     pub fn finish(&mut self, ticket: Ticket, result: AttemptResult<J>, now: Instant) {
         let now = self.advance(now);
-        self.steps[ticket.step].in_flight -= 1;
+        let step = &mut self.steps[ticket.step];
+        let was_awaited = step.in_flight >= step.concurrency.limit && !step.ready.is_empty();
+        let answered = !matches!(result.health, Health::Throttled | Health::Trouble);
+        step.concurrency
+            .finished(now - ticket.sent.at, answered, was_awaited, now);
+        step.in_flight -= 1;
         let follow =
             host(&mut self.hosts, ticket.host).finish(&ticket, result, &mut self.context, now);
         if let Some((origin, job)) = follow {
@@ -158,14 +168,27 @@ impl<J: Work> Scheduler<J> {
     }
 
     pub fn set_demand(&mut self, demand: Demand) {
-        self.input_changed |= std::mem::replace(&mut self.context.demand, demand) != demand;
+        self.demand_changed |= std::mem::replace(&mut self.context.demand, demand) != demand;
     }
 
     pub fn in_flight(&self) -> usize {
         self.steps.iter().map(|step| step.in_flight).sum()
     }
 
-    /// The jobs held here: queued, in a backoff, or refused and not yet handed back.
+    /// The most requests that may be in flight now.
+    pub fn jobs(&self) -> usize {
+        self.steps.iter().map(|step| step.concurrency.limit).sum()
+    }
+
+    /// The `--jobs` of a step that nothing else held back in a run of this length.
+    pub fn limiting_jobs(&self, took: Duration) -> Option<usize> {
+        let mut limits = self.steps.iter().map(|step| &step.concurrency);
+        limits
+            .find(|limit| limit.was_only_limit(took))
+            .map(|limit| limit.limit)
+    }
+
+    /// The jobs held here: queued, in a backoff, or parked.
     pub fn queued(&self) -> usize {
         self.context.events.unfinished - self.in_flight()
     }
@@ -185,8 +208,10 @@ impl<J: Work> Scheduler<J> {
     fn join(&mut self, step: usize, origin: Origin, pin: bool, now: Instant) -> HostId {
         let id = *self.ids.entry(origin).or_insert_with_key(|origin| {
             self.counter += 1;
-            self.hosts
-                .insert(self.counter, Box::new(Host::new(origin.clone(), now)));
+            self.hosts.insert(
+                self.counter,
+                Box::new(Host::new(self.counter, origin.clone(), now)),
+            );
             self.counter
         });
         let host = host(&mut self.hosts, id);
@@ -208,14 +233,14 @@ impl<J: Work> Scheduler<J> {
     /// Brings the lists of ready hosts and of timers up to date with one host.
     fn review(&mut self, id: HostId, now: Instant) {
         let host = host(&mut self.hosts, id);
-        let mut timer = None;
-        for index in 0..host.queues.len() {
+        let mut timer = host.settle(&mut self.context, now);
+        for index in 0..host.steps.len() {
             let review = host.review(index, &mut self.context, now);
             timer = timer.into_iter().chain(review.again_at).min();
-            let queue = &mut host.queues[index];
-            if queue.listed != review.ready {
-                let ready = &mut self.steps[queue.step].ready;
-                if let Some(old) = std::mem::replace(&mut queue.listed, review.ready) {
+            let step = &mut host.steps[index];
+            if step.listed != review.ready {
+                let ready = &mut self.steps[step.step].ready;
+                if let Some(old) = std::mem::replace(&mut step.listed, review.ready) {
                     ready.remove(&old);
                 }
                 ready.extend(review.ready.map(|rank| (rank, id)));
@@ -227,10 +252,10 @@ impl<J: Work> Scheduler<J> {
             }
             self.timers.extend(timer.map(|at| (at, id)));
         }
-        if host.depends_on_input() {
-            self.watching_input.insert(id);
+        if host.depends_on_demand() {
+            self.watching_demand.insert(id);
         } else {
-            self.watching_input.remove(&id);
+            self.watching_demand.remove(&id);
         }
     }
 

@@ -52,7 +52,7 @@ pub enum FrameKind {
 pub type Framed = (Bytes, Vec<Frame>);
 
 pub trait Framer: Send {
-    /// Takes whole records off the front of the window; `None` when it needs more input.
+    /// Takes whole records off the front of the buffer; `None` when it needs more input.
     fn frame(&mut self, buffer: &mut ReadBuffer) -> Option<Framed>;
     /// The line of the first record not yet framed.
     fn line(&self) -> u64;

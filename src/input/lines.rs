@@ -8,7 +8,7 @@ use super::frame::{Frame, FrameKind, Framed, Framer, is_space};
 pub struct LineFramer {
     max_record: usize,
     line: u64,
-    /// How much of the window is known to hold no line ending.
+    /// How much of the buffer is known to hold no line ending.
     searched: usize,
     /// A piece of the current line has been framed already.
     in_pieces: bool,

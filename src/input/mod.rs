@@ -188,7 +188,7 @@ impl OpenInput {
                 return Ok(Some(framed));
             }
             if let Some(failure) = self.failure.take() {
-                return Err(failure).context(self.source.trouble());
+                return Err(failure).context(self.source.failure_text());
             }
             if self.buffer.ended {
                 return self.framer.check_end().map(|()| None);

@@ -127,7 +127,7 @@ impl InputStream {
     }
 
     /// What a failed read means here.
-    pub fn trouble(&self) -> &'static str {
+    pub fn failure_text(&self) -> &'static str {
         match self.gzip {
             true => "cannot decompress from here on (is the file cut off, or not gzip?)",
             false => "cannot read from here on",

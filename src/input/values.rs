@@ -12,7 +12,7 @@ pub struct ValueFramer {
     layout: Layout,
     max_record: usize,
     in_array: bool,
-    /// Where the front of the window is.
+    /// Where the front of the buffer is.
     position: LinePosition,
     current: Option<PartialValue>,
     /// The current value as it will be framed.
@@ -21,14 +21,14 @@ pub struct ValueFramer {
     frames: Vec<Frame>,
 }
 
-/// The value being read. Its text stays in the window, to be read again if it proves broken, until
+/// The value being read. Its text stays in the buffer, to be read again if it proves broken, until
 /// it is too large for that.
 struct PartialValue {
     line: u64,
     indent: usize,
     /// Its first line is a lone bracket.
     pretty: Option<bool>,
-    /// How much of the window has been scanned.
+    /// How much of the buffer has been scanned.
     scanned: usize,
     oversized: bool,
     pieces: usize,
@@ -37,7 +37,7 @@ struct PartialValue {
 }
 
 impl PartialValue {
-    /// Remembers the answer, so call it before the value's start leaves the window.
+    /// Remembers the answer, so call it before the value's start leaves the buffer.
     fn is_pretty(&mut self, buffer: &ReadBuffer, max_record: usize) -> bool {
         let seen = &buffer.text()[..self.scanned.min(max_record)];
         *self.pretty.get_or_insert_with(

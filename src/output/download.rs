@@ -80,7 +80,7 @@ impl DownloadFile {
         lock(&self.current).staged.is_some()
     }
 
-    /// A saved file is its owner's, who may since have deleted or edited it.
+    /// The user may have deleted or edited a saved file since.
     pub fn is_intact(&self) -> bool {
         let current = lock(&self.current);
         let is_same =

@@ -9,7 +9,8 @@ use crate::capsule::Capsule;
 use crate::digest;
 use crate::step::{RequestSlot, StepRequests};
 
-/// More than can be read ahead of the cache file's knowledge.
+/// A record's stored mark is read long before it is committed, so newer marks are kept in memory.
+/// This is more than the window can hold.
 const RECENT: usize = 1 << 18;
 
 /// Stands for the digests of a failed record, and equals none.

@@ -27,6 +27,8 @@ impl Pipeline {
         while let Some(round) = self.resolver.cache_queue.next_round(last_admissible) {
             self.commands.push(Command::ReadCache(round));
         }
+        self.commands
+            .extend(self.resolver.probes.drain(..).map(Command::KeepProbe));
         self.release_batches(awaited, now);
         let mut jobs = Vec::new();
         for job in self.resolver.ready.drain(..) {
@@ -49,7 +51,6 @@ impl Pipeline {
                     .side_effects
                     .iter()
                     .any(|order| !order.queue.is_empty()),
-            window_is_full: !self.input.has_ended && !self.has_room(),
         };
         let ended: Vec<_> = jobs.into_iter().filter_map(|job| self.send(job)).collect();
         let has_ended_any = !ended.is_empty();

@@ -19,7 +19,7 @@ pub enum Event {
     Written,
 }
 
-/// The first five are answered, in their order, by the five events.
+/// `Scan`, `Fetch`, `ReadCache`, `Save` and `Write` each lead to an [`Event`].
 pub enum Command {
     /// Read and scan one more chunk.
     Scan,
@@ -29,6 +29,8 @@ pub enum Command {
     Write(WriteBatch),
     /// Give the scanners an answer.
     Share(SharedAnswer),
+    /// Give a host a request that is known to have succeeded.
+    KeepProbe(NewRequest),
     Report(RecordReport),
     Warn(String),
     /// With the first record that is not written, if the stop is at a record.

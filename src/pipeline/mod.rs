@@ -59,6 +59,8 @@ pub struct Pipeline {
     pub saving: usize,
     /// Set by the runtime: the workers have so much to do that reading on would only take memory.
     pub is_saturated: bool,
+    /// Set by the runtime: the most requests that may be in flight.
+    pub jobs: usize,
     phase: Phase,
     pub commands: Vec<Command>,
     pub demand: Demand,
@@ -83,7 +85,7 @@ pub struct InputState {
     error: Option<anyhow::Error>,
     busy_at: Option<Instant>,
     /// Under `--poll`, the next chunk is asked for only once the window is empty.
-    owes_scan: bool,
+    is_scan_deferred: bool,
     pub records: u64,
     pub consumed: u64,
 }
@@ -114,6 +116,7 @@ impl Pipeline {
             saves: Vec::new(),
             saving: 0,
             is_saturated: false,
+            jobs: plan.jobs(),
             phase: Phase::Running,
             commands: Vec::new(),
             demand: Demand::default(),
@@ -173,7 +176,7 @@ impl Pipeline {
         );
         if self.window.is_empty() {
             self.commands
-                .extend(std::mem::take(&mut self.input.owes_scan).then_some(Command::Scan));
+                .extend(std::mem::take(&mut self.input.is_scan_deferred).then_some(Command::Scan));
             if let Some(error) = self.input.error.take() {
                 self.commands.push(Command::Stop(
                     StopCause::Unreadable(format!("{error:#}")),
@@ -194,7 +197,7 @@ impl Pipeline {
     }
 
     fn has_room(&self) -> bool {
-        self.window.has_room(2 * self.plan.jobs())
+        self.window.has_room(2 * self.jobs)
     }
 
     /// The oldest record is ready, and waits only for the writer.
@@ -229,9 +232,9 @@ impl Pipeline {
         (input.next, input.records, input.consumed) =
             (input.next + 1, chunk.records, chunk.consumed);
         input.busy_at = chunk.is_busy.then_some(now);
-        input.owes_scan = self.plan.poll.is_some();
+        input.is_scan_deferred = self.plan.poll.is_some();
         self.commands
-            .extend((!input.owes_scan).then_some(Command::Scan));
+            .extend((!input.is_scan_deferred).then_some(Command::Scan));
         self.committer
             .filling
             .tally

@@ -58,7 +58,7 @@ pub struct Record {
 }
 
 impl Record {
-    /// It is no record until `start` names one of the chunk's frames.
+    /// It holds nothing until `start` points it at one of the chunk's frames.
     pub fn new(plan: &'static Plan, file: Arc<str>, chunk: Bytes) -> Box<Self> {
         let (line, number) = (0, 0);
         Box::new(Self {
@@ -188,23 +188,26 @@ impl Record {
         let slots = &self.requests.slots;
         let must_ask = slots.iter().any(RequestSlot::is_unanswered);
         // A record with no room for an answer fails before it is paid for, and before the step has
-        // set anything that an ignored failure would leave behind.
-        if must_ask || step.ignore_errors {
+        // set anything that an ignored failure would leave behind. Otherwise setting the answer fails
+        // in just the same way, so the check can be saved.
+        if must_ask || step.ignore_errors || http.targets_overlap || self.plan.dry_run {
             http.targets()
                 .iter()
                 .try_for_each(|target| target.check_room(&mut self.capsule))?;
         }
         self.has_old_error = self.failures.is_empty() && self.error_in_record(step).is_some();
-        workspace.cache_hits[http.endpoint.step] += slots
-            .iter()
-            .filter(|slot| matches!(slot, RequestSlot::Shared(_)))
-            .count() as u64;
-        if must_ask {
-            self.requests.own_answers(&workspace.answers);
-            self.state = RecordState::Asking;
-            return Ok(None);
-        }
-        self.apply_answers(workspace).map(Some)
+        let is_hit = |slot: &&RequestSlot| matches!(slot, RequestSlot::Shared(_));
+        let hits = slots.iter().filter(is_hit).count() as u64;
+        let result = match must_ask {
+            true => {
+                self.requests.own_answers(&workspace.answers);
+                self.state = RecordState::Asking;
+                None
+            }
+            false => Some(self.apply_answers(workspace)?),
+        };
+        workspace.cache_hits[http.endpoint.step] += hits;
+        Ok(result)
     }
 
     fn apply_answers(&mut self, workspace: &mut Workspace) -> Result<StepResult, Failure> {

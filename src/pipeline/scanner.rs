@@ -21,7 +21,7 @@ const MOST_BYTES: usize = 4 << 20;
 
 pub struct ScannedChunk {
     pub entries: Vec<WindowEntry>,
-    /// By step.
+    /// By step, those of the records that still wait.
     pub cache_hits: Vec<u64>,
     /// The records and bytes read so far.
     pub records: u64,
@@ -95,6 +95,8 @@ impl Scanner {
     fn take_finished(&mut self) -> Option<WindowEntry> {
         self.finished.first.as_ref()?;
         let mut records = Box::new(FinishedRecords::new(self.plan));
+        // Hits are counted as their records are committed, or a resumed run would count them again.
+        records.tally.add_cache_hits(&mut self.workspace.cache_hits);
         records.take_from(&mut self.finished, self.pool);
         self.finished.refill(self.pool);
         Some(WindowEntry::Finished(records))

@@ -258,7 +258,7 @@ fn simulate(seed: u64) {
                 scanner.workspace.answers.insert(answer);
                 continue;
             }
-            Command::Report(_) => continue,
+            Command::KeepProbe(_) | Command::Report(_) => continue,
             Command::Save(_) | Command::Warn(_) | Command::Stop(..) => {
                 panic!("seed {seed}: an unexpected command")
             }

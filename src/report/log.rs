@@ -22,6 +22,7 @@ pub struct Attempt<'a> {
     pub record: &'a Location,
     pub request: &'a Request,
     pub number: u32,
+    pub is_probe: bool,
     /// Above one when a login took a challenge.
     pub exchanges: u32,
     pub took: Duration,
@@ -68,7 +69,11 @@ impl Log {
             "error": error,
             "ms": attempt.took.as_micros() as f64 / 1000.0,
         });
-        self.write("attempt", attempt.record, details)
+        self.write(
+            if attempt.is_probe { "probe" } else { "attempt" },
+            attempt.record,
+            details,
+        )
     }
 
     pub(super) fn outcome(&self, record: &RecordReport) -> io::Result<()> {

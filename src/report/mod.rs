@@ -48,6 +48,7 @@ pub struct Reporter {
 struct Traffic {
     requests: AtomicU64,
     retries: AtomicU64,
+    probes: AtomicU64,
     latencies: Latencies,
 }
 
@@ -113,6 +114,9 @@ impl Reporter {
         if attempt.number > 1 {
             traffic.retries.fetch_add(1, Relaxed);
         }
+        if attempt.is_probe {
+            traffic.probes.fetch_add(1, Relaxed);
+        }
         traffic.latencies.add(attempt.took);
         let error = attempt.result.err().map(|cause| self.secrets.scrub(cause));
         if self.verbosity == Verbosity::Verbose {
@@ -125,9 +129,12 @@ impl Reporter {
                 attempt.request.describe(),
                 attempt.took.as_millis(),
             );
+            let which = match attempt.is_probe {
+                true => "probe".into(),
+                false => format!("attempt {}", attempt.number),
+            };
             self.say(&format!(
-                "{record}: {request}: {result} ({took} ms, attempt {})",
-                attempt.number
+                "{record}: {request}: {result} ({took} ms, {which})"
             ));
         }
         if let Some(log) = &self.log {
@@ -190,20 +197,29 @@ impl Reporter {
     /// Moves the requests counted since the last call into the tally.
     pub fn count_traffic(&self, tally: &mut Tally) {
         for (step, traffic) in self.traffic.iter().enumerate() {
-            let (requests, retries) = (
-                traffic.requests.swap(0, Relaxed),
-                traffic.retries.swap(0, Relaxed),
-            );
+            let [requests, retries, probes] =
+                [&traffic.requests, &traffic.retries, &traffic.probes]
+                    .map(|count| count.swap(0, Relaxed));
             for counts in [&mut tally.run, &mut tally.steps[step]] {
                 counts.requests += requests;
                 counts.retries += retries;
+                counts.probes += probes;
             }
         }
     }
 
-    pub fn summarise(&self, tally: &Tally, took: Duration) {
+    /// `limiting_jobs` is the `--jobs` that alone held the run back.
+    pub fn summarise(&self, tally: &Tally, took: Duration, limiting_jobs: Option<usize>) {
         if tally.run.failed > 0 || std::io::stderr().is_terminal() {
-            self.say(&format!("{} in {:.1}s", tally.run, took.as_secs_f64()));
+            let hint = limiting_jobs.map(|jobs| {
+                format!("; only -j {jobs} held it back, so try -j auto if the service allows more")
+            });
+            self.say(&format!(
+                "{} in {:.1}s{}",
+                tally.run,
+                took.as_secs_f64(),
+                hint.unwrap_or_default()
+            ));
         }
     }
 

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use smallvec::SmallVec;
+
 /// Ordered so that a record counts as the greatest of its steps' results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -22,6 +24,7 @@ pub struct Counts {
     pub failed: u64,
     pub requests: u64,
     pub retries: u64,
+    pub probes: u64,
     pub cache_hits: u64,
 }
 
@@ -48,7 +51,8 @@ impl Counts {
         } += 1;
     }
 
-    fn fields(&mut self) -> [&mut u64; 8] {
+    /// The counts that the first checkpoints had, and those added since.
+    fn fields(&mut self) -> ([&mut u64; 8], &mut u64) {
         let Self {
             records,
             enriched,
@@ -57,11 +61,15 @@ impl Counts {
             failed,
             requests,
             retries,
+            probes,
             cache_hits,
         } = self;
-        [
-            records, enriched, skipped, unmatched, failed, requests, retries, cache_hits,
-        ]
+        (
+            [
+                records, enriched, skipped, unmatched, failed, requests, retries, cache_hits,
+            ],
+            probes,
+        )
     }
 }
 
@@ -76,14 +84,16 @@ impl Tally {
         }
     }
 
-    /// This order is part of the checkpoint's format.
+    /// This order is part of the checkpoint's format. New counts go at the end, so that they start
+    /// at zero when an older checkpoint lacks them.
     fn fields(&mut self) -> impl Iterator<Item = &mut u64> {
-        let counts = std::iter::once(&mut self.run)
-            .chain(&mut self.steps)
-            .flat_map(Counts::fields);
+        let counts = std::iter::once(&mut self.run).chain(&mut self.steps);
+        let (first, added): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) =
+            counts.map(Counts::fields).unzip();
         [&mut self.errors, &mut self.missing, &mut self.unchanged]
             .into_iter()
-            .chain(counts)
+            .chain(first.into_iter().flatten())
+            .chain(added)
     }
 
     /// Adds the counts of `other`, and leaves it at zero.
@@ -134,6 +144,7 @@ impl fmt::Display for Counts {
         write!(f, "; {}", counted(self.requests, "request", "requests"))?;
         for (count, one, many) in [
             (self.retries, "retry", "retries"),
+            (self.probes, "probe", "probes"),
             (self.cache_hits, "cache hit", "cache hits"),
         ] {
             if count > 0 {

@@ -12,7 +12,7 @@ use crate::step::{Answer, Endpoint, MemoryKey, Outcome};
 /// The map's node and table slot, and the allocations' headers.
 const OVERHEAD: usize = 160;
 
-/// Hits go on arriving only while the scanners lack the answer, so it is shared again and again.
+/// A scanner that has an answer no longer asks for it, so further hits mean that it must be shared again.
 const SHARE_EVERY: u8 = 4;
 
 pub struct MemoryCache {

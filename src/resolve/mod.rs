@@ -17,8 +17,9 @@ use self::memory::{CacheEntry, MemoryCache, weight};
 use crate::cache::Findings;
 use crate::capsule::Location;
 use crate::fetch::{DEFAULT_TTL, Delivery, Job, JobItem, JobQueue, NewRequest, StaleAnswer, Ttl};
+use crate::host::PROBES_KEPT;
 use crate::settings::Plan;
-use crate::step::{Endpoint, MemoryKey, Outcome, RequestId, RequestKey};
+use crate::step::{Endpoint, MemoryKey, Outcome, RequestId, RequestKey, Step};
 
 pub struct Resolver {
     plan: &'static Plan,
@@ -32,6 +33,10 @@ pub struct Resolver {
     batchers: Vec<Batcher>,
     /// Jobs that wait for nothing here.
     pub ready: JobQueue,
+    /// Requests that the cache file had answers to, for their hosts to keep as probes.
+    pub probes: Vec<NewRequest>,
+    /// By step.
+    probes_wanted: Vec<usize>,
     /// By step: requests that were not sent, since this was last taken.
     pub cache_hits: Vec<u64>,
     /// Requests that only the server's Cache-Control made necessary.
@@ -74,6 +79,10 @@ fn failure_key((high, low): MemoryKey, endpoint: &Endpoint) -> MemoryKey {
 
 impl Resolver {
     pub fn new(plan: &'static Plan) -> Self {
+        let sends_probes = |step: &Step| {
+            step.http()
+                .is_some_and(|http| http.endpoint.policy.sends_probes())
+        };
         Self {
             plan,
             memory: MemoryCache::new(plan.cache_memory),
@@ -83,6 +92,12 @@ impl Resolver {
             cache_queue: CacheQueue::default(),
             batchers: plan.steps.iter().map(|_| Batcher::default()).collect(),
             ready: JobQueue::new(),
+            probes: Vec::new(),
+            probes_wanted: plan
+                .steps
+                .iter()
+                .map(|step| if sends_probes(step) { PROBES_KEPT } else { 0 })
+                .collect(),
             cache_hits: vec![0; plan.steps.len()],
             forced: 0,
         }
@@ -178,10 +193,16 @@ impl Resolver {
             };
             self.enqueue(request, earlier, oldest, now);
         }
-        for hit in &findings.hits {
-            self.cache_hits[self.pending[&hit.id].endpoint.step] += 1;
-        }
-        findings.hits
+        let deliver = |(request, hit): (NewRequest, Delivery)| {
+            let step = request.endpoint.step;
+            self.cache_hits[step] += 1;
+            if self.probes_wanted[step] > 0 {
+                self.probes_wanted[step] -= 1;
+                self.probes.push(request);
+            }
+            hit
+        };
+        findings.hits.into_iter().map(deliver).collect()
     }
 
     /// Adds to `resolved` what becomes of everyone who waits for this request.
@@ -242,8 +263,9 @@ impl Resolver {
                 };
                 self.cache_hits[theirs.step] += 1;
                 // Once is enough for each step, however many of its records waited.
-                let is_news = is_popular && popular.replace(theirs.step) != Some(theirs.step);
-                let share_until = is_news.then_some(entry.expires);
+                let is_first_for_step =
+                    is_popular && popular.replace(theirs.step) != Some(theirs.step);
+                let share_until = is_first_for_step.then_some(entry.expires);
                 last = resolved.len();
                 resolved.push((
                     waiter,

@@ -17,7 +17,7 @@ use crate::pipeline::{Command, Event, InputState, Phase, Pipeline, StopCause};
 use crate::report::Snapshot;
 
 /// While workers have a backlog, answers are collected this often rather than woken for.
-const NAP: Duration = Duration::from_millis(1);
+const COLLECT_EVERY: Duration = Duration::from_millis(1);
 const REPORT_EVERY: Duration = Duration::from_millis(200);
 const STOPPING_CHECK: Duration = Duration::from_millis(10);
 /// With this many requests waiting for a worker, reading further would only take memory.
@@ -104,6 +104,7 @@ impl Coordinator {
                     self.writer.send(Some(batch)).ok();
                 }
                 Command::Share(answer) => self.scanners.share(answer),
+                Command::KeepProbe(request) => self.workers.keep_probe(request),
                 Command::Report(record) => reporter.outcome(&record),
                 Command::Warn(warning) => reporter.say(&warning),
                 Command::Stop(cause, first_unwritten) => self.stop(cause, first_unwritten),
@@ -112,11 +113,10 @@ impl Coordinator {
         if self.state.stdout_closed && !self.pipeline.window.is_empty() {
             self.stop(StopCause::Closed, None);
         }
-        let (load, most) = (
-            self.workers.tick(jobs, self.pipeline.demand),
-            context.plan.jobs(),
-        );
-        self.pipeline.is_saturated = load.in_flight >= most && load.queued >= BACKLOG + most;
+        let load = self.workers.tick(jobs, self.pipeline.demand);
+        self.pipeline.jobs = load.jobs;
+        self.pipeline.is_saturated =
+            load.in_flight >= load.jobs && load.queued >= BACKLOG + load.jobs;
         self.state.load = load;
     }
 
@@ -134,9 +134,9 @@ impl Coordinator {
             .min();
         let has_backlog = load.in_flight > 0 && load.queued > load.in_flight;
         if has_backlog && !self.pipeline.wants_input() && self.inbox.is_empty() {
-            std::thread::sleep(
-                wake_at.map_or(NAP, |at| NAP.min(at.saturating_duration_since(now))),
-            );
+            std::thread::sleep(wake_at.map_or(COLLECT_EVERY, |at| {
+                COLLECT_EVERY.min(at.saturating_duration_since(now))
+            }));
         }
         self.receive(wake_at);
     }

@@ -6,11 +6,15 @@ use std::time::{Duration, Instant};
 
 use super::context::RunContext;
 use super::signals;
+use super::workers::Workers;
 use crate::capsule::Location;
 use crate::pipeline::{FinishedRecords, Pipeline, StopCause};
 use crate::report::Reporter;
 use crate::settings::Plan;
 use crate::step::Step;
+
+/// Only after a run this long is it worth saying that more jobs would have been faster.
+const LONG_RUN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -54,7 +58,7 @@ impl Stop {
         let deadline = self.deadline.min(later.deadline);
         let first_unwritten = later.first_unwritten.or(self.first_unwritten);
         let cause = match (self.cause, later.cause) {
-            // Ctrl-C ends the whole pipe; that the reader went too is no news.
+            // Ctrl-C also ends the program that reads stdout, so the signal is the cause.
             (signal @ StopCause::Signal(_), StopCause::Closed) => signal,
             (_, later @ (StopCause::Unwritable(_) | StopCause::Closed))
             | (StopCause::Closed, later @ StopCause::Signal(_)) => later,
@@ -112,6 +116,7 @@ impl Stop {
 pub fn conclude(
     context: &RunContext,
     pipeline: &Pipeline,
+    workers: &Workers,
     stop: Option<Stop>,
     stats: Option<File>,
     took: Duration,
@@ -152,7 +157,11 @@ pub fn conclude(
         exit = Exit::RecordsFailed;
     }
     if !plan.dry_run {
-        reporter.summarise(tally, took);
+        reporter.summarise(
+            tally,
+            took,
+            workers.limiting_jobs(took).filter(|_| took >= LONG_RUN),
+        );
     }
     if let Some(message) = stop.and_then(|stop| stop.message(plan.resume)) {
         reporter.fatal(&message);

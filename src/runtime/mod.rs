@@ -34,7 +34,7 @@ use crate::settings::Plan;
 /// An error means that nothing was sent.
 pub fn run(plan: &'static Plan) -> Result<Exit> {
     let began = Instant::now();
-    descriptors::reserve(plan.jobs());
+    let room = descriptors::reserve(plan.jobs());
     let fresh = Progress {
         uuid_seed: random_seed()?,
         counters: Tally::new(plan.steps.len()).to_counters(),
@@ -103,7 +103,7 @@ pub fn run(plan: &'static Plan) -> Result<Exit> {
         context,
         inbox,
         pipeline: Pipeline::new(plan, progress, sent_before, context.pool),
-        workers: leak(Workers::new(context)),
+        workers: leak(Workers::new(context, room)),
         writer: writers::start_writer(outputs, context)?,
         saver: writers::start_saver(context)?,
         input_size: records.size(),
@@ -111,7 +111,14 @@ pub fn run(plan: &'static Plan) -> Result<Exit> {
         state: LoopState::default(),
     };
     let stop = coordinator.run();
-    let exit = ending::conclude(context, &coordinator.pipeline, stop, stats, began.elapsed());
+    let exit = ending::conclude(
+        context,
+        &coordinator.pipeline,
+        coordinator.workers,
+        stop,
+        stats,
+        began.elapsed(),
+    );
     if let Some(cache) = &context.cache {
         cache.call(|file| file.store.close());
     }

@@ -5,12 +5,12 @@
 
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::context::{Message, RunContext};
 use crate::client::Session;
-use crate::fetch::{Job, StaleAnswer};
-use crate::host::{Demand, HostEvent, Origin, Scheduler, Ticket, Wait};
+use crate::fetch::{Job, NewRequest, StaleAnswer};
+use crate::host::{Demand, Health, HostEvent, Origin, Scheduler, Ticket, Wait};
 use crate::pipeline::Event;
 use crate::step::Step;
 use crate::threads::{self, lock};
@@ -18,7 +18,6 @@ use crate::threads::{self, lock};
 pub struct Workers {
     state: Mutex<WorkerState>,
     work_arrived: Condvar,
-
     context: &'static RunContext,
 }
 
@@ -27,7 +26,7 @@ struct WorkerState {
     /// Admitted, and about to be picked up.
     admitted: VecDeque<(Ticket, Box<Job>)>,
     /// Idle connections for each step, the most recently used last.
-    sessions: Vec<Vec<Session>>,
+    sessions: Vec<VecDeque<Session>>,
     threads: usize,
     /// Threads that are waiting or starting.
     idle: usize,
@@ -49,19 +48,29 @@ struct Deferred {
 pub struct Load {
     pub in_flight: usize,
     pub queued: usize,
-
+    /// The most that may be in flight.
+    pub jobs: usize,
     pub wake_at: Option<Instant>,
 }
 
 impl Workers {
-    pub fn new(context: &'static RunContext) -> Self {
+    /// The limit on open files has `room` for this many jobs.
+    pub fn new(context: &'static RunContext, room: usize) -> Self {
         let plan = context.plan;
         let policy = |step: &Step| step.http().map(|http| http.endpoint.policy.clone());
-        let policies = plan
+        let mut policies: Vec<_> = plan
             .steps
             .iter()
-            .map(|step| policy(step).unwrap_or_default());
-        let mut scheduler = Scheduler::new(policies.collect(), fastrand::u64(..));
+            .map(|step| policy(step).unwrap_or_default())
+            .collect();
+        if room < plan.jobs() {
+            for policy in policies.iter_mut().filter(|policy| policy.jobs > 0) {
+                policy.jobs = (policy.jobs * room / plan.jobs()).max(1);
+            }
+            let warning = format!("the limit on open files (ulimit -n) allows only {room} jobs");
+            context.attempts.reporter.say(&warning);
+        }
+        let mut scheduler = Scheduler::new(policies, fastrand::u64(..));
         for endpoint in plan.endpoints() {
             if let Some(origin) = &endpoint.origin {
                 scheduler.declare(endpoint.step, origin.clone(), Instant::now());
@@ -70,7 +79,7 @@ impl Workers {
         let state = WorkerState {
             scheduler,
             admitted: VecDeque::new(),
-            sessions: plan.steps.iter().map(|_| Vec::new()).collect(),
+            sessions: plan.steps.iter().map(|_| VecDeque::new()).collect(),
             threads: 0,
             idle: 0,
             alarm: None,
@@ -100,7 +109,7 @@ impl Workers {
         let load = Load {
             in_flight: state.scheduler.in_flight(),
             queued: state.scheduler.queued(),
-
+            jobs: state.scheduler.jobs(),
             wake_at: state.alarm,
         };
         drop(state);
@@ -111,6 +120,23 @@ impl Workers {
     /// Nothing more is sent. Hops in flight still finish.
     pub fn halt(&self) {
         lock(&self.state).halted = true;
+    }
+
+    pub fn keep_probe(&self, request: NewRequest) {
+        if let Some((origin, probe)) =
+            Job::probe_from_cache(request, self.context.attempts.uuid_seed)
+        {
+            lock(&self.state).scheduler.add_probe(
+                probe.endpoint.step,
+                origin,
+                probe,
+                Instant::now(),
+            );
+        }
+    }
+
+    pub fn limiting_jobs(&self, took: Duration) -> Option<usize> {
+        lock(&self.state).scheduler.limiting_jobs(took)
     }
 
     pub fn waiting(&self) -> Option<Wait> {
@@ -134,7 +160,7 @@ impl Workers {
                 continue;
             };
             let endpoint = job.endpoint;
-            let session = state.sessions[endpoint.step].pop();
+            let session = state.sessions[endpoint.step].pop_back();
             drop(state);
             self.run_deferred(deferred);
 
@@ -148,7 +174,7 @@ impl Workers {
                     StaleAnswer::Known(answer.into())
                 });
             }
-            let (result, completion) = job.run(&mut session, &context.attempts);
+            let (result, completion) = job.run(&mut session, &context.attempts, ticket.wants_probe);
             // This comes before the scheduler is told. Otherwise a run that is stopping could see
             // nothing in flight, and end while this answer is still on its way.
             match (completion, &context.cache) {
@@ -160,7 +186,11 @@ impl Workers {
             }
             state = lock(&self.state);
             let now = Instant::now();
-            state.sessions[endpoint.step].push(session);
+            // A host that limits connections serves only those that it has already taken.
+            match result.health {
+                Health::Trouble => state.sessions[endpoint.step].push_front(session),
+                _ => state.sessions[endpoint.step].push_back(session),
+            }
             state.scheduler.finish(ticket, result, now);
             deferred = state.admit(now, 1);
         }

@@ -9,6 +9,7 @@ use super::cli::Cli;
 use super::context::StepContext;
 use super::options::{BulkOptions, HttpOptions, RedirectCookies};
 use super::reuse;
+use super::values::Jobs;
 use crate::client::{Client, ClientSettings};
 use crate::expr::{Draft, Filter, Path, Source, Values, proxy_url};
 use crate::host::{HostGuard, Policy};
@@ -20,6 +21,7 @@ use crate::step::{
 };
 
 const DEFAULT_JOBS: usize = 16;
+const MOST_AUTO_JOBS: usize = 1024;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub fn build(
@@ -68,9 +70,14 @@ pub fn build(
     Ok(Endpoint {
         step: context.step,
         policy: Policy {
-            jobs: pace
-                .jobs
-                .map_or(if side_effects { 1 } else { DEFAULT_JOBS }, usize::from),
+            jobs: match pace.jobs {
+                Some(Jobs::Exactly(jobs)) => jobs,
+                // Only a number that the user gives may put side effects out of order.
+                _ if side_effects => 1,
+                Some(Jobs::Auto) => MOST_AUTO_JOBS,
+                None => DEFAULT_JOBS,
+            },
+            auto_jobs: pace.jobs == Some(Jobs::Auto),
             side_effects,
             rates: pace.rate.clone(),
             retry_for: pace.retry_for,

@@ -20,7 +20,7 @@ use crate::step::{
     json_template, origin_of, response,
 };
 
-/// A step whose service may still be linked with its equals.
+/// A step whose endpoint may still be linked with its equals.
 pub struct HttpDraft {
     pub endpoint: Endpoint,
     pub options: HttpOptions,
@@ -90,7 +90,7 @@ impl HttpDraft {
                 .into_iter()
                 .chain(paths)
                 .chain(flags.shaping(&classify(&options)))
-                .chain(endpoint.template.telling_secrets().map(str::to_owned))
+                .chain(endpoint.template.secrets_in_key().map(str::to_owned))
                 .collect(),
             endpoint,
             written_origin,
@@ -170,6 +170,7 @@ impl HttpDraft {
             skip_existing,
             batch_item,
             save,
+            targets_overlap: matches!(&effect, Effect::Set(targets) if Path::any_overlap(targets)),
             effect,
         };
         let access = Access {

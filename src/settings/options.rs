@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 
-use super::values::{document_size, duration, positive_duration};
+use super::values::{Jobs, document_size, duration, jobs, positive_duration};
 use crate::host::Rate;
 use crate::step::{Format, RetryCause, Statuses};
 
@@ -141,10 +141,10 @@ pub struct OutcomeOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Pace and retries")]
 pub struct PaceOptions {
-    /// Requests in flight [default: 16, or 1 with side effects]
-    #[arg(short, long, value_name = "N", value_parser = value_parser!(u16).range(1..=4096))]
-    pub jobs: Option<u16>,
-    /// The most requests to one host: 10/s, 45/m, 1000/h or 5000/d (repeatable)
+    /// Requests in flight, or auto to climb from 16 while that is faster [default: 16, or 1 with side effects]
+    #[arg(short, long, value_name = "N", value_parser = jobs)]
+    pub jobs: Option<Jobs>,
+    /// The most requests to one host: 10/s, 45/m, 5000/d or 100/10s (repeatable)
     #[arg(long)]
     pub rate: Vec<Rate>,
     /// Retry a request for this long
@@ -156,7 +156,7 @@ pub struct PaceOptions {
     /// Also retry these: statuses, timeout, connection
     #[arg(long, value_name = "CAUSES", value_delimiter = ',')]
     pub retry_on: Vec<RetryCause>,
-    /// Stop when a host has been down or paused for this long
+    /// Stop rather than wait longer than this for a host, a quota or --rate
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
     pub max_wait: Duration,
     /// In an outage, fail records at once rather than wait or stop

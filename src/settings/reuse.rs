@@ -86,7 +86,7 @@ pub fn build(
         file_prefix: digest::short(&digest::of(
             request()
                 .chain([scope])
-                .chain(template.telling_secrets().map(str::as_bytes)),
+                .chain(template.secrets_in_key().map(str::as_bytes)),
         )),
     })
 }

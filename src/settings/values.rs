@@ -1,4 +1,4 @@
-//! How durations, sizes and file names are written.
+//! How durations, sizes, counts and file names are written.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -43,5 +43,19 @@ pub fn own_file(path: PathBuf) -> Result<PathBuf, &'static str> {
         Err("this needs a file of its own, such as /dev/stderr")
     } else {
         Ok(path)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Jobs {
+    Exactly(usize),
+    Auto,
+}
+
+pub fn jobs(text: &str) -> Result<Jobs, &'static str> {
+    match text.parse() {
+        Ok(count @ 1..=4096) => Ok(Jobs::Exactly(count)),
+        _ if text == "auto" => Ok(Jobs::Auto),
+        _ => Err("expected a number from 1 to 4096, or auto"),
     }
 }

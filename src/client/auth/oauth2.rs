@@ -18,7 +18,7 @@ use crate::client::link::{Link, RawResponse, is_challenge};
 use crate::client::settings::OAuth2;
 use crate::threads::lock;
 
-/// Clients get locked too, so a refused secret is not offered again for this long.
+/// An endpoint may lock a client out, so a refused secret is not offered again for this long.
 const REFUSAL_STANDS: Duration = Duration::from_secs(60);
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')

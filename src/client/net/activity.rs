@@ -25,7 +25,7 @@ impl KeepAlive {
         max_idle: Duration::from_millis(100),
     };
     /// A connection to a proxy, which leaves the decision to the connection that it carries.
-    pub const CARRIER: KeepAlive = KeepAlive {
+    pub const TUNNEL: KeepAlive = KeepAlive {
         trusted_for: Duration::ZERO,
         max_idle: Duration::MAX,
     };

@@ -156,7 +156,7 @@ impl Transport for Connection {
         {
             return false;
         }
-        // rustls stops wanting input when it holds unread text or the peer has said goodbye.
+        // rustls stops wanting input when it holds unread text or the peer has sent close_notify.
         self.tls.as_ref().is_none_or(|tls| tls.wants_read())
             && (idle < reuse.trusted_for || self.wire.is_quiet())
     }
@@ -186,7 +186,7 @@ fn read_tls(tls: &mut ClientConnection, wire: &mut Wire, buffer: &mut [u8]) -> i
     loop {
         match tls.reader().read(buffer) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            // Many servers close without a goodbye. HTTP's own framing finds a cut-off body.
+            // Many servers close without close_notify. HTTP's own framing finds a cut-off body.
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(0),
             result => return result,
         }

@@ -1,4 +1,4 @@
-//! Name lookups, remembered for a minute and shared by the whole process.
+//! DNS queries, remembered for a minute and shared by the whole process.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
@@ -21,12 +21,12 @@ const MAX_NAMES: usize = 4096;
 /// As many as ureq has room for.
 const MAX_ADDRESSES: usize = 16;
 
-static NAMES: LazyLock<Mutex<HashMap<String, Arc<Lookup>>>> = LazyLock::new(Mutex::default);
+static NAMES: LazyLock<Mutex<HashMap<String, Arc<Query>>>> = LazyLock::new(Mutex::default);
 
 type Resolved = Result<Vec<IpAddr>, TransportError>;
 
 /// One call to the system's resolver, on a thread of its own because it has no timeout.
-struct Lookup {
+struct Query {
     started: Instant,
     resolved_before: bool,
     found: Mutex<Option<Resolved>>,
@@ -63,7 +63,7 @@ pub fn resolve(uri: &Uri, timeout: NextTimeout) -> Result<Vec<SocketAddr>, Error
         // RFC 6761, and curl: these never go to a name server.
         vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
     } else {
-        let found = current_lookup(host)?.wait(*timeout.after);
+        let found = current_query(host)?.wait(*timeout.after);
         found
             .ok_or(Error::Timeout(timeout.reason))?
             .map_err(TransportError::into_ureq)?
@@ -74,32 +74,32 @@ pub fn resolve(uri: &Uri, timeout: NextTimeout) -> Result<Vec<SocketAddr>, Error
         .collect())
 }
 
-/// The lookup that is running or still fresh, or else a new one.
-fn current_lookup(host: &str) -> Result<Arc<Lookup>, Error> {
+/// The query that is running or still fresh, or else a new one.
+fn current_query(host: &str) -> Result<Arc<Query>, Error> {
     let mut names = lock(&NAMES);
     let mut resolved_before = false;
-    if let Some(lookup) = names.get(host) {
-        resolved_before = match *lock(&lookup.found) {
-            Some(Err(_)) => lookup.resolved_before,
-            Some(Ok(_)) if lookup.started.elapsed() > TTL => true,
-            _ => return Ok(Arc::clone(lookup)),
+    if let Some(query) = names.get(host) {
+        resolved_before = match *lock(&query.found) {
+            Some(Err(_)) => query.resolved_before,
+            Some(Ok(_)) if query.started.elapsed() > TTL => true,
+            _ => return Ok(Arc::clone(query)),
         };
     } else if names.len() >= MAX_NAMES {
         names.clear();
     }
-    let lookup = Arc::new(Lookup {
+    let query = Arc::new(Query {
         started: Instant::now(),
         resolved_before,
         found: Mutex::new(None),
         done: Condvar::new(),
     });
-    let (running, name) = (Arc::clone(&lookup), host.to_owned());
+    let (running, name) = (Arc::clone(&query), host.to_owned());
     std::thread::Builder::new().spawn(move || running.run(&name))?;
-    names.insert(host.to_owned(), Arc::clone(&lookup));
-    Ok(lookup)
+    names.insert(host.to_owned(), Arc::clone(&query));
+    Ok(query)
 }
 
-impl Lookup {
+impl Query {
     fn run(&self, host: &str) {
         let addresses = (host, 0)
             .to_socket_addrs()
@@ -120,7 +120,9 @@ impl Lookup {
                 .unwrap_or_default()
                 .to_lowercase(),
         };
-        let kind = if self.resolved_before {
+        // The standard library gives only the text of EAI_AGAIN: glibc's and the BSDs', or musl's.
+        let is_temporary = cause.contains("temporar") || cause.contains("try again");
+        let kind = if self.resolved_before || is_temporary {
             Cause::Connect
         } else {
             Cause::UnknownHost
@@ -159,22 +161,30 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_that_resolved_before_is_worth_another_try() {
-        for (resolved_before, kind) in [(false, Cause::UnknownHost), (true, Cause::Connect)] {
-            let lookup = Lookup {
+    fn a_name_that_resolved_before_or_a_temporary_failure_is_worth_another_try() {
+        for (resolved_before, cause, kind) in [
+            (false, "Name or service not known", Cause::UnknownHost),
+            (true, "Name or service not known", Cause::Connect),
+            (
+                false,
+                "Temporary failure in name resolution",
+                Cause::Connect,
+            ),
+            (false, "Try again", Cause::Connect),
+        ] {
+            let query = Query {
                 started: Instant::now(),
                 resolved_before,
                 found: Mutex::new(None),
                 done: Condvar::new(),
             };
-            let error = std::io::Error::other(
-                "failed to lookup address information: Name or service not known",
-            );
-            let error = lookup.classify("api.test", Err(error)).unwrap_err();
+            let error =
+                std::io::Error::other(format!("failed to lookup address information: {cause}"));
+            let error = query.classify("api.test", Err(error)).unwrap_err();
             assert_eq!(error.kind, kind);
             assert_eq!(
                 error.message,
-                "cannot resolve api.test: name or service not known"
+                format!("cannot resolve api.test: {}", cause.to_lowercase())
             );
         }
     }

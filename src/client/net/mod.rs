@@ -146,7 +146,7 @@ impl Dialer {
         }
         let to_proxy = Dialer::new(
             Arc::clone(&self.context),
-            Arc::new(Activity::new(KeepAlive::CARRIER)),
+            Arc::new(Activity::new(KeepAlive::TUNNEL)),
         );
         let details = ConnectionDetails {
             uri: details.uri,

@@ -79,7 +79,7 @@ impl Socket {
     }
 
     /// Repeats a blocking call until it does something or time is up.
-    fn patiently(
+    fn with_timeout(
         &mut self,
         mut call: impl FnMut(&mut TcpStream) -> io::Result<usize>,
     ) -> io::Result<usize> {
@@ -112,13 +112,13 @@ impl Socket {
 
 impl Read for Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.patiently(|stream| stream.read(buffer))
+        self.with_timeout(|stream| stream.read(buffer))
     }
 }
 
 impl Write for Socket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.patiently(|stream| stream.write(bytes))
+        self.with_timeout(|stream| stream.write(bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,21 +1,32 @@
-//! What an attempt shows of its host, and what becomes of a job that failed.
+//! What an attempt shows of its host.
 
 use std::time::{Duration, Instant};
 
 use super::{Host, HostContext};
-use crate::host::breaker::WaitLimit;
-use crate::host::event::{AttemptResult, Health, Next, Ticket, Work};
+use crate::host::breaker::{Cause, OpenCircuit};
+use crate::host::event::{AttemptResult, Health, Next, Ticket, Trial, Work};
+use crate::host::evidence::Doubt;
 use crate::host::headers::RateLimitHeaders;
-use crate::host::notice::{self, LastFailure};
-use crate::host::policy::Origin;
-use crate::host::queue::QueuedJob;
-use crate::host::retry::FailedAttempt;
+use crate::host::notice::LastFailure;
+use crate::host::policy::{Origin, Policy};
+use crate::host::retry::{FIRST_DELAY, Refund};
 
-/// A run stops when this many requests are refused before any is accepted.
-const REFUSALS_TO_STOP: u32 = 20;
-/// A 500 may be the record's fault. When so few untried records are left, they are tried in
-/// quick succession, so that a bad tail is not taken for an outage.
-const SHORT_TAIL: usize = 256;
+/// A hop that has ended.
+pub(super) struct Attempt<'a> {
+    pub ticket: &'a Ticket,
+    /// Of its step, among those of the host.
+    pub index: usize,
+    pub health: Health,
+    pub limits: RateLimitHeaders,
+    pub now: Instant,
+}
+
+impl Attempt<'_> {
+    /// A time that has already come is no better than none.
+    fn told_pause(&self) -> Option<Duration> {
+        self.limits.come_back().filter(|pause| !pause.is_zero())
+    }
+}
 
 impl<J: Work> Host<J> {
     /// Returns the job's next hop, if it has a new one.
@@ -28,197 +39,271 @@ impl<J: Work> Host<J> {
     ) -> Option<(Origin, J)> {
         let AttemptResult {
             health,
-            limits,
+            mut limits,
             exchanges,
             next,
+            probe,
         } = result;
-        self.in_flight -= 1;
-        self.queue(ticket.step).in_flight -= 1;
-        self.last_finished = now;
-        self.update_rates(ticket, health, &limits, exchanges, now);
-        self.update_breaker(
+        let index = self.index_of(ticket.step);
+        self.update_pace(
             ticket,
             health,
-            &limits,
-            matches!(next, Next::Retry(_)),
-            context,
+            &mut limits,
+            exchanges,
+            &context.policies[ticket.step],
             now,
         );
-
-        // A redirect within a host may come before any look at the credentials.
-        let is_detour =
-            matches!(&next, Next::Follow(to, _) if *to == self.origin && limits.status / 100 == 3);
-        let login = &mut self.queue(ticket.step).login;
-        match health {
-            Health::Refused => login.is_in_doubt = true,
-            Health::Answered | Health::NotReady if !is_detour => {
-                (login.was_accepted, login.is_in_doubt) = (true, false);
-            }
-            _ => {}
+        self.in_flight -= 1;
+        let step = &mut self.steps[index];
+        step.in_flight -= 1;
+        (step.first_sent, step.last_finished) = (None, Some(now));
+        if let Next::Retry(job) | Next::Refused(job) = &next {
+            step.last_failure = LastFailure {
+                text: job.last_failure(),
+                status: limits.status,
+            };
         }
+        let attempt = Attempt {
+            ticket,
+            index,
+            health,
+            limits,
+            now,
+        };
+        let is_excused = self.observe(&attempt, context);
+        self.count_side_effect(&attempt, context);
 
+        let (evidence, probe) = (
+            &mut self.steps[index].evidence,
+            probe.filter(|_| !limits.is_cached),
+        );
+        if ticket.is_probe() {
+            context.events.unfinished -= 1;
+            evidence.return_probe(match next {
+                Next::Retry(job) | Next::Refused(job) => Some(job),
+                Next::Done | Next::Follow(..) => probe,
+            });
+            return None;
+        }
+        probe
+            .into_iter()
+            .for_each(|probe| evidence.keep_probe(probe));
         match next {
             Next::Done => context.events.unfinished -= 1,
             Next::Follow(origin, job) => return Some((origin, job)),
-            Next::Retry(job) => self.retry(ticket, job, health, &limits, context, now),
-            Next::Refused(job) => self.refuse(ticket.step, job, context),
+            Next::Retry(job) => self.retry(&attempt, job, is_excused, context),
+            Next::Refused(job) => self.refuse(&attempt, job, context),
         }
         None
     }
 
-    /// Keeps the rates and the quota.
-    fn update_rates(
-        &mut self,
-        ticket: &Ticket,
-        health: Health,
-        limits: &RateLimitHeaders,
-        exchanges: u32,
-        now: Instant,
-    ) {
-        if self.latest.serial == 1 {
-            self.limiters
-                .iter_mut()
-                .for_each(|limiter| limiter.restart(now));
-        }
-        for _ in 1..exchanges {
-            self.charge(now);
-        }
-        if health == Health::Throttled {
-            self.quota.refused(ticket.sent);
-            self.limiters
-                .iter_mut()
-                .for_each(|limiter| limiter.spread());
-        }
-        match limits.allowance {
-            Some(allowance) => self
-                .quota
-                .observe(allowance, ticket.sent, self.latest.serial, now),
-            None => self.quota.assume_spent(health == Health::Answered, now),
-        }
-    }
+    /// Updates the circuit breaker and the adaptive limit. Says whether a failure is the host's.
+    fn observe(&mut self, attempt: &Attempt, context: &mut HostContext<J>) -> bool {
+        let (ticket, policy) = (attempt.ticket, &context.policies[attempt.ticket.step]);
+        let step = &mut self.steps[attempt.index];
+        let open = step.breaker.open.as_mut();
+        let is_checking_refusal = open
+            .as_ref()
+            .is_some_and(|open| open.cause == Cause::Refused);
+        let mut was_trial = open.is_some_and(|open| open.trial_finished(ticket.sent));
+        match attempt.health {
+            Health::Refused => step.login.in_doubt_since = Some(self.latest.serial),
+            Health::Succeeded | Health::Answered | Health::NotReady => {
+                step.login.was_accepted = true;
+                step.login
+                    .in_doubt_since
+                    .take_if(|since| ticket.sent.serial > *since);
+            }
 
-    /// Updates the circuit breaker and the adaptive limit.
-    fn update_breaker(
-        &mut self,
-        ticket: &Ticket,
-        health: Health,
-        limits: &RateLimitHeaders,
-        wants_retry: bool,
-        context: &mut HostContext<J>,
-        now: Instant,
-    ) {
-        let policy = &context.policies[ticket.step];
-        let was_probe = self.breaker.probe_finished(ticket.sent);
-        match health {
-            Health::Answered | Health::NotReady | Health::Refused => {
-                let ended = self.breaker.alive(ticket.sent, health == Health::Answered);
-                // A host that reports its quota needs no guessing.
-                let reports_quota = limits.allowance.is_some();
-                if let Some((pause, told)) = ended.filter(|&(_, told)| !(told && reports_quota)) {
-                    self.limit.resume(pause.began, ticket.sent.at, told);
-                }
-                self.limit.answered();
-                return;
-            }
-            Health::Unknown => return,
-            Health::Throttled => {
-                let told = told_pause(limits);
-                if told.is_some() || self.breaker.is_stalled() || !self.limit.tolerates(now) {
-                    self.breaker
-                        .throttled(told, self.limit.pause(now), self.latest.serial, now);
-                }
-            }
-            Health::Trouble if wants_retry && !policy.never_retries() => {
-                self.breaker
-                    .trouble(ticket.budget.is_untouched(), policy, now);
-            }
-            Health::Trouble => {}
+            _ => {}
         }
-        if was_probe {
-            let may_be_bad_tail = limits.status == 500
-                && !policy.side_effects
-                && self.has_seen_all(limits.status, context)
-                && self.untried() <= SHORT_TAIL;
-            self.breaker
-                .probe_failed(!may_be_bad_tail, policy, &mut context.delays, now);
-        }
-    }
-
-    fn retry(
-        &mut self,
-        ticket: &Ticket,
-        job: J,
-        health: Health,
-        limits: &RateLimitHeaders,
-        context: &mut HostContext<J>,
-        now: Instant,
-    ) {
-        self.last_failure = LastFailure {
-            text: job.last_failure(),
-            status: limits.status,
-        };
-        let is_suspended = self.retries_suspended(context);
-        let policy = &context.policies[ticket.step];
-        let failure = FailedAttempt {
-            took: now - ticket.sent.at,
-            retry_after: limits.retry_after,
-            serial: self.latest.serial,
-            latest_success: self.breaker.latest_success,
-            host_has_answered: self.breaker.has_answered,
-            host_is_on_notice: matches!(
-                self.breaker.deadline(policy),
-                Some((_, WaitLimit::RetryFor))
-            ),
-        };
-        let mut budget = ticket.budget;
-        let backoff = match health {
-            _ if policy.never_retries() => None,
-            Health::Throttled if told_pause(limits).is_some() => {
-                budget.excuse(&failure);
-                Some(Duration::ZERO)
-            }
-            Health::Throttled => budget.throttle(&failure, policy, &mut context.delays),
-            Health::Trouble if is_suspended && !policy.fails_fast() => {
-                budget.excuse(&failure);
-                Some(context.delays.after(0))
-            }
-            _ => budget.fail(&failure, policy, &mut context.delays),
-        };
-        match backoff {
-            Some(backoff) => {
-                let request = QueuedJob {
-                    rank: ticket.rank,
-                    budget,
-                    job,
+        let (cause, is_excused) = match attempt.health {
+            Health::Throttled => (Cause::Throttled, self.throttled(attempt, policy)),
+            Health::Trouble if !policy.never_retries() => {
+                // The trial got past the host's limit, so the pause is over, whatever else is wrong.
+                let is_over = |open: &mut OpenCircuit| {
+                    was_trial && open.cause == Cause::Throttled && !open.is_down
                 };
-                self.queue(ticket.step).back_off(request, now + backoff);
+                if let Some(open) = step.breaker.open.take_if(is_over) {
+                    self.closed(&open, attempt);
+                    was_trial = false;
+                }
+                self.trouble(attempt, policy);
+                (Cause::Trouble, false)
             }
-            None => context.events.give_up(job, None),
+            Health::Refused if ticket.is_probe() || is_checking_refusal => (Cause::Refused, true),
+            Health::Trouble | Health::InDoubt | Health::Unknown => return false,
+            _ => {
+                self.answered(attempt);
+                return false;
+            }
+        };
+        let step = &mut self.steps[attempt.index];
+        step.breaker.failed(attempt.now);
+        if let Some(open) = step.breaker.open.as_mut().filter(|_| was_trial) {
+            let (was_probe, has_probes) = (ticket.is_probe(), step.evidence.has_probes());
+            open.trial_failed(
+                cause,
+                was_probe,
+                has_probes,
+                policy,
+                &mut context.delays,
+                attempt.now,
+            );
+        }
+        let is_waiting_out = (step.breaker.is_down() || step.breaker.is_paused())
+            && step.sends_trials(policy, context.demand);
+        self.stop_if_credentials_expired(attempt, context);
+        is_excused || is_waiting_out && !context.policies[ticket.step].fails_fast()
+    }
+
+    fn answered(&mut self, attempt: &Attempt) {
+        let (ticket, step) = (attempt.ticket, &mut self.steps[attempt.index]);
+        step.evidence.has_answered = true;
+        let has_succeeded = attempt.health == Health::Succeeded;
+        // A cache answers whatever the host's state, but only once its own limit lets a request in.
+        let shows_nothing = attempt.limits.is_cached && !step.breaker.is_paused()
+            || attempt.health == Health::Redirected && step.breaker.is_down()
+            || ticket.is_probe() && !has_succeeded;
+        if shows_nothing {
+            return self.limit.answered(attempt.now - ticket.sent.at);
+        }
+        if let Some(open) = step.breaker.answered(ticket.sent) {
+            self.closed(&open, attempt);
+        }
+        self.limit.answered(attempt.now - ticket.sent.at);
+
+        let step = &mut self.steps[attempt.index];
+        // With no probe to send, any final answer is the best evidence that there is.
+        let is_evidence =
+            has_succeeded || attempt.health == Health::Answered && !step.evidence.has_probes();
+        if !is_evidence || attempt.limits.is_cached {
+            return;
+        }
+        step.evidence.has_limit |= ticket.budget.was_throttled;
+        if ticket.budget.was_throttled && step.evidence.doubt != Doubt::None {
+            step.evidence.doubt = Doubt::None;
+            step.queue.refund(step.evidence.well, Refund::Throttled);
+        }
+        if ticket.budget.attempts() > 0 && self.limit.is_overloaded() {
+            step.evidence.expect_overload();
+        }
+        step.evidence.passed(ticket.sent, ticket.budget.attempts());
+    }
+
+    /// Draws the conclusion from the trial that closed a circuit.
+    fn closed(&mut self, open: &OpenCircuit, attempt: &Attempt) {
+        let (ticket, step) = (attempt.ticket, &mut self.steps[attempt.index]);
+        let host_was_at_fault = open.cause == Cause::Throttled
+            || open.is_down
+            || matches!(ticket.trial, Some(Trial::Own(_)))
+            || open
+                .timeout
+                .is_some_and(|timeout| self.limit.in_flight.is_near(timeout));
+        step.evidence.checked(host_was_at_fault);
+        if !host_was_at_fault {
+            return;
+        }
+        let refund = match open.cause {
+            Cause::Throttled if !open.is_down => Refund::Throttled,
+            _ => Refund::All,
+        };
+        step.queue.refund(step.evidence.well, refund);
+        if open.is_down {
+            step.evidence
+                .outage_ended(ticket.sent.at - open.began, ticket.is_probe());
+        }
+        match open.cause {
+            Cause::Trouble => match open.timeout {
+                Some(timeout) => self.limit.in_flight.timed_out(timeout, open.in_flight),
+                None => self.limit.recovered(open.began, ticket.sent.at),
+            },
+            Cause::Refused => {}
+            Cause::Throttled => {
+                let is_cured = ticket.budget.was_throttled && attempt.health != Health::Trouble;
+                if !is_cured {
+                    step.evidence.doubt = Doubt::Repeats;
+                }
+                // A host that reports its quota needs no guessing.
+                let was_told = open.told_until.is_some();
+                // One job that is throttled, and has not passed since, may be a bad one.
+                let shows_load = open.is_general || step.evidence.has_limit || is_cured;
+                if shows_load && !(was_told && attempt.limits.allowance.is_some()) {
+                    self.limit.resume(open.began, ticket.sent.at, was_told);
+                }
+            }
         }
     }
 
-    fn refuse(&mut self, step: usize, job: J, context: &mut HostContext<J>) {
-        let origin = self.origin.clone();
-        let login = &mut self.queue(step).login;
-        if login.was_accepted || context.policies[step].fails_fast() {
-            return context.events.give_up(job, None);
+    /// Pauses the host, unless the refusal seems to be about its record or to come at random.
+    fn throttled(&mut self, attempt: &Attempt, policy: &Policy) -> bool {
+        let (ticket, now, told) = (attempt.ticket, attempt.now, attempt.told_pause());
+        let step = &mut self.steps[attempt.index];
+        let is_doubted = match step.evidence.doubt {
+            _ if policy.side_effects || policy.never_retries() => false,
+            Doubt::None => false,
+            Doubt::Repeats => ticket.budget.was_throttled,
+            Doubt::All => true,
+        };
+        let pauses = match step.breaker.open {
+            Some(_) => true,
+            None if is_doubted => !ticket.budget.was_throttled && step.evidence.failed(false),
+            None => told.is_some() || !self.limit.tolerates(now),
+        };
+        if !pauses {
+            return false;
         }
-        login.refusals += 1;
-        let reason = notice::all_refused(&origin, login.refusals, &job.last_failure());
-        login.held.push(job);
-        let most = context.policies[step].max_failures;
-        let is_last_allowed = most.is_some_and(|most| u64::from(login.refusals) >= most);
-        if is_last_allowed {
-            // The failures before the last are still written.
-            context.events.release(&mut login.held);
+        if step.evidence.doubt == Doubt::All {
+            step.evidence.doubt = Doubt::None;
         }
-        if is_last_allowed || login.refusals >= REFUSALS_TO_STOP {
-            context.events.stop(reason);
+        let delay = told.map_or_else(|| self.limit.pause(now), |_| Duration::ZERO);
+        let open = step.breaker.trip(
+            Cause::Throttled,
+            Some(ticket.rank),
+            delay,
+            self.latest.serial,
+            now,
+        );
+        open.is_general |= *open.throttled.get_or_insert(ticket.rank) != ticket.rank;
+        if let Some(told) = told {
+            self.told_until = self.told_until.max(Some(now + told));
+            (open.cause, open.told_until, open.serial) =
+                (Cause::Throttled, self.told_until, self.latest.serial);
+        }
+        true
+    }
+
+    /// Opens the circuit once enough jobs have failed.
+    fn trouble(&mut self, attempt: &Attempt, policy: &Policy) {
+        let (ticket, now) = (attempt.ticket, attempt.now);
+        let (step, is_overloaded) = (&mut self.steps[attempt.index], self.limit.is_overloaded());
+        let is_first_failure = ticket.budget.attempts() == 0;
+        // Side effects keep their order, so no other can go to show whose fault it is.
+        let trips = step.breaker.open.is_none()
+            && (policy.side_effects
+                || is_first_failure
+                    && step.evidence.failed(is_overloaded)
+                    && !(is_overloaded && self.limit.tolerates(now)));
+        if trips {
+            let (suspect, delay) = match is_overloaded {
+                _ if step.evidence.must_hurry() => (None, Duration::ZERO),
+                true => (Some(ticket.rank), self.limit.pause(now)),
+                false => (Some(ticket.rank), FIRST_DELAY),
+            };
+            let open = step
+                .breaker
+                .trip(Cause::Trouble, suspect, delay, self.latest.serial, now);
+            open.is_down = policy.side_effects;
+        } else if step.breaker.open.is_none() {
+            self.limit.let_in();
+        }
+        if let Some(open) = &mut step.breaker.open {
+            let timeout =
+                Some(now - ticket.sent.at).filter(|&took| self.limit.in_flight.is_timeout(took));
+            (open.timeout, open.in_flight) = (
+                timeout.or(open.timeout),
+                open.in_flight.max(self.in_flight + 1),
+            );
         }
     }
-}
-
-/// A time that has already come is no better than none.
-fn told_pause(limits: &RateLimitHeaders) -> Option<Duration> {
-    limits.come_back().filter(|pause| !pause.is_zero())
 }

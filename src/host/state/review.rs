@@ -1,214 +1,208 @@
-//! Looks over a host's queues: which may send, which must give up, and whether the run must stop.
+//! Looks over a step at a host: whether it may send, which jobs end, and whether the run must stop.
 
-use std::mem::discriminant;
 use std::time::{Duration, Instant};
 
+use super::step::HostStep;
 use super::{Host, HostContext};
-use crate::host::breaker::FAIL_FAST_PROBE;
-use crate::host::event::HostEvent;
-use crate::host::notice::{self, Reason, Wait};
-use crate::host::queue::{HostQueue, Rank};
+use crate::host::breaker::{Cause, FAIL_FAST_PAUSE};
+use crate::host::event::Rank;
+use crate::host::evidence::Doubt;
+use crate::host::notice;
 
-/// How long the first request to a host goes alone.
-const FIRST_ALONE: Duration = Duration::from_secs(1);
-/// A wait is long from here on: one that the host imposes, and one that is our own doing.
-const LONG_PAUSE: Duration = Duration::from_millis(1500);
-const LONG_DELAY: Duration = Duration::from_secs(3);
-/// Waits of one kind at one host are announced no more often.
-const ANNOUNCE_EVERY: Duration = Duration::from_secs(10 * 60);
+/// How long a step is idle before a probe is sent for its parked jobs; until then another record may
+/// come and show the same for free.
+const IDLE_BEFORE_PROBE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Review {
-    /// The rank at which the queue may send now.
+    /// The rank at which the step may send now.
     pub ready: Option<Rank>,
     /// When time alone may change that.
     pub again_at: Option<Instant>,
 }
 
 impl<J> Host<J> {
-    /// Does what is due in the queue at `index`.
-    pub fn review(&mut self, index: usize, context: &mut HostContext<J>, now: Instant) -> Review {
-        self.queues[index].wake(now);
-        self.shed_or_stop(index, context, now);
+    /// Does what is due, and returns when more will be.
+    pub fn settle(&mut self, context: &mut HostContext<J>, now: Instant) -> Option<Instant> {
         if context.events.has_stopped {
-            return Review::default();
+            return None;
         }
-        self.release_refusals(index, context);
-        let queue = &self.queues[index];
-        if queue.is_empty() {
-            return Review::default();
-        }
-        let policy = &context.policies[queue.step];
-        let opens = self.opens(queue, context, now);
-        let ready = match opens {
-            Some(opens) if opens > now => None,
-            Some(_) if self.retries_suspended(context) && !policy.side_effects => queue
-                .oldest_of_all()
-                .map(|(order, tie)| (order.min(context.demand.last_admissible), tie)),
-            Some(_) if self.retries_suspended(context) => queue.oldest_of_all(),
-            Some(_) => queue.oldest(),
-            None => None,
+        let count = self.steps.len();
+        let settle = |index: usize| {
+            let probe_at = self.judge_parked(index, context, now);
+            self.steps[index].queue.wake(now);
+            [probe_at, self.end_long_wait(index, context, now)]
         };
-        let stops_at = self.breaker.stops_at(policy).map(|(at, _)| at);
-        let times = [
-            opens.filter(|&opens| opens > now),
-            queue.backoff_ends(),
-            stops_at,
-        ];
-        let again_at = times.into_iter().flatten().min();
+        (0..count)
+            .flat_map(settle)
+            .flatten()
+            .filter(|&at| at > now)
+            .min()
+    }
+
+    /// Whether the step at `index` may send. The host must have been settled.
+    pub fn review(&mut self, index: usize, context: &mut HostContext<J>, now: Instant) -> Review {
+        let step = &self.steps[index];
+        if context.events.has_stopped || step.queue.is_empty() {
+            return Review::default();
+        }
+        let opens = self.opens(step, context, now);
+        let ready = match opens.filter(|&opens| opens <= now) {
+            None => None,
+            // A trial passes a shortage of memory: the oldest records may be the very ones that fail.
+            Some(_) if step.sends_trials(&context.policies[step.step], context.demand) => {
+                // No two hosts may be listed under one rank.
+                step.has_trial().then_some((0, self.id))
+            }
+            Some(_) => step.queue.oldest(),
+        };
+        let times = [opens, step.queue.backoff_ends()];
+        let again_at = times.into_iter().flatten().filter(|&at| at > now).min();
         if again_at.is_some() {
             self.announce(index, context, now);
         }
         Review { ready, again_at }
     }
 
-    /// When the queue may send; `None` when a request must finish first.
-    fn opens(
-        &self,
-        queue: &HostQueue<J>,
-        context: &HostContext<J>,
-        now: Instant,
-    ) -> Option<Instant> {
-        let policy = &context.policies[queue.step];
-        let reset = self.quota.opens(self.in_flight);
-        let counts_tries = policy.has_password && policy.max_failures.is_some();
-        let goes_alone = queue.login.is_in_doubt || counts_tries && !queue.login.was_accepted;
-        if (goes_alone && queue.in_flight > 0) || (reset.is_some() && self.in_flight > 0) {
+    /// When the step may send; `None` when a request must finish first.
+    fn opens(&self, step: &HostStep<J>, context: &HostContext<J>, now: Instant) -> Option<Instant> {
+        let policy = &context.policies[step.step];
+        let goes_alone = step.login.in_doubt_since.is_some()
+            || policy.counts_logins() && !step.login.was_accepted;
+        let is_paused = |other: &HostStep<J>| other.breaker.is_paused() && !other.is_idle();
+        if goes_alone && step.in_flight > 0
+            || step.breaker.open.is_none() && self.steps.iter().any(is_paused)
+        {
             return None;
         }
-        let probe = match self.is_probing(policy, context) {
-            true => Some(self.breaker.probe_opens(policy, now)?),
-            false => None,
+        let trial = match step.sends_trials(policy, context.demand) {
+            true => step.trial_opens(policy)?,
+            false => now,
         };
-        let is_first_out = self.latest.serial == 1 && self.in_flight == 1;
-        let first = is_first_out.then(|| self.latest.at + FIRST_ALONE);
-        let rates = self.limiters.iter().map(|limiter| limiter.opens());
-        let times = rates.chain([reset, probe, first, self.limit.opens()]);
-        Some(times.flatten().fold(now, Instant::max))
+        Some(self.pace_opens(step, policy, now)?.max(trial))
     }
 
-    /// Ends a wait that is too long: by failing the queue's requests, or by stopping the run.
-    fn shed_or_stop(&mut self, index: usize, context: &mut HostContext<J>, now: Instant) {
-        let spent_until = self.quota.spent_until().filter(|_| self.in_flight == 0);
-        if self.queues[index].is_empty() || !(self.breaker.is_stalled() || spent_until.is_some()) {
-            return;
+    /// Lets parked jobs go on once the host has been seen well. If no other request will show that,
+    /// it calls for a probe, or returns when it will.
+    fn judge_parked(
+        &mut self,
+        index: usize,
+        context: &mut HostContext<J>,
+        now: Instant,
+    ) -> Option<Instant> {
+        self.unpark(index, self.steps[index].evidence.well, context, now);
+        let step = &mut self.steps[index];
+        step.queue.wake(now);
+        if !step.queue.has_parked() {
+            return None;
         }
-        let policy = &context.policies[self.queues[index].step];
-        let left = |until: Option<Instant>| until.map_or(Duration::ZERO, |until| until - now);
-        let (told, spent) = (left(self.breaker.told_until), left(spent_until));
-        let (origin, last) = (&self.origin, &self.last_failure);
-        if policy.fails_fast() {
-            let may_probe = self
-                .breaker
-                .probe_opens(policy, now)
-                .is_some_and(|at| at <= now);
-            let why = if told > FAIL_FAST_PROBE.min(policy.max_wait) || spent > policy.max_wait {
-                notice::unsent_while_paused(origin, told.max(spent))
-            } else if self.breaker.is_down() && !may_probe {
-                notice::unsent_while_down(origin, last)
+        let can_go = step
+            .queue
+            .oldest()
+            .is_some_and(|(order, _)| order <= context.demand.last_admissible);
+        let sends_trials = step.sends_trials(&context.policies[step.step], context.demand);
+        if step.in_flight > 0
+            || if sends_trials {
+                step.has_trial()
             } else {
-                return;
-            };
-            for request in self.queues[index].drain() {
-                let unsent = request.budget.is_untouched().then(|| why.clone());
-                context.events.give_up(request.job, unsent);
+                can_go
             }
-        } else if told > policy.max_wait {
-            context
-                .events
-                .stop(notice::pause_too_long(origin, told, policy, Some(last)));
-        } else if spent > policy.max_wait {
-            context
-                .events
-                .stop(notice::pause_too_long(origin, spent, policy, None));
-        } else if let Some((_, limit)) = self.breaker.stops_at(policy).filter(|&(at, _)| at <= now)
         {
-            let is_down = self.breaker.is_down();
-            context.events.stop(notice::waited_too_long(
-                origin, is_down, limit, policy, last,
-            ));
+            return None;
         }
-    }
-
-    /// Hands back the first refusals once they cannot lead to a stop, or hold up the next request.
-    fn release_refusals(&mut self, index: usize, context: &mut HostContext<J>) {
-        let queue = &mut self.queues[index];
-        if queue.login.held.is_empty() {
-            return;
+        let can_check = step.evidence.has_probes()
+            || step.queue.has_untried() && step.queue.parked_refusals() == 0;
+        if !can_check {
+            step.breaker.open.take_if(|_| sends_trials);
+            self.unpark(index, u64::MAX, context, now);
+            return None;
         }
-        let can_go = |(order, _): Rank| order <= context.demand.last_admissible;
-        if queue.login.was_accepted
-            || (queue.in_flight == 0 && !queue.oldest_of_all().is_some_and(can_go))
-        {
-            context.events.release(&mut queue.login.held);
-        }
-    }
-
-    fn announce(&mut self, index: usize, context: &mut HostContext<J>, now: Instant) {
-        let queue = &self.queues[index];
-        let Some(wait) = self.wait(queue, context, now) else {
-            return;
-        };
-        let is_long = match wait.reason {
-            // One probe that passes shows bad records, not an outage.
-            Reason::Down(_) => self.breaker.failed_probes > 0,
-            Reason::Quota | Reason::Told | Reason::Throttled => wait.left >= LONG_PAUSE,
-            Reason::Rate(_) | Reason::Backoff(_) => wait.left >= LONG_DELAY,
-        };
-        let kind = discriminant(&wait.reason);
-        let is_repeat = self
-            .announced
-            .is_some_and(|(last, at)| last == kind && now < at + ANNOUNCE_EVERY);
-        if is_long && !is_repeat {
-            self.announced = Some((kind, now));
-            context.events.events.push_back(HostEvent::Wait(wait));
-        }
-    }
-
-    /// Why requests are waiting here.
-    pub fn waiting(&self, context: &HostContext<J>, now: Instant) -> Option<Wait> {
-        let mut queues = self.queues.iter().filter(|queue| !queue.is_empty());
-        queues.find_map(|queue| self.wait(queue, context, now))
-    }
-
-    /// Why a queue is waiting, unless it is only for its turn at an even pace.
-    fn wait(&self, queue: &HostQueue<J>, context: &HostContext<J>, now: Instant) -> Option<Wait> {
-        let policy = &context.policies[queue.step];
-        let ahead = |until: Option<Instant>| until.filter(|&until| until > now);
-        let last = || self.last_failure.text.clone();
-        let rates = self
-            .limiters
-            .iter()
-            .filter_map(|limiter| Some((limiter.opens()?, limiter.rate)));
-        let deadline = self
-            .breaker
-            .deadline(policy)
-            .filter(|_| self.retries_suspended(context));
-        let (reason, until) = if let Some(until) = ahead(self.breaker.told_until) {
-            (Reason::Told, until)
-        } else if let Some((until, _)) = deadline {
-            (Reason::Down(last()), until)
-        } else if let Some(until) = ahead(self.quota.spent_until()) {
-            (Reason::Quota, until)
-        } else if self.breaker.pause.is_some() {
-            (
-                Reason::Throttled,
-                ahead(self.breaker.probe_opens(policy, now)).filter(|_| self.in_flight == 0)?,
-            )
-        } else if let Some((until, rate)) = rates
-            .max_by_key(|&(at, _)| at)
-            .filter(|&(at, _)| at > now + LONG_PAUSE)
-        {
-            (Reason::Rate(rate), until)
+        let idle = if step.evidence.must_hurry() {
+            Duration::ZERO
         } else {
-            let until = ahead(queue.backoff_ends())
-                .filter(|_| self.in_flight == 0 && queue.oldest().is_none())?;
-            (Reason::Backoff(last()), until)
+            IDLE_BEFORE_PROBE
         };
-        Some(Wait {
-            origin: self.origin.clone(),
-            reason,
-            left: until - now,
-        })
+        let due = step.last_finished? + idle;
+        if due <= now {
+            step.breaker.trip(
+                Cause::Trouble,
+                None,
+                Duration::ZERO,
+                self.latest.serial,
+                now,
+            );
+        }
+        Some(due)
+    }
+
+    fn unpark(&mut self, index: usize, well: u64, context: &mut HostContext<J>, now: Instant) {
+        let step = &mut self.steps[index];
+        while let Some(ended) = step.queue.unpark(well) {
+            // Its pauses were not about the pace, and the next record of its kind should cause none.
+            if ended.budget.is_throttled && step.evidence.doubt == Doubt::Repeats {
+                step.evidence.doubt = Doubt::All;
+                self.limit.lift(now);
+            }
+            context.events.give_up(ended.job, None);
+        }
+    }
+
+    /// Ends a wait that is too long, by stopping the run or by failing the step's jobs. Otherwise
+    /// returns when it will be too long.
+    fn end_long_wait(
+        &mut self,
+        index: usize,
+        context: &mut HostContext<J>,
+        now: Instant,
+    ) -> Option<Instant> {
+        let step = &self.steps[index];
+        if step.queue.is_empty() {
+            return None;
+        }
+        let (origin, policy) = (&self.origin, &context.policies[step.step]);
+        let left = |until: Option<Instant>| until.map_or(Duration::ZERO, |until| until - now);
+        let (told, spent) = (left(self.told_until), left(self.spent_until(step)));
+        let rate = self.slowest_limiter().filter(|_| self.in_flight == 0);
+        let rate = rate.filter(|&(limiter, opens)| opens - now > policy.max_wait + limiter.margin);
+        let rate = rate.map(|(limiter, opens)| (limiter.rate, opens - now));
+        if policy.fails_fast() {
+            let why = if told > FAIL_FAST_PAUSE.min(policy.max_wait) || spent > policy.max_wait {
+                notice::unsent_while_paused(origin, told.max(spent))
+            } else if let Some((_, wait)) = rate {
+                notice::unsent_while_paused(origin, wait)
+            } else {
+                match step.sheds_at(policy, now)? {
+                    at if at > now => return Some(at),
+                    _ => notice::unsent_while_down(origin, &step.last_failure),
+                }
+            };
+            for queued in self.steps[index].queue.drain() {
+                let unsent = queued.budget.is_untouched().then(|| why.clone());
+                context.events.give_up(queued.job, unsent);
+            }
+            return None;
+        }
+        let reason = if told > policy.max_wait {
+            let paused = self
+                .steps
+                .iter()
+                .find(|step| step.breaker.is_paused())
+                .unwrap_or(step);
+            notice::pause_too_long(origin, told, policy, Some(&paused.last_failure))
+        } else if spent > policy.max_wait {
+            notice::pause_too_long(origin, spent, policy, None)
+        } else if let Some((rate, wait)) = rate {
+            notice::rate_too_low(origin, rate, wait, policy)
+        } else {
+            let (deadline, limit) = step.deadline(policy)?;
+            let open = step.breaker.open.as_ref()?;
+            let stops_at = open.stops_at(deadline);
+            if stops_at > now {
+                return Some(stops_at);
+            }
+            notice::waited_too_long(origin, open.cause, limit, policy, &step.last_failure)
+        };
+        context.events.stop(reason);
+        None
     }
 }

@@ -213,3 +213,23 @@ fn no_header_gives_a_span_that_could_overflow() {
     }
     assert!(spans > 500);
 }
+
+#[test]
+fn quotas_with_different_prefixes_stay_apart() {
+    let lines = [
+        "X-Day-RateLimit-Remaining: 900",
+        "X-Day-RateLimit-Reset: 80000",
+        "X-Minute-RateLimit-Remaining: 0",
+        "X-Minute-RateLimit-Reset: 30",
+    ];
+    assert_eq!(quota(&lines), Some((0, Some(secs(30)))));
+}
+
+#[test]
+fn the_quota_in_a_cached_answer_is_ignored() {
+    let aged = |age| quota(&["x-ratelimit-remaining: 0", "x-ratelimit-reset: 30", age]);
+    assert_eq!(
+        [aged("age: 500"), aged("age: 0")],
+        [None, Some((0, Some(secs(30))))]
+    );
+}

@@ -79,3 +79,40 @@ pub fn token_bucket(rate: f64, size: f64) -> impl FnMut(&Hop) -> Reply {
             )
     }
 }
+
+/// nginx's `limit_conn`: `most` requests at once, each taking `work`.
+pub fn connection_limit(most: usize, work: Duration) -> impl FnMut(&Hop) -> Reply {
+    let mut ends = Vec::new();
+    move |hop| {
+        ends.retain(|&end| end > hop.arrived);
+        if ends.len() == most {
+            return reply(429);
+        }
+        ends.push(hop.arrived + work);
+        reply(200).after(work)
+    }
+}
+
+/// A server that queues requests for its workers, and serves them even once their client has left.
+pub fn worker_pool(workers: usize, work: Duration, timeout: Duration) -> impl FnMut(&Hop) -> Reply {
+    let mut free_at = VecDeque::from(vec![Duration::ZERO; workers]);
+    move |hop| {
+        let done = free_at.pop_front().unwrap().max(hop.arrived) + work;
+        free_at.push_back(done);
+        match done - hop.arrived {
+            takes if takes > timeout => reply(0).after(timeout),
+            takes => reply(200).after(takes),
+        }
+    }
+}
+
+/// The same limiter, refusing with another status.
+pub fn refusing_with(
+    status: u16,
+    mut host: impl FnMut(&Hop) -> Reply,
+) -> impl FnMut(&Hop) -> Reply {
+    move |hop| match host(hop) {
+        refusal if refusal.status == 429 => reply(status),
+        answer => answer,
+    }
+}

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::hosts::{fixed_window, leaky_bucket, sliding_window, token_bucket, with_quota_headers};
+use super::hosts::{
+    connection_limit, fixed_window, leaky_bucket, refusing_with, sliding_window, token_bucket,
+    with_quota_headers,
+};
 use super::simulation::{Outcome, Simulation, reply};
 use super::{at_rates, lookups, ms, secs};
 use crate::host::policy::Policy;
@@ -20,7 +23,7 @@ fn on_loopback(policy: Policy, records: usize) -> Simulation {
 #[track_caller]
 fn assert_pace(outcome: &Outcome, least_speed: f64, most_refused: f64) {
     outcome.assert_all_answered();
-    let refused = outcome.count(429) as f64 / outcome.hops.len() as f64;
+    let refused = (outcome.count(429) + outcome.count(503)) as f64 / outcome.hops.len() as f64;
     let speed = outcome.speed();
     assert!(
         speed >= least_speed && refused <= most_refused,
@@ -30,12 +33,20 @@ fn assert_pace(outcome: &Outcome, least_speed: f64, most_refused: f64) {
 
 #[test]
 fn a_rate_reads_in_every_unit() {
-    for text in ["10/s", "0.5/s", "45/m", "500/h", "1000000/d"] {
+    for text in [
+        "10/s",
+        "0.5/s",
+        "45/m",
+        "500/h",
+        "1000000/d",
+        "100/10s",
+        "5/250ms",
+    ] {
         assert_eq!(text.parse::<Rate>().unwrap().to_string(), text);
     }
     assert_eq!("15/min".parse::<Rate>(), "15/m".parse());
     for text in [
-        "", "10", "/s", "0/s", "-1/s", "inf/s", "NaN/s", "10/w", "1e-300/s",
+        "", "10", "/s", "0/s", "-1/s", "inf/s", "NaN/s", "10/w", "10/10", "10/0s", "1e-300/s",
     ] {
         assert!(text.parse::<Rate>().is_err(), "{text}");
     }
@@ -242,4 +253,107 @@ fn a_limit_is_found_among_random_refusals() {
         }
     });
     assert_pace(&outcome, 70.0, 0.06);
+}
+
+#[test]
+fn a_limit_that_answers_503_is_found() {
+    for (rate, burst) in [(5.0, 0), (50.0, 10), (200.0, 20), (200.0, 200)] {
+        for setup in [
+            on_loopback(lookups(), 4000),
+            Simulation::new(lookups(), 4000),
+        ] {
+            assert_pace(
+                &setup.run(refusing_with(503, leaky_bucket(rate, burst))),
+                rate * 0.85,
+                0.1,
+            );
+        }
+    }
+    for most in [1, 4, 10] {
+        let outcome =
+            on_loopback(lookups(), 2000).run(refusing_with(503, connection_limit(most, ms(50))));
+        assert_pace(&outcome, most as f64 * 20.0 * 0.85, 0.1);
+    }
+}
+
+#[test]
+fn a_window_of_any_length_is_kept() {
+    let outcome = Simulation::new(at_rates(&["100/10s"]), 1000).run(sliding_window(100, secs(10)));
+    assert_pace(&outcome, 10.0, 0.0);
+}
+
+#[test]
+fn max_wait_bounds_the_wait_for_a_rate_less_its_margin() {
+    let outcome = Simulation::new(
+        Policy {
+            max_wait: secs(2),
+            ..at_rates(&["2/d"])
+        },
+        3,
+    )
+    .run(|_| reply(200));
+    outcome.assert_stopped(&["--rate 2/d", "come back in 1day", "--max-wait 2s"]);
+    assert_eq!((outcome.answered(), outcome.took < secs(1)), (2, true));
+    Simulation::new(at_rates(&["2/h"]), 5)
+        .run(|_| reply(200))
+        .assert_all_answered();
+
+    let shed = Simulation::new(
+        Policy {
+            keep_going: true,
+            ..at_rates(&["2/d"])
+        },
+        5,
+    )
+    .run(|_| reply(200));
+    assert_eq!((shed.answered(), shed.failed(), shed.stop), (2, 3, None));
+}
+
+#[test]
+fn two_steps_at_one_host_keep_their_own_quotas() {
+    let setup = Simulation {
+        steps: vec![lookups(), lookups()],
+        ..Simulation::new(lookups(), 200)
+    };
+    let mut quotas =
+        [5000, 10].map(|limit| fixed_window(limit, secs(2), ms(300), with_quota_headers));
+    let outcome = setup.run(|hop| quotas[hop.step](hop).header("x-ratelimit-resource", hop.step));
+    assert_pace(&outcome, 4.5, 0.0);
+}
+
+#[test]
+fn a_bucket_is_used_as_it_refills() {
+    let mut bucket = token_bucket(1.0 / 8.64, 10_000.0);
+    let outcome = Simulation::new(lookups(), 10_100)
+        .run(|hop| bucket(hop).header("x-ratelimit-limit-requests", 10_000));
+    outcome.assert_all_answered();
+    assert_eq!(outcome.count(429), 0);
+    outcome.assert_took(secs(860)..secs(900));
+
+    // The same headers on a fixed window cost a few refusals, once.
+    let window = fixed_window(50, secs(60), ms(0), |reply, remaining, reset| {
+        reply
+            .header("x-ratelimit-limit-requests", 50)
+            .header("x-ratelimit-remaining-requests", remaining)
+            .header("x-ratelimit-reset-requests", format!("{reset:.3}s"))
+    });
+    assert_pace(&Simulation::new(lookups(), 1000).run(window), 0.8, 0.005);
+}
+
+#[test]
+fn a_reset_in_milliseconds_is_found_out() {
+    for length in [secs(4), secs(60)] {
+        let host = fixed_window(100, length, ms(0), |reply, remaining, reset| {
+            with_quota_headers(reply, remaining, reset * 1e3)
+        });
+        let outcome = Simulation::new(
+            Policy {
+                max_wait: secs(600),
+                ..lookups()
+            },
+            1000,
+        )
+        .run(host);
+        assert_pace(&outcome, 100.0 / length.as_secs_f64(), 0.001);
+    }
 }

@@ -1,11 +1,14 @@
 //! The scheduler on a simulated clock, against simulated hosts.
 
+mod concurrency;
 mod headers;
 mod hosts;
 mod limits;
 mod outages;
 mod properties;
+mod refusals;
 mod retries;
+mod scenarios;
 mod simulation;
 
 use std::time::Duration;
@@ -23,6 +26,7 @@ fn secs(count: u64) -> Duration {
 fn lookups() -> Policy {
     Policy {
         jobs: 16,
+        auto_jobs: false,
         side_effects: false,
         rates: Vec::new(),
         retry_for: secs(120),
@@ -39,6 +43,13 @@ fn side_effects() -> Policy {
     Policy {
         jobs: 1,
         side_effects: true,
+        ..lookups()
+    }
+}
+
+fn keep_going() -> Policy {
+    Policy {
+        keep_going: true,
         ..lookups()
     }
 }

@@ -1,10 +1,10 @@
-//! Hosts that go down, stay down, or refuse the credentials; and records that only look like that.
+//! Hosts that go down or stay down; and records that only look like that.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use super::simulation::{End, Hop, Reply, Simulation, reply};
-use super::{lookups, ms, secs, side_effects};
+use super::{keep_going, lookups, ms, secs, side_effects};
 use crate::host::policy::Policy;
 
 fn down_during(outage: Range<Duration>, status: u16) -> impl FnMut(&Hop) -> Reply {
@@ -14,13 +14,6 @@ fn down_during(outage: Range<Duration>, status: u16) -> impl FnMut(&Hop) -> Repl
         } else {
             200
         })
-    }
-}
-
-fn keep_going() -> Policy {
-    Policy {
-        keep_going: true,
-        ..lookups()
     }
 }
 
@@ -38,8 +31,10 @@ fn records_wait_out_an_outage_longer_than_their_retries() {
             let outcome =
                 Simulation::new(policy.clone(), 2000).run(down_during(secs(1)..secs(1800), status));
             outcome.assert_all_answered();
+            // Those in flight, then 10 trials in 2.5s, 50 up to five minutes, and two a minute.
+            let expected = 24 + 10 + 50 + 2 * 25;
             assert!(
-                outcome.count(status) < 110,
+                outcome.count(status) < expected * 11 / 10,
                 "{} requests",
                 outcome.count(status)
             );
@@ -50,12 +45,104 @@ fn records_wait_out_an_outage_longer_than_their_retries() {
 }
 
 #[test]
-fn the_oldest_and_the_newest_take_turns_to_probe() {
-    let outcome = Simulation::new(lookups(), 1000).run(down_during(ms(10)..secs(20), 503));
-    let probes = outcome.hops.iter().filter(|hop| hop.sent > ms(200)).take(5);
-    assert!(probes.clone().all(|hop| hop.beside == 0));
-    let records: Vec<_> = probes.map(|hop| hop.record).collect();
-    assert_eq!(records, [999, 0, 998, 0, 997]);
+fn the_failed_job_goes_first_then_another_then_a_probe() {
+    let outcome = Simulation::new(lookups(), 1000).run(down_during(ms(100)..secs(20), 503));
+    let trials: Vec<_> = outcome
+        .hops
+        .iter()
+        .filter(|hop| (ms(300)..secs(20)).contains(&hop.sent))
+        .collect();
+    assert!(trials.iter().all(|hop| hop.beside == 0));
+    let kinds = trials[..3]
+        .iter()
+        .map(|hop| (hop.attempt > 1, hop.is_probe));
+    assert_eq!(
+        kinds.collect::<Vec<_>>(),
+        [(true, false), (false, false), (true, true)]
+    );
+    for pair in trials[2..].windows(2) {
+        let tenth = (pair[0].sent / 10).max(ms(250));
+        assert!(
+            (tenth.mul_f64(0.7)..tenth.mul_f64(1.2) + ms(30))
+                .contains(&(pair[1].sent - pair[0].sent))
+        );
+    }
+}
+
+#[test]
+fn an_outage_is_waited_out_however_few_records_are_left() {
+    for (records, retries) in [(2, None), (2, Some(1)), (6, None), (13, Some(2))] {
+        let policy = Policy {
+            retries,
+            ..lookups()
+        };
+        let setup = Simulation::new(policy, records);
+        setup
+            .run(down_during(ms(20)..secs(180), 503))
+            .assert_all_answered();
+        let endless = setup.run(down_during(ms(20)..Duration::MAX, 503));
+        endless.assert_stopped(&["has been down for 1h"]);
+        assert_eq!(endless.failed(), 0);
+    }
+}
+
+#[test]
+fn an_answer_in_the_cache_file_tells_bad_records_from_an_outage() {
+    let setup = Simulation {
+        cached: Some(999),
+        ..Simulation::new(lookups(), 25)
+    };
+    for status in [500, 403] {
+        let outcome = setup.run(|hop| reply(if hop.is_probe { 200 } else { status }));
+        assert_eq!((outcome.failed(), &outcome.stop), (25, &None));
+        outcome.assert_took(secs(0)..secs(8));
+    }
+    setup
+        .run(down_during(secs(0)..secs(600), 500))
+        .assert_all_answered();
+}
+
+#[test]
+fn answers_from_a_cache_or_a_gateway_do_not_show_a_well_host() {
+    for other in [|| reply(200).header("age", 500), || reply(404)] {
+        let outcome = Simulation::new(lookups(), 1000).run(|hop| match hop.record % 10 {
+            _ if !(ms(100)..secs(200)).contains(&hop.arrived) => reply(200),
+            0 => reply(503),
+            _ if hop.is_probe => reply(503),
+            _ => other(),
+        });
+        assert!(
+            outcome
+                .ends
+                .iter()
+                .step_by(10)
+                .all(|end| *end == Some(End::Answered))
+        );
+    }
+}
+
+#[test]
+fn one_step_can_be_down_while_another_at_its_host_is_well() {
+    let setup = Simulation {
+        steps: vec![lookups(), lookups()],
+        ..Simulation::new(lookups(), 3000)
+    };
+    let outcome = setup.run(|hop| {
+        reply(
+            if hop.step == 1 && (secs(1)..secs(300)).contains(&hop.arrived) {
+                500
+            } else {
+                200
+            },
+        )
+    });
+    outcome.assert_all_answered();
+    assert!(
+        outcome
+            .hops
+            .iter()
+            .all(|hop| hop.step == 1 || hop.sent < secs(10))
+    );
 }
 
 #[test]
@@ -118,10 +205,13 @@ fn a_longer_pause_than_max_wait_stops_the_run_at_once() {
     refused.assert_stopped(&["a pause of 11h 6m 40s: status 429", "--max-wait 1h"]);
     assert_eq!(refused.hops.len(), 1);
 
-    let spent = |_: &Hop| reply(200).header("ratelimit", "remaining=0, reset=40000");
-    Simulation::new(lookups(), 2)
-        .run(spent)
-        .assert_stopped(&["quota", "11h 6m 40s"]);
+    let spent = |hop: &Hop| {
+        reply(if hop.record == 0 { 200 } else { 429 })
+            .header("ratelimit", "remaining=0, reset=40000")
+    };
+    let checked = Simulation::new(lookups(), 9).run(spent);
+    checked.assert_stopped(&["11h 6m 40s"]);
+    assert_eq!(checked.hops.len(), 2);
     Simulation::new(lookups(), 1)
         .run(spent)
         .assert_all_answered();
@@ -142,8 +232,8 @@ fn poison_records_fail_and_the_rest_succeed() {
         for (poison, within) in [
             (0..200, 30),
             (400..600, 30),
-            (980..1000, 160),
-            (795..995, 240),
+            (980..1000, 30),
+            (795..995, 30),
         ] {
             let outcome = Simulation::new(Policy { jobs, ..lookups() }, 1000).run(|hop| {
                 reply(if poison.contains(&hop.record) {
@@ -189,9 +279,9 @@ fn poison_records_that_fill_the_window_are_no_outage() {
         })
     });
     assert_eq!((poisoned.failed(), &poisoned.stop), (200, &None));
-    poisoned.assert_took(secs(0)..secs(600));
+    poisoned.assert_took(secs(0)..secs(30));
 
-    for status in [0, 503] {
+    for status in [0, 500, 503] {
         setup
             .run(down_during(secs(1)..secs(3500), status))
             .assert_all_answered();
@@ -214,7 +304,7 @@ fn time_with_no_input_is_not_time_spent_waiting() {
 }
 
 #[test]
-fn under_keep_going_records_fail_at_once_and_a_probe_brings_the_host_back() {
+fn under_keep_going_records_fail_during_an_outage_and_no_longer() {
     for policy in [
         keep_going(),
         Policy {
@@ -228,17 +318,23 @@ fn under_keep_going_records_fail_at_once_and_a_probe_brings_the_host_back() {
         };
         let outcome = setup.run(down_during(secs(10)..secs(55), 503));
         let unsent = End::Unsent("not sent, since http://host0 is down: status 503".into());
-        assert_eq!(outcome.ends[350], Some(unsent));
+        assert!(outcome.ends[350..355].contains(&Some(unsent)));
+        // A side effect does not wait for the next trial, which is at most three records away.
+        let back = if setup.steps[0].side_effects {
+            553
+        } else {
+            550
+        };
         assert!(
-            outcome.ends[660..]
+            outcome.ends[back..]
                 .iter()
                 .all(|end| *end == Some(End::Answered))
         );
-        let probes = outcome
+        let trials = outcome
             .hops
             .iter()
             .filter(|hop| (secs(12)..secs(55)).contains(&hop.sent));
-        assert_eq!(probes.count(), 4);
+        assert!(trials.count() <= 4 * 43);
         outcome.assert_took(secs(99)..secs(101));
     }
 }
@@ -296,56 +392,4 @@ fn a_pause_is_remembered_while_other_hosts_are_forgotten() {
         _ => reply(200),
     });
     assert_eq!((outcome.count(429), outcome.failed()), (1, 2));
-}
-
-#[test]
-fn twenty_refusals_stop_the_run_one_at_a_time_with_no_record_failed() {
-    let outcome = Simulation::new(lookups(), 100).run(|_| reply(401));
-    outcome.assert_stopped(&["refused all of the first 20 requests: status 401"]);
-    assert_eq!((outcome.hops.len(), outcome.failed()), (20, 0));
-    assert!(outcome.hops.iter().all(|hop| hop.beside == 0));
-}
-
-#[test]
-fn a_wrong_key_is_seen_behind_a_redirect_and_in_a_later_step() {
-    let redirected =
-        Simulation::new(lookups(), 100).run(|hop| reply(if hop.attempt == 1 { 302 } else { 401 }));
-    redirected.assert_stopped(&["refused all"]);
-
-    let setup = Simulation {
-        steps: vec![lookups(), lookups()],
-        ..Simulation::new(lookups(), 100)
-    };
-    setup
-        .run(|hop| reply([200, 403][hop.step]))
-        .assert_stopped(&["refused all"]);
-}
-
-#[test]
-fn fewer_or_later_refusals_only_fail_their_records() {
-    for (records, refused, hold) in [
-        (19, 0..19, None),
-        (100, 0..19, None),
-        (100, 1..100, None),
-        (9, 0..5, Some(0)),
-    ] {
-        let outcome = Simulation {
-            hold,
-            ..Simulation::new(lookups(), records)
-        }
-        .run(|hop| {
-            reply(if refused.contains(&hop.record) {
-                403
-            } else {
-                200
-            })
-        });
-        assert_eq!((outcome.failed(), outcome.stop), (refused.len(), None));
-    }
-    assert_eq!(
-        Simulation::new(keep_going(), 100)
-            .run(|_| reply(401))
-            .failed(),
-        100
-    );
 }

@@ -24,6 +24,7 @@ fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
 fn any_policy(random: &mut Rng, rates: &[(usize, &str, u64)]) -> Policy {
     Policy {
         jobs: pick(random, &[1, 2, 16, 64]),
+        auto_jobs: random.u8(..4) == 0,
         side_effects: random.u8(..4) == 0,
         rates: rates
             .iter()
@@ -47,7 +48,10 @@ fn any_policy(random: &mut Rng, rates: &[(usize, &str, u64)]) -> Policy {
 
 fn any_reply(random: &mut Rng, fault_share: f64) -> Reply {
     let status = match random.f64() < fault_share {
-        true => pick(random, &[0, 202, 302, 400, 401, 403, 429, 429, 500, 503]),
+        true => pick(
+            random,
+            &[0, 202, 302, 400, 401, 403, 404, 429, 429, 500, 502, 503],
+        ),
         false => 200,
     };
     let mut reply = reply(status).after(pick(random, &[ms(0), ms(0), ms(0), ms(300), secs(8)]));
@@ -100,11 +104,12 @@ fn check(seed: u64) -> Outcome {
         input_gap: pick(&mut random, &[ms(0), ms(0), ms(40), secs(20)]),
         window: pick(&mut random, &[1, 20, usize::MAX]),
         hold: pick(&mut random, &[None, None, Some(0), Some(10)]),
+        cached: None,
         seed,
     };
     let fault_share = pick(&mut random, &[0.0, 0.05, 0.4, 0.9]);
     let outage = secs(random.u64(..5))..pick(&mut random, &[secs(0), secs(30), secs(9000)]);
-    let outage_status = pick(&mut random, &[0, 429, 500, 401]);
+    let outage_status = pick(&mut random, &[0, 429, 500, 401, 403]);
     let outcome = setup.run(|hop| match outage.contains(&hop.arrived) {
         true => reply(outage_status),
         false => any_reply(&mut random, fault_share),

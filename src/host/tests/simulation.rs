@@ -24,13 +24,14 @@ pub struct Hop {
     /// The others in flight when it was sent.
     pub beside: usize,
     pub status: u16,
+    pub is_probe: bool,
 }
 
-/// Status 0 is no response, 202 is "not ready", and 302 leads to the next host.
+/// Status 0 is no response, 202 is "not ready", 302 leads to the next host, and 400 shows nothing.
 pub struct Reply {
-    status: u16,
+    pub status: u16,
     headers: HeaderMap,
-    takes: Duration,
+    pub takes: Duration,
     exchanges: u32,
 }
 
@@ -79,6 +80,8 @@ pub struct Simulation {
     /// How far past the oldest unfinished record the input is read, and how far requests may go.
     pub window: usize,
     pub hold: Option<u64>,
+    /// A record whose answer the cache file has, and which so serves as a probe.
+    pub cached: Option<usize>,
     pub seed: u64,
 }
 
@@ -96,6 +99,10 @@ impl Outcome {
         self.hops.iter().filter(|hop| hop.status == status).count()
     }
 
+    pub fn probes(&self) -> usize {
+        self.hops.iter().filter(|hop| hop.is_probe).count()
+    }
+
     pub fn answered(&self) -> usize {
         self.ends
             .iter()
@@ -110,7 +117,7 @@ impl Outcome {
     pub fn attempts(&self, record: usize) -> Vec<Duration> {
         self.hops
             .iter()
-            .filter(|hop| hop.record == record)
+            .filter(|hop| hop.record == record && !hop.is_probe)
             .map(|hop| hop.sent)
             .collect()
     }
@@ -177,6 +184,7 @@ impl Simulation {
             input_gap: Duration::ZERO,
             window: usize::MAX,
             hold: None,
+            cached: None,
             seed: 1,
         }
     }
@@ -201,6 +209,14 @@ impl Simulation {
         };
         for step in 1..self.steps.len() {
             (0..self.hosts).for_each(|host| run.scheduler.declare(step, origin(host), run.start));
+        }
+        if let Some(record) = self.cached {
+            let probe = Hop {
+                is_probe: true,
+                ..run.hop(record, 0)
+            };
+            run.scheduler
+                .add_probe(0, origin(probe.host), probe, run.start);
         }
         loop {
             while run.settle() {}
@@ -232,9 +248,9 @@ impl Run<'_> {
             .then(|| self.setup.input_gap * self.read as u32)
     }
 
-    fn submit(&mut self, record: usize, step: usize) {
+    fn hop(&self, record: usize, step: usize) -> Hop {
         let (host, never) = (record % self.setup.hosts, Duration::ZERO);
-        let hop = Hop {
+        Hop {
             record,
             step,
             host,
@@ -243,11 +259,16 @@ impl Run<'_> {
             arrived: never,
             beside: 0,
             status: 0,
-        };
+            is_probe: false,
+        }
+    }
+
+    fn submit(&mut self, record: usize, step: usize) {
+        let hop = self.hop(record, step);
         self.scheduler.submit(
             step,
             record as u64,
-            origin(host),
+            origin(hop.host),
             hop,
             self.start + self.now,
         );
@@ -265,7 +286,7 @@ impl Run<'_> {
         }
         self.scheduler.set_demand(Demand {
             more_to_come: self.read < self.setup.records,
-            window_is_full: self.read - self.oldest >= self.setup.window,
+
             last_admissible: self
                 .setup
                 .hold
@@ -273,6 +294,7 @@ impl Run<'_> {
         });
         while let Some((ticket, mut hop)) = self.scheduler.admit(self.start + self.now) {
             assert!(self.in_flight[hop.step] < self.setup.steps[hop.step].jobs);
+            assert!(!hop.is_probe || self.setup.steps[hop.step].sends_probes());
             (hop.attempt, hop.sent) = (hop.attempt + 1, self.now);
             (hop.arrived, hop.beside) = (self.now + self.one_way(), self.in_flight.iter().sum());
             self.in_flight[hop.step] += 1;
@@ -303,8 +325,13 @@ impl Run<'_> {
             .map(|at| at - self.start + lateness);
         let step = self.steps.first_key_value().map(|(&(at, _), _)| at);
         let next = [timer, step, self.next_input()].into_iter().flatten().min();
-        self.now = next.expect("the run hangs");
-        assert!(self.now < secs(100 * 24 * 3600), "the run does not end");
+        let last = &self.outcome.hops[self.outcome.hops.len().saturating_sub(8)..];
+        self.now = next.unwrap_or_else(|| panic!("the run hangs after {last:?}"));
+        let is_endless = self.outcome.hops.len() > 100_000 + 20 * self.setup.records;
+        assert!(
+            self.now < secs(100 * 24 * 3600) && !is_endless,
+            "the run does not end: {last:?}"
+        );
         if step != next {
             return;
         }
@@ -323,35 +350,48 @@ impl Run<'_> {
     fn finish(&mut self, ticket: Ticket, hop: Hop, reply: &Reply) {
         self.in_flight[hop.step] -= 1;
         let limits = RateLimitHeaders::read(reply.status, &reply.headers, || UNIX_EPOCH);
+        let side_effects = self.setup.steps[hop.step].side_effects;
         let (health, next) = match reply.status {
             202 => (Health::NotReady, Next::Retry(hop)),
             302 => {
                 let host = (hop.host + 1) % self.setup.hosts;
-                (
-                    Health::Answered,
-                    Next::Follow(origin(host), Hop { host, ..hop }),
-                )
+                let health = if host == hop.host {
+                    Health::Redirected
+                } else {
+                    Health::Succeeded
+                };
+                (health, Next::Follow(origin(host), Hop { host, ..hop }))
             }
             429 => (Health::Throttled, Next::Retry(hop)),
             403 | 503 if limits.says_when() => (Health::Throttled, Next::Retry(hop)),
-            401 | 403 => (Health::Refused, Next::Refused(hop)),
+            401..=403 => (Health::Refused, Next::Refused(hop)),
+            502 if side_effects => (Health::InDoubt, Next::Done),
             0 | 500..600 => (Health::Trouble, Next::Retry(hop)),
-            200 => (Health::Answered, Next::Done),
+            200 => (Health::Succeeded, Next::Done),
+            404 => (Health::Answered, Next::Done),
             _ => (Health::Unknown, Next::Done),
         };
-        let is_done = matches!(next, Next::Done);
+        let is_done = matches!(next, Next::Done) && !hop.is_probe;
+        let is_kept = health == Health::Succeeded && (ticket.wants_probe || hop.is_probe);
+        let probe = is_kept.then_some(Hop {
+            is_probe: true,
+            ..hop
+        });
         let result = AttemptResult {
             health,
             limits,
             exchanges: reply.exchanges,
             next,
+            probe,
         };
         self.scheduler.finish(ticket, result, self.start + self.now);
         match health {
-            Health::Unknown => self.end(&hop, End::Failed),
             _ if !is_done => {}
-            _ if hop.step + 1 < self.setup.steps.len() => self.submit(hop.record, hop.step + 1),
-            _ => self.end(&hop, End::Answered),
+            Health::Succeeded if hop.step + 1 < self.setup.steps.len() => {
+                self.submit(hop.record, hop.step + 1)
+            }
+            Health::Succeeded => self.end(&hop, End::Answered),
+            _ => self.end(&hop, End::Failed),
         }
     }
 

@@ -13,7 +13,7 @@ use crate::expr::{Path, Placeholder, Template};
 pub struct Http {
     pub endpoint: &'static Endpoint,
     pub key: Option<Path>,
-    /// No placeholder speaks for the key, so the step itself skips a record without it.
+    /// No placeholder reads the key, so a record without it would otherwise be asked about.
     pub requires_key: bool,
     pub each: bool,
     /// Under `--public-ips`, what must be a public address.
@@ -22,6 +22,8 @@ pub struct Http {
     pub batch_item: Option<&'static Template>,
     pub save: Option<Save>,
     pub effect: Effect,
+    /// Setting one target can make or take the room for another.
+    pub targets_overlap: bool,
 }
 
 pub enum Subject {

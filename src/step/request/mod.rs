@@ -129,8 +129,8 @@ impl RequestTemplate {
             .chain(&self.logins.unwritten)
     }
 
-    /// The masked values that may be part of the question, such as that of `projectKey`.
-    pub fn telling_secrets(&self) -> impl Iterator<Item = &str> {
+    /// The masked values that can change the answer, such as that of `projectKey`.
+    pub fn secrets_in_key(&self) -> impl Iterator<Item = &str> {
         self.secrets()
             .filter(|secret| !secret.is_credential)
             .map(Secret::expose)

@@ -198,3 +198,21 @@ fn every_shape_of_job_writes_the_same_files_with_and_without_reuse() {
     assert!(reused.iter().all(|file| !file.is_empty()));
     assert!(reused == run(&["--cache-ttl", "0"]));
 }
+
+#[test]
+fn equal_records_fail_alike_whoever_has_the_answer() {
+    let server = Server::always(Reply::json(r#"{"o":{},"n":2}"#));
+    let output = enrich(&[
+        &server.url("/${.k}"),
+        "--set",
+        "r=o",
+        "--set",
+        "r.z=n",
+        "-q",
+    ])
+    .stdin("{\"k\":1}\n{\"k\":1,\"r\":1}\n".repeat(60_000))
+    .run();
+    output
+        .assert_code(1)
+        .assert_stdout("{\"k\":1,\"r\":{\"z\":2}}\n{\"k\":1,\"r\":1}\n".repeat(60_000));
+}

@@ -1,4 +1,4 @@
-//! The examples of docs/pace.md.
+//! The examples of docs/pace.md and docs/bulk.md.
 
 use serde_json::json;
 
@@ -27,25 +27,27 @@ fn service(request: &Request) -> Reply {
 #[test]
 fn the_examples_do_what_the_page_says() {
     let server = Server::start(service);
-    let page = Page::open("docs/pace.md").stand_in("https://api.example.com", &server);
-    for text in ["--retry-when", "--batch", "--next"] {
-        let example = page.example(text);
+    let page = |name| Page::open(name).stand_in("https://api.example.com", &server);
+    let (pace, bulk) = (page("docs/pace.md"), page("docs/bulk.md"));
+    for example in [
+        pace.example("--retry-when"),
+        bulk.example("--batch"),
+        bulk.example("--next"),
+    ] {
         example
             .command()
             .run()
             .assert_code(0)
             .assert_stdout(example.shown());
     }
-    for text in ["--rate", "--keep-going"] {
-        let events = "{\"ip\":\"8.8.8.8\"}\n{\"ip\":\"1.1.1.1\"}\n";
-        let output = page
-            .example(text)
-            .command()
-            .file("events.jsonl", events)
-            .run();
-        assert_eq!(
-            column(output.assert_code(0), "host"),
-            json!(["8.8.8.8", "1.1.1.1"])
-        );
-    }
+    let events = "{\"ip\":\"8.8.8.8\"}\n{\"ip\":\"1.1.1.1\"}\n";
+    let output = pace
+        .example("--rate")
+        .command()
+        .file("events.jsonl", events)
+        .run();
+    assert_eq!(
+        column(output.assert_code(0), "host"),
+        json!(["8.8.8.8", "1.1.1.1"])
+    );
 }

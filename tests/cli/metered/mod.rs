@@ -6,8 +6,11 @@ mod conditions;
 mod judging;
 mod manual;
 mod outages;
+mod overload;
 mod pace;
 mod pages;
+mod probes;
+mod quotas;
 mod recipes;
 
 use std::ops::Range;

@@ -105,13 +105,13 @@ fn what_was_finished_before_the_quota_ran_out_is_kept() {
         (out_of_credit().header("Retry-After", 40_000), "1h"),
     ] {
         let server = Server::start(move |request| {
-            if key(request) < 30 {
+            if request.number < 30 {
                 answer(request)
             } else {
                 refusal.clone()
             }
         });
-        lookup(&server, &["--max-wait", max_wait])
+        lookup(&server, &["-j", "1", "--max-wait", max_wait])
             .lines(&records(0..100))
             .run()
             .assert_code(3)
@@ -121,18 +121,27 @@ fn what_was_finished_before_the_quota_ran_out_is_kept() {
 }
 
 #[test]
-fn a_quota_spent_for_longer_than_max_wait_stops_the_run_unless_it_is_done() {
-    let server = Server::start(|request| {
-        answer(request)
-            .header("X-RateLimit-Remaining", 2 - key(request))
-            .header("X-RateLimit-Reset", 40_000)
-    });
-    for (count, code) in [(3, 0), (10, 3)] {
+fn a_quota_spent_for_longer_than_max_wait_is_checked_once_and_stops_the_run_unless_it_is_done() {
+    for (count, code, requests) in [(3, 0, 3), (10, 3, 4)] {
+        let server = Server::start(|request| {
+            let reply = if key(request) < 3 {
+                answer(request)
+            } else {
+                Reply::status(429)
+            };
+            reply
+                .header(
+                    "X-RateLimit-Remaining",
+                    2_usize.saturating_sub(key(request)),
+                )
+                .header("X-RateLimit-Reset", 4000)
+        });
         lookup(&server, &["-j", "1"])
             .lines(&records(0..count))
             .run()
             .assert_code(code)
             .assert_lines(&enriched(0..3));
+        assert_eq!(server.count(), requests);
     }
 }
 
@@ -194,13 +203,21 @@ fn a_poison_tail_is_no_outage_when_a_step_follows() {
 }
 
 #[test]
-fn a_last_side_effect_that_keeps_failing_runs_out_its_retries() {
+fn even_the_last_side_effect_waits_for_a_host_that_is_down() {
     let (server, _) = failing_from(2);
-    lookup(&server, &["-X", "POST", "--retry-for", "500ms"])
-        .lines(&records(0..3))
-        .run()
-        .assert_code(1)
-        .assert_lines(&[enriched(0..2), records(2..3)].concat());
+    lookup(
+        &server,
+        &["-X", "POST", "--retry-for", "500ms", "--max-wait", "1s"],
+    )
+    .lines(&records(0..3))
+    .run()
+    .assert_code(3)
+    .assert_lines(&enriched(0..2));
+    assert!(
+        server.requests()[2..]
+            .iter()
+            .all(|request| key(request) == 2)
+    );
 }
 
 #[test]
@@ -275,27 +292,34 @@ fn keep_going_fails_records_instead_of_stopping() {
 }
 
 #[test]
-fn under_keep_going_a_probe_brings_the_host_back() {
+fn under_keep_going_records_succeed_as_soon_as_the_host_does() {
     let (server, is_back) = failing_from(0);
     let mut run = lookup(&server, &["--keep-going", "--error-key", "error"]).spawn();
     records(0..100)
         .iter()
         .for_each(|record| run.send_line(record));
-    let last = (0..100).map(|_| run.read_line()).last().unwrap();
-    assert!(
-        last.contains("is down") && last.contains(r#""attempts":0"#),
-        "{last}"
-    );
+    let mut lines = (0..100)
+        .map(|_| run.read_line())
+        .collect::<Vec<_>>()
+        .into_iter();
+    assert!(lines.any(|line| line.contains("is down") && line.contains(r#""attempts":0"#)));
     is_back.store(true, SeqCst);
+    records(100..200)
+        .iter()
+        .for_each(|record| run.send_line(record));
+    assert_eq!(
+        (100..200).map(|_| run.read_line()).collect::<Vec<_>>(),
+        enriched(100..200)
+    );
     // A record that failed unsent is not remembered as a failure.
-    loop {
-        run.send_line(&records(99..100)[0]);
-        if run.read_line() == enriched(99..100)[0] {
-            break;
-        }
-        std::thread::sleep(Duration::from_millis(200));
-    }
-    assert!(run.finish().assert_code(1).elapsed >= Duration::from_secs(10));
+    let unsent = run
+        .stdout_so_far()
+        .lines()
+        .position(|line| line.contains("is down"))
+        .unwrap();
+    run.send_line(&records(unsent..unsent + 1)[0]);
+    assert_eq!(run.read_line(), enriched(unsent..unsent + 1)[0]);
+    run.finish().assert_code(1);
 }
 
 #[test]

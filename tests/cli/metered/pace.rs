@@ -61,11 +61,14 @@ fn a_cold_cache_costs_one_request_a_key_at_the_rate() {
 
 #[test]
 fn a_longer_window_is_spent_at_once_and_then_waited_out() {
-    for rate in ["3/m", "3/h", "3/d"] {
+    for rate in ["3/m", "3/h", "3/d", "3/30s"] {
         let server = Server::start(answer);
-        let mut run = lookup(&server, &["--rate", "100/s", "--rate", rate])
-            .lines(&records(0..5))
-            .spawn();
+        let mut run = lookup(
+            &server,
+            &["--rate", "100/s", "--rate", rate, "--max-wait", "1d"],
+        )
+        .lines(&records(0..5))
+        .spawn();
         assert_eq!([(); 3].map(|()| run.read_line()), *enriched(0..3));
         run.wait_for_stderr(&format!("--rate {rate}"));
         assert_eq!(server.count(), 3);
@@ -190,7 +193,11 @@ fn a_403_that_gives_no_time_fails_after_one_request() {
         .run()
         .assert_code(1)
         .assert_lines(&expected);
-    assert_eq!(server.count(), 4);
+    let refused = server
+        .requests()
+        .into_iter()
+        .filter(|request| matches!(key(request), 1 | 2));
+    assert_eq!(refused.count(), 2);
 }
 
 #[test]

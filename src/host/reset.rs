@@ -1,0 +1,99 @@
+//! What a quota's reset means, where its header leaves that open.
+//!
+//! A bare number is seconds at most hosts and milliseconds at some. The reset of a token bucket is
+//! when it is full again, long after one request may go. In both cases the shorter wait is tried,
+//! and the host's answer shows whether it was right.
+
+use std::time::{Duration, Instant};
+
+use super::event::Stamp;
+use super::headers::{Allowance, ResetKind};
+
+/// A smaller number is too unlikely as milliseconds.
+const LEAST_AS_MILLISECONDS: Duration = Duration::from_secs(100);
+/// The longest that the check of a reset puts off a stop.
+const LONGEST_CHECK: Duration = Duration::from_secs(5);
+/// Other clients may take from the same bucket, so one refusal does not disprove it.
+const REFUSALS_TO_DISPROVE: u32 = 3;
+
+#[derive(Default)]
+pub(super) struct ResetReading {
+    unit: Unit,
+    /// Refusals in a row after the wait for one token.
+    refusals: u32,
+    token_due: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Unit {
+    /// Seconds, until that would stop the run.
+    #[default]
+    Assumed,
+    /// This reset was seen at that time, and one request will follow.
+    Checking(Duration, Instant),
+    Seconds,
+    Milliseconds,
+}
+
+impl ResetReading {
+    /// Rewrites the reset as the time until one more request may go. Says whether earlier resets
+    /// were read in another way.
+    pub fn interpret(
+        &mut self,
+        allowance: &mut Allowance,
+        is_refusal: bool,
+        sent: Stamp,
+        max_wait: Duration,
+        now: Instant,
+    ) -> bool {
+        let Some(reset) = &mut allowance.reset else {
+            return false;
+        };
+        let is_spent = allowance.remaining == 0;
+        match allowance.kind {
+            ResetKind::Exact => false,
+            ResetKind::UntilFull { missing } => {
+                if !is_refusal && self.refusals < REFUSALS_TO_DISPROVE {
+                    self.refusals = 0;
+                } else if self.token_due.is_some_and(|due| due <= sent.at) {
+                    self.refusals = self.refusals.saturating_add(1);
+                }
+                if self.refusals < REFUSALS_TO_DISPROVE {
+                    *reset = reset.div_f64(missing as f64);
+                }
+                self.token_due = is_spent.then(|| now + *reset);
+                false
+            }
+            ResetKind::Bare => {
+                let check_after = |reset: Duration| (reset / 1000).min(LONGEST_CHECK).min(max_wait);
+                let before = self.unit;
+                self.unit = match before {
+                    Unit::Assumed
+                        if is_spent && *reset > max_wait && *reset >= LEAST_AS_MILLISECONDS =>
+                    {
+                        Unit::Checking(*reset, now)
+                    }
+                    Unit::Checking(first, at)
+                        if sent.at >= at + check_after(first) / 2 && sent.at > at =>
+                    {
+                        // Milliseconds run down a thousand times as fast as seconds.
+                        let fell_fast = first.saturating_sub(*reset)
+                            > (now - at) * 100 + Duration::from_secs(2);
+                        if is_refusal && !fell_fast {
+                            Unit::Seconds
+                        } else {
+                            Unit::Milliseconds
+                        }
+                    }
+                    unit => unit,
+                };
+                match self.unit {
+                    Unit::Checking(..) => *reset = check_after(*reset),
+                    Unit::Milliseconds => *reset /= 1000,
+                    Unit::Assumed | Unit::Seconds => {}
+                }
+                self.unit != before
+            }
+        }
+    }
+}
