@@ -5,7 +5,17 @@ import time
 import inputs
 from measure import Bench, Command
 from results import COUNT, PERCENT, TIMES, Figure, Result
-from servers import DELAY, LIMIT_BURST, LIMIT_CONNECTIONS, LIMIT_RATE, QUOTA, QUOTA_WINDOW, WORKERS, metered, worker_pool
+from servers import (
+    DELAY,
+    LIMIT_BURST,
+    LIMIT_CONNECTIONS,
+    LIMIT_RATE,
+    QUOTA,
+    QUOTA_WINDOW,
+    WORKERS,
+    metered,
+    worker_pool,
+)
 
 
 def share_of_rate(least_seconds: float, seconds: float, bound: float) -> Figure:

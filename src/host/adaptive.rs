@@ -109,6 +109,7 @@ impl AdaptiveLimit {
             gain: STEEPEST_GAIN,
             in_flight: InFlightLimit::default(),
             most_between_outages: 0,
+
             best: 0.0,
             outages_at_full_speed: 0,
             fails_when_overloaded: false,
@@ -149,6 +150,7 @@ impl AdaptiveLimit {
     pub fn answered(&mut self, took: Duration) {
         self.in_flight.answered(took);
         self.period.answers += 1;
+
         if let Some(tolerance) = &mut self.tolerance {
             tolerance.excess = (tolerance.excess - tolerance.share).max(0.0);
             tolerance.answers += 1;
@@ -172,17 +174,24 @@ impl AdaptiveLimit {
         if downtime >= SHORT_OUTAGE {
             // A limit of so many in a window lets as many through, however slowly they are sent. A
             // host that comes and goes lets fewer through, so slowing down only wastes its uptime.
-            if self.period.answers < self.most_between_outages / 2 {
+            let answers = self.period.answers;
+            if answers < self.most_between_outages / 2 {
                 self.outages_at_full_speed = OUTAGES_AT_FULL_SPEED;
             }
             if self.outages_at_full_speed > 0 || uptime.max(downtime) > LONGEST_WINDOW {
                 self.outages_at_full_speed = self.outages_at_full_speed.saturating_sub(1);
                 return self.lift(resumed);
             }
-            self.most_between_outages = self.most_between_outages.max(self.period.answers);
+            // A longer uptime may have spanned several windows.
+            if uptime < downtime {
+                self.most_between_outages = self.most_between_outages.max(answers);
+            }
         }
         if self.period.answers - self.period.failures >= LEAST_ANSWERS {
-            self.best = self.best.max(self.period.rate_over(uptime + downtime));
+            // A burst is no rate that could be kept up.
+            self.best = self
+                .best
+                .max(self.period.rate_over(SHORT_OUTAGE.max(uptime + downtime)));
         }
         self.resume(began, resumed, false);
         self.fails_when_overloaded = true;

@@ -6,9 +6,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::event::{Rank, Stamp, Trial};
 use super::policy::Policy;
 use super::retry::{Delays, FIRST_DELAY, LONGEST_DELAY};
+use super::ticket::{Rank, Stamp, Trial};
 
 /// With no probe to send, this many failed trials show that the host is down.
 const TRIALS_WITHOUT_PROBE: u32 = 3;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::adaptive::SHORT_OUTAGE;
-use super::event::Stamp;
+use super::ticket::{Stamp, Ticket};
 
 /// Failures after which a host is checked. Each check that finds it well doubles the number.
 const FIRST_THRESHOLD: u32 = 8;
@@ -43,7 +43,7 @@ pub(super) struct Evidence<J> {
     /// The latest result was a job's first failure.
     pub is_failing: bool,
     pub doubt: Doubt,
-    /// It took a probe to end the last outage.
+    /// It took a probe to end the last outage, and no job has passed since.
     pub jobs_look_bad: bool,
     /// A job that was throttled has passed since, so the host does have a limit.
     pub has_limit: bool,
@@ -81,19 +81,21 @@ impl<J> Evidence<J> {
         }
     }
 
-    /// Takes in a request that shows a well host, after `failures` of its own.
-    pub fn passed(&mut self, sent: Stamp, failures: u32) {
-        self.well = self.well.max(sent.serial);
+    /// Takes in a request that shows a well host.
+    pub fn passed(&mut self, ticket: &Ticket) {
+        self.well = self.well.max(ticket.sent.serial);
         self.streak = (self.streak - LEAK).max(0.0);
         self.is_failing = false;
         self.successes += 1;
-        self.cured += u64::from(failures);
+        self.cured += u64::from(ticket.budget.attempts());
 
-        self.successes_in_a_row = self.successes_in_a_row.saturating_add(1);
+        self.successes_in_a_row = self
+            .successes_in_a_row
+            .saturating_add(u32::from(!ticket.is_probe()));
         if self.successes_in_a_row == LAST_THRESHOLD {
             self.doublings = 0;
         }
-        self.jobs_look_bad &= self.successes_in_a_row < FIRST_THRESHOLD;
+        self.jobs_look_bad &= ticket.is_probe();
     }
 
     /// Takes in a job's first failure, and says whether it is time to check the host.
@@ -175,13 +177,13 @@ impl<J> Evidence<J> {
     /// While the host is down, one trial in this many is a probe. The jobs that wait may all be bad
     /// ones, which would fail even if it were back.
     pub fn trials_to_a_probe(&self, has_untried: bool, down_for: Duration) -> u32 {
-        let need_probes = self.jobs_look_bad || !has_untried;
+        let need_probes = self.jobs_look_bad || self.doublings > 0 || !has_untried;
         match self.shortest_outage {
             // Trials come fastest at first, when a host that was down for longer is not yet back.
             Some(shortest) if down_for < shortest.mul_f64(0.8).min(FAST_TRIALS) => u32::MAX,
             // A host that comes and goes may be up for only one trial.
             Some(_) if need_probes => 1,
-            None if need_probes || self.doublings > 0 => 2,
+            None if need_probes => 2,
             _ if down_for >= LONG_OUTAGE => 2,
             _ if self.probes_sent < FEW_PROBES + self.successes / SUCCESSES_TO_A_PROBE => 4,
             _ => 12,

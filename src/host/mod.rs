@@ -22,8 +22,9 @@ mod scheduler;
 mod state;
 #[cfg(test)]
 mod tests;
+mod ticket;
 
-pub use self::event::{AttemptResult, Demand, Health, HostEvent, Next, Ticket, Work};
+pub use self::event::{AttemptResult, Demand, Health, HostEvent, Next, Work};
 pub use self::evidence::PROBES_KEPT;
 pub use self::guard::HostGuard;
 pub use self::headers::RateLimitHeaders;
@@ -31,3 +32,4 @@ pub use self::notice::Wait;
 pub use self::policy::{Origin, Policy};
 pub use self::rate::Rate;
 pub use self::scheduler::Scheduler;
+pub use self::ticket::Ticket;

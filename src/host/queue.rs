@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
-use super::event::{Rank, Trial};
 use super::retry::{Refund, RetryBudget};
+use super::ticket::{Rank, Trial};
 
 pub(super) struct QueuedJob<J> {
     pub rank: Rank,

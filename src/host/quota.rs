@@ -8,9 +8,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::event::Stamp;
 use super::headers::Allowance;
 use super::reset::ResetReading;
+use super::ticket::Stamp;
 
 /// Most hosts give a reset in whole seconds.
 const GRAIN: Duration = Duration::from_secs(1);

@@ -6,8 +6,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::event::Stamp;
 use super::headers::{Allowance, ResetKind};
+use super::ticket::Stamp;
 
 /// A smaller number is too unlikely as milliseconds.
 const LEAST_AS_MILLISECONDS: Duration = Duration::from_secs(100);

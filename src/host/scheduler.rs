@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use super::concurrency::Concurrency;
-use super::event::{AttemptResult, Demand, Health, HostEvent, HostId, Rank, Ticket, Work};
+use super::event::{AttemptResult, Demand, Health, HostEvent, Work};
 use super::notice::Wait;
 use super::policy::{Origin, Policy};
 use super::queue::QueuedJob;
 use super::rate::FOREVER;
 use super::retry::{Delays, RetryBudget};
 use super::state::{EventQueue, Host, HostContext};
+use super::ticket::{HostId, Rank, Ticket};
 
 /// Idle hosts are forgotten when there are this many hosts, or twice as many as were last kept.
 const HOSTS_KEPT: usize = 4096;

@@ -4,12 +4,13 @@ use std::time::{Duration, Instant};
 
 use super::{Host, HostContext};
 use crate::host::breaker::{Cause, OpenCircuit};
-use crate::host::event::{AttemptResult, Health, Next, Ticket, Trial, Work};
+use crate::host::event::{AttemptResult, Health, Next, Work};
 use crate::host::evidence::Doubt;
 use crate::host::headers::RateLimitHeaders;
 use crate::host::notice::LastFailure;
 use crate::host::policy::{Origin, Policy};
 use crate::host::retry::{FIRST_DELAY, Refund};
+use crate::host::ticket::{Ticket, Trial};
 
 /// A hop that has ended.
 pub(super) struct Attempt<'a> {
@@ -188,7 +189,7 @@ impl<J: Work> Host<J> {
         if ticket.budget.attempts() > 0 && self.limit.is_overloaded() {
             step.evidence.expect_overload();
         }
-        step.evidence.passed(ticket.sent, ticket.budget.attempts());
+        step.evidence.passed(ticket);
     }
 
     /// Draws the conclusion from the trial that closed a circuit.

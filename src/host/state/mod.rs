@@ -13,13 +13,14 @@ use std::time::Instant;
 
 use self::step::HostStep;
 use super::adaptive::AdaptiveLimit;
-use super::event::{Demand, HostEvent, HostId, Stamp, Ticket, Trial};
+use super::event::{Demand, HostEvent};
 use super::notice::Reason;
 use super::policy::{Origin, Policy};
 use super::queue::QueuedJob;
 use super::quota::Quota;
 use super::rate::Limiter;
 use super::retry::{Delays, RetryBudget};
+use super::ticket::{HostId, Stamp, Ticket, Trial};
 
 /// What all hosts share.
 pub(super) struct HostContext<J> {

@@ -4,11 +4,12 @@ use std::time::{Duration, Instant};
 
 use super::Host;
 use super::step::HostStep;
-use crate::host::event::{Health, Ticket};
+use crate::host::event::Health;
 use crate::host::headers::RateLimitHeaders;
 use crate::host::policy::Policy;
 use crate::host::quota::Quota;
 use crate::host::rate::Limiter;
+use crate::host::ticket::Ticket;
 
 /// How long a step's first request goes alone, so that its headers can set the pace.
 const FIRST_ALONE: Duration = Duration::from_secs(1);

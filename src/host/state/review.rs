@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use super::step::HostStep;
 use super::{Host, HostContext};
 use crate::host::breaker::{Cause, FAIL_FAST_PAUSE};
-use crate::host::event::Rank;
 use crate::host::evidence::Doubt;
 use crate::host::notice;
+use crate::host::ticket::Rank;
 
 /// How long a step is idle before a probe is sent for its parked jobs; until then another record may
 /// come and show the same for free.

@@ -3,12 +3,13 @@
 use std::time::{Duration, Instant};
 
 use crate::host::breaker::{CircuitBreaker, FAIL_FAST_TROUBLE, WaitLimit};
-use crate::host::event::{Demand, Rank};
+use crate::host::event::Demand;
 use crate::host::evidence::Evidence;
 use crate::host::notice::LastFailure;
 use crate::host::policy::Policy;
 use crate::host::queue::HostQueue;
 use crate::host::retry::FIRST_DELAY;
+use crate::host::ticket::Rank;
 
 /// One endpoint of a host can be down, or refuse a key, while another is well.
 pub struct HostStep<J> {

@@ -92,7 +92,11 @@ fn hosts(seed: u64) -> Vec<(&'static str, Host, [u64; 2])> {
             down_when(503, move |at| !(at + phase).as_secs().is_multiple_of(6)),
             [35, 360],
         ),
-        ("403 for a minute", down_from(700, secs(60), 403), [65, 80]),
+        (
+            "403 for a minute",
+            down_from(700, secs(60), 403),
+            [65, 60 + 32],
+        ),
     ]
 }
 

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use http::HeaderMap;
 
 use super::{ms, secs};
-use crate::host::event::{AttemptResult, Demand, Health, HostEvent, Next, Ticket, Work};
+use crate::host::event::{AttemptResult, Demand, Health, HostEvent, Next, Work};
 use crate::host::headers::RateLimitHeaders;
 use crate::host::policy::{Origin, Policy};
 use crate::host::scheduler::Scheduler;
+use crate::host::ticket::Ticket;
 
 /// A request as its host sees it.
 #[derive(Clone, Copy, Debug)]

@@ -27,8 +27,9 @@ fn service(request: &Request) -> Reply {
 #[test]
 fn the_examples_do_what_the_page_says() {
     let server = Server::start(service);
-    let page = |name| Page::open(name).stand_in("https://api.example.com", &server);
-    let (pace, bulk) = (page("docs/pace.md"), page("docs/bulk.md"));
+
+    let [pace, bulk] = [Page::open("docs/pace.md"), Page::open("docs/bulk.md")]
+        .map(|page| page.stand_in("https://api.example.com", &server));
     for example in [
         pace.example("--retry-when"),
         bulk.example("--batch"),
