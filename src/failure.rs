@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::{self, ErrorKind};
 
 /// The `kind` that `--error-key` and `--log` show.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     /// The record cannot be read, or has no room for the answer.
@@ -44,7 +44,7 @@ impl Kind {
 }
 
 /// Every text in here is already masked.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Failure {
     pub kind: Kind,
     pub cause: String,
@@ -52,6 +52,7 @@ pub struct Failure {
     pub attempts: u32,
     /// The method and URL, once there is a request.
     pub request: Option<Box<str>>,
+    #[serde(skip)]
     pub hint: Option<&'static str>,
 }
 

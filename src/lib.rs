@@ -18,6 +18,7 @@ mod output;
 mod pipeline;
 mod poll;
 mod pool;
+mod problem;
 mod report;
 mod resolve;
 mod runtime;

@@ -9,7 +9,7 @@ use http::header::{CONNECTION, SET_COOKIE};
 use super::codec::{FileKey, StoredAnswer};
 use super::store::Store;
 use crate::expr::Values;
-use crate::fetch::{Delivery, NewRequest, Ttl};
+use crate::fetch::{Delivery, NewRequest};
 use crate::report::Reporter;
 use crate::secret::Secrets;
 use crate::step::{Answer, Endpoint, Extraction, Response};
@@ -102,7 +102,7 @@ impl CacheFile {
             request.endpoint,
             outcome,
             Some(answer.into()),
-            Ttl::For(ttl),
+            ttl,
         ))
     }
 

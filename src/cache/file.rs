@@ -9,12 +9,18 @@ use std::time::Duration;
 use anyhow::{anyhow, ensure};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
-use super::tables::SCHEMA;
-
+/// [`super::tables`] explains it.
+const SCHEMA: &str = "
+    CREATE TABLE answers (id INTEGER PRIMARY KEY, key BLOB NOT NULL, entry BLOB NOT NULL);
+    CREATE TABLE keys (prefix INTEGER PRIMARY KEY, answer INTEGER NOT NULL);
+    CREATE TABLE state (last_indexed INTEGER NOT NULL);
+    CREATE TABLE marks (key BLOB PRIMARY KEY, mark BLOB NOT NULL) WITHOUT ROWID;
+    INSERT INTO state VALUES (0);
+";
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"enri");
 const VERSION: i32 = 1;
 /// How many milliseconds to wait for another process's transaction.
-const BUSY_RETRIES: i32 = 10_000;
+const BUSY_RETRIES: i32 = 3000;
 const FOREIGN: &str = "it is not a cache file of enrich; name a new file";
 
 pub fn open(path: &Path) -> anyhow::Result<Connection> {
@@ -100,12 +106,12 @@ fn configure(connection: &Connection) -> rusqlite::Result<()> {
     connection.pragma_update(None, "cache_size", -8192)
 }
 
-fn is_busy(error: &rusqlite::Error) -> bool {
+pub fn is_busy(error: &rusqlite::Error) -> bool {
     error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
 }
 
 /// SQLite's own handler backs off to 100 ms, and so starves beside a busy writer.
-fn wait_a_moment(attempt: i32) -> bool {
+pub fn wait_a_moment(attempt: i32) -> bool {
     std::thread::sleep(Duration::from_millis(1));
     attempt < BUSY_RETRIES
 }

@@ -9,14 +9,8 @@ use rusqlite::{Connection, OptionalExtension, Result, params};
 use rustc_hash::FxHashMap;
 
 use super::codec::FileKey;
+use super::file::{is_busy, wait_a_moment};
 
-pub const SCHEMA: &str = "
-    CREATE TABLE answers (id INTEGER PRIMARY KEY, key BLOB NOT NULL, entry BLOB NOT NULL);
-    CREATE TABLE keys (prefix INTEGER PRIMARY KEY, answer INTEGER NOT NULL);
-    CREATE TABLE state (last_indexed INTEGER NOT NULL);
-    CREATE TABLE marks (key BLOB PRIMARY KEY, mark BLOB NOT NULL) WITHOUT ROWID;
-    INSERT INTO state VALUES (0);
-";
 /// Below SQLite's limit on a row.
 pub const MAX_ROW: u64 = 900_000_000;
 const MAX_TAIL: usize = 32_768;
@@ -138,7 +132,15 @@ impl Tables {
         begin: &str,
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        self.run(begin, [])?;
+        let began = self.run(begin, []);
+        // Once another process has kept the lock for long, each further write would stall the run
+        // as long again. So writes wait for it only after one has got through.
+        if begin != "BEGIN" {
+            let is_locked = began.as_ref().is_err_and(is_busy);
+            self.connection
+                .busy_handler((!is_locked).then_some(wait_a_moment))?;
+        }
+        began?;
         let result = work(self).and_then(|value| self.run("COMMIT", []).map(|_| value));
         if result.is_err() {
             // SQLite may have rolled back already.

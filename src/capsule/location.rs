@@ -15,9 +15,17 @@ pub struct Location {
 impl Location {
     /// Derived rather than drawn, so that a resumed run gives the record the same id.
     pub fn uuid(&self, seed: u128) -> uuid::Uuid {
-        let hasher = siphasher::sip128::SipHasher13::new_with_key(&seed.to_le_bytes());
-        let bytes = hasher.hash(&self.number.to_le_bytes()).as_bytes();
-        uuid::Builder::from_random_bytes(bytes).into_uuid()
+        derive(seed, &self.number.to_le_bytes())
+    }
+
+    /// An id for one of the record's requests.
+    pub fn uuid_within(&self, seed: u128, step: usize, element: u32) -> uuid::Uuid {
+        derive(
+            seed,
+            [self.number, step as u64, element.into()]
+                .map(u64::to_le_bytes)
+                .as_flattened(),
+        )
     }
 }
 
@@ -25,4 +33,9 @@ impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}:{}", self.file, self.line)
     }
+}
+
+fn derive(seed: u128, name: &[u8]) -> uuid::Uuid {
+    let hasher = siphasher::sip128::SipHasher13::new_with_key(&seed.to_le_bytes());
+    uuid::Builder::from_random_bytes(hasher.hash(name).as_bytes()).into_uuid()
 }

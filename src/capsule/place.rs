@@ -48,11 +48,19 @@ impl Place {
         self.list.is_empty()
     }
 
-    /// Whether setting one cannot change whether there is room for the other.
+    /// Whether they part by name before either reaches an index, which could be any element.
     pub fn is_apart_from(&self, other: &Self) -> bool {
-        let is_plain = |place: &Self| place.list.iter().all(|segment| segment.index.is_none());
-        let (own, theirs) = (self.dotted.split('.'), other.dotted.split('.'));
-        is_plain(self) && is_plain(other) && own.zip(theirs).any(|(own, theirs)| own != theirs)
+        self.leading_names()
+            .zip(other.leading_names())
+            .any(|(own, theirs)| own != theirs)
+    }
+
+    fn leading_names(&self) -> impl Iterator<Item = &str> {
+        let names = self
+            .list
+            .iter()
+            .map_while(|segment| segment.name.clone().filter(|_| segment.index.is_none()));
+        names.flat_map(|name| self.dotted[name].split('.'))
     }
 
     #[inline(always)]

@@ -18,6 +18,8 @@ use crate::failure::Kind;
 const EXCERPT: u64 = 64 << 10;
 /// A Content-Length is believed this far before any of the body has come.
 const RESERVE: u64 = 1 << 20;
+/// How much of a body is read into memory before there must be room for more.
+const STEP: u64 = 256 << 10;
 const COPY_BUFFER: usize = 256 << 10;
 
 pub fn read(
@@ -25,6 +27,7 @@ pub fn read(
     headers: &HeaderMap,
     body: ureq::Body,
     sink: BodySink,
+    make_room: &dyn Fn(u64),
 ) -> Result<Body, TransportError> {
     match sink {
         BodySink::Excerpt => {
@@ -45,7 +48,11 @@ pub fn read(
             }
             let mut bytes = Vec::with_capacity(length.min(RESERVE) as usize);
             decoded(link, headers, body, |reader| {
-                reader.take(limit.saturating_add(1)).read_to_end(&mut bytes)
+                let mut reader = reader.take(limit.saturating_add(1));
+                while reader.by_ref().take(STEP).read_to_end(&mut bytes)? as u64 == STEP {
+                    make_room(STEP);
+                }
+                Ok(())
             })?;
             if bytes.len() as u64 > limit {
                 return Err(too_large(limit));

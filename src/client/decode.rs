@@ -3,12 +3,12 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use brotli_decompressor::Decompressor;
-use flate2::read::MultiGzDecoder;
+use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
 
 use super::error::{Cause, TransportError};
-use super::link::{ENCODINGS, Link};
+use super::link::Link;
 
 /// Hands the decoded body to `consume`, which may return a [`TransportError`] as its error.
 pub fn decoded<T>(
@@ -42,12 +42,16 @@ pub fn encoding(headers: &HeaderMap) -> Option<String> {
     let names: Vec<String> = headers
         .get_all(CONTENT_ENCODING)
         .iter()
-        .map(|value| {
-            String::from_utf8_lossy(value.as_bytes())
-                .trim()
-                .to_lowercase()
+        .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
+        .map(|name| String::from_utf8_lossy(name).trim().to_lowercase())
+        .filter(|name| {
+            !matches!(
+                name.as_str(),
+                "" | "identity" | "none" | "binary" | "7bit" | "8bit"
+            )
         })
-        .filter(|name| !matches!(name.as_str(), "" | "identity" | "none"))
+        // Some servers take this header for the charset.
+        .filter(|name| encoding_rs::Encoding::for_label(name.as_bytes()).is_none())
         .collect();
     (!names.is_empty()).then(|| names.join(", "))
 }
@@ -64,7 +68,13 @@ fn decode<T>(
     match encoding {
         "gzip" | "x-gzip" => consume(&mut MultiGzDecoder::new(encoded)),
         "br" => consume(&mut Brotli(Decompressor::new(encoded, 4096))),
-        _ => Err(io::Error::other(format!("only {ENCODINGS} are known"))),
+        // The standard puts a zlib header first, which says "deflate" in its low bits. Some leave it out.
+        "deflate" if encoded.fill_buf()?[0] & 0x0f == 8 => consume(&mut ZlibDecoder::new(encoded)),
+        "deflate" => consume(&mut DeflateDecoder::new(encoded)),
+        "zstd" => consume(&mut zstd::Decoder::with_buffer(encoded)?),
+        _ => Err(io::Error::other(
+            "only gzip, deflate, br and zstd are known",
+        )),
     }
 }
 

@@ -19,6 +19,8 @@ pub struct Hop<'a> {
     pub credentials: Option<&'a Credentials>,
     /// Asked where the body goes, once the status and headers are in.
     pub sink: &'a dyn Fn(u16, &HeaderMap) -> BodySink<'a>,
+    /// Called before so many more bytes of a large body are read into memory. It may block.
+    pub make_room: &'a dyn Fn(u64),
 }
 
 /// Where a response's body goes.

@@ -17,7 +17,7 @@ use super::hop::Hop;
 use super::net::{Activity, Dialer, KeepAlive, MAX_RESPONSE_HEAD, Reach, ResolveOnConnect};
 
 /// What requests say that they accept.
-pub const ENCODINGS: &str = "gzip, br";
+const ENCODINGS: &str = "gzip, br";
 
 pub type RawResponse = http::Response<ureq::Body>;
 

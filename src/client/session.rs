@@ -44,7 +44,7 @@ impl Session {
         let (head, body) = response.into_parts();
         let status = head.status.as_u16();
         let sink = (hop.sink)(status, &head.headers);
-        let body = body::read(link, &head.headers, body, sink)?;
+        let body = body::read(link, &head.headers, body, sink, hop.make_room)?;
         Ok(HopResponse {
             status,
             headers: head.headers,

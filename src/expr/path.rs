@@ -5,7 +5,7 @@ use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::jsonpath::{Query, Selector};
+use super::jsonpath::Query;
 use crate::capsule::{Capsule, Document, Outline, Place, Splice, json};
 use crate::failure::{Failure, Kind};
 
@@ -19,7 +19,8 @@ pub struct Path {
 #[derive(Debug)]
 enum Route {
     One(Place),
-    Many(Query),
+    /// With the place that holds all its matches.
+    Many(Query, Place),
 }
 
 impl Path {
@@ -61,7 +62,7 @@ impl Path {
     }
 
     pub fn is_plural(&self) -> bool {
-        matches!(self.route, Route::Many(_))
+        matches!(self.route, Route::Many(..))
     }
 
     /// Whether it names the whole record, or all the metadata.
@@ -78,7 +79,7 @@ impl Path {
     #[inline(always)]
     pub fn read<'a>(&self, text: &'a [u8], outline: &Outline) -> Option<Cow<'a, [u8]>> {
         match &self.route {
-            Route::Many(query) => Some(json::array(query.select(text)).into()),
+            Route::Many(query, _) => Some(json::array(query.select(text)).into()),
             Route::One(place) => place.read(text, outline).map(Cow::Borrowed),
         }
     }
@@ -107,15 +108,16 @@ impl Path {
         self.splice(self.document(capsule)).map(drop)
     }
 
-    /// Whether any of these targets could make or take the room for another.
+    /// Whether setting one could change what is at the other, or the room for it.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.in_metadata == other.in_metadata && !self.place().is_apart_from(other.place())
+    }
+
     pub fn any_overlap(targets: &[Self]) -> bool {
-        let overlap = |a: &Self, b: &Self| {
-            a.in_metadata == b.in_metadata && !a.place().is_apart_from(b.place())
-        };
         (0..targets.len()).any(|at| {
             targets[..at]
                 .iter()
-                .any(|earlier| overlap(earlier, &targets[at]))
+                .any(|earlier| earlier.overlaps(&targets[at]))
         })
     }
 
@@ -161,10 +163,10 @@ impl Path {
             .map_err(|cause| Failure::new(Kind::Input, format!("cannot set {self}: {cause}")))
     }
 
-    fn place(&self) -> &Place {
+    /// For a path that can match several values, the place that holds them.
+    pub fn place(&self) -> &Place {
         match &self.route {
-            Route::One(place) => place,
-            Route::Many(_) => unreachable!("targets are parsed with parse_target"),
+            Route::One(place) | Route::Many(_, place) => place,
         }
     }
 }
@@ -177,17 +179,10 @@ impl fmt::Display for Path {
 
 fn jsonpath(text: &str) -> Result<Route> {
     let query = Query::parse(text)?;
-    let Some(selectors) = query.singular() else {
-        return Ok(Route::Many(query));
-    };
-    let mut segments = Place::default();
-    for selector in selectors {
-        match selector {
-            Selector::Name(name) => segments.push(Some(&name), None),
-            Selector::Index(index) => segments.push(None, Some(index)),
-        }
-    }
-    Ok(Route::One(segments))
+    let stem = query.stem();
+    Ok(query
+        .singular()
+        .map_or(Route::Many(query, stem), Route::One))
 }
 
 fn jq(text: &str) -> Result<Place> {

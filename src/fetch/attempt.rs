@@ -1,14 +1,17 @@
 //! Sends a job's next hop, and reads the response: an answer, a redirect, a page or an error.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use http::HeaderMap;
 
-use super::delivery::{self, Completion};
+use super::body_budget::{BodyBudget, BodyShare};
+use super::delivery;
 use super::job::{Job, StaleAnswer, UnderWay};
 use super::pages::NextPage;
 use super::redirect::RedirectChain;
+use super::regroup::JobEnd;
 use super::retry::{AttemptError, RetryDecision};
 use super::revalidation;
 use crate::client::{Body, BodySink, Hop, HopResponse, Session};
@@ -24,16 +27,17 @@ pub struct AttemptContext {
     pub uuid_seed: u128,
     pub reporter: &'static Reporter,
     pub journal: Option<Arc<Journal>>,
+    pub bodies: BodyBudget,
 }
 
 impl Job {
-    /// Sends one hop. There is a completion if that ends the job.
+    /// Sends one hop. There is more than a result if that ends the job.
     pub fn run(
         mut self: Box<Self>,
         session: &mut Session,
         context: &AttemptContext,
         wants_probe: bool,
-    ) -> (AttemptResult<Box<Self>>, Option<Completion>) {
+    ) -> (AttemptResult<Box<Self>>, Option<JobEnd>) {
         let mut result = AttemptResult {
             health: Health::Unknown,
             limits: RateLimitHeaders::default(),
@@ -44,12 +48,24 @@ impl Job {
         let under_way = self.under_way.take();
         let mut under_way = match under_way.map_or_else(|| self.begin(context), Ok) {
             Ok(under_way) => under_way,
-            Err(failure) => return (result, Some(self.fail(failure))),
+            Err(failure) => return (result, Some(self.fail(failure).into())),
         };
         let probe = (wants_probe || self.is_probe)
             .then(|| self.probe_of_hop(&under_way.chain, context.uuid_seed));
-        let hop = self.hop(&mut under_way, session, context, &mut result);
-        if let Err(error) = &hop {
+        let first_request = self.is_probe.then(|| under_way.chain.request.clone());
+        let share = RefCell::new(context.bodies.share(self.order));
+        let mut hop = self.hop(&mut under_way, session, context, &share, &mut result);
+        if let Some(first) = first_request {
+            // The redirect itself shows nothing, and where it leads may expire.
+            while matches!(hop, Ok(None)) && result.health == Health::Redirected {
+                hop = self.hop(&mut under_way, session, context, &share, &mut result);
+            }
+            under_way.chain = RedirectChain::new(first);
+        }
+        if let Err(error) = &mut hop {
+            if self.may_expire && error.health == Health::Refused {
+                (error.health, error.decision) = (Health::Answered, RetryDecision::None);
+            }
             result.health = error.health;
         }
         result.probe = probe
@@ -68,10 +84,19 @@ impl Job {
             Err(error) => {
                 let failure = under_way.with_request(error.failure);
                 if error.decision == RetryDecision::None {
-                    return (result, (!self.is_probe).then(|| self.fail(failure)));
+                    let acted = under_way.chain.only_reads()
+                        || matches!(failure.kind, Kind::TooLarge | Kind::Response | Kind::Save);
+                    return (
+                        result,
+                        (!self.is_probe).then(|| self.rejected(failure, acted)),
+                    );
                 }
                 under_way.failure = Some(failure);
-                under_way.is_passing = error.decision == RetryDecision::Retry;
+                // Under `--keep-going` nothing has shown that a refusal is about its record.
+                under_way.is_passing = match error.decision {
+                    RetryDecision::Refused => self.endpoint.policy.keep_going,
+                    decision => decision == RetryDecision::Retry,
+                };
                 Some(error.decision)
             }
         };
@@ -79,6 +104,7 @@ impl Job {
         result.next = match decision {
             None => Next::Follow(origin_of(url), self),
             Some(RetryDecision::Retry) => Next::Retry(self),
+            Some(RetryDecision::RetryIfHostFailed) => Next::RetryIfHostFailed(self),
             Some(_) => Next::Refused(self),
         };
         (result, None)
@@ -120,6 +146,7 @@ impl Job {
         under_way: &mut UnderWay,
         session: &mut Session,
         context: &AttemptContext,
+        share: &RefCell<BodyShare>,
         result: &mut AttemptResult<Box<Self>>,
     ) -> Result<Option<Answer>, AttemptError> {
         let endpoint = self.endpoint;
@@ -140,14 +167,21 @@ impl Job {
             headers: &request.headers,
             body: request.body.as_deref(),
             credentials: request.credentials.as_ref(),
+            // A side effect that timed out while it waited could not be sent again.
+            make_room: &|bytes| {
+                if !endpoint.policy.side_effects {
+                    share.borrow_mut().grow(bytes)
+                }
+            },
             sink: &|status, headers| match self.is_probe {
                 true => BodySink::Excerpt,
                 false => sink(endpoint, status, headers),
             },
         });
-        result.exchanges = response.as_ref().map_or(1, |response| response.exchanges);
+        let exchanges = response.as_ref().map_or(1, |response| response.exchanges);
+        result.exchanges += exchanges;
         context.reporter.attempt(&Attempt {
-            exchanges: result.exchanges,
+            exchanges,
             step: endpoint.step,
             record: &self.record,
             request,
@@ -195,9 +229,11 @@ impl Job {
         }
         let is_redirect = RedirectChain::is_redirect(page.status, &page.headers, endpoint);
         let meaning = endpoint.handler.statuses.meaning(page.status);
-        if self.is_probe
-            && (is_redirect || matches!(meaning, Some(Meaning::Answer | Meaning::Miss)))
-        {
+        let has_passed = || match is_redirect {
+            true => !chain.stays_at_host(&page.headers),
+            false => matches!(meaning, Some(Meaning::Answer | Meaning::Miss)),
+        };
+        if self.is_probe && has_passed() {
             return Ok(None);
         }
         if is_redirect {
@@ -212,7 +248,7 @@ impl Job {
                 if let Some(failure) = endpoint.handler.not_ready(&page) {
                     return Err(AttemptError {
                         failure,
-                        health: Health::NotReady,
+                        health: Health::Pending,
                         decision: RetryDecision::Retry,
                     });
                 }

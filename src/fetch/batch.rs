@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::expr::Values;
-use crate::step::{Batching, RequestId};
+use crate::step::{Batching, RequestId, SideEffectId};
 
 #[derive(Default)]
 pub struct Batch {
@@ -20,6 +20,7 @@ pub struct JobItem {
     pub values: Values,
     /// The number of the first record that asked.
     pub record: u64,
+    pub side_effect: Option<Box<SideEffectId>>,
 }
 
 impl JobItem {
@@ -43,7 +44,7 @@ impl Batch {
         batching: &Batching,
         is_lookup: bool,
     ) -> Result<(), JobItem> {
-        if self.sealed || self.items.len() >= batching.size {
+        if self.sealed || self.items.len() >= batching.size() {
             return Err(item);
         }
         if batching.correlates_by_name() {

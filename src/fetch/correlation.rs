@@ -1,6 +1,7 @@
 //! Matches the results in a batch's response to the values that were sent.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
@@ -14,13 +15,6 @@ use crate::failure::{Failure, Kind};
 use crate::step::{Answer, Batching, Content, Correlation, Endpoint, Meaning, Response, excerpt};
 
 impl Batching {
-    pub fn correlates_by_name(&self) -> bool {
-        matches!(
-            self.correlation,
-            Some(Correlation::Keys | Correlation::Echo(_))
-        )
-    }
-
     /// What is sent for these items.
     pub fn values(&self, items: &[JobItem]) -> Vec<Bytes> {
         let mut seen = HashSet::new();
@@ -31,22 +25,23 @@ impl Batching {
             .collect()
     }
 
-    /// An answer for each item, in their order.
+    /// An answer for each item, in their order; `None` where the response leaves it out.
     pub fn split(
         &self,
         page: &Response,
         items: &[JobItem],
         endpoint: &Endpoint,
-    ) -> Result<Vec<Result<Answer, Failure>>, Failure> {
+        were_left_out: bool,
+    ) -> Result<Vec<Option<Result<Answer, Failure>>>, Failure> {
         let answered = endpoint.handler.statuses.meaning(page.status) == Some(Meaning::Answer);
         let Some(correlation) = self.correlation.as_ref().filter(|_| answered) else {
             return Ok(items
                 .iter()
                 .map(|_| {
-                    Ok(Answer::of([Response {
+                    Some(Ok(Answer::of([Response {
                         body: Bytes::new(),
                         ..page.clone()
-                    }]))
+                    }])))
                 })
                 .collect());
         };
@@ -55,36 +50,81 @@ impl Batching {
             Failure::new(Kind::Batch, cause).with_status(page.status)
         };
         let content = Content::new(page, endpoint.handler.format);
+        let body = content.json()?;
+        let is_single = self.values(items).len() == 1;
         let results = match &self.results {
-            Some(path) => content.at(path)?.ok_or_else(|| {
-                failure(&format!("--batch-results {path} is not in the response"))
-            })?,
-            None => Cow::Borrowed(&**content.json()?),
+            // With no hits, many services leave out the wrapper too.
+            _ if self.correlates_by_name() && matches!(&**body, b"null" | b"[]") => {
+                return Ok(items.iter().map(|_| None).collect());
+            }
+            Some(path) => match content.at(path)? {
+                Some(results) => results,
+                None if is_single
+                    && matches!(correlation, Correlation::Echo(echo) if echo.read_in(body).is_some()) =>
+                {
+                    Cow::Borrowed(&**body)
+                }
+                None => {
+                    return Err(failure(&format!(
+                        "--batch-results {path} is not in the response"
+                    )));
+                }
+            },
+            None => Cow::Borrowed(&**body),
+        };
+        let results = match correlation {
+            _ if self.correlates_by_name() && matches!(&*results, b"null" | b"[]") => {
+                return Ok(items.iter().map(|_| None).collect());
+            }
+            _ if !is_single || !results.starts_with(b"{") => results,
+            Correlation::Keys => keyed(results, items[0].echo()),
+            _ => json::array([results]).into(),
         };
         let mut headers = page.headers.clone();
         headers.remove(CONTENT_LENGTH);
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        let answer = |result: Correlated| match result {
-            Correlated::Ambiguous => Err(failure(
-                "the response has several different results for this value",
-            )),
-            Correlated::Nothing | Correlated::One(b"null") => Ok(Answer::default()),
-            Correlated::One(result) => {
-                let body = Bytes::copy_from_slice(result);
-                Ok(Answer::of([Response {
-                    status: page.status,
-                    url: page.url.clone(),
-                    headers: headers.clone(),
-                    body,
-                }]))
-            }
+        let ambiguous =
+            LazyCell::new(|| failure("the response has several different results for this value"));
+        let answer = |result: Correlated| {
+            Some(match result {
+                Correlated::Nothing => return None,
+                Correlated::Ambiguous => Err(ambiguous.clone()),
+                Correlated::One(b"null") => Ok(Answer::default()),
+                Correlated::One(result) => {
+                    let body = Bytes::copy_from_slice(result);
+                    Ok(Answer::of([Response {
+                        status: page.status,
+                        url: page.url.clone(),
+                        headers: headers.clone(),
+                        body,
+                    }]))
+                }
+            })
         };
         Ok(correlation
-            .results(&results, items)
+            .results(&results, items, were_left_out)
             .map_err(|cause| failure(&cause))?
             .into_iter()
             .map(answer)
             .collect())
+    }
+}
+
+/// The results of a batch of one, which may be the one result itself if that names the value.
+fn keyed<'a>(results: Cow<'a, [u8]>, value: &[u8]) -> Cow<'a, [u8]> {
+    let members = Outline::of_valid(&results).members;
+    let is_value = |json: &[u8]| json::text_of(json).is_some_and(|text| text.as_bytes() == value);
+    let is_bare = !members
+        .iter()
+        .any(|member| is_value(&results[member.name()]))
+        && members
+            .iter()
+            .any(|member| is_value(&results[member.value()]));
+    match is_bare {
+        true => [b"{", &json::quote(value)[..], b":", &results, b"}"]
+            .concat()
+            .into(),
+        false => results,
     }
 }
 
@@ -100,6 +140,7 @@ impl Correlation {
         &self,
         results: &'a [u8],
         items: &[JobItem],
+        were_left_out: bool,
     ) -> Result<Vec<Correlated<'a>>, String> {
         let (shape, noun) = if matches!(self, Self::Keys) {
             (Shape::Object, "object")
@@ -140,8 +181,10 @@ impl Correlation {
             ));
         }
         let correlated = by_name(&named, items);
-        // An error sent with a 200 must not be taken, and kept, as a miss for every value.
+        // An error sent with a 200 must not be taken, and kept, as a miss for every value. Values
+        // that a good response has left out once are expected to be left out again.
         if !members.is_empty()
+            && !were_left_out
             && correlated
                 .iter()
                 .all(|result| *result == Correlated::Nothing)
@@ -153,28 +196,48 @@ impl Correlation {
 }
 
 fn by_name<'a>(named: &[(String, &'a [u8])], items: &[JobItem]) -> Vec<Correlated<'a>> {
-    let (mut as_written, mut as_address) = (HashMap::new(), HashMap::new());
+    let lower = |name: &[u8]| String::from_utf8_lossy(name).to_lowercase();
+    let sent: HashSet<_> = items.iter().map(JobItem::echo).collect();
+    let (mut as_written, mut as_address, mut in_any_case) =
+        (HashMap::new(), HashMap::new(), HashMap::new());
     for (name, result) in named {
+        let name = name.as_bytes();
         let note = |known: &mut Correlated<'a>| {
-            *known = if matches!(*known, Correlated::Nothing) || *known == Correlated::One(result) {
-                Correlated::One(result)
-            } else {
-                Correlated::Ambiguous
+            *known = match *known {
+                Correlated::One(other) if other != *result => Correlated::Ambiguous,
+                Correlated::Ambiguous => Correlated::Ambiguous,
+                _ => Correlated::One(result),
             };
         };
-        note(
-            as_written
-                .entry(name.as_bytes())
-                .or_insert(Correlated::Nothing),
-        );
-        if let Some(address) = address(name.as_bytes()) {
+        note(as_written.entry(name).or_insert(Correlated::Nothing));
+        if let Some(address) = address(name) {
             note(as_address.entry(address).or_insert(Correlated::Nothing));
+        }
+        if !sent.contains(name) {
+            note(
+                in_any_case
+                    .entry(lower(name))
+                    .or_insert(Correlated::Nothing),
+            );
+        }
+    }
+    // A result that differs in case from two values could be that of either.
+    let mut seen = HashSet::new();
+    for value in sent
+        .iter()
+        .filter(|_| !in_any_case.is_empty())
+        .map(|value| lower(value))
+        .collect::<Vec<_>>()
+    {
+        if let Some(repeated) = seen.replace(value) {
+            in_any_case.remove(&repeated);
         }
     }
     let result = |item: &JobItem| {
-        as_written
-            .get(item.echo())
-            .or_else(|| as_address.get(&address(item.echo())?))
+        let found = as_written.get(item.echo());
+        let found = found.or_else(|| as_address.get(&address(item.echo())?));
+        found
+            .or_else(|| in_any_case.get(&lower(item.echo())))
             .copied()
     };
     items

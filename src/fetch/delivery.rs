@@ -1,4 +1,4 @@
-//! The end of a job: its answer is split and read, and goes to the requests that it carried.
+//! The end of a job: its answers are read, and go to the requests that it carried.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,12 +7,12 @@ use bytes::Bytes;
 use tempfile::TempPath;
 
 use super::batch::JobItem;
-use super::freshness::{Ttl, may_store, ttl_of};
+use super::freshness::Reusable;
 use crate::digest;
 use crate::expr::Values;
 use crate::failure::{Failure, Kind};
 use crate::output::DownloadFile;
-use crate::step::{Answer, Endpoint, Outcome, RequestId};
+use crate::step::{Answer, Endpoint, JournalEntry, Outcome, Receipt, RequestId};
 
 /// How long equal requests get a failure without being sent: a final one, and one that was retried.
 pub const FAILURE_TTL: Duration = Duration::from_secs(600);
@@ -26,13 +26,31 @@ pub struct Completion {
     pub to_store: Vec<(Values, Arc<Answer>)>,
 }
 
+impl Completion {
+    pub fn none(endpoint: &Endpoint) -> Self {
+        Self {
+            step: endpoint.step,
+            deliveries: Vec::new(),
+            to_store: Vec::new(),
+        }
+    }
+
+    pub fn receipts(&self) -> impl Iterator<Item = &JournalEntry> {
+        self.deliveries
+            .iter()
+            .filter_map(|delivery| delivery.receipt.as_deref())
+    }
+}
+
 /// The outcome of one request.
 pub struct Delivery {
     pub id: RequestId,
     pub outcome: Arc<Outcome>,
     /// For another step to read, or to revalidate.
     pub answer: Option<Arc<Answer>>,
-    pub ttl: Ttl,
+    pub ttl: Duration,
+    /// For a side effect that reached its server.
+    pub receipt: Option<Box<JournalEntry>>,
 }
 
 impl Delivery {
@@ -41,18 +59,12 @@ impl Delivery {
         endpoint: &Endpoint,
         outcome: Arc<Outcome>,
         answer: Option<Arc<Answer>>,
-        ttl: Ttl,
+        ttl: Duration,
     ) -> Self {
-        let ttl = match ttl {
-            _ if endpoint.reuse.always_revalidates => Ttl::For(Duration::ZERO),
-            Ttl::For(ttl) => Ttl::For(
-                endpoint
-                    .reuse
-                    .ttl
-                    .filter(|_| outcome.is_err())
-                    .map_or(ttl, |most| ttl.min(most)),
-            ),
-            Ttl::NotAtAll => ttl,
+        let ttl = match endpoint.reuse.ttl {
+            _ if endpoint.reuse.always_revalidates => Duration::ZERO,
+            Some(most) if outcome.is_err() => ttl.min(most),
+            _ => ttl,
         };
         let answer = answer.filter(|_| endpoint.reuse.keeps_answers);
         Self {
@@ -60,7 +72,29 @@ impl Delivery {
             outcome,
             answer,
             ttl,
+            receipt: None,
         }
+    }
+
+    fn with_receipt(
+        mut self,
+        endpoint: &Endpoint,
+        item: &JobItem,
+        receipt: impl FnOnce([u8; 16]) -> Receipt,
+    ) -> Self {
+        let id = item
+            .side_effect
+            .as_ref()
+            .filter(|_| endpoint.reuse.keeps_receipts);
+        self.receipt = id.map(|id| {
+            Box::new(JournalEntry {
+                record: item.record,
+                step: endpoint.step,
+                input: id.input,
+                receipt: Some(receipt(id.request)),
+            })
+        });
+        self
     }
 }
 
@@ -71,7 +105,7 @@ pub fn to_all(
     outcome: Outcome,
     ttl: Duration,
 ) -> Completion {
-    let (outcome, ttl) = (Arc::new(outcome), Ttl::For(ttl));
+    let outcome = Arc::new(outcome);
     let deliver = |item: &JobItem| Delivery::new(item.id, endpoint, outcome.clone(), None, ttl);
     Completion {
         step: endpoint.step,
@@ -80,53 +114,66 @@ pub fn to_all(
     }
 }
 
-/// `with_request` adds the last hop to a failure, if the answer turns out to be no good.
-pub fn answered(
+/// The same, for a failure that came of a request which was sent.
+pub fn failed(endpoint: &Endpoint, items: &[JobItem], failure: Failure, acted: bool) -> Completion {
+    let mut completion = to_all(endpoint, items, Err(failure.clone()), FAILURE_TTL);
+    let deliveries = completion.deliveries.drain(..).zip(items);
+    let receipt = |request| Receipt::of_failure(request, failure.clone(), acted);
+    let deliveries = deliveries
+        .map(|(delivery, item)| delivery.with_receipt(endpoint, item, receipt))
+        .collect();
+    Completion {
+        deliveries,
+        ..completion
+    }
+}
+
+/// `with_request` adds the last hop to a failure, if an answer turns out to be no good.
+pub fn answered<'a>(
     endpoint: &Endpoint,
-    items: &[JobItem],
-    answer: Answer,
+    Reusable {
+        ttl,
+        in_cache_file: stores,
+    }: Reusable,
+    answers: impl Iterator<Item = (&'a JobItem, Result<Answer, Failure>)>,
     with_request: impl Fn(Failure) -> Failure,
 ) -> Completion {
-    let (reuse, head) = (&endpoint.reuse, &answer.pages[0].headers);
-    let (ttl, stores) = (ttl_of(reuse, head), may_store(reuse, head));
-    let answers = match &endpoint.batching {
-        None => vec![Ok(answer)],
-        Some(batching) => match batching.split(&answer.pages[0], items, endpoint) {
-            Ok(answers) => answers,
-            Err(failure) => {
-                return to_all(endpoint, items, Err(with_request(failure)), FAILURE_TTL);
-            }
-        },
-    };
+    let reuse = &endpoint.reuse;
     let mut to_store = Vec::new();
     let deliver = |(item, answer): (&JobItem, Result<Answer, Failure>)| {
         let outcome = answer
             .as_ref()
             .map_err(Failure::clone)
             .and_then(|answer| read(endpoint, answer));
+        let ttl = if outcome.is_ok() { ttl } else { FAILURE_TTL };
+        let stores = stores && outcome.is_ok();
+        let mut delivery = Delivery::new(
+            item.id,
+            endpoint,
+            outcome.map_err(&with_request).into(),
+            None,
+            ttl,
+        )
+        .with_receipt(endpoint, item, |request| match &answer {
+            Ok(answer) => Receipt::of_answer(request, answer, endpoint),
+            Err(failure) => Receipt::of_failure(request, failure.clone(), true),
+        });
         let answer = answer
             .ok()
             .filter(|_| stores || reuse.keeps_answers)
             .map(Arc::new);
-        if let Some(answer) = answer.as_ref().filter(|_| stores && outcome.is_ok()) {
-            to_store.push((item.values.clone(), answer.clone()));
-        }
-        let ttl = if outcome.is_ok() {
-            ttl
-        } else {
-            Ttl::For(FAILURE_TTL)
-        };
-        Delivery::new(
-            item.id,
-            endpoint,
-            outcome.map_err(&with_request).into(),
-            answer,
-            ttl,
-        )
+        to_store.extend(
+            answer
+                .clone()
+                .filter(|_| stores)
+                .map(|answer| (item.values.clone(), answer)),
+        );
+        delivery.answer = answer.filter(|_| reuse.keeps_answers);
+        delivery
     };
     Completion {
         step: endpoint.step,
-        deliveries: items.iter().zip(answers).map(deliver).collect(),
+        deliveries: answers.map(deliver).collect(),
         to_store,
     }
 }

@@ -41,6 +41,10 @@ pub struct Job {
     pub(super) under_way: Option<Box<UnderWay>>,
     /// It is one hop, and for no record.
     pub(super) is_probe: bool,
+    /// A probe of a URL that a redirect gave, whose refusal may only mean that it is too old.
+    pub(super) may_expire: bool,
+    /// An earlier batch had no result for its values.
+    pub(super) was_left_out: bool,
 }
 
 /// An expired answer that the server may confirm.
@@ -108,6 +112,8 @@ impl Job {
             earlier,
             under_way: None,
             is_probe: false,
+            may_expire: false,
+            was_left_out: false,
         })
     }
 
@@ -162,14 +168,31 @@ impl Job {
             Some(batching) => (&none, &batching.values(items)),
             None => (&items[0].values, &Vec::new()),
         };
+        let later = items[0].side_effect.as_ref().filter(|id| !id.is_first);
         let late = LateValues {
             record,
+            later_side_effect: later.map(|id| (self.endpoint.step, id.element)),
             cursor,
             batch,
         };
-        self.endpoint
-            .template
-            .build(&mut Rendering::new(values, late, secrecy))
+        let mut rendering = Rendering::new(values, late, secrecy);
+        let request = self.endpoint.template.build(&mut rendering);
+        if rendering.tokens.is_empty() {
+            return request;
+        }
+        let secrets = self.endpoint.handler.secrets;
+        rendering
+            .tokens
+            .iter()
+            .for_each(|token| secrets.learn(String::from_utf8_lossy(token).trim_matches('"')));
+        let request = request.map_err(|failure| Failure {
+            cause: secrets.scrub(&failure.cause),
+            ..failure
+        })?;
+        Ok(Request {
+            shown: secrets.scrub(&request.shown),
+            ..request
+        })
     }
 
     /// The request as `--dry-run` prints it, and empty outcomes for whoever waits.
@@ -216,15 +239,15 @@ impl Job {
                 ..Failure::new(Kind::Outage, cause)
             }
         });
-        delivery::to_all(self.endpoint, &self.items, Err(failure), ttl)
-    }
-
-    pub fn answered(
-        &self,
-        answer: Answer,
-        with_request: impl Fn(Failure) -> Failure,
-    ) -> Completion {
-        delivery::answered(self.endpoint, &self.items, answer, with_request)
+        // After a 303 the server has acted, though what it pointed to could not be had.
+        match self
+            .under_way
+            .is_some_and(|under_way| under_way.chain.only_reads())
+            && self.endpoint.policy.side_effects
+        {
+            true => delivery::failed(self.endpoint, &self.items, failure, true),
+            false => delivery::to_all(self.endpoint, &self.items, Err(failure), ttl),
+        }
     }
 
     pub fn fail(mut self, failure: Failure) -> Completion {

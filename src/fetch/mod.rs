@@ -2,6 +2,7 @@
 
 mod attempt;
 mod batch;
+mod body_budget;
 mod correlation;
 mod delivery;
 mod freshness;
@@ -9,11 +10,14 @@ mod job;
 mod pages;
 mod probe;
 mod redirect;
+mod regroup;
 mod retry;
 mod revalidation;
 
 pub use self::attempt::AttemptContext;
 pub use self::batch::{Batch, JobItem};
+pub use self::body_budget::{BodyBudget, WindowRoom};
 pub use self::delivery::{Completion, Delivery};
-pub use self::freshness::{DEFAULT_TTL, Ttl};
+pub use self::freshness::DEFAULT_TTL;
 pub use self::job::{Job, JobQueue, NewRequest, StaleAnswer};
+pub use self::regroup::JobEnd;

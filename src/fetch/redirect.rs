@@ -118,10 +118,6 @@ impl RedirectChain {
         matches!(self.request.method, Method::GET | Method::HEAD)
     }
 
-    pub fn is_at_start(&self) -> bool {
-        self.first.is_none()
-    }
-
     fn resolve(&self, reference: &str) -> Option<Url> {
         let mut url = self.request.url.join(reference).ok()?;
         url.set_fragment(None);

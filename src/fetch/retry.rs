@@ -9,6 +9,7 @@ use crate::step::{Endpoint, Meaning, Response, RetryCause, status_failure};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RetryDecision {
     Retry,
+    RetryIfHostFailed,
     /// Final, but the scheduler first sees whether other requests are refused too.
     Refused,
     None,
@@ -57,9 +58,11 @@ impl AttemptError {
                 (Health::Throttled, RetryDecision::Retry)
             }
             _ if passing => (Health::Trouble, RetryDecision::Retry),
-            Some(Meaning::Retry) if status >= 500 && !counts_each_attempt(chain, endpoint) => {
-                (Health::Trouble, RetryDecision::Retry)
+            Some(Meaning::Retry) if status >= 500 && counts_each_attempt(chain, endpoint) => {
+                (Health::InDoubt, RetryDecision::Retry)
             }
+            Some(Meaning::Retry) if status >= 500 => (Health::Trouble, RetryDecision::Retry),
+            Some(Meaning::Retry) if status == 202 => (Health::Pending, RetryDecision::Retry),
             Some(Meaning::Retry) => (Health::NotReady, RetryDecision::Retry),
             _ if matches!(status, 401..=403 | 407) => (Health::Refused, RetryDecision::Refused),
             _ if status >= 500 && chain.has_side_effects(endpoint) => {
@@ -102,7 +105,7 @@ impl AttemptError {
         let mut failure = Failure::new(kind, endpoint.handler.secrets.scrub(&error.message));
         let (health, decision) = match kind {
             _ if retried && error.sent && counts_each_attempt(chain, endpoint) => {
-                (Health::NotReady, RetryDecision::Retry)
+                (Health::InDoubt, RetryDecision::Retry)
             }
             _ if retried => (Health::Trouble, RetryDecision::Retry),
             Kind::Auth => (Health::Refused, RetryDecision::Refused),
@@ -111,12 +114,10 @@ impl AttemptError {
                 failure.hint = Some(
                     "the server may have acted on it, so it is not sent again; --retry-on timeout,connection would",
                 );
-                let health = if chain.has_side_effects(endpoint) {
-                    Health::InDoubt
-                } else {
-                    Health::Unknown
-                };
-                (health, RetryDecision::None)
+                match chain.has_side_effects(endpoint) {
+                    true => (Health::InDoubt, RetryDecision::None),
+                    false => (Health::Trouble, RetryDecision::RetryIfHostFailed),
+                }
             }
             _ => (Health::Unknown, RetryDecision::None),
         };

@@ -31,7 +31,9 @@ pub enum Health {
     Answered,
     /// A redirect within the host, which may come before any look at the credentials.
     Redirected,
-    /// `--retry-when`, or `--retry-on` of a status that shows a live host.
+    /// `--retry-when`, or a 202: the answer is being made, and is polled for.
+    Pending,
+    /// `--retry-on` of a status that shows a live host.
     NotReady,
     /// A 429, or a 403 or 503 for which [`RateLimitHeaders::says_when`].
     Throttled,
@@ -51,6 +53,8 @@ pub enum Next<J> {
     /// A redirect or the next page: a new hop, with a fresh retry budget.
     Follow(Origin, J),
     Retry(J),
+    /// It may have been paid for, so it is sent again only if the host turns out to be at fault.
+    RetryIfHostFailed(J),
     /// Handed back through [`HostEvent::GaveUp`] once the refusal is known to be about this job, so
     /// that a wrong or expired key stops the run before any record is written as failed.
     Refused(J),

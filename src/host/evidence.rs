@@ -38,6 +38,8 @@ pub(super) enum Doubt {
 
 pub(super) struct Evidence<J> {
     pub has_answered: bool,
+    /// A request has succeeded that no cache answered.
+    pub has_reached_origin: bool,
     /// The highest serial among the requests that showed the host to be well.
     pub well: u64,
     /// The latest result was a job's first failure.
@@ -64,6 +66,7 @@ impl<J> Evidence<J> {
     pub fn new() -> Self {
         Self {
             has_answered: false,
+            has_reached_origin: false,
             well: 0,
             is_failing: false,
             doubt: Doubt::None,

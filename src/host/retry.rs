@@ -64,6 +64,8 @@ pub(super) struct RetryBudget {
 #[derive(Clone, Copy, Default)]
 struct Spent {
     attempts: u32,
+    /// Those among them that found the answer not yet made, which is no fault of the host.
+    polls: u32,
     /// In backoffs and retries.
     time: Duration,
 }
@@ -72,6 +74,7 @@ struct Spent {
 pub(super) struct FailedAttempt {
     pub took: Duration,
     pub retry_after: Option<Duration>,
+    pub is_pending: bool,
     pub is_throttled: bool,
     /// The serial of the latest request sent, and of the latest that showed the host to be well.
     pub serial: u64,
@@ -105,7 +108,7 @@ impl RetryBudget {
 
     /// The failures that count against it.
     pub fn attempts(&self) -> u32 {
-        self.spent.attempts
+        self.spent.attempts - self.spent.polls
     }
 
     /// Notes a failure, without counting it. `serial` is that of the latest request sent.
@@ -143,15 +146,17 @@ impl RetryBudget {
             self.spent.time += failure.took;
         }
         self.spent.attempts += 1;
+        self.spent.polls += u32::from(failure.is_pending);
         let most = match policy.retries.map(|retries| retries.saturating_add(1)) {
             // A throttled request costs nothing, and is far more often the host's doing.
             Some(most) if failure.is_throttled => most.max(failure.enough_attempts),
             Some(most) => most,
+            None if failure.is_pending => u32::MAX,
             None if policy.record_chosen_hosts && !failure.host_has_answered => {
                 ATTEMPTS_AT_AN_UNKNOWN_HOST
             }
             None if failure.can_be_checked || failure.well > self.first_failed => {
-                failure.enough_attempts
+                failure.enough_attempts + self.spent.polls
             }
             None => u32::MAX,
         };

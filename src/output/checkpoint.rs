@@ -1,7 +1,7 @@
 //! The checkpoint file's format.
 //!
 //! Six lines of text at fixed offsets, padded with spaces and overwritten in place: a signature with
-//! the format's version, a header, the journal, two synced marks that take turns, and the recent
+//! the format's version, a header, the last record whose side effect may have been sent, two synced marks that take turns, and the recent
 //! mark. All but the first are JSON behind a checksum, so a torn write reads as absent. The file
 //! never grows, so it can still be written when the disk is full.
 
@@ -26,12 +26,18 @@ pub struct Progress {
     pub uuid_seed: u128,
     /// The checkpoint has room for as many as a fresh run starts with, and a hundred more.
     pub counters: Vec<u64>,
+    /// The run reached the end of its input. Format 1 does not say, and so counts as unfinished.
+    #[serde(default)]
+    pub is_finished: bool,
+    /// A salted hash of the secrets that are no credentials. Format 1 has none, and takes any.
+    #[serde(default)]
+    pub secrets: Option<String>,
 }
 
 const SIGNATURE: &str = "enrich checkpoint ";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const HEADER_AT: usize = 32;
-const JOURNAL_AT: usize = 192;
+const SENT_AT: usize = 192;
 const MARKS_AT: usize = 256;
 /// No checkpoint of ours is this large.
 const MAX_SIZE: u64 = 16 << 20;
@@ -151,7 +157,7 @@ impl Checkpoint {
             (None, b) => (b.with_context(damaged)?, MarkSlot::SyncedA),
         };
         Ok(Saved {
-            sent: decode(text, JOURNAL_AT).with_context(damaged)?,
+            sent: decode(text, SENT_AT).with_context(damaged)?,
             recent: mark(MarkSlot::Recent).filter(|recent| recent.serial > synced.serial),
             synced,
             spare,
@@ -168,8 +174,8 @@ impl Checkpoint {
         let size = self.header.mark_size;
         let text = [
             padded(format!("{SIGNATURE}{VERSION}").into_bytes(), HEADER_AT)?,
-            encode(&self.header, JOURNAL_AT - HEADER_AT)?,
-            encode(&None::<u64>, MARKS_AT - JOURNAL_AT)?,
+            encode(&self.header, SENT_AT - HEADER_AT)?,
+            encode(&None::<u64>, MARKS_AT - SENT_AT)?,
             encode(first, size)?,
             padded(Vec::new(), size)?,
             padded(Vec::new(), size)?,
@@ -182,14 +188,21 @@ impl Checkpoint {
         Ok(())
     }
 
+    /// Format 1 is the same but for the fields that it lacks. Its release knows no journal, and must
+    /// not take the job up again.
+    pub fn upgrade(&self) -> io::Result<()> {
+        self.file
+            .write_all_at(format!("{SIGNATURE}{VERSION}").as_bytes(), 0)
+    }
+
     pub fn write_mark(&self, slot: MarkSlot, mark: &Mark) -> io::Result<()> {
         let line = encode(mark, self.header.mark_size)?;
         self.file.write_all_at(&line, self.offset(slot) as u64)
     }
 
     pub fn write_sent(&self, record: u64) -> io::Result<()> {
-        let line = encode(&record, MARKS_AT - JOURNAL_AT)?;
-        self.file.write_all_at(&line, JOURNAL_AT as u64)
+        let line = encode(&record, MARKS_AT - SENT_AT)?;
+        self.file.write_all_at(&line, SENT_AT as u64)
     }
 
     pub fn sync(&self) -> io::Result<()> {
@@ -205,7 +218,7 @@ impl Checkpoint {
 }
 
 /// Makes a new file's name durable, on the file systems that allow it.
-fn sync_directory_of(path: &Path) {
+pub fn sync_directory_of(path: &Path) {
     if let Ok(path) = std::path::absolute(path)
         && let Some(Ok(directory)) = path.parent().map(File::open)
     {
@@ -222,10 +235,20 @@ fn padded(mut line: Vec<u8>, size: usize) -> io::Result<Vec<u8>> {
     Ok(line)
 }
 
-fn encode(value: &impl Serialize, size: usize) -> io::Result<Vec<u8>> {
+/// JSON behind its checksum.
+pub fn checked_line(value: &impl Serialize) -> io::Result<String> {
     let json = serde_json::to_string(value)?;
-    let line = format!("{:016x} {json}", xxh3_64(json.as_bytes()));
-    padded(line.into_bytes(), size)
+    Ok(format!("{:016x} {json}", xxh3_64(json.as_bytes())))
+}
+
+pub fn read_checked_line<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
+    let (checksum, json) = str::from_utf8(line).ok()?.split_once(' ')?;
+    let intact = u64::from_str_radix(checksum, 16) == Ok(xxh3_64(json.as_bytes()));
+    intact.then(|| serde_json::from_str(json).ok())?
+}
+
+fn encode(value: &impl Serialize, size: usize) -> io::Result<Vec<u8>> {
+    padded(checked_line(value)?.into_bytes(), size)
 }
 
 fn line_at(text: &[u8], offset: usize) -> &[u8] {
@@ -234,8 +257,22 @@ fn line_at(text: &[u8], offset: usize) -> &[u8] {
 }
 
 fn decode<T: DeserializeOwned>(text: &[u8], offset: usize) -> Option<T> {
-    let line = str::from_utf8(line_at(text, offset)).ok()?;
-    let (checksum, json) = line.split_once(' ')?;
-    let intact = u64::from_str_radix(checksum, 16) == Ok(xxh3_64(json.as_bytes()));
-    intact.then(|| serde_json::from_str(json).ok())?
+    read_checked_line(line_at(text, offset))
+}
+
+/// Whether a job that writes this output has begun, and has not reached its end.
+pub fn is_unfinished(output: &Path) -> bool {
+    let mut text = Vec::new();
+    let read = File::open(checkpoint_path(output))
+        .and_then(|file| file.take(MAX_SIZE).read_to_end(&mut text));
+    let Some(header) = read
+        .ok()
+        .and_then(|_| decode::<CheckpointHeader>(&text, HEADER_AT))
+    else {
+        return false;
+    };
+    let marks = (0..3).filter_map(|slot| decode::<Mark>(&text, MARKS_AT + slot * header.mark_size));
+    let has_sent = decode::<Option<u64>>(&text, SENT_AT).flatten().is_some();
+    let latest = marks.max_by_key(|mark| mark.serial);
+    latest.is_some_and(|mark| !mark.progress.is_finished && (mark.progress.records > 0 || has_sent))
 }

@@ -1,11 +1,33 @@
-//! Remembers how far side effects may have been sent, so that a resumed run can name the repeats.
+//! What a resumed run must know of side effects: how far they may have been sent, and what they got.
+//!
+//! The first is a number in the checkpoint, synced before each request. The second is a file beside
+//! it: a signature with the format's version and the job's seed, then a line for each answer, which
+//! is its record's number and JSON behind a checksum. Lines are appended, and dropped once their
+//! record is safely in the output.
 
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::checkpoint::Checkpoint;
+use anyhow::Context;
+use serde::Serialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use super::checkpoint::{Checkpoint, checked_line, read_checked_line, sync_directory_of};
 use crate::threads::lock;
+
+const SIGNATURE: &str = "enrich journal 1";
+/// The file is rewritten once it has grown to this, and to twice what was last kept.
+const LEAST_TO_PRUNE: u64 = 1 << 20;
+
+pub fn journal_path(output: &Path) -> PathBuf {
+    let mut path = output.as_os_str().to_owned();
+    path.push(".journal");
+    path.into()
+}
 
 pub struct Journal {
     checkpoint: Arc<Checkpoint>,
@@ -13,15 +35,36 @@ pub struct Journal {
     /// The highest record that anyone waits to have noted, so that one sync serves them all.
     wanted: AtomicU64,
     durable: Mutex<Option<u64>>,
+    path: PathBuf,
+    /// A file with another is left from a job that was started over.
+    first_line: String,
+    answers: Mutex<Answers>,
+}
+
+#[derive(Default)]
+struct Answers {
+    /// Opened at the first answer.
+    file: Option<File>,
+    length: u64,
+    kept: u64,
+    is_dirty: bool,
 }
 
 impl Journal {
-    pub(super) fn new(checkpoint: Arc<Checkpoint>, sent_before: Option<u64>) -> Journal {
+    pub(super) fn new(
+        checkpoint: Arc<Checkpoint>,
+        sent_before: Option<u64>,
+        output: &Path,
+        seed: u128,
+    ) -> Journal {
         Journal {
             checkpoint,
             sent_before,
             wanted: AtomicU64::new(0),
             durable: Mutex::new(sent_before),
+            path: journal_path(output),
+            first_line: format!("{SIGNATURE} {seed:032x}\n"),
+            answers: Mutex::default(),
         }
     }
 
@@ -46,5 +89,121 @@ impl Journal {
             *durable = Some(wanted);
         }
         Ok(())
+    }
+
+    /// The entries of earlier runs, for the records from `first` on.
+    pub fn read<T: DeserializeOwned>(&self, first: u64) -> anyhow::Result<Vec<T>> {
+        let lines = self
+            .lines_from(first)
+            .with_context(|| format!("cannot read {}", self.path.display()))?;
+        let entries = lines
+            .split(|byte| *byte == b'\n')
+            .filter_map(read_checked_line::<(u64, T)>);
+        Ok(entries.map(|(_, entry)| entry).collect())
+    }
+
+    /// Returns once the entries, each with its record's number, would survive `kill -9`.
+    pub fn append(
+        &self,
+        entries: impl Iterator<Item = (u64, impl Serialize)>,
+    ) -> anyhow::Result<()> {
+        let mut lines = Vec::new();
+        for entry in entries {
+            lines.extend(checked_line(&entry)?.into_bytes());
+            lines.push(b'\n');
+        }
+        if lines.is_empty() {
+            return Ok(());
+        }
+        let mut answers = lock(&self.answers);
+        let mut write = || {
+            // A rewrite also drops a line that a crash tore, which would spoil the next.
+            let file = answers
+                .file
+                .take()
+                .map_or_else(|| self.rewrite(0, &mut answers), Ok)?;
+            (answers.length, answers.is_dirty) = (answers.length + lines.len() as u64, true);
+            answers.file.insert(file).write_all(&lines)
+        };
+        write().with_context(|| self.cannot_write())
+    }
+
+    /// Makes the answers survive a power cut. The first `written` records already would.
+    pub(super) fn sync(&self, written: u64) -> anyhow::Result<()> {
+        let sync = || {
+            let mut answers = lock(&self.answers);
+            if answers.length > LEAST_TO_PRUNE.max(2 * answers.kept) {
+                answers.file = Some(self.rewrite(written, &mut answers)?);
+            }
+            let is_dirty = std::mem::take(&mut answers.is_dirty);
+            let file = answers
+                .file
+                .as_ref()
+                .filter(|_| is_dirty)
+                .map(File::try_clone);
+            drop(answers);
+            file.map_or(Ok(()), |file| file?.sync_data())
+        };
+        sync().with_context(|| self.cannot_write())
+    }
+
+    /// Removes the file if the first `written` records are all that it is about.
+    pub(super) fn remove_if_done(&self, written: u64) {
+        let _answers = lock(&self.answers);
+        if self.lines_from(written).is_ok_and(|lines| lines.is_empty()) && self.is_ours() {
+            // One that stays does no harm.
+            fs::remove_file(&self.path).ok();
+        }
+    }
+
+    /// Whether the file is missing or a journal, of whichever job. No other is ever replaced.
+    pub(super) fn is_ours(&self) -> bool {
+        let mut start = Vec::new();
+        let read = File::open(&self.path)
+            .and_then(|file| file.take(SIGNATURE.len() as u64).read_to_end(&mut start));
+        read.is_err() || start == SIGNATURE.as_bytes()
+    }
+
+    fn lines_from(&self, first: u64) -> io::Result<Vec<u8>> {
+        let text = match fs::read(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            text => text?,
+        };
+        let lines = text
+            .strip_prefix(self.first_line.as_bytes())
+            .unwrap_or_default();
+        let is_wanted = |line: &&[u8]| {
+            let entry = line
+                .strip_suffix(b"\n")
+                .and_then(read_checked_line::<(u64, IgnoredAny)>);
+            entry.is_some_and(|(record, _)| record >= first)
+        };
+        Ok(lines
+            .split_inclusive(|byte| *byte == b'\n')
+            .filter(is_wanted)
+            .collect::<Vec<_>>()
+            .concat())
+    }
+
+    /// Replaces the file, whole or not at all, by one without the records before `first`.
+    fn rewrite(&self, first: u64, answers: &mut Answers) -> io::Result<File> {
+        let text = [self.first_line.as_bytes(), &self.lines_from(first)?].concat();
+        let new = self.path.with_added_extension("new");
+        let mut file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(&new)?;
+        file.write_all(&text)?;
+        file.sync_data()?;
+        fs::rename(&new, &self.path)?;
+        sync_directory_of(&self.path);
+        (answers.length, answers.kept) = (text.len() as u64, text.len() as u64);
+        Ok(file)
+    }
+
+    fn cannot_write(&self) -> String {
+        format!("cannot write {}", self.path.display())
     }
 }

@@ -17,7 +17,7 @@ mod tests;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use rustix::event::PollFlags;
 use rustix::fs::FileType;
 
@@ -46,6 +46,8 @@ pub struct Outputs {
     resume: Option<Resume>,
     /// The main output, then each side file. Empty until `start`.
     sinks: Vec<Sink>,
+    /// What the files held before this run is gone.
+    is_cut_back: bool,
 }
 
 impl Outputs {
@@ -57,13 +59,26 @@ impl Outputs {
                 let main = targets.main.as_ref().context("--resume needs -o FILE")?;
                 Some(Resume::open(main, &targets.side, command, &fresh)?)
             }
-            None => None,
+            None => {
+                if let Some(main) = targets
+                    .main
+                    .as_ref()
+                    .filter(|main| checkpoint::is_unfinished(main))
+                {
+                    bail!(
+                        "{} is from a job that did not finish; add --resume to continue it, or delete that file to start over",
+                        checkpoint_path(main).display()
+                    );
+                }
+                None
+            }
         };
         Ok(Outputs {
             progress: resume.as_ref().map_or(fresh, Resume::progress),
             targets,
             resume,
             sinks: Vec::new(),
+            is_cut_back: false,
         })
     }
 
@@ -72,7 +87,7 @@ impl Outputs {
         &self.progress
     }
 
-    /// Creates the files, or cuts them back to the checkpoint, and stores the first checkpoint.
+    /// Opens or creates the files, and stores the first checkpoint.
     pub fn start(&mut self) -> anyhow::Result<()> {
         let mut sinks = vec![match &self.targets.main {
             Some(path) => Sink::open(path)?,
@@ -81,15 +96,32 @@ impl Outputs {
         for path in &self.targets.side {
             sinks.push(Sink::open(path)?);
         }
-        match &mut self.resume {
-            Some(resume) => resume.start(&sinks)?,
-            None => {
-                let named = &sinks[usize::from(self.targets.main.is_none())..];
-                named.iter().try_for_each(|sink| sink.keep_only(0))?;
-            }
-        }
+        self.resume
+            .iter_mut()
+            .try_for_each(|resume| resume.start(&sinks))?;
         self.sinks = sinks;
         Ok(())
+    }
+
+    /// Empties the files, or cuts them back to the checkpoint. It is put off until there is something
+    /// to write, so that a run which cannot start leaves yesterday's output alone.
+    fn cut_back(&mut self) -> Result<(), WriteError> {
+        if std::mem::replace(&mut self.is_cut_back, true) {
+            return Ok(());
+        }
+        let lengths = self
+            .resume
+            .iter()
+            .flat_map(Resume::lengths)
+            .chain(std::iter::repeat(0));
+        let mut named = self
+            .sinks
+            .iter()
+            .zip(lengths)
+            .skip(usize::from(self.targets.main.is_none()));
+        named
+            .try_for_each(|(sink, length)| sink.keep_only(length))
+            .map_err(WriteError::Failed)
     }
 
     pub fn journal(&self) -> Option<Arc<Journal>> {
@@ -102,6 +134,9 @@ impl Outputs {
     /// After a failure, regular files end where they did before the call.
     pub fn write(&mut self, parts: &[Vec<u8>], after: Option<Progress>) -> Result<(), WriteError> {
         assert_eq!(parts.len(), self.sinks.len(), "one part for each output");
+        if parts.iter().any(|part| !part.is_empty()) {
+            self.cut_back()?;
+        }
         self.sinks.iter_mut().for_each(Sink::begin);
         let result = self.commit(parts, after);
         if matches!(result, Err(WriteError::Failed(_))) {
@@ -129,10 +164,15 @@ impl Outputs {
         }
     }
 
-    /// Ends the run, finished or stopped. The checkpoint stays.
-    pub fn finish(self) -> Result<(), WriteError> {
-        let finished = self.resume.map_or(Ok(()), Resume::finish);
-        finished.map_err(WriteError::Failed)
+    /// Ends the run, at the end of its input or before. The checkpoint stays.
+    pub fn finish(mut self, is_finished: bool) -> Result<(), WriteError> {
+        if is_finished {
+            self.cut_back()?;
+        }
+        let ended = self
+            .resume
+            .map_or(Ok(()), |resume| resume.finish(is_finished));
+        ended.map_err(WriteError::Failed)
     }
 }
 

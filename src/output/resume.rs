@@ -12,7 +12,7 @@ use anyhow::{Context, bail, ensure};
 
 use super::checkpoint::{Checkpoint, Mark, MarkSlot, Progress};
 use super::checksum::{Checksum, Extent};
-use super::journal::Journal;
+use super::journal::{Journal, journal_path};
 use super::sink::Sink;
 use super::syncer::Syncer;
 
@@ -49,8 +49,19 @@ impl Resume {
         let (checkpoint, saved) = Checkpoint::open(&paths, command, &fresh)?;
         let checkpoint = Arc::new(checkpoint);
         let sent = saved.as_ref().and_then(|saved| saved.sent);
+        let seed = saved
+            .as_ref()
+            .map_or(&fresh, |saved| &saved.synced)
+            .progress
+            .uuid_seed;
+        let journal = Journal::new(checkpoint.clone(), sent, main, seed);
+        ensure!(
+            journal.is_ours(),
+            "{} is not a journal of this release of enrich; move it away, or choose another -o",
+            journal_path(main).display()
+        );
         let mut resume = Resume {
-            journal: Arc::new(Journal::new(checkpoint.clone(), sent)),
+            journal: journal.into(),
             checkpoint,
             checksums: paths.iter().map(|_| Checksum::default()).collect(),
             paths,
@@ -100,19 +111,34 @@ impl Resume {
         self.journal.clone()
     }
 
+    /// The length of each output at the checkpoint.
+    pub fn lengths(&self) -> impl Iterator<Item = u64> {
+        self.checksums
+            .iter()
+            .map(|checksum| checksum.extent().length)
+    }
+
     pub fn start(&mut self, sinks: &[Sink]) -> anyhow::Result<()> {
         let (synced, spare) = match self.synced.take() {
-            Some(earlier) => earlier,
+            Some(earlier) => {
+                self.checkpoint
+                    .upgrade()
+                    .with_context(|| self.checkpoint.cannot_write())?;
+                earlier
+            }
             None => {
                 let created = self.checkpoint.create(&self.mark);
                 created.with_context(|| self.checkpoint.cannot_write())?;
                 (self.mark.clone(), MarkSlot::SyncedB)
             }
         };
-        for (sink, checksum) in sinks.iter().zip(&self.checksums) {
-            sink.keep_only(checksum.extent().length)?;
-        }
-        let syncer = Syncer::start(self.checkpoint.clone(), sinks.to_vec(), synced, spare)?;
+        let syncer = Syncer::start(
+            self.checkpoint.clone(),
+            self.journal(),
+            sinks.to_vec(),
+            synced,
+            spare,
+        )?;
         syncer.offer(self.mark.clone())?;
         self.syncer = Some(syncer);
         Ok(())
@@ -126,18 +152,27 @@ impl Resume {
         let (Some(progress), Some(syncer)) = (after, &self.syncer) else {
             return Ok(());
         };
-        self.mark.serial += 1;
         let mark = Mark {
-            serial: self.mark.serial,
+            serial: self.mark.serial + 1,
             progress,
             outputs: self.checksums.iter().map(Checksum::extent).collect(),
         };
         let written = self.checkpoint.write_mark(MarkSlot::Recent, &mark);
         written.with_context(|| self.checkpoint.cannot_write())?;
+        self.mark = mark.clone();
         syncer.offer(mark)
     }
 
-    pub fn finish(self) -> anyhow::Result<()> {
+    pub fn finish(mut self, is_finished: bool) -> anyhow::Result<()> {
+        if is_finished && !self.mark.progress.is_finished {
+            self.advance(
+                &[],
+                Some(Progress {
+                    is_finished,
+                    ..self.progress()
+                }),
+            )?;
+        }
         self.syncer.map_or(Ok(()), Syncer::finish)
     }
 }

@@ -8,6 +8,7 @@ use anyhow::Context;
 use crossbeam_channel::{RecvTimeoutError, Sender};
 
 use super::checkpoint::{Checkpoint, Mark, MarkSlot};
+use super::journal::Journal;
 use super::sink::Sink;
 use crate::threads::lock;
 
@@ -33,6 +34,7 @@ struct SyncState {
 impl Syncer {
     pub fn start(
         checkpoint: Arc<Checkpoint>,
+        journal: Arc<Journal>,
         sinks: Vec<Sink>,
         synced: Mark,
         spare: MarkSlot,
@@ -54,11 +56,15 @@ impl Syncer {
                 next = (next + INTERVAL).max(Instant::now());
                 last = stopped.recv_deadline(next) == Err(RecvTimeoutError::Disconnected);
                 let latest = lock(&state).latest.clone();
-                if let Some(Err(failure)) = latest.map(|mark| disk.sync_if_due(mark)) {
+                let synced = latest.map_or(Ok(()), |mark| disk.sync_if_due(mark));
+                if let Err(failure) =
+                    synced.and_then(|()| journal.sync(disk.synced.progress.records))
+                {
                     lock(&state).failure = Some(failure);
                     return;
                 }
             }
+            journal.remove_if_done(disk.synced.progress.records);
         };
         let thread = thread::Builder::new().name("sync".into()).spawn(work);
         Ok(Syncer {

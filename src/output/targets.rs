@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::bail;
 
 use super::checkpoint::checkpoint_path;
+use super::journal::journal_path;
 
 #[derive(Clone, Default)]
 pub struct Targets {
@@ -56,6 +57,8 @@ pub fn check(targets: &Targets) -> anyhow::Result<()> {
     if let (Some(main), Some(_)) = (&targets.main, targets.resume) {
         let path = checkpoint_path(main);
         outputs.push((of_path(&path), format!("the checkpoint {}", path.display())));
+        let path = journal_path(main);
+        outputs.push((of_path(&path), format!("the journal {}", path.display())));
     }
     for (identity, name) in outputs {
         if let Some(other) = identity.and_then(|id| taken.insert(id, name.clone())) {

@@ -27,6 +27,7 @@ fn after(records: u64) -> Progress {
         input_hash: records * 11,
         uuid_seed: u128::MAX,
         counters: vec![records, 0],
+        ..Progress::default()
     }
 }
 
@@ -46,7 +47,7 @@ fn two_records() -> TempDir {
     outputs.journal().unwrap().note(3).unwrap();
     outputs.journal().unwrap().note(2).unwrap();
     write(&mut outputs, "a\n", "b\n", Some(after(2)));
-    outputs.finish().unwrap();
+    outputs.finish(false).unwrap();
     dir
 }
 
@@ -106,7 +107,9 @@ fn a_recent_mark_counts_only_if_its_output_survived() {
         checkpoint.write_mark(MarkSlot::Recent, &recent).unwrap();
         drop(checkpoint);
         fs::write(dir.path().join("out"), on_disk).unwrap();
-        assert_eq!(started(&dir).progress().records, records);
+        let outputs = started(&dir);
+        assert_eq!(outputs.progress().records, records);
+        outputs.finish(true).unwrap();
         assert_eq!(read(&dir, "out"), "a\nc\n"[..2 * (records as usize - 1)]);
     }
 }
@@ -116,7 +119,9 @@ fn a_torn_mark_gives_way_to_the_one_before() {
     let dir = two_records();
     let torn = read(&dir, "out.checkpoint").replace("\"records\":2", "\"records\":5");
     fs::write(dir.path().join("out.checkpoint"), torn).unwrap();
-    assert_eq!(*started(&dir).progress(), after(0));
+    let outputs = started(&dir);
+    assert_eq!(*outputs.progress(), after(0));
+    outputs.finish(true).unwrap();
     assert_eq!(read(&dir, "out"), "");
 }
 
@@ -126,8 +131,9 @@ fn what_cannot_be_resumed_is_refused_and_left_alone() {
         ("out", "a", "shorter than it was"),
         ("failed", "x\ny\n", "has changed"),
         ("out.checkpoint", "my notes\n", "not a checkpoint"),
-        ("out.checkpoint", "enrich checkpoint 2\n", "newer release"),
+        ("out.checkpoint", "enrich checkpoint 3\n", "newer release"),
         ("out.checkpoint", "enrich checkpoint 1\n", "damaged"),
+        ("out.journal", "my notes\n", "not a journal"),
     ] {
         let dir = two_records();
         fs::write(dir.path().join(name), text).unwrap();
@@ -152,6 +158,25 @@ fn the_first_format_is_still_read() {
     let outputs = started(&dir);
     assert_eq!(*outputs.progress(), after(2));
     assert_eq!(outputs.journal().unwrap().sent_before(), Some(3));
+}
+
+#[test]
+fn the_journal_outlives_a_torn_line_and_keeps_only_unwritten_records() {
+    let dir = two_records();
+    let append = |journal: &super::Journal, record: u64, text: &str| {
+        journal.append([(record, text)].into_iter()).unwrap()
+    };
+    let outputs = started(&dir);
+    append(&outputs.journal().unwrap(), 1, &"x".repeat(2 << 20));
+    append(&outputs.journal().unwrap(), 2, "kept");
+    outputs.finish(false).unwrap();
+    let text = read(&dir, "out.journal");
+    assert_eq!(text.lines().count(), 2);
+
+    fs::write(dir.path().join("out.journal"), text + "0123 [3,\"to").unwrap();
+    let journal = started(&dir).journal().unwrap();
+    append(&journal, 3, "later");
+    assert_eq!(journal.read::<String>(2).unwrap(), ["kept", "later"]);
 }
 
 #[test]

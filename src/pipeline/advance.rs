@@ -10,7 +10,8 @@ use crate::fetch::Delivery;
 use crate::input::FrameKind;
 use crate::output::{SaveError, SaveJob};
 use crate::resolve::{Resolution, Waiter};
-use crate::step::{RequestId, RequestSlot, SharedAnswer};
+use crate::step::{Extraction, RequestId, RequestSlot, SharedAnswer, SideEffectId};
+use xxhash_rust::xxh3::xxh3_64;
 
 impl Pipeline {
     /// Takes a record as far as it can go without waiting.
@@ -58,16 +59,48 @@ impl Pipeline {
 
     fn start_side_effect(&mut self, position: u64, now: Instant) {
         let record = self.window.record(position);
-        if self
+        if !self
             .committer
             .marks
-            .is_unchanged_so_far(record.change.as_deref())
+            .calls_for_action(record.change.as_deref())
         {
             record.state = RecordState::Unchanged;
             return;
         }
-        let location = &record.capsule.location;
-        if self.sent_before.is_some_and(|last| location.number <= last) {
+        let (endpoint, location) = (record.http().endpoint, &record.capsule.location);
+        let input = (!record.requests.is_list).then(|| xxh3_64(record.capsule.data.original()));
+        let log = record.side_effects.get_or_insert_default();
+        for (element, slot) in (0..).zip(&mut record.requests.slots) {
+            let RequestSlot::Unanswered(request, _) = slot else {
+                continue;
+            };
+            let id = SideEffectId {
+                request: endpoint.receipt_key(&request.values, &mut self.workspace.scratch),
+                element,
+                is_first: log.started == 0,
+                input,
+            };
+            log.started += 1;
+            match self
+                .earlier
+                .take(location.number, endpoint.step, &id)
+                .or_else(|| log.take_carried(&id))
+            {
+                Some(receipt) => {
+                    *slot = RequestSlot::answered(receipt.outcome(endpoint).into());
+                    log.receipts.push(receipt);
+                }
+                None => request.side_effect = Some(id.into()),
+            }
+        }
+        let may_be_repeat = self
+            .earlier
+            .sent_before
+            .is_some_and(|last| location.number <= last);
+        if may_be_repeat
+            && !endpoint.handler.is_secret
+            && record.requests.slots.iter().any(RequestSlot::is_unanswered)
+        {
             let warning = format!(
                 "{location}: its request may have been sent before the stop, and is sent again"
             );
@@ -105,6 +138,7 @@ impl Pipeline {
     fn resolve(&mut self, waiter: Waiter, resolution: Resolution, now: Instant) -> bool {
         let oldest = self.window.oldest();
         let record = self.window.record(waiter.record);
+        let http = record.http();
         let slot = &mut record.requests.slots[waiter.slot as usize];
         let RequestSlot::Unanswered(request, awaited) = slot else {
             return true;
@@ -136,6 +170,15 @@ impl Pipeline {
                 };
                 self.commands
                     .extend(share_until.and_then(shared).map(Command::Share));
+                // Past its bound the record will fail, so it holds on to no more answers.
+                let added = (*outcome).as_ref().map_or(0, Extraction::value_bytes);
+                let total = record.requests.answer_bytes as usize + added;
+                record.requests.answer_bytes = u32::try_from(total).unwrap_or(u32::MAX);
+                let (outcome, bytes) = match record.requests.is_list.then(|| http.check_size(total))
+                {
+                    Some(Err(failure)) => (Err(failure).into(), 0),
+                    _ => (outcome, bytes),
+                };
                 *slot = RequestSlot::answered(outcome);
                 self.window.charge_answer(waiter.record, bytes);
             }
@@ -145,8 +188,17 @@ impl Pipeline {
 
     pub(super) fn deliver(&mut self, deliveries: Vec<Delivery>, now: Instant) {
         let mut resolved = Vec::new();
-        for delivery in deliveries {
+        for mut delivery in deliveries {
+            let (entry, own) = (delivery.receipt.take(), resolved.len());
             self.resolver.deliver(delivery, now, &mut resolved);
+            if let Some(entry) = entry {
+                let record = self.window.record(resolved[own].0.record);
+                record
+                    .side_effects
+                    .get_or_insert_default()
+                    .receipts
+                    .extend(entry.receipt);
+            }
         }
         for (waiter, resolution) in resolved {
             if !self.resolve(waiter, resolution, now) {

@@ -58,6 +58,8 @@ pub struct Marks {
     seed: [u8; 16],
     newer: HashMap<FileKey, Vec<u8>>,
     older: HashMap<FileKey, Vec<u8>>,
+    /// The changes whose side effects are under way, each with its record's number.
+    acting: HashMap<FileKey, (u64, Vec<u8>)>,
 }
 
 impl Marks {
@@ -66,6 +68,7 @@ impl Marks {
             seed: seed.to_le_bytes(),
             newer: HashMap::new(),
             older: HashMap::new(),
+            acting: HashMap::new(),
         }
     }
 
@@ -88,6 +91,35 @@ impl Marks {
                 self.last_written(change)
                     .is_some_and(|before| before.starts_with(&change.digests))
             })
+    }
+
+    /// Whether a record's side effects are to be sent. An equal record that is not yet written may
+    /// already be sending them for the same change.
+    pub fn calls_for_action(&mut self, change: Option<&Change>) -> bool {
+        let Some(change) = change.filter(|change| !change.digests.is_empty()) else {
+            return true;
+        };
+        let is_repeat = |(number, digests): &(u64, Vec<u8>)| {
+            *number != change.number && *digests == change.digests
+        };
+        let acts = !self.is_unchanged_so_far(Some(change))
+            && !self.acting.get(&change.key).is_some_and(is_repeat);
+        if acts {
+            self.acting
+                .insert(change.key, (change.number, change.digests.clone()));
+        }
+        acts
+    }
+
+    /// The record has been committed.
+    pub fn settle(&mut self, change: &Change) {
+        if self
+            .acting
+            .get(&change.key)
+            .is_some_and(|(number, _)| *number == change.number)
+        {
+            self.acting.remove(&change.key);
+        }
     }
 
     pub fn is_unchanged(&self, change: &Change) -> bool {

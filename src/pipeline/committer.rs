@@ -13,6 +13,7 @@ use crate::digest::chain;
 use crate::failure::Kind;
 use crate::output::{Progress, WriteBatch, encode_preview};
 use crate::pool::Pool;
+use crate::secret::MASK;
 use crate::settings::Plan;
 
 const FULL_BATCH: usize = 256 << 10;
@@ -30,6 +31,7 @@ pub struct Committer {
     under_way: VecDeque<Option<Location>>,
     /// The rest of an oversized record is still to come.
     pub is_inside_record: bool,
+    has_told_of_masking: bool,
 }
 
 impl Committer {
@@ -45,6 +47,7 @@ impl Committer {
             progress,
             under_way: VecDeque::new(),
             is_inside_record: false,
+            has_told_of_masking: false,
         }
     }
 
@@ -64,6 +67,12 @@ impl Committer {
         self.filling.take_from(&mut records, self.pool);
     }
 
+    pub fn next_failure_stops(&self) -> bool {
+        self.plan
+            .max_failures
+            .is_some_and(|most| self.filling.tally.run.failed + 1 >= most)
+    }
+
     /// An error is why the run stops at this record, which is not written.
     pub fn commit(&mut self, record: &Record) -> Result<(), StopCause> {
         let (plan, mut failures) = (self.plan, record.failures.iter());
@@ -71,11 +80,7 @@ impl Committer {
             return Err(StopCause::Unwritable(failure.to_string()));
         }
         let has_failed = !record.failures.is_empty();
-        let is_last_allowed = |most| self.filling.tally.run.failed + 1 >= most;
-        if has_failed
-            && record.kind.starts_record()
-            && plan.max_failures.is_some_and(is_last_allowed)
-        {
+        if has_failed && record.kind.starts_record() && self.next_failure_stops() {
             self.filling.reports.push(record.report());
             return Err(StopCause::TooManyFailures);
         }
@@ -83,6 +88,7 @@ impl Committer {
         let is_unchanged = record.state == RecordState::Unchanged
             || change.is_some_and(|change| self.marks.is_unchanged(change));
         let output = self.filling.add(record, is_unchanged && !has_failed);
+        change.inspect(|change| self.marks.settle(change));
         if let Some((change, output)) = change.zip(output) {
             // Whoever was shown an error must be shown the recovery too.
             let shows_error = |(step, _): &(usize, _)| plan.steps[*step].error_key.is_some();
@@ -102,6 +108,11 @@ impl Committer {
     pub fn flush(&mut self, commands: &mut Vec<Command>) {
         let filling = &mut self.filling;
         commands.extend(filling.reports.drain(..).map(Command::Report));
+        if filling.has_masked && !std::mem::replace(&mut self.has_told_of_masking, true) {
+            commands.push(Command::Warn(format!(
+                "an answer holds a credential, which is written as {MASK}"
+            )));
+        }
         if filling.first.is_none() && filling.bytes() == 0 {
             return;
         }

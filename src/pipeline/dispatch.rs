@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::Pipeline;
 use super::message::{Command, Event};
+use super::record::Record;
+use super::window::WindowEntry;
 use crate::cache::Freshness;
 use crate::failure::{Failure, Kind};
 use crate::fetch::{Completion, Job};
@@ -38,9 +40,14 @@ impl Pipeline {
                 None => jobs.push(job),
             }
         }
-        let oldest = self.plan.max_failures.map(|_| self.window.oldest());
+        let (is_written, may_stop) = (
+            self.committer.first_unwritten().is_none(),
+            self.plan.max_failures.is_some(),
+        );
         for order in &mut self.side_effects {
-            jobs.extend(std::iter::from_fn(|| order.release(oldest)));
+            jobs.extend(std::iter::from_fn(|| {
+                order.release(&self.window, is_written, may_stop)
+            }));
         }
         self.demand = Demand {
             last_admissible,
@@ -90,6 +97,24 @@ impl Pipeline {
         }
     }
 
+    /// Whether it is a side effect of a record that has failed already, and will stop the run.
+    fn is_past_last_failure(&self, job: &Job) -> bool {
+        let has_failed = |record: &Record| {
+            record
+                .requests
+                .all_matched(&self.workspace.answers)
+                .is_err()
+        };
+        job.endpoint.policy.side_effects
+            && job.endpoint.batching.is_none()
+            && self.committer.next_failure_stops()
+            && self
+                .window
+                .get(job.order)
+                .and_then(WindowEntry::record)
+                .is_some_and(has_failed)
+    }
+
     /// Returns the completion of a job that is not to be sent.
     fn send(&mut self, job: Box<Job>) -> Option<Completion> {
         let is_offline = self
@@ -103,6 +128,10 @@ impl Pipeline {
                 Some(job.fail(Failure::new(Kind::Offline, cause)))
             }
             Err(failure) => Some(job.fail(failure)),
+            Ok(_) if self.is_past_last_failure(&job) => Some(job.fail(Failure::new(
+                Kind::Outage,
+                "not sent, since --max-failures was reached",
+            ))),
             Ok(_) if self.plan.dry_run => {
                 let (request, completion) = job.preview(self.workspace.uuid_seed);
                 request

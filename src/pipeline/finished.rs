@@ -1,16 +1,21 @@
 //! Finished records in a row: their bytes for each output, and all that is counted or said of them.
 
+use memchr::memmem;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::record::{Record, RecordState};
-use crate::capsule::Location;
+use super::replay::SideEffectLog;
+use crate::capsule::{Location, json};
 use crate::input::FrameKind;
 use crate::output::{RecordForm, encode_record};
 use crate::pool::Pool;
-use crate::report::{RecordReport, StepResult, Tally};
+use crate::problem::Problem;
+use crate::report::{Problems, RecordReport, StepResult, Tally};
+use crate::secret::MASK;
 use crate::settings::Plan;
 
 pub const MAIN: usize = 0;
+const LONGEST_EXAMPLE: usize = 300;
 /// From this size on, a buffer changes hands rather than being copied.
 const LARGE: usize = 32 << 10;
 
@@ -22,8 +27,9 @@ pub struct FinishedRecords {
     /// Of each record as it was read, under `--resume`.
     pub hashes: Vec<u64>,
     pub reports: Vec<RecordReport>,
-    /// Of the first record that was skipped for want of a value: the path, and its fields.
-    pub first_missing: Option<(&'static str, String)>,
+    pub problems: Problems,
+    /// A credential has been masked in a record.
+    pub has_masked: bool,
 }
 
 impl FinishedRecords {
@@ -35,7 +41,8 @@ impl FinishedRecords {
             tally: Tally::new(plan.steps.len()),
             hashes: Vec::new(),
             reports: Vec::new(),
-            first_missing: None,
+            problems: Problems::default(),
+            has_masked: false,
         }
     }
 
@@ -52,7 +59,7 @@ impl FinishedRecords {
         let (plan, capsule, result) = (self.plan, &record.capsule, record.result());
         self.first.get_or_insert_with(|| capsule.location.clone());
         if plan.resume {
-            self.hashes.push(xxh3_64(capsule.data.original()));
+            self.hashes.push(xxh3_64(record.as_read()));
         }
         if record.kind.starts_record() {
             self.count(record, result, is_unchanged);
@@ -60,7 +67,7 @@ impl FinishedRecords {
         let output = match (result, record.state) {
             _ if is_unchanged || plan.dry_run => return None,
             (StepResult::Failed, _) if plan.failed_output.is_some() => plan.failed_output?,
-            (_, RecordState::Failed { left_out: true }) => return None,
+            (_, RecordState::Failed { left_out: true } | RecordState::Dropped) => return None,
             (_, RecordState::Routed(output)) => output as usize,
             (StepResult::Unmatched, _) => plan.unmatched_output.unwrap_or(MAIN),
             _ => MAIN,
@@ -75,8 +82,55 @@ impl FinishedRecords {
             _ if Some(output) == plan.failed_output && !is_reverted() => RecordForm::AsRead,
             _ => RecordForm::Edited,
         };
+        let start = self.parts[output].len();
         encode_record(capsule, form, &mut self.parts[output]);
+        if record.has_credential
+            || record.side_effects.is_some()
+            || !plan.credential_places.is_empty()
+        {
+            self.amend(record, output, start);
+        }
         Some(output)
+    }
+
+    /// Masks credentials in the record that was written from `start` on, and adds its receipts.
+    #[inline(never)]
+    fn amend(&mut self, record: &Record, output: usize, start: usize) {
+        let (plan, out) = (self.plan, &mut self.parts[output]);
+        let mut text = out.split_off(start);
+        let ending = text.pop_if(|last| *last == b'\n');
+        if !record.capsule.is_binary {
+            let tokens = plan
+                .credential_places
+                .iter()
+                .filter_map(|place| place.get(&record.capsule).ok()?);
+            for token in tokens.filter(|token| token.len() > 2 && token.starts_with(b"\"")) {
+                // One that came with the input is the user's own.
+                let is_own = memmem::find(record.capsule.data.original(), &token).is_some();
+                let places = Vec::from_iter(memmem::find_iter(&text, &token).filter(|_| !is_own));
+                for at in places.into_iter().rev() {
+                    text.splice(at + 1..at + token.len() - 1, MASK.bytes());
+                    self.has_masked = true;
+                }
+            }
+            let may_hold_any = record.has_credential || !plan.credential_places.is_empty();
+            let is_json = |text: &[u8]| json::validate(text).is_ok();
+            if may_hold_any
+                && record.capsule.data.is_edited()
+                && let Some(masked) = plan.secrets.mask_credentials(&text, is_json)
+            {
+                (text, self.has_masked) = (masked, true);
+            }
+        }
+        let is_fed_back =
+            |log: &&SideEffectLog| Some(output) == plan.failed_output || log.as_read.is_some();
+        let log = record
+            .side_effects
+            .as_deref()
+            .filter(|_| !record.failures.is_empty())
+            .filter(is_fed_back);
+        out.extend(log.and_then(|log| log.attach(&text)).unwrap_or(text));
+        out.extend(ending);
     }
 
     fn count(&mut self, record: &Record, result: StepResult, is_unchanged: bool) {
@@ -92,27 +146,48 @@ impl FinishedRecords {
                 .iter()
                 .any(|(step, _)| !plan.steps[*step].ignore_errors),
         );
-        if let (StepResult::Skipped, Some(path)) = (result, record.missing) {
-            tally.missing += 1;
-            let names = || {
-                record
-                    .capsule
-                    .data
-                    .member_names()
-                    .join(", ")
-                    .replace('\n', " ")
-            };
-            self.first_missing.get_or_insert_with(|| (path, names()));
+        if !record.remarks.is_empty() || !record.failures.is_empty() {
+            self.count_problems(record, result);
         }
         if plan.log.is_some() || result == StepResult::Failed {
             self.reports.push(record.report());
         }
     }
 
+    #[inline(never)]
+    fn count_problems(&mut self, record: &Record, result: StepResult) {
+        let (capsule, mut lacks_value) = (&record.capsule, false);
+        for (step, remark) in &record.remarks {
+            let is_missing = matches!(remark.problem, Problem::Missing(_));
+            lacks_value |= is_missing && self.plan.steps[*step].http().is_some();
+            let example = || match capsule.data.member_names().join(", ").replace('\n', " ") {
+                _ if !is_missing => remark.example.clone(),
+                names if names.is_empty() => Some("no fields".into()),
+                names => Some(
+                    format!(
+                        "the fields {}",
+                        &names[..names.floor_char_boundary(LONGEST_EXAMPLE)]
+                    )
+                    .into(),
+                ),
+            };
+            self.problems
+                .add(*step, remark.problem, &capsule.location, example);
+        }
+        self.tally.missing += u64::from(lacks_value && result == StepResult::Skipped);
+        for (step, failure) in &record.failures {
+            let problem = Problem::Failed(failure.kind, failure.status);
+            self.problems.add(*step, problem, &capsule.location, || {
+                Some(failure.cause.as_str().into())
+            });
+        }
+    }
+
     /// Moves the records of `other` behind these. It keeps buffers that it can fill again.
     pub fn take_from(&mut self, other: &mut Self, pool: &Pool) {
         self.first = self.first.take().or(other.first.take());
-        self.first_missing = self.first_missing.take().or(other.first_missing.take());
+        self.problems.take_from(&mut other.problems);
+        self.has_masked |= other.has_masked;
         for (own, theirs) in self.parts.iter_mut().zip(&mut other.parts) {
             if own.is_empty() && theirs.len() >= LARGE.max(theirs.capacity() / 4) {
                 pool.give(std::mem::replace(own, std::mem::take(theirs)));

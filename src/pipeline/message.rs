@@ -7,12 +7,14 @@ use crate::fetch::{Completion, Job, NewRequest};
 use crate::host::Origin;
 use crate::output::{SaveError, SaveJob, WriteBatch};
 use crate::report::RecordReport;
-use crate::step::SharedAnswer;
+use crate::step::{JournalEntry, SharedAnswer};
 
 pub enum Event {
     /// The chunk of this index; `None` for the end of the input.
     Scanned(u64, anyhow::Result<Option<ScannedChunk>>),
     Completed(Completion),
+    /// Values of a batch that must be asked for again.
+    Regrouped(Box<Job>),
     CacheRead(Findings),
     Saved(Vec<(u64, Result<(), SaveError>)>),
     /// The oldest batch under way has been written.
@@ -31,6 +33,7 @@ pub enum Command {
     Share(SharedAnswer),
     /// Give a host a request that is known to have succeeded.
     KeepProbe(NewRequest),
+    Journal(JournalEntry),
     Report(RecordReport),
     Warn(String),
     /// With the first record that is not written, if the stop is at a record.

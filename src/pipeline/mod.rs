@@ -11,6 +11,7 @@ mod dispatch;
 mod finished;
 mod message;
 mod record;
+mod replay;
 mod scanner;
 mod side_effects;
 #[cfg(test)]
@@ -22,6 +23,7 @@ use std::time::Instant;
 
 pub use self::finished::FinishedRecords;
 pub use self::message::{Command, Event, StopCause};
+pub use self::replay::EarlierRuns;
 pub use self::scanner::{ScannedChunk, Scanner};
 pub use self::window::WindowEntry;
 
@@ -36,7 +38,7 @@ use crate::output::{Progress, SaveJob};
 use crate::pool::Pool;
 use crate::resolve::Resolver;
 use crate::settings::Plan;
-use crate::step::Workspace;
+use crate::step::{JournalEntry, Workspace};
 
 pub struct Pipeline {
     plan: &'static Plan,
@@ -46,8 +48,7 @@ pub struct Pipeline {
     pub input: InputState,
     workspace: Workspace,
     side_effects: Vec<SideEffectOrder>,
-    /// The highest record for which an earlier run may have sent a side effect.
-    sent_before: Option<u64>,
+    earlier: EarlierRuns,
     /// Answered, and left so while memory is short.
     deferred: BTreeSet<u64>,
     /// By step, how many records wait for answers.
@@ -95,12 +96,13 @@ impl Pipeline {
     pub fn new(
         plan: &'static Plan,
         progress: Progress,
-        sent_before: Option<u64>,
+        earlier: EarlierRuns,
         pool: &'static Pool,
     ) -> Self {
-        let with_side_effects = plan
-            .endpoints()
-            .filter(|endpoint| endpoint.policy.side_effects);
+        let with_side_effects = || {
+            plan.endpoints()
+                .filter(|endpoint| endpoint.policy.side_effects)
+        };
         Self {
             plan,
             window: Window::new(),
@@ -108,8 +110,10 @@ impl Pipeline {
             workspace: plan.workspace(progress.uuid_seed),
             committer: Committer::new(plan, progress, pool),
             input: InputState::default(),
-            side_effects: with_side_effects.map(SideEffectOrder::new).collect(),
-            sent_before,
+            side_effects: with_side_effects()
+                .map(|endpoint| SideEffectOrder::new(endpoint, with_side_effects().count()))
+                .collect(),
+            earlier,
             deferred: BTreeSet::new(),
             waiting: vec![0; plan.steps.len()],
             ready: VecDeque::new(),
@@ -136,6 +140,7 @@ impl Pipeline {
                 }
                 self.deliver(deliveries, now);
             }
+            Event::Regrouped(job) => self.resolver.ready.push_back(job),
             Event::CacheRead(findings) => {
                 let hits = self
                     .resolver
@@ -278,6 +283,16 @@ impl Pipeline {
             }
             if let Err(cause) = self.committer.commit(&record) {
                 self.halt(Phase::Stopped);
+                // Whoever resumes after `--max-failures` has mended the cause, and wants another try.
+                if record.side_effects.is_some() {
+                    let (record, step) = (record.capsule.location.number, 0);
+                    self.commands.push(Command::Journal(JournalEntry {
+                        record,
+                        step,
+                        input: None,
+                        receipt: None,
+                    }));
+                }
                 self.commands
                     .push(Command::Stop(cause, Some(record.capsule.location)));
             }

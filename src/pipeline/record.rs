@@ -7,10 +7,12 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::changes::Change;
+use super::replay::SideEffectLog;
 use crate::capsule::{Capsule, Location};
 use crate::expr::Path;
 use crate::failure::{Failure, Kind};
 use crate::input::{Frame, FrameKind};
+use crate::problem::{Problem, Remark};
 use crate::report::{RecordReport, StepResult};
 use crate::settings::Plan;
 use crate::step::{Action, Http, RequestSlot, Start, Step, StepRequests, Workspace};
@@ -32,7 +34,8 @@ pub enum RecordState {
     LastAnswered,
     Finished,
     Routed(u32),
-    /// A step failed, and the record is as it was read.
+    Dropped,
+    /// A step failed, and the record takes no more.
     Failed {
         left_out: bool,
     },
@@ -50,8 +53,11 @@ pub struct Record {
     pub results: SmallVec<[StepResult; 16]>,
     /// Each with its step.
     pub failures: Vec<(usize, Failure)>,
-    /// The path for want of which a request was skipped.
-    pub missing: Option<&'static str>,
+    /// Its problems other than failures, each with its step.
+    pub remarks: Vec<(usize, Remark)>,
+    /// An answer in it repeats a credential.
+    pub has_credential: bool,
+    pub side_effects: Option<Box<SideEffectLog>>,
     /// It came in with an error that an earlier run set, which success now removes.
     has_old_error: bool,
     pub change: Option<Box<Change>>,
@@ -69,20 +75,29 @@ impl Record {
             requests: StepRequests::default(),
             results: SmallVec::new(),
             failures: Vec::new(),
-            missing: None,
+            remarks: Vec::new(),
+            has_credential: false,
+            side_effects: None,
             has_old_error: false,
             change: None,
         })
     }
 
-    /// Runs the steps on a frame until one must wait. A record without failures can be used again.
+    /// Runs the steps on a frame until one must wait. One that [`Self::is_plain`] can be used again.
     pub fn start(&mut self, frame: &Frame, number: u64, workspace: &mut Workspace) {
         self.capsule.reset(frame.range.clone());
         (self.capsule.location.line, self.capsule.location.number) = (frame.line, number);
         self.results.clear();
-        (self.kind, self.missing) = (frame.kind, None);
+        self.remarks.clear();
+        (self.kind, self.has_credential) = (frame.kind, false);
         let failure = match frame.kind {
             FrameKind::Whole => {
+                if self.plan.has_side_effects
+                    && let Some((log, rest)) = SideEffectLog::detach(self.capsule.data.text())
+                {
+                    self.capsule = Capsule::new(self.capsule.location.clone(), rest);
+                    self.side_effects = Some(log);
+                }
                 if workspace.matcher.is_some() {
                     self.wrap_line(workspace);
                 }
@@ -125,6 +140,23 @@ impl Record {
         !matches!(self.state, Asking | Waiting { .. } | Answered | Saving)
     }
 
+    /// It is finished, and its fate does not depend on earlier records, as a failure's or a change's does.
+    pub fn is_plain(&self) -> bool {
+        self.is_ready()
+            && self.failures.is_empty()
+            && self.change.is_none()
+            && self.side_effects.is_none()
+    }
+
+    /// The bytes of its frame.
+    pub fn as_read(&self) -> &[u8] {
+        let with_receipts = self
+            .side_effects
+            .as_ref()
+            .and_then(|log| log.as_read.as_deref());
+        with_receipts.unwrap_or(self.capsule.data.original())
+    }
+
     pub fn weight(&self) -> usize {
         size_of::<Self>() + self.capsule.weight() + self.requests.weight()
     }
@@ -153,7 +185,8 @@ impl Record {
         if step.wraps_lines && !capsule.data.is_object() {
             capsule.wrap([]);
         }
-        let has_acted = step.applies_to(capsule)?
+        let applies = step.applies_to(capsule)?;
+        let has_acted = applies
             && match &step.action {
                 Action::Http(http) => return self.run_http(step, http, workspace),
                 Action::Copy(copy) => copy.apply(capsule, &mut workspace.scratch)?,
@@ -163,12 +196,42 @@ impl Record {
                     self.state = RecordState::Routed(*output as u32);
                     true
                 }
+                Action::Drop => {
+                    self.state = RecordState::Dropped;
+                    true
+                }
+                Action::Pipeline(_) => true,
             };
+        if applies
+            && !has_acted
+            && let Some(path) = step.path_read()
+        {
+            self.lacks(step, path);
+        }
+        if let (Action::Pipeline(length), false) = (&step.action, has_acted) {
+            self.results
+                .extend(std::iter::repeat_n(StepResult::Skipped, *length));
+        }
         Ok(Some(if has_acted {
             StepResult::Enriched
         } else {
             StepResult::Skipped
         }))
+    }
+
+    /// A value that an earlier request did not bring is that step's problem, if it is one.
+    fn lacks(&mut self, step: &Step, path: &'static str) {
+        let mut earlier = self
+            .results
+            .iter()
+            .zip(&self.plan.steps)
+            .filter(|(_, step)| step.http().is_some());
+        if !(step.reads_answers
+            && (self.plan.dry_run || earlier.any(|(result, _)| *result != StepResult::Enriched)))
+        {
+            self.remarks
+                .push((self.step(), Problem::Missing(path).into()));
+        }
     }
 
     fn run_http(
@@ -180,17 +243,43 @@ impl Record {
         match http.start(&self.capsule, &mut self.requests, workspace)? {
             Start::Asks => {}
             Start::Skipped => return Ok(Some(StepResult::Skipped)),
+            Start::NotAnAddress(text) => {
+                let example = Some(format!("{text:?}").into());
+                self.remarks.push((
+                    self.step(),
+                    Remark {
+                        problem: Problem::NotAnAddress,
+                        example,
+                    },
+                ));
+                return Ok(Some(StepResult::Skipped));
+            }
+            // Under --dry-run there are no answers to read.
+            Start::Missing(path)
+                if http.endpoint.policy.side_effects
+                    && !(self.plan.dry_run && step.reads_answers) =>
+            {
+                let failure = Failure::new(
+                    Kind::Template,
+                    format!("not sent, since there is no value at {path}"),
+                );
+                return Err(failure.with_hint(
+                    "give it a default, as in ${.a|or:TEXT}, or skip such records with --when",
+                ));
+            }
             Start::Missing(path) => {
-                self.missing = self.missing.or(Some(path));
+                self.lacks(step, path);
                 return Ok(Some(StepResult::Skipped));
             }
         }
         let slots = &self.requests.slots;
         let must_ask = slots.iter().any(RequestSlot::is_unanswered);
         // A record with no room for an answer fails before it is paid for, and before the step has
-        // set anything that an ignored failure would leave behind. Otherwise setting the answer fails
+        // set one target of several, which would stay. Otherwise setting the answer fails
         // in just the same way, so the check can be saved.
-        if must_ask || step.ignore_errors || http.targets_overlap || self.plan.dry_run {
+        let would_stay =
+            http.targets().len() > 1 && (step.ignore_errors || !self.results.is_empty());
+        if must_ask || would_stay || http.targets_overlap || self.plan.dry_run {
             http.targets()
                 .iter()
                 .try_for_each(|target| target.check_room(&mut self.capsule))?;
@@ -216,6 +305,18 @@ impl Record {
         if !self.plan.dry_run {
             self.http()
                 .apply(&mut self.capsule, &self.requests, workspace)?;
+            for extraction in self.requests.extractions(&workspace.answers) {
+                self.has_credential |= extraction.has_credential;
+                if let Some(remark) = &extraction.remark {
+                    let step = self.results.len();
+                    let is_known = |(at, known): &(usize, Remark)| {
+                        (*at, known.problem) == (step, remark.problem)
+                    };
+                    if !self.remarks.iter().any(is_known) {
+                        self.remarks.push((step, Remark::clone(remark)));
+                    }
+                }
+            }
             if self.has_old_error
                 && let Some(key) = self.error_in_record(&self.plan.steps[self.step()])
             {
@@ -251,7 +352,10 @@ impl Record {
     fn fail(&mut self, failure: Failure, workspace: &mut Workspace) {
         let step = &self.plan.steps[self.step()];
         if !step.ignore_errors {
-            if self.capsule.revert() {
+            // What earlier steps have brought stays, but the failed file must be fit to feed back in.
+            let keeps_edits =
+                self.plan.failed_output.is_none() && self.results.contains(&StepResult::Enriched);
+            if !keeps_edits && self.capsule.revert() {
                 self.wrap_line(workspace);
             }
             let left_out = step.leaves_out_failures();

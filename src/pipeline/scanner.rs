@@ -62,8 +62,7 @@ impl Scanner {
             if plan.changed_only {
                 record.change = Some(Change::new(&plan.content_fingerprint, &record.capsule));
             }
-            // Whether a failure stops the run, or an answer is a change, depends on earlier records.
-            if record.is_ready() && record.failures.is_empty() && record.change.is_none() {
+            if record.is_plain() {
                 self.finished.add(&record, false);
                 continue;
             }

@@ -1,11 +1,15 @@
 //! The order of side effects. At each such step, records ask in input order, and their jobs go in
-//! that order with at most `--jobs` of them unfinished, retries included.
+//! that order with at most `--jobs` of them unfinished, retries included. They go only so far
+//! ahead of the output, since a run that is stopped cannot say what became of those.
 
 use super::record::Record;
 use super::window::{Window, WindowEntry};
 use crate::capsule::Location;
 use crate::fetch::{Job, JobQueue};
 use crate::step::Endpoint;
+
+/// How many jobs may be ahead of the output, over all steps: this, or four times `--jobs`.
+const MOST_AHEAD: usize = 256;
 
 pub struct SideEffectOrder {
     pub endpoint: &'static Endpoint,
@@ -15,16 +19,22 @@ pub struct SideEffectOrder {
     /// Released, and not yet completed.
     pub unfinished: usize,
     last_released: Option<Location>,
+    /// The order of each released job whose record may not be written yet.
+    ahead: Vec<u64>,
+    pub most_ahead: usize,
 }
 
 impl SideEffectOrder {
-    pub fn new(endpoint: &'static Endpoint) -> Self {
+    /// `steps` is the number of steps with side effects.
+    pub fn new(endpoint: &'static Endpoint, steps: usize) -> Self {
         Self {
             endpoint,
             turn: 0,
             queue: JobQueue::new(),
             unfinished: 0,
             last_released: None,
+            ahead: Vec::new(),
+            most_ahead: (MOST_AHEAD / steps).max(4 * endpoint.policy.jobs),
         }
     }
 
@@ -45,15 +55,31 @@ impl SideEffectOrder {
         None
     }
 
-    /// The next job that may go. `oldest` is given under `--max-failures`: with one job at a time, a
-    /// side effect then waits until the records before it are committed, as any may stop the run.
-    pub fn release(&mut self, oldest: Option<u64>) -> Option<Box<Job>> {
+    /// The next job that may go. `is_written` says that all which has left the window is. Under
+    /// `--max-failures`, with one job at a time, a side effect waits until the records before it
+    /// are committed, as any may stop the run.
+    pub fn release(
+        &mut self,
+        window: &Window,
+        is_written: bool,
+        may_stop: bool,
+    ) -> Option<Box<Job>> {
         let jobs = self.endpoint.policy.jobs;
-        let may_go = |job: &mut Box<Job>| {
-            self.unfinished < jobs && (jobs > 1 || oldest.is_none_or(|oldest| job.order <= oldest))
-        };
-        let job = self.queue.pop_front_if(may_go)?;
+        let next = self.queue.front().filter(|_| self.unfinished < jobs)?;
+        let is_oldest = next.order <= window.oldest();
+        if self.ahead.len() >= self.most_ahead && is_written {
+            self.ahead.retain(|&order| window.get(order).is_some());
+        }
+        // The oldest record cannot be written until all of its own have gone.
+        let has_room = self.ahead.len() < self.most_ahead || is_oldest && is_written;
+        if !has_room || may_stop && jobs == 1 && !is_oldest {
+            return None;
+        }
+        let job = self.queue.pop_front()?;
         self.unfinished += 1;
+        if self.ahead.len() < self.most_ahead {
+            self.ahead.push(job.order);
+        }
         self.last_released = Some(job.record.clone());
         Some(job)
     }

@@ -6,6 +6,7 @@ use clap::FromArgMatches;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use super::EarlierRuns;
 use super::Pipeline;
 use super::message::{Command, Event};
 use super::scanner::Scanner;
@@ -53,6 +54,7 @@ fn model(record: &Value, steps: &[Value], effects: &mut [Vec<u64>]) -> String {
     let mut enriched = record.clone();
     for (step, effects) in steps.iter().map(|step| &step["settings"]).zip(effects) {
         let found = &record[step["key"].as_str().unwrap()];
+        let lacks_value = found.is_null() && step["options"]["method"] == "POST";
         let values = found
             .as_array()
             .map_or(std::slice::from_ref(found), Vec::as_slice);
@@ -64,9 +66,11 @@ fn model(record: &Value, steps: &[Value], effects: &mut [Vec<u64>]) -> String {
         );
         let target = step["set_key"].as_str().unwrap();
         // A batch has results for all its values.
-        match step["options"]["batch"].is_null() && values.iter().copied().any(is_bad) {
+        match lacks_value
+            || step["options"]["batch"].is_null() && values.iter().copied().any(is_bad)
+        {
             true if step["ignore_errors"] == true => {}
-            true => return record.to_string(),
+            true => break,
             false if found.is_array() => {
                 enriched[target] = values.into_iter().map(answer_to).collect()
             }
@@ -127,6 +131,7 @@ fn respond(mut job: Job) -> Completion {
         body: body.to_string().into(),
     };
     job.answered(Answer::of([response]), |failure| failure)
+        .completion
 }
 
 fn chunk_of(records: &[Value]) -> Chunk {
@@ -168,13 +173,20 @@ fn simulate(seed: u64) {
     let (count, keys) = (rng.usize(1..150), rng.u64(2..60));
     let record = |number| {
         let list: Vec<_> = (0..rng.u8(..4)).map(|_| rng.u64(..keys)).collect();
-        json!({"n": number, "a": rng.u64(..keys), "b": (rng.u8(..9) > 0).then(|| rng.u64(..keys)), "list": list})
+        let mut record = json!({"n": number, "a": rng.u64(..keys), "list": list});
+        if rng.u8(..9) > 0 {
+            record["b"] = rng.u64(..keys).into();
+        }
+        record
     };
     let records: Vec<_> = (0..count).map(record).collect();
 
     let pool = &*Box::leak(Box::default());
-    let mut pipeline = Pipeline::new(plan, Progress::default(), None, pool);
+    let mut pipeline = Pipeline::new(plan, Progress::default(), EarlierRuns::default(), pool);
     pipeline.window.read_ahead = [1, 5_000, 30_000, 1 << 20][rng.usize(..4)];
+    for order in &mut pipeline.side_effects {
+        order.most_ahead = [1, 3, 256][rng.usize(..3)];
+    }
     let mut scanner = Scanner::new(plan, 0, pool);
     let (mut now, mut read, mut chunks) = (Instant::now(), 0, 0);
     let (mut pending, mut output) = (vec![Command::Scan, Command::Scan], Vec::new());
@@ -258,7 +270,7 @@ fn simulate(seed: u64) {
                 scanner.workspace.answers.insert(answer);
                 continue;
             }
-            Command::KeepProbe(_) | Command::Report(_) => continue,
+            Command::KeepProbe(_) | Command::Journal(_) | Command::Report(_) => continue,
             Command::Save(_) | Command::Warn(_) | Command::Stop(..) => {
                 panic!("seed {seed}: an unexpected command")
             }

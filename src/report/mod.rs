@@ -2,6 +2,7 @@
 
 mod latency;
 mod log;
+mod problems;
 mod progress;
 mod tally;
 
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 pub use self::log::{Attempt, Log, RecordReport};
+pub use self::problems::{ProblemCount, Problems};
 pub use self::progress::Snapshot;
 pub use self::tally::{StepResult, Tally};
 
@@ -205,21 +207,6 @@ impl Reporter {
                 counts.retries += retries;
                 counts.probes += probes;
             }
-        }
-    }
-
-    /// `limiting_jobs` is the `--jobs` that alone held the run back.
-    pub fn summarise(&self, tally: &Tally, took: Duration, limiting_jobs: Option<usize>) {
-        if tally.run.failed > 0 || std::io::stderr().is_terminal() {
-            let hint = limiting_jobs.map(|jobs| {
-                format!("; only -j {jobs} held it back, so try -j auto if the service allows more")
-            });
-            self.say(&format!(
-                "{} in {:.1}s{}",
-                tally.run,
-                took.as_secs_f64(),
-                hint.unwrap_or_default()
-            ));
         }
     }
 

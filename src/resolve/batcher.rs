@@ -45,7 +45,7 @@ impl Batcher {
         if self
             .batch
             .as_ref()
-            .is_some_and(|batch| lock(batch).items().len() == batching.size)
+            .is_some_and(|batch| lock(batch).items().len() >= batching.size())
         {
             ready.extend(self.release());
         }

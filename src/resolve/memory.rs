@@ -23,7 +23,6 @@ pub struct MemoryCache {
 
 pub struct CacheEntry {
     /// For each step that has used it: the step, its outcome, and its hits since it was last shared.
-    /// Empty where the server forbids reuse, which is worth remembering too.
     outcomes: SmallVec<[(usize, Arc<Outcome>, u8); 1]>,
     pub answer: Option<Arc<Answer>>,
     pub expires: Instant,
@@ -59,16 +58,6 @@ impl CacheEntry {
         }
     }
 
-    pub fn forbidden(expires: Instant) -> Self {
-        Self {
-            outcomes: SmallVec::new(),
-            answer: None,
-            expires,
-            shortened: true,
-            bytes: OVERHEAD,
-        }
-    }
-
     pub fn is_fresh(&self, now: Instant) -> bool {
         let extractions = self.outcomes.iter().flat_map(|(_, outcome, _)| &**outcome);
         let mut downloads = extractions.flat_map(|extraction| &extraction.download);
@@ -76,8 +65,8 @@ impl CacheEntry {
     }
 
     /// What it means to this step, and whether it is used often enough to be shared with the
-    /// scanners. `None` if reuse is forbidden.
-    pub fn hit(&mut self, endpoint: &Endpoint) -> Option<(Arc<Outcome>, bool)> {
+    /// scanners.
+    pub fn hit(&mut self, endpoint: &Endpoint) -> (Arc<Outcome>, bool) {
         let known = self
             .outcomes
             .iter()
@@ -86,14 +75,14 @@ impl CacheEntry {
             let outcome = match &self.answer {
                 Some(answer) => Arc::new(endpoint.handler.handle(answer)),
                 // The request itself failed, as it would have for this step.
-                None => self.outcomes.first()?.1.clone(),
+                None => self.outcomes[0].1.clone(),
             };
             self.outcomes.push((endpoint.step, outcome, 0));
         }
         let index = known.unwrap_or(self.outcomes.len() - 1);
         let (_, outcome, hits) = &mut self.outcomes[index];
         *hits = (*hits + 1) % SHARE_EVERY;
-        Some((outcome.clone(), *hits == 0))
+        (outcome.clone(), *hits == 0)
     }
 }
 

@@ -16,7 +16,7 @@ use self::cache_queue::CacheQueue;
 use self::memory::{CacheEntry, MemoryCache, weight};
 use crate::cache::Findings;
 use crate::capsule::Location;
-use crate::fetch::{DEFAULT_TTL, Delivery, Job, JobItem, JobQueue, NewRequest, StaleAnswer, Ttl};
+use crate::fetch::{DEFAULT_TTL, Delivery, Job, JobItem, JobQueue, NewRequest, StaleAnswer};
 use crate::host::PROBES_KEPT;
 use crate::settings::Plan;
 use crate::step::{Endpoint, MemoryKey, Outcome, RequestId, RequestKey, Step};
@@ -113,7 +113,7 @@ impl Resolver {
         now: Instant,
     ) -> Resolution {
         let endpoint = self.plan.endpoint(waiter.step as usize);
-        let (mut key, mut earlier) = (endpoint.merges().then_some(request.key), None);
+        let (key, mut earlier) = (endpoint.merges().then_some(request.key), None);
         if key.is_some() {
             let mut keys = [request.key, failure_key(request.key, endpoint)].into_iter();
             let fresh = keys.find(|key| self.memory.is_fresh(key, now));
@@ -121,16 +121,14 @@ impl Resolver {
             let was_shortened = entry.as_ref().is_some_and(|entry| entry.shortened);
             match entry {
                 Some(entry) if fresh.is_some() => {
-                    if let Some((outcome, is_popular)) = entry.hit(endpoint) {
-                        self.cache_hits[endpoint.step] += 1;
-                        let share_until = is_popular.then_some(entry.expires);
-                        return Resolution::Answered {
-                            outcome,
-                            bytes: 0,
-                            share_until,
-                        };
-                    }
-                    key = None;
+                    let (outcome, is_popular) = entry.hit(endpoint);
+                    self.cache_hits[endpoint.step] += 1;
+                    let share_until = is_popular.then_some(entry.expires);
+                    return Resolution::Answered {
+                        outcome,
+                        bytes: 0,
+                        share_until,
+                    };
                 }
                 stale => earlier = stale.and_then(|entry| entry.answer.clone()),
             }
@@ -161,6 +159,7 @@ impl Resolver {
                 id,
                 values: request.values.clone(),
                 record: record.number,
+                side_effect: request.side_effect.clone(),
             },
         };
         match earlier {
@@ -217,6 +216,7 @@ impl Resolver {
             outcome,
             answer,
             ttl,
+            ..
         } = delivery;
         let Pending {
             endpoint,
@@ -241,26 +241,19 @@ impl Resolver {
         if let Some(key) = key {
             self.joinable.remove(&key);
             let has_failed = outcome.is_err() && answer.is_none();
-            let mut entry = match ttl {
-                Ttl::NotAtAll => CacheEntry::forbidden(now + DEFAULT_TTL),
-                Ttl::For(ttl) => {
-                    let reuse = &endpoint.reuse;
-                    let shortened = outcome.is_ok()
-                        && reuse.ttl.is_none()
-                        && !reuse.always_revalidates
-                        && ttl < DEFAULT_TTL;
-                    CacheEntry::new(endpoint.step, outcome, answer, now + ttl, shortened)
-                }
-            };
+            let reuse = &endpoint.reuse;
+            let shortened = outcome.is_ok()
+                && reuse.ttl.is_none()
+                && !reuse.always_revalidates
+                && ttl < DEFAULT_TTL;
+            let mut entry = CacheEntry::new(endpoint.step, outcome, answer, now + ttl, shortened);
             for &waiter in &waiters[1..] {
                 let theirs = self.plan.endpoint(waiter.step as usize);
-                let may_share =
-                    !has_failed || theirs.reuse.failure_class == endpoint.reuse.failure_class;
-                let Some((outcome, is_popular)) = may_share.then(|| entry.hit(theirs)).flatten()
-                else {
+                if has_failed && theirs.reuse.failure_class != endpoint.reuse.failure_class {
                     resolved.push((waiter, Resolution::AskAgain));
                     continue;
-                };
+                }
+                let (outcome, is_popular) = entry.hit(theirs);
                 self.cache_hits[theirs.step] += 1;
                 // Once is enough for each step, however many of its records waited.
                 let is_first_for_step =

@@ -8,6 +8,7 @@ use crate::output::WriteError;
 use crate::pipeline::Event;
 use crate::pool::Pool;
 use crate::settings::Plan;
+use crate::step::JournalEntry;
 
 /// All that the coordinator ever waits for.
 pub enum Message {
@@ -36,5 +37,17 @@ impl RunContext {
 
     pub fn notify(&self, event: Event) {
         self.send(Message::Event(event));
+    }
+
+    /// If answers cannot be kept, no more side effects may go: a resumed run would repeat them all.
+    pub fn journal<'a>(&self, entries: impl Iterator<Item = &'a JournalEntry>) {
+        if let Some(Err(error)) = self
+            .attempts
+            .journal
+            .as_ref()
+            .map(|journal| journal.append(entries.map(|entry| (entry.record, entry))))
+        {
+            self.send(Message::Outage(format!("{error:#}")));
+        }
     }
 }

@@ -10,9 +10,11 @@ use super::ending::Stop;
 use super::scanners::Scanners;
 use super::signals::{GRACE, LAST_WRITE};
 use super::workers::{Load, Workers};
+use super::writers::WriterMessage;
 use crate::cache::CacheThread;
 use crate::capsule::Location;
-use crate::output::{SaveJob, WriteBatch, WriteError};
+use crate::fetch::WindowRoom;
+use crate::output::{SaveJob, WriteError};
 use crate::pipeline::{Command, Event, InputState, Phase, Pipeline, StopCause};
 use crate::report::Snapshot;
 
@@ -30,7 +32,7 @@ pub struct Coordinator {
     pub pipeline: Pipeline,
     pub scanners: Scanners,
     pub workers: &'static Workers,
-    pub writer: Sender<Option<WriteBatch>>,
+    pub writer: Sender<WriterMessage>,
     pub saver: Sender<Vec<SaveJob>>,
     /// In bytes, where it is known.
     pub input_size: Option<u64>,
@@ -101,10 +103,11 @@ impl Coordinator {
                         // A resumed run will not log these records again.
                         reporter.flush_log();
                     }
-                    self.writer.send(Some(batch)).ok();
+                    self.writer.send(WriterMessage::Write(batch)).ok();
                 }
                 Command::Share(answer) => self.scanners.share(answer),
                 Command::KeepProbe(request) => self.workers.keep_probe(request),
+                Command::Journal(entry) => context.journal([&entry].into_iter()),
                 Command::Report(record) => reporter.outcome(&record),
                 Command::Warn(warning) => reporter.say(&warning),
                 Command::Stop(cause, first_unwritten) => self.stop(cause, first_unwritten),
@@ -113,6 +116,11 @@ impl Coordinator {
         if self.state.stdout_closed && !self.pipeline.window.is_empty() {
             self.stop(StopCause::Closed, None);
         }
+        context.attempts.bodies.set_room(WindowRoom {
+            last_admissible: Some(self.pipeline.demand.last_admissible)
+                .filter(|&last| last < u64::MAX),
+            waits_for_writer: self.pipeline.is_output_stalled(),
+        });
         let load = self.workers.tick(jobs, self.pipeline.demand);
         self.pipeline.jobs = load.jobs;
         self.pipeline.is_saturated =
@@ -238,7 +246,11 @@ impl Coordinator {
                 .and_then(|first| self.pipeline.last_side_effect(first));
             stop.first_unwritten = first;
         }
-        self.writer.send(None).ok();
+        self.writer
+            .send(WriterMessage::Close {
+                is_finished: self.state.stop.is_none(),
+            })
+            .ok();
         self.state.is_closing_outputs = true;
         while self.state.is_closing_outputs && !self.is_late() {
             self.receive(self.state.give_up_at);

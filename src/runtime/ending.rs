@@ -6,15 +6,12 @@ use std::time::{Duration, Instant};
 
 use super::context::RunContext;
 use super::signals;
+use super::summary::Summary;
 use super::workers::Workers;
 use crate::capsule::Location;
-use crate::pipeline::{FinishedRecords, Pipeline, StopCause};
-use crate::report::Reporter;
-use crate::settings::Plan;
+use crate::output::checkpoint_path;
+use crate::pipeline::{Pipeline, StopCause};
 use crate::step::Step;
-
-/// Only after a run this long is it worth saying that more jobs would have been faster.
-const LONG_RUN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -113,20 +110,19 @@ impl Stop {
     }
 }
 
+/// `resumed_at` is the number of records that earlier runs had written, if any.
 pub fn conclude(
     context: &RunContext,
     pipeline: &Pipeline,
     workers: &Workers,
     stop: Option<Stop>,
+    resumed_at: Option<u64>,
     stats: Option<File>,
     took: Duration,
 ) -> Exit {
     let (plan, reporter) = (context.plan, context.attempts.reporter);
-    let FinishedRecords {
-        tally,
-        first_missing,
-        ..
-    } = &pipeline.committer.filling;
+    let records = &pipeline.committer.filling;
+    let tally = &records.tally;
     reporter.end_progress();
     reporter.flush_log();
     let mut exit = match &stop {
@@ -145,53 +141,37 @@ pub fn conclude(
     if exit == Exit::Closed {
         return exit;
     }
-    give_advice(plan, reporter, pipeline.resolver.forced);
-    if exit == Exit::Success && tally.missing > 0 && tally.missing == tally.run.records {
-        reporter.fatal(&match first_missing {
-            Some((path, fields)) if !fields.is_empty() => {
-                format!("every record was skipped: none has a value at {path}; the first has the fields {fields}")
-            }
-            Some((path, _)) => format!("every record was skipped: none has a value at {path}; the first has no fields"),
-            None => "every record was skipped for want of a value".into(),
-        });
+    if stop.is_none() && resumed_at == Some(tally.run.records) {
+        let checkpoint = plan
+            .output
+            .as_deref()
+            .map(checkpoint_path)
+            .unwrap_or_default();
+        reporter.say(&format!(
+            "this job is already done; to start it over, delete {}",
+            checkpoint.display()
+        ));
+        let all_were_skipped = tally.missing > 0 && tally.missing == tally.run.records;
+        return if all_were_skipped {
+            Exit::RecordsFailed
+        } else {
+            exit
+        };
+    }
+    let summary = Summary {
+        plan,
+        records,
+        reporter,
+    };
+    summary.advise(pipeline.resolver.forced);
+    if stop.is_none() && summary.found_idle_step() && exit == Exit::Success {
         exit = Exit::RecordsFailed;
     }
     if !plan.dry_run {
-        reporter.summarise(
-            tally,
-            took,
-            workers.limiting_jobs(took).filter(|_| took >= LONG_RUN),
-        );
+        summary.print(took, workers.limiting_jobs(took));
     }
     if let Some(message) = stop.and_then(|stop| stop.message(plan.resume)) {
         reporter.fatal(&message);
     }
     exit
-}
-
-fn give_advice(plan: &Plan, reporter: &Reporter, forced: u64) {
-    for when in plan
-        .steps
-        .iter()
-        .flat_map(|step| &step.when)
-        .filter(|when| when.never_matched())
-    {
-        reporter.say(&format!("--when {} never matched a record", when.written));
-    }
-    for source in plan
-        .endpoints()
-        .flat_map(|endpoint| {
-            endpoint
-                .handler
-                .sources()
-                .iter()
-                .chain(endpoint.paging.as_ref().map(|paging| &paging.next))
-        })
-        .filter(|source| source.never_matched())
-    {
-        reporter.say(&format!("{} never matched in a response", source.written));
-    }
-    if forced > 0 {
-        reporter.say(&format!("the server's Cache-Control cost {forced} repeated request(s); --cache-ttl reuses answers anyway"));
-    }
 }

@@ -7,13 +7,14 @@ mod ending;
 mod records;
 mod scanners;
 mod signals;
+mod summary;
 mod workers;
 mod writers;
 
 use std::fs::File;
 use std::time::Instant;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 
 pub use self::ending::Exit;
 
@@ -24,9 +25,9 @@ use self::scanners::Scanners;
 use self::workers::Workers;
 use self::writers::Stagings;
 use crate::cache::{CacheFile, CacheThread, Store};
-use crate::fetch::AttemptContext;
-use crate::output::{Outputs, Progress};
-use crate::pipeline::{Event, Pipeline};
+use crate::fetch::{AttemptContext, BodyBudget};
+use crate::output::{Outputs, Progress, checkpoint_path};
+use crate::pipeline::{EarlierRuns, Event, Pipeline};
 use crate::pool::Pool;
 use crate::report::{Log, Reporter, Tally};
 use crate::settings::Plan;
@@ -35,15 +36,37 @@ use crate::settings::Plan;
 pub fn run(plan: &'static Plan) -> Result<Exit> {
     let began = Instant::now();
     let room = descriptors::reserve(plan.jobs());
+    let uuid_seed = random_seed()?;
     let fresh = Progress {
-        uuid_seed: random_seed()?,
+        uuid_seed,
+        secrets: Some(plan.secrets_digest(uuid_seed)),
         counters: Tally::new(plan.steps.len()).to_counters(),
         ..Progress::default()
     };
     let mut records = Records::open(plan)?;
     let mut outputs = Outputs::open(plan.targets(), fresh)?;
-    let progress = outputs.progress().clone();
+    let mut progress = outputs.progress().clone();
+    let secrets = plan.secrets_digest(progress.uuid_seed);
+    ensure!(
+        progress
+            .secrets
+            .replace(secrets.clone())
+            .is_none_or(|earlier| earlier == secrets),
+        "--resume: a secret that is no credential has changed, so the answers may be others; to start over, delete {}",
+        plan.output
+            .as_deref()
+            .map(checkpoint_path)
+            .unwrap_or_default()
+            .display()
+    );
     records.skip_to(&progress, plan)?;
+    let resumed_at = Some(progress.records).filter(|&records| records > 0 || progress.is_finished);
+    progress.is_finished = false;
+    let journal = outputs.journal();
+    let earlier = match &journal {
+        Some(journal) => EarlierRuns::new(journal.sent_before(), journal.read(progress.records)?),
+        None => EarlierRuns::default(),
+    };
 
     let store = plan
         .cache
@@ -85,14 +108,13 @@ pub fn run(plan: &'static Plan) -> Result<Exit> {
             deliver,
         )
     });
-    let journal = outputs.journal();
-    let sent_before = journal.as_ref().and_then(|journal| journal.sent_before());
     let context = leak(RunContext {
         plan,
         attempts: AttemptContext {
             uuid_seed: progress.uuid_seed,
             reporter,
             journal,
+            bodies: BodyBudget::default(),
         },
         cache: cache.transpose()?,
         pool: leak(Pool::default()),
@@ -102,7 +124,7 @@ pub fn run(plan: &'static Plan) -> Result<Exit> {
     let mut coordinator = Coordinator {
         context,
         inbox,
-        pipeline: Pipeline::new(plan, progress, sent_before, context.pool),
+        pipeline: Pipeline::new(plan, progress, earlier, context.pool),
         workers: leak(Workers::new(context, room)),
         writer: writers::start_writer(outputs, context)?,
         saver: writers::start_saver(context)?,
@@ -116,6 +138,7 @@ pub fn run(plan: &'static Plan) -> Result<Exit> {
         &coordinator.pipeline,
         coordinator.workers,
         stop,
+        resumed_at,
         stats,
         began.elapsed(),
     );

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::context::{Message, RunContext};
 use crate::client::Session;
-use crate::fetch::{Job, NewRequest, StaleAnswer};
+use crate::fetch::{Job, JobEnd, NewRequest, StaleAnswer};
 use crate::host::{Demand, Health, HostEvent, Origin, Scheduler, Ticket, Wait};
 use crate::pipeline::Event;
 use crate::step::Step;
@@ -174,7 +174,14 @@ impl Workers {
                     StaleAnswer::Known(answer.into())
                 });
             }
-            let (result, completion) = job.run(&mut session, &context.attempts, ticket.wants_probe);
+            let (result, end) = job.run(&mut session, &context.attempts, ticket.wants_probe);
+            let completion = end.map(|JobEnd { completion, again }| {
+                again
+                    .into_iter()
+                    .for_each(|job| context.notify(Event::Regrouped(job.into())));
+                context.journal(completion.receipts());
+                completion
+            });
             // This comes before the scheduler is told. Otherwise a run that is stopping could see
             // nothing in flight, and end while this answer is still on its way.
             match (completion, &context.cache) {
@@ -201,9 +208,11 @@ impl Workers {
         (0..deferred.threads_to_wake).for_each(|_| self.work_arrived.notify_one());
         for event in deferred.events {
             match event {
-                HostEvent::GaveUp { job, unsent } => context.notify(Event::Completed(
-                    job.give_up(unsent, context.attempts.uuid_seed),
-                )),
+                HostEvent::GaveUp { job, unsent } => {
+                    let completion = job.give_up(unsent, context.attempts.uuid_seed);
+                    context.journal(completion.receipts());
+                    context.notify(Event::Completed(completion));
+                }
                 HostEvent::Wait(wait) => context
                     .attempts
                     .reporter

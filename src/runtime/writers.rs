@@ -11,20 +11,29 @@ use crate::pipeline::Event;
 use crate::settings::Plan;
 use crate::threads;
 
-/// `None` ends the outputs. Each message is answered with `Message::Written`.
+pub enum WriterMessage {
+    Write(WriteBatch),
+    Close { is_finished: bool },
+}
+
+/// Each message is answered with `Message::Written`.
 pub fn start_writer(
     mut outputs: Outputs,
     context: &'static RunContext,
-) -> io::Result<Sender<Option<WriteBatch>>> {
+) -> io::Result<Sender<WriterMessage>> {
     let (sender, batches) = crossbeam_channel::unbounded();
     threads::spawn("writer", move || {
         let mut is_sound = true;
-        while let Ok(Some(WriteBatch {
-            parts,
-            marks,
-            after,
-        })) = batches.recv()
-        {
+        let is_finished = loop {
+            let WriteBatch {
+                parts,
+                marks,
+                after,
+            } = match batches.recv() {
+                Ok(WriterMessage::Write(batch)) => batch,
+                Ok(WriterMessage::Close { is_finished }) => break is_finished,
+                Err(_) => break false,
+            };
             // After one failure, a later batch would leave a gap before it.
             let written = if is_sound {
                 outputs.write(&parts, after)
@@ -41,8 +50,8 @@ pub fn start_writer(
             }
             parts.into_iter().for_each(|part| context.pool.give(part));
             context.send(Message::Written(written));
-        }
-        context.send(Message::Written(outputs.finish()));
+        };
+        context.send(Message::Written(outputs.finish(is_finished && is_sound)));
     })?;
     Ok(sender)
 }

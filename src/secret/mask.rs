@@ -1,5 +1,6 @@
 //! Finds the secrets of a run in text that a server sends back.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::fmt::Write;
 use std::sync::{OnceLock, PoisonError, RwLock};
@@ -17,12 +18,22 @@ const PART: usize = 6;
 
 const LONG_PART: usize = 12;
 
+/// A shorter credential could turn up in an answer by chance, and is left as it is there.
+const MASKED_IN_RECORDS: usize = 12;
+
 /// Tokens that are renewed through a long run must not pile up.
 const MOST_LEARNED: usize = 64;
 
 /// Every secret of the run.
 #[derive(Default)]
-pub struct Secrets(RwLock<Known>);
+pub struct Secrets {
+    all: SecretSet,
+    /// Those that are masked in records too.
+    credentials: SecretSet,
+}
+
+#[derive(Default)]
+struct SecretSet(RwLock<Known>);
 
 #[derive(Default)]
 struct Known {
@@ -34,9 +45,14 @@ struct Known {
 
 impl Secrets {
     pub fn add(&self, secret: &str) {
-        // Servers trim what they echo.
-        let secret = secret.trim();
-        self.change(secret, |known| known.configured.push(secret.to_owned()));
+        self.all.add(secret);
+    }
+
+    pub fn add_credential(&self, secret: &str) {
+        self.all.add(secret);
+        if secret.trim().len() >= MASKED_IN_RECORDS {
+            self.credentials.add(secret);
+        }
     }
 
     /// Adds a secret such as `SSWS abc...` or a webhook's URL, of which a server may echo a part.
@@ -52,8 +68,61 @@ impl Secrets {
         parts.filter(looks_random).for_each(|part| self.add(part));
     }
 
-    /// Adds a secret that came up during the run, such as a token.
+    /// Adds a credential that came up during the run, such as a token.
     pub fn learn(&self, secret: &str) {
+        self.all.learn(secret);
+        if secret.len() >= MASKED_IN_RECORDS {
+            self.credentials.learn(secret);
+        }
+    }
+
+    pub fn has_credential(&self, text: &[u8]) -> bool {
+        self.credentials
+            .with_pattern(|pattern| pattern.is_match(text))
+            .unwrap_or(false)
+    }
+
+    /// `None` if the text holds no credential. JSON stays JSON, even where one was a number.
+    pub fn mask_credentials(
+        &self,
+        text: &[u8],
+        is_json: impl Fn(&[u8]) -> bool,
+    ) -> Option<Vec<u8>> {
+        let mask = |pattern: &Regex| match pattern.replace_all(text, MASK.as_bytes()) {
+            Cow::Borrowed(_) => None,
+            Cow::Owned(masked) if is_json(&masked) || !is_json(text) => Some(masked),
+            Cow::Owned(_) => Some(pattern.replace_all(text, b"0").into_owned()),
+        };
+        self.credentials.with_pattern(mask)?
+    }
+
+    pub fn found_in(&self, text: &[u8]) -> bool {
+        self.all
+            .with_pattern(|pattern| {
+                pattern
+                    .find_iter(text)
+                    .any(|found| found.len() >= DISTINCTIVE)
+            })
+            .unwrap_or(false)
+    }
+
+    pub fn scrub(&self, text: impl AsRef<[u8]>) -> String {
+        let text = text.as_ref();
+        let scrubbed = self
+            .all
+            .with_pattern(|pattern| pattern.replace_all(text, MASK.as_bytes()));
+        String::from_utf8_lossy(scrubbed.as_deref().unwrap_or(text)).into_owned()
+    }
+}
+
+impl SecretSet {
+    fn add(&self, secret: &str) {
+        // Servers trim what they echo.
+        let secret = secret.trim();
+        self.change(secret, |known| known.configured.push(secret.to_owned()));
+    }
+
+    fn learn(&self, secret: &str) {
         self.change(secret, |known| {
             if known.learned.len() == MOST_LEARNED {
                 known.learned.pop_front();
@@ -68,21 +137,6 @@ impl Secrets {
             add(&mut known);
             known.pattern = OnceLock::new();
         }
-    }
-
-    pub fn found_in(&self, text: &[u8]) -> bool {
-        self.with_pattern(|pattern| {
-            pattern
-                .find_iter(text)
-                .any(|found| found.len() >= DISTINCTIVE)
-        })
-        .unwrap_or(false)
-    }
-
-    pub fn scrub(&self, text: impl AsRef<[u8]>) -> String {
-        let text = text.as_ref();
-        let scrubbed = self.with_pattern(|pattern| pattern.replace_all(text, MASK.as_bytes()));
-        String::from_utf8_lossy(scrubbed.as_deref().unwrap_or(text)).into_owned()
     }
 
     fn with_pattern<T>(&self, work: impl FnOnce(&Regex) -> T) -> Option<T> {

@@ -54,7 +54,19 @@ pub fn speaks_of_secret(name: &str) -> bool {
 
 /// Whether a name that speaks of a secret can only mean a credential. `projectKey` may not.
 pub fn names_credential(name: &str) -> bool {
-    let letters = name.to_ascii_lowercase().replace(['-', '_'], "");
-    let bare = letters.strip_prefix('x').unwrap_or(&letters);
-    matches!(bare, "key" | "token" | "sig") || CREDENTIALS.iter().any(|part| bare.contains(part))
+    let letters = letters(name);
+    matches!(
+        letters.strip_prefix('x').unwrap_or(&letters),
+        "key" | "token" | "sig"
+    ) || is_only_for_credentials(name)
+}
+
+/// A bare `key` or `token` may also be that of an object or a job, when its value is no secret.
+pub fn is_only_for_credentials(name: &str) -> bool {
+    let letters = letters(name);
+    CREDENTIALS.iter().any(|part| letters.contains(part))
+}
+
+fn letters(name: &str) -> String {
+    name.to_ascii_lowercase().replace(['-', '_'], "")
 }

@@ -8,28 +8,44 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::mask::{MASK, Secrets};
+use super::name::names_credential;
 use crate::text_file;
 
 /// Text that cannot be printed by accident.
 #[derive(Clone)]
 pub struct Secret {
     text: String,
-    /// Otherwise it is masked only for its name, and another value makes another request.
-    pub is_credential: bool,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// The secret part of a credential flag, or a secret under a plain name for a credential.
+    Credential,
+    /// The rest of a credential flag, such as a user's name. It changes with the credential.
+    Identity,
+    /// Written out under a name such as `projectKey`. Another value makes another request.
+    Literal,
+    /// Any other `${SECRETS_...}`, which likewise may change the answer.
+    Referenced,
+}
+
+impl Role {
+    /// Of a literal value in a header or parameter whose name speaks of a secret.
+    pub fn under(name: &str) -> Self {
+        if names_credential(name) {
+            Self::Credential
+        } else {
+            Self::Literal
+        }
+    }
 }
 
 impl Secret {
-    pub fn new(text: impl Into<String>) -> Self {
+    pub fn new(text: impl Into<String>, role: Role) -> Self {
         Self {
             text: text.into(),
-            is_credential: true,
-        }
-    }
-
-    pub fn literal(text: String, is_credential: bool) -> Self {
-        Self {
-            text,
-            is_credential,
+            role,
         }
     }
 
@@ -81,8 +97,9 @@ impl Vault {
         let text = text.strip_suffix('\r').unwrap_or(text);
         ensure!(!text.is_empty(), "the secret is empty");
         self.secrets.add_with_parts(text);
-        self.read.insert(reference.to_owned(), Secret::new(text));
-        Ok(Secret::new(text))
+        self.read
+            .insert(reference.to_owned(), Secret::new(text, Role::Referenced));
+        Ok(Secret::new(text, Role::Referenced))
     }
 }
 

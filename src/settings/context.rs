@@ -9,8 +9,8 @@ use crate::client::Client;
 pub struct StepContext<'a> {
     pub cli: &'a Cli,
     pub step: usize,
-
     pub is_last: bool,
+    pub has_live_input: bool,
     pub earlier_clients: Vec<&'a Client>,
     /// Keyed alike for all steps, so that they can share answers.
     pub hasher: SipHasher13,

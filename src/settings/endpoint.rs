@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use http::Method;
 
 use super::cli::Cli;
 use super::context::StepContext;
@@ -16,8 +17,8 @@ use crate::host::{HostGuard, Policy};
 use crate::output::Staging;
 use crate::secret::Vault;
 use crate::step::{
-    Batching, Correlation, Endpoint, Meaning, Output, Paging, RequestTemplate, ResponseHandler,
-    ResponseSource, RetryCause, StatusRules, origin_of,
+    Batching, Correlation, Endpoint, ExpectedShape, Format, Meaning, Output, Paging,
+    RequestTemplate, ResponseHandler, ResponseSource, RetryCause, StatusRules, origin_of,
 };
 
 const DEFAULT_JOBS: usize = 16;
@@ -57,7 +58,7 @@ pub fn build(
     }
     let origin = fixed_url.as_ref().map(origin_of);
     let client = client(&template, options, side_effects, context, vault)?;
-    let handler = handler(options, output, vault)?;
+    let handler = handler(options, output, &template, side_effects, vault)?;
     let paging = paging(&options.bulk, &template, side_effects)?;
     let reuse = reuse::build(
         &template,
@@ -158,7 +159,13 @@ fn client(
     Ok(client)
 }
 
-fn handler(options: &HttpOptions, output: Output, vault: &Vault) -> Result<ResponseHandler> {
+fn handler(
+    options: &HttpOptions,
+    output: Output,
+    template: &RequestTemplate,
+    side_effects: bool,
+    vault: &Vault,
+) -> Result<ResponseHandler> {
     let outcome = &options.outcome;
     let filter = |flag: &'static str, text: &Option<String>| {
         text.as_deref().map(Filter::parse).transpose().context(flag)
@@ -181,8 +188,31 @@ fn handler(options: &HttpOptions, output: Output, vault: &Vault) -> Result<Respo
                 RetryCause::Timeout | RetryCause::Connection => None,
             }),
     );
+    let statuses = StatusRules::new(rules)?;
+    let sources = match &output {
+        Output::Sources(sources) => Some(&sources[..]),
+        Output::Body { .. } | Output::Download => None,
+    };
+    let any = |test: fn(&ResponseSource) -> bool| sources.unwrap_or_default().iter().any(test);
+    let is_auto = options.answer.response == Format::Auto;
+    let uses_body = sources.is_none() || any(ResponseSource::reads_body) || side_effects;
+    let shape = ExpectedShape::new(
+        is_auto && any(ResponseSource::reads_field),
+        is_auto
+            && uses_body
+            && !template.record_chooses_host()
+            && options.answer.save.is_none()
+            && !any(ResponseSource::reads_xml),
+        side_effects && outcome.fail_when.is_none() && !statuses.judges(207),
+    );
     Ok(ResponseHandler {
-        statuses: StatusRules::new(rules)?,
+        statuses: match template.method {
+            Method::GET | Method::HEAD => statuses.retrying_202(),
+            _ => statuses,
+        },
+        shape,
+        is_secret: false,
+        examples: 0.into(),
         format: options.answer.response,
         miss_when: filter("--miss-when", &outcome.miss_when)?,
         fail_when: filter("--fail-when", &outcome.fail_when)?,
@@ -250,10 +280,10 @@ fn batching(
         .map(Path::parse)
         .transpose()
         .context("--batch-results")?;
-    Ok(Some(Batching {
-        size: size as usize,
-        wait: options.batch_wait,
+    Ok(Some(Batching::new(
+        size as usize,
+        options.batch_wait,
         results,
         correlation,
-    }))
+    )))
 }

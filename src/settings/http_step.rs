@@ -14,7 +14,7 @@ use super::flags::Flags;
 use super::options::HttpOptions;
 use crate::expr::{Draft, Path, Placeholder, Position, Source, Template, Values};
 use crate::output::Staging;
-use crate::secret::Vault;
+use crate::secret::{Role, Vault};
 use crate::step::{
     Action, Effect, Endpoint, Http, Output, RequestTemplate, ResponseSource, Save, Subject,
     json_template, origin_of, response,
@@ -27,7 +27,7 @@ pub struct HttpDraft {
     pub description: Vec<String>,
     /// The origin before `--base-url`.
     pub written_origin: Option<Arc<str>>,
-    key: Option<Path>,
+    pub key: Option<Path>,
     key_is_typed: bool,
     save: Option<Save>,
     effect: Effect,
@@ -90,7 +90,12 @@ impl HttpDraft {
                 .into_iter()
                 .chain(paths)
                 .chain(flags.shaping(&classify(&options)))
-                .chain(endpoint.template.secrets_in_key().map(str::to_owned))
+                .chain(
+                    endpoint
+                        .template
+                        .secrets_of(Role::Literal)
+                        .map(str::to_owned),
+                )
                 .collect(),
             endpoint,
             written_origin,
@@ -106,6 +111,15 @@ impl HttpDraft {
             effect,
             options,
         })
+    }
+
+    pub fn places_set(&self) -> impl Iterator<Item = &str> {
+        let (targets, whole) = match &self.effect {
+            Effect::Set(targets) => (&targets[..], None),
+            Effect::Replace { .. } => (&[][..], Some("@this")),
+            Effect::Keep => (&[][..], None),
+        };
+        targets.iter().map(Path::as_str).chain(whole)
     }
 
     pub fn finish(self, vault: &mut Vault) -> Result<(Action, Access)> {
@@ -164,6 +178,7 @@ impl HttpDraft {
         let http = Http {
             endpoint,
             requires_key: !uses_data,
+            has_seen_address: false.into(),
             key,
             each,
             public,

@@ -4,6 +4,7 @@ mod classes;
 mod cli;
 mod config;
 mod context;
+mod dataflow;
 mod endpoint;
 mod flags;
 mod http_step;

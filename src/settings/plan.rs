@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ArgMatches;
 use regex::Regex;
+use rustix::fs::FileType;
 
 use super::cli::Cli;
 use super::config;
@@ -13,15 +14,19 @@ use super::flags::Flags;
 use super::steps::{self, Compiled, compile};
 use crate::cache::Freshness;
 use crate::digest;
+use crate::expr::Path;
 use crate::input::{Framing, LineMatcher};
 use crate::output::Targets;
 use crate::report::Verbosity;
-use crate::secret::{Secrets, Vault};
+use crate::secret::{Role, Secrets, Vault};
 use crate::step::{AnswerTable, Endpoint, Step, Workspace};
 
 pub struct Plan {
     pub steps: Vec<Step>,
+    pub has_side_effects: bool,
     pub secrets: &'static Secrets,
+    /// Where the answer of a login step is read from, to be sent as a credential.
+    pub credential_places: Vec<Path>,
 
     pub files: Vec<PathBuf>,
     pub null_input: bool,
@@ -104,10 +109,12 @@ impl Plan {
             routes,
             reads_json,
             description,
+            credential_places,
         } = compile(
             processors,
             &Flags::on_command_line(matches),
             &cli,
+            !are_regular(&files),
             &mut vault,
         )?;
         let Cli {
@@ -134,8 +141,13 @@ impl Plan {
             _ => Freshness::ByAge,
         };
         let plan = Self {
+            has_side_effects: steps
+                .iter()
+                .filter_map(Step::http)
+                .any(|http| http.endpoint.policy.side_effects),
             steps,
             secrets,
+            credential_places,
             files,
             null_input: input.null_input,
             poll: cache.poll,
@@ -227,6 +239,17 @@ impl Plan {
         self.endpoints().map(|endpoint| endpoint.policy.jobs).sum()
     }
 
+    /// Of the secrets that are no credentials, and so may change the answers.
+    pub fn secrets_digest(&self, salt: u128) -> String {
+        let secrets = self
+            .endpoints()
+            .flat_map(|endpoint| endpoint.template.secrets_of(Role::Referenced));
+        let salt = salt.to_le_bytes();
+        hex::encode(digest::short(&digest::of(
+            secrets.map(str::as_bytes).chain([&salt[..]]),
+        )))
+    }
+
     pub fn targets(&self) -> Targets {
         let cache = self.cache.iter().flat_map(|cache| {
             ["", "-wal", "-shm"].map(|suffix| {
@@ -278,4 +301,22 @@ fn pattern(text: &str) -> Result<Regex> {
     );
     drop(names);
     Ok(pattern)
+}
+
+/// Whether all the input is in files. No file, or `-`, is stdin.
+fn are_regular(files: &[PathBuf]) -> bool {
+    let is_stdin_regular = || {
+        let stat = rustix::fs::fstat(std::io::stdin());
+        stat.is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile)
+    };
+    match files {
+        [] => is_stdin_regular(),
+        _ => files.iter().all(|file| {
+            if file.as_os_str() == "-" {
+                is_stdin_regular()
+            } else {
+                file.is_file()
+            }
+        }),
+    }
 }

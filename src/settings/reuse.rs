@@ -8,6 +8,7 @@ use super::classes::classify;
 use super::context::StepContext;
 use super::options::HttpOptions;
 use crate::digest;
+use crate::secret::Role;
 use crate::step::{Endpoint, Paging, RequestTemplate, ResponseHandler, Reuse};
 
 pub fn build(
@@ -37,6 +38,8 @@ pub fn build(
     let uses_cache_file =
         has_file && !sources.any(|source| source.reads_header(&http::header::SET_COOKIE));
 
+    let keeps_receipts =
+        side_effects && (context.cli.output.resume || context.cli.output.failed.is_some());
     let certificate = network
         .cert
         .as_ref()
@@ -64,6 +67,17 @@ pub fn build(
         .as_ref()
         .map_or(&credentials[..], String::as_bytes);
 
+    let prefix = |scope: &[u8], with_referenced: bool| {
+        let referenced = template
+            .secrets_of(Role::Referenced)
+            .filter(|_| with_referenced);
+        let secrets = template
+            .secrets_of(Role::Literal)
+            .chain(referenced)
+            .map(str::as_bytes);
+        digest::short(&digest::of(request().chain([scope]).chain(secrets)))
+    };
+
     let mut memory_prefix = context.hasher;
     request()
         .chain([&credentials[..]])
@@ -73,8 +87,10 @@ pub fn build(
     (&handler.statuses, &classes.shape_answer, own_step).hash(&mut memory_prefix);
     Ok(Reuse {
         ttl,
+        has_live_input: context.has_live_input,
         always_revalidates: cache.poll.is_some() || cache.changed_only,
         keeps_bodies: handler.reads_body()
+            || keeps_receipts && handler.saves
             || uses_cache_file
             || paging.is_some()
             || bulk.batch_match.is_some(),
@@ -83,11 +99,10 @@ pub fn build(
         memory_prefix,
         failure_class: context.hasher.hash(classes.shape_failure.as_bytes()).h1,
         digests: cache.changed_only,
-        file_prefix: digest::short(&digest::of(
-            request()
-                .chain([scope])
-                .chain(template.secrets_in_key().map(str::as_bytes)),
-        )),
+        // With no scope, the digest of the credentials covers the referenced secrets too.
+        file_prefix: prefix(scope, options.reuse.cache_scope.is_some()),
+        receipt_prefix: prefix(b"receipt", true),
+        keeps_receipts,
     })
 }
 

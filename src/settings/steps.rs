@@ -10,6 +10,7 @@ use super::classes::classify;
 use super::cli::Cli;
 use super::config::{Processor, ProcessorAction, WrittenValue};
 use super::context::{Access, StepContext};
+use super::dataflow;
 use super::flags::Flags;
 use super::http_step::{HttpDraft, only_record_values};
 use super::reuse::link_equal_steps;
@@ -24,6 +25,7 @@ pub struct Compiled {
     /// Whether a field is read or set.
     pub reads_json: bool,
     pub description: Vec<String>,
+    pub credential_places: Vec<Path>,
 }
 
 pub fn from_url(url: &str) -> Processor {
@@ -54,6 +56,7 @@ pub fn compile(
     processors: Vec<Processor>,
     flags: &Flags,
     cli: &Cli,
+    has_live_input: bool,
     vault: &mut Vault,
 ) -> Result<Compiled> {
     let mut key = [0; 16];
@@ -66,6 +69,7 @@ pub fn compile(
                 cli,
                 step,
                 is_last,
+                has_live_input,
                 earlier_clients: drafts.iter().map(|draft| &draft.endpoint.client).collect(),
                 hasher: SipHasher13::new_with_key(&key),
             };
@@ -77,6 +81,7 @@ pub fn compile(
         }
     }
     check_together(&drafts, flags, cli)?;
+    let flow = dataflow::trace(&processors, &mut drafts, vault);
     link_equal_steps(
         &mut drafts
             .iter_mut()
@@ -89,11 +94,15 @@ pub fn compile(
         routes: Vec::new(),
         reads_json: false,
         description: Vec::new(),
+        credential_places: flow.credentials,
     };
     let mut drafts = drafts.into_iter();
-    for processor in processors {
+    for (processor, reads_answers) in processors.into_iter().zip(flow.reads_answers) {
         let place = processor.place.clone();
-        at(&place, compiled.add(processor, &mut drafts, cli, vault))?;
+        at(
+            &place,
+            compiled.add(processor, reads_answers, &mut drafts, cli, vault),
+        )?;
     }
     Ok(compiled)
 }
@@ -139,6 +148,7 @@ impl Compiled {
     fn add(
         &mut self,
         processor: Processor,
+        reads_answers: bool,
         drafts: &mut impl Iterator<Item = HttpDraft>,
         cli: &Cli,
         vault: &mut Vault,
@@ -172,6 +182,8 @@ impl Compiled {
                 );
                 (Action::Route(self.route(path)), Access::default())
             }
+            ProcessorAction::Drop => (Action::Drop, Access::default()),
+            ProcessorAction::Pipeline(length) => (Action::Pipeline(length), Access::default()),
             action => edit(action, key.as_deref(), set_key.as_deref(), vault)?,
         };
         let reads = access.reads
@@ -195,6 +207,7 @@ impl Compiled {
                 .transpose()
                 .context("--error-key")?,
             ignore_errors,
+            reads_answers,
             action,
         });
         Ok(())

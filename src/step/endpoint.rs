@@ -7,11 +7,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use siphasher::sip128::{Hasher128, SipHasher13};
 
+use super::batching::Batching;
 use super::request::{RequestTemplate, origin_of};
 use super::response::{ResponseHandler, ResponseSource, RetryCause};
 use crate::client::Client;
 use crate::digest;
-use crate::expr::{Path, Values};
+use crate::expr::{Secrecy, Values};
 use crate::failure::Failure;
 use crate::host::{HostGuard, Policy};
 use crate::output::Staging;
@@ -43,6 +44,8 @@ pub struct Endpoint {
 pub struct Reuse {
     /// From `--cache-ttl`, which overrules the server.
     pub ttl: Option<Duration>,
+    /// Records come from a pipe, perhaps for days, so an answer can grow too old for them.
+    pub has_live_input: bool,
     /// `--poll` and `--changed-only`: only records that wait for one request share its answer.
     pub always_revalidates: bool,
     /// Whether anything needs the body: this step, another with equal requests, or the cache file.
@@ -53,6 +56,9 @@ pub struct Reuse {
     /// Randomly keyed, and already fed all that is the same in every request.
     pub memory_prefix: SipHasher13,
     pub file_prefix: [u8; 16],
+    pub receipt_prefix: [u8; 16],
+    /// Whether what its side effects got may have to be replayed.
+    pub keeps_receipts: bool,
     /// Equal for steps whose equal requests fail alike: their timeouts and retries are the same.
     pub failure_class: u64,
     /// Under `--changed-only`, each answer gets a digest.
@@ -65,6 +71,17 @@ pub struct RequestKey {
     pub key: MemoryKey,
     /// For a batch, the item and the text that its result echoes.
     pub values: Values,
+    pub side_effect: Option<Box<SideEffectId>>,
+}
+
+/// Which of its record's side effects a request is.
+#[derive(Clone)]
+pub struct SideEffectId {
+    pub request: [u8; 16],
+    pub element: u32,
+    pub is_first: bool,
+    /// A hash of the record as it was read, unless the step makes several requests.
+    pub input: Option<u64>,
 }
 
 /// Names a request from when it is first asked for until it has its outcome.
@@ -77,28 +94,55 @@ impl Endpoint {
         values: Values,
         scratch: &mut Vec<u8>,
     ) -> Result<RequestKey, Failure> {
-        self.identity(&values, scratch)?;
+        self.identity(&values, Secrecy::Masked, scratch)?;
         let mut hasher = self.reuse.memory_prefix;
         hasher.write(scratch);
         Ok(RequestKey {
             key: hasher.finish128().as_u64(),
             values,
+            side_effect: None,
         })
     }
 
     pub fn file_key(&self, values: &Values, scratch: &mut Vec<u8>) -> [u8; 16] {
-        self.identity(values, scratch)
-            .expect("the same values made a request key");
-        digest::short(&digest::of([&self.reuse.file_prefix[..], scratch]))
+        self.lasting_key(&self.reuse.file_prefix, values, Secrecy::Masked, scratch)
     }
 
-    fn identity(&self, values: &Values, out: &mut Vec<u8>) -> Result<(), Failure> {
+    /// Names a side effect in a receipt, whatever its credentials.
+    pub fn receipt_key(&self, values: &Values, scratch: &mut Vec<u8>) -> [u8; 16] {
+        self.lasting_key(
+            &self.reuse.receipt_prefix,
+            values,
+            Secrecy::Anonymous,
+            scratch,
+        )
+    }
+
+    fn lasting_key(
+        &self,
+        prefix: &[u8],
+        values: &Values,
+        secrecy: Secrecy,
+        scratch: &mut Vec<u8>,
+    ) -> [u8; 16] {
+        self.identity(values, secrecy, scratch)
+            .expect("the same values made a request key");
+        digest::short(&digest::of([prefix, scratch]))
+    }
+
+    fn identity(
+        &self,
+        values: &Values,
+        secrecy: Secrecy,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Failure> {
         out.clear();
         if self.batching.is_none() {
-            return self.template.identity(values, &[], out);
+            return self.template.identity(values, &[], secrecy, out);
         }
         let item = Bytes::copy_from_slice(values.reader().take().unwrap_or_default());
-        self.template.identity(&Values::default(), &[item], out)
+        self.template
+            .identity(&Values::default(), &[item], secrecy, out)
     }
 
     pub fn origin_for(&self, values: &Values) -> Result<Arc<str>, Failure> {
@@ -108,26 +152,17 @@ impl Endpoint {
         }
     }
 
+    /// Its answer is a later step's credential, so it is never written to disk or quoted.
+    pub fn become_login(&mut self) {
+        (self.reuse.uses_cache_file, self.reuse.keeps_receipts) = (false, false);
+        self.handler.is_secret = true;
+    }
+
     /// Whether equal requests are sent once.
     pub fn merges(&self) -> bool {
         !self.policy.side_effects
             && (self.reuse.always_revalidates || self.reuse.ttl != Some(Duration::ZERO))
     }
-}
-
-pub struct Batching {
-    pub size: usize,
-    pub wait: Duration,
-    pub results: Option<Path>,
-    /// `None` when nothing uses the response.
-    pub correlation: Option<Correlation>,
-}
-
-/// How the results of a batch are matched to its values.
-pub enum Correlation {
-    Position,
-    Keys,
-    Echo(Path),
 }
 
 pub struct Paging {

@@ -1,32 +1,34 @@
 //! What a plan does to each record. Steps know nothing of threads or sockets.
 
+mod batching;
 mod condition;
 mod copy;
 mod endpoint;
 mod http;
 mod insert;
+mod receipt;
 mod request;
 pub mod response;
 mod workspace;
 
+pub use self::batching::{Batching, Correlation, Rejection};
 pub use self::condition::{Condition, When};
 pub use self::copy::CopyStep;
-pub use self::endpoint::{
-    Batching, Correlation, Endpoint, MemoryKey, Paging, RequestId, RequestKey, Reuse,
-};
+pub use self::endpoint::{Endpoint, MemoryKey, Paging, RequestId, RequestKey, Reuse, SideEffectId};
 pub use self::http::{Effect, Http, RequestSlot, Save, Start, StepRequests, Subject};
 pub use self::insert::{InsertStep, Inserted};
+pub use self::receipt::{JournalEntry, KeptBytes, Receipt};
 pub use self::request::{Request, RequestTemplate, json_template, origin_of, take_login};
 #[cfg(feature = "fuzzing")]
 pub use self::response::next_link;
 pub use self::response::{
-    Answer, Content, Extraction, Format, Meaning, Outcome, Output, Response, ResponseHandler,
-    ResponseSource, RetryCause, StatusRules, Statuses, excerpt, status_failure,
+    Answer, Content, ExpectedShape, Extraction, Format, Meaning, Outcome, Output, Response,
+    ResponseHandler, ResponseSource, RetryCause, StatusRules, Statuses, excerpt, status_failure,
 };
 pub use self::workspace::{AnswerTable, SharedAnswer, Workspace};
 
 use crate::capsule::Capsule;
-use crate::expr::Path;
+use crate::expr::{Path, Placeholder};
 use crate::failure::Failure;
 
 pub struct Step {
@@ -36,6 +38,8 @@ pub struct Step {
     pub wraps_lines: bool,
     pub error_key: Option<Path>,
     pub ignore_errors: bool,
+    /// It reads what an earlier request set, so it may lack a value through no fault of the record.
+    pub reads_answers: bool,
     pub action: Action,
 }
 
@@ -46,6 +50,9 @@ pub enum Action {
     Delete(Path),
     /// To this output.
     Route(usize),
+    Drop,
+    /// Where it does not apply, neither do this many steps after it.
+    Pipeline(usize),
 }
 
 impl Step {
@@ -63,6 +70,8 @@ impl Step {
             Action::Insert(_) => "insert",
             Action::Delete(_) => "delete",
             Action::Route(_) => "route",
+            Action::Drop => "drop",
+            Action::Pipeline(_) => "pipeline",
         }
     }
 
@@ -75,6 +84,21 @@ impl Step {
         self.when
             .as_ref()
             .map_or(Ok(true), |when| when.holds(capsule))
+    }
+
+    /// For an edit that found nothing to work on, the path that it reads.
+    pub fn path_read(&self) -> Option<&str> {
+        match &self.action {
+            Action::Copy(copy) => copy.key.as_ref().map(Path::as_str),
+            Action::Insert(InsertStep {
+                value: Inserted::Template(template),
+                ..
+            }) => template
+                .placeholders()
+                .find(|used| used.source.is_record_value())
+                .map(Placeholder::name),
+            _ => None,
+        }
     }
 
     pub fn replaces_record(&self) -> bool {

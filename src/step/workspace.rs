@@ -60,6 +60,7 @@ impl SharedAnswer {
             extraction: Extraction {
                 values: copies.collect(),
                 download: None,
+                remark: extraction.remark.clone(),
                 ..*extraction
             },
             expires: expires.min(now + LONGEST_SHARED),

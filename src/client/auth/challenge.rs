@@ -22,11 +22,21 @@ impl Challenge {
     }
 }
 
+/// A character for each byte. A realm's encoding is not stated, and must go back as it came.
+pub(super) fn latin1(bytes: &[u8]) -> String {
+    bytes.iter().copied().map(char::from).collect()
+}
+
+/// Undoes [`latin1`].
+pub(super) fn bytes_of(text: &str) -> Vec<u8> {
+    text.chars().map(|character| character as u8).collect()
+}
+
 /// Every challenge of a response, in order.
 pub(super) fn offered(headers: &HeaderMap) -> Vec<Challenge> {
     let values = headers.get_all(WWW_AUTHENTICATE).iter();
     values
-        .flat_map(|value| parse_challenges(&String::from_utf8_lossy(value.as_bytes())))
+        .flat_map(|value| parse_challenges(&latin1(value.as_bytes())))
         .collect()
 }
 

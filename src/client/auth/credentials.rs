@@ -25,13 +25,14 @@ pub fn basic_token(user: &str, password: &str) -> String {
     BASE64_STANDARD.encode(format!("{user}:{password}"))
 }
 
-pub fn authorization(scheme: &str, rest: &str) -> Result<HeaderValue, TransportError> {
-    let mut value = HeaderValue::try_from(format!("{scheme} {rest}")).map_err(|_| {
-        TransportError::unsent(
-            Cause::Unsendable,
-            format!("the {scheme} credentials hold a control character"),
-        )
-    })?;
+pub fn authorization(scheme: &str, rest: impl AsRef<[u8]>) -> Result<HeaderValue, TransportError> {
+    let mut value = HeaderValue::from_bytes(&[scheme.as_bytes(), b" ", rest.as_ref()].concat())
+        .map_err(|_| {
+            TransportError::unsent(
+                Cause::Unsendable,
+                format!("the {scheme} credentials hold a control character"),
+            )
+        })?;
     value.set_sensitive(true);
     Ok(value)
 }

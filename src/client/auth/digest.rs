@@ -4,7 +4,7 @@
 use sha2::Digest;
 use url::Position;
 
-use super::challenge::{Challenge, offered, parse_challenges};
+use super::challenge::{Challenge, bytes_of, latin1, offered, parse_challenges};
 use super::credentials::{Login, authorization, random};
 use crate::client::body;
 use crate::client::error::TransportError;
@@ -50,7 +50,7 @@ pub fn exchange(
             )
         });
         let header = answer
-            .map(|answer| authorization("Digest", &answer))
+            .map(|answer| authorization("Digest", bytes_of(&answer)))
             .transpose()?;
         let response = link.exchange(hop, header.as_ref())?;
         if !is_challenge(&response) {
@@ -143,7 +143,11 @@ impl Nonce {
         }
     }
 
-    fn hex(&self, data: impl AsRef<[u8]>) -> String {
+    fn hex(&self, text: String) -> String {
+        self.hex_of(&bytes_of(&text))
+    }
+
+    fn hex_of(&self, data: &[u8]) -> String {
         match self.hash {
             Hash::Md5 => hex::encode(md5::Md5::digest(data)),
             Hash::Sha256 => hex::encode(sha2::Sha256::digest(data)),
@@ -160,7 +164,7 @@ impl Nonce {
             count,
             ..
         } = &*self;
-        let Login { user, password } = login;
+        let [user, password] = &[&login.user, &login.password].map(|text| latin1(text.as_bytes()));
         let realm = self.challenge.parameter("realm").unwrap_or_default();
 
         let mut key = self.hex(format!("{user}:{realm}:{password}"));
@@ -168,7 +172,7 @@ impl Nonce {
             key = self.hex(format!("{key}:{nonce}:{cnonce}"));
         }
         let request = match self.qop {
-            Some("auth-int") => self.hex(format!("{method}:{target}:{}", self.hex(body))),
+            Some("auth-int") => self.hex(format!("{method}:{target}:{}", self.hex_of(body))),
             _ => self.hex(format!("{method}:{target}")),
         };
         let response = match self.qop {

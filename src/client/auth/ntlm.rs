@@ -42,7 +42,7 @@ pub fn exchange(
             None => {}
         }
     }
-    let header = |message: &[u8]| authorization("NTLM", &BASE64_STANDARD.encode(message));
+    let header = |message: &[u8]| authorization("NTLM", BASE64_STANDARD.encode(message));
     // A kept connection may reach the server's limit on requests between the two legs.
     for _ in 0..2 {
         // The body goes with this leg too: a server that wants no login acts on it at once.

@@ -131,6 +131,7 @@ fn ask(context: &Arc<ClientContext>, oauth2: &OAuth2) -> Result<(u16, Value), Tr
         headers: &headers,
         body: Some(form.as_bytes()),
         credentials: None,
+        make_room: &|_| {},
         sink: &|_, _| BodySink::Memory { limit: 1 << 20 },
     };
     let mut link = Link::new(context, hop.url);
@@ -143,6 +144,7 @@ fn ask(context: &Arc<ClientContext>, oauth2: &OAuth2) -> Result<(u16, Value), Tr
         &head.headers,
         body,
         (hop.sink)(status, &head.headers),
+        hop.make_room,
     )? {
         Body::Bytes(bytes) => serde_json::from_slice(&bytes).ok(),
         Body::File(_) => None,

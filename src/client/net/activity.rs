@@ -8,25 +8,25 @@ use crate::threads::lock;
 /// When a kept connection may carry another request.
 #[derive(Clone, Copy, Debug)]
 pub struct KeepAlive {
-    /// Idle for less than this, it is used without asking the kernel whether it is still open.
-    pub trusted_for: Duration,
+    /// False for a connection that carries another, and so is not told where an exchange begins.
+    pub sees_exchanges: bool,
     pub max_idle: Duration,
 }
 
 impl KeepAlive {
     /// A lookup that meets a dead connection is simply sent again.
     pub const LOOKUPS: KeepAlive = KeepAlive {
-        trusted_for: Duration::from_millis(100),
+        sees_exchanges: true,
         max_idle: Duration::MAX,
     };
     /// Well below any server's keep-alive time, so that its close cannot cross the request.
     pub const SIDE_EFFECTS: KeepAlive = KeepAlive {
-        trusted_for: Duration::ZERO,
+        sees_exchanges: true,
         max_idle: Duration::from_millis(100),
     };
     /// A connection to a proxy, which leaves the decision to the connection that it carries.
     pub const TUNNEL: KeepAlive = KeepAlive {
-        trusted_for: Duration::ZERO,
+        sees_exchanges: false,
         max_idle: Duration::MAX,
     };
 }

@@ -156,9 +156,12 @@ impl Transport for Connection {
         {
             return false;
         }
-        // rustls stops wanting input when it holds unread text or the peer has sent close_notify.
-        self.tls.as_ref().is_none_or(|tls| tls.wants_read())
-            && (idle < reuse.trusted_for || self.wire.is_quiet())
+        // Bytes that nothing asked for would be taken for the next response. The kernel is asked
+        // only before a request, not also after one. rustls stops wanting input when it holds
+        // unread text or the peer has sent close_notify.
+        self.buffers.input().is_empty()
+            && self.tls.as_ref().is_none_or(|tls| tls.wants_read())
+            && (self.activity.get().written && reuse.sees_exchanges || self.wire.is_quiet())
     }
 
     fn is_tls(&self) -> bool {

@@ -1,10 +1,13 @@
 //! From the parser's tree to one that is well typed, with its patterns compiled.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail};
 use jsonpath_rust::parser::model as ast;
 use regex::Regex;
 
 use super::pattern;
+use crate::capsule::Place;
 
 /// One step of a query that names at most one place.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,9 +45,10 @@ pub enum Test {
     All(Vec<Test>),
     Not(Box<Test>),
     Exists(Operand),
-    Equal(Operand, Operand),
-    Less(Operand, Operand),
-    LessOrEqual(Operand, Operand),
+    /// Some value there is neither `false` nor `null`.
+    Truthy(Operand),
+    AnyTruthy(QueryPath),
+    Compare(Operand, Relation, Operand, Rules),
     Matches(Operand, Regex),
     /// The pattern comes from the document.
     MatchesFound {
@@ -54,11 +58,29 @@ pub enum Test {
     },
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Relation {
+    Equal,
+    Less,
+    LessOrEqual,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rules {
+    /// RFC 9535's, for a filter inside a selector.
+    Standard,
+    /// For a whole condition, what a jq user expects: a bare test is false for `false` and `null`,
+    /// text that spells a number compares as one, and `a.b` finds a member of that name.
+    Condition,
+}
+
 /// Gives a JSON value, or nothing.
 #[derive(Clone, Debug)]
 pub enum Operand {
     Literal(String),
     First(QueryPath),
+    /// The path, or else the same names as templates read them.
+    Dotted(QueryPath, Arc<Place>),
     Only(QueryPath),
     Count(QueryPath),
     Length(Box<Operand>),
@@ -84,15 +106,28 @@ impl QueryPath {
     }
 }
 
+pub fn place_of(selectors: &[Selector]) -> Place {
+    let mut place = Place::default();
+    for selector in selectors {
+        match selector {
+            Selector::Name(name) => place.push(Some(name), None),
+            Selector::Index(index) => place.push(None, Some(*index)),
+        }
+    }
+    place
+}
+
 pub struct Compiler<'a> {
     numbers: &'a [String],
     constants: usize,
+    rules: Rules,
 }
 
 impl<'a> Compiler<'a> {
-    pub fn new(numbers: &'a [String]) -> Self {
+    pub fn new(numbers: &'a [String], rules: Rules) -> Self {
         Compiler {
             numbers,
+            rules,
             constants: 0,
         }
     }
@@ -119,7 +154,12 @@ impl<'a> Compiler<'a> {
                 ast::Selector::Slice(start, end, step) => {
                     Pick::Slice(*start, *end, step.unwrap_or(1))
                 }
-                ast::Selector::Filter(filter) => Pick::Where(self.test(filter)?),
+                ast::Selector::Filter(filter) => {
+                    let outer = std::mem::replace(&mut self.rules, Rules::Standard);
+                    let test = self.test(filter);
+                    self.rules = outer;
+                    Pick::Where(test?)
+                }
             })
         });
         Ok(QuerySegment {
@@ -137,14 +177,19 @@ impl<'a> Compiler<'a> {
             ast::Filter::Atom(ast::FilterAtom::Comparison(comparison)) => {
                 let (left, right) = comparison.vals();
                 let (left, right) = (self.comparable(left)?, self.comparable(right)?);
-                match **comparison {
-                    ast::Comparison::Eq(..) => (Test::Equal(left, right), false),
-                    ast::Comparison::Ne(..) => (Test::Equal(left, right), true),
-                    ast::Comparison::Lt(..) => (Test::Less(left, right), false),
-                    ast::Comparison::Gt(..) => (Test::Less(right, left), false),
-                    ast::Comparison::Lte(..) => (Test::LessOrEqual(left, right), false),
-                    ast::Comparison::Gte(..) => (Test::LessOrEqual(right, left), false),
-                }
+                let (left, relation, right) = match **comparison {
+                    ast::Comparison::Eq(..) | ast::Comparison::Ne(..) => {
+                        (left, Relation::Equal, right)
+                    }
+                    ast::Comparison::Lt(..) => (left, Relation::Less, right),
+                    ast::Comparison::Gt(..) => (right, Relation::Less, left),
+                    ast::Comparison::Lte(..) => (left, Relation::LessOrEqual, right),
+                    ast::Comparison::Gte(..) => (right, Relation::LessOrEqual, left),
+                };
+                (
+                    Test::Compare(left, relation, right, self.rules),
+                    matches!(**comparison, ast::Comparison::Ne(..)),
+                )
             }
         };
         Ok(if negated {
@@ -162,7 +207,11 @@ impl<'a> Compiler<'a> {
     fn bare_test(&mut self, test: &ast::Test) -> Result<Test> {
         let ast::Test::Function(function) = test else {
             let path = self.query(test)?;
-            return Ok(Test::Exists(self.reading(path, Operand::First)));
+            return Ok(match self.rules {
+                Rules::Standard => Test::Exists(self.first(path)),
+                Rules::Condition if path.singular().is_some() => Test::Truthy(self.first(path)),
+                Rules::Condition => Test::AnyTruthy(path),
+            });
         };
         let (subject, pattern, whole) = match &**function {
             ast::TestFunction::Match(subject, pattern) => (subject, pattern, true),
@@ -212,7 +261,7 @@ impl<'a> Compiler<'a> {
             }
         };
         let segments = steps.iter().map(segment).collect();
-        Ok(self.reading(QueryPath { absolute, segments }, Operand::First))
+        Ok(self.first(QueryPath { absolute, segments }))
     }
 
     fn call(&mut self, function: &ast::TestFunction) -> Result<Operand> {
@@ -251,7 +300,7 @@ impl<'a> Compiler<'a> {
         if path.singular().is_none() {
             bail!("length(), match() and search() take a query that names one place");
         }
-        Ok(self.reading(path, Operand::First))
+        Ok(self.first(path))
     }
 
     fn literal(&self, literal: &ast::Literal) -> Result<Operand> {
@@ -269,6 +318,17 @@ impl<'a> Compiler<'a> {
 
     fn reading(&mut self, path: QueryPath, operand: fn(QueryPath) -> Operand) -> Operand {
         self.constant_if(path.absolute, operand(path))
+    }
+
+    fn first(&mut self, path: QueryPath) -> Operand {
+        match path.singular() {
+            Some(selectors) if self.rules == Rules::Condition && selectors.len() > 1 => {
+                let mut place = place_of(&selectors);
+                place.joins = true;
+                Operand::Dotted(path, place.into())
+            }
+            _ => self.reading(path, Operand::First),
+        }
     }
 
     fn constant_if(&mut self, constant: bool, operand: Operand) -> Operand {

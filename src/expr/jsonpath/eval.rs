@@ -6,7 +6,7 @@ use std::cmp::Ordering;
 use regex::Regex;
 use rustc_hash::FxHashMap;
 
-use super::compile::{Operand, Pick, QueryPath, QuerySegment, Selector, Test};
+use super::compile::{Operand, Pick, QueryPath, QuerySegment, Relation, Rules, Selector, Test};
 use super::{compare, pattern, text};
 use crate::capsule::Outline;
 
@@ -102,11 +102,25 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
             Test::All(tests) => tests.iter().all(|test| self.holds(test, current)),
             Test::Not(test) => !self.holds(test, current),
             Test::Exists(operand) => value(operand).is_some(),
-            Test::Equal(left, right) => equal(&value(left), &value(right)),
-            Test::Less(left, right) => less(&value(left), &value(right)),
-            Test::LessOrEqual(left, right) => {
+            Test::Truthy(operand) => value(operand).is_some_and(|value| is_truthy(&value)),
+            Test::AnyTruthy(path) => self.select(path, current).into_iter().any(is_truthy),
+            Test::Compare(left, relation, right, rules) => {
                 let (left, right) = (value(left), value(right));
-                less(&left, &right) || equal(&left, &right)
+                let (Some(left), Some(right)) = (left.as_deref(), right.as_deref()) else {
+                    return left.is_none()
+                        && right.is_none()
+                        && !matches!(relation, Relation::Less);
+                };
+                let (left, right) = match rules {
+                    Rules::Standard => (left, right),
+                    Rules::Condition => (compare::like(left, right), compare::like(right, left)),
+                };
+                let is_less = || compare::order(left, right) == Some(Ordering::Less);
+                match relation {
+                    Relation::Equal => compare::equal(left, right),
+                    Relation::Less => is_less(),
+                    Relation::LessOrEqual => is_less() || compare::equal(left, right),
+                }
             }
             Test::Matches(subject, regex) => {
                 string(&value(subject)).is_some_and(|subject| regex.is_match(&subject))
@@ -139,6 +153,13 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
         match operand {
             Operand::Literal(json) => Some(json.as_bytes().into()),
             Operand::First(path) => self.first(path, current).map(Cow::Borrowed),
+            Operand::Dotted(path, place) => {
+                let found = self.first(path, current).or_else(|| match self.scanned {
+                    Some((json, outline)) => place.read(json, outline),
+                    None => place.read(self.root, &Outline::of(self.root).ok()?),
+                });
+                found.map(Cow::Borrowed)
+            }
             Operand::Only(path) => match self.select(path, current)[..] {
                 [only] => Some(only.into()),
                 _ => None,
@@ -181,16 +202,8 @@ fn slice<'a>(
     }
 }
 
-fn equal(left: &OperandValue, right: &OperandValue) -> bool {
-    match (left, right) {
-        (Some(left), Some(right)) => compare::equal(left, right),
-        _ => left.is_none() && right.is_none(),
-    }
-}
-
-fn less(left: &OperandValue, right: &OperandValue) -> bool {
-    let both = left.as_ref().zip(right.as_ref());
-    both.is_some_and(|(left, right)| compare::order(left, right) == Some(Ordering::Less))
+fn is_truthy(value: &[u8]) -> bool {
+    !matches!(value, b"false" | b"null")
 }
 
 fn string(value: &OperandValue) -> Option<String> {

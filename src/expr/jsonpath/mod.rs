@@ -16,11 +16,9 @@ mod text;
 use anyhow::{Context, Result, bail};
 use jsonpath_rust::parser::model as ast;
 
-pub use self::compile::Selector;
-
-use self::compile::{Compiler, QueryPath, Test};
+use self::compile::{Compiler, QueryPath, Rules, Test, place_of};
 use self::eval::Evaluation;
-use crate::capsule::Outline;
+use crate::capsule::{Outline, Place};
 
 /// A query such as `$.items[?@.price < 10].id`.
 #[derive(Clone, Debug)]
@@ -32,15 +30,26 @@ impl Query {
     pub fn parse(source: &str) -> Result<Query> {
         let parse = || -> Result<Query> {
             let parsed = syntax::parse("", source, "")?;
-            let path = Compiler::new(&parsed.numbers).path(true, &parsed.segments)?;
+            let path =
+                Compiler::new(&parsed.numbers, Rules::Standard).path(true, &parsed.segments)?;
             Ok(Query { path })
         };
         parse().with_context(|| format!("invalid JSONPath `{source}`"))
     }
 
-    /// The steps to the place, when the query names at most one.
-    pub fn singular(&self) -> Option<Vec<Selector>> {
-        self.path.singular()
+    /// The place, when the query names at most one.
+    pub fn singular(&self) -> Option<Place> {
+        self.path.singular().as_deref().map(place_of)
+    }
+
+    /// The place that holds all that the query can match.
+    pub fn stem(&self) -> Place {
+        let selectors = self
+            .path
+            .segments
+            .iter()
+            .map_while(|segment| segment.singular().cloned());
+        place_of(&selectors.collect::<Vec<_>>())
     }
 
     /// The text of each value that matches, in the order that RFC 9535 gives.
@@ -64,7 +73,7 @@ impl Filter {
             else {
                 bail!("expected one expression, such as @.status >= 400");
             };
-            let test = Compiler::new(&parsed.numbers).test(filter)?;
+            let test = Compiler::new(&parsed.numbers, Rules::Condition).test(filter)?;
             Ok(Filter { test })
         };
         parse().with_context(|| format!("invalid filter `{source}`"))

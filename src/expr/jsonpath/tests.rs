@@ -78,8 +78,8 @@ fn a_filter_sees_the_whole_document() {
         "@.status >= 400 && @.path != '/'",
         r#"{"status":404}"#
     ));
-    assert!(!holds("@.status >= 400", r#"{"status":"404"}"#));
-    assert!(holds("@.error", r#"{"error":null}"#));
+    assert!(holds("@.status >= 400", r#"{"status":"404"}"#));
+    assert!(!holds("@.error", r#"{"error":null}"#));
     assert!(!holds("@.error", "[]"));
     assert!(holds("count(@.hits[*]) == 0", r#"{"hits":[]}"#));
     assert!(holds(
@@ -94,7 +94,7 @@ fn a_filter_sees_the_whole_document() {
 
 #[test]
 fn only_names_and_indexes_are_singular() {
-    let singular = |query| Query::parse(query).unwrap().singular();
+    let singular = |query| Query::parse(query).unwrap().path.singular();
     let steps = vec![Selector::Name("a\"b".into()), Selector::Index(-1)];
     assert_eq!(singular(r#"$["a\"b"][-1]"#), Some(steps));
     assert_eq!(singular("$"), Some(vec![]));

@@ -8,7 +8,7 @@ use super::escape::{Position, component};
 use super::fill::{Part, Template};
 use super::placeholder::{Placeholder, Source, ValueFilter, apply};
 use super::value::Value;
-use crate::secret::{Secret, Vault};
+use crate::secret::{Role, Secret, Vault, is_only_for_credentials, names_credential};
 
 /// Stands for a hole in the skeleton; no syntax that we look for contains it.
 pub(super) const HOLE: char = '\0';
@@ -16,8 +16,8 @@ pub(super) const HOLE: char = '\0';
 pub struct Draft {
     pub(super) skeleton: String,
     pub(super) holes: Vec<Hole>,
-    /// Literal text that is a secret, and whether it is surely a credential.
-    concealed: Vec<(Range<usize>, bool)>,
+    /// Where literal text is a secret, and what kind a secret there is.
+    concealed: Vec<(Range<usize>, Role)>,
     encodes_literals: bool,
 }
 
@@ -27,6 +27,8 @@ pub(super) struct Hole {
     written: String,
     pub filters: Vec<ValueFilter>,
     pub content: HoleContent,
+    /// Whatever fills it is a credential.
+    is_for_credential: bool,
 }
 
 pub(super) enum HoleContent {
@@ -96,14 +98,54 @@ impl Draft {
     }
 
     /// Masks the literal text in `range`, and returns its pieces.
-    pub fn conceal(&mut self, range: Range<usize>, is_credential: bool) -> Vec<String> {
+    pub fn conceal(&mut self, range: Range<usize>, role: Role) -> Vec<String> {
         let pieces = self.skeleton[range.clone()].split(HOLE);
         let pieces = pieces
             .filter(|piece| !piece.is_empty())
             .map(str::to_owned)
             .collect();
-        self.concealed.push((range, is_credential));
+        self.concealed.push((range, role));
         pieces
+    }
+
+    /// Says that even a record's value in `range` is sent as a credential.
+    pub fn expect_credential(&mut self, range: Range<usize>) {
+        let holes = self
+            .holes
+            .iter_mut()
+            .filter(|hole| range.contains(&hole.at));
+        holes.for_each(|hole| hole.is_for_credential = true);
+    }
+
+    /// The same as [`Self::conceal`], for the value of the parameter of that name.
+    pub fn conceal_parameter(&mut self, range: Range<usize>, name: &str) -> Vec<String> {
+        if is_only_for_credentials(name) {
+            self.expect_credential(range.clone());
+        }
+        self.conceal(range, Role::under(name))
+    }
+
+    /// In JSON, a placeholder that is the value of a member is a parameter of that name.
+    pub fn find_credential_members(&mut self) {
+        for at in Vec::from_iter(self.holes.iter().map(|hole| hole.at)) {
+            let before = self.skeleton[..at]
+                .trim_end_matches('"')
+                .trim_end()
+                .strip_suffix(':');
+            let name = before
+                .and_then(|before| before.rsplit('"').nth(1))
+                .map(str::to_owned);
+            if let Some(name) = name.filter(|name| names_credential(name)) {
+                self.conceal_parameter(at..at + 1, &name);
+            }
+        }
+    }
+
+    fn role_at(&self, at: usize) -> Option<Role> {
+        self.concealed
+            .iter()
+            .find(|(range, _)| range.contains(&at))
+            .map(|(_, role)| *role)
     }
 
     /// Turns a secret at the very start into masked literal text, so that its syntax counts.
@@ -124,7 +166,7 @@ impl Draft {
         self.holes
             .iter_mut()
             .for_each(|hole| hole.at = hole.at + text.len() - 1);
-        self.concealed.push((0..text.len(), true));
+        self.concealed.push((0..text.len(), Role::Referenced));
         Ok(())
     }
 
@@ -143,33 +185,38 @@ impl Draft {
         let mut parts = Vec::new();
         let mut from = 0;
         for (hole, position) in std::mem::take(&mut self.holes).into_iter().zip(positions) {
-            self.literal(from..hole.at, &mut parts);
+            self.literal(from..hole.at, &mut parts, vault);
             from = hole.at + 1;
             let written = format!("${{{}}}", hole.written);
-            parts.push(hole.into_part(*position, vault).context(written)?);
+            let role = self
+                .role_at(hole.at)
+                .filter(|role| *role != Role::Literal)
+                .unwrap_or(Role::Referenced);
+            parts.push(hole.into_part(*position, role, vault).context(written)?);
         }
-        self.literal(from..self.skeleton.len(), &mut parts);
+        self.literal(from..self.skeleton.len(), &mut parts, vault);
+        mark_query_parts(&mut parts, self.encodes_literals);
         Ok(Template { parts })
     }
 
-    fn literal(&self, range: Range<usize>, parts: &mut Vec<Part>) {
-        let concealed = |at: usize| {
-            let found = self.concealed.iter().find(|(range, _)| range.contains(&at));
-            found.map(|(_, is_credential)| *is_credential)
-        };
+    fn literal(&self, range: Range<usize>, parts: &mut Vec<Part>, vault: &Vault) {
+        let concealed = |at| self.role_at(at);
         let mut from = range.start;
         while from < range.end {
             let to = (from..range.end)
                 .find(|at| concealed(*at) != concealed(from))
                 .unwrap_or(range.end);
             let text = &self.skeleton[from..to];
+            if concealed(from) == Some(Role::Credential) {
+                vault.secrets.add_credential(text);
+            }
             let text = if self.encodes_literals {
                 component(text)
             } else {
                 text.to_owned()
             };
             parts.push(match concealed(from) {
-                Some(is_credential) => Part::Secret(Secret::literal(text, is_credential)),
+                Some(role) => Part::Secret(Secret::new(text, role)),
                 None => Part::Text(text),
             });
             from = to;
@@ -192,10 +239,11 @@ impl Hole {
             written: written.to_owned(),
             filters,
             content,
+            is_for_credential: false,
         })
     }
 
-    fn into_part(self, position: Position, vault: &Vault) -> Result<Part> {
+    fn into_part(self, position: Position, role: Role, vault: &Vault) -> Result<Part> {
         let position = match (
             self.filters.contains(&ValueFilter::Raw),
             self.filters.contains(&ValueFilter::Path),
@@ -211,21 +259,26 @@ impl Hole {
         Ok(match self.content {
             HoleContent::Secret(ref secret) => {
                 // Filters make forms of the secret that masking would not know.
-                vault
-                    .secrets
-                    .add(&self.escaped_secret(secret, Position::Text)?);
+                let filtered = self.escaped_secret(secret, Position::Text)?;
+                vault.secrets.add(&filtered);
+                if role == Role::Credential {
+                    vault.secrets.add_credential(secret.expose());
+                    vault.secrets.add_credential(&filtered);
+                }
                 let position = if position == Position::Path {
                     Position::Segments
                 } else {
                     position
                 };
-                Part::Secret(Secret::new(self.escaped_secret(secret, position)?))
+                Part::Secret(Secret::new(self.escaped_secret(secret, position)?, role))
             }
             HoleContent::Source(source) => Part::Placeholder(Placeholder {
                 written: self.written,
                 source,
                 filters: self.filters,
                 position,
+                is_for_credential: self.is_for_credential,
+                is_from_login: false.into(),
             }),
         })
     }
@@ -240,6 +293,36 @@ impl Hole {
             _ => bail!("the secret is empty"),
         }
         Ok(String::from_utf8(out)?)
+    }
+}
+
+/// Finds the parameters whose value is made of several of the record's.
+/// `is_value` says that the template is one parameter's value, not a URL.
+fn mark_query_parts(parts: &mut [Part], is_value: bool) {
+    let holds =
+        |part: &Part, character| matches!(part, Part::Text(text) if text.contains(character));
+    let query = if is_value {
+        Some(0)
+    } else {
+        parts.iter().position(|part| holds(part, '?'))
+    };
+    let start = query.unwrap_or(parts.len());
+    for value in parts[start..].split_mut(|part| holds(part, '&')) {
+        let placeholders = value.iter_mut().filter_map(|part| match part {
+            Part::Placeholder(placeholder) if placeholder.source.is_record_value() => {
+                Some(placeholder)
+            }
+            _ => None,
+        });
+        let mut placeholders: Vec<_> = placeholders
+            .filter(|one| one.position == Position::Query && !one.has_default())
+            .collect();
+        let count = placeholders.len();
+        for (index, placeholder) in placeholders.iter_mut().enumerate().filter(|_| count > 1) {
+            placeholder.position = Position::QueryPart {
+                is_last: index + 1 == count,
+            };
+        }
     }
 }
 

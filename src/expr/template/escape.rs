@@ -49,6 +49,10 @@ pub enum Position {
     Path,
     Segments,
     Query,
+    /// One of several placeholders in a parameter's value. It may be empty, unless they all are.
+    QueryPart {
+        is_last: bool,
+    },
     QueryWithSlashes,
     Raw,
     Form,
@@ -148,7 +152,9 @@ impl Position {
             }
             Self::Segments | Self::AfterHost { raw: false } => percent_encode(text, SEGMENTS, out),
             Self::Path => percent_encode(text, SEGMENT, out),
-            Self::Query | Self::Form => percent_encode(text, COMPONENT, out),
+            Self::Query | Self::QueryPart { .. } | Self::Form => {
+                percent_encode(text, COMPONENT, out)
+            }
             Self::QueryWithSlashes => percent_encode(text, COMPONENT_WITH_SLASHES, out),
             Self::Host => host(text, out)?,
             Self::JsonString => json::escape_into(text.as_bytes(), out),

@@ -2,9 +2,10 @@
 
 use smallvec::SmallVec;
 
+use super::escape::Position;
 use super::placeholder::{FillError, LateValues, Placeholder, Scope};
 use crate::failure::Failure;
-use crate::secret::{MASK, Secret};
+use crate::secret::{MASK, Role, Secret};
 
 #[derive(Debug, Default)]
 pub struct Template {
@@ -22,6 +23,8 @@ pub enum Part {
 pub enum Secrecy {
     Revealed,
     Masked,
+    /// Also masks a token from a login step, which is another in each run.
+    Anonymous,
 }
 
 /// A record's escaped values, in the order that the templates use them, each behind its length.
@@ -76,6 +79,8 @@ pub struct Rendering<'a> {
     pub values: ValueReader<'a>,
     pub late: LateValues<'a>,
     pub secrecy: Secrecy,
+    /// The tokens from login steps that have been written.
+    pub tokens: Vec<&'a [u8]>,
 }
 
 impl<'a> Rendering<'a> {
@@ -85,6 +90,7 @@ impl<'a> Rendering<'a> {
             values,
             late,
             secrecy,
+            tokens: Vec::new(),
         }
     }
 }
@@ -137,17 +143,28 @@ impl Template {
         if let Some(placeholder) = self.placeholders().next() {
             anyhow::bail!("{placeholder} cannot be used here: this is the same for every record");
         }
-        Ok(Secret::new(String::from_utf8(self.sample()?)?))
+        Ok(Secret::new(
+            String::from_utf8(self.sample()?)?,
+            Role::Identity,
+        ))
     }
 
     /// The first stage: adds the record's values to `filled`.
     #[inline(always)]
     pub fn fill(&self, scope: &Scope, filled: &mut Vec<u8>) -> Result<(), FillError<'_>> {
+        let mut is_all_empty = true;
         for part in &self.parts {
             if let Part::Placeholder(placeholder) = part
                 && !placeholder.source.is_late()
             {
+                let start = filled.len() + size_of::<u64>();
                 push_value(filled, |out| placeholder.write_from(scope, out))?;
+                if let Position::QueryPart { is_last } = placeholder.position {
+                    is_all_empty &= filled.len() == start;
+                    if is_last && std::mem::replace(&mut is_all_empty, true) {
+                        return Err(FillError::Missing(placeholder.name()));
+                    }
+                }
             }
         }
         Ok(())
@@ -158,7 +175,7 @@ impl Template {
         for part in &self.parts {
             match part {
                 Part::Text(text) => out.extend_from_slice(text.as_bytes()),
-                Part::Secret(_) if with.secrecy == Secrecy::Masked => {
+                Part::Secret(_) if with.secrecy != Secrecy::Revealed => {
                     out.extend_from_slice(MASK.as_bytes())
                 }
                 Part::Secret(secret) => out.extend_from_slice(secret.expose().as_bytes()),
@@ -166,8 +183,16 @@ impl Template {
                     placeholder.write_late(&with.late, out)?;
                 }
                 Part::Placeholder(placeholder) => {
-                    let sample = placeholder.position.sample();
-                    out.extend_from_slice(with.values.take().unwrap_or(sample));
+                    let mut value = with.values.take().unwrap_or(placeholder.position.sample());
+                    if placeholder.is_from_login() {
+                        with.tokens.push(value);
+                        value = if with.secrecy == Secrecy::Anonymous {
+                            MASK.as_bytes()
+                        } else {
+                            value
+                        };
+                    }
+                    out.extend_from_slice(value);
                 }
             }
         }
@@ -199,6 +224,7 @@ impl Template {
             values,
             late,
             secrecy,
+            tokens: Vec::new(),
         })
     }
 

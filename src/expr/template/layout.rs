@@ -9,7 +9,7 @@ use super::draft::{Draft, HOLE, Hole, HoleContent};
 use super::escape::Position;
 use super::fill::Template;
 use super::placeholder::ValueFilter;
-use crate::secret::{Secret, Vault, names_credential, speaks_of_secret};
+use crate::secret::{Role, Secret, Vault, speaks_of_secret};
 
 pub struct UrlLayout {
     pub template: Template,
@@ -99,25 +99,20 @@ fn conceal_secrets(draft: &mut Draft, userinfo: Range<usize>, query: usize, vaul
         .split_once(':')
         .filter(|(_, password)| !password.is_empty());
     let in_login = userinfo.start + password.map_or(0, |(user, _)| user.len() + 1)..userinfo.end;
-    let mut ranges = Vec::new();
+    let mut pieces = Vec::new();
     let mut from = query + 1;
     for pair in skeleton.get(from..).unwrap_or_default().split('&') {
         if let Some((name, _)) = pair
             .split_once('=')
             .filter(|(name, _)| speaks_of_secret(name))
         {
-            ranges.push((
-                from + name.len() + 1..from + pair.len(),
-                names_credential(name),
-            ));
+            pieces.extend(draft.conceal_parameter(from + name.len() + 1..from + pair.len(), name));
         }
         from += pair.len() + 1;
     }
-    for piece in ranges
-        .into_iter()
-        .chain([(in_login, true)])
-        .flat_map(|(range, is_credential)| draft.conceal(range, is_credential))
-    {
+    draft.expect_credential(in_login.clone());
+    pieces.extend(draft.conceal(in_login, Role::Credential));
+    for piece in pieces {
         vault.secrets.add(&piece);
         vault
             .secrets

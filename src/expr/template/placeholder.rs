@@ -1,6 +1,7 @@
 //! What a placeholder stands for, and the filters that its value passes.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Result, bail};
 use base64::Engine;
@@ -19,6 +20,10 @@ pub struct Placeholder {
     pub source: Source,
     pub(super) filters: Vec<ValueFilter>,
     pub(super) position: Position,
+    /// It stands where only a credential does.
+    pub is_for_credential: bool,
+    /// Its value is an earlier step's answer. That is known only once all steps have been read.
+    pub(super) is_from_login: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -108,6 +113,8 @@ pub struct Scope<'a> {
     pub uuid_seed: u128,
     pub filename: &'a str,
     pub matched: bool,
+    /// Where JSON is wanted, `null` is a value rather than a gap.
+    pub sends_null: bool,
 }
 
 impl<'a> Scope<'a> {
@@ -118,6 +125,7 @@ impl<'a> Scope<'a> {
             uuid_seed,
             filename: "index",
             matched: true,
+            sends_null: false,
         }
     }
 
@@ -127,10 +135,7 @@ impl<'a> Scope<'a> {
         let Some(key) = key else {
             return Ok(Some(Value::Untyped(capsule.line())));
         };
-        Ok(key
-            .get(capsule)?
-            .filter(|found| **found != *json::NULL)
-            .map(Value::Json))
+        Ok(key.get(capsule)?.map(Value::Json))
     }
 }
 
@@ -139,23 +144,33 @@ impl<'a> Scope<'a> {
 pub struct LateValues<'a> {
     /// The record and the run's seed, for `${@uuid}`.
     pub record: Option<(&'a Location, u128)>,
+    /// The step and element of a side effect that is not its record's first.
+    pub later_side_effect: Option<(usize, u32)>,
     /// JSON values.
     pub cursor: Option<&'a [u8]>,
     pub batch: &'a [Bytes],
 }
 
 impl Placeholder {
+    pub fn mark_as_from_login(&self) {
+        self.is_from_login.store(true, Relaxed);
+    }
+
+    pub(super) fn is_from_login(&self) -> bool {
+        self.is_for_credential && self.is_from_login.load(Relaxed)
+    }
+
     pub fn has_default(&self) -> bool {
         self.filters
             .iter()
             .any(|filter| matches!(filter, ValueFilter::Or(_)))
     }
 
-    /// The value before any filter. `null` counts as missing.
+    /// The value before any filter.
     #[inline(always)]
-    pub fn read<'a>(&self, scope: &'a Scope<'a>) -> Result<Option<Value<'a>>, Failure> {
+    fn read<'a>(&self, scope: &'a Scope<'a>) -> Result<Option<Value<'a>>, Failure> {
         let location = &scope.capsule.location;
-        let value = match &self.source {
+        Ok(match &self.source {
             Source::Data => scope.data.clone(),
             Source::Path(path) if path.is_whole() && !path.in_metadata() => {
                 Some(Value::Untyped(scope.capsule.data.text()))
@@ -173,14 +188,13 @@ impl Placeholder {
                 .into(),
             )),
             Source::Uuid | Source::Cursor | Source::Batch => None,
-        };
-        Ok(value.filter(|value| !matches!(value, Value::Json(json) if **json == *json::NULL)))
+        })
     }
 
-    /// The value after the filters, before it is escaped.
+    /// The value after the filters, before it is escaped. `null` counts as missing.
     #[inline(always)]
     pub fn filtered<'a>(&'a self, scope: &'a Scope<'a>) -> Result<Option<Value<'a>>, Failure> {
-        let value = self.read(scope)?;
+        let value = self.read(scope)?.filter(|value| !value.is_null());
         if self.filters.is_empty() {
             return Ok(value.filter(|value| self.position.takes(value)));
         }
@@ -189,9 +203,11 @@ impl Placeholder {
 
     #[inline(never)]
     pub(super) fn write_from(&self, scope: &Scope, out: &mut Vec<u8>) -> Result<(), FillError<'_>> {
-        let value = self
-            .filtered(scope)?
-            .ok_or_else(|| FillError::Missing(self.name()))?;
+        let value = match self.filtered(scope)? {
+            None if scope.sends_null && self.position == Position::JsonValue => self.read(scope)?,
+            value => value,
+        };
+        let value = value.ok_or_else(|| FillError::Missing(self.name()))?;
         Ok(self
             .position
             .write(&value, out)
@@ -211,9 +227,17 @@ impl Placeholder {
             }
             Source::Batch => Some(Value::Json(json::array(late.batch).into())),
             Source::Cursor => late.cursor.map(|cursor| Value::Json(cursor.into())),
-            _ => late
-                .record
-                .map(|(record, seed)| Value::Text(record.uuid(seed).to_string().into())),
+            // In a header it is an idempotency key, and a server would drop a second request with the same.
+            _ => late.record.map(|(record, seed)| {
+                let uuid = match late
+                    .later_side_effect
+                    .filter(|_| self.position == Position::Header)
+                {
+                    Some((step, element)) => record.uuid_within(seed, step, element),
+                    None => record.uuid(seed),
+                };
+                Value::Text(uuid.to_string().into())
+            }),
         };
         self.write_or_leave_empty(value, out)
     }
@@ -300,7 +324,7 @@ fn retext(value: Value, change: impl Fn(&str) -> String) -> Result<Value, &'stat
 /// Why a template could not be filled.
 #[derive(Debug)]
 pub enum FillError<'t> {
-    /// The value that this path names is missing, so the record is skipped.
+    /// The value that this path names is missing.
     Missing(&'t str),
     Failed(Failure),
 }

@@ -45,4 +45,8 @@ impl Value<'_> {
             Self::Untyped(bytes) => bytes.is_empty(),
         }
     }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Json(json) if **json == *json::NULL)
+    }
 }

@@ -58,7 +58,9 @@ impl<J: Work> Host<J> {
         let step = &mut self.steps[index];
         step.in_flight -= 1;
         (step.first_sent, step.last_finished) = (None, Some(now));
-        if let Next::Retry(job) | Next::Refused(job) = &next {
+        step.evidence.has_reached_origin |= health == Health::Succeeded && !limits.is_cached;
+        limits.is_cached &= step.can_see_past_cache(ticket);
+        if let Next::Retry(job) | Next::RetryIfHostFailed(job) | Next::Refused(job) = &next {
             step.last_failure = LastFailure {
                 text: job.last_failure(),
                 status: limits.status,
@@ -81,7 +83,7 @@ impl<J: Work> Host<J> {
         if ticket.is_probe() {
             context.events.unfinished -= 1;
             evidence.return_probe(match next {
-                Next::Retry(job) | Next::Refused(job) => Some(job),
+                Next::Retry(job) | Next::RetryIfHostFailed(job) | Next::Refused(job) => Some(job),
                 Next::Done | Next::Follow(..) => probe,
             });
             return None;
@@ -92,7 +94,8 @@ impl<J: Work> Host<J> {
         match next {
             Next::Done => context.events.unfinished -= 1,
             Next::Follow(origin, job) => return Some((origin, job)),
-            Next::Retry(job) => self.retry(&attempt, job, is_excused, context),
+            Next::Retry(job) => self.retry(&attempt, job, is_excused, true, context),
+            Next::RetryIfHostFailed(job) => self.retry(&attempt, job, is_excused, false, context),
             Next::Refused(job) => self.refuse(&attempt, job, context),
         }
         None
@@ -109,8 +112,8 @@ impl<J: Work> Host<J> {
         let mut was_trial = open.is_some_and(|open| open.trial_finished(ticket.sent));
         match attempt.health {
             Health::Refused => step.login.in_doubt_since = Some(self.latest.serial),
-            Health::Succeeded | Health::Answered | Health::NotReady => {
-                step.login.was_accepted = true;
+            Health::Succeeded | Health::Answered | Health::NotReady | Health::Pending => {
+                (step.login.was_accepted, step.login.refusals) = (true, 0);
                 step.login
                     .in_doubt_since
                     .take_if(|since| ticket.sent.serial > *since);
@@ -219,6 +222,7 @@ impl<J: Work> Host<J> {
                 Some(timeout) => self.limit.in_flight.timed_out(timeout, open.in_flight),
                 None => self.limit.recovered(open.began, ticket.sent.at),
             },
+            Cause::Refused if open.is_down => self.limit.resume(open.began, ticket.sent.at, false),
             Cause::Refused => {}
             Cause::Throttled => {
                 let is_cured = ticket.budget.was_throttled && attempt.health != Health::Trouble;

@@ -10,7 +10,7 @@ use crate::host::notice;
 use crate::host::queue::{QueuedJob, Verdict};
 use crate::host::retry::{FailedAttempt, Retry};
 
-/// A run stops when this many lookups are refused before any is accepted.
+/// A run stops when this many lookups in a row are refused, and there is no probe to send.
 const REFUSALS_TO_STOP: u32 = 20;
 /// And when this many side effects in a row are left in doubt, or forbidden.
 const SIDE_EFFECTS_TO_STOP: u32 = 10;
@@ -29,6 +29,7 @@ impl<J: Work> Host<J> {
         attempt: &Attempt,
         job: J,
         is_excused: bool,
+        has_own_retries: bool,
         context: &mut HostContext<J>,
     ) {
         let (ticket, now) = (attempt.ticket, attempt.now);
@@ -51,11 +52,13 @@ impl<J: Work> Host<J> {
             job.budget.excuse(self.latest.serial, step.evidence.well);
             return step.queue.back_off(job, now);
         }
-        let may_be_hosts = attempt.health != Health::NotReady && policy.sends_probes();
+        let may_be_hosts =
+            !matches!(attempt.health, Health::NotReady | Health::Pending) && policy.sends_probes();
         let failure = FailedAttempt {
             took: now - ticket.sent.at,
             retry_after: attempt.limits.retry_after,
             is_throttled,
+            is_pending: attempt.health == Health::Pending,
             serial: self.latest.serial,
             well: step.evidence.well,
             can_be_checked: may_be_hosts && step.evidence.has_probes(),
@@ -63,7 +66,11 @@ impl<J: Work> Host<J> {
             host_has_answered: step.has_answered(),
             host_is_on_notice: matches!(step.deadline(policy), Some((_, WaitLimit::RetryFor))),
         };
-        match job.budget.fail(&failure, policy, &mut context.delays) {
+        match job
+            .budget
+            .fail(&failure, policy, &mut context.delays)
+            .filter(|_| has_own_retries)
+        {
             Some(_) if failure.can_be_checked && step.evidence.must_hurry() => {
                 step.queue.park(job, Verdict::RetryAt(now));
             }
@@ -88,7 +95,7 @@ impl<J: Work> Host<J> {
         );
         let (was_accepted, has_probes) = (step.login.was_accepted, step.evidence.has_probes());
         let stops_at_once = policy.side_effects && attempt.refuses_credentials();
-        if policy.fails_fast() || was_accepted && !has_probes && !stops_at_once {
+        if policy.fails_fast() || was_accepted && !has_probes && !attempt.refuses_credentials() {
             return context.events.give_up(job, None);
         }
         let mut job = QueuedJob {
@@ -106,7 +113,7 @@ impl<J: Work> Host<J> {
                 last,
             ));
         }
-        if was_accepted || has_probes && !policy.counts_logins() {
+        if has_probes && (was_accepted || !policy.counts_logins()) {
             if step.breaker.open.is_none() && step.evidence.refused(step.queue.parked_refusals()) {
                 step.breaker.trip(
                     Cause::Refused,
@@ -119,6 +126,14 @@ impl<J: Work> Host<J> {
             return;
         }
         step.login.refusals += 1;
+        if was_accepted {
+            if step.login.refusals >= REFUSALS_TO_STOP {
+                context
+                    .events
+                    .stop(notice::credentials_refused(&self.origin, true, last));
+            }
+            return;
+        }
         let is_last_allowed = policy
             .max_failures
             .is_some_and(|most| u64::from(step.login.refusals) >= most);
@@ -161,6 +176,7 @@ impl<J: Work> Host<J> {
             return;
         }
         match attempt.health {
+            Health::InDoubt if attempt.ticket.budget.attempts() > 0 => {}
             Health::InDoubt | Health::Refused => step.failed_side_effects += 1,
             Health::Succeeded => step.failed_side_effects = 0,
             _ => {}

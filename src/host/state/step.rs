@@ -9,7 +9,7 @@ use crate::host::notice::LastFailure;
 use crate::host::policy::Policy;
 use crate::host::queue::HostQueue;
 use crate::host::retry::FIRST_DELAY;
-use crate::host::ticket::Rank;
+use crate::host::ticket::{Rank, Ticket};
 
 /// One endpoint of a host can be down, or refuse a key, while another is well.
 pub struct HostStep<J> {
@@ -38,7 +38,7 @@ pub(super) struct LoginState {
     /// The latest serial at the last refusal. Requests go one at a time until a later one is
     /// accepted, since accounts lock.
     pub in_doubt_since: Option<u64>,
-    /// Refusals before the first acceptance.
+    /// Refusals in a row that no probe could check.
     pub refusals: u32,
 }
 
@@ -67,6 +67,13 @@ impl<J> HostStep<J> {
     /// Whether the host has been known to work for this step, in this run or in the cache file.
     pub(super) fn has_answered(&self) -> bool {
         self.evidence.has_answered || self.evidence.has_probes()
+    }
+
+    /// A cache answers whatever the state of the service behind it. Its answer must do all the same
+    /// if there has never been another kind, or if no other request is left to try.
+    pub(super) fn can_see_past_cache(&self, ticket: &Ticket) -> bool {
+        self.evidence.has_reached_origin
+            && (!ticket.is_probe() || self.evidence.can_probe() || self.queue.has_untried())
     }
 
     pub(super) fn deadline(&self, policy: &Policy) -> Option<(Instant, WaitLimit)> {

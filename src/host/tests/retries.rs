@@ -26,7 +26,7 @@ fn delays_double_from_a_quarter_second_to_thirty_for_two_minutes() {
 
 #[test]
 fn a_request_that_fails_while_others_pass_gets_five_attempts() {
-    for status in [500, 0, 202] {
+    for status in [500, 0] {
         let outcome = Simulation::new(lookups(), 100)
             .run(|hop| reply(if hop.record == 3 { status } else { 200 }));
         assert_eq!((outcome.attempts(3).len(), outcome.failed()), (5, 1));
@@ -135,4 +135,22 @@ fn a_hold_keeps_later_records_back() {
     let outcome = setup.run(|hop| reply(200).after(secs(u64::from(hop.record == 5))));
     outcome.assert_all_answered();
     assert!(outcome.attempts(7)[0] < secs(1) && outcome.attempts(8)[0] > secs(1));
+}
+
+#[test]
+fn an_answer_that_is_being_made_is_polled_for_until_retry_for_is_over() {
+    for (takes, failed) in [(60, 0), (200, 30)] {
+        let outcome = Simulation::new(lookups(), 100).run(|hop| {
+            reply(if hop.record < 30 && hop.arrived < secs(takes) {
+                202
+            } else {
+                200
+            })
+        });
+        assert_eq!(
+            (outcome.failed(), outcome.probes(), &outcome.stop),
+            (failed, 0, &None)
+        );
+        outcome.assert_took(secs(takes.min(120))..secs(121));
+    }
 }

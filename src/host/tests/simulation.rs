@@ -353,7 +353,7 @@ impl Run<'_> {
         let limits = RateLimitHeaders::read(reply.status, &reply.headers, || UNIX_EPOCH);
         let side_effects = self.setup.steps[hop.step].side_effects;
         let (health, next) = match reply.status {
-            202 => (Health::NotReady, Next::Retry(hop)),
+            202 => (Health::Pending, Next::Retry(hop)),
             302 => {
                 let host = (hop.host + 1) % self.setup.hosts;
                 let health = if host == hop.host {

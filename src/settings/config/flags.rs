@@ -79,6 +79,7 @@ pub fn read(options: &ConfigNode) -> Result<(String, Vec<Flag>)> {
     let mut flags = Vec::new();
     for (name, value) in options.members()? {
         match ENTRIES.iter().find(|entry| entry.name == name) {
+            _ if value.is_null() => {}
             None if name != "url" => return Err(value.error(unknown_option(&name))),
             _ if value.is_absent() => {}
             None => url = Some(value.text()?),
@@ -148,7 +149,7 @@ fn listed_pairs(item: &ConfigNode, separator: &str) -> Result<Vec<String>> {
     if let Some((name, value)) = item
         .members()?
         .iter()
-        .find(|(name, _)| !FIELDS.contains(&name.as_str()))
+        .find(|(name, value)| !FIELDS.contains(&name.as_str()) && !value.is_null())
     {
         return Err(value.error(unknown(name, &FIELDS)));
     }
@@ -203,7 +204,7 @@ impl JsonSchema for HttpEntries {
             "type": "object",
             "properties": properties,
             "required": ["url"],
-            "additionalProperties": false,
+            "additionalProperties": {"type": "null"},
         })
     }
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::node::ConfigNode;
-use super::processor::WrittenProcessor;
+use super::processor::{WrittenProcessor, canonical};
 
 // These types check the outer names and give the schema. Processors are read one by one, from
 // their nodes, so that each knows its place.
@@ -91,9 +91,9 @@ pub fn processors(root: ConfigNode) -> Result<Vec<ConfigNode>> {
 fn application<'a>(root: &ConfigNode<'a>) -> Result<ConfigNode<'a>> {
     if let Some(transforms) = root.get("transforms")? {
         return Err(transforms
-            .error("this is the layout of Substation v1; enrich reads v0.9's `processors`"));
+            .error("this is the layout of Substation 1 and 2; enrich reads v0.9's `processors`"));
     }
-    let application: Application = root.parse(root.json)?;
+    let application: Application = root.parse(&canonical(root, false)?)?;
     if let Some(SinkConfig { kind, .. }) = application.sink.filter(|sink| sink.kind != "stdout") {
         let message =
             format!("the `{kind}` sink is not supported; use stdout, and pipe the output on");

@@ -20,7 +20,7 @@ pub fn load(path: &Path) -> Result<Vec<Processor>> {
     let file = path.display().to_string();
     let json = read(path).with_context(|| file.clone())?;
     let processors = layout::processors(ConfigNode::root(&file, &json))?;
-    processors.iter().map(Processor::read).collect()
+    Processor::read_all(&processors)
 }
 
 /// The file as compact JSON, with its numbers as written.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::flags::{self, Flag, HttpEntries};
@@ -39,6 +40,9 @@ pub enum ProcessorAction {
     /// Has a `key`.
     Delete,
     Route(PathBuf),
+    Drop,
+    /// Its condition holds for this many steps after it.
+    Pipeline(usize),
 }
 
 #[derive(Debug)]
@@ -66,9 +70,13 @@ pub enum WrittenProcessor {
     Delete(StepSettings<Option<NoStepOptions>>),
     /// Write the record to a file, and take it out of the stream.
     Route(StepSettings<RouteOptions>),
+    /// Take the record out of the stream.
+    Drop(Option<StepSettings<Option<NoStepOptions>>>),
+    /// Apply several steps under one condition.
+    Pipeline(StepSettings<PipelineOptions>),
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(inline)]
 pub struct StepSettings<Options> {
@@ -108,14 +116,45 @@ pub struct RouteOptions {
     path: PathBuf,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PipelineOptions {
+    #[schemars(with = "Vec<WrittenProcessor>")]
+    #[serde(rename = "processors")]
+    _processors: Vec<IgnoredAny>,
+}
+
 impl Processor {
-    pub(super) fn read(node: &ConfigNode) -> Result<Processor> {
+    /// The steps of a `pipeline` follow it in the list.
+    pub(super) fn read_all(nodes: &[ConfigNode]) -> Result<Vec<Processor>> {
+        let mut all = Vec::new();
+        for node in nodes {
+            let mut processor = Self::read(node)?;
+            let mut inner = Vec::new();
+            if let ProcessorAction::Pipeline(length) = &mut processor.action {
+                let list = node
+                    .require("settings")?
+                    .require("options")?
+                    .require("processors")?;
+                inner = Self::read_all(&list.items())?;
+                inner
+                    .iter_mut()
+                    .for_each(|step| step.ignore_errors |= processor.ignore_errors);
+                *length = inner.len();
+            }
+            all.push(processor);
+            all.append(&mut inner);
+        }
+        Ok(all)
+    }
+
+    fn read(node: &ConfigNode) -> Result<Processor> {
         if !node.is_map() {
             return Err(node.error("expected a processor, with `type` and `settings`"));
         }
         let canonical = canonical(node, false)?;
         let written = node.parse(&canonical)?;
-        let place = node.require("settings")?;
+        let place = node.get("settings")?.unwrap_or(node.clone());
         let need = |name: &str, given: bool| {
             given
                 .then_some(())
@@ -128,6 +167,43 @@ impl Processor {
                 source["settings"]["options"].take();
                 settings.with(
                     ProcessorAction::Http { url, flags },
+                    node,
+                    source.to_string().as_bytes(),
+                )
+            }
+            // Substation's `move` of the whole record empties it by copying this key, which is never there.
+            WrittenProcessor::Copy(settings)
+                if settings.key.as_deref() == Some("!metadata __null")
+                    && settings.set_key.is_none() =>
+            {
+                let settings = StepSettings {
+                    key: None,
+                    set_key: Some("@this".into()),
+                    ..settings
+                };
+                settings.with(
+                    ProcessorAction::Insert(WrittenValue::Json(b"{}".into())),
+                    node,
+                    &canonical,
+                )
+            }
+            WrittenProcessor::Drop(settings) => {
+                settings
+                    .unwrap_or_default()
+                    .with(ProcessorAction::Drop, node, &canonical)
+            }
+            WrittenProcessor::Pipeline(settings) => {
+                if settings.key.is_some() || settings.set_key.is_some() {
+                    return Err(place.error("a `pipeline` works on the whole record; give its steps the `key` and `set_key`"));
+                }
+                // Its steps are described by themselves, and an `http` step's options may hold secrets.
+                let mut source: serde_json::Value = node.parse(&canonical)?;
+                let steps = source["settings"]["options"]["processors"]
+                    .as_array()
+                    .map(Vec::len);
+                source["settings"]["options"] = steps.into();
+                settings.with(
+                    ProcessorAction::Pipeline(0),
                     node,
                     source.to_string().as_bytes(),
                 )
@@ -179,7 +255,7 @@ impl<Options> StepSettings<Options> {
 
 /// `node` with absent members left out and the rest sorted. `type` goes first, because serde can
 /// give the place of an error in `settings` only if it knows the type by then.
-fn canonical(node: &ConfigNode, in_condition: bool) -> Result<Vec<u8>> {
+pub(super) fn canonical(node: &ConfigNode, in_condition: bool) -> Result<Vec<u8>> {
     if node.is_list() {
         let items = node
             .items()
@@ -199,7 +275,20 @@ fn canonical(node: &ConfigNode, in_condition: bool) -> Result<Vec<u8>> {
             "expression" => value.json.to_vec(),
             _ if value.is_absent() => continue,
             // A step's options hold the user's own data, such as a value to insert.
-            "options" if !in_condition => value.json.to_vec(),
+            "options" if !in_condition && value.is_map() => {
+                let is_present =
+                    |(name, value): &(String, ConfigNode)| name == "value" || !value.is_null();
+                let options = value.members()?;
+                match options.iter().all(is_present) {
+                    true => value.json.to_vec(),
+                    false => object(
+                        options
+                            .into_iter()
+                            .filter(is_present)
+                            .map(|(name, value)| (name, value.json.to_vec())),
+                    ),
+                }
+            }
             _ => canonical(&value, in_condition || name == "condition")?,
         };
         members.push((name, json));

@@ -9,6 +9,7 @@ use crate::expr::{FillError, Scope, Template};
 use crate::failure::{Failure, Kind};
 use crate::output::DownloadContent;
 use crate::step::copy::unquoted;
+use crate::step::response::Extraction;
 use crate::step::workspace::Workspace;
 
 impl Http {
@@ -19,6 +20,14 @@ impl Http {
         requests: &StepRequests,
         workspace: &mut Workspace,
     ) -> Result<(), Failure> {
+        if requests.is_list {
+            self.check_size(
+                requests
+                    .extractions(&workspace.answers)
+                    .map(Extraction::value_bytes)
+                    .sum(),
+            )?;
+        }
         match &self.effect {
             Effect::Keep => {}
             Effect::Set(targets) => {
@@ -43,6 +52,18 @@ impl Http {
             }
         }
         Ok(())
+    }
+
+    /// Under `--each`, all of a record's answers together are bounded like one.
+    pub fn check_size(&self, bytes: usize) -> Result<(), Failure> {
+        let most = self.endpoint.max_response;
+        match bytes as u64 > most {
+            true => Err(Failure::new(
+                Kind::TooLarge,
+                format!("the answers together are over {most} bytes (--max-response)"),
+            )),
+            false => Ok(()),
+        }
     }
 
     #[inline(always)]

@@ -7,6 +7,8 @@ mod start;
 pub use self::requests::{RequestSlot, StepRequests};
 pub use self::start::Start;
 
+use std::sync::atomic::AtomicBool;
+
 use super::endpoint::Endpoint;
 use crate::expr::{Path, Placeholder, Template};
 
@@ -18,6 +20,8 @@ pub struct Http {
     pub each: bool,
     /// Under `--public-ips`, what must be a public address.
     pub public: Option<Subject>,
+    /// Whether any record has had an address there, public or not.
+    pub has_seen_address: AtomicBool,
     pub skip_existing: bool,
     pub batch_item: Option<&'static Template>,
     pub save: Option<Save>,

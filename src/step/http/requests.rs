@@ -14,6 +14,8 @@ pub struct StepRequests {
     pub slots: SmallVec<[RequestSlot; 1]>,
     /// Under `--each`, the slots make an array.
     pub is_list: bool,
+    /// Of the values that have arrived for it.
+    pub answer_bytes: u32,
 }
 
 pub enum RequestSlot {
@@ -57,7 +59,7 @@ impl RequestSlot {
 impl StepRequests {
     pub fn clear(&mut self) {
         self.slots.clear();
-        self.is_list = false;
+        (self.is_list, self.answer_bytes) = (false, 0);
     }
 
     /// Makes it independent of this thread's table, before it waits.
@@ -76,6 +78,13 @@ impl StepRequests {
             Ok(extraction) => Ok(all && !extraction.unmatched),
             Err(failure) => Err(failure.clone()),
         })
+    }
+
+    pub fn extractions<'a>(
+        &'a self,
+        shared: &'a AnswerTable,
+    ) -> impl Iterator<Item = &'a Extraction> {
+        self.slots.iter().filter_map(|slot| slot.extraction(shared))
     }
 
     /// The bytes held here and by the jobs, answers aside.

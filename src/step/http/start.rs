@@ -1,6 +1,9 @@
 //! Reads from a record all that its requests need, or finds why it makes none.
 
 use std::borrow::Cow;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::requests::{RequestSlot, StepRequests};
 use super::{Http, Subject};
@@ -8,13 +11,16 @@ use crate::address::is_public;
 use crate::capsule::{Capsule, json};
 use crate::expr::{FillError, Path, Scope, Source, Template, Value, Values, push_bytes};
 use crate::failure::Failure;
-use crate::step::endpoint::Correlation;
+use crate::step::batching::Correlation;
 use crate::step::workspace::Workspace;
 
 pub enum Start {
     Asks,
+    /// By the user's own condition.
     Skipped,
-    /// Skipped, for want of the value at this path.
+    /// Under `--public-ips`, with the value.
+    NotAnAddress(Arc<str>),
+    /// There is no value at this path.
     Missing(&'static str),
 }
 
@@ -30,16 +36,23 @@ impl Http {
         }
         let data = Scope::data(capsule, self.key.as_ref())?;
         let key = self.key.as_ref().map_or(DATA, Path::as_str);
-        if data.is_none() && self.requires_key {
+        if self.requires_key && data.as_ref().is_none_or(Value::is_null) {
             return Ok(Start::Missing(key));
         }
-        let seed = workspace.uuid_seed;
+        let (seed, side_effects) = (workspace.uuid_seed, self.endpoint.policy.side_effects);
+        let scope = |data| Scope {
+            sends_null: side_effects,
+            ..Scope::new(capsule, data, seed)
+        };
         requests.clear();
         if let Some(elements) = self.elements(data.as_ref()) {
             requests.is_list = true;
             for element in elements {
-                match self.slot(&Scope::new(capsule, element, seed), workspace) {
+                match self.slot(&scope(element), workspace) {
                     Ok(slot) => requests.slots.push(slot),
+                    Err(FillError::Missing(DATA)) if side_effects => {
+                        return Ok(Start::Missing(key));
+                    }
                     Err(FillError::Missing(DATA)) => requests.slots.push(RequestSlot::Skipped),
                     Err(FillError::Missing(path)) => return Ok(Start::Missing(path)),
                     Err(FillError::Failed(failure)) => return Err(failure),
@@ -47,8 +60,16 @@ impl Http {
             }
             return Ok(Start::Asks);
         }
-        match self.slot(&Scope::new(capsule, data, seed), workspace) {
-            Ok(RequestSlot::Skipped) => return Ok(Start::Skipped),
+        let scope = Scope {
+            sends_null: side_effects,
+            ..Scope::new(capsule, data, seed)
+        };
+        match self.slot(&scope, workspace) {
+            Ok(RequestSlot::Skipped) => {
+                return Ok(self
+                    .address(&scope)?
+                    .map_or_else(|text| Start::NotAnAddress(text.into()), |_| Start::Skipped));
+            }
             Ok(slot) => requests.slots.push(slot),
             Err(FillError::Missing(DATA)) => return Ok(Start::Missing(key)),
             Err(FillError::Missing(path)) => return Ok(Start::Missing(path)),
@@ -57,7 +78,27 @@ impl Http {
         Ok(Start::Asks)
     }
 
-    /// Under `--each`, the key's elements. `null` counts as missing.
+    /// What `--public-ips` looks at: an address, or else its text.
+    fn address(&self, scope: &Scope) -> Result<Result<IpAddr, String>, Failure> {
+        let value = match &self.public {
+            Some(Subject::Field(placeholder)) => placeholder.filtered(scope)?,
+            _ => scope.data.clone(),
+        };
+        let text = value
+            .as_ref()
+            .and_then(|value| value.text().ok())
+            .unwrap_or_default();
+        let address = text
+            .trim()
+            .parse()
+            .map_err(|_| text.chars().take(60).collect());
+        if address.is_ok() && !self.has_seen_address.load(Relaxed) {
+            self.has_seen_address.store(true, Relaxed);
+        }
+        Ok(address)
+    }
+
+    /// Under `--each`, the key's elements.
     pub(super) fn elements<'a>(
         &self,
         data: Option<&'a Value>,
@@ -65,10 +106,7 @@ impl Http {
         let Some(Value::Json(array)) = data.filter(|_| self.each) else {
             return None;
         };
-        Some(
-            json::elements(array)?
-                .map(|element| (element != json::NULL).then(|| Value::Json(element.into()))),
-        )
+        Some(json::elements(array)?.map(|element| Some(Value::Json(element.into()))))
     }
 
     fn has_every_target(&self, capsule: &Capsule) -> Result<bool, Failure> {
@@ -90,9 +128,7 @@ impl Http {
             Some(item) => self.fill_batch_item(item, scope, filled)?,
             None => self.endpoint.template.fill(scope, filled)?,
         }
-        if let Some(subject) = &self.public
-            && !is_public_address(subject, scope)?
-        {
+        if self.public.is_some() && !self.address(scope)?.is_ok_and(is_public) {
             return Ok(RequestSlot::Skipped);
         }
         if let Some(save) = &self.save {
@@ -175,13 +211,3 @@ impl Http {
 }
 
 const DATA: &str = Source::DATA;
-
-fn is_public_address(subject: &Subject, scope: &Scope) -> Result<bool, Failure> {
-    let value = match subject {
-        Subject::Key => scope.data.clone(),
-        Subject::Field(placeholder) => placeholder.filtered(scope)?,
-    };
-    Ok(value
-        .and_then(|value| value.text().ok()?.trim().parse().ok())
-        .is_some_and(is_public))
-}

@@ -85,7 +85,7 @@ impl BodyTemplate {
         }
         let found = path
             .get(scope.capsule)?
-            .filter(|found| **found != *json::NULL);
+            .filter(|found| scope.sends_null || **found != *json::NULL);
         let found = found.ok_or(FillError::Missing(path.as_str()))?;
         let is_json = !found.starts_with(b"\"");
         push_bytes(filled, &[is_json.into()]);
@@ -118,7 +118,7 @@ fn template(
     declared: Option<&str>,
     vault: &mut Vault,
 ) -> Result<(Template, &'static str)> {
-    let draft = match text.strip_prefix('@') {
+    let mut draft = match text.strip_prefix('@') {
         Some(path) => Draft::parse(&vault.read_file(path)?, vault)?,
         None => Draft::parse(text, vault)?,
     };
@@ -130,6 +130,9 @@ fn template(
     };
     let declared = declared.unwrap_or(guessed).to_ascii_lowercase();
     let essence = declared.split(';').next().unwrap_or_default().trim();
+    if essence.contains("json") {
+        draft.find_credential_members();
+    }
     let template = if essence.ends_with("/json") || essence.ends_with("+json") {
         json_template(draft, vault)?
     } else if essence.contains("json") {

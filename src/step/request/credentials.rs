@@ -6,7 +6,7 @@ use url::Url;
 use crate::client::{Credentials, Login, Netrc, OAuth2};
 use crate::expr::{Draft, Position, Rendering, Secrecy, Template, split_outside_placeholders};
 use crate::failure::{Failure, Kind};
-use crate::secret::{Secret, Vault};
+use crate::secret::{Role, Secret, Vault};
 use crate::settings::{AuthOptions, AuthScheme};
 
 /// A user name this long, and no address, is taken for an API key.
@@ -59,7 +59,7 @@ impl Logins {
                 id.clone(),
                 secret.clone(),
                 url,
-                Secret::new(scope.clone().unwrap_or_default()),
+                Secret::new(scope.clone().unwrap_or_default(), Role::Identity),
             ]);
             Given::OAuth2 {
                 token_url: token_url.context("--oauth2-token-url: not an HTTP URL")?,
@@ -72,8 +72,8 @@ impl Logins {
         };
         let netrc = options.netrc.then(Netrc::load).transpose()?;
         for password in netrc.iter().flat_map(Netrc::passwords) {
-            vault.secrets.add(password);
-            unwritten.push(Secret::new(password));
+            vault.secrets.add_credential(password);
+            unwritten.push(Secret::new(password, Role::Credential));
         }
         Ok(Self {
             scheme: options.auth.unwrap_or(AuthScheme::Basic),
@@ -192,10 +192,16 @@ fn concealed(text: &str, is_secret: impl Fn(&str) -> bool, vault: &mut Vault) ->
         !text.chars().any(char::is_control),
         "it holds a control character"
     );
-    let pieces = draft.conceal(0..draft.skeleton().len(), true);
-    pieces
-        .iter()
-        .filter(|piece| is_secret(piece))
-        .for_each(|piece| vault.secrets.add(piece));
+    let whole = 0..draft.skeleton().len();
+    // What a placeholder gives is not known here, so only a user with no password is taken for a key.
+    let role = if is_secret(&draft.skeleton().replace('\0', "")) {
+        Role::Credential
+    } else {
+        Role::Identity
+    };
+    if role == Role::Credential {
+        draft.expect_credential(whole.clone());
+    }
+    draft.conceal(whole, role);
     draft.finish(Position::Header, vault)
 }

@@ -24,7 +24,7 @@ use crate::expr::{
     FillError, LateValues, Path, Placeholder, Rendering, Scope, Secrecy, Template, Values,
 };
 use crate::failure::Failure;
-use crate::secret::{MASK, Secret, Vault};
+use crate::secret::{MASK, Role, Secret, Vault};
 use crate::settings::{AuthOptions, RequestOptions};
 
 /// A longer URL is cut short in messages.
@@ -129,10 +129,10 @@ impl RequestTemplate {
             .chain(&self.logins.unwritten)
     }
 
-    /// The masked values that can change the answer, such as that of `projectKey`.
-    pub fn secrets_in_key(&self) -> impl Iterator<Item = &str> {
+    /// The values of the secrets of one kind.
+    pub fn secrets_of(&self, role: Role) -> impl Iterator<Item = &str> {
         self.secrets()
-            .filter(|secret| !secret.is_credential)
+            .filter(move |secret| secret.role == role)
             .map(Secret::expose)
     }
 
@@ -183,13 +183,14 @@ impl RequestTemplate {
         &self,
         values: &Values,
         batch: &[Bytes],
+        secrecy: Secrecy,
         out: &mut Vec<u8>,
     ) -> Result<(), Failure> {
         let late = LateValues {
             batch,
             ..LateValues::default()
         };
-        let with = &mut Rendering::new(values, late, Secrecy::Masked);
+        let with = &mut Rendering::new(values, late, secrecy);
         self.url.write(with, out)?;
         self.headers.identity(with, out)?;
         out.push(b'\n');

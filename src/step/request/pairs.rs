@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use crate::expr::{Draft, Position, Rendering, Template, split_outside_placeholders};
 use crate::failure::Failure;
-use crate::secret::{Vault, names_credential, speaks_of_secret};
+use crate::secret::{Vault, speaks_of_secret};
 
 pub struct Pairs(Vec<(Template, Template)>);
 
@@ -75,7 +75,7 @@ fn encoded(text: &str, name: &str, position: Position, vault: &mut Vault) -> Res
     let mut draft = Draft::parse(text, vault)?;
     if speaks_of_secret(name) {
         draft
-            .conceal(0..draft.skeleton().len(), names_credential(name))
+            .conceal_parameter(0..draft.skeleton().len(), name)
             .iter()
             .for_each(|piece| vault.secrets.add(piece));
     }

@@ -10,7 +10,7 @@ use encoding_rs::{Encoding, UTF_8};
 
 use super::answer::Response;
 use super::facts::{media_type, parameter};
-use crate::capsule::{Outline, json};
+use crate::capsule::{Outline, Place, json};
 use crate::expr::{Path, xpath};
 use crate::failure::{Failure, Kind};
 
@@ -21,6 +21,19 @@ pub enum Format {
     Text,
     Bytes,
 }
+
+/// Media types, less any `x-`, that hold a JSON value on each line.
+const JSON_LINES: [&str; 4] = ["ndjson", "jsonl", "jsonlines", "json-lines"];
+/// Those outside `text/*` that are text all the same.
+const TEXT: [&str; 7] = [
+    "yaml",
+    "toml",
+    "csv",
+    "sql",
+    "graphql",
+    "www-form-urlencoded",
+    "jwt",
+];
 
 /// A page whose body is decoded when it is first needed.
 pub struct Content<'a> {
@@ -84,6 +97,23 @@ impl<'a> Content<'a> {
             .and_then(|outline| path.read(json, outline)))
     }
 
+    /// Whether the body is there, and is not JSON.
+    pub fn is_text_or_bytes(&self) -> Result<bool, Failure> {
+        Ok(matches!(
+            self.decoded()?,
+            Decoded::Text(_) | Decoded::Binary
+        ))
+    }
+
+    /// The first byte of the value at a place.
+    pub fn initial_at(&self, place: &Place) -> Result<Option<u8>, Failure> {
+        let json = self.json()?;
+        let outline = self.outline.get_or_init(|| Outline::of(json).ok());
+        Ok(outline
+            .as_ref()
+            .and_then(|outline| place.read(json, outline)?.first().copied()))
+    }
+
     pub fn charset(&self) -> Option<String> {
         parameter(
             self.page
@@ -108,30 +138,57 @@ impl<'a> Content<'a> {
         let is_json =
             media.is_some_and(|media| media == "application/json" || media.ends_with("+json"));
         let is_xml = media.is_some_and(|media| media.ends_with("/xml") || media.ends_with("+xml"));
+        let subtype = media
+            .and_then(|media| media.rsplit(['/', '+']).next())
+            .unwrap_or_default();
+        let subtype = subtype.trim_start_matches("x-");
         let is_text = is_xml
+            || TEXT.contains(&subtype)
             || media.is_some_and(|media| media.starts_with("text/") || media.ends_with("script"));
         match self.format {
             _ if self.page.body.is_empty() => Ok(Decoded::Empty),
             Format::Bytes => Ok(Decoded::Binary),
             Format::Text => self.text(is_xml).map(Decoded::Text),
-            Format::Json => compacted(self.text(false)?),
-            Format::Auto if is_json => compacted(self.text(false)?),
+            Format::Auto if JSON_LINES.contains(&subtype) => self.json_lines(),
+            Format::Json => compacted(self.json_text()?),
+            Format::Auto if is_json => compacted(self.json_text()?),
             Format::Auto => {
-                let text = self.text(is_xml);
-                let structured = text
-                    .iter()
-                    .find(|text| matches!(text.trim_ascii_start(), [b'{' | b'[', ..]));
-                match (
-                    structured.and_then(|text| compacted(text.clone()).ok()),
-                    text,
-                ) {
-                    (Some(json), _) => Ok(json),
-                    (None, text) if is_text => text.map(Decoded::Text),
-                    (None, Ok(text)) if media.is_none() => Ok(Decoded::Text(text)),
-                    (None, _) => Ok(Decoded::Binary),
+                let structured = self
+                    .json_text()
+                    .ok()
+                    .filter(|text| matches!(text.trim_ascii_start(), [b'{' | b'[', ..]));
+                if let Some(json) = structured.and_then(|text| compacted(text).ok()) {
+                    return Ok(json);
+                }
+                match self.text(is_xml) {
+                    text if is_text => text.map(Decoded::Text),
+                    Ok(text) if media.is_none() => Ok(Decoded::Text(text)),
+                    _ => Ok(Decoded::Binary),
                 }
             }
         }
+    }
+
+    /// Servers label UTF-8 with a default charset, but other text is seldom valid UTF-8 by chance.
+    fn json_text(&self) -> Result<Bytes, Failure> {
+        let body = &self.page.body;
+        // UTF-16 of ASCII text is valid UTF-8 too, and has a NUL in its first character.
+        let is_plain = !matches!(**body, [0, ..] | [_, 0, ..] | [0xef, 0xbb, 0xbf, ..]);
+        match is_plain && str::from_utf8(body).is_ok() {
+            true => Ok(body.clone()),
+            false => self.text(false),
+        }
+    }
+
+    fn json_lines(&self) -> Result<Decoded, Failure> {
+        let text = self.json_text()?;
+        let lines = text
+            .split(|byte| *byte == b'\n')
+            .filter(|line| !line.trim_ascii().is_empty());
+        lines
+            .clone()
+            .try_for_each(|line| compacted(text.slice_ref(line)).map(drop))?;
+        compacted(json::array(lines).into())
     }
 
     fn text(&self, is_xml: bool) -> Result<Bytes, Failure> {

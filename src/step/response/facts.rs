@@ -150,6 +150,7 @@ pub fn status_failure(page: &Response, secrets: &Secrets) -> Failure {
         said
     };
     let hint = match page.status {
+        202 => Some("--accept 202 takes it as the answer"),
         300..400 => Some("--accept takes a redirect as the answer; --max-redirects follows it"),
         404 | 410 => Some("--accept takes such a status as an answer, --miss as nothing known"),
         429 => Some("--rate keeps requests under a limit"),

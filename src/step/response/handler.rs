@@ -1,18 +1,26 @@
 //! Decides what an answer means to a step, once, however many records share it.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::answer::{Answer, Response};
 use super::content::{Content, Format};
 use super::facts::{excerpt, filename, status_failure};
+use super::shape::{ExpectedShape, check_lists};
 use super::source::ResponseSource;
 use super::status::{Meaning, StatusRules};
 use crate::capsule::json;
 use crate::expr::Filter;
 use crate::failure::{Failure, Kind};
 use crate::output::DownloadContent;
-use crate::secret::Secrets;
+use crate::problem::{Problem, Remark};
+use crate::secret::{MASK, Secrets};
+
+/// The summary shows one example of each problem, so only the first answers need to bring one.
+const EXAMPLES: u32 = 256;
 
 pub type Outcome = Result<Extraction, Failure>;
 
@@ -24,6 +32,9 @@ pub struct Extraction {
     pub binary: bool,
     /// A miss, or a source that matched nothing.
     pub unmatched: bool,
+    /// A value repeats a credential, which must be masked when the record is written.
+    pub has_credential: bool,
+    pub remark: Option<Arc<Remark>>,
     pub download: Option<Box<Download>>,
     /// Of the values and the download, under `--changed-only`.
     pub digest: [u8; 16],
@@ -41,7 +52,11 @@ impl Extraction {
             .download
             .as_ref()
             .map_or(0, |download| download.content.weight());
-        size_of::<Outcome>() + self.values.iter().map(Bytes::len).sum::<usize>() + download
+        size_of::<Outcome>() + self.value_bytes() + download
+    }
+
+    pub fn value_bytes(&self) -> usize {
+        self.values.iter().map(Bytes::len).sum()
     }
 }
 
@@ -58,6 +73,7 @@ pub enum Output {
 pub struct ResponseHandler {
     pub statuses: StatusRules,
     pub format: Format,
+    pub shape: ExpectedShape,
     pub miss_when: Option<Filter>,
     pub fail_when: Option<Filter>,
     pub retry_when: Option<Filter>,
@@ -66,6 +82,10 @@ pub struct ResponseHandler {
     /// Under `--save`, the body is a download too.
     pub saves: bool,
     pub secrets: &'static Secrets,
+    /// Its bodies are never quoted.
+    pub is_secret: bool,
+    /// How many it has quoted as examples for the summary.
+    pub examples: AtomicU32,
 }
 
 impl ResponseHandler {
@@ -110,12 +130,18 @@ impl ResponseHandler {
                 return Err(Failure::new(Kind::Pages, cause).with_status(page.status));
             }
         }
-        match contents.first() {
+        let mut extraction = match contents.first() {
             None => self.miss(answer.pages.first()),
             Some(first) => self
                 .extract(&contents, answer)
                 .map_err(|failure| failure.with_status(first.page.status)),
-        }
+        }?;
+        extraction.has_credential = !extraction.binary
+            && extraction
+                .values
+                .iter()
+                .any(|value| self.secrets.has_credential(value));
+        Ok(extraction)
     }
 
     /// False for a miss.
@@ -124,15 +150,43 @@ impl ResponseHandler {
             Some(Meaning::Answer) if passes(&self.fail_when, content)? => {
                 Err(self.rejected("--fail-when", content.page))
             }
-            Some(Meaning::Answer) => Ok(!passes(&self.miss_when, content)?),
+            Some(Meaning::Answer) if passes(&self.miss_when, content)? => Ok(false),
+            Some(Meaning::Answer) => self.shape.check(content, self.secrets).map(|()| true),
             Some(Meaning::Miss) => Ok(false),
             _ => Err(status_failure(content.page, self.secrets)),
         }
     }
 
     fn rejected(&self, flag: &str, page: &Response) -> Failure {
-        let cause = format!("{flag} matched: {}", excerpt(&page.body, self.secrets));
-        Failure::new(Kind::Response, cause).with_status(page.status)
+        Failure::new(
+            Kind::Response,
+            format!("{flag} matched: {}", self.quote(page)),
+        )
+        .with_status(page.status)
+    }
+
+    /// Whether the user's own filter calls this a failure, so that it may be sent again.
+    pub fn is_declared_failure(&self, page: &Response) -> bool {
+        passes(&self.fail_when, &Content::new(page, self.format)).unwrap_or(false)
+    }
+
+    fn quote(&self, page: &Response) -> String {
+        if self.is_secret {
+            MASK.into()
+        } else {
+            excerpt(&page.body, self.secrets)
+        }
+    }
+
+    fn remark(&self, problem: Problem, page: Option<&Response>) -> Option<Arc<Remark>> {
+        let page = page.filter(|_| self.examples.load(Relaxed) < EXAMPLES);
+        let example = page.map(|page| {
+            self.examples.fetch_add(1, Relaxed);
+            format!("{} {}", page.status, self.quote(page))
+                .trim_end()
+                .into()
+        });
+        Some(Remark { problem, example }.into())
     }
 
     /// Nothing is known, but facts such as the status still are.
@@ -151,6 +205,7 @@ impl ResponseHandler {
         Ok(Extraction {
             values,
             unmatched: true,
+            remark: self.remark(Problem::Miss, page),
             ..Extraction::default()
         })
     }
@@ -168,10 +223,15 @@ impl ResponseHandler {
             }
             Output::Sources(sources) => {
                 let found = if self.joins_pages {
+                    check_lists(sources, contents, self.secrets)?;
                     joined(sources, contents)?
                 } else {
                     ResponseSource::read_all(sources, first)?
                 };
+                if let Some(index) = found.iter().position(Option::is_none) {
+                    extraction.remark =
+                        self.remark(Problem::Unmatched(index as u32), Some(first.page));
+                }
                 for (source, value) in sources.iter().zip(found) {
                     source.note(value.is_some());
                     extraction.unmatched |= value.is_none();
@@ -180,6 +240,19 @@ impl ResponseHandler {
                         .push(value.unwrap_or_else(|| source.nothing()));
                 }
             }
+        }
+        let takes_body = matches!(self.output, Output::Body { .. })
+            || self.sources().iter().any(ResponseSource::is_body);
+        let is_unjudged =
+            self.fail_when.is_none() && self.miss_when.is_none() && first.page.status < 300;
+        if takes_body
+            && is_unjudged
+            && extraction
+                .values
+                .iter()
+                .any(|value| opens_with_error(value))
+        {
+            extraction.remark = self.remark(Problem::ErrorInBody, Some(first.page));
         }
         if self.saves {
             let content = match &answer.file {
@@ -193,6 +266,15 @@ impl ResponseHandler {
         }
         Ok(extraction)
     }
+}
+
+/// Many services report trouble with a 200 whose first member says so.
+fn opens_with_error(json: &[u8]) -> bool {
+    let value = json
+        .strip_prefix(b"{\"error\":")
+        .or_else(|| json.strip_prefix(b"{\"errors\":"));
+    let nothing: [&[u8]; 6] = [b"null", b"false", b"0", b"\"\"", b"[]", b"{}"];
+    value.is_some_and(|value| !nothing.iter().any(|nothing| value.starts_with(nothing)))
 }
 
 fn passes(filter: &Option<Filter>, content: &Content) -> Result<bool, Failure> {

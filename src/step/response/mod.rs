@@ -4,6 +4,7 @@ mod answer;
 mod content;
 mod facts;
 mod handler;
+mod shape;
 mod source;
 mod status;
 
@@ -13,5 +14,6 @@ pub use self::content::{Content, Format};
 pub use self::facts::next_link;
 pub use self::facts::{excerpt, status_failure};
 pub use self::handler::{Extraction, Outcome, Output, ResponseHandler};
+pub use self::shape::ExpectedShape;
 pub use self::source::ResponseSource;
 pub use self::status::{Meaning, RetryCause, StatusRules, Statuses};

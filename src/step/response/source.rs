@@ -79,8 +79,33 @@ impl ResponseSource {
         )
     }
 
+    pub fn reads_field(&self) -> bool {
+        matches!(&self.place, SourceKind::Path(path) if !path.is_whole())
+    }
+
+    pub fn reads_xml(&self) -> bool {
+        matches!(self.place, SourceKind::XPath(_))
+    }
+
+    pub fn is_body(&self) -> bool {
+        matches!(self.place, SourceKind::Body)
+    }
+
+    /// The first byte of the JSON that this source, or its matches, would be a list in.
+    pub(super) fn initial_of_list(&self, content: &Content) -> Result<Option<u8>, Failure> {
+        match &self.place {
+            SourceKind::Body => Ok(content.json()?.first().copied()),
+            SourceKind::Path(path) => content.initial_at(path.place()),
+            _ => Ok(None),
+        }
+    }
+
     pub fn reads_header(&self, name: &HeaderName) -> bool {
-        matches!(&self.place, SourceKind::Header(read) if read == name)
+        match &self.place {
+            SourceKind::Header(read) => read == name,
+            SourceKind::Link => name == http::header::LINK,
+            _ => false,
+        }
     }
 
     pub fn is_saved_path(&self) -> bool {

@@ -91,6 +91,23 @@ impl StatusRules {
         }
         Ok(Self(rules))
     }
+
+    /// Whether the user has said what this success means.
+    pub fn judges(&self, status: u16) -> bool {
+        self.singles_out(status)
+            || matches!(
+                self.strongest(status),
+                Some((_, Meaning::Answer | Meaning::Fail))
+            )
+    }
+
+    /// A 202 to a request that only reads says that the answer is still being made.
+    pub fn retrying_202(mut self) -> Self {
+        self.0
+            .extend((!self.judges(202)).then_some((Statuses::Exact(202), Meaning::Retry)));
+        self
+    }
+
     /// `None` for a status that is no success and that the user has not named.
     pub fn meaning(&self, status: u16) -> Option<Meaning> {
         let success = (200..300).contains(&status);

@@ -208,3 +208,34 @@ fn a_wrong_password_is_tried_once_for_each_record() {
         3
     );
 }
+
+#[test]
+fn a_realm_and_a_user_need_not_be_ascii() {
+    let server = Server::start(|request| match parameter(request, "response") {
+        None => Reply::status(401).header("WWW-Authenticate", r#"Digest realm="Büro", nonce="n""#),
+        Some(response) => {
+            let hash = |text: String| hex::encode(md5::Md5::digest(text));
+            let (key, target) = (hash(format!("zoë:Büro:{PASSWORD}")), hash("GET:/".into()));
+            assert_eq!(response, hash(format!("{key}:n:{target}")));
+            assert_eq!(
+                [
+                    parameter(request, "username").unwrap(),
+                    parameter(request, "realm").unwrap()
+                ],
+                ["zoë", "Büro"]
+            );
+            Reply::json("1")
+        }
+    });
+    enrich(&[
+        "-n",
+        &server.url("/"),
+        "--auth",
+        "digest",
+        "-u",
+        &format!("zoë:{PASSWORD}"),
+    ])
+    .run()
+    .assert_code(0)
+    .assert_stdout("1");
+}

@@ -3,6 +3,7 @@
 mod aws;
 mod connections;
 mod cookies;
+mod credentials;
 mod digest;
 mod manual;
 mod ntlm;

@@ -203,7 +203,10 @@ fn dry_run_prints_requests_and_sends_nothing() {
         .args(&["--dry-run", "-H", "X-Id: ${.k}", "--body", r#"{"k":${.k}}"#])
         .lines(&[record("a b"), "{}".into(), record("c")])
         .run();
-    let requests = output.assert_code(0).records();
+    let requests = output
+        .assert_code(1)
+        .assert_stderr_has("stdin:2: not sent")
+        .records();
     assert_eq!(requests.len(), 2, "{output}");
     assert_eq!(requests[0]["method"], "POST");
     assert_eq!(requests[0]["url"], server.url("/a%20b"));

@@ -154,35 +154,27 @@ fn a_ttl_of_zero_always_asks() {
 }
 
 #[test]
-fn the_server_s_wish_wins_unless_the_flag_is_given() {
+fn on_a_pipe_an_answer_is_reused_for_a_while_whatever_the_server_wishes() {
     for wish in ["no-store", "private, No-Cache", "max-age=0"] {
-        assert_eq!(cost_of_two(wish, &[], Duration::ZERO), 2, "{wish}");
         assert_eq!(
-            cost_of_two(wish, &["--cache-ttl", "1h"], Duration::ZERO),
+            cost_of_two(wish, &[], Duration::from_millis(50)),
             1,
             "{wish}"
         );
     }
-    assert_eq!(
-        cost_of_two("max-age=1", &[], Duration::from_millis(1100)),
-        2
-    );
 }
 
 #[test]
-fn no_store_holds_for_records_already_waiting_and_its_cost_is_pointed_out() {
-    let server = Server::start(|request| {
-        echo(request)
-            .header("Cache-Control", "no-store")
-            .after_ms(50)
-    });
+fn equal_records_of_a_file_cost_one_request_whatever_the_server_wishes() {
+    let server = Server::start(|request| echo(request).header("Cache-Control", "no-cache"));
     look_up(&server)
-        .lines(&records(["a"; 5]))
+        .file("in", records(["a"; 200]).join("\n"))
+        .arg("in")
         .run()
         .assert_code(0)
-        .assert_lines(&all_enriched(["a"; 5]))
-        .assert_stderr_has("--cache-ttl");
-    assert_eq!(server.count(), 5);
+        .assert_lines(&all_enriched(["a"; 200]))
+        .assert_stderr_empty();
+    assert_eq!(server.count(), 1);
 }
 
 #[test]

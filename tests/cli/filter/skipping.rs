@@ -35,6 +35,7 @@ fn a_value_missing_from_any_part_of_the_request_skips_the_record() {
         let server = Server::echo();
         look_up(&server)
             .args(&args)
+            .arg("--lookup")
             .lines(&[
                 r#"{"k":"a"}"#,
                 r#"{"k":"b","v":null}"#,

@@ -111,7 +111,8 @@ fn a_source_that_matched_once_is_not() {
         .lines(&[record("a"), record("b")])
         .run()
         .assert_code(0)
-        .assert_stderr_empty();
+        .assert_stderr_lacks("never matched")
+        .assert_stderr_has("1 answered with nothing at n; first at stdin:2");
 }
 
 #[test]

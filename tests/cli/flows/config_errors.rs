@@ -50,7 +50,7 @@ fn a_misspelt_name_gets_the_nearest_right_one() {
         "`retry_for`?",
     );
     refused(
-        http(&server, "hedaers", json!(null)),
+        http(&server, "hedaers", json!([])),
         ".settings.options.hedaers",
         "`headers`?",
     );
@@ -78,7 +78,7 @@ fn a_misspelt_name_gets_the_nearest_right_one() {
 
 #[test]
 fn what_substation_has_and_we_lack_is_refused_by_name() {
-    for kind in ["pipeline", "kv_store", "drop"] {
+    for kind in ["kv_store", "for_each"] {
         refused(
             step(kind, json!({"options": {"x": 1}})),
             ".type",
@@ -195,7 +195,7 @@ fn a_file_that_cannot_be_read_names_the_cause() {
     let cases: [(&str, &[u8], &str); 12] = [
         ("c.json", b" \n", "c.json: the file is empty"),
         ("c.json", b"[]", "no processors"),
-        ("c.json", b"{\"transforms\":[]}", "Substation v1"),
+        ("c.json", b"{\"transforms\":[]}", "Substation 1 and 2"),
         (
             "c.json",
             b"{\"procesors\":[]}",

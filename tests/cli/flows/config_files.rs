@@ -213,7 +213,9 @@ fn the_schema_describes_steps_inspectors_and_options() {
     };
     assert_eq!(
         kinds("Processor"),
-        ["http", "copy", "insert", "delete", "route"]
+        [
+            "http", "copy", "insert", "delete", "route", "drop", "pipeline"
+        ]
     );
     assert_eq!(
         kinds("Inspector"),

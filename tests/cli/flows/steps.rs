@@ -211,19 +211,24 @@ fn failing_on_bad() -> Server {
 }
 
 #[test]
-fn a_failed_record_takes_no_more_steps_and_is_written_as_it_was_read() {
+fn a_failed_record_takes_no_more_steps_and_keeps_its_answers_unless_it_is_set_aside() {
     let (server, later) = (failing_on_bad(), Server::echo());
     let config = json!([
         insert("early", json!(1)),
         lookup(server.url("/${.k}"), "a"),
         lookup(later.url("/${.k}"), "!metadata b")
     ]);
-    configured(config)
-        .lines(&[r#"{"k":"bad"}"#, r#"{"k":"ok"}"#])
+    let job = || configured(&config).lines(&[r#"{"k":"bad"}"#, r#"{"k":"ok"}"#]);
+    job()
         .run()
         .assert_code(1)
-        .assert_lines(&[r#"{"k":"bad"}"#, r#"{"k":"ok","early":1,"a":1}"#]);
+        .assert_lines(&[r#"{"k":"bad","early":1}"#, r#"{"k":"ok","early":1,"a":1}"#]);
     assert_eq!(later.targets(), ["/ok"]);
+    let output = job().args(&["--failed", "failed"]).run();
+    assert_eq!(
+        output.assert_code(1).dir.read("failed"),
+        "{\"k\":\"bad\"}\n"
+    );
 }
 
 #[test]
@@ -277,4 +282,43 @@ fn stats_and_log_tell_the_steps_apart() {
         serde_json::from_str::<Value>(line).unwrap()["step"].clone()
     };
     assert_ne!(step_of(&first), step_of(&second));
+}
+
+#[test]
+fn substation_s_move_and_drop_run_and_a_pipeline_s_condition_is_tested_once() {
+    let is_there = |key| json!({"operator": "all", "inspectors": [{"type": "length", "settings": {"key": key, "options": {"type": "greater_than", "value": 0}}}]});
+    let pipeline = |condition: Value, steps: Value| {
+        step(
+            "pipeline",
+            json!({"condition": condition, "key": null, "options": {"processors": steps, "anything": null}}),
+        )
+    };
+    let copy = |key: Option<&str>, set_key: Option<&str>| {
+        step("copy", json!({"key": key, "set_key": set_key}))
+    };
+    let config = json!([
+        step("drop", json!({"condition": is_there("junk")})),
+        pipeline(
+            is_there("a"),
+            json!([
+                copy(Some("a"), Some("b")),
+                step("delete", json!({"key": "a"})),
+                insert("moved", json!(true))
+            ])
+        ),
+        pipeline(
+            Value::Null,
+            json!([
+                copy(None, Some("!metadata move")),
+                copy(Some("!metadata __null"), None),
+                copy(Some("!metadata move"), Some("event"))
+            ])
+        ),
+    ]);
+    configured(config)
+        .lines(&[r#"{"a":1}"#, r#"{"junk":1}"#, r#"{"c":1}"#])
+        .run()
+        .assert_code(0)
+        .assert_stderr_empty()
+        .assert_lines(&[r#"{"event":{"b":1,"moved":true}}"#, r#"{"event":{"c":1}}"#]);
 }

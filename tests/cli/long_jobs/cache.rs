@@ -139,7 +139,7 @@ fn other_credentials_get_their_own_answers_unless_a_scope_is_named() {
         ["--bearer", "${SECRETS_ENV:KEY}"],
         ["-u", "me:${SECRETS_ENV:KEY}"],
         ["-H", "X-Key: ${SECRETS_ENV:KEY}"],
-        ["--query", "t=${SECRETS_ENV:KEY}"],
+        ["--query", "token=${SECRETS_ENV:KEY}"],
     ] {
         let (dir, server) = (Scratch::new(), Server::echo());
         for (key, scope, requests) in [
@@ -206,7 +206,7 @@ fn a_batch_is_cached_by_value_with_its_misses() {
             .assert_stdout(enriched(1..=1) + "{\"k\":2,\"r\":null}\n" + &enriched(3..=last));
     }
     let bodies: Vec<_> = server.requests().iter().map(|sent| sent.json()).collect();
-    assert_eq!(bodies, [json!([1, 2, 3]), json!([4, 5])]);
+    assert_eq!(bodies, [json!([1, 2, 3]), json!([2]), json!([4, 5])]);
 }
 
 #[test]

@@ -3,6 +3,8 @@
 //! `ENRICH_CRASH_ROUNDS` sets the number of rounds of each test. A round's number is its seed.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use serde_json::json;
@@ -151,4 +153,99 @@ fn posts_end_as_an_unbroken_run_and_each_repeat_is_named() {
             );
         }
     });
+}
+
+/// A POST followed by a slow lookup, or else `--each` with DELETEs.
+fn writing_job(dir: &Scratch, server: &Server, is_each: bool, jobs: usize) -> Command {
+    let http = |settings| json!({"type": "http", "settings": settings});
+    let config = match is_each {
+        true => json!([http(
+            json!({"key": "ids", "set_key": "r", "options": {"url": server.url("/write/${data}"), "method": "DELETE", "each": true, "jobs": jobs}})
+        )]),
+        false => json!([
+            http(
+                json!({"set_key": "job", "options": {"url": server.url("/write/${.n}"), "method": "POST", "jobs": jobs}})
+            ),
+            http(
+                json!({"set_key": "r", "options": {"url": server.url("/slow/${.job.key}"), "jobs": 2}})
+            ),
+        ]),
+    };
+    let record = |n| json!({"n": n, "ids": [3 * n, 3 * n + 1, 3 * n + 2]}).to_string() + "\n";
+    dir.write("c.json", config.to_string())
+        .write("in", String::from_iter((0..40).map(record)));
+    dir.enrich(&[
+        "--config",
+        "c.json",
+        "in",
+        "-o",
+        "out",
+        "--resume",
+        "--max-wait",
+        "1s",
+    ])
+}
+
+#[test]
+fn however_a_job_is_stopped_only_a_write_in_flight_is_sent_again() {
+    let (mut stops, mut all_repeats) = ([0; 3], 0);
+    for seed in 0..rounds() {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (is_each, jobs) = (seed % 2 == 0, [1, JOBS][seed as usize / 2 % 2]);
+        let down_from = Arc::new(AtomicUsize::new(usize::MAX));
+        let (limit, acted_on) = (down_from.clone(), Arc::new(AtomicUsize::new(0)));
+        let writes = acted_on.clone();
+        let server = Server::start(move |request| {
+            if request.number >= limit.load(SeqCst) {
+                return Reply::status(503);
+            }
+            let is_write = request.method != "GET";
+            writes.fetch_add(is_write.into(), SeqCst);
+            super::echo(request).after_ms(if is_write { 1 } else { 8 })
+        });
+        let (unbroken, dir) = (Scratch::new(), Scratch::new());
+        writing_job(&unbroken, &server, is_each, jobs)
+            .run()
+            .assert_code(0);
+        let (needed, mut kills) = (acted_on.swap(0, SeqCst), 0);
+        let mut ways = [0, 1, 2];
+        random.shuffle(&mut ways);
+        for way in ways {
+            let goal = server.count() + random.usize(1..25);
+            down_from.store(if way == 2 { goal } else { usize::MAX }, SeqCst);
+            let mut running = writing_job(&dir, &server, is_each, jobs).spawn();
+            while server.count() < goal && running.is_running() {
+                std::thread::sleep(Duration::from_micros(200));
+            }
+            std::thread::sleep(Duration::from_micros(random.u64(..3_000)));
+            if way == 0 && running.is_running() {
+                running.interrupt();
+            }
+            let output = if way == 1 {
+                running.kill()
+            } else {
+                running.wait()
+            };
+            assert!(
+                [0, [130, 137, 3][way]].contains(&output.code()),
+                "seed {seed}{output}"
+            );
+            stops[way] += usize::from(output.code() != 0);
+            kills += usize::from(output.code() == 137);
+        }
+        down_from.store(usize::MAX, SeqCst);
+        writing_job(&dir, &server, is_each, jobs)
+            .run()
+            .assert_code(0);
+        assert!(dir.bytes("out") == unbroken.bytes("out"), "seed {seed}");
+        // Only a kill leaves requests in flight without an answer.
+        let repeats = acted_on.load(SeqCst) - needed;
+        assert!(repeats <= kills * jobs, "seed {seed}: {repeats} repeats");
+        all_repeats += repeats;
+    }
+    assert!(stops.iter().all(|count| *count > 0));
+    println!(
+        "{} rounds, {stops:?} SIGINTs, SIGKILLs and outages, {all_repeats} repeats",
+        rounds()
+    );
 }

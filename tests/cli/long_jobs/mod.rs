@@ -9,6 +9,7 @@ mod manual;
 mod outputs;
 mod reports;
 mod resume;
+mod side_effects;
 mod signals;
 mod terminal;
 

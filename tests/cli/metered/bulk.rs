@@ -88,7 +88,8 @@ fn results_that_echo_the_key_are_tied_by_it() {
             r#"{"other":1}"#,
             r#"{"k":"c","n":1.10}"#,
         ]);
-    assert_eq!(server.only_request().text(), r#"["a","b","c"]"#);
+    let bodies: Vec<_> = server.requests().iter().map(Request::json).collect();
+    assert_eq!(bodies, [json!(["a", "b", "c"]), json!(["b"])]);
 }
 
 #[test]

@@ -22,7 +22,7 @@ fn when_skips_records_and_leaves_their_bytes() {
     let skipped = [
         r#"{ "k":1, "status":200 }"#,
         r#"{"k":2}"#,
-        r#"{"k":3,"status":"500"}"#,
+        r#"{"k":3,"status":"gone"}"#,
     ];
     lookup(&server, &["--when", "@.status >= 400"])
         .lines(&[&skipped[..], &[r#"{"k":4,"status":404}"#]].concat())
@@ -180,4 +180,47 @@ fn a_failed_element_fails_its_record() {
         .lines(&[r#"{"k":["a","bad"]}"#, r#"{"k":["a"]}"#])
         .run();
     assert_eq!(column(output.assert_code(1), "v"), json!(["absent", ["a"]]));
+}
+
+#[test]
+fn a_condition_means_what_it_would_in_jq() {
+    let server = Server::start(answer);
+    for (condition, member, passing, failing) in [
+        (
+            "@.malicious",
+            "malicious",
+            &["true", "0", "\"\"", "[]"][..],
+            &["false", "null"][..],
+        ),
+        ("!@.vt", "vt", &["null", "false"], &["{}"]),
+        (
+            "@.status >= 400",
+            "status",
+            &["404", "\"404\"", "\"4e2\""],
+            &["\"200\"", "\"x\"", "\"\"", "null"],
+        ),
+        (
+            "@.status != 200",
+            "status",
+            &["\"404\""],
+            &["\"200\"", "200.0"],
+        ),
+        ("@.id.resp_p != 53", "id.resp_p", &["80"], &["53"]),
+        ("@.a[?@.b]", "a", &[r#"[{"b":false}]"#], &["[{}]"]),
+    ] {
+        let values = passing.iter().chain(failing);
+        let input = Vec::from_iter(values.map(|value| format!(r#"{{"k":1,"{member}":{value}}}"#)));
+        let output = lookup(&server, &["--when", condition]).lines(&input).run();
+        let passed = Vec::from_iter(
+            output
+                .records()
+                .iter()
+                .map(|record| record.get("v").is_some()),
+        );
+        assert_eq!(
+            passed,
+            [vec![true; passing.len()], vec![false; failing.len()]].concat(),
+            "{condition}"
+        );
+    }
 }

@@ -2,6 +2,7 @@
 
 mod bulk;
 mod bulk_faults;
+mod bulk_regrouping;
 mod conditions;
 mod judging;
 mod manual;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::{answer, enriched, key, lookup, records};
-use crate::support::{Output, Reply, Scratch, Server};
+use crate::support::{Output, Reply, Request, Scratch, Server};
 
 type IsBad = fn(usize) -> bool;
 
@@ -251,4 +251,106 @@ fn headers_that_cannot_be_read_fail_their_record_at_once() {
             .assert_stderr_has("headers cannot be read");
         assert_eq!(server.count(), 3);
     }
+}
+
+#[test]
+fn bad_keys_fail_behind_a_cache_and_behind_redirects_that_expire() {
+    type Script = fn(&Request) -> Reply;
+    let is_bad: IsBad = |k| k == 7 || k == 99;
+    let scripts: [Script; 3] = [
+        |request| answer(request).header("Age", 5),
+        |request| answer(request).header("Age", request.repeat),
+        |request| match request.query("t") {
+            None => Reply::redirect(302, format!("{}?t={}", request.path(), request.number)),
+            Some(_) if request.repeat > 0 => Reply::status(401),
+            Some(_) => answer(request),
+        },
+    ];
+    let runs = scripts.map(|script| {
+        let server = Server::start(move |request| {
+            if is_bad(key(request)) {
+                Reply::status(500)
+            } else {
+                script(request)
+            }
+        });
+        (lookup(&server, &[]).lines(&records(0..100)).spawn(), server)
+    });
+    for (run, _server) in runs {
+        run.finish()
+            .assert_code(1)
+            .assert_lines(&expected(100, is_bad));
+    }
+}
+
+#[test]
+fn a_probe_from_the_cache_file_follows_its_redirect() {
+    let (is_bad, dir): (IsBad, _) = (|k| k % 10 == 7, Scratch::new());
+    let server = Server::start(move |request| match request.path().starts_with("/moved") {
+        _ if is_bad(key(request)) => Reply::status(500),
+        true => answer(request),
+        false => Reply::redirect(301, format!("/moved{}", request.path())),
+    });
+    for flags in [&["--retries", "0"][..], &[]] {
+        let command = lookup(&server, &["--cache", "c.db", "--cache-ttl", "1d"]).args(flags);
+        command
+            .in_dir(&dir)
+            .lines(&records(0..200))
+            .run()
+            .assert_code(1)
+            .assert_lines(&expected(200, is_bad));
+    }
+}
+
+#[test]
+fn posted_lookups_that_time_out_are_sent_again_only_if_the_host_was_down() {
+    let flags = ["--lookup", "-X", "POST", "--read-timeout", "500ms"];
+    let server = Server::start(|request| {
+        if (50..70).contains(&request.number) {
+            Reply::silence()
+        } else {
+            answer(request)
+        }
+    });
+    lookup(&server, &flags)
+        .lines(&records(0..200))
+        .run()
+        .assert_code(0)
+        .assert_lines(&enriched(0..200));
+
+    let server = failing(|k| k == 49, Reply::silence());
+    lookup(&server, &flags)
+        .lines(&records(0..50))
+        .run()
+        .assert_code(1)
+        .assert_lines(&expected(50, |k| k == 49));
+    assert_eq!(
+        server
+            .targets()
+            .iter()
+            .filter(|target| *target == "/49")
+            .count(),
+        1
+    );
+}
+
+#[test]
+fn an_expired_key_stops_the_run_even_with_no_probe_to_send() {
+    let server = failing(|k| k >= 100, Reply::status(401));
+    let output = lookup(&server, &["--retries", "0", "-j", "1"])
+        .lines(&records(0..2000))
+        .run();
+    output.assert_code(3).assert_lines(&enriched(0..100));
+    assert_eq!(server.count(), 120);
+}
+
+#[test]
+fn side_effects_that_stay_in_doubt_after_their_retries_stop_the_run() {
+    let server = failing(|k| k >= 5, Reply::status(500));
+    let flags = ["-X", "POST", "--retry-on", "500", "--retries", "1"];
+    lookup(&server, &flags)
+        .lines(&records(0..100))
+        .run()
+        .assert_code(3);
+    assert_eq!(server.count(), 5 + 9 * 2 + 1);
 }

@@ -16,8 +16,12 @@ fn greynoise(request: &Request) -> Reply {
     assert_eq!(request.header("key"), Some(SECRET));
     if request.method == "POST" {
         assert_eq!(request.target, "/v3/ip?quick=true");
-        assert_eq!(request.json(), json!({"ips": [KNOWN, "9.9.9.9"]}));
-        let data = json!([{"ip": KNOWN, "business_service_intelligence": {"found": true}}]);
+        let ips = request.json()["ips"].as_array().unwrap().clone();
+        assert!(ips == [KNOWN, "9.9.9.9"] || ips == ["9.9.9.9"]);
+        let known = ips.iter().filter(|ip| *ip == KNOWN);
+        let data = Value::from_iter(
+            known.map(|ip| json!({"ip": ip, "business_service_intelligence": {"found": true}})),
+        );
         let metadata = json!({"ips_not_found": ["9.9.9.9"]});
         return Reply::json(json!({"data": data, "request_metadata": metadata})).with_status(206);
     }
@@ -150,8 +154,8 @@ fn run(page: &Page, text: &str, records: impl IntoIterator<Item = Value>) -> Out
 #[test]
 fn every_recipe_works_against_its_stand_in() {
     let services = [
-        ("https://api.greynoise.io", Server::start(greynoise), 3),
-        ("https://api.ipinfo.io", Server::start(ipinfo), 1),
+        ("https://api.greynoise.io", Server::start(greynoise), 4),
+        ("https://api.ipinfo.io", Server::start(ipinfo), 2),
         ("http://ip-api.com", Server::start(ip_api), 1),
         ("https://api.github.com", Server::start(github), 3),
         ("https://api.osv.dev", Server::start(osv), 1),

@@ -1,0 +1,135 @@
+//! Side effects that an earlier run has had answered. Their receipts come from the journal, or from
+//! the `_enrich` member that a failed record carries.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::capsule::{Outline, Place, Shape, json};
+use crate::step::{JournalEntry, KeptBytes, Receipt, SideEffectId};
+
+const MEMBER: &str = "_enrich";
+
+/// What the checkpoint and the journal say of the records that are not yet written.
+#[derive(Default)]
+pub struct EarlierRuns {
+    /// The highest record for which a side effect may have been sent.
+    pub sent_before: Option<u64>,
+    entries: HashMap<u64, Vec<JournalEntry>>,
+}
+
+impl EarlierRuns {
+    pub fn new(sent_before: Option<u64>, journal: Vec<JournalEntry>) -> Self {
+        let mut entries = HashMap::<_, Vec<JournalEntry>>::new();
+        for entry in journal {
+            let of_record = entries.entry(entry.record).or_default();
+            match entry.receipt {
+                Some(_) => of_record.push(entry),
+                None => of_record
+                    .retain(|entry| entry.receipt.as_ref().is_some_and(|receipt| receipt.acted)),
+            }
+        }
+        Self {
+            sent_before,
+            entries,
+        }
+    }
+
+    /// A step's only request is the same side effect even if a lookup before it has since changed it.
+    pub fn take(&mut self, record: u64, step: usize, id: &SideEffectId) -> Option<Receipt> {
+        let entries = self.entries.get_mut(&record)?;
+        let is_same = |entry: &JournalEntry| {
+            let same_request = entry
+                .receipt
+                .as_ref()
+                .is_some_and(|receipt| receipt.request == id.request);
+            entry.step == step && (same_request || entry.input.is_some() && entry.input == id.input)
+        };
+        let mut receipt = entries.remove(entries.iter().position(is_same)?).receipt?;
+        receipt.request = id.request;
+        Some(receipt)
+    }
+}
+
+/// One record's side effects.
+#[derive(Default)]
+pub struct SideEffectLog {
+    pub started: u32,
+    pub receipts: Vec<Receipt>,
+    /// The record as it was read, if it carried receipts, and those that have not been used yet.
+    pub as_read: Option<Bytes>,
+    carried: Vec<Receipt>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Carried {
+    answered: Vec<Receipt>,
+    /// A record with no room for the member stands inside it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    record: Option<KeptBytes>,
+}
+
+fn member() -> Place {
+    let mut place = Place::default();
+    place.push(Some(MEMBER), None);
+    place
+}
+
+impl SideEffectLog {
+    /// Takes the member off a record that has one, and gives what remains.
+    pub fn detach(text: &[u8]) -> Option<(Box<Self>, Bytes)> {
+        memchr::memmem::find(text, MEMBER.as_bytes())?;
+        let (place, outline) = (member(), Outline::of(text).ok()?);
+        let Carried { answered, record } =
+            serde_json::from_slice(place.read(text, &outline)?).ok()?;
+        let rest = match record {
+            Some(record) => record.bytes(),
+            None => place.remove(text, &outline)?.into(),
+        };
+        let log = Self {
+            as_read: Some(Bytes::copy_from_slice(text)),
+            carried: answered,
+            ..Self::default()
+        };
+        Some((log.into(), rest))
+    }
+
+    pub fn take_carried(&mut self, id: &SideEffectId) -> Option<Receipt> {
+        let index = self
+            .carried
+            .iter()
+            .position(|receipt| receipt.request == id.request)?;
+        Some(self.carried.remove(index))
+    }
+
+    /// The record with the member, unless no side effect of it has been done.
+    pub fn attach(&self, text: &[u8]) -> Option<Vec<u8>> {
+        let answered = self
+            .receipts
+            .iter()
+            .chain(&self.carried)
+            .filter(|receipt| receipt.acted);
+        let answered =
+            Some(Vec::from_iter(answered.cloned())).filter(|answered| !answered.is_empty())?;
+        let has_room = |outline: &Outline| {
+            outline.shape == Shape::Object && member().read(text, outline).is_none()
+        };
+        let outline = Outline::of(text).ok().filter(has_room);
+        let record = outline.is_none().then(|| KeptBytes::of(text));
+        let value = serde_json::to_vec(&Carried { answered, record }).ok()?;
+        let (before, separator, after): (&[u8], &[u8], &[u8]) = match &outline {
+            None => (b"{", b"", b"}"),
+            Some(outline) => match outline.members.last() {
+                Some(last) => (&text[..last.span().end], b",", &text[last.span().end..]),
+                None => (
+                    &text[..=outline.span.start],
+                    b"",
+                    &text[outline.span.start + 1..],
+                ),
+            },
+        };
+        Some([before, separator, &json::quote(MEMBER), b":", &value, after].concat())
+    }
+}

@@ -1,0 +1,280 @@
+//! A write is sent or its record fails, and one that was answered is never sent again.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::{echo, enriched, holding_from, records};
+use crate::support::{Command, Reply, Request, Scratch, Server, enrich};
+
+/// Submits each record as a job, then asks `poller` about the id that it got.
+fn submit_and_poll(dir: &Scratch, submitter: &Server, poller: &Server) -> Command {
+    let config = json!([
+        {"type": "http", "settings": {"set_key": "job", "options": {"url": submitter.url("/${.k}"), "method": "POST"}}},
+        {"type": "http", "settings": {"set_key": "r", "options": {"url": poller.url("/${.job.key}")}}},
+    ]);
+    dir.write("c.json", config.to_string())
+        .enrich(&["--config", "c.json"])
+}
+
+fn polled(keys: std::ops::RangeInclusive<usize>) -> String {
+    keys.map(|k| format!("{{\"k\":{k},\"job\":{{\"key\":\"{k}\"}},\"r\":{{\"key\":\"{k}\"}}}}\n"))
+        .collect()
+}
+
+/// Answers `key` with a 400 until the flag is set.
+fn failing_until_mended(key: &'static str) -> (Server, Arc<AtomicBool>) {
+    let is_mended = Arc::new(AtomicBool::new(false));
+    let flag = is_mended.clone();
+    let server =
+        Server::start(
+            move |request| match request.last_segment() == key && !flag.load(SeqCst) {
+                true => Reply::status(400),
+                false => echo(request),
+            },
+        );
+    (server, is_mended)
+}
+
+fn delete_each(server: &Server) -> Command {
+    enrich(&[
+        &server.url("/${data}"),
+        "-X",
+        "DELETE",
+        "-k",
+        "ids",
+        "--each",
+    ])
+}
+
+#[test]
+fn null_is_sent_and_a_missing_value_fails_the_record() {
+    let server = Server::echo();
+    let input = [r#"{"p":1}"#, r#"{"p":null}"#, "{}"];
+    let output = enrich(&[&server.url("/"), "--body", r#"{"p":${.p}}"#])
+        .lines(&input)
+        .run();
+    output
+        .assert_code(1)
+        .assert_lines(&input)
+        .assert_stderr_has("stdin:3: not sent")
+        .assert_stderr_has("--when");
+    assert_eq!(
+        Vec::from_iter(server.requests().iter().map(Request::json)),
+        [json!({"p": 1}), json!({"p": null})]
+    );
+}
+
+#[test]
+fn only_a_condition_skips_a_write() {
+    let server = Server::never_called();
+    for args in [
+        ["-H", "X-V: ${.v}"],
+        ["--query", "v=${.v}"],
+        ["--form", "v=${.v}"],
+        ["--body-key", "v"],
+    ] {
+        let command = || {
+            enrich(&[&server.url("/"), "-X", "POST"])
+                .args(&args)
+                .lines(&["{}"])
+        };
+        command().run().assert_code(1).assert_stderr_has("not sent");
+        command().args(&["--when", "@.v"]).run().assert_code(0);
+    }
+}
+
+#[test]
+fn a_job_that_was_submitted_is_polled_again_and_not_submitted_again() {
+    let (dir, submitter, (poller, latch)) = (Scratch::new(), Server::echo(), holding_from(3));
+    let command = || {
+        submit_and_poll(&dir, &submitter, &poller)
+            .args(&["-o", "out", "--resume"])
+            .stdin(records(1..=1000))
+    };
+    let running = command().spawn();
+    submitter.wait_for_requests(256);
+    std::thread::sleep(Duration::from_millis(300));
+    assert!(
+        submitter.count() <= 2 + 256,
+        "{} ran ahead",
+        submitter.count()
+    );
+    running.kill();
+    assert!(dir.exists("out.journal"));
+    latch.release();
+    command().run().assert_code(0);
+    assert_eq!(dir.read("out"), polled(1..=1000));
+    assert_eq!(submitter.count(), 1000);
+    assert!(!dir.exists("out.journal"));
+}
+
+#[test]
+fn side_effects_stay_close_to_an_output_that_is_not_read() {
+    let server = Server::always(Reply::status(204));
+    let record = format!("{}\n", json!({"pad": "x".repeat(1000)}));
+    let (_running, _unread) = enrich(&[&server.url("/"), "-X", "POST", "-j", "4", "in"])
+        .file("in", record.repeat(3000))
+        .spawn_with_stdout();
+    server.wait_for_requests(256);
+    std::thread::sleep(Duration::from_secs(1));
+    // A pipe holds 64 KiB.
+    assert!(server.count() <= 256 + 66, "{}", server.count());
+}
+
+#[test]
+fn each_side_effect_of_a_record_has_its_own_idempotency_key() {
+    let server = Server::start(|request| match request.repeat {
+        0 => Reply::status(503),
+        _ => Reply::status(204),
+    });
+    let flags = ["-H", "Idempotency-Key: ${@uuid}", "--body", "${@uuid}"];
+    delete_each(&server)
+        .args(&flags)
+        .lines(&[r#"{"ids":["a","b","c"]}"#])
+        .run()
+        .assert_code(0);
+    let requests = server.requests();
+    let keys = Vec::from_iter(
+        requests
+            .iter()
+            .map(|request| request.header("Idempotency-Key").unwrap()),
+    );
+    assert!(keys.chunks(2).all(|attempts| attempts[0] == attempts[1]));
+    assert_eq!(HashSet::<_>::from_iter(&keys).len(), 3);
+    assert!(requests.iter().all(|request| request.json() == keys[0]));
+}
+
+#[test]
+fn a_failed_file_that_is_fed_back_in_sends_only_what_failed() {
+    let (server, is_mended) = failing_until_mended("c");
+    let record = r#"{"ids":["a","b","c","d"] }"#;
+    let run = |input: &str| {
+        delete_each(&server)
+            .args(&["-s", "r", "--select", "key", "--failed", "failed"])
+            .stdin(input)
+            .run()
+    };
+    let failed = run(record).assert_code(1).dir.read("failed");
+    let failed = run(&failed).assert_code(1).dir.read("failed");
+    is_mended.store(true, SeqCst);
+    run(&failed)
+        .assert_code(0)
+        .assert_lines(&[r#"{"ids":["a","b","c","d"],"r":["a","b","c","d"] }"#]);
+    assert_eq!(server.targets(), ["/a", "/b", "/c", "/d", "/c", "/c"]);
+}
+
+#[test]
+fn a_receipt_serves_only_the_request_that_earned_it_and_no_template_sees_it() {
+    let (dir, submitter, (poller, is_mended)) =
+        (Scratch::new(), Server::echo(), failing_until_mended("1"));
+    let command = || submit_and_poll(&dir, &submitter, &poller);
+    command()
+        .args(&["--failed", "failed"])
+        .stdin(records(1..=1))
+        .run()
+        .assert_code(1);
+    is_mended.store(true, SeqCst);
+    command()
+        .arg("failed")
+        .run()
+        .assert_code(0)
+        .assert_stdout(polled(1..=1));
+    assert_eq!(submitter.targets(), ["/1"]);
+
+    let edited = dir.read("failed").replace(r#"{"k":1"#, r#"{"k":2"#);
+    command()
+        .stdin(edited)
+        .run()
+        .assert_code(0)
+        .assert_stdout(polled(2..=2));
+    let server = Server::echo();
+    dir.enrich(&[&server.url("/"), "--body-key", "@this", "failed"])
+        .run()
+        .assert_code(0);
+    assert_eq!(server.only_request().text(), r#"{"k":1}"#);
+}
+
+#[test]
+fn the_last_failure_allowed_stops_the_rest_of_its_record() {
+    let (server, _) = failing_until_mended("1");
+    let record = json!({"ids": Value::from_iter(0..200)}).to_string();
+    delete_each(&server)
+        .args(&["--max-failures", "1"])
+        .lines(&[record])
+        .run()
+        .assert_code(3);
+    assert_eq!(server.targets(), ["/0", "/1"]);
+}
+
+#[test]
+fn a_207_fails_a_write_unless_the_command_judges_it() {
+    let server = Server::always(Reply::json(r#"{"errors":false}"#).with_status(207));
+    let run = |flags: &[&str]| {
+        enrich(&[
+            &server.url("/"),
+            "-k",
+            "k",
+            "--batch",
+            "9",
+            "--body",
+            "${batch}",
+        ])
+        .args(flags)
+        .stdin(records(1..=2))
+        .run()
+    };
+    run(&[]).assert_code(1).assert_stderr_has("--accept 207");
+    run(&["--accept", "207"]).assert_code(0);
+    let judged = enrich(&[
+        &server.url("/"),
+        "--body-key",
+        "@this",
+        "--fail-when",
+        "@.errors",
+    ]);
+    judged.stdin(records(1..=2)).run().assert_code(0);
+}
+
+#[test]
+fn an_unfinished_job_is_not_started_over_and_a_finished_one_says_so() {
+    let (dir, (server, is_mended)) = (Scratch::new(), failing_until_mended("3"));
+    let command = || {
+        dir.enrich(&[
+            &server.url("/${.k}"),
+            "-s",
+            "r",
+            "-o",
+            "out",
+            "--max-failures",
+            "1",
+        ])
+        .stdin(records(1..=4))
+    };
+    command().arg("--resume").run().assert_code(3);
+    command().run().assert_refused("--resume");
+    assert_eq!(dir.read("out"), enriched(1..=2));
+    is_mended.store(true, SeqCst);
+    command().arg("--resume").run().assert_code(0);
+    command()
+        .arg("--resume")
+        .run()
+        .assert_code(0)
+        .assert_stderr_has("already done");
+    command().run().assert_code(0);
+    assert_eq!(dir.read("out"), enriched(1..=4));
+}
+
+#[test]
+fn an_old_output_stays_until_there_is_a_record_or_the_input_has_ended() {
+    let (dir, server) = (Scratch::new(), Server::always(Reply::status(401)));
+    let command = || dir.enrich(&[&server.url("/${.k}"), "-s", "r", "-o", "out"]);
+    dir.write("out", "yesterday\n");
+    command().stdin(records(1..=100)).run().assert_code(3);
+    assert_eq!(dir.read("out"), "yesterday\n");
+    command().stdin("").run().assert_code(0);
+    assert_eq!(dir.read("out"), "");
+}
