@@ -11,14 +11,16 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pyspark import RDD, Accumulator, SparkFiles
+from pyspark import RDD, Accumulator, AccumulatorParam, SparkFiles
 from pyspark.sql import SparkSession
 from pyspark.sql.functions import col
 
@@ -47,6 +49,16 @@ WRITTEN_OUT_SECRET = re.compile(
 
 class Refusal(Exception):
     """The command is wrong, and nothing has been sent."""
+
+
+class FirstStop(AccumulatorParam[str]):
+    """Carries to the driver why enrich stopped. A task that raised would be run again, with the same wrong key."""
+
+    def zero(self, value: str) -> str:
+        return ""
+
+    def addInPlace(self, value1: str, value2: str) -> str:
+        return value1 or value2
 
 
 @dataclass(frozen=True)
@@ -189,7 +201,7 @@ class Enrich:
             raise Refusal("enrich's arguments name an input of their own; the records come from --input")
 
     def pipe(
-        self, lines: Iterable[bytes], key: Key, counts: dict[str, Accumulator[int]]
+        self, lines: Iterable[bytes], key: Key, counts: dict[str, Accumulator[int]], stop: Accumulator[str]
     ) -> Iterator[tuple[str, bytes]]:
         """One partition's records, each with its outcome.
 
@@ -224,6 +236,9 @@ class Enrich:
                     raise
             said = messages.read_text(errors="replace")
             sys.stderr.write(said)
+            if process.returncode in (2, 3):
+                stop.add(f"enrich stopped with exit {process.returncode}: {said[-2000:]}")
+                return
             if process.returncode not in (0, 1):
                 raise RuntimeError(f"enrich stopped with exit {process.returncode}: {said[-2000:]}")
 
@@ -239,10 +254,49 @@ class Enrich:
                 counts[name].add(total)
 
 
+def refuse_hidden_files(spark: SparkSession, source: str) -> None:
+    """Spark leaves out what starts with `_` or `.`. Only its own markers and checksums may be left out."""
+    jvm: Any = spark.sparkContext._jvm
+    pattern = jvm.org.apache.hadoop.fs.Path(source)
+    files = pattern.getFileSystem(spark.sparkContext._jsc.hadoopConfiguration())
+    entries = [(entry, entry.isDirectory()) for entry in files.globStatus(pattern) or []]
+    while entries:
+        entry, is_named = entries.pop()
+        name = entry.getPath().getName()
+        if name == "_SUCCESS" or (name.startswith(".") and name.endswith(".crc")):
+            continue
+        if name.startswith(("_", ".")) and not is_named:
+            raise Refusal(f"Spark would leave out {entry.getPath().toString()}, because of its name: rename or move it")
+        if entry.isDirectory():
+            entries += [(inner, False) for inner in files.listStatus(entry.getPath())]
+
+
 def read_lines(spark: SparkSession, source: str) -> "RDD[bytes]":
     """As bytes: `textFile` would replace those that are not UTF-8, and break lines at a lone CR."""
-    rows = spark.read.text(source, lineSep="\n").select(col("value").cast("binary"))
+    refuse_hidden_files(spark, source)
+    rows = spark.read.text(source, lineSep="\n", recursiveFileLookup=True).select(col("value").cast("binary"))
     return rows.rdd.map(lambda row: bytes(row[0])).filter(lambda line: bool(line.strip()))
+
+
+@contextmanager
+def cancelled_by(stop: Accumulator[str], spark: SparkSession) -> Iterator[None]:
+    """Once a task reports a stop, ends the others, and raises its reason."""
+    is_over = threading.Event()
+
+    def watch() -> None:
+        while not is_over.wait(0.1):
+            if stop.value:
+                spark.sparkContext.cancelAllJobs()
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        watcher.join()
+        if stop.value:
+            raise RuntimeError(stop.value)
 
 
 class Output:
@@ -255,11 +309,12 @@ class Output:
         if self.files.exists(self.path(folder)):
             raise Refusal(f"{folder} exists already")
 
-    def write(self, outcomes: "RDD[tuple[str, bytes]]") -> None:
+    def write(self, outcomes: "RDD[tuple[str, bytes]]", stop: Accumulator[str]) -> None:
         """In one action: a second would ask again, and might come to another outcome for a record."""
         staging = f"{self.folder}/_staging"
         table = self.spark.createDataFrame(outcomes, "outcome string, line binary", verifySchema=False)
-        table.select("outcome", col("line").cast("string")).write.partitionBy("outcome").text(staging)
+        with cancelled_by(stop, self.spark):
+            table.select("outcome", col("line").cast("string")).write.partitionBy("outcome").text(staging)
         for outcome in (ENRICHED, FAILED):
             staged = self.path(staging, f"outcome={outcome}")
             self.files.mkdirs(staged)
@@ -302,7 +357,8 @@ def run(spark: SparkSession, options: argparse.Namespace, arguments: list[str], 
 
     counts = {name: spark.sparkContext.accumulator(0) for name in COUNTS}
     by_key = lines.keyBy(key.hash_of).partitionBy(partitions, int).values()
-    output.write(by_key.mapPartitions(lambda partition: enrich.pipe(partition, key, counts)))
+    stop = spark.sparkContext.accumulator("", FirstStop())
+    output.write(by_key.mapPartitions(lambda partition: enrich.pipe(partition, key, counts, stop)), stop)
 
     totals = {name: count.value for name, count in counts.items()}
     say(", ".join(f"{total} {name}" for name, total in totals.items()))

@@ -238,13 +238,29 @@ def test_a_shipped_config_gets_its_secrets_and_a_stop_fails_the_job(service, sub
     options = {"url": service.url, "headers": [{"key": "key", "value": "${SECRETS_ENV:GREYNOISE_KEY}"}]}
     (tmp_path / "steps.json").write_text(json.dumps({"type": "http", "settings": {"set_key": "a", "options": options}}))
     lines = [record(seq, f"denied{seq}") for seq in range(200)]
-    job = submit([*ONE_PROCESS, "--files", "steps.json"], lines, ["--partition-by", "ip"], ["--config", "steps.json"])
+    spark = ["--master", "local[1,4]", "--conf", "spark.ui.enabled=false", "--files", "steps.json"]
+    job = submit(spark, lines, ["--partition-by", "ip"], ["--config", "steps.json", "-j", "1"])
     job.ends_with(3)
 
     assert "enrich stopped with exit 3" in job.said()
     assert service.credentials == {SECRET}
     assert SECRET not in job.said()
     assert not (tmp_path / "out" / "enriched").exists()
+    # Spark would give the task four tries.
+    assert len(service.asked) == 20
+
+
+def test_subfolders_are_read_and_a_file_that_spark_would_skip_is_refused(service, start, tmp_path):
+    for seq, name in enumerate(["a.jsonl", "day=1/b.jsonl", "deep/er/c.jsonl", "deep/_c.jsonl"]):
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / name).write_bytes(record(seq, "k") + b"\n")
+    (tmp_path / "in" / "_SUCCESS").touch()
+    options = ["--binary", BINARY, "--input", "in", "--output", "out", "--partition-by", "ip"]
+    command = ["spark-submit", *ONE_PROCESS, SCRIPT, *options, "--", service.url, "-s", "geo"]
+
+    assert "deep/_c.jsonl" in start(command).ends_with(2).said()
+    (tmp_path / "in" / "deep" / "_c.jsonl").unlink()
+    assert len(start(command).ends_with(0).lines("enriched")) == 3
 
 
 @pytest.mark.parametrize(

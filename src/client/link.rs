@@ -14,7 +14,9 @@ use url::{Position, Url};
 use super::context::ClientContext;
 use super::error::{Cause, TransportError, cause};
 use super::hop::Hop;
-use super::net::{Activity, Dialer, KeepAlive, MAX_RESPONSE_HEAD, Reach, ResolveOnConnect};
+use super::net::{
+    AUTHORIZATION_ALIAS, Activity, Dialer, KeepAlive, MAX_RESPONSE_HEAD, Reach, ResolveOnConnect,
+};
 
 /// What requests say that they accept.
 const ENCODINGS: &str = "gzip, br";
@@ -130,6 +132,12 @@ impl Link {
         if let Some(value) = authorization {
             headers.insert(AUTHORIZATION, value.clone());
         }
+        let has_alias = headers
+            .get(AUTHORIZATION)
+            .is_some_and(|value| value.to_str().is_err());
+        if has_alias && let Some(value) = headers.remove(AUTHORIZATION) {
+            headers.insert(AUTHORIZATION_ALIAS, value);
+        }
         let longest_header = headers
             .iter()
             .map(|(name, value)| name.as_str().len() + value.len())
@@ -137,6 +145,7 @@ impl Link {
         self.activity.begin(
             reach,
             longest_header.unwrap_or(0).max(hop.url.as_str().len()),
+            has_alias,
         );
 
         // Without a body ureq would send these chunked, which many servers refuse.

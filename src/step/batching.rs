@@ -28,6 +28,7 @@ pub enum Correlation {
 struct Learnt {
     size: usize,
     has_accepted: bool,
+    has_sampled: bool,
     singles_rejected: usize,
     /// A 2xx has left values out, so that is how this service says that it does not know one.
     leaves_out: bool,
@@ -92,6 +93,8 @@ impl Batching {
             false if !matches!(status, 400 | 404 | 422) => Rejection::Final,
             false if learnt.has_accepted => Rejection::Halve,
             false if learnt.singles_rejected >= SINGLES_TO_TRY => Rejection::Final,
+            // The first sample is still under way.
+            false if std::mem::replace(&mut learnt.has_sampled, true) => Rejection::Sample(1),
             false => Rejection::Sample(SINGLES_TO_TRY.min(values)),
         }
     }

@@ -5,6 +5,10 @@ use std::time::Duration;
 
 use crate::threads::lock;
 
+/// ureq refuses an Authorization header that is not ASCII, as a Digest realm can make it. Such a one
+/// is handed over under this name, and the connection puts the right one back.
+pub const AUTHORIZATION_ALIAS: &str = "authorizatio!";
+
 /// When a kept connection may carry another request.
 #[derive(Clone, Copy, Debug)]
 pub struct KeepAlive {
@@ -47,6 +51,8 @@ pub struct Exchange {
     pub reach: Reach,
     /// ureq needs room to write each line of the request's head whole.
     pub longest_line: usize,
+    /// The head has [`AUTHORIZATION_ALIAS`], which has not yet been written.
+    pub has_alias: bool,
     /// A new connection was opened for it.
     pub connected: bool,
     pub written: bool,
@@ -70,11 +76,12 @@ impl Activity {
         }
     }
 
-    pub fn begin(&self, reach: Reach, longest_line: usize) {
+    pub fn begin(&self, reach: Reach, longest_line: usize, has_alias: bool) {
         self.update(|seen| {
             *seen = Exchange {
                 reach,
                 longest_line,
+                has_alias,
                 ..Exchange::default()
             }
         });

@@ -9,6 +9,7 @@ use rustls::ClientConnection;
 use ureq::Error;
 use ureq::unversioned::transport::{Buffers, NextTimeout, Transport, TransportAdapter};
 
+use super::activity::AUTHORIZATION_ALIAS;
 use super::activity::{Activity, Reach};
 use super::buffers::Growing;
 use super::socket::Socket;
@@ -112,6 +113,16 @@ impl Connection {
     }
 }
 
+impl Connection {
+    fn restore_authorization(&mut self, amount: usize) {
+        let mut lines = self.buffers.output()[..amount].split_mut(|byte| *byte == b'\n');
+        if let Some(line) = lines.find(|line| line.starts_with(AUTHORIZATION_ALIAS.as_bytes())) {
+            line[..AUTHORIZATION_ALIAS.len()].copy_from_slice(b"authorization");
+            self.activity.update(|seen| seen.has_alias = false);
+        }
+    }
+}
+
 impl Transport for Connection {
     fn buffers(&mut self) -> &mut dyn Buffers {
         self.buffers.fit_line(self.activity.get().longest_line);
@@ -119,6 +130,9 @@ impl Transport for Connection {
     }
 
     fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Result<(), Error> {
+        if self.activity.get().has_alias {
+            self.restore_authorization(amount);
+        }
         if self.buffers.queue(amount) {
             self.wire.set_timeout(timeout);
             self.flush()?;

@@ -22,7 +22,7 @@ use ureq::unversioned::transport::{
 };
 use ureq::{Error, Proxy, ProxyProtocol, Timeout};
 
-pub use self::activity::{Activity, KeepAlive, Reach};
+pub use self::activity::{AUTHORIZATION_ALIAS, Activity, KeepAlive, Reach};
 pub use self::connection::MAX_RESPONSE_HEAD;
 
 use self::connection::{Connection, Wire};

@@ -47,8 +47,12 @@ fn after_a_crash_only_the_requests_in_flight_are_repeated() {
             .args(&["-j", "4"])
             .stdin(records(1..=200))
     };
-    let running = command().spawn();
+    let mut running = command().spawn();
     server.wait_for_requests(104);
+    // Until its record is written, an answer may still be on its way into the file.
+    for _ in 0..100 {
+        running.read_line();
+    }
     running.kill();
     latch.release();
     command().run().assert_stdout(enriched(1..=200));

@@ -1,4 +1,4 @@
-//! Files that the first release wrote still serve: not only their layout, but the hashes in them.
+//! Files that a release wrote still serve: not only their layout, but the hashes in them.
 //!
 //! `testdata/first-release` is what `job` left, given two records and `--cache answers.cache
 //! --cache-ttl 1d -o out --resume`. A release that fails here makes its users pay twice.
@@ -32,4 +32,45 @@ fn its_job_still_resumes() {
     let output = command.stdin(records(1..=3)).run();
     assert_eq!(output.assert_code(0).dir.read("out"), enriched(1..=3));
     assert_eq!(server.count(), 1);
+}
+
+/// `testdata/side-effects` has a job that was killed after both its POSTs and one of its lookups,
+/// and the `--failed` file of a run whose second lookup failed.
+#[test]
+fn receipts_in_a_journal_and_in_a_failed_record_are_still_replayed() {
+    let (dir, server) = (Scratch::new(), Server::echo());
+    for name in [
+        "steps.json",
+        "out",
+        "out.checkpoint",
+        "out.journal",
+        "failed",
+    ] {
+        dir.write(
+            name,
+            std::fs::read(project_file("testdata/side-effects").join(name)).unwrap(),
+        );
+    }
+    let command = || {
+        dir.enrich(&["--config", "steps.json"])
+            .env("http_proxy", server.origin())
+    };
+    let second = "{\"k\":2,\"job\":{\"key\":\"2\"},\"r\":{\"key\":\"2\"}}\n";
+    command()
+        .args(&["-o", "out", "--resume"])
+        .stdin(records(1..=2))
+        .run()
+        .assert_code(0);
+    assert_eq!(dir.read("out"), second.replace('2', "1") + second);
+    command()
+        .arg("failed")
+        .run()
+        .assert_code(0)
+        .assert_stdout(second);
+    assert!(
+        server
+            .requests()
+            .iter()
+            .all(|request| request.method == "GET")
+    );
 }

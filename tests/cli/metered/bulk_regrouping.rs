@@ -60,7 +60,7 @@ fn a_request_that_is_wrong_as_a_whole_costs_few_more() {
     run(&server, 100, &["-j", "1"], &records(0..1000))
         .assert_code(1)
         .assert_stderr_has("1000 failed with 400");
-    assert!(server.count() <= 10 * 2 + 10, "{}", server.count());
+    assert!(server.count() <= 10 * 3 + 5, "{}", server.count());
 }
 
 #[test]

@@ -306,7 +306,7 @@ fn a_probe_from_the_cache_file_follows_its_redirect() {
 fn posted_lookups_that_time_out_are_sent_again_only_if_the_host_was_down() {
     let flags = ["--lookup", "-X", "POST", "--read-timeout", "500ms"];
     let server = Server::start(|request| {
-        if (50..70).contains(&request.number) {
+        if (50..80).contains(&request.number) {
             Reply::silence()
         } else {
             answer(request)
