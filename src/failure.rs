@@ -11,6 +11,8 @@ pub enum Kind {
     Input,
     /// A value cannot stand where the template puts it.
     Template,
+    /// A jq expression failed.
+    Expression,
     Status,
     Dns,
     Connect,

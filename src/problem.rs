@@ -17,6 +17,8 @@ pub enum Problem {
     Unmatched(u32),
     /// The whole body was taken, and it has a member that reports an error.
     ErrorInBody,
+    /// `--merge` had another value for this member of the record.
+    Clash(&'static str),
 }
 
 /// A problem, and what shows it.

@@ -9,6 +9,8 @@ from inputs import WORK, Input, Record, compact, digest
 from measure import Bench, Command
 from results import MIB, TIMES, Figure, Result
 
+JQ_CONDITION = "`--when` with two comparisons in jq"
+
 
 def answer(key: object) -> Record:
     found: Record = json.loads(inputs.answer(str(key)))
@@ -68,11 +70,17 @@ def shapes(bench: Bench) -> Result:
         ),
         "`--match` on text lines": (command(log, url, "--match", r"^(?<ip>\S+)", "-s", "geo"), matched),
         "`http` into metadata, then `copy`": (command(source, "--config", str(config)), source.expected),
+        "`--merge '{country, city}'`": (
+            command(source, url, "--merge", "{country, city}"),
+            expected(source, lambda record: {name: answer(record["ip"])[name] for name in ("country", "city")}),
+        ),
+        JQ_CONDITION: (command(source, url, "-s", "geo", "--when", '.status < 400 and .ip != ""'), source.expected),
     }
     for ours, output in jobs.values():
         ours.check(output)
     peer, *costs = bench.medians(peers.reqwest(base, source, 64), *(ours for ours, _ in jobs.values()))
     figures = [
-        Figure(name, peer.seconds / cost.seconds, TIMES, "at least", 1) for name, cost in zip(jobs, costs, strict=True)
+        Figure(name, peer.seconds / cost.seconds, TIMES, "at least", 0.5 if name == JQ_CONDITION else 1)
+        for name, cost in zip(jobs, costs, strict=True)
     ]
     return Result([*figures, Figure("highest peak of memory", max(cost.mib for cost in costs), MIB, "under", 64)])

@@ -12,7 +12,7 @@ use crate::expr::Values;
 use crate::fetch::{Delivery, NewRequest};
 use crate::report::Reporter;
 use crate::secret::Secrets;
-use crate::step::{Answer, Endpoint, Extraction, Response};
+use crate::step::{Answer, Endpoint, Outcome, Response, shows_good_answer};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Freshness {
@@ -96,7 +96,7 @@ impl CacheFile {
             }
         };
         let answer = Answer::of(entry.pages);
-        let outcome = Arc::new(Ok(if_usable(request.endpoint, &answer)?));
+        let outcome = Arc::new(if_usable(request.endpoint, &answer)?);
         Some(Delivery::new(
             request.item.id,
             request.endpoint,
@@ -115,14 +115,16 @@ impl CacheFile {
 }
 
 /// A stored answer that this command would fail or retry is asked again instead.
-fn if_usable(endpoint: &Endpoint, answer: &Answer) -> Option<Extraction> {
+fn if_usable(endpoint: &Endpoint, answer: &Answer) -> Option<Outcome> {
     let bytes: usize = answer.pages.iter().map(|page| page.body.len()).sum();
     let usable = bytes as u64 <= endpoint.max_response
         && answer
             .pages
             .iter()
             .all(|page| endpoint.handler.not_ready(page).is_none());
-    usable.then(|| endpoint.handler.handle(answer).ok())?
+    usable
+        .then(|| endpoint.handler.handle(answer))
+        .filter(shows_good_answer)
 }
 
 /// `None` for an answer that must not be stored.

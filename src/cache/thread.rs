@@ -66,12 +66,26 @@ impl CacheThread {
     /// A record gets an answer only once it is stored, so that a crash cannot make a later run pay
     /// for a record that was written.
     pub fn store_and_deliver(&self, endpoint: &Endpoint, mut completion: Completion) {
-        let answers = completion.to_store.drain(..);
-        let entries = answers
-            .filter_map(|(values, answer)| to_stored(self.reporter, endpoint, &values, &answer))
-            .collect();
+        let entries = self.entries(endpoint, &mut completion);
         self.unstored.fetch_add(1, SeqCst);
         self.writes.send((entries, completion)).ok();
+    }
+
+    /// For a large answer, which would take too much memory while it waited for others.
+    pub fn store_now(&self, endpoint: &Endpoint, completion: &mut Completion) {
+        let entries = self.entries(endpoint, completion);
+        self.call(move |file| file.or_warn(|store| store.put(&entries)));
+    }
+
+    fn entries(
+        &self,
+        endpoint: &Endpoint,
+        completion: &mut Completion,
+    ) -> Vec<(FileKey, StoredAnswer)> {
+        let answers = completion.to_store.drain(..);
+        answers
+            .filter_map(|(values, answer)| to_stored(self.reporter, endpoint, &values, &answer))
+            .collect()
     }
 
     pub fn is_storing(&self) -> bool {

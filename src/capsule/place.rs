@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::json::{self, Member, Outline, Shape, is_named};
 
 /// One place in a document. With no segments it is the whole.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Place {
     /// The names joined by dots, so that any run of them is a slice.
     dotted: String,
@@ -14,7 +14,7 @@ pub struct Place {
     pub joins: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Segment {
     name: Option<Range<usize>>,
     /// The name as a JSON string.

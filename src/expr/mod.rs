@@ -1,11 +1,14 @@
-//! The languages in which users name values: paths, JSONPath, XPath and templates.
+//! The languages in which users name values: paths, jq, JSONPath, XPath and templates.
 
+mod expression;
+mod jq;
 mod jsonpath;
 mod path;
 mod template;
 pub mod xpath;
 
-pub use self::jsonpath::Filter;
+pub use self::expression::Expr;
+pub use self::jq::{Jq, MemberNames, Side, Variables};
 pub use self::path::Path;
 pub use self::template::{
     Draft, FillError, LateValues, Placeholder, Position, Rendering, Scope, Secrecy, Source,

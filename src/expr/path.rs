@@ -5,23 +5,30 @@ use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::jq::outside_strings;
 use super::jsonpath::Query;
 use crate::capsule::{Capsule, Document, Outline, Place, Splice, json};
 use crate::failure::{Failure, Kind};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Path {
     text: String,
     in_metadata: bool,
     route: Route,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Route {
     One(Place),
     /// With the place that holds all its matches.
     Many(Query, Place),
 }
+
+/// GJSON has these, which would be taken for members that are never there.
+const GJSON_MODIFIERS: [&str; 13] = [
+    "dig", "flatten", "fromstr", "group", "join", "keys", "pretty", "reverse", "this", "tostr",
+    "ugly", "valid", "values",
+];
 
 impl Path {
     pub fn parse(text: &str) -> Result<Self> {
@@ -51,6 +58,54 @@ impl Path {
             "path `{text}` can match several values, but must name one place"
         );
         Ok(path)
+    }
+
+    /// Whether the text can be nothing else: JSONPath, metadata, or names, dots and indexes alone.
+    pub fn is_only_a_path(text: &str) -> bool {
+        let is_jsonpath = text == "$" || text.starts_with("$.") || text.starts_with("$[");
+        is_jsonpath
+            || text.is_empty()
+            || text.starts_with("!metadata")
+            || has_only(text, b"") && Self::parse(text).is_ok()
+    }
+
+    /// A path that is read. Its bare names have no character that another language would act on.
+    pub fn parse_read(text: &str) -> Result<Self> {
+        let path = Self::parse(text)?;
+        let names = text.strip_prefix("!metadata").map_or(text, str::trim);
+        let others: &[u8] = if names.starts_with('.') {
+            b"/:%"
+        } else {
+            b"/:% "
+        };
+        let is_modifier = |name: &str| {
+            name.strip_prefix('@')
+                .is_some_and(|name| GJSON_MODIFIERS.contains(&name))
+        };
+        let is_plain = has_only(names, others) && !names.split('.').any(is_modifier);
+        ensure!(
+            is_plain || names.starts_with('$') || names == "@this",
+            "path `{text}`: only names and indexes can stand here, and none of GJSON's wildcards or modifiers; put an unusual name in double quotes"
+        );
+        Ok(path)
+    }
+
+    pub fn at(place: Place) -> Self {
+        let names = (0..place.list.len()).filter_map(|at| place.name(at, at));
+        let text =
+            String::from_iter(names.map(|name| format!(".{}", String::from_utf8_lossy(name))));
+        Self {
+            text,
+            in_metadata: false,
+            route: Route::One(place),
+        }
+    }
+
+    /// The member of exactly this name, at the top of the record.
+    pub fn member(name: &str) -> Self {
+        let mut place = Place::default();
+        place.push(Some(name), None);
+        Self::at(place)
     }
 
     pub fn as_str(&self) -> &str {
@@ -177,6 +232,16 @@ impl fmt::Display for Path {
     }
 }
 
+fn has_only(text: &str, others: &[u8]) -> bool {
+    outside_strings(text).all(|(_, byte, depth)| {
+        depth > 0 && byte == b' '
+            || !byte.is_ascii()
+            || byte.is_ascii_alphanumeric()
+            || b"_-@$.[]\"\\".contains(&byte)
+            || others.contains(&byte)
+    })
+}
+
 fn jsonpath(text: &str) -> Result<Route> {
     let query = Query::parse(text)?;
     let stem = query.stem();
@@ -218,7 +283,7 @@ fn bracket<'a>(inside: &'a str, segments: &mut Place) -> Result<&'a str> {
     }
     let (index, rest) = inside.split_once(']').context("expected `]`")?;
     let index = index.trim().parse().ok().context(
-        "brackets hold an index or a name in double quotes; for several values use JSONPath, as in $.a[*]",
+        "brackets hold an index or a name in double quotes; for several values use jq, as in [.a[].b]",
     )?;
     segments.push(None, Some(index));
     Ok(rest)
@@ -252,7 +317,7 @@ fn bare_name<'a>(text: &'a str, segments: &mut Place) -> Result<&'a str> {
     ensure!(!written.is_empty(), "a name is missing next to a dot");
     ensure!(
         !matches!(written, "#" | "*") && !written.starts_with("#("),
-        "for several values use JSONPath, as in $.a[*].b"
+        "for several values use jq, as in [.a[].b]"
     );
     let index = written
         .parse()

@@ -36,6 +36,7 @@ impl Job {
         mut self: Box<Self>,
         session: &mut Session,
         context: &AttemptContext,
+        share: &RefCell<BodyShare>,
         wants_probe: bool,
     ) -> (AttemptResult<Box<Self>>, Option<JobEnd>) {
         let mut result = AttemptResult {
@@ -53,12 +54,11 @@ impl Job {
         let probe = (wants_probe || self.is_probe)
             .then(|| self.probe_of_hop(&under_way.chain, context.uuid_seed));
         let first_request = self.is_probe.then(|| under_way.chain.request.clone());
-        let share = RefCell::new(context.bodies.share(self.order));
-        let mut hop = self.hop(&mut under_way, session, context, &share, &mut result);
+        let mut hop = self.hop(&mut under_way, session, context, share, &mut result);
         if let Some(first) = first_request {
             // The redirect itself shows nothing, and where it leads may expire.
             while matches!(hop, Ok(None)) && result.health == Health::Redirected {
-                hop = self.hop(&mut under_way, session, context, &share, &mut result);
+                hop = self.hop(&mut under_way, session, context, share, &mut result);
             }
             under_way.chain = RedirectChain::new(first);
         }
@@ -167,12 +167,7 @@ impl Job {
             headers: &request.headers,
             body: request.body.as_deref(),
             credentials: request.credentials.as_ref(),
-            // A side effect that timed out while it waited could not be sent again.
-            make_room: &|bytes| {
-                if !endpoint.policy.side_effects {
-                    share.borrow_mut().grow(bytes)
-                }
-            },
+            make_room: &|bytes| share.borrow_mut().grow(bytes, endpoint.policy.side_effects),
             sink: &|status, headers| match self.is_probe {
                 true => BodySink::Excerpt,
                 false => sink(endpoint, status, headers),

@@ -10,6 +10,9 @@ const BUDGET: u64 = 128 << 20;
 /// The oldest record's request may be waiting for a place that a held reader has.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 
+/// A side effect that timed out while it waited could not be sent again.
+const SIDE_EFFECT_PATIENCE: Duration = Duration::from_secs(60);
+
 #[derive(Default)]
 pub struct BodyBudget {
     state: Mutex<State>,
@@ -34,10 +37,11 @@ pub struct WindowRoom {
     pub waits_for_writer: bool,
 }
 
-/// One hop's share, which it holds until its answer has been read.
+/// One hop's share, which it holds until its answer has been read and stored.
 pub struct BodyShare<'a> {
     budget: &'a BodyBudget,
     order: u64,
+    began: Instant,
     /// Its place among the readers, and the bytes that it has taken.
     taken: Option<(u64, u64)>,
 }
@@ -47,6 +51,7 @@ impl BodyBudget {
         BodyShare {
             budget: self,
             order,
+            began: Instant::now(),
             taken: None,
         }
     }
@@ -60,9 +65,13 @@ impl BodyBudget {
 }
 
 impl BodyShare<'_> {
+    pub fn is_large(&self) -> bool {
+        self.taken.is_some()
+    }
+
     /// Waits until there is room for more bytes. The reader for the oldest record may go past the
     /// budget, so that some body is always finished.
-    pub fn grow(&mut self, bytes: u64) {
+    pub fn grow(&mut self, bytes: u64, is_side_effect: bool) {
         let mut state = lock(&self.budget.state);
         let (arrival, taken) = self.taken.get_or_insert_with(|| {
             state.arrivals += 1;
@@ -78,7 +87,9 @@ impl BodyShare<'_> {
                 .last_admissible
                 .is_none_or(|last| self.order <= last);
             let is_overdue = began.elapsed() >= LONGEST_HOLD && !state.window.waits_for_writer;
-            if is_admissible && (is_first || state.used + bytes <= BUDGET) || is_first && is_overdue
+            if is_admissible && (is_first || state.used + bytes <= BUDGET)
+                || is_first && is_overdue
+                || is_side_effect && self.began.elapsed() >= SIDE_EFFECT_PATIENCE
             {
                 break;
             }

@@ -11,8 +11,11 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 
 use super::batch::JobItem;
 use crate::capsule::{Outline, Shape, json};
+use crate::expr::Variables;
 use crate::failure::{Failure, Kind};
-use crate::step::{Answer, Batching, Content, Correlation, Endpoint, Meaning, Response, excerpt};
+use crate::step::{
+    Answer, Batching, Content, Correlation, Endpoint, Meaning, Response, excerpt, reports_error,
+};
 
 impl Batching {
     /// What is sent for these items.
@@ -39,7 +42,12 @@ impl Batching {
                 .iter()
                 .map(|_| {
                     Some(Ok(Answer::of([Response {
-                        body: Bytes::new(),
+                        // A 207 fails, and only its body can say which parts did.
+                        body: if page.status == 207 {
+                            page.body.clone()
+                        } else {
+                            Bytes::new()
+                        },
                         ..page.clone()
                     }])))
                 })
@@ -57,10 +65,13 @@ impl Batching {
             _ if self.correlates_by_name() && matches!(&**body, b"null" | b"[]") => {
                 return Ok(items.iter().map(|_| None).collect());
             }
-            Some(path) => match content.at(path)? {
+            Some(path) => match content
+                .at(path)?
+                .filter(|found| path.as_path().is_some() || **found != *json::NULL)
+            {
                 Some(results) => results,
                 None if is_single
-                    && matches!(correlation, Correlation::Echo(echo) if echo.read_in(body).is_some()) =>
+                    && matches!(correlation, Correlation::Echo(echo) if echo.read_in(body, content.variables()).is_ok_and(|found| found.is_some_and(|found| *found != *json::NULL))) =>
                 {
                     Cow::Borrowed(&**body)
                 }
@@ -72,7 +83,11 @@ impl Batching {
             },
             None => Cow::Borrowed(&**body),
         };
+        let is_error = reports_error(body);
         let results = match correlation {
+            _ if is_error && matches!(&*results, b"null" | b"[]" | b"{}") => {
+                return Err(failure("the response has an error, and no results"));
+            }
             _ if self.correlates_by_name() && matches!(&*results, b"null" | b"[]") => {
                 return Ok(items.iter().map(|_| None).collect());
             }
@@ -102,7 +117,12 @@ impl Batching {
             })
         };
         Ok(correlation
-            .results(&results, items, were_left_out)
+            .results(
+                &results,
+                items,
+                were_left_out && !is_error,
+                content.variables(),
+            )
             .map_err(|cause| failure(&cause))?
             .into_iter()
             .map(answer)
@@ -141,6 +161,7 @@ impl Correlation {
         results: &'a [u8],
         items: &[JobItem],
         were_left_out: bool,
+        variables: Variables,
     ) -> Result<Vec<Correlated<'a>>, String> {
         let (shape, noun) = if matches!(self, Self::Keys) {
             (Shape::Object, "object")
@@ -165,7 +186,9 @@ impl Correlation {
                 }
                 Self::Position => break,
                 Self::Keys => Some(results[member.name()].into()),
-                Self::Echo(path) => path.read_in(result),
+                Self::Echo(path) => path
+                    .read_in(result, variables)
+                    .map_err(|failure| failure.cause)?,
             };
             named.extend(
                 name.as_deref()

@@ -12,6 +12,7 @@ use crate::digest;
 use crate::expr::Values;
 use crate::failure::{Failure, Kind};
 use crate::output::DownloadFile;
+use crate::step::shows_good_answer;
 use crate::step::{Answer, Endpoint, JournalEntry, Outcome, Receipt, RequestId};
 
 /// How long equal requests get a failure without being sent: a final one, and one that was retried.
@@ -91,7 +92,7 @@ impl Delivery {
                 record: item.record,
                 step: endpoint.step,
                 input: id.input,
-                receipt: Some(receipt(id.request)),
+                receipt: Some(receipt(id.request).at(id.place)),
             })
         });
         self
@@ -145,8 +146,12 @@ pub fn answered<'a>(
             .as_ref()
             .map_err(Failure::clone)
             .and_then(|answer| read(endpoint, answer));
-        let ttl = if outcome.is_ok() { ttl } else { FAILURE_TTL };
-        let stores = stores && outcome.is_ok();
+        let is_good = answer.is_ok() && shows_good_answer(&outcome);
+        let (ttl, stores) = if is_good {
+            (ttl, stores)
+        } else {
+            (FAILURE_TTL, false)
+        };
         let mut delivery = Delivery::new(
             item.id,
             endpoint,

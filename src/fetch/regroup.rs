@@ -53,18 +53,23 @@ impl Job {
             }
         };
         let left_out = answers.iter().filter(|answer| answer.is_none()).count();
-        let asks_again = is_lookup
-            && (200..300).contains(&page.status)
-            && batching.accepted(answers.len() - left_out, left_out, self.was_left_out);
+        let is_accepted = is_lookup && (200..300).contains(&page.status);
+        let size_again = is_accepted
+            .then(|| batching.accepted(answers.len() - left_out, left_out, self.was_left_out))
+            .flatten();
         let (mut answered, mut again) = (Vec::new(), Vec::new());
         for (item, answer) in self.items.drain(..).zip(answers) {
             match answer {
-                None if asks_again => again.push(item),
+                None if size_again.is_some() => again.push(item),
                 answer => answered.push((item, answer.unwrap_or(Ok(Answer::default())))),
             }
         }
         // A service that reads only the first values would find the same unknown ones there again.
         again.reverse();
+        let mut again = again.into_iter();
+        let next_part = || {
+            Some(Vec::from_iter(again.by_ref().take(size_again?))).filter(|items| !items.is_empty())
+        };
         let (items, answers): (Vec<_>, Vec<_>) = answered.into_iter().unzip();
         JobEnd {
             completion: delivery::answered(
@@ -73,7 +78,9 @@ impl Job {
                 items.iter().zip(answers),
                 with_request,
             ),
-            again: Vec::from_iter(asks_again.then(|| self.part(again, true))),
+            again: std::iter::from_fn(next_part)
+                .map(|items| self.part(items, true))
+                .collect(),
         }
     }
 

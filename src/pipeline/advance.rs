@@ -68,7 +68,10 @@ impl Pipeline {
             return;
         }
         let (endpoint, location) = (record.http().endpoint, &record.capsule.location);
-        let input = (!record.requests.is_list).then(|| xxh3_64(record.capsule.data.original()));
+        let (input, places) = (
+            xxh3_64(record.capsule.data.original()),
+            record.http().places(&record.capsule),
+        );
         let log = record.side_effects.get_or_insert_default();
         for (element, slot) in (0..).zip(&mut record.requests.slots) {
             let RequestSlot::Unanswered(request, _) = slot else {
@@ -79,6 +82,7 @@ impl Pipeline {
                 element,
                 is_first: log.started == 0,
                 input,
+                place: places[element as usize],
             };
             log.started += 1;
             match self

@@ -10,7 +10,7 @@ use super::window::WindowEntry;
 use crate::cache::FileKey;
 use crate::capsule::Location;
 use crate::digest::chain;
-use crate::failure::Kind;
+use crate::failure::{Failure, Kind};
 use crate::output::{Progress, WriteBatch, encode_preview};
 use crate::pool::Pool;
 use crate::secret::MASK;
@@ -78,6 +78,18 @@ impl Committer {
         let (plan, mut failures) = (self.plan, record.failures.iter());
         if let Some((_, failure)) = failures.find(|(_, failure)| failure.kind == Kind::DiskFull) {
             return Err(StopCause::Unwritable(failure.to_string()));
+        }
+        let is_hopeless = |(step, failure): &&(usize, Failure)| {
+            failure.kind == Kind::Expression
+                && plan.steps[*step]
+                    .http()
+                    .is_some_and(|http| http.endpoint.handler.always_fails())
+        };
+        if let Some((_, failure)) = record.failures.iter().find(is_hopeless) {
+            return Err(StopCause::Expression(format!(
+                "an expression has failed on every answer so far, as in {}",
+                failure.cause
+            )));
         }
         let has_failed = !record.failures.is_empty();
         if has_failed && record.kind.starts_record() && self.next_failure_stops() {

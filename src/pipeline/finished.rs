@@ -117,7 +117,9 @@ impl FinishedRecords {
             let is_json = |text: &[u8]| json::validate(text).is_ok();
             if may_hold_any
                 && record.capsule.data.is_edited()
-                && let Some(masked) = plan.secrets.mask_credentials(&text, is_json)
+                && let Some(masked) =
+                    plan.secrets
+                        .mask_credentials(&text, record.capsule.data.original(), is_json)
             {
                 (text, self.has_masked) = (masked, true);
             }

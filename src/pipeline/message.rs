@@ -44,6 +44,7 @@ pub enum StopCause {
     Outage(String),
     Unreadable(String),
     TooManyFailures,
+    Expression(String),
     Signal(i32),
     Unwritable(String),
     Closed,

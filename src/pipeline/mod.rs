@@ -281,6 +281,10 @@ impl Pipeline {
             if record.state == RecordState::LastAnswered {
                 record.resume(Ok(()), &mut self.workspace);
             }
+            if !record.failures.is_empty() {
+                self.earlier
+                    .hand_over(record.capsule.location.number, &mut record.side_effects);
+            }
             if let Err(cause) = self.committer.commit(&record) {
                 self.halt(Phase::Stopped);
                 // Whoever resumes after `--max-failures` has mended the cause, and wants another try.
@@ -289,7 +293,7 @@ impl Pipeline {
                     self.commands.push(Command::Journal(JournalEntry {
                         record,
                         step,
-                        input: None,
+                        input: 0,
                         receipt: None,
                     }));
                 }

@@ -15,6 +15,7 @@ use crate::input::{Frame, FrameKind};
 use crate::problem::{Problem, Remark};
 use crate::report::{RecordReport, StepResult};
 use crate::settings::Plan;
+use crate::step::apply_jq;
 use crate::step::{Action, Http, RequestSlot, Start, Step, StepRequests, Workspace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -192,6 +193,7 @@ impl Record {
                 Action::Copy(copy) => copy.apply(capsule, &mut workspace.scratch)?,
                 Action::Insert(insert) => insert.apply(capsule, workspace.uuid_seed)?,
                 Action::Delete(path) => path.delete(capsule)?,
+                Action::Jq(query) => apply_jq(query, capsule)?,
                 Action::Route(output) => {
                     self.state = RecordState::Routed(*output as u32);
                     true
@@ -242,6 +244,7 @@ impl Record {
     ) -> Result<Option<StepResult>, Failure> {
         match http.start(&self.capsule, &mut self.requests, workspace)? {
             Start::Asks => {}
+            Start::NoElements(path) => self.lacks(step, path),
             Start::Skipped => return Ok(Some(StepResult::Skipped)),
             Start::NotAnAddress(text) => {
                 let example = Some(format!("{text:?}").into());
@@ -300,11 +303,25 @@ impl Record {
     }
 
     fn apply_answers(&mut self, workspace: &mut Workspace) -> Result<StepResult, Failure> {
+        let http = self.http();
+        if http.reads_record {
+            http.read_answers(&self.capsule, &mut self.requests, workspace);
+        }
         let all_matched = self.requests.all_matched(&workspace.answers)?;
         // Under --dry-run the outcomes are empty.
         if !self.plan.dry_run {
-            self.http()
-                .apply(&mut self.capsule, &self.requests, workspace)?;
+            http.apply(&mut self.capsule, &self.requests, workspace)?;
+            if http.merge.is_some() {
+                let (step, clashes) = (
+                    self.step(),
+                    http.merge_rest(&mut self.capsule, &self.requests, workspace)?,
+                );
+                self.remarks.extend(
+                    clashes
+                        .into_iter()
+                        .map(|name| (step, Problem::Clash(name).into())),
+                );
+            }
             for extraction in self.requests.extractions(&workspace.answers) {
                 self.has_credential |= extraction.has_credential;
                 if let Some(remark) = &extraction.remark {

@@ -36,20 +36,30 @@ impl EarlierRuns {
         }
     }
 
-    /// A step's only request is the same side effect even if a lookup before it has since changed it.
     pub fn take(&mut self, record: u64, step: usize, id: &SideEffectId) -> Option<Receipt> {
         let entries = self.entries.get_mut(&record)?;
-        let is_same = |entry: &JournalEntry| {
-            let same_request = entry
-                .receipt
-                .as_ref()
-                .is_some_and(|receipt| receipt.request == id.request);
-            entry.step == step && (same_request || entry.input.is_some() && entry.input == id.input)
+        let is_for = |entry: &JournalEntry| {
+            entry.step == step
+                && entry
+                    .receipt
+                    .as_ref()
+                    .is_some_and(|receipt| is_same(receipt, id, entry.input == id.input))
         };
-        let mut receipt = entries.remove(entries.iter().position(is_same)?).receipt?;
-        receipt.request = id.request;
-        Some(receipt)
+        entries.remove(entries.iter().position(is_for)?).receipt
     }
+
+    /// A record that failed before it came to its side effects must still carry their receipts.
+    pub fn hand_over(&mut self, record: u64, log: &mut Option<Box<SideEffectLog>>) {
+        if let Some(entries) = self.entries.remove(&record) {
+            log.get_or_insert_default()
+                .carried
+                .extend(entries.into_iter().filter_map(|entry| entry.receipt));
+        }
+    }
+}
+
+fn is_same(receipt: &Receipt, id: &SideEffectId, is_same_record: bool) -> bool {
+    receipt.request == id.request || is_same_record && receipt.place == id.place
 }
 
 /// One record's side effects.
@@ -60,15 +70,24 @@ pub struct SideEffectLog {
     /// The record as it was read, if it carried receipts, and those that have not been used yet.
     pub as_read: Option<Bytes>,
     carried: Vec<Receipt>,
+    /// The record is as it was when they were attached.
+    is_unedited: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Carried {
     answered: Vec<Receipt>,
+    /// Of the rest of the record, compacted.
+    #[serde(default, with = "hex")]
+    hash: [u8; 8],
     /// A record with no room for the member stands inside it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     record: Option<KeptBytes>,
+}
+
+fn hash_of(text: &[u8]) -> [u8; 8] {
+    xxhash_rust::xxh3::xxh3_64(&json::compact(text)).to_le_bytes()
 }
 
 fn member() -> Place {
@@ -82,15 +101,19 @@ impl SideEffectLog {
     pub fn detach(text: &[u8]) -> Option<(Box<Self>, Bytes)> {
         memchr::memmem::find(text, MEMBER.as_bytes())?;
         let (place, outline) = (member(), Outline::of(text).ok()?);
-        let Carried { answered, record } =
-            serde_json::from_slice(place.read(text, &outline)?).ok()?;
-        let rest = match record {
+        let Carried {
+            answered,
+            hash,
+            record,
+        } = serde_json::from_slice(place.read(text, &outline)?).ok()?;
+        let rest: Bytes = match record {
             Some(record) => record.bytes(),
             None => place.remove(text, &outline)?.into(),
         };
         let log = Self {
             as_read: Some(Bytes::copy_from_slice(text)),
             carried: answered,
+            is_unedited: hash == hash_of(&rest),
             ..Self::default()
         };
         Some((log.into(), rest))
@@ -100,7 +123,7 @@ impl SideEffectLog {
         let index = self
             .carried
             .iter()
-            .position(|receipt| receipt.request == id.request)?;
+            .position(|receipt| is_same(receipt, id, self.is_unedited))?;
         Some(self.carried.remove(index))
     }
 
@@ -118,7 +141,12 @@ impl SideEffectLog {
         };
         let outline = Outline::of(text).ok().filter(has_room);
         let record = outline.is_none().then(|| KeptBytes::of(text));
-        let value = serde_json::to_vec(&Carried { answered, record }).ok()?;
+        let value = serde_json::to_vec(&Carried {
+            answered,
+            hash: hash_of(text),
+            record,
+        })
+        .ok()?;
         let (before, separator, after): (&[u8], &[u8], &[u8]) = match &outline {
             None => (b"{", b"", b"}"),
             Some(outline) => match outline.members.last() {

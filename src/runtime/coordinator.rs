@@ -197,7 +197,9 @@ impl Coordinator {
             StopCause::Outage(_) => true,
             StopCause::Signal(_) => self.state.give_up_at.is_none(),
             // Their records are not written, but answers that are paid for still reach the cache file.
-            StopCause::TooManyFailures | StopCause::Unwritable(_) => self.context.cache.is_some(),
+            StopCause::TooManyFailures | StopCause::Expression(_) | StopCause::Unwritable(_) => {
+                self.context.cache.is_some()
+            }
             StopCause::Unreadable(_) | StopCause::Closed => false,
         };
         if waits { GRACE } else { Duration::ZERO }

@@ -83,6 +83,7 @@ impl Stop {
             StopCause::Signal(_) => self.first_unwritten.as_ref().map(|_| "interrupted")?,
             StopCause::TooManyFailures => "--max-failures was reached",
             StopCause::Outage(reason)
+            | StopCause::Expression(reason)
             | StopCause::Unreadable(reason)
             | StopCause::Unwritable(reason) => reason,
         };

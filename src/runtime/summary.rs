@@ -150,6 +150,9 @@ impl Summary<'_> {
             ),
             Problem::Missing(path) => format!("skipped with no value at {path}"),
             Problem::NotAnAddress => "skipped with no address for --public-ips".into(),
+            Problem::Clash(name) => {
+                format!("kept their own {name:?}, which --merge replaces only if it names it")
+            }
             Problem::Miss => "unknown to the service".into(),
             Problem::Unmatched(source) => {
                 let source = &self.plan.endpoint(one.step).handler.sources()[source as usize];

@@ -3,6 +3,7 @@
 //! A worker that finishes a hop takes its next one from the scheduler itself, so a busy run needs no
 //! round trip through the coordinator.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -174,7 +175,9 @@ impl Workers {
                     StaleAnswer::Known(answer.into())
                 });
             }
-            let (result, end) = job.run(&mut session, &context.attempts, ticket.wants_probe);
+            let share = RefCell::new(context.attempts.bodies.share(job.order));
+            let (result, end) =
+                job.run(&mut session, &context.attempts, &share, ticket.wants_probe);
             let completion = end.map(|JobEnd { completion, again }| {
                 again
                     .into_iter()
@@ -185,12 +188,17 @@ impl Workers {
             // This comes before the scheduler is told. Otherwise a run that is stopping could see
             // nothing in flight, and end while this answer is still on its way.
             match (completion, &context.cache) {
+                (Some(mut completion), Some(cache)) if share.borrow().is_large() => {
+                    cache.store_now(endpoint, &mut completion);
+                    context.notify(Event::Completed(completion));
+                }
                 (Some(completion), Some(cache)) if !completion.to_store.is_empty() => {
                     cache.store_and_deliver(endpoint, completion)
                 }
                 (Some(completion), _) => context.notify(Event::Completed(completion)),
                 (None, _) => {}
             }
+            drop(share);
             state = lock(&self.state);
             let now = Instant::now();
             // A host that limits connections serves only those that it has already taken.

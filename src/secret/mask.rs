@@ -1,12 +1,13 @@
 //! Finds the secrets of a run in text that a server sends back.
 
-use std::borrow::Cow;
+use crate::digest;
 use std::collections::VecDeque;
 use std::fmt::Write;
 use std::sync::{OnceLock, PoisonError, RwLock};
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use regex::bytes::Captures;
 use regex::bytes::{Regex, RegexBuilder};
 
 pub const MASK: &str = "***";
@@ -82,18 +83,64 @@ impl Secrets {
             .unwrap_or(false)
     }
 
-    /// `None` if the text holds no credential. JSON stays JSON, even where one was a number.
+    /// `None` if the text holds no credential. What is in `own` too came with the input, and stays.
+    /// JSON stays JSON, even where a credential was a number.
     pub fn mask_credentials(
         &self,
         text: &[u8],
+        own: &[u8],
         is_json: impl Fn(&[u8]) -> bool,
     ) -> Option<Vec<u8>> {
-        let mask = |pattern: &Regex| match pattern.replace_all(text, MASK.as_bytes()) {
-            Cow::Borrowed(_) => None,
-            Cow::Owned(masked) if is_json(&masked) || !is_json(text) => Some(masked),
-            Cow::Owned(_) => Some(pattern.replace_all(text, b"0").into_owned()),
+        let replaced = |pattern: &Regex, mask: &[u8]| {
+            let is_own = |found: &[u8]| memchr::memmem::find(own, found).is_some();
+            pattern
+                .replace_all(text, |found: &Captures| {
+                    if is_own(&found[0]) { &found[0] } else { mask }.to_vec()
+                })
+                .into_owned()
         };
-        self.credentials.with_pattern(mask)?
+        self.credentials
+            .with_pattern(|pattern| match replaced(pattern, MASK.as_bytes()) {
+                masked if masked == text => None,
+                masked if is_json(&masked) || !is_json(text) => Some(masked),
+                _ => Some(replaced(pattern, b"0")),
+            })?
+    }
+
+    /// Puts a hash in place of each secret, which [`Self::reveal`] undoes in a run that has it too.
+    pub fn conceal(&self, text: &[u8], salt: &[u8]) -> Vec<u8> {
+        let hashes = self.hashes(salt);
+        hashes.iter().fold(text.to_vec(), |text, (secret, hash)| {
+            replace(&text, secret, hash)
+        })
+    }
+
+    pub fn reveal(&self, text: &[u8], salt: &[u8]) -> Vec<u8> {
+        let hashes = self.hashes(salt);
+        hashes
+            .iter()
+            .rev()
+            .fold(text.to_vec(), |text, (secret, hash)| {
+                replace(&text, hash, secret)
+            })
+    }
+
+    /// The longest secret first, since it may hold another.
+    fn hashes(&self, salt: &[u8]) -> Vec<(String, String)> {
+        let known = self.all.0.read().unwrap_or_else(PoisonError::into_inner);
+        let hash = |secret: &str| {
+            format!(
+                "{MASK}{}",
+                hex::encode(&digest::short(&digest::of([salt, secret.as_bytes()]))[..8])
+            )
+        };
+        let secrets = known
+            .configured
+            .iter()
+            .filter(|secret| secret.len() >= DISTINCTIVE);
+        let mut hashes = Vec::from_iter(secrets.map(|secret| (secret.clone(), hash(secret))));
+        hashes.sort_by_key(|(secret, _)| std::cmp::Reverse(secret.len()));
+        hashes
     }
 
     pub fn found_in(&self, text: &[u8]) -> bool {
@@ -113,6 +160,16 @@ impl Secrets {
             .with_pattern(|pattern| pattern.replace_all(text, MASK.as_bytes()));
         String::from_utf8_lossy(scrubbed.as_deref().unwrap_or(text)).into_owned()
     }
+}
+
+fn replace(text: &[u8], old: &str, new: &str) -> Vec<u8> {
+    let (mut out, mut from) = (Vec::with_capacity(text.len()), 0);
+    for at in memchr::memmem::find_iter(text, old) {
+        out.extend([&text[from..at], new.as_bytes()].concat());
+        from = at + old.len();
+    }
+    out.extend_from_slice(&text[from..]);
+    out
 }
 
 impl SecretSet {

@@ -5,5 +5,5 @@ mod name;
 mod source;
 
 pub use self::mask::{MASK, Secrets};
-pub use self::name::{is_only_for_credentials, names_credential, speaks_of_secret};
+pub use self::name::{CredentialName, names_credential, speaks_of_secret};
 pub use self::source::{Role, Secret, Vault};

@@ -58,13 +58,30 @@ pub fn names_credential(name: &str) -> bool {
     matches!(
         letters.strip_prefix('x').unwrap_or(&letters),
         "key" | "token" | "sig"
-    ) || is_only_for_credentials(name)
+    ) || CREDENTIALS.iter().any(|part| letters.contains(part))
 }
 
-/// A bare `key` or `token` may also be that of an object or a job, when its value is no secret.
-pub fn is_only_for_credentials(name: &str) -> bool {
-    let letters = letters(name);
-    CREDENTIALS.iter().any(|part| letters.contains(part))
+/// What a name says of a value that is not written out, such as a secret or an earlier answer.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum CredentialName {
+    No,
+    /// A `key` or `token` may also be that of an object or a job.
+    Perhaps,
+    Surely,
+}
+
+impl CredentialName {
+    pub fn of(name: &str) -> Self {
+        let letters = letters(name);
+        let ends_with = |endings: &[&str]| endings.iter().any(|ending| letters.ends_with(ending));
+        match letters.strip_prefix('x').unwrap_or(&letters) {
+            "key" | "sig" | "userkey" => Self::Perhaps,
+            _ if ends_with(&["appid", "signature"]) => Self::Perhaps,
+            _ if ends_with(&CREDENTIALS) || ends_with(&["password", "passwd"]) => Self::Surely,
+            _ if ends_with(&["token", "auth", "pwd"]) => Self::Perhaps,
+            _ => Self::No,
+        }
+    }
 }
 
 fn letters(name: &str) -> String {

@@ -66,6 +66,8 @@ pub struct Vault {
     read: HashMap<String, Secret>,
     /// The files that settings were read from, which no output may replace.
     pub files: Vec<PathBuf>,
+    /// From `--arg` and its kin: names, each with its JSON.
+    pub constants: Vec<(String, Vec<u8>)>,
 }
 
 impl Vault {
@@ -74,6 +76,7 @@ impl Vault {
             secrets,
             read: HashMap::new(),
             files: Vec::new(),
+            constants: Vec::new(),
         }
     }
 

@@ -34,7 +34,7 @@ macro_rules! names {
 #[rustfmt::skip]
 pub fn classify(options: &HttpOptions) -> OptionClasses<'_> {
     let HttpOptions {
-        answer: AnswerOptions { set, select, raw, response, save, overwrite: _, max_response },
+        answer: AnswerOptions { set, merge, select, raw, response, save, overwrite: _, max_response },
         choice: ChoiceOptions { when, public_ips, skip_existing, each },
         request: RequestOptions {
             method: _, header, user_agent: _, query, body, body_key: _, form, base_url, lookup,
@@ -63,7 +63,7 @@ pub fn classify(options: &HttpOptions) -> OptionClasses<'_> {
         shape_output: names!(
             set select raw response save when public_ips skip_existing each lookup accept miss
             fail_on miss_when fail_when retry_when error_key ignore_errors batch_item batch_results
-            batch_match next
+            batch_match next merge
         ),
         bound_to_host: names!(
             header user bearer oauth2_client oauth2_token_url cert query form body base_url

@@ -13,12 +13,12 @@ const ABOUT: &str = r#"Makes an HTTP request for each JSON record or line, and s
 
 Examples:
   enrich 'https://ipinfo.io/${.ip}/json' --set-key geo < access.jsonl
-  enrich 'https://ipinfo.io/${.ip}/json' --match '^(?<ip>\S+)' --set country=country access.log.gz
-  enrich 'https://api.greynoise.io/v3/community/${data}' --key src.ip --set-key noise \
+  enrich 'https://ipinfo.io/${.ip}/json' --match '^(?<ip>\S+)' --set country=.country access.log.gz
+  enrich 'https://api.greynoise.io/v3/community/${data}' --key .src.ip --set-key noise \
          -H 'key: ${SECRETS_ENV:GREYNOISE_KEY}' --public-ips --accept 404 --rate 10/s
   enrich --config pipeline.json events.jsonl
 
-Put templates in single quotes. ${.a.b} is a field of the record; ${data} is the value at --key,
+Put templates in single quotes. ${.a.b} is a field, or any jq; ${data} is the value at --key,
 or else the whole line; ${SECRETS_ENV:NAME} is a secret. Try a command with --dry-run first."#;
 
 const EXIT_CODES: &str = "\
@@ -72,8 +72,8 @@ pub fn command_for_manual() -> clap::Command {
 #[derive(Args)]
 #[command(next_help_heading = "Records")]
 pub struct InputOptions {
-    /// The place in the record whose value is ${data}
-    #[arg(short, long, value_name = "PATH")]
+    /// The path or jq expression whose value is ${data}
+    #[arg(short, long, value_name = "EXPR")]
     pub key: Option<String>,
     /// Set the response here; with nothing to set, it replaces the record
     #[arg(short, long, value_name = "PATH")]
@@ -81,6 +81,15 @@ pub struct InputOptions {
     /// Make each text line an object, with a field for each named group
     #[arg(long = "match", value_name = "REGEX")]
     pub pattern: Option<String>,
+    /// Make $NAME this text, in templates and expressions (repeatable)
+    #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
+    pub arg: Vec<String>,
+    /// Make $NAME this JSON value (repeatable)
+    #[arg(long, num_args = 2, value_names = ["NAME", "JSON"], allow_hyphen_values = true)]
+    pub argjson: Vec<String>,
+    /// Make $NAME the text of this file (repeatable)
+    #[arg(long, num_args = 2, value_names = ["NAME", "FILE"])]
+    pub rawfile: Vec<String>,
     /// Read nothing, and run once on the record {}
     #[arg(short, long, conflicts_with = "pattern")]
     pub null_input: bool,

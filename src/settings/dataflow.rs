@@ -2,8 +2,8 @@
 
 use super::config::{Processor, ProcessorAction, WrittenValue};
 use super::http_step::HttpDraft;
-use crate::expr::{Draft, Path, Placeholder, Position, Source};
-use crate::secret::Vault;
+use crate::expr::{Draft, Expr, Path, Placeholder, Position, Side, Source};
+use crate::secret::{CredentialName, Vault};
 
 #[derive(Default)]
 pub struct Dataflow {
@@ -23,25 +23,32 @@ impl Answers {
         found.map(|(_, origin)| *origin).collect()
     }
 
-    fn add(&mut self, place: &str, origins: impl IntoIterator<Item = usize>) {
-        let entries = origins
-            .into_iter()
-            .filter_map(|origin| Some((Path::parse(place).ok()?, origin)));
-        self.0.extend(entries);
+    fn add(&mut self, place: &Path, origins: impl IntoIterator<Item = usize>) {
+        self.0
+            .extend(origins.into_iter().map(|origin| (place.clone(), origin)));
     }
 }
 
-/// No key stands for the whole record. A wrong path is reported when its step is compiled.
-fn path_of(key: Option<&str>) -> Option<Path> {
-    Path::parse(key.unwrap_or("@this")).ok()
+/// No key stands for the whole record. A wrong one is reported when its step is compiled.
+fn places_of(key: Option<&str>, vault: &Vault) -> Vec<Path> {
+    Expr::parse(key.unwrap_or("."), Side::Record, vault)
+        .map(|key| key.places())
+        .unwrap_or_default()
 }
 
-fn path_read(placeholder: &Placeholder, key: Option<&str>) -> Option<Path> {
+fn places_read(placeholder: &Placeholder, key: Option<&str>, vault: &Vault) -> Vec<Path> {
     match &placeholder.source {
-        Source::Data => path_of(key),
-        Source::Path(path) => path_of(Some(path.as_str())),
-        _ => None,
+        Source::Data => places_of(key, vault),
+        Source::Expr(expr) => expr.places(),
+        _ => Vec::new(),
     }
+}
+
+/// Under a name that leaves a doubt, a request that is the same for every record is taken for a login.
+fn is_login(draft: &HttpDraft, sent_under: CredentialName) -> bool {
+    let template = &draft.endpoint.template;
+    let is_constant = || template.body_key().is_none() && template.placeholders().next().is_none();
+    sent_under == CredentialName::Surely || sent_under == CredentialName::Perhaps && is_constant()
 }
 
 /// Also marks each step whose answer is a credential as a login.
@@ -56,39 +63,51 @@ pub fn trace(processors: &[Processor], drafts: &mut [HttpDraft], vault: &mut Vau
                     unreachable!("each http processor has a draft");
                 };
                 let (key, template) = (
-                    draft.key.as_ref().map(Path::as_str),
+                    draft.key.as_ref().map(Expr::as_str),
                     &draft.endpoint.template,
                 );
-                for placeholder in template.placeholders() {
-                    let Some(path) = path_read(placeholder, key) else {
-                        continue;
-                    };
-                    let logins = answers.origins(&path);
-                    if placeholder.is_for_credential && !logins.is_empty() {
+                let places = |placeholder| {
+                    places_read(placeholder, key, vault)
+                        .into_iter()
+                        .map(move |path| (placeholder, path))
+                };
+                for (placeholder, path) in template.placeholders().flat_map(places) {
+                    let mut logins = answers.origins(&path);
+                    logins
+                        .retain(|origin| is_login(&earlier[*origin], placeholder.credential_name));
+                    if !logins.is_empty() {
                         placeholder.mark_as_from_login();
                         logins
                             .into_iter()
                             .for_each(|login| earlier[login].endpoint.become_login());
-                        flow.credentials.extend(path_read(placeholder, key));
+                        flow.credentials.push(path.clone());
                     }
                     reads.push(path);
                 }
-                let others = key.into_iter().chain(template.body_key().map(Path::as_str));
-                reads.extend(others.filter_map(|path| path_of(Some(path))));
+                reads.extend(
+                    draft
+                        .key
+                        .iter()
+                        .chain(template.body_key())
+                        .flat_map(Expr::places),
+                );
                 flow.reads_answers
                     .push(reads.iter().any(|path| !answers.origins(path).is_empty()));
                 draft
                     .places_set()
+                    .iter()
                     .for_each(|place| answers.add(place, [next_draft]));
                 next_draft += 1;
                 continue;
             }
-            ProcessorAction::Copy => reads.extend(path_of(key)),
+            ProcessorAction::Copy | ProcessorAction::Jq(_) => reads.extend(places_of(key, vault)),
             ProcessorAction::Insert(WrittenValue::Template(text)) => {
                 let template =
                     Draft::parse(text, vault).and_then(|draft| draft.finish(Position::Text, vault));
                 let placeholders = template.iter().flat_map(|template| template.placeholders());
-                reads.extend(placeholders.filter_map(|placeholder| path_read(placeholder, key)));
+                reads.extend(
+                    placeholders.flat_map(|placeholder| places_read(placeholder, key, vault)),
+                );
             }
             _ => {}
         }
@@ -97,7 +116,9 @@ pub fn trace(processors: &[Processor], drafts: &mut [HttpDraft], vault: &mut Vau
             .flat_map(|path| answers.origins(path))
             .collect();
         flow.reads_answers.push(!origins.is_empty());
-        answers.add(processor.set_key.as_deref().unwrap_or("@this"), origins);
+        if let Ok(place) = Path::parse(processor.set_key.as_deref().unwrap_or(".")) {
+            answers.add(&place, origins);
+        }
     }
     flow
 }

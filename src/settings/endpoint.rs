@@ -12,7 +12,7 @@ use super::options::{BulkOptions, HttpOptions, RedirectCookies};
 use super::reuse;
 use super::values::Jobs;
 use crate::client::{Client, ClientSettings};
-use crate::expr::{Draft, Filter, Path, Source, Values, proxy_url};
+use crate::expr::{Draft, Expr, Side, Source, Values, proxy_url};
 use crate::host::{HostGuard, Policy};
 use crate::output::Staging;
 use crate::secret::Vault;
@@ -59,7 +59,11 @@ pub fn build(
     let origin = fixed_url.as_ref().map(origin_of);
     let client = client(&template, options, side_effects, context, vault)?;
     let handler = handler(options, output, &template, side_effects, vault)?;
-    let paging = paging(&options.bulk, &template, side_effects)?;
+    let paging = paging(&options.bulk, &template, side_effects, vault)?;
+    ensure!(
+        !handler.reads_record() || staging.is_none() && !context.cli.cache.changed_only,
+        "$record cannot be used with --save or --changed-only"
+    );
     let reuse = reuse::build(
         &template,
         origin.as_deref(),
@@ -67,6 +71,7 @@ pub fn build(
         side_effects,
         (&handler, paging.as_ref()),
         context,
+        vault,
     )?;
     Ok(Endpoint {
         step: context.step,
@@ -93,7 +98,7 @@ pub fn build(
         max_redirects: network.max_redirects,
         chain_cookies: network.redirect_cookies == RedirectCookies::Standard,
         max_response: options.answer.max_response,
-        batching: batching(&options.bulk, &handler, context.cli)?,
+        batching: batching(&options.bulk, &handler, context.cli, vault)?,
         template,
         origin,
         client,
@@ -167,8 +172,11 @@ fn handler(
     vault: &Vault,
 ) -> Result<ResponseHandler> {
     let outcome = &options.outcome;
-    let filter = |flag: &'static str, text: &Option<String>| {
-        text.as_deref().map(Filter::parse).transpose().context(flag)
+    let condition = |flag: &'static str, text: &Option<String>, side| {
+        text.as_deref()
+            .map(|text| Expr::condition(text, side, vault))
+            .transpose()
+            .context(flag)
     };
     let mut rules = Vec::new();
     for (statuses, meaning) in [
@@ -196,8 +204,15 @@ fn handler(
     let any = |test: fn(&ResponseSource) -> bool| sources.unwrap_or_default().iter().any(test);
     let is_auto = options.answer.response == Format::Auto;
     let uses_body = sources.is_none() || any(ResponseSource::reads_body) || side_effects;
+    let merged = sources
+        .and_then(<[_]>::last)
+        .filter(|_| options.answer.merge.is_some());
     let shape = ExpectedShape::new(
-        is_auto && any(ResponseSource::reads_field),
+        is_auto
+            && (any(ResponseSource::reads_field)
+                || merged.is_some_and(|source| {
+                    source.expr().is_none_or(Expr::is_record) && !source.reads_xml()
+                })),
         is_auto
             && uses_body
             && !template.record_chooses_host()
@@ -213,10 +228,13 @@ fn handler(
         shape,
         is_secret: false,
         examples: 0.into(),
+        failed_answers: 0.into(),
+        has_worked: false.into(),
+        merged: merged.map(|source| source.member_names().literal),
         format: options.answer.response,
-        miss_when: filter("--miss-when", &outcome.miss_when)?,
-        fail_when: filter("--fail-when", &outcome.fail_when)?,
-        retry_when: filter("--retry-when", &outcome.retry_when)?,
+        miss_when: condition("--miss-when", &outcome.miss_when, Side::Answer)?,
+        fail_when: condition("--fail-when", &outcome.fail_when, Side::Answer)?,
+        retry_when: condition("--retry-when", &outcome.retry_when, Side::Job)?,
         output,
         joins_pages: options.bulk.next.is_some(),
         saves: options.answer.save.is_some(),
@@ -228,6 +246,7 @@ fn paging(
     options: &BulkOptions,
     template: &RequestTemplate,
     side_effects: bool,
+    vault: &Vault,
 ) -> Result<Option<Paging>> {
     let by_cursor = template
         .placeholders()
@@ -245,7 +264,7 @@ fn paging(
         "--next @link gives a URL, so the request cannot use ${{@cursor}}"
     );
     Ok(Some(Paging {
-        next: ResponseSource::parse(next).context("--next")?,
+        next: ResponseSource::parse(next, Side::Job, vault).context("--next")?,
         by_cursor,
         max_pages: options.max_pages,
     }))
@@ -255,6 +274,7 @@ fn batching(
     options: &BulkOptions,
     handler: &ResponseHandler,
     cli: &Cli,
+    vault: &Vault,
 ) -> Result<Option<Batching>> {
     let Some(size) = options.batch else {
         return Ok(None);
@@ -270,14 +290,19 @@ fn batching(
         None => None,
         Some("position") => Some(Correlation::Position),
         Some("keys") => Some(Correlation::Keys),
-        Some(path) => Some(Correlation::Echo(
-            Path::parse_target(path).context("--batch-match")?,
-        )),
+        Some(text) => {
+            let echo = Expr::parse(text, Side::Job, vault).context("--batch-match")?;
+            ensure!(
+                !echo.is_plural(),
+                "--batch-match: path `{text}` can match several values, but must name one place"
+            );
+            Some(Correlation::Echo(echo))
+        }
     };
     let results = options
         .batch_results
         .as_deref()
-        .map(Path::parse)
+        .map(|text| Expr::parse(Expr::as_list(text), Side::Job, vault))
         .transpose()
         .context("--batch-results")?;
     Ok(Some(Batching::new(

@@ -12,11 +12,11 @@ use super::context::{Access, StepContext};
 use super::endpoint;
 use super::flags::Flags;
 use super::options::HttpOptions;
-use crate::expr::{Draft, Path, Placeholder, Position, Source, Template, Values};
+use crate::expr::{Draft, Expr, Path, Placeholder, Position, Side, Source, Template, Values};
 use crate::output::Staging;
 use crate::secret::{Role, Vault};
 use crate::step::{
-    Action, Effect, Endpoint, Http, Output, RequestTemplate, ResponseSource, Save, Subject,
+    Action, Effect, Endpoint, Http, Merge, Output, RequestTemplate, ResponseSource, Save, Subject,
     json_template, origin_of, response,
 };
 
@@ -27,7 +27,7 @@ pub struct HttpDraft {
     pub description: Vec<String>,
     /// The origin before `--base-url`.
     pub written_origin: Option<Arc<str>>,
-    pub key: Option<Path>,
+    pub key: Option<Expr>,
     key_is_typed: bool,
     save: Option<Save>,
     effect: Effect,
@@ -49,7 +49,7 @@ impl HttpDraft {
         let template = RequestTemplate::new(url, &options.request, &options.auth, vault)?;
         let side_effects =
             !options.request.lookup && !matches!(template.method.as_str(), "GET" | "HEAD");
-        let (effect, output) = use_of_response(set_key, &options, side_effects, context)?;
+        let (effect, output) = use_of_response(set_key, &options, side_effects, context, vault)?;
         let save = options
             .answer
             .save
@@ -100,7 +100,17 @@ impl HttpDraft {
             endpoint,
             written_origin,
             key: key
-                .map(|key| Path::parse(key))
+                .map(|key| {
+                    Expr::parse(
+                        if options.choice.each {
+                            Expr::as_list(key)
+                        } else {
+                            key
+                        },
+                        Side::Record,
+                        vault,
+                    )
+                })
                 .transpose()
                 .context("--key")?,
             key_is_typed: typed.key.is_some() && typed.config.is_none(),
@@ -113,13 +123,21 @@ impl HttpDraft {
         })
     }
 
-    pub fn places_set(&self) -> impl Iterator<Item = &str> {
-        let (targets, whole) = match &self.effect {
-            Effect::Set(targets) => (&targets[..], None),
-            Effect::Replace { .. } => (&[][..], Some("@this")),
-            Effect::Keep => (&[][..], None),
+    pub fn places_set(&self) -> Vec<Path> {
+        let merged = self
+            .endpoint
+            .handler
+            .sources()
+            .last()
+            .filter(|_| self.options.answer.merge.is_some());
+        let is_anywhere = matches!(self.effect, Effect::Replace { .. })
+            || merged.is_some_and(|source| source.member_names().has_others);
+        let mut places = match &self.effect {
+            Effect::Set(targets) => targets.clone(),
+            _ => Vec::new(),
         };
-        targets.iter().map(Path::as_str).chain(whole)
+        places.extend(is_anywhere.then(|| Path::at(Default::default())));
+        places
     }
 
     pub fn finish(self, vault: &mut Vault) -> Result<(Action, Access)> {
@@ -157,8 +175,9 @@ impl HttpDraft {
             "--each needs --key, and ${{data}} for each element"
         );
         ensure!(
-            !options.choice.skip_existing || matches!(effect, Effect::Set(_)),
-            "--skip-existing needs --set-key or --set"
+            !options.choice.skip_existing
+                || matches!(&effect, Effect::Set(targets) if !targets.is_empty()),
+            "--skip-existing needs --set-key or --set, or a --merge that names its members"
         );
         let public = match (options.choice.public_ips, &key) {
             (false, _) => None,
@@ -172,12 +191,14 @@ impl HttpDraft {
         let reads = key
             .iter()
             .chain(endpoint.template.body_key())
-            .any(Path::is_field)
+            .any(Expr::is_field)
             || used().any(|used| used.source.is_field());
         let (each, skip_existing) = (options.choice.each, options.choice.skip_existing);
         let http = Http {
             endpoint,
             requires_key: !uses_data,
+            merge: options.answer.merge.is_some().then(Merge::default),
+            reads_record: endpoint.handler.reads_record(),
             has_seen_address: false.into(),
             key,
             each,
@@ -190,7 +211,7 @@ impl HttpDraft {
         };
         let access = Access {
             reads,
-            sets: http.targets().iter().any(Path::is_field),
+            sets: http.targets().iter().any(Path::is_field) || http.merge.is_some(),
         };
         Ok((Action::Http(http.into()), access))
     }
@@ -207,10 +228,16 @@ fn use_of_response(
     options: &HttpOptions,
     side_effects: bool,
     context: &StepContext,
+    vault: &Vault,
 ) -> Result<(Effect, Output)> {
     let (answer, null_input) = (&options.answer, context.cli.input.null_input);
     let source = |text: &str| {
-        let source = ResponseSource::parse(text)?;
+        let text = if options.bulk.next.is_some() {
+            Expr::as_list(text)
+        } else {
+            text
+        };
+        let source = ResponseSource::parse(text, Side::Answer, vault)?;
         ensure!(
             !source.is_saved_path() || answer.save.is_some(),
             "@path needs --save"
@@ -235,7 +262,18 @@ fn use_of_response(
         targets.push(target);
         sources.push(from);
     }
-    if !targets.is_empty() {
+    ensure!(
+        !targets
+            .iter()
+            .any(|target| target.is_whole() && !target.in_metadata()),
+        "setting the whole record would lose it; --merge . adds the answer's members to it, and with nothing to set the answer replaces it"
+    );
+    if let Some(text) = &answer.merge {
+        let merged = source(text).context("--merge")?;
+        targets.extend(merged.member_names().literal.into_iter().map(Path::member));
+        sources.push(merged);
+    }
+    if !sources.is_empty() {
         ensure!(
             set_key.is_some() || answer.select.is_none(),
             "--select narrows what --set-key sets; give --set its whole path"

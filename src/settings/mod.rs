@@ -3,6 +3,7 @@
 mod classes;
 mod cli;
 mod config;
+mod constants;
 mod context;
 mod dataflow;
 mod endpoint;

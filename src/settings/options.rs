@@ -36,10 +36,15 @@ pub struct HttpOptions {
 pub struct AnswerOptions {
     /// Set TARGET in the record from SOURCE (repeatable)
     ///
-    /// SOURCE is a path in the response, xpath:EXPR, or one of @body, @status, @header.NAME,
+    /// SOURCE is a path or a jq expression on the response, xpath:EXPR, or one of @body, @status, @header.NAME,
     /// @mime, @url, @filename and @path.
     #[arg(long, value_name = "TARGET=SOURCE")]
     pub set: Vec<String>,
+    /// Set each member of this object at the top of the record, as in '{country, city}'
+    ///
+    /// A member that the expression does not name only fills what is missing or null.
+    #[arg(long, value_name = "EXPR", conflicts_with_all = ["each", "next"])]
+    pub merge: Option<String>,
     /// Use only this part of the response
     #[arg(long, value_name = "SOURCE")]
     pub select: Option<String>,
@@ -63,7 +68,7 @@ pub struct AnswerOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Choosing what to ask")]
 pub struct ChoiceOptions {
-    /// Ask only for records that pass this JSONPath filter, such as '@.status >= 400'
+    /// Ask only for records that pass this condition, such as '.status >= 400'
     #[arg(long, value_name = "EXPR")]
     pub when: Option<String>,
     /// Ask only about globally routable addresses

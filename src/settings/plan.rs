@@ -10,6 +10,7 @@ use rustix::fs::FileType;
 
 use super::cli::Cli;
 use super::config;
+use super::constants;
 use super::flags::Flags;
 use super::steps::{self, Compiled, compile};
 use crate::cache::Freshness;
@@ -104,6 +105,7 @@ impl Plan {
 
         let secrets = &*Box::leak(Box::default());
         let mut vault = Vault::new(secrets);
+        constants::read(&cli.input, &mut vault)?;
         let Compiled {
             steps,
             routes,
@@ -156,9 +158,20 @@ impl Plan {
             } else {
                 Framing::Lines
             },
-            content_fingerprint: digest::of(description.iter().chain(&input.pattern))
-                .finalize()
-                .into(),
+            content_fingerprint: digest::of(
+                description
+                    .iter()
+                    .chain(&input.pattern)
+                    .map(String::as_bytes)
+                    .chain(
+                        vault
+                            .constants
+                            .iter()
+                            .flat_map(|(name, value)| [name.as_bytes(), value]),
+                    ),
+            )
+            .finalize()
+            .into(),
             pattern,
             max_record: input.max_record as usize,
             output: output.output.filter(|path| path.as_os_str() != "-"),

@@ -5,10 +5,11 @@ use std::hash::{Hash, Hasher};
 use anyhow::{Context, Result, ensure};
 
 use super::classes::classify;
+use super::constants;
 use super::context::StepContext;
 use super::options::HttpOptions;
 use crate::digest;
-use crate::secret::Role;
+use crate::secret::{Role, Vault};
 use crate::step::{Endpoint, Paging, RequestTemplate, ResponseHandler, Reuse};
 
 pub fn build(
@@ -18,6 +19,7 @@ pub fn build(
     side_effects: bool,
     (handler, paging): (&ResponseHandler, Option<&Paging>),
     context: &StepContext,
+    vault: &Vault,
 ) -> Result<Reuse> {
     let (cache, bulk, network, ttl) = (
         &context.cli.cache,
@@ -31,12 +33,10 @@ pub fn build(
         "--cache needs --cache-ttl, such as 7d, or --offline or --changed-only"
     );
     // Cookies are never stored, so a step that reads them must always ask.
-    let mut sources = handler
-        .sources()
-        .iter()
-        .chain(paging.map(|paging| &paging.next));
-    let uses_cache_file =
-        has_file && !sources.any(|source| source.reads_header(&http::header::SET_COOKIE));
+    let cookie = &http::header::SET_COOKIE;
+    let uses_cache_file = has_file
+        && !handler.reads_header(cookie)
+        && !paging.is_some_and(|paging| paging.next.reads_header(cookie));
 
     let keeps_receipts =
         side_effects && (context.cli.output.resume || context.cli.output.failed.is_some());
@@ -54,12 +54,15 @@ pub fn build(
     ));
     let constant_part = template.constant_part();
     let classes = classify(options);
+    let expressions = [&[constant_part.as_str()][..], &classes.key_texts].concat();
+    let constants = Vec::from_iter(constants::used_in(&expressions, vault).map(<[u8]>::to_vec));
     let request = || {
         [&constant_part, origin.unwrap_or_default()]
             .into_iter()
             .chain(classes.key_texts)
             .map(str::as_bytes)
             .chain([&classes.key_switches[..]])
+            .chain(constants.iter().map(Vec::as_slice))
     };
     let scope = options
         .reuse

@@ -14,7 +14,7 @@ use super::dataflow;
 use super::flags::Flags;
 use super::http_step::{HttpDraft, only_record_values};
 use super::reuse::link_equal_steps;
-use crate::expr::{Draft, Path, Position};
+use crate::expr::{Draft, Expr, Jq, Path, Position, Side};
 use crate::secret::Vault;
 use crate::step::{Action, CopyStep, Endpoint, InsertStep, Inserted, Step, When};
 
@@ -182,6 +182,16 @@ impl Compiled {
                 );
                 (Action::Route(self.route(path)), Access::default())
             }
+            ProcessorAction::Jq(query) => {
+                let query = Jq::parse(&query, Side::Record, vault).context("options.query")?;
+                (
+                    Action::Jq(query.into()),
+                    Access {
+                        reads: true,
+                        sets: false,
+                    },
+                )
+            }
             ProcessorAction::Drop => (Action::Drop, Access::default()),
             ProcessorAction::Pipeline(length) => (Action::Pipeline(length), Access::default()),
             action => edit(action, key.as_deref(), set_key.as_deref(), vault)?,
@@ -197,7 +207,7 @@ impl Compiled {
             condition,
             when: when
                 .as_deref()
-                .map(When::parse)
+                .map(|text| When::parse(text, vault))
                 .transpose()
                 .context("--when")?,
             wraps_lines: access.sets && !reads && !is_copy,
@@ -232,23 +242,25 @@ fn edit(
     set_key: Option<&str>,
     vault: &mut Vault,
 ) -> Result<(Action, Access)> {
-    let parse = if matches!(action, ProcessorAction::Delete) {
-        Path::parse_target
-    } else {
-        Path::parse
-    };
-    let key = key.map(parse).transpose().context("key")?;
+    let key = key
+        .map(|text| Expr::parse(text, Side::Record, vault))
+        .transpose()
+        .context("key")?;
     let set_key = set_key
         .map(Path::parse_target)
         .transpose()
         .context("set_key")?;
-    let is_field = |path: &Option<Path>| path.as_ref().is_some_and(Path::is_field);
     let mut access = Access {
-        reads: is_field(&key),
-        sets: is_field(&set_key),
+        reads: key.as_ref().is_some_and(Expr::is_field),
+        sets: set_key.as_ref().is_some_and(Path::is_field),
     };
     let edit = match action {
-        ProcessorAction::Delete => Action::Delete(key.context("delete needs a key")?),
+        ProcessorAction::Delete => match key.context("delete needs a key")? {
+            Expr::Path(path) if !path.is_plural() => Action::Delete(path),
+            key => bail!(
+                "key: `{key}` can match several values, but must name one place; a `jq` step can use del(...)"
+            ),
+        },
         ProcessorAction::Insert(inserted) => {
             let value = match inserted {
                 WrittenValue::Json(json) => Inserted::Json(json),

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use crate::expr::Path;
+use crate::expr::Expr;
 use crate::threads::lock;
 
 /// When this many values have been rejected alone, and no batch accepted, the request itself is wrong.
@@ -11,7 +11,7 @@ const SINGLES_TO_TRY: usize = 5;
 
 pub struct Batching {
     pub wait: Duration,
-    pub results: Option<Path>,
+    pub results: Option<Expr>,
     /// `None` when nothing uses the response.
     pub correlation: Option<Correlation>,
     learnt: Mutex<Learnt>,
@@ -21,7 +21,7 @@ pub struct Batching {
 pub enum Correlation {
     Position,
     Keys,
-    Echo(Path),
+    Echo(Expr),
 }
 
 #[derive(Default)]
@@ -35,6 +35,8 @@ struct Learnt {
     /// Values that were left out have been asked for again, and none came back.
     omissions_were_misses: bool,
     most_results: usize,
+    /// Some came back, so the service answers only so many values at once.
+    is_limited: bool,
 }
 
 /// What to do with a lookup batch that was rejected as a whole.
@@ -51,7 +53,7 @@ impl Batching {
     pub fn new(
         size: usize,
         wait: Duration,
-        results: Option<Path>,
+        results: Option<Expr>,
         correlation: Option<Correlation>,
     ) -> Self {
         let learnt = Learnt {
@@ -99,20 +101,22 @@ impl Batching {
         }
     }
 
-    /// Takes in a 2xx, and says whether the values that it left out are to be asked for again: a
-    /// service may answer only so many at once. `were_left_out` says that this was such a request.
-    pub fn accepted(&self, results: usize, left_out: usize, were_left_out: bool) -> bool {
+    /// Takes in a 2xx. If the values that it left out are to be asked for again, says how many at a
+    /// time: a service may answer only so many. `were_left_out` says that this was such a request.
+    pub fn accepted(&self, results: usize, left_out: usize, were_left_out: bool) -> Option<usize> {
         let mut learnt = lock(&self.learnt);
         learnt.has_accepted = true;
         learnt.leaves_out |= left_out > 0;
         learnt.most_results = learnt.most_results.max(results);
-        match results {
-            0 => learnt.omissions_were_misses |= were_left_out,
-            _ if were_left_out => learnt.size = learnt.size.min(learnt.most_results),
-            _ => {}
-        }
-        let may_be_limit =
-            were_left_out || !learnt.omissions_were_misses || results == learnt.most_results;
-        results > 0 && left_out > 0 && may_be_limit
+        learnt.is_limited |= were_left_out && results > 0;
+        learnt.omissions_were_misses |= were_left_out && results == 0;
+        let may_be_limit = if learnt.is_limited {
+            // Only so many are known to be read, whether the limit is on values or on results.
+            learnt.size = learnt.size.min(learnt.most_results);
+            results + left_out > learnt.size
+        } else {
+            results > 0 && (!learnt.omissions_were_misses || results == learnt.most_results)
+        };
+        (left_out > 0 && may_be_limit).then_some(learnt.size)
     }
 }

@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 
 use crate::capsule::{Capsule, json};
-use crate::expr::Path;
+use crate::expr::{Expr, Path};
 use crate::failure::{Failure, Kind};
 
 /// An absent path is the record's data.
 pub struct CopyStep {
-    pub key: Option<Path>,
+    pub key: Option<Expr>,
     pub set_key: Option<Path>,
 }
 

@@ -80,8 +80,11 @@ pub struct SideEffectId {
     pub request: [u8; 16],
     pub element: u32,
     pub is_first: bool,
-    /// A hash of the record as it was read, unless the step makes several requests.
-    pub input: Option<u64>,
+    /// A hash of the record as it was read.
+    pub input: u64,
+    /// A hash of the step's template, and of the element under `--each`. For one record, that makes
+    /// it the same side effect even if a lookup before it has since changed the request.
+    pub place: [u8; 8],
 }
 
 /// Names a request from when it is first asked for until it has its outcome.

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 
 use crate::capsule::{Capsule, json};
-use crate::expr::{FillError, Path, Scope, Template};
+use crate::expr::{Expr, FillError, Path, Scope, Template};
 use crate::failure::Failure;
 
 pub struct InsertStep {
-    pub key: Option<Path>,
+    pub key: Option<Expr>,
     pub set_key: Path,
     pub value: Inserted,
 }

@@ -6,6 +6,7 @@ mod copy;
 mod endpoint;
 mod http;
 mod insert;
+mod jq;
 mod receipt;
 mod request;
 pub mod response;
@@ -15,20 +16,22 @@ pub use self::batching::{Batching, Correlation, Rejection};
 pub use self::condition::{Condition, When};
 pub use self::copy::CopyStep;
 pub use self::endpoint::{Endpoint, MemoryKey, Paging, RequestId, RequestKey, Reuse, SideEffectId};
-pub use self::http::{Effect, Http, RequestSlot, Save, Start, StepRequests, Subject};
+pub use self::http::{Effect, Http, Merge, RequestSlot, Save, Start, StepRequests, Subject};
 pub use self::insert::{InsertStep, Inserted};
+pub use self::jq::apply_jq;
 pub use self::receipt::{JournalEntry, KeptBytes, Receipt};
 pub use self::request::{Request, RequestTemplate, json_template, origin_of, take_login};
 #[cfg(feature = "fuzzing")]
 pub use self::response::next_link;
 pub use self::response::{
     Answer, Content, ExpectedShape, Extraction, Format, Meaning, Outcome, Output, Response,
-    ResponseHandler, ResponseSource, RetryCause, StatusRules, Statuses, excerpt, status_failure,
+    ResponseHandler, ResponseSource, RetryCause, StatusRules, Statuses, excerpt, reports_error,
+    shows_good_answer, status_failure,
 };
 pub use self::workspace::{AnswerTable, SharedAnswer, Workspace};
 
 use crate::capsule::Capsule;
-use crate::expr::{Path, Placeholder};
+use crate::expr::{Expr, Jq, Path, Placeholder};
 use crate::failure::Failure;
 
 pub struct Step {
@@ -48,6 +51,7 @@ pub enum Action {
     Copy(CopyStep),
     Insert(InsertStep),
     Delete(Path),
+    Jq(Box<Jq>),
     /// To this output.
     Route(usize),
     Drop,
@@ -70,6 +74,7 @@ impl Step {
             Action::Insert(_) => "insert",
             Action::Delete(_) => "delete",
             Action::Route(_) => "route",
+            Action::Jq(_) => "jq",
             Action::Drop => "drop",
             Action::Pipeline(_) => "pipeline",
         }
@@ -89,7 +94,7 @@ impl Step {
     /// For an edit that found nothing to work on, the path that it reads.
     pub fn path_read(&self) -> Option<&str> {
         match &self.action {
-            Action::Copy(copy) => copy.key.as_ref().map(Path::as_str),
+            Action::Copy(copy) => copy.key.as_ref().map(Expr::as_str),
             Action::Insert(InsertStep {
                 value: Inserted::Template(template),
                 ..

@@ -17,6 +17,9 @@ pub struct Receipt {
     /// A hash of the request, less its credentials.
     #[serde(with = "hex")]
     pub request: [u8; 16],
+    /// See [`super::SideEffectId::place`].
+    #[serde(default, with = "hex")]
+    pub place: [u8; 8],
     /// The server did what was asked, so not even feeding the record back in sends it again.
     pub acted: bool,
     /// With neither, its batch had no result for it.
@@ -72,18 +75,15 @@ impl Receipt {
             return Self::of_failure(request, Failure::new(Kind::Save, cause), true);
         }
         let masked = |text: &[u8]| {
+            let text = handler.secrets.conceal(text, &request);
             let masked = handler
                 .secrets
-                .mask_credentials(text, |text| json::validate(text).is_ok());
-            masked.unwrap_or_else(|| text.to_vec())
+                .mask_credentials(&text, b"", |text| json::validate(text).is_ok());
+            masked.unwrap_or(text)
         };
         let response = page.map(|page| {
             let is_read = |(name, _): &(&_, _)| {
-                [CONTENT_TYPE, CONTENT_DISPOSITION].contains(name)
-                    || handler
-                        .sources()
-                        .iter()
-                        .any(|source| source.reads_header(name))
+                [CONTENT_TYPE, CONTENT_DISPOSITION].contains(name) || handler.reads_header(name)
             };
             let headers = page.headers.iter().filter(is_read);
             KeptResponse {
@@ -107,6 +107,7 @@ impl Receipt {
         let acted = !page.is_some_and(|page| handler.is_declared_failure(page));
         Self {
             request,
+            place: [0; 8],
             acted,
             response,
             failure: None,
@@ -116,22 +117,32 @@ impl Receipt {
     pub fn of_failure(request: [u8; 16], failure: Failure, acted: bool) -> Self {
         Self {
             request,
+            place: [0; 8],
             acted,
             response: None,
             failure: Some(failure),
         }
     }
 
+    pub fn at(self, place: [u8; 8]) -> Self {
+        Self { place, ..self }
+    }
+
     /// What this command makes of it.
     pub fn outcome(&self, endpoint: &Endpoint) -> Outcome {
+        let revealed = |text: &[u8]| endpoint.handler.secrets.reveal(text, &self.request);
         let response = self.response.iter().map(|kept| {
-            let header =
-                |(name, value): &(String, String)| Some((name.parse().ok()?, value.parse().ok()?));
+            let header = |(name, value): &(String, String)| {
+                Some((
+                    name.parse().ok()?,
+                    revealed(value.as_bytes()).try_into().ok()?,
+                ))
+            };
             Response {
                 status: kept.status,
                 url: kept.url.clone(),
                 headers: kept.headers.iter().filter_map(header).collect(),
-                body: kept.body.bytes(),
+                body: revealed(&kept.body.bytes()).into(),
             }
         });
         let outcome = self
@@ -150,7 +161,7 @@ pub struct JournalEntry {
     pub record: u64,
     pub step: usize,
     /// See [`super::SideEffectId::input`].
-    pub input: Option<u64>,
+    pub input: u64,
     /// `None` takes back the record's failures so far, so that the next run tries them again.
     pub receipt: Option<Receipt>,
 }

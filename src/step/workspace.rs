@@ -60,6 +60,7 @@ impl SharedAnswer {
             extraction: Extraction {
                 values: copies.collect(),
                 download: None,
+                unread: extraction.unread.clone(),
                 remark: extraction.remark.clone(),
                 ..*extraction
             },

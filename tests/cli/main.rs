@@ -3,6 +3,7 @@
 mod auth;
 mod filter;
 mod flows;
+mod jq;
 mod long_jobs;
 mod metered;
 mod support;

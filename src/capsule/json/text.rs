@@ -110,3 +110,15 @@ impl Outline {
         })
     }
 }
+
+/// As in JSON, but zeros may lead.
+pub fn spells_number(text: &[u8]) -> bool {
+    let digits = text.strip_prefix(b"-").unwrap_or(text);
+    let zeros = digits
+        .windows(2)
+        .take_while(|pair| pair[0] == b'0' && pair[1].is_ascii_digit());
+    let number = &digits[zeros.count()..];
+    number.first().is_some_and(u8::is_ascii_digit)
+        && number.last().is_some_and(u8::is_ascii_digit)
+        && super::scan::validate(number).is_ok()
+}

@@ -45,21 +45,9 @@ pub fn order(left: &[u8], right: &[u8]) -> Option<Ordering> {
 /// The number that a string spells, if `other` is a number; otherwise the value itself.
 pub fn like<'a>(value: &'a [u8], other: &[u8]) -> &'a [u8] {
     match (value, other) {
-        ([b'"', text @ .., b'"'], [b'-' | b'0'..=b'9', ..]) if spells_number(text) => text,
+        ([b'"', text @ .., b'"'], [b'-' | b'0'..=b'9', ..]) if json::spells_number(text) => text,
         _ => value,
     }
-}
-
-/// As in JSON, but zeros may lead.
-fn spells_number(text: &[u8]) -> bool {
-    let digits = text.strip_prefix(b"-").unwrap_or(text);
-    let zeros = digits
-        .windows(2)
-        .take_while(|pair| pair[0] == b'0' && pair[1].is_ascii_digit());
-    let number = &digits[zeros.count()..];
-    number.first().is_some_and(u8::is_ascii_digit)
-        && number.last().is_some_and(u8::is_ascii_digit)
-        && json::validate(number).is_ok()
 }
 
 /// `sign` × 0.`digits` × 10^`exponent`, where `digits` neither starts nor ends with a zero.

@@ -106,7 +106,12 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
             Test::AnyTruthy(path) => self.select(path, current).into_iter().any(is_truthy),
             Test::Compare(left, relation, right, rules) => {
                 let (left, right) = (value(left), value(right));
-                let (Some(left), Some(right)) = (left.as_deref(), right.as_deref()) else {
+                // In a condition, as in jq, what is missing is `null`.
+                let missing =
+                    matches!(rules, Rules::Condition).then_some(crate::capsule::json::NULL);
+                let (Some(left), Some(right)) =
+                    (left.as_deref().or(missing), right.as_deref().or(missing))
+                else {
                     return left.is_none()
                         && right.is_none()
                         && !matches!(relation, Relation::Less);

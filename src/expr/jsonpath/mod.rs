@@ -79,12 +79,11 @@ impl Filter {
         parse().with_context(|| format!("invalid filter `{source}`"))
     }
 
+    #[cfg(any(test, feature = "fuzzing"))]
     pub fn matches(&self, json: &[u8]) -> bool {
-        let root = json.trim_ascii();
-        Evaluation::new(root, None).holds(&self.test, root)
+        self.matches_scanned(json, &Outline::of_valid(json))
     }
 
-    /// As `matches`, with the document's own members found through its outline.
     pub fn matches_scanned(&self, json: &[u8], outline: &Outline) -> bool {
         let root = &json[outline.span.clone()];
         Evaluation::new(root, Some((json, outline))).holds(&self.test, root)

@@ -2,13 +2,12 @@
 
 use std::ops::Range;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::escape::{Position, component};
 use super::fill::{Part, Template};
-use super::placeholder::{Placeholder, Source, ValueFilter, apply};
-use super::value::Value;
-use crate::secret::{Role, Secret, Vault, is_only_for_credentials, names_credential};
+use super::hole::{Hole, HoleContent, pieces};
+use crate::secret::{CredentialName, Role, Secret, Vault, names_credential};
 
 /// Stands for a hole in the skeleton; no syntax that we look for contains it.
 pub(super) const HOLE: char = '\0';
@@ -19,21 +18,6 @@ pub struct Draft {
     /// Where literal text is a secret, and what kind a secret there is.
     concealed: Vec<(Range<usize>, Role)>,
     encodes_literals: bool,
-}
-
-pub(super) struct Hole {
-    /// Its offset in the skeleton.
-    pub at: usize,
-    written: String,
-    pub filters: Vec<ValueFilter>,
-    pub content: HoleContent,
-    /// Whatever fills it is a credential.
-    is_for_credential: bool,
-}
-
-pub(super) enum HoleContent {
-    Secret(Secret),
-    Source(Source),
 }
 
 impl Draft {
@@ -109,19 +93,17 @@ impl Draft {
     }
 
     /// Says that even a record's value in `range` is sent as a credential.
-    pub fn expect_credential(&mut self, range: Range<usize>) {
+    pub fn expect_credential(&mut self, range: Range<usize>, name: CredentialName) {
         let holes = self
             .holes
             .iter_mut()
             .filter(|hole| range.contains(&hole.at));
-        holes.for_each(|hole| hole.is_for_credential = true);
+        holes.for_each(|hole| hole.credential_name = name);
     }
 
     /// The same as [`Self::conceal`], for the value of the parameter of that name.
     pub fn conceal_parameter(&mut self, range: Range<usize>, name: &str) -> Vec<String> {
-        if is_only_for_credentials(name) {
-            self.expect_credential(range.clone());
-        }
+        self.expect_credential(range.clone(), CredentialName::of(name));
         self.conceal(range, Role::under(name))
     }
 
@@ -135,7 +117,9 @@ impl Draft {
             let name = before
                 .and_then(|before| before.rsplit('"').nth(1))
                 .map(str::to_owned);
-            if let Some(name) = name.filter(|name| names_credential(name)) {
+            if let Some(name) = name.filter(|name| {
+                names_credential(name) || CredentialName::of(name) != CredentialName::No
+            }) {
                 self.conceal_parameter(at..at + 1, &name);
             }
         }
@@ -148,26 +132,35 @@ impl Draft {
             .map(|(_, role)| *role)
     }
 
-    /// Turns a secret at the very start into masked literal text, so that its syntax counts.
-    pub(super) fn inline_leading_secret(&mut self) -> Result<()> {
-        let Some(
-            hole @ Hole {
-                at: 0,
-                content: HoleContent::Secret(secret),
-                ..
-            },
-        ) = self.holes.first()
-        else {
+    /// Turns a secret or a constant at the very start into literal text, so that its syntax counts.
+    pub(super) fn inline_start(&mut self) -> Result<()> {
+        let is_known =
+            |hole: &&Hole| hole.at == 0 && !matches!(hole.content, HoleContent::Source(_));
+        let Some(hole) = self.holes.first().filter(is_known) else {
             return Ok(());
         };
-        let text = hole.escaped_secret(secret, Position::Url)?;
-        self.holes.remove(0);
+        let text = hole.escaped(Position::Url)?;
+        ensure!(
+            !text.contains(HOLE),
+            "a template cannot hold a NUL character"
+        );
+        if matches!(self.holes.remove(0).content, HoleContent::Secret(_)) {
+            self.concealed.push((0..text.len(), Role::Referenced));
+        }
         self.skeleton.replace_range(..1, &text);
         self.holes
             .iter_mut()
             .for_each(|hole| hole.at = hole.at + text.len() - 1);
-        self.concealed.push((0..text.len(), Role::Referenced));
         Ok(())
+    }
+
+    /// Whether it is one placeholder that ends in `ndjson`, whose text is the whole body.
+    pub fn is_ndjson(&self) -> bool {
+        let last_piece = |hole: &Hole| {
+            hole.written.rsplit('|').next().map(str::trim) == Some("ndjson")
+                && hole.written.contains('|')
+        };
+        self.skeleton.len() == 1 && self.holes.first().is_some_and(last_piece)
     }
 
     pub(super) fn truncate(&mut self, length: usize) {
@@ -188,10 +181,7 @@ impl Draft {
             self.literal(from..hole.at, &mut parts, vault);
             from = hole.at + 1;
             let written = format!("${{{}}}", hole.written);
-            let role = self
-                .role_at(hole.at)
-                .filter(|role| *role != Role::Literal)
-                .unwrap_or(Role::Referenced);
+            let role = self.role_at(hole.at);
             parts.push(hole.into_part(*position, role, vault).context(written)?);
         }
         self.literal(from..self.skeleton.len(), &mut parts, vault);
@@ -224,78 +214,6 @@ impl Draft {
     }
 }
 
-impl Hole {
-    fn parse(at: usize, written: &str, pieces: &[&str], vault: &mut Vault) -> Result<Self> {
-        let filters = pieces[1..]
-            .iter()
-            .map(|piece| ValueFilter::parse(piece))
-            .collect::<Result<_>>()?;
-        let content = match pieces[0].trim() {
-            name if name.starts_with("SECRETS_") => HoleContent::Secret(vault.read(name)?),
-            name => HoleContent::Source(Source::parse(name)?),
-        };
-        Ok(Self {
-            at,
-            written: written.to_owned(),
-            filters,
-            content,
-            is_for_credential: false,
-        })
-    }
-
-    fn into_part(self, position: Position, role: Role, vault: &Vault) -> Result<Part> {
-        let position = match (
-            self.filters.contains(&ValueFilter::Raw),
-            self.filters.contains(&ValueFilter::Path),
-        ) {
-            (true, _) => position
-                .raw()
-                .context("the filter raw works only in a URL's path or query")?,
-            (_, true) => position
-                .with_slashes()
-                .context("the filter path works only in a URL or a file name")?,
-            _ => position,
-        };
-        Ok(match self.content {
-            HoleContent::Secret(ref secret) => {
-                // Filters make forms of the secret that masking would not know.
-                let filtered = self.escaped_secret(secret, Position::Text)?;
-                vault.secrets.add(&filtered);
-                if role == Role::Credential {
-                    vault.secrets.add_credential(secret.expose());
-                    vault.secrets.add_credential(&filtered);
-                }
-                let position = if position == Position::Path {
-                    Position::Segments
-                } else {
-                    position
-                };
-                Part::Secret(Secret::new(self.escaped_secret(secret, position)?, role))
-            }
-            HoleContent::Source(source) => Part::Placeholder(Placeholder {
-                written: self.written,
-                source,
-                filters: self.filters,
-                position,
-                is_for_credential: self.is_for_credential,
-                is_from_login: false.into(),
-            }),
-        })
-    }
-
-    fn escaped_secret(&self, secret: &Secret, position: Position) -> Result<String> {
-        let mut out = Vec::new();
-        let value = Some(Value::Text(secret.expose().into()));
-        match apply(&self.filters, value, position) {
-            Ok(Some(value)) => position
-                .write(&value, &mut out)
-                .map_err(|cause| anyhow!("the secret {cause}"))?,
-            _ => bail!("the secret is empty"),
-        }
-        Ok(String::from_utf8(out)?)
-    }
-}
-
 /// Finds the parameters whose value is made of several of the record's.
 /// `is_value` says that the template is one parameter's value, not a URL.
 fn mark_query_parts(parts: &mut [Part], is_value: bool) {
@@ -324,35 +242,6 @@ fn mark_query_parts(parts: &mut [Part], is_value: bool) {
             };
         }
     }
-}
-
-/// A placeholder's source and filters, from the text after its `${`. `None` if it never closes.
-fn pieces(inside: &str) -> Option<Vec<&str>> {
-    let mut pieces = Vec::new();
-    let (mut from, mut depth, mut quote, mut escaped) = (0, 0_usize, None, false);
-    for (at, byte) in inside.bytes().enumerate() {
-        let in_source = pieces.is_empty();
-        match byte {
-            _ if escaped => escaped = false,
-            b'\\' if in_source => escaped = true,
-            _ if quote.is_some() => quote = quote.filter(|quote| *quote != byte),
-            b'"' if in_source => quote = Some(byte),
-            b'\'' if in_source && depth > 0 => quote = Some(byte),
-            b'[' if in_source => depth += 1,
-            b']' if in_source => depth = depth.saturating_sub(1),
-            b'{' if !in_source => depth += 1,
-            b'}' if !in_source && depth > 0 => depth -= 1,
-            b'|' | b'}' if depth == 0 || byte == b'}' => {
-                pieces.push(&inside[from..at]);
-                if byte == b'}' {
-                    return Some(pieces);
-                }
-                from = at + 1;
-            }
-            _ => {}
-        }
-    }
-    None
 }
 
 /// Splits an option at its own `:` or `=`.

@@ -16,7 +16,7 @@ pub struct Template {
 pub enum Part {
     Text(String),
     Secret(Secret),
-    Placeholder(Placeholder),
+    Placeholder(Box<Placeholder>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -104,7 +104,7 @@ impl Template {
 
     pub fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
         self.parts.iter().filter_map(|part| match part {
-            Part::Placeholder(placeholder) => Some(placeholder),
+            Part::Placeholder(placeholder) => Some(&**placeholder),
             _ => None,
         })
     }

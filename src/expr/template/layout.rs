@@ -5,10 +5,12 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use percent_encoding::percent_decode_str;
 
-use super::draft::{Draft, HOLE, Hole, HoleContent};
+use super::draft::{Draft, HOLE};
 use super::escape::Position;
 use super::fill::Template;
+use super::hole::{Hole, HoleContent};
 use super::placeholder::ValueFilter;
+use crate::secret::CredentialName;
 use crate::secret::{Role, Secret, Vault, speaks_of_secret};
 
 pub struct UrlLayout {
@@ -19,7 +21,7 @@ pub struct UrlLayout {
 
 impl UrlLayout {
     pub fn new(mut draft: Draft, vault: &Vault) -> Result<Self> {
-        draft.inline_leading_secret()?;
+        draft.inline_start()?;
         draft.truncate(
             draft
                 .skeleton
@@ -110,7 +112,7 @@ fn conceal_secrets(draft: &mut Draft, userinfo: Range<usize>, query: usize, vaul
         }
         from += pair.len() + 1;
     }
-    draft.expect_credential(in_login.clone());
+    draft.expect_credential(in_login.clone(), CredentialName::Surely);
     pieces.extend(draft.conceal(in_login, Role::Credential));
     for piece in pieces {
         vault.secrets.add(&piece);

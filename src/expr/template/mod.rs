@@ -7,6 +7,7 @@
 mod draft;
 mod escape;
 mod fill;
+mod hole;
 mod layout;
 mod placeholder;
 mod value;

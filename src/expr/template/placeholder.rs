@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use bytes::Bytes;
@@ -11,17 +11,20 @@ use bytes::Bytes;
 use super::escape::Position;
 use super::value::Value;
 use crate::capsule::{Capsule, Location, json};
-use crate::expr::path::Path;
+use crate::expr::expression::Expr;
+use crate::expr::jq::{Side, Variables};
 use crate::failure::{Failure, Kind};
+use crate::secret::{CredentialName, Vault};
 
 #[derive(Debug)]
 pub struct Placeholder {
     pub(super) written: String,
     pub source: Source,
+    /// jq that follows a source such as `data` or `batch`.
+    pub(super) program: Option<Expr>,
     pub(super) filters: Vec<ValueFilter>,
     pub(super) position: Position,
-    /// It stands where only a credential does.
-    pub is_for_credential: bool,
+    pub credential_name: CredentialName,
     /// Its value is an earlier step's answer. That is known only once all steps have been read.
     pub(super) is_from_login: AtomicBool,
 }
@@ -29,7 +32,7 @@ pub struct Placeholder {
 #[derive(Debug)]
 pub enum Source {
     Data,
-    Path(Path),
+    Expr(Expr),
     Line,
     File,
     Filename,
@@ -42,8 +45,9 @@ pub enum Source {
 impl Source {
     pub const DATA: &str = "${data}";
 
-    pub(super) fn parse(name: &str) -> Result<Self> {
-        Ok(match name {
+    /// One that has a name of its own, rather than an expression.
+    pub(super) fn named(name: &str) -> Option<Self> {
+        Some(match name {
             "data" | "DATA" => Self::Data,
             "batch" => Self::Batch,
             "@line" => Self::Line,
@@ -52,11 +56,20 @@ impl Source {
             "@match" => Self::Match,
             "@uuid" => Self::Uuid,
             "@cursor" => Self::Cursor,
-            _ if name.starts_with('@') && name != "@this" => {
-                bail!("unknown placeholder; for a field of that name write ${{.{name}}}")
-            }
-            _ => Self::Path(Path::parse(name)?),
+            _ => return None,
         })
+    }
+
+    pub(super) fn parse(text: &str, vault: &Vault) -> Result<Self> {
+        match Self::named(text) {
+            Some(source) => Ok(source),
+            None if text.starts_with('@') && text != "@this" => Expr::jq(text, Side::Record, vault)
+                .map(Self::Expr)
+                .map_err(|_| {
+                    anyhow!("unknown placeholder; for a field of that name write ${{.{text}}}")
+                }),
+            None => Expr::parse(text, Side::Record, vault).map(Self::Expr),
+        }
     }
 
     /// Whether the sender supplies it, so that it is no part of what makes requests equal.
@@ -65,11 +78,11 @@ impl Source {
     }
 
     pub fn is_field(&self) -> bool {
-        matches!(self, Self::Path(path) if path.is_field())
+        matches!(self, Self::Expr(expr) if expr.is_field())
     }
 
     pub fn is_record_value(&self) -> bool {
-        matches!(self, Self::Data | Self::Path(_))
+        matches!(self, Self::Data | Self::Expr(_))
     }
 }
 
@@ -86,11 +99,11 @@ pub(super) enum ValueFilter {
 }
 
 impl ValueFilter {
-    pub(super) fn parse(text: &str) -> Result<Self> {
+    pub(super) fn parse(text: &str) -> Option<Self> {
         if let Some(default) = text.trim_start().strip_prefix("or:") {
-            return Ok(Self::Or(default.to_owned()));
+            return Some(Self::Or(default.to_owned()));
         }
-        Ok(match text.trim() {
+        Some(match text.trim() {
             "lower" => Self::Lower,
             "trim" => Self::Trim,
             "base64" => Self::Base64,
@@ -98,9 +111,7 @@ impl ValueFilter {
             "json" => Self::Json,
             "path" => Self::Path,
             "raw" => Self::Raw,
-            other => bail!(
-                "unknown filter `{other}`; there are or:TEXT, lower, trim, base64, base64url, json, path and raw"
-            ),
+            _ => return None,
         })
     }
 }
@@ -131,7 +142,7 @@ impl<'a> Scope<'a> {
 
     /// `${data}`: the value at the key, or with no key the whole line.
     #[inline(always)]
-    pub fn data(capsule: &'a Capsule, key: Option<&Path>) -> Result<Option<Value<'a>>, Failure> {
+    pub fn data(capsule: &'a Capsule, key: Option<&Expr>) -> Result<Option<Value<'a>>, Failure> {
         let Some(key) = key else {
             return Ok(Some(Value::Untyped(capsule.line())));
         };
@@ -157,7 +168,7 @@ impl Placeholder {
     }
 
     pub(super) fn is_from_login(&self) -> bool {
-        self.is_for_credential && self.is_from_login.load(Relaxed)
+        self.is_from_login.load(Relaxed)
     }
 
     pub fn has_default(&self) -> bool {
@@ -170,12 +181,12 @@ impl Placeholder {
     #[inline(always)]
     fn read<'a>(&self, scope: &'a Scope<'a>) -> Result<Option<Value<'a>>, Failure> {
         let location = &scope.capsule.location;
-        Ok(match &self.source {
+        let value = match &self.source {
             Source::Data => scope.data.clone(),
-            Source::Path(path) if path.is_whole() && !path.in_metadata() => {
+            Source::Expr(expr) if expr.is_record() => {
                 Some(Value::Untyped(scope.capsule.data.text()))
             }
-            Source::Path(path) => path.get(scope.capsule)?.map(Value::Json),
+            Source::Expr(expr) => expr.get(scope.capsule)?.map(Value::Json),
             Source::Line => Some(Value::Json(location.line.to_string().into_bytes().into())),
             Source::File => Some(Value::Text((*location.file).into())),
             Source::Filename => Some(Value::Text(scope.filename.into())),
@@ -188,7 +199,23 @@ impl Placeholder {
                 .into(),
             )),
             Source::Uuid | Source::Cursor | Source::Batch => None,
-        })
+        };
+        if self.program.is_none() {
+            Ok(value)
+        } else {
+            self.computed(value)
+        }
+    }
+
+    #[inline(never)]
+    fn computed<'a>(&self, value: Option<Value<'a>>) -> Result<Option<Value<'a>>, Failure> {
+        let (Some(program), Some(value)) = (&self.program, &value) else {
+            return Ok(value);
+        };
+        let input = value.json().map_err(|cause| self.failure(cause))?;
+        Ok(program
+            .read_in(&input, Variables::default())?
+            .map(|output| Value::Json(output.into_owned().into())))
     }
 
     /// The value after the filters, before it is escaped. `null` counts as missing.
@@ -216,15 +243,8 @@ impl Placeholder {
 
     pub(super) fn write_late(&self, late: &LateValues, out: &mut Vec<u8>) -> Result<(), Failure> {
         let value = match self.source {
-            Source::Batch
-                if self.position.takes_list() && !self.filters.contains(&ValueFilter::Json) =>
-            {
-                for (index, item) in late.batch.iter().enumerate() {
-                    out.extend_from_slice(if index > 0 { b"," } else { b"" });
-                    self.write_or_leave_empty(Some(Value::Json((**item).into())), out)?;
-                }
-                return Ok(());
-            }
+            // The checks at start have no values for the program to work on.
+            Source::Batch if late.batch.is_empty() && self.program.is_some() => None,
             Source::Batch => Some(Value::Json(json::array(late.batch).into())),
             Source::Cursor => late.cursor.map(|cursor| Value::Json(cursor.into())),
             // In a header it is an idempotency key, and a server would drop a second request with the same.
@@ -239,6 +259,19 @@ impl Placeholder {
                 Value::Text(uuid.to_string().into())
             }),
         };
+        let value = self.computed(value)?;
+        let is_list = matches!(self.source, Source::Batch)
+            && self.position.takes_list()
+            && !self.filters.contains(&ValueFilter::Json);
+        if let Some(Value::Json(list)) = value.as_ref().filter(|_| is_list)
+            && let Some(items) = json::elements(list)
+        {
+            for (index, item) in items.enumerate() {
+                out.extend_from_slice(if index > 0 { b"," } else { b"" });
+                self.write_or_leave_empty(Some(Value::Json(item.into())), out)?;
+            }
+            return Ok(());
+        }
         self.write_or_leave_empty(value, out)
     }
 
@@ -259,7 +292,7 @@ impl Placeholder {
 
     pub fn name(&self) -> &str {
         match &self.source {
-            Source::Path(path) => path.as_str(),
+            Source::Expr(expr) => expr.as_str(),
             Source::Data => Source::DATA,
             _ => &self.written,
         }

@@ -39,6 +39,8 @@ pub enum ProcessorAction {
     Insert(WrittenValue),
     /// Has a `key`.
     Delete,
+    /// With its query.
+    Jq(String),
     Route(PathBuf),
     Drop,
     /// Its condition holds for this many steps after it.
@@ -74,19 +76,21 @@ pub enum WrittenProcessor {
     Drop(Option<StepSettings<Option<NoStepOptions>>>),
     /// Apply several steps under one condition.
     Pipeline(StepSettings<PipelineOptions>),
+    /// Replace the record by the output of a jq query.
+    Jq(StepSettings<JqOptions>),
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(inline)]
 pub struct StepSettings<Options> {
-    /// The path that the step reads.
+    /// The path or jq expression that the step reads.
     key: Option<String>,
     /// The path that the step writes.
     set_key: Option<String>,
     /// Apply the step only to records for which this holds.
     condition: Option<Condition>,
-    /// Apply the step only to records that pass this JSONPath filter.
+    /// Apply the step only to records that pass this jq condition or JSONPath filter.
     when: Option<String>,
     /// Let a record that fails this step go on.
     ignore_errors: Option<bool>,
@@ -114,6 +118,13 @@ pub struct InsertOptions {
 pub struct RouteOptions {
     /// The file to write.
     path: PathBuf,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JqOptions {
+    /// The query. Several outputs make an array.
+    query: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -186,6 +197,13 @@ impl Processor {
                     node,
                     &canonical,
                 )
+            }
+            WrittenProcessor::Jq(settings) => {
+                if settings.key.is_some() || settings.set_key.is_some() {
+                    return Err(place.error("a `jq` step works on the whole record; `copy` takes a jq expression as its `key`"));
+                }
+                let query = settings.options.query.clone();
+                settings.with(ProcessorAction::Jq(query), node, &canonical)
             }
             WrittenProcessor::Drop(settings) => {
                 settings

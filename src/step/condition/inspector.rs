@@ -119,7 +119,7 @@ impl TryFrom<String> for InspectedPath {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        Path::parse(&text)
+        Path::parse_read(&text)
             .map(InspectedPath)
             .map_err(|error| format!("{error:#}"))
     }

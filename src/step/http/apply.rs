@@ -13,6 +13,56 @@ use crate::step::response::Extraction;
 use crate::step::workspace::Workspace;
 
 impl Http {
+    /// Reads the answers that could not be read without their record.
+    #[inline(never)]
+    pub fn read_answers(
+        &self,
+        capsule: &Capsule,
+        requests: &mut StepRequests,
+        workspace: &Workspace,
+    ) {
+        let text = capsule.data.text();
+        let record = if capsule.data.is_json() {
+            Cow::Borrowed(text)
+        } else {
+            json::quote(text).into()
+        };
+        for slot in &mut requests.slots {
+            if let Some(answer) = slot
+                .extraction(&workspace.answers)
+                .and_then(|extraction| extraction.unread.as_ref())
+            {
+                *slot = RequestSlot::answered(
+                    self.endpoint
+                        .handler
+                        .handle_for(answer, Some(&record))
+                        .into(),
+                );
+            }
+        }
+    }
+
+    /// Sets what `--merge` has beyond its targets, and returns the members that clashed.
+    pub fn merge_rest(
+        &self,
+        capsule: &mut Capsule,
+        requests: &StepRequests,
+        workspace: &Workspace,
+    ) -> Result<Vec<&'static str>, Failure> {
+        let rest = || {
+            requests
+                .extractions(&workspace.answers)
+                .next()?
+                .values
+                .last()
+                .filter(|rest| !rest.is_empty())
+        };
+        self.merge
+            .as_ref()
+            .and_then(|merge| Some(merge.fill(capsule, rest()?)))
+            .unwrap_or(Ok(Vec::new()))
+    }
+
     /// Every request has succeeded.
     pub fn apply(
         &self,
@@ -32,7 +82,11 @@ impl Http {
             Effect::Keep => {}
             Effect::Set(targets) => {
                 for (source, target) in targets.iter().enumerate() {
-                    target.set(capsule, &self.value(requests, source, workspace))?;
+                    let value = self.value(requests, source, workspace);
+                    // The object of `--merge` may lack a member that its expression names.
+                    if !value.is_empty() {
+                        target.set(capsule, &value)?;
+                    }
                 }
             }
             Effect::Replace { raw } => {
@@ -79,7 +133,12 @@ impl Http {
             RequestSlot::Answered {
                 saved_as: Some(path),
                 ..
-            } if sources[source].is_saved_path() => json::quote(&**path).into(),
+            } if sources
+                .get(source)
+                .is_some_and(|source| source.is_saved_path()) =>
+            {
+                json::quote(&**path).into()
+            }
             _ => Cow::Borrowed(
                 slot.extraction(shared)
                     .map_or(json::NULL, |extraction| &extraction.values[source]),

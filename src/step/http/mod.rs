@@ -1,20 +1,22 @@
 //! The `http` step: it says what a record must ask, and later puts the outcomes into it.
 
 mod apply;
+mod merge;
 mod requests;
 mod start;
 
+pub use self::merge::Merge;
 pub use self::requests::{RequestSlot, StepRequests};
 pub use self::start::Start;
 
 use std::sync::atomic::AtomicBool;
 
 use super::endpoint::Endpoint;
-use crate::expr::{Path, Placeholder, Template};
+use crate::expr::{Expr, Path, Placeholder, Template};
 
 pub struct Http {
     pub endpoint: &'static Endpoint,
-    pub key: Option<Path>,
+    pub key: Option<Expr>,
     /// No placeholder reads the key, so a record without it would otherwise be asked about.
     pub requires_key: bool,
     pub each: bool,
@@ -26,6 +28,9 @@ pub struct Http {
     pub batch_item: Option<&'static Template>,
     pub save: Option<Save>,
     pub effect: Effect,
+    pub merge: Option<Merge>,
+    /// An expression on the answer reads `$record`.
+    pub reads_record: bool,
     /// Setting one target can make or take the room for another.
     pub targets_overlap: bool,
 }
@@ -41,7 +46,7 @@ pub struct Save {
 }
 
 pub enum Effect {
-    /// One target for each of the handler's sources.
+    /// One target for each of the handler's sources, and for each member that `--merge` names.
     Set(Vec<Path>),
     Replace {
         raw: bool,

@@ -9,13 +9,18 @@ use super::requests::{RequestSlot, StepRequests};
 use super::{Http, Subject};
 use crate::address::is_public;
 use crate::capsule::{Capsule, json};
-use crate::expr::{FillError, Path, Scope, Source, Template, Value, Values, push_bytes};
+use crate::expr::{
+    Expr, FillError, Path, Scope, Source, Template, Value, Values, Variables, push_bytes,
+};
 use crate::failure::Failure;
 use crate::step::batching::Correlation;
 use crate::step::workspace::Workspace;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 pub enum Start {
     Asks,
+    /// Under `--each`, this JSONPath found nothing, so the answer is an empty array.
+    NoElements(&'static str),
     /// By the user's own condition.
     Skipped,
     /// Under `--public-ips`, with the value.
@@ -35,7 +40,7 @@ impl Http {
             return Ok(Start::Skipped);
         }
         let data = Scope::data(capsule, self.key.as_ref())?;
-        let key = self.key.as_ref().map_or(DATA, Path::as_str);
+        let key = self.key.as_ref().map_or(DATA, Expr::as_str);
         if self.requires_key && data.as_ref().is_none_or(Value::is_null) {
             return Ok(Start::Missing(key));
         }
@@ -44,6 +49,9 @@ impl Http {
             sends_null: side_effects,
             ..Scope::new(capsule, data, seed)
         };
+        if let Some(merge) = &self.merge {
+            merge.check_room(capsule)?;
+        }
         requests.clear();
         if let Some(elements) = self.elements(data.as_ref()) {
             requests.is_list = true;
@@ -58,7 +66,11 @@ impl Http {
                     Err(FillError::Failed(failure)) => return Err(failure),
                 }
             }
-            return Ok(Start::Asks);
+            return Ok(match requests.slots.is_empty() && self.is_gap(capsule) {
+                true if side_effects => Start::Missing(key),
+                true => Start::NoElements(key),
+                false => Start::Asks,
+            });
         }
         let scope = Scope {
             sends_null: side_effects,
@@ -76,6 +88,18 @@ impl Http {
             Err(FillError::Failed(failure)) => return Err(failure),
         }
         Ok(Start::Asks)
+    }
+
+    /// Whether a key with no elements lacks them, rather than selects none from a list that is there.
+    fn is_gap(&self, capsule: &Capsule) -> bool {
+        let path =
+            self.key.as_ref().and_then(Expr::as_path).filter(|path| {
+                path.is_plural() && !path.in_metadata() && !path.as_str().contains('?')
+            });
+        path.is_some_and(|path| {
+            let list = Path::at(path.place().clone()).get(capsule).ok().flatten();
+            list.is_none_or(|list| json::compact(&list) != b"[]")
+        })
     }
 
     /// What `--public-ips` looks at: an address, or else its text.
@@ -96,6 +120,27 @@ impl Http {
             self.has_seen_address.store(true, Relaxed);
         }
         Ok(address)
+    }
+
+    /// For each of the record's slots, its [`crate::step::SideEffectId::place`].
+    pub fn places(&self, capsule: &Capsule) -> Vec<[u8; 8]> {
+        let step =
+            xxh3_64(&self.endpoint.reuse.receipt_prefix).wrapping_add(self.endpoint.step as u64);
+        let place = |element: Option<Value>| {
+            let text = element
+                .as_ref()
+                .and_then(|element| element.text().ok())
+                .unwrap_or_default();
+            xxh3_64_with_seed(text.as_bytes(), step).to_le_bytes()
+        };
+        let data = self
+            .each
+            .then(|| Scope::data(capsule, self.key.as_ref()).ok()?)
+            .flatten();
+        self.elements(data.as_ref()).map_or_else(
+            || vec![place(None)],
+            |elements| elements.map(place).collect(),
+        )
     }
 
     /// Under `--each`, the key's elements.
@@ -188,7 +233,12 @@ impl Http {
             return Ok(json::text_of(item).unwrap_or_default());
         }
         let in_item = match correlation {
-            Some(Correlation::Echo(path)) => path.read_in(item).map(Value::Json),
+            Some(Correlation::Echo(path)) => path
+                .read_in(item, Variables::default())
+                .ok()
+                .flatten()
+                .map(Value::Json)
+                .filter(|value| !value.is_null()),
             _ => None,
         };
         let fields = || {

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail};
 use super::pairs::Pairs;
 use crate::capsule::json;
 use crate::expr::{
-    Draft, FillError, Path, Position, Rendering, Scope, Template, json_positions, push_bytes,
+    Draft, Expr, FillError, Position, Rendering, Scope, Side, Template, json_positions, push_bytes,
     xml_positions,
 };
 use crate::failure::Failure;
@@ -13,13 +13,14 @@ use crate::secret::Vault;
 use crate::settings::RequestOptions;
 
 const JSON: &str = "application/json";
+const NDJSON: &str = "application/x-ndjson";
 const XML: &str = "application/xml";
 const FORM: &str = "application/x-www-form-urlencoded";
 const TEXT: &str = "text/plain; charset=utf-8";
 
 pub enum BodyTemplate {
     None,
-    Key(Path),
+    Key(Expr),
     Template(Template),
     Form(Pairs),
 }
@@ -32,7 +33,10 @@ impl BodyTemplate {
         vault: &mut Vault,
     ) -> Result<(Self, Option<&'static str>)> {
         if let Some(path) = &options.body_key {
-            return Ok((Self::Key(Path::parse(path).context("--body-key")?), None));
+            return Ok((
+                Self::Key(Expr::parse(path, Side::Record, vault).context("--body-key")?),
+                None,
+            ));
         }
         if let Some(text) = &options.body {
             let (template, content_type) = template(text, declared, vault).context("--body")?;
@@ -78,7 +82,7 @@ impl BodyTemplate {
             }
         };
         let data = &scope.capsule.data;
-        if path.is_whole() && !path.in_metadata() {
+        if path.is_record() {
             push_bytes(filled, &[data.is_json().into()]);
             push_bytes(filled, data.text());
             return Ok(());
@@ -122,6 +126,9 @@ fn template(
         Some(path) => Draft::parse(&vault.read_file(path)?, vault)?,
         None => Draft::parse(text, vault)?,
     };
+    if draft.is_ndjson() {
+        return Ok((draft.finish(Position::Text, vault)?, NDJSON));
+    }
     let skeleton = draft.skeleton().trim();
     let guessed = match skeleton.as_bytes() {
         [b'{' | b'[', ..] | [0] => JSON,

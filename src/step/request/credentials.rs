@@ -6,6 +6,7 @@ use url::Url;
 use crate::client::{Credentials, Login, Netrc, OAuth2};
 use crate::expr::{Draft, Position, Rendering, Secrecy, Template, split_outside_placeholders};
 use crate::failure::{Failure, Kind};
+use crate::secret::CredentialName;
 use crate::secret::{Role, Secret, Vault};
 use crate::settings::{AuthOptions, AuthScheme};
 
@@ -200,7 +201,7 @@ fn concealed(text: &str, is_secret: impl Fn(&str) -> bool, vault: &mut Vault) ->
         Role::Identity
     };
     if role == Role::Credential {
-        draft.expect_credential(whole.clone());
+        draft.expect_credential(whole.clone(), CredentialName::Surely);
     }
     draft.conceal(whole, role);
     draft.finish(Position::Header, vault)

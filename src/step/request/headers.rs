@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::expr::{Draft, Position, Rendering, Template};
 use crate::failure::{Failure, Kind};
-use crate::secret::{Role, Vault, names_credential, speaks_of_secret};
+use crate::secret::{CredentialName, Role, Vault, speaks_of_secret};
 use crate::settings::RequestOptions;
 
 /// Words that open a credential and are no part of the secret.
@@ -39,9 +39,7 @@ impl Header {
                 .iter()
                 .find(|scheme| lower.starts_with(**scheme))
                 .map_or(0, |scheme| scheme.len());
-            if names_credential(spelling) {
-                draft.expect_credential(scheme..lower.len());
-            }
+            draft.expect_credential(scheme..lower.len(), CredentialName::of(spelling));
             draft
                 .conceal(scheme..lower.len(), Role::under(spelling))
                 .iter()

@@ -21,7 +21,7 @@ use self::headers::Headers;
 use self::url::UrlTemplate;
 use crate::client::Credentials;
 use crate::expr::{
-    FillError, LateValues, Path, Placeholder, Rendering, Scope, Secrecy, Template, Values,
+    Expr, FillError, LateValues, Placeholder, Rendering, Scope, Secrecy, Template, Values,
 };
 use crate::failure::Failure;
 use crate::secret::{MASK, Role, Secret, Vault};
@@ -116,7 +116,7 @@ impl RequestTemplate {
         self.url.templates().flat_map(Template::placeholders)
     }
 
-    pub fn body_key(&self) -> Option<&Path> {
+    pub fn body_key(&self) -> Option<&Expr> {
         match &self.body {
             BodyTemplate::Key(path) => Some(path),
             _ => None,

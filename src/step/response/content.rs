@@ -11,7 +11,7 @@ use encoding_rs::{Encoding, UTF_8};
 use super::answer::Response;
 use super::facts::{media_type, parameter};
 use crate::capsule::{Outline, Place, json};
-use crate::expr::{Path, xpath};
+use crate::expr::{Expr, Variables, xpath};
 use crate::failure::{Failure, Kind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -39,6 +39,8 @@ const TEXT: [&str; 7] = [
 pub struct Content<'a> {
     pub page: &'a Response,
     format: Format,
+    /// As JSON, for `$record`.
+    pub record: Option<&'a [u8]>,
     decoded: OnceCell<Result<Decoded, Failure>>,
     json: OnceCell<Bytes>,
     outline: OnceCell<Option<Outline>>,
@@ -56,6 +58,7 @@ impl<'a> Content<'a> {
         Self {
             page,
             format,
+            record: None,
             decoded: OnceCell::new(),
             json: OnceCell::new(),
             outline: OnceCell::new(),
@@ -89,12 +92,34 @@ impl<'a> Content<'a> {
         })
     }
 
-    pub fn at(&self, path: &Path) -> Result<Option<Cow<'_, [u8]>>, Failure> {
+    pub fn variables(&self) -> Variables<'a> {
+        Variables {
+            record: self.record,
+            response: Some((self.page.status, &self.page.headers)),
+        }
+    }
+
+    fn scanned(&self) -> Result<(&[u8], &Outline), Failure> {
         let json = self.json()?;
         let outline = self.outline.get_or_init(|| Outline::of(json).ok());
-        Ok(outline
+        let too_deep = || Failure::new(Kind::Response, "the body is nested too deeply");
+        Ok((json, outline.as_ref().ok_or_else(too_deep)?))
+    }
+
+    pub fn at(&self, expr: &Expr) -> Result<Option<Cow<'_, [u8]>>, Failure> {
+        let (json, outline) = self.scanned()?;
+        expr.read(json, outline, self.variables())
+    }
+
+    pub fn passes(&self, condition: &Option<Expr>) -> Result<bool, Failure> {
+        let can_tell = |condition: &&Expr| self.record.is_some() || !condition.reads_record();
+        condition
             .as_ref()
-            .and_then(|outline| path.read(json, outline)))
+            .filter(can_tell)
+            .map_or(Ok(false), |condition| {
+                let (json, outline) = self.scanned()?;
+                condition.holds(json, outline, self.variables())
+            })
     }
 
     /// Whether the body is there, and is not JSON.
@@ -107,11 +132,10 @@ impl<'a> Content<'a> {
 
     /// The first byte of the value at a place.
     pub fn initial_at(&self, place: &Place) -> Result<Option<u8>, Failure> {
-        let json = self.json()?;
-        let outline = self.outline.get_or_init(|| Outline::of(json).ok());
-        Ok(outline
-            .as_ref()
-            .and_then(|outline| place.read(json, outline)?.first().copied()))
+        let (json, outline) = self.scanned()?;
+        Ok(place
+            .read(json, outline)
+            .and_then(|value| value.first().copied()))
     }
 
     pub fn charset(&self) -> Option<String> {

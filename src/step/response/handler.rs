@@ -1,7 +1,7 @@
 //! Decides what an answer means to a step, once, however many records share it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use bytes::Bytes;
 use smallvec::SmallVec;
@@ -9,11 +9,12 @@ use smallvec::SmallVec;
 use super::answer::{Answer, Response};
 use super::content::{Content, Format};
 use super::facts::{excerpt, filename, status_failure};
-use super::shape::{ExpectedShape, check_lists};
+use super::merge::split_members;
+use super::shape::{ExpectedShape, check_lists, reports_error};
 use super::source::ResponseSource;
 use super::status::{Meaning, StatusRules};
 use crate::capsule::json;
-use crate::expr::Filter;
+use crate::expr::{Expr, Jq};
 use crate::failure::{Failure, Kind};
 use crate::output::DownloadContent;
 use crate::problem::{Problem, Remark};
@@ -22,7 +23,18 @@ use crate::secret::{MASK, Secrets};
 /// The summary shows one example of each problem, so only the first answers need to bring one.
 const EXAMPLES: u32 = 256;
 
+/// A run stops when an expression has failed on this many answers, and worked on none.
+const FAILURES_TO_STOP: u32 = 20;
+
 pub type Outcome = Result<Extraction, Failure>;
+
+/// An answer that only an expression failed on is worth keeping, so that mending that costs nothing.
+pub fn shows_good_answer(outcome: &Outcome) -> bool {
+    outcome
+        .as_ref()
+        .err()
+        .is_none_or(|failure| failure.kind == Kind::Expression)
+}
 
 /// What a step takes from an answer.
 #[derive(Clone, Default)]
@@ -36,6 +48,8 @@ pub struct Extraction {
     pub has_credential: bool,
     pub remark: Option<Arc<Remark>>,
     pub download: Option<Box<Download>>,
+    /// In place of the values, where an expression reads `$record`: each record must read this itself.
+    pub unread: Option<Arc<Answer>>,
     /// Of the values and the download, under `--changed-only`.
     pub digest: [u8; 16],
 }
@@ -52,7 +66,10 @@ impl Extraction {
             .download
             .as_ref()
             .map_or(0, |download| download.content.weight());
-        size_of::<Outcome>() + self.value_bytes() + download
+        size_of::<Outcome>()
+            + self.value_bytes()
+            + download
+            + self.unread.as_deref().map_or(0, Answer::weight)
     }
 
     pub fn value_bytes(&self) -> usize {
@@ -74,10 +91,12 @@ pub struct ResponseHandler {
     pub statuses: StatusRules,
     pub format: Format,
     pub shape: ExpectedShape,
-    pub miss_when: Option<Filter>,
-    pub fail_when: Option<Filter>,
-    pub retry_when: Option<Filter>,
+    pub miss_when: Option<Expr>,
+    pub fail_when: Option<Expr>,
+    pub retry_when: Option<Expr>,
     pub output: Output,
+    /// Under `--merge`, whose source is the last: the members that it names.
+    pub merged: Option<Vec<&'static str>>,
     pub joins_pages: bool,
     /// Under `--save`, the body is a download too.
     pub saves: bool,
@@ -86,6 +105,9 @@ pub struct ResponseHandler {
     pub is_secret: bool,
     /// How many it has quoted as examples for the summary.
     pub examples: AtomicU32,
+    /// The answers that an expression has failed on, until one has worked.
+    pub failed_answers: AtomicU32,
+    pub has_worked: AtomicBool,
 }
 
 impl ResponseHandler {
@@ -106,15 +128,77 @@ impl ResponseHandler {
     /// The failure to retry, if `--retry-when` says that this body is not the answer yet.
     pub fn not_ready(&self, page: &Response) -> Option<Failure> {
         let content = Content::new(page, self.format);
-        passes(&self.retry_when, &content)
+        content
+            .passes(&self.retry_when)
             .unwrap_or(false)
             .then(|| self.rejected("--retry-when", page))
     }
 
+    fn programs(&self) -> impl Iterator<Item = &Jq> {
+        let conditions = [&self.miss_when, &self.fail_when, &self.retry_when]
+            .into_iter()
+            .flatten();
+        self.sources()
+            .iter()
+            .filter_map(ResponseSource::expr)
+            .chain(conditions)
+            .filter_map(Expr::as_jq)
+    }
+
+    pub fn reads_record(&self) -> bool {
+        self.programs().any(Jq::reads_record)
+    }
+
+    pub fn reads_header(&self, name: &http::HeaderName) -> bool {
+        self.sources()
+            .iter()
+            .any(|source| source.reads_header(name))
+            || self.programs().any(|jq| jq.reads_header(name))
+    }
+
+    pub fn always_fails(&self) -> bool {
+        !self.has_worked.load(Relaxed) && self.failed_answers.load(Relaxed) >= FAILURES_TO_STOP
+    }
+
     pub fn handle(&self, answer: &Answer) -> Outcome {
+        if !self.reads_record() {
+            return self.handle_for(answer, None);
+        }
+        // What is no answer for any record must not be cached.
+        for page in &answer.pages {
+            self.is_known(&Content::new(page, self.format))
+                .map_err(|failure| failure.with_status(page.status))?;
+        }
+        Ok(Extraction {
+            unread: Some(Answer::of(answer.pages.clone()).into()),
+            ..Extraction::default()
+        })
+    }
+
+    /// `record` is JSON.
+    pub fn handle_for(&self, answer: &Answer, record: Option<&[u8]>) -> Outcome {
+        let mut outcome = self.read(answer, record);
+        match &mut outcome {
+            Err(failure) if failure.kind == Kind::Expression => {
+                self.failed_answers
+                    .fetch_add(u32::from(!self.has_worked.load(Relaxed)), Relaxed);
+                if self.is_secret {
+                    failure.cause = "an expression failed on the answer of a login".into();
+                }
+            }
+            Ok(extraction) if !extraction.unmatched && !self.has_worked.load(Relaxed) => {
+                self.has_worked.store(true, Relaxed)
+            }
+            _ => {}
+        }
+        outcome
+    }
+
+    fn read(&self, answer: &Answer, record: Option<&[u8]>) -> Outcome {
         let mut contents = SmallVec::<[Content; 1]>::new();
         for page in &answer.pages {
-            let content = Content::new(page, self.format);
+            let mut content = Content::new(page, self.format);
+            content.record = record;
             if self
                 .is_known(&content)
                 .map_err(|failure| failure.with_status(page.status))?
@@ -136,6 +220,26 @@ impl ResponseHandler {
                 .extract(&contents, answer)
                 .map_err(|failure| failure.with_status(first.page.status)),
         }?;
+        if let Some(names) = &self.merged {
+            let source = self.sources().len() - 1;
+            let has_any = split_members(names, &mut extraction.values).map_err(|()| {
+                let body = contents
+                    .first()
+                    .map(|first| self.quote(first.page))
+                    .unwrap_or_default();
+                Failure::new(
+                    Kind::Expression,
+                    format!(
+                        "--merge {} gives no object for {body}",
+                        self.sources()[source].written
+                    ),
+                )
+            })?;
+            if !has_any && !std::mem::replace(&mut extraction.unmatched, true) {
+                extraction.remark =
+                    self.remark(Problem::Unmatched(source as u32), answer.pages.first());
+            }
+        }
         extraction.has_credential = !extraction.binary
             && extraction
                 .values
@@ -144,13 +248,13 @@ impl ResponseHandler {
         Ok(extraction)
     }
 
-    /// False for a miss.
+    /// False for a miss. A condition on `$record` is left for when there is one.
     fn is_known(&self, content: &Content) -> Result<bool, Failure> {
         match self.statuses.meaning(content.page.status) {
-            Some(Meaning::Answer) if passes(&self.fail_when, content)? => {
+            Some(Meaning::Answer) if content.passes(&self.fail_when)? => {
                 Err(self.rejected("--fail-when", content.page))
             }
-            Some(Meaning::Answer) if passes(&self.miss_when, content)? => Ok(false),
+            Some(Meaning::Answer) if content.passes(&self.miss_when)? => Ok(false),
             Some(Meaning::Answer) => self.shape.check(content, self.secrets).map(|()| true),
             Some(Meaning::Miss) => Ok(false),
             _ => Err(status_failure(content.page, self.secrets)),
@@ -167,7 +271,9 @@ impl ResponseHandler {
 
     /// Whether the user's own filter calls this a failure, so that it may be sent again.
     pub fn is_declared_failure(&self, page: &Response) -> bool {
-        passes(&self.fail_when, &Content::new(page, self.format)).unwrap_or(false)
+        Content::new(page, self.format)
+            .passes(&self.fail_when)
+            .unwrap_or(false)
     }
 
     fn quote(&self, page: &Response) -> String {
@@ -245,12 +351,9 @@ impl ResponseHandler {
             || self.sources().iter().any(ResponseSource::is_body);
         let is_unjudged =
             self.fail_when.is_none() && self.miss_when.is_none() && first.page.status < 300;
-        if takes_body
+        if (takes_body || self.sources().is_empty())
             && is_unjudged
-            && extraction
-                .values
-                .iter()
-                .any(|value| opens_with_error(value))
+            && reports_error(&first.page.body)
         {
             extraction.remark = self.remark(Problem::ErrorInBody, Some(first.page));
         }
@@ -268,27 +371,28 @@ impl ResponseHandler {
     }
 }
 
-/// Many services report trouble with a 200 whose first member says so.
-fn opens_with_error(json: &[u8]) -> bool {
-    let value = json
-        .strip_prefix(b"{\"error\":")
-        .or_else(|| json.strip_prefix(b"{\"errors\":"));
-    let nothing: [&[u8]; 6] = [b"null", b"false", b"0", b"\"\"", b"[]", b"{}"];
-    value.is_some_and(|value| !nothing.iter().any(|nothing| value.starts_with(nothing)))
-}
-
-fn passes(filter: &Option<Filter>, content: &Content) -> Result<bool, Failure> {
-    filter
-        .as_ref()
-        .map_or(Ok(false), |filter| Ok(filter.matches(content.json()?)))
-}
-
 /// Each source's arrays joined. A fact is the last page's.
 fn joined(sources: &[ResponseSource], contents: &[Content]) -> Result<Vec<Option<Bytes>>, Failure> {
     let pages = contents
         .iter()
         .map(|content| ResponseSource::read_all(sources, content));
     let pages = pages.collect::<Result<Vec<_>, _>>()?;
+    let has_nothing = |values: &Vec<Option<Bytes>>| {
+        std::iter::zip(sources, values).all(|(source, value)| {
+            !source.reads_body()
+                || value
+                    .as_ref()
+                    .is_none_or(|value| matches!(&**value, b"null" | b"[]"))
+        })
+    };
+    if let Some(at) = (1..pages.len())
+        .find(|at| has_nothing(&pages[*at]) && reports_error(&contents[*at].page.body))
+    {
+        return Err(Failure::new(
+            Kind::Pages,
+            format!("page {} has an error, and no items", at + 1),
+        ));
+    }
     let join = |(index, source): (usize, &ResponseSource)| {
         let mut found = pages
             .iter()

@@ -4,6 +4,7 @@ mod answer;
 mod content;
 mod facts;
 mod handler;
+mod merge;
 mod shape;
 mod source;
 mod status;
@@ -13,7 +14,7 @@ pub use self::content::{Content, Format};
 #[cfg(feature = "fuzzing")]
 pub use self::facts::next_link;
 pub use self::facts::{excerpt, status_failure};
-pub use self::handler::{Extraction, Outcome, Output, ResponseHandler};
-pub use self::shape::ExpectedShape;
+pub use self::handler::{Extraction, Outcome, Output, ResponseHandler, shows_good_answer};
+pub use self::shape::{ExpectedShape, reports_error};
 pub use self::source::ResponseSource;
 pub use self::status::{Meaning, RetryCause, StatusRules, Statuses};

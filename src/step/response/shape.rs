@@ -1,10 +1,14 @@
 //! Tells an answer from a response that only has the status of one.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use memchr::memmem::Finder;
 
 use super::content::Content;
 use super::facts::{excerpt, media_type};
 use super::source::ResponseSource;
+use crate::capsule::{Outline, json};
 use crate::failure::{Failure, Kind};
 use crate::secret::Secrets;
 
@@ -99,4 +103,18 @@ pub fn check_lists(
         }
     }
     Ok(())
+}
+
+/// Many services report trouble with a 200 that has a member for it.
+pub fn reports_error(body: &[u8]) -> bool {
+    static MEMBER: LazyLock<Finder> = LazyLock::new(|| Finder::new("\"error"));
+    let outline = MEMBER.find(body).and_then(|_| Outline::of(body).ok());
+    outline.is_some_and(|outline| {
+        let members = ["error", "errors"].map(|name| outline.position_of(body, name.as_bytes()));
+        let mut values = members
+            .into_iter()
+            .flatten()
+            .map(|at| json::compact(&body[outline.members[at].value()]));
+        values.any(|value| !matches!(&*value, b"null" | b"false" | b"0" | b"\"\"" | b"[]" | b"{}"))
+    })
 }

@@ -2,15 +2,16 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use http::HeaderName;
 
 use super::content::Content;
 use super::facts::{filename, media_type, next_link};
 use crate::capsule::json;
-use crate::expr::{Path, XPath, xpath};
+use crate::expr::{Expr, MemberNames, Side, XPath, xpath};
 use crate::failure::{Failure, Kind};
+use crate::secret::Vault;
 
 pub struct ResponseSource {
     pub written: String,
@@ -21,7 +22,7 @@ pub struct ResponseSource {
 
 enum SourceKind {
     Body,
-    Path(Path),
+    Expr(Expr),
     XPath(Box<XPath>),
     Status,
     Header(HeaderName),
@@ -33,7 +34,7 @@ enum SourceKind {
 }
 
 impl ResponseSource {
-    pub fn parse(text: &str) -> Result<Self> {
+    pub fn parse(text: &str, side: Side, vault: &Vault) -> Result<Self> {
         let place = match text {
             "@body" | "@this" | "." => SourceKind::Body,
             "@status" => SourceKind::Status,
@@ -42,7 +43,7 @@ impl ResponseSource {
             "@filename" => SourceKind::Filename,
             "@link" => SourceKind::Link,
             "@path" => SourceKind::SavedPath,
-            _ => Self::parse_named(text)?,
+            _ => Self::parse_named(text, side, vault)?,
         };
         Ok(Self {
             written: text.to_owned(),
@@ -52,7 +53,7 @@ impl ResponseSource {
         })
     }
 
-    fn parse_named(text: &str) -> Result<SourceKind> {
+    fn parse_named(text: &str, side: Side, vault: &Vault) -> Result<SourceKind> {
         if let Some(expression) = text.strip_prefix("xpath:") {
             return Ok(SourceKind::XPath(XPath::parse(expression)?.into()));
         }
@@ -63,24 +64,48 @@ impl ResponseSource {
                 .with_context(|| format!("`{name}` is not a header's name"));
         }
         if text.starts_with('@') {
-            bail!(
+            return Expr::jq(text, side, vault).map(SourceKind::Expr).map_err(|_| anyhow!(
                 "unknown source {text}; there are @body, @status, @header.NAME, @mime, @url, @filename and @path (a member of that name is .{text})"
-            );
+            ));
         }
-        let path = Path::parse(text)?;
-        ensure!(!path.in_metadata(), "a response has no metadata");
-        Ok(SourceKind::Path(path))
+        let expr = Expr::parse(text, side, vault)?;
+        ensure!(
+            !expr.as_path().is_some_and(|path| path.in_metadata()),
+            "a response has no metadata"
+        );
+        Ok(SourceKind::Expr(expr))
+    }
+
+    pub fn expr(&self) -> Option<&Expr> {
+        match &self.place {
+            SourceKind::Expr(expr) => Some(expr),
+            _ => None,
+        }
+    }
+
+    /// For `--merge`.
+    pub fn member_names(&self) -> MemberNames {
+        let unknown = MemberNames {
+            literal: Vec::new(),
+            has_others: true,
+        };
+        self.expr()
+            .and_then(Expr::as_jq)
+            .map_or(unknown, |jq| jq.members.clone())
     }
 
     pub fn reads_body(&self) -> bool {
         matches!(
             self.place,
-            SourceKind::Body | SourceKind::Path(_) | SourceKind::XPath(_)
+            SourceKind::Body | SourceKind::Expr(_) | SourceKind::XPath(_)
         )
     }
 
     pub fn reads_field(&self) -> bool {
-        matches!(&self.place, SourceKind::Path(path) if !path.is_whole())
+        self.expr().is_some_and(|expr| {
+            expr.as_jq()
+                .map_or(!expr.is_record(), |jq| jq.fields().next().is_some())
+        })
     }
 
     pub fn reads_xml(&self) -> bool {
@@ -95,7 +120,11 @@ impl ResponseSource {
     pub(super) fn initial_of_list(&self, content: &Content) -> Result<Option<u8>, Failure> {
         match &self.place {
             SourceKind::Body => Ok(content.json()?.first().copied()),
-            SourceKind::Path(path) => content.initial_at(path.place()),
+            SourceKind::Expr(Expr::Path(path)) => content.initial_at(path.place()),
+            SourceKind::Expr(Expr::Jq(jq)) => match jq.fields().next() {
+                Some(first) => content.initial_at(first),
+                None => Ok(None),
+            },
             _ => Ok(None),
         }
     }
@@ -104,6 +133,7 @@ impl ResponseSource {
         match &self.place {
             SourceKind::Header(read) => read == name,
             SourceKind::Link => name == http::header::LINK,
+            SourceKind::Expr(Expr::Jq(jq)) => jq.reads_header(name),
             _ => false,
         }
     }
@@ -114,7 +144,7 @@ impl ResponseSource {
 
     /// What is set when nothing matches.
     pub(super) fn nothing(&self) -> Bytes {
-        let plural = matches!(&self.place, SourceKind::Path(path) if path.is_plural());
+        let plural = self.expr().is_some_and(Expr::is_plural);
         Bytes::from_static(if plural { b"[]" } else { json::NULL })
     }
 
@@ -148,9 +178,13 @@ impl ResponseSource {
             Ok(match &source.place {
                 SourceKind::Body => Some(content.json()?.clone()),
                 // Copied, so that a small part does not keep a large body alive.
-                SourceKind::Path(path) => content
-                    .at(path)?
-                    .filter(|found| !(path.is_plural() && **found == *b"[]"))
+                SourceKind::Expr(expr) => content
+                    .at(expr)?
+                    // jq gives `null` for a member that is not there.
+                    .filter(|found| {
+                        !(expr.as_jq().is_some() || expr.is_plural())
+                            || **found != *source.nothing()
+                    })
                     .map(|found| found.into_owned().into()),
                 SourceKind::XPath(_) => from_xml.next().flatten().map(Bytes::from),
                 SourceKind::Status => Some(page.status.to_string().into()),

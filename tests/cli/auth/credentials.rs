@@ -127,3 +127,36 @@ fn a_secret_that_is_no_credential_keeps_answers_and_jobs_apart() {
         .assert_refused("secret")
         .assert_nowhere("production");
 }
+
+#[test]
+fn what_came_with_the_input_is_never_masked() {
+    let server = Server::start(|request| Reply::json(json!(request.query("key"))));
+    let output = enrich(&[&server.url("/?key=customer_email"), "-s", "r"])
+        .lines(&[r#"{"customer_email":1}"#])
+        .run();
+    output.assert_lines(&[r#"{"customer_email":1,"r":"customer_email"}"#]);
+}
+
+#[test]
+fn a_token_is_a_credential_under_any_of_its_usual_names() {
+    for (option, name) in [
+        ("query", "token"),
+        ("headers", "X-Vault-Token"),
+        ("headers", "X-Auth"),
+    ] {
+        let server = Server::always(Reply::json(json!({"token": TOKEN})));
+        let config = json!([
+            {"type": "http", "settings": {"set_key": "!metadata login", "options": {"url": server.url("/login")}}},
+            {"type": "http", "settings": {"set_key": "r", "options": {"url": server.url("/${.k}"), option: {name: "${!metadata login.token}"}}}},
+        ]);
+        let command = enrich(&["--config", "c.json", "-v"])
+            .args(&CACHE)
+            .file("c.json", config.to_string());
+        let output = command.lines(&[r#"{"k":1}"#]).run();
+        output.assert_code(0).assert_nowhere(TOKEN);
+        assert!(
+            memchr::memmem::find(&output.dir.bytes("c.db"), TOKEN.as_bytes()).is_none(),
+            "{name}"
+        );
+    }
+}

@@ -32,7 +32,7 @@ fn each_cause_is_counted_with_an_example() {
 fn errors_that_come_with_a_200_are_pointed_out() {
     let server = Server::start(|request| match request.path() {
         "/0" => echo(request),
-        _ => Reply::json(r#"{"error":"quota spent"}"#),
+        _ => Reply::json(r#"{"ok":false, "error":"quota spent"}"#),
     });
     for flags in [&[][..], &["--select", "key"]] {
         let output = look_up(&server).args(flags).lines(&records(0..50)).run();

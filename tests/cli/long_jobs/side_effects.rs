@@ -278,3 +278,89 @@ fn an_old_output_stays_until_there_is_a_record_or_the_input_has_ended() {
     command().stdin("").run().assert_code(0);
     assert_eq!(dir.read("out"), "");
 }
+
+#[test]
+fn a_record_that_is_fed_back_unedited_is_known_though_its_requests_differ() {
+    let (server, is_mended) = failing_until_mended("b");
+    let flags = [
+        "--body-key",
+        "@this",
+        "-H",
+        "X-Line: ${@line}",
+        "--error-key",
+        "error",
+        "--failed",
+        "failed",
+    ];
+    let run = |input: &str| delete_each(&server).args(&flags).stdin(input).run();
+    let failed = run("{\"ids\":[]}\n{\"ids\":[\"a\",\"b\",\"c\"]}")
+        .assert_code(1)
+        .dir
+        .read("failed");
+    is_mended.store(true, SeqCst);
+    run(&failed).assert_code(0);
+    assert_eq!(server.targets(), ["/a", "/b", "/c", "/b"]);
+}
+
+#[test]
+fn a_receipt_hides_a_secret_and_gives_it_back_to_later_steps() {
+    let server = Server::start(|request| match (&*request.method, request.repeat) {
+        ("POST", _) => Reply::json(json!({"id": "job-0123456789", "key": request.query("token")})),
+        (_, 0) => Reply::status(400),
+        _ => Reply::json("1"),
+    });
+    let config = json!([
+        {"type": "http", "settings": {"set_key": "job", "options": {"url": server.url("/${.k}?token=${SECRETS_ENV:T}"), "method": "POST"}}},
+        {"type": "http", "settings": {"set_key": "r", "options": {"url": server.url("/${.job.key}?token=${.job.id}")}}},
+    ]);
+    let command = || {
+        enrich(&["--config", "c.json", "--failed", "failed"])
+            .file("c.json", config.to_string())
+            .env("T", "s3cret-0123456789")
+    };
+    let failed = command()
+        .stdin(records(1..=1))
+        .run()
+        .assert_code(1)
+        .dir
+        .read("failed");
+    assert!(!failed.contains("s3cret"));
+    command()
+        .stdin(failed)
+        .run()
+        .assert_code(0)
+        .assert_lines(&[r#"{"k":1,"job":{"id":"job-0123456789","key":"***"},"r":1}"#]);
+    assert_eq!(
+        server.targets()[1..],
+        ["/s3cret-0123456789?token=job-0123456789"; 2]
+    );
+}
+
+#[test]
+fn a_jsonpath_that_finds_nothing_is_a_gap_unless_its_list_is_empty() {
+    let server = Server::never_called();
+    let command = |method| {
+        enrich(&[
+            &server.url("/${data}"),
+            "-X",
+            method,
+            "--each",
+            "-k",
+            "$.hosts[*].ipp",
+            "-s",
+            "r",
+        ])
+    };
+    for (method, code) in [("POST", 1), ("GET", 0)] {
+        command(method)
+            .lines(&[r#"{"hosts":[{"ip":1}]}"#])
+            .run()
+            .assert_code(code)
+            .assert_stderr_has("no value at $.hosts[*].ipp");
+        command(method)
+            .lines(&[r#"{"hosts":[]}"#])
+            .run()
+            .assert_code(0)
+            .assert_stderr_empty();
+    }
+}

@@ -87,21 +87,23 @@ fn once_values_have_been_left_out_a_404_means_that_all_are_misses() {
 
 #[test]
 fn a_service_that_answers_only_so_many_values_causes_no_false_miss() {
-    let is_unknown = |k: usize| k % 7 == 3;
-    let server = Server::start(move |request| {
-        let values = values(request);
-        results(
-            values
-                .iter()
-                .take(20)
-                .filter(|value| !is_unknown(value.as_u64().unwrap() as usize)),
-        )
-    });
-    let output = run(&server, 100, &[], &records(0..500));
-    assert_eq!(
-        column(output.assert_code(0), "v"),
-        expected(500, is_unknown, Value::Null)
-    );
+    let cases: [fn(usize) -> bool; 3] = [|k| k % 7 == 3, |k| k % 10 != 3, |k| k * k % 7 < 2];
+    for is_unknown in cases {
+        let server = Server::start(move |request| {
+            let values = values(request);
+            results(
+                values
+                    .iter()
+                    .take(20)
+                    .filter(|value| !is_unknown(value.as_u64().unwrap() as usize)),
+            )
+        });
+        let output = run(&server, 100, &[], &records(0..500));
+        assert_eq!(
+            column(output.assert_code(0), "v"),
+            expected(500, is_unknown, Value::Null)
+        );
+    }
 }
 
 #[test]
@@ -149,5 +151,23 @@ fn no_hits_are_misses_except_by_position() {
                 "{tie}"
             );
         }
+    }
+}
+
+#[test]
+fn an_error_that_comes_with_a_200_is_no_miss() {
+    for error in [
+        r#"{"data":null,"errors":["busy"]}"#,
+        r#"{"data":{"error":"busy"},"error":1}"#,
+    ] {
+        let server = Server::sequence([r#"{"data":{"0":7}}"#, error].map(Reply::json));
+        let output = batched(&server, 9, "keys")
+            .args(&["-s", "v", "--batch-results", "data"])
+            .lines(&records(0..3))
+            .run();
+        assert_eq!(
+            column(output.assert_code(1), "v"),
+            json!([7, "absent", "absent"])
+        );
     }
 }

@@ -206,6 +206,16 @@ fn a_condition_means_what_it_would_in_jq() {
             &["\"200\"", "200.0"],
         ),
         ("@.id.resp_p != 53", "id.resp_p", &["80"], &["53"]),
+        ("@.gone == null && @.a != null", "a", &["1"], &["null"]),
+        (
+            ".status >= 400 and .k == 1",
+            "status",
+            &["404", "\"404\""],
+            &["\"9\"", "\"\"", "null", "[]"],
+        ),
+        (".id.resp_p != 53", "id.resp_p", &["80"], &["53", "\"53\""]),
+        ("select(.id.resp_p > 53)", "id.resp_p", &["80"], &["53"]),
+        (".content-type", "content-type", &["1"], &["null"]),
         ("@.a[?@.b]", "a", &[r#"[{"b":false}]"#], &["[{}]"]),
     ] {
         let values = passing.iter().chain(failing);

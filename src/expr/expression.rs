@@ -1,0 +1,204 @@
+//! What a user writes to read a value or to test one, in whichever language.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use anyhow::{Result, ensure};
+
+use super::jq::{Jq, Side, Variables};
+use super::jsonpath::Filter;
+use super::path::Path;
+use crate::capsule::{Capsule, Outline, json};
+use crate::failure::Failure;
+use crate::secret::Vault;
+
+#[derive(Debug)]
+pub enum Expr {
+    Path(Path),
+    Jq(Box<Jq>),
+    /// A JSONPath filter, with its text.
+    Filter(Box<Filter>, String),
+}
+
+impl Expr {
+    pub fn parse(text: &str, side: Side, vault: &Vault) -> Result<Self> {
+        if Path::is_only_a_path(text) {
+            return Path::parse_read(text).map(Self::Path);
+        }
+        Self::jq(text, side, vault)
+            .or_else(|error| Path::parse_read(text).map(Self::Path).map_err(|_| error))
+    }
+
+    pub fn jq(text: &str, side: Side, vault: &Vault) -> Result<Self> {
+        Jq::parse(text, side, vault).map(|jq| Self::Jq(jq.into()))
+    }
+
+    /// Where an array is wanted, `.items[]` stands for `.items`.
+    pub fn as_list(text: &str) -> &str {
+        text.strip_suffix("[]")
+            .filter(|path| Path::is_only_a_path(path) && !path.is_empty())
+            .unwrap_or(text)
+    }
+
+    pub fn condition(text: &str, side: Side, vault: &Vault) -> Result<Self> {
+        let not_a_filter = match Filter::parse(text) {
+            Ok(filter) => return Ok(Self::Filter(filter.into(), text.into())),
+            Err(error) => error,
+        };
+        let expr = if text.starts_with('.') {
+            Self::parse(text, side, vault)
+        } else {
+            Self::jq(text, side, vault)
+        };
+        let is_meant_as_filter =
+            text.contains("@.") || text.contains("@[") || text.starts_with("$.");
+        let expr = expr.map_err(|error| {
+            if is_meant_as_filter {
+                not_a_filter
+            } else {
+                error
+            }
+        })?;
+        ensure!(
+            !expr.as_jq().is_some_and(|jq| jq.assigns),
+            "`=` assigns, so `{text}` would always hold; to compare, write `==`"
+        );
+        Ok(expr)
+    }
+
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Path(path) => path.as_str(),
+            Self::Jq(jq) => jq.text,
+            Self::Filter(_, text) => text,
+        }
+    }
+
+    pub fn as_path(&self) -> Option<&Path> {
+        match self {
+            Self::Path(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    pub fn as_jq(&self) -> Option<&Jq> {
+        match self {
+            Self::Jq(jq) => Some(jq),
+            _ => None,
+        }
+    }
+
+    /// Whether it is the record itself, whatever its bytes are.
+    pub fn is_record(&self) -> bool {
+        self.as_path()
+            .is_some_and(|path| path.is_whole() && !path.in_metadata())
+    }
+
+    /// Whether it is about the fields of a record that is JSON.
+    pub fn is_field(&self) -> bool {
+        self.as_path().is_none_or(Path::is_field)
+    }
+
+    pub fn is_plural(&self) -> bool {
+        self.as_path().is_some_and(Path::is_plural)
+    }
+
+    pub fn reads_record(&self) -> bool {
+        self.as_jq().is_some_and(Jq::reads_record)
+    }
+
+    /// Places that hold all that it reads.
+    pub fn places(&self) -> Vec<Path> {
+        match self {
+            Self::Path(path) => vec![path.clone()],
+            Self::Jq(jq) if !jq.reads_whole => jq.fields().cloned().map(Path::at).collect(),
+            _ => vec![Path::at(Default::default())],
+        }
+    }
+
+    /// `text` is valid JSON, and `outline` its outline.
+    pub fn read<'a>(
+        &self,
+        text: &'a [u8],
+        outline: &Outline,
+        variables: Variables,
+    ) -> Result<Option<Cow<'a, [u8]>>, Failure> {
+        Ok(match self {
+            Self::Path(path) => path.read(text, outline),
+            Self::Jq(jq) => jq.one(text, outline, variables)?.map(Cow::Owned),
+            Self::Filter(..) => Some(
+                self.holds(text, outline, variables)?
+                    .to_string()
+                    .into_bytes()
+                    .into(),
+            ),
+        })
+    }
+
+    /// As `read`, for valid JSON that has not been scanned yet.
+    pub fn read_in<'a>(
+        &self,
+        text: &'a [u8],
+        variables: Variables,
+    ) -> Result<Option<Cow<'a, [u8]>>, Failure> {
+        Outline::of(text).map_or(Ok(None), |outline| self.read(text, &outline, variables))
+    }
+
+    #[inline(always)]
+    pub fn holds(
+        &self,
+        text: &[u8],
+        outline: &Outline,
+        variables: Variables,
+    ) -> Result<bool, Failure> {
+        match self {
+            Self::Filter(filter, _) => Ok(filter.matches_scanned(text, outline)),
+            Self::Jq(jq) => jq.holds(text, outline, variables),
+            Self::Path(path) => Ok(path
+                .read(text, outline)
+                .is_some_and(|value| !matches!(&*value, b"null" | b"false"))),
+        }
+    }
+
+    /// Its value for a record.
+    #[inline(always)]
+    pub fn get<'a>(&self, capsule: &'a Capsule) -> Result<Option<Cow<'a, [u8]>>, Failure> {
+        match self {
+            Self::Path(path) => path.get(capsule),
+            _ => self.with_input(capsule, |text, outline| {
+                Ok(self
+                    .read(text, outline, Variables::default())?
+                    .map(|value| value.into_owned().into()))
+            }),
+        }
+    }
+
+    pub fn holds_for(&self, capsule: &Capsule) -> Result<bool, Failure> {
+        self.with_input(capsule, |text, outline| {
+            self.holds(text, outline, Variables::default())
+        })
+    }
+
+    /// To jq, a line of text is a string, as long as no field of it is named.
+    #[inline(always)]
+    fn with_input<T>(
+        &self,
+        capsule: &Capsule,
+        run: impl FnOnce(&[u8], &Outline) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let (data, takes_text) = (&capsule.data, || {
+            self.as_jq().is_some_and(|jq| jq.fields().next().is_none())
+        });
+        if !data.is_json() && takes_text() && !data.text().trim_ascii_start().starts_with(b"{") {
+            let text = json::quote(data.text());
+            return run(&text, &Outline::of_valid(&text));
+        }
+        run(data.text(), data.outline()?)
+    }
+}
+
+impl fmt::Display for Expr {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}

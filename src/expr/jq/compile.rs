@@ -1,0 +1,85 @@
+//! Compiles an expression with the functions that it may call.
+
+use anyhow::Result;
+use jaq_core::compile::Undefined;
+use jaq_core::load::parse::Def;
+use jaq_core::load::{self, Arena, File, Loader};
+use jaq_core::{Compiler, Filter, native};
+
+use super::builtins::{self, Data};
+use super::rewrite::bound_recursion;
+use super::syntax::{Term, error_at};
+
+/// These would reach outside the expression: to the environment, files, stderr or the process.
+const LEFT_OUT: [&str; 9] = [
+    "env",
+    "halt",
+    "halt_error",
+    "debug",
+    "debug_empty",
+    "stderr",
+    "stderr_empty",
+    "localtime",
+    "strflocaltime",
+];
+const MAIN: &str = "__main";
+
+pub fn compile(text: &str, body: Term, variables: &[&'static str]) -> Result<Filter<Data>> {
+    let own = builtins::all();
+    let signatures = Vec::from_iter(
+        own.iter()
+            .map(|(name, arguments, _)| (*name, arguments.len())),
+    );
+    let is_kept = |name, arity| !LEFT_OUT.contains(&name) && !signatures.contains(&(name, arity));
+    let theirs = jaq_core::defs()
+        .chain(jaq_std::defs())
+        .chain(jaq_json::defs());
+    let prelude = load::parse(include_str!("prelude.jq"), |parser| parser.defs())
+        .expect("the prelude is valid");
+    let main = Def {
+        name: MAIN,
+        args: Vec::new(),
+        body,
+    };
+    let mut definitions = Vec::from_iter(
+        theirs
+            .filter(|definition| is_kept(definition.name, definition.args.len()))
+            .chain(prelude)
+            .chain([main]),
+    );
+    definitions.iter_mut().for_each(bound_recursion);
+    let functions = jaq_core::funs::<Data>()
+        .chain(jaq_std::funs::<Data>())
+        .filter(|(name, arguments, _)| is_kept(name, arguments.len()));
+
+    let arena = Arena::default();
+    let modules = Loader::new(definitions).load(
+        &arena,
+        File {
+            code: MAIN,
+            path: (),
+        },
+    );
+    let compiler = Compiler::default()
+        .with_funs(own.into_iter().map(native::run::<Data>).chain(functions))
+        .with_global_vars(variables.iter().copied());
+    compiler
+        .compile(modules.expect("one name is a valid program"))
+        .map_err(|errors| {
+            let (name, kind) = &errors[0].1[0];
+            let cause = match kind {
+                Undefined::Filter(0) => {
+                    format!("there is no function `{name}` (a member of that name is .{name})")
+                }
+                Undefined::Filter(arity) => {
+                    format!("there is no function `{name}` with {arity} argument(s)")
+                }
+                _ if ["$record", "$status", "$headers"].contains(name) => {
+                    format!("{name} is not known here")
+                }
+                Undefined::Var => format!("{name} is not defined (see --arg)"),
+                _ => format!("`{name}` is not defined"),
+            };
+            error_at(text, name, &cause)
+        })
+}

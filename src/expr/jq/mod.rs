@@ -1,0 +1,17 @@
+//! jq, through jaq. An expression is compiled once, and can be run by any thread.
+
+mod budget;
+mod builtins;
+mod compile;
+mod network;
+mod operators;
+mod patterns;
+mod program;
+mod rewrite;
+mod syntax;
+mod text;
+mod value;
+
+pub use self::program::{Jq, Side, Variables};
+pub use self::rewrite::MemberNames;
+pub use self::syntax::outside_strings;

@@ -1,0 +1,51 @@
+//! `ips` and `host`.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+/// Every address in a text, as it is written there.
+pub fn addresses(text: &str) -> impl Iterator<Item = &str> {
+    let words = text
+        .split(|character: char| !character.is_ascii_alphanumeric() && !":.".contains(character));
+    words.flat_map(|word| {
+        let ipv6 = ipv6_in(word.trim_matches('.'));
+        let parts = word.split(':').map(|part| part.trim_matches('.'));
+        let ipv4 = parts.filter(move |part| ipv6.is_none() && part.parse::<Ipv4Addr>().is_ok());
+        ipv6.into_iter().chain(ipv4)
+    })
+}
+
+/// The word may have a label before the address, or a colon or a port after it.
+fn ipv6_in(word: &str) -> Option<&str> {
+    // Without a digit it is more likely code, such as `a::b`.
+    let is_address = |text: &&str| {
+        text.parse::<Ipv6Addr>().is_ok()
+            && text.contains(|character: char| character.is_ascii_digit())
+    };
+    let starts = [Some(word), word.split_once(':').map(|(_, rest)| rest)];
+    let candidates = starts.into_iter().flatten().flat_map(|text| {
+        let without_port = text
+            .rsplit_once(':')
+            .filter(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()));
+        [Some(text), without_port.map(|(address, _)| address)]
+    });
+    candidates.flatten().find(is_address)
+}
+
+/// Of a URL, an address with a port, or an email address.
+pub fn host(text: &str) -> Option<String> {
+    let text = text.trim();
+    let scheme = text
+        .split_once("//")
+        .filter(|(scheme, _)| !scheme.contains(['/', '?', '#', '.']));
+    let authority = scheme
+        .map_or(text, |(_, rest)| rest)
+        .split(['/', '\\', '?', '#'])
+        .next()?;
+    let place = authority.rsplit('@').next()?.trim_end_matches('>');
+    let host = match place.strip_prefix('[') {
+        Some(bracketed) => bracketed.split(']').next()?,
+        None if place.parse::<IpAddr>().is_ok() => place,
+        None => place.split(':').next()?.trim_end_matches('.'),
+    };
+    (!host.is_empty() && !host.contains(char::is_whitespace)).then(|| host.to_lowercase())
+}

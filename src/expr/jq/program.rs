@@ -1,0 +1,285 @@
+//! A compiled expression, and what it is run with.
+
+use std::fmt;
+
+use anyhow::{Result, anyhow, ensure};
+use http::HeaderMap;
+use http::header::SET_COOKIE;
+use jaq_core::load::parse::BinaryOp;
+use jaq_core::{Ctx, Filter, ValT, Vars};
+use smallvec::SmallVec;
+
+use super::budget;
+use super::builtins::Data;
+use super::compile::compile;
+use super::rewrite::{MemberNames, Reads, apply_our_rules, walk};
+use super::syntax::{self, Term};
+use super::value::{Error, Outcome, Value};
+use crate::capsule::{Outline, Place, json};
+use crate::failure::{Failure, Kind};
+use crate::secret::{Secrets, Vault};
+
+const LONGEST_MESSAGE: usize = 200;
+
+/// Where an expression stands, which decides the variables that it has.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Side {
+    Record,
+    /// It is about a request that many records may share.
+    Job,
+    Answer,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Variables<'a> {
+    /// As JSON.
+    pub record: Option<&'a [u8]>,
+    pub response: Option<(u16, &'a HeaderMap)>,
+}
+
+enum Variable {
+    Field(Place),
+    Constant(Value),
+    Record,
+    Status,
+    Headers,
+}
+
+pub struct Jq {
+    pub text: &'static str,
+    filter: Filter<Data>,
+    variables: Vec<Variable>,
+    /// Otherwise it reads only the fields among its variables.
+    pub reads_whole: bool,
+    pub assigns: bool,
+    pub members: MemberNames,
+    secrets: &'static Secrets,
+}
+
+impl fmt::Debug for Jq {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.text)
+    }
+}
+
+impl Jq {
+    pub fn parse(text: &str, side: Side, vault: &Vault) -> Result<Self> {
+        let text = &*text.trim().to_owned().leak();
+        let mut term = syntax::parse(text)?;
+        let (mut members, mut reads) = (MemberNames::default(), Reads::default());
+        let (mut named, mut assigns) = (Vec::new(), false);
+        members.find(&term);
+        walk(&mut term, &mut |term| match term {
+            Term::Var(name) if !named.contains(name) => named.push(*name),
+            Term::BinOp(_, BinaryOp::Assign, _) => assigns = true,
+            _ => {}
+        });
+        reads.take_fields(&mut term);
+        walk(&mut term, &mut apply_our_rules);
+
+        let mut variables = Vec::new();
+        for name in named {
+            let constant = vault
+                .constants
+                .iter()
+                .rfind(|(known, _)| *known == name[1..]);
+            variables.push((
+                name,
+                match (name, constant) {
+                    (_, Some((_, json))) => Variable::Constant(
+                        Value::parse(json).map_err(|error| anyhow!("{name}: {error}"))?,
+                    ),
+                    ("$record", _) if side >= Side::Job => {
+                        ensure!(
+                            side == Side::Answer,
+                            "$record cannot be used here, since many records may share the request"
+                        );
+                        Variable::Record
+                    }
+                    ("$status", _) if side >= Side::Job => Variable::Status,
+                    ("$headers", _) if side >= Side::Job => Variable::Headers,
+                    _ => continue,
+                },
+            ));
+        }
+        variables.extend(reads.fields.into_iter().map(|(variable, names)| {
+            let mut place = Place::default();
+            place.joins = true;
+            names
+                .into_iter()
+                .for_each(|name| place.push(Some(name), None));
+            (variable, Variable::Field(place))
+        }));
+        let (names, variables): (Vec<_>, Vec<_>) = variables.into_iter().unzip();
+        let filter = compile(text, term, &names)?;
+        Ok(Self {
+            text,
+            filter,
+            variables,
+            reads_whole: reads.whole,
+            assigns,
+            members,
+            secrets: vault.secrets,
+        })
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = &Place> {
+        self.variables.iter().filter_map(|variable| match variable {
+            Variable::Field(place) => Some(place),
+            _ => None,
+        })
+    }
+
+    pub fn reads_input(&self) -> bool {
+        self.reads_whole || self.fields().next().is_some()
+    }
+
+    pub fn reads_record(&self) -> bool {
+        self.variables
+            .iter()
+            .any(|variable| matches!(variable, Variable::Record))
+    }
+
+    /// Cookies are never stored, so `$headers` has them only if the expression names them.
+    pub fn reads_header(&self, name: &http::HeaderName) -> bool {
+        self.variables
+            .iter()
+            .any(|variable| matches!(variable, Variable::Headers))
+            && (name != SET_COOKIE || self.text.contains(SET_COOKIE.as_str()))
+    }
+
+    /// Its one output, as JSON. `text` is valid JSON, and `outline` its outline.
+    pub fn one(
+        &self,
+        text: &[u8],
+        outline: &Outline,
+        variables: Variables,
+    ) -> Result<Option<Vec<u8>>, Failure> {
+        let hint = "write [...] around it for an array, or first(...)";
+        self.run(text, outline, variables, Some(hint), |outputs| {
+            outputs.first().map(Value::to_json).transpose()
+        })
+    }
+
+    pub fn holds(
+        &self,
+        text: &[u8],
+        outline: &Outline,
+        variables: Variables,
+    ) -> Result<bool, Failure> {
+        let hint = "write [...] around it, then | any or | all";
+        self.run(text, outline, variables, Some(hint), |outputs| {
+            Ok(outputs.first().is_some_and(Value::as_bool))
+        })
+    }
+
+    pub fn all(&self, text: &[u8], outline: &Outline) -> Result<Vec<Vec<u8>>, Failure> {
+        self.run(text, outline, Variables::default(), None, |outputs| {
+            outputs.iter().map(Value::to_json).collect()
+        })
+    }
+
+    /// With a hint, a second output is a failure.
+    fn run<T>(
+        &self,
+        text: &[u8],
+        outline: &Outline,
+        given: Variables,
+        hint: Option<&'static str>,
+        finish: impl FnOnce(&[Value]) -> Outcome<T>,
+    ) -> Result<T, Failure> {
+        budget::start(text.len() + given.record.map_or(0, <[u8]>::len));
+        let mut outputs = SmallVec::<[Value; 1]>::new();
+        let evaluate = || {
+            let variables = self
+                .variables
+                .iter()
+                .map(|variable| self.value_of(variable, text, outline, given));
+            let variables = variables.collect::<Outcome<SmallVec<[_; 4]>>>()?;
+            let input = if self.reads_whole {
+                Value::parse(text)?
+            } else {
+                Value::default()
+            };
+            for output in self.filter.id.run((
+                Ctx::<Data>::new(&self.filter.lut, Vars::new(variables)),
+                input,
+            )) {
+                outputs.push(output.map_err(|exception| {
+                    exception
+                        .get_err()
+                        .unwrap_or_else(|_| Error::str("it stopped"))
+                })?);
+                if hint.is_some() && outputs.len() > 1 || !budget::spend(budget::STEP) {
+                    return Err(Error::str("it has several outputs"));
+                }
+            }
+            finish(&outputs)
+        };
+        match { evaluate }() {
+            _ if budget::is_spent() => Err(self.failure(budget::EXCEEDED)),
+            Ok(result) => Ok(result),
+            Err(error) => {
+                let error = error.into_val();
+                let failure = self.failure(
+                    &error
+                        .text()
+                        .map_or_else(|_| error.to_string(), str::to_owned),
+                );
+                Err(Failure {
+                    hint: hint.filter(|_| outputs.len() > 1),
+                    ..failure
+                })
+            }
+        }
+    }
+
+    fn value_of(
+        &self,
+        variable: &Variable,
+        text: &[u8],
+        outline: &Outline,
+        given: Variables,
+    ) -> Outcome {
+        match (variable, given.response) {
+            (Variable::Field(place), _) => {
+                Value::parse(place.read(text, outline).unwrap_or(json::NULL))
+            }
+            (Variable::Constant(value), _) => Ok(value.clone()),
+            (Variable::Record, _) => Value::parse(given.record.unwrap_or(json::NULL)),
+            (Variable::Status, Some((status, _))) => Ok(usize::from(status).into()),
+            (Variable::Headers, Some((_, headers))) => Value::object(
+                headers
+                    .keys()
+                    .filter(|name| self.reads_header(name))
+                    .map(|name| {
+                        let values = Vec::from_iter(
+                            headers
+                                .get_all(name)
+                                .iter()
+                                .map(|value| String::from_utf8_lossy(value.as_bytes())),
+                        );
+                        (name.as_str(), values.join(", ").into())
+                    }),
+            ),
+            (Variable::Status | Variable::Headers, None) => Ok(Value::default()),
+        }
+    }
+
+    /// An error may quote a value, which is masked before it is cut.
+    pub fn failure(&self, cause: &str) -> Failure {
+        let cause = self.secrets.scrub(cause);
+        let mut shown = String::from_iter(cause.chars().take(LONGEST_MESSAGE).map(|character| {
+            if character.is_control() {
+                ' '
+            } else {
+                character
+            }
+        }));
+        if cause.chars().nth(LONGEST_MESSAGE).is_some() {
+            shown.push_str("...");
+        }
+        let text = Vec::from_iter(self.text.split_whitespace()).join(" ");
+        Failure::new(Kind::Expression, format!("`{text}`: {shown}"))
+    }
+}

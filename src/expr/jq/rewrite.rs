@@ -1,0 +1,250 @@
+//! What is learnt from an expression's tree, and changed in it, before it is compiled.
+
+use jaq_core::load::lex::StrPart;
+use jaq_core::load::parse::{BinaryOp, Def, Pattern};
+use jaq_core::ops::Math;
+use jaq_core::path::{Opt, Part, Path};
+
+use super::builtins::NAME_SEPARATOR;
+use super::syntax::Term;
+
+/// Calls `visit` on every term, inner ones first.
+pub fn walk(term: &mut Term, visit: &mut impl FnMut(&mut Term)) {
+    children(term)
+        .into_iter()
+        .for_each(|child| walk(child, visit));
+    visit(term);
+}
+
+fn children(term: &mut Term) -> Vec<&mut Term> {
+    match term {
+        Term::Id | Term::Recurse | Term::Num(_) | Term::Break(_) | Term::Var(_) => Vec::new(),
+        Term::Str(_, parts) => parts
+            .iter_mut()
+            .filter_map(|part| match part {
+                StrPart::Term(inner) => Some(inner),
+                _ => None,
+            })
+            .collect(),
+        Term::Arr(inner) => inner.as_deref_mut().into_iter().collect(),
+        Term::Obj(members) => members
+            .iter_mut()
+            .flat_map(|(name, value)| std::iter::once(name).chain(value))
+            .collect(),
+        Term::Neg(inner) | Term::Label(_, inner) => vec![inner],
+        Term::BinOp(left, _, right) => vec![left, right],
+        Term::Fold(_, source, _, rest) => std::iter::once(&mut **source).chain(rest).collect(),
+        Term::TryCatch(body, handler) => std::iter::once(&mut **body)
+            .chain(handler.as_deref_mut())
+            .collect(),
+        Term::IfThenElse(branches, otherwise) => branches
+            .iter_mut()
+            .flat_map(|(test, then)| [test, then])
+            .chain(otherwise.as_deref_mut())
+            .collect(),
+        Term::Def(definitions, rest) => definitions
+            .iter_mut()
+            .map(|definition| &mut definition.body)
+            .chain([&mut **rest])
+            .collect(),
+        Term::Call(_, arguments) => arguments.iter_mut().collect(),
+        Term::Path(start, Path(parts)) => {
+            let indexes = parts.iter_mut().flat_map(|(part, _)| match part {
+                Part::Index(index) => [Some(index), None],
+                Part::Range(from, to) => [from.as_mut(), to.as_mut()],
+            });
+            std::iter::once(&mut **start)
+                .chain(indexes.flatten())
+                .collect()
+        }
+    }
+}
+
+fn literal(term: &Term) -> Option<&'static str> {
+    match term {
+        Term::Str(None, parts) => match parts[..] {
+            [StrPart::Str(text)] => Some(text),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+fn leading_names(parts: &[(Part<Term>, Opt)]) -> Vec<&'static str> {
+    let names = parts.iter().map_while(|(part, _)| match part {
+        Part::Index(index) => literal(index),
+        Part::Range(..) => None,
+    });
+    names.collect()
+}
+
+/// Makes each recursive function in it count against the budget.
+pub fn bound_recursion(definition: &mut Def) {
+    walk(&mut definition.body, &mut |term| {
+        if let Term::Def(inner, _) = term {
+            inner.iter_mut().for_each(guard);
+        }
+    });
+    guard(definition);
+}
+
+fn guard(Def { name, args, body }: &mut Def) {
+    let mut is_recursive = false;
+    walk(
+        body,
+        &mut |term| is_recursive |= matches!(term, Term::Call(called, given) if called == name && given.len() == args.len()),
+    );
+    if is_recursive {
+        *body = Term::IfThenElse(
+            vec![(Term::Call("_descend", Vec::new()), std::mem::take(body))],
+            None,
+        );
+    }
+}
+
+/// The two differences from jq: comparisons with numbers, and names with dots.
+pub fn apply_our_rules(term: &mut Term) {
+    *term = match std::mem::take(term) {
+        Term::BinOp(left, BinaryOp::Cmp(operator), right) => {
+            Term::Call(operator.as_str(), vec![*left, *right])
+        }
+        Term::Path(start, Path(mut parts)) if leading_names(&parts).len() > 1 => {
+            let names = leading_names(&parts);
+            let rest = parts.split_off(names.len());
+            let joined = Term::Call(
+                "_joined",
+                vec![Term::Str(
+                    None,
+                    vec![StrPart::Str(&*names.join(NAME_SEPARATOR).leak())],
+                )],
+            );
+            let nested = Term::Path(Term::Id.into(), Path(parts));
+            let either = Term::IfThenElse(
+                vec![(joined.clone(), Term::Call("getpath", vec![joined]))],
+                Some(nested.into()),
+            );
+            let found = Term::BinOp(start, BinaryOp::Pipe(None), either.into());
+            // jaq cannot update a path with no parts.
+            if rest.is_empty() {
+                found
+            } else {
+                Term::Path(found.into(), Path(rest))
+            }
+        }
+        other => other,
+    }
+}
+
+/// What an expression reads of its input.
+#[derive(Default)]
+pub struct Reads {
+    /// Each with the variable that now stands for it.
+    pub fields: Vec<(&'static str, Vec<&'static str>)>,
+    /// It needs more than those.
+    pub whole: bool,
+}
+
+impl Reads {
+    /// Puts variables in place of the input's fields, so that the rest of it need not be parsed.
+    pub fn take_fields(&mut self, term: &mut Term) {
+        match term {
+            Term::Path(start, Path(parts))
+                if matches!(**start, Term::Id) && !leading_names(parts).is_empty() =>
+            {
+                let names = leading_names(parts);
+                parts.drain(..names.len());
+                **start = self.variable(names);
+                if parts.is_empty() {
+                    *term = std::mem::take(start);
+                }
+            }
+            Term::Obj(members) => {
+                for (name, value) in members
+                    .iter_mut()
+                    .filter(|(name, value)| value.is_none() && !matches!(name, Term::Var(_)))
+                {
+                    *value = literal(name).map(|name| self.variable(vec![name]));
+                    self.whole |= value.is_none();
+                }
+            }
+            Term::BinOp(left, BinaryOp::Pipe(None), _) => return self.take_fields(left),
+            Term::BinOp(
+                _,
+                BinaryOp::Pipe(Some(Pattern::Var(_)))
+                | BinaryOp::Comma
+                | BinaryOp::Alt
+                | BinaryOp::Or
+                | BinaryOp::And
+                | BinaryOp::Math(_)
+                | BinaryOp::Cmp(_),
+                _,
+            )
+            | Term::Num(_)
+            | Term::Var(_)
+            | Term::Str(..)
+            | Term::Arr(_)
+            | Term::Neg(_)
+            | Term::Path(..)
+            | Term::Call("true" | "false" | "null" | "empty", _) => {}
+            Term::IfThenElse(_, otherwise) => self.whole |= otherwise.is_none(),
+            _ => return self.whole = true,
+        }
+        children(term)
+            .into_iter()
+            .for_each(|child| self.take_fields(child));
+    }
+
+    fn variable(&mut self, names: Vec<&'static str>) -> Term {
+        let known = self.fields.iter().position(|(_, known)| *known == names);
+        let index = known.unwrap_or_else(|| {
+            self.fields
+                .push((format!("${}", self.fields.len()).leak(), names));
+            self.fields.len() - 1
+        });
+        Term::Var(self.fields[index].0)
+    }
+}
+
+/// The names of the members in an expression's result.
+#[derive(Clone, Debug, Default)]
+pub struct MemberNames {
+    /// Those that it spells out.
+    pub literal: Vec<&'static str>,
+    pub has_others: bool,
+}
+
+impl MemberNames {
+    pub fn find(&mut self, term: &Term) {
+        match term {
+            Term::Obj(members) => {
+                for member in members {
+                    let name = match member {
+                        (Term::Var(variable), None) => Some(&variable[1..]),
+                        (name, _) => literal(name),
+                    };
+                    self.has_others |= name.is_none();
+                    self.literal
+                        .extend(name.filter(|name| !self.literal.contains(name)));
+                }
+            }
+            // A function such as `with_entries` or `select` is likely to pass the members on.
+            Term::BinOp(left, BinaryOp::Pipe(None), right) if matches!(**right, Term::Call(..)) => {
+                self.has_others = true;
+                self.find(left);
+            }
+            Term::BinOp(_, BinaryOp::Pipe(_), rest) | Term::Def(_, rest) => self.find(rest),
+            Term::BinOp(left, BinaryOp::Math(Math::Add | Math::Mul) | BinaryOp::Alt, right)
+            | Term::TryCatch(left, Some(right)) => {
+                self.find(left);
+                self.find(right);
+            }
+            Term::TryCatch(body, None) => self.find(body),
+            Term::IfThenElse(branches, otherwise) => {
+                branches.iter().for_each(|(_, then)| self.find(then));
+                self.find(otherwise.as_deref().unwrap_or(&Term::Id));
+            }
+            Term::Call("null" | "empty", _) => {}
+            _ => self.has_others = true,
+        }
+    }
+}

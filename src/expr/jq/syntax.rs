@@ -1,0 +1,119 @@
+//! Parses an expression, and refuses what jq would read otherwise than its writer meant.
+
+use anyhow::{Result, anyhow};
+use jaq_core::load::lex::{Lexer, StrPart, Tok, Token};
+use jaq_core::load::parse::{self, Parser};
+
+pub type Term = parse::Term<&'static str>;
+
+/// The parser and the compiler recurse over operators and brackets.
+const MOST_TOKENS: usize = 2000;
+const MOST_NESTING: usize = 48;
+
+/// `place` is a slice of `text`, or else stands for its end.
+pub fn error_at(text: &str, place: &str, cause: &str) -> anyhow::Error {
+    let offset = place.as_ptr().addr().wrapping_sub(text.as_ptr().addr());
+    let (before, after) = text.split_at_checked(offset).unwrap_or((text, ""));
+    match after {
+        "" => anyhow!("{cause} at the end of `{text}`"),
+        _ => anyhow!(
+            "{cause} at column {} of `{text}`",
+            before.chars().count() + 1
+        ),
+    }
+}
+
+pub fn parse(text: &'static str) -> Result<Term> {
+    for (at, byte, depth) in outside_strings(text) {
+        let cause = match byte {
+            b'#' => {
+                "`#` would start a comment; for several values use `[]` or `map`, and for a name, quotes"
+            }
+            _ if depth > MOST_NESTING => "the brackets nest too deeply",
+            _ => continue,
+        };
+        return Err(error_at(text, &text[at..], cause));
+    }
+    let expected = |what: &str, place| {
+        error_at(
+            text,
+            place,
+            &format!(
+                "expected {}",
+                if what == "nothing" {
+                    "an operator"
+                } else {
+                    what
+                }
+            ),
+        )
+    };
+    let tokens = Lexer::new(text)
+        .lex()
+        .map_err(|errors| expected(errors[0].0.as_str(), errors[0].1))?;
+    check(&tokens, &mut 0).map_err(|(place, cause)| error_at(text, place, cause))?;
+    Parser::new(&tokens).parse(Parser::term).map_err(|errors| {
+        expected(
+            errors[0].0.as_str(),
+            errors[0].1.map_or("", |token| token.0),
+        )
+    })
+}
+
+fn check<'a>(tokens: &[Token<&'a str>], count: &mut usize) -> Result<(), (&'a str, &'static str)> {
+    for (at, token) in tokens.iter().enumerate() {
+        *count += 1;
+        let touches =
+            |left: &str, right: &str| left.as_bytes().as_ptr_range().end == right.as_ptr();
+        match &tokens[at..] {
+            _ if *count > MOST_TOKENS => return Err((token.0, "the expression is too long")),
+            [
+                Token(name, Tok::Sym),
+                Token(minus @ "-", _),
+                Token(word, Tok::Word),
+                ..,
+            ] if name.starts_with('.') && touches(name, minus) && touches(minus, word) => {
+                return Err((
+                    minus,
+                    "jq would subtract; quote a name with a dash, as in .\"content-type\", or put spaces around the minus",
+                ));
+            }
+            [Token(_, Tok::Block(inner)), ..] => check(inner, count)?,
+            [Token(_, Tok::Str(parts)), ..] => {
+                for part in parts {
+                    if let StrPart::Term(inner) = part {
+                        check(std::slice::from_ref(inner), count)?;
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// The bytes that are neither escaped nor in a string, each with its offset and the number of
+/// brackets around it. It knows JSONPath's strings too.
+pub fn outside_strings(text: &str) -> impl Iterator<Item = (usize, u8, usize)> {
+    let is_jsonpath = text.trim_start().starts_with("$.") || text.trim_start().starts_with("$[");
+    let (mut open, mut is_escaped) = (Vec::new(), false);
+    text.bytes().enumerate().filter_map(move |(at, byte)| {
+        let (depth, in_string) = (open.len(), matches!(open.last(), Some(b'"' | b'\'')));
+        match byte {
+            _ if std::mem::take(&mut is_escaped) => {
+                open.extend((in_string && byte == b'(' && !is_jsonpath).then_some(b')'));
+                return None;
+            }
+            b'\\' => is_escaped = true,
+            _ if open.last() == Some(&byte) => open.truncate(depth - 1),
+            _ if in_string => {}
+            b'"' => open.push(byte),
+            b'\'' if is_jsonpath && depth > 0 => open.push(byte),
+            b'(' => open.push(b')'),
+            b'[' => open.push(b']'),
+            b'{' => open.push(b'}'),
+            _ => {}
+        }
+        (!in_string).then_some((at, byte, depth))
+    })
+}

@@ -1,0 +1,54 @@
+//! No record can crash, hang or exhaust the process through an expression.
+
+use serde_json::json;
+
+use super::query;
+
+#[test]
+fn what_would_not_end_fails_its_record() {
+    let record = json!({"n": 99999999999_u64, "deep": "[".repeat(6000), "path": "a.".repeat(50_000), "text": "3", "date": "2024-01-02"}).to_string();
+    for (text, cause) in [
+        ("\"1\" * .n", "too much"),
+        ("[range(.text)]", "must be numbers"),
+        (".deep | fromjson", "invalid JSON"),
+        (".deep | tonumber", "number"),
+        (".date | tonumber", "number"),
+        ("def f: [f]; f", "too much"),
+        ("def f: try (1 + f) catch 1; f", "too much"),
+        ("reduce range(.n) as $x (1; [.])", "too much"),
+        ("reduce range(99) as $x (\"ab\"; . + .)", "too much"),
+        ("setpath(.path | split(\".\"); 1)", "too long"),
+        (".n as $n | [] | .[$n] = 1", "too much"),
+        ("reduce range(200) as $x (1; [.])", "nested too deeply"),
+        ("reduce range(99) as $x (2; . * .)", "finite"),
+        ("{(.n): 1}", "string"),
+        (".n / 0", "cannot calculate"),
+    ] {
+        query(text, &record).assert_code(1).assert_stderr_has(cause);
+    }
+}
+
+#[test]
+fn an_endless_loop_is_ended() {
+    query("until(false; \"x\" * 999)", "{}")
+        .assert_code(1)
+        .assert_stderr_has("too much");
+}
+
+#[test]
+fn large_values_take_no_more_than_their_share() {
+    let numbers = (0..2000).map(|n| match n % 3 {
+        0 => "9007199254740992.0".into(),
+        _ => (9007199254740990_u64 + n * 7 % 5).to_string(),
+    });
+    let record = format!(
+        r#"{{"text":"{}","numbers":[{}]}}"#,
+        "a ".repeat(100_000),
+        Vec::from_iter(numbers).join(",")
+    );
+    query(
+        r#"[(.text | gsub(" "; "") | length), (.numbers | unique | length)]"#,
+        &record,
+    )
+    .assert_lines(&["[100000,5]"]);
+}
