@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-BINARY = os.path.abspath(os.environ["ENRICH"])
+BINARY = Path(os.environ["ENRICH"]).resolve()
 EXPRESSIONS = Path(__file__).with_name("jq-expressions.txt").read_text().splitlines()
 DOCUMENT = json.dumps(
     {

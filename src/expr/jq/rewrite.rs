@@ -105,7 +105,9 @@ fn guard(Def { name, args, body }: &mut Def) {
 /// The two differences from jq: comparisons with numbers, and names with dots.
 pub fn apply_our_rules(term: &mut Term) {
     *term = match std::mem::take(term) {
-        Term::BinOp(left, BinaryOp::Cmp(operator), right) => {
+        Term::BinOp(left, BinaryOp::Cmp(operator), right)
+            if may_be_field_and_number(&left, &right) =>
+        {
             Term::Call(operator.as_str(), vec![*left, *right])
         }
         Term::Path(start, Path(mut parts)) if leading_names(&parts).len() > 1 => {
@@ -133,6 +135,18 @@ pub fn apply_our_rules(term: &mut Term) {
         }
         other => other,
     }
+}
+
+/// A literal that is no number is compared as jq compares it.
+fn may_be_field_and_number(left: &Term, right: &Term) -> bool {
+    let is_other_literal = |term: &Term| {
+        matches!(term, Term::Str(_, parts) if parts.len() <= 1 && !matches!(parts[..], [StrPart::Term(_)]))
+            || matches!(
+                term,
+                Term::Arr(_) | Term::Obj(_) | Term::Call("null" | "true" | "false", _)
+            )
+    };
+    !is_other_literal(left) && !is_other_literal(right)
 }
 
 /// What an expression reads of its input.
