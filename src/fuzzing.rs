@@ -6,6 +6,6 @@ pub use crate::expr::{
     Draft, Path, Position, Scope, UrlLayout, Value, json_positions, split_outside_placeholders,
 };
 pub use crate::host::RateLimitHeaders;
-pub use crate::input::{FrameKind, Framing, Input};
+pub use crate::input::{FrameKind, Framing, Input, InputSettings, OtherArrays, TableOptions};
 pub use crate::secret::{Secrets, Vault};
 pub use crate::step::next_link;

@@ -69,7 +69,7 @@ fn execute(args: impl IntoIterator<Item = OsString>) -> Result<Exit> {
     } else if cli.print.man {
         clap_mangen::Man::new(settings::command_for_manual()).render(&mut text)?;
     } else {
-        return runtime::run(Box::leak(Box::new(Plan::new(cli, &matches)?)));
+        return runtime::run(Plan::new(cli, &matches)?);
     }
     match std::io::stdout().write_all(&text) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(Exit::Closed),

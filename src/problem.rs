@@ -13,6 +13,8 @@ pub enum Problem {
     /// Under `--public-ips`.
     NotAnAddress,
     Miss,
+    /// The list of `--split` is empty.
+    NoItems,
     /// The source of this index matched nothing.
     Unmatched(u32),
     /// The whole body was taken, and it has a member that reports an error.

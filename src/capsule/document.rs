@@ -154,32 +154,38 @@ impl Document {
         self.keep_outline(is_current);
     }
 
-    /// Makes the text an object of strings, each a name and a part of the text.
-    pub fn wrap<'a>(&mut self, parts: impl Iterator<Item = (&'a str, Range<usize>)>) {
+    /// Makes it the object that `fill` builds from the present text.
+    #[inline]
+    pub fn rebuild(&mut self, fill: impl FnOnce(&[u8], &mut ObjectWriter)) {
         self.forget_outline();
         let mut outline = self.spare_outline.take().unwrap_or_default();
-        let members = &mut outline.members;
-        members.clear();
+        outline.members.clear();
         self.rewrite(|text, out| {
             out.reserve(text.len() + 64);
-            for (name, part) in parts {
-                out.push(if members.is_empty() { b'{' } else { b',' });
-                let start = out.len();
-                out.push(b'"');
-                out.extend_from_slice(name.as_bytes());
-                out.extend_from_slice(b"\":\"");
-                json::escape_into(&text[part], out);
-                out.push(b'"');
-                members.push(Member::written_at(
-                    start..out.len(),
-                    &out[start..start + name.len() + 2],
-                ));
-            }
+            out.push(b'{');
+            fill(
+                text,
+                &mut ObjectWriter {
+                    out,
+                    outline: &mut outline,
+                },
+            );
             out.push(b'}');
         });
         (outline.shape, outline.span) = (Shape::Object, 0..self.edited.len());
         self.outline = Ok(outline).into();
         self.keep_outline(true);
+    }
+
+    /// Becomes a copy of `other`, and keeps its buffers.
+    pub fn copy_from(&mut self, other: &Self) {
+        if !std::ptr::eq(&*self.source, &*other.source) {
+            self.source = other.source.clone();
+        }
+        self.reset(other.range.clone());
+        if other.is_edited {
+            self.replace(&other.edited);
+        }
     }
 
     fn keep_outline(&mut self, is_current: bool) {
@@ -202,10 +208,44 @@ fn invalid(error: &SyntaxError, text: &[u8]) -> Failure {
         [0, ..] | [_, 0, ..] => {
             failure.with_hint("this looks like UTF-16 with no byte order mark; save it as UTF-8")
         }
-        [b'{', ..] if error.is_cut_off() => {
-            failure.with_hint("a record must be on one line; jq -c makes it so")
-        }
+
         [b'{', ..] => failure,
-        _ => failure.with_hint("for text lines use ${data}, or name their fields with --match"),
+        _ => failure.with_hint("for a table give --from csv; for text lines use ${data}, or name their fields with --match"),
+    }
+}
+
+/// Adds members to an object, and notes where they are. Names are given as they stand between quotes.
+pub struct ObjectWriter<'a> {
+    out: &'a mut Vec<u8>,
+    outline: &'a mut Outline,
+}
+
+impl ObjectWriter<'_> {
+    #[inline]
+    pub fn add_string(&mut self, name: &[u8], text: &[u8]) {
+        self.add(name, |out| {
+            out.push(b'"');
+            json::escape_into(text, out);
+            out.push(b'"');
+        });
+    }
+
+    pub fn add_json(&mut self, name: &[u8], value: &[u8]) {
+        self.add(name, |out| out.extend_from_slice(value));
+    }
+
+    #[inline]
+    fn add(&mut self, name: &[u8], write: impl FnOnce(&mut Vec<u8>)) {
+        let (out, members) = (&mut *self.out, &mut self.outline.members);
+        out.extend((!members.is_empty()).then_some(b','));
+        let start = out.len();
+        out.push(b'"');
+        out.extend_from_slice(name);
+        out.extend_from_slice(b"\":");
+        write(out);
+        members.push(Member::written_at(
+            start..out.len(),
+            &out[start..start + name.len() + 2],
+        ));
     }
 }

@@ -10,18 +10,32 @@ pub struct Location {
     pub line: u64,
     /// How many records came before it, in all files.
     pub number: u64,
+    /// For a record that `--split` made, which item it is, from 1. Otherwise 0.
+    pub item: u64,
+    /// Of such a record, a hash of its item and of every item above it, with their numbers.
+    pub lineage: u64,
 }
 
 impl Location {
+    pub fn new(file: Arc<str>, line: u64, number: u64) -> Self {
+        Self {
+            file,
+            line,
+            number,
+            item: 0,
+            lineage: 0,
+        }
+    }
+
     /// Derived rather than drawn, so that a resumed run gives the record the same id.
     pub fn uuid(&self, seed: u128) -> uuid::Uuid {
-        derive(seed, &self.number.to_le_bytes())
+        derive(seed ^ u128::from(self.lineage), &self.number.to_le_bytes())
     }
 
     /// An id for one of the record's requests.
     pub fn uuid_within(&self, seed: u128, step: usize, element: u32) -> uuid::Uuid {
         derive(
-            seed,
+            seed ^ u128::from(self.lineage),
             [self.number, step as u64, element.into()]
                 .map(u64::to_le_bytes)
                 .as_flattened(),
@@ -31,7 +45,12 @@ impl Location {
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)
+        write!(f, "{}:{}", self.file, self.line)?;
+        if self.item > 0 {
+            write!(f, ", item {}", self.item)
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-pub use self::document::Document;
+pub use self::document::{Document, ObjectWriter};
 pub use self::json::{Outline, Shape};
 pub use self::location::Location;
 pub use self::place::Place;
@@ -24,12 +24,17 @@ pub struct Capsule {
     metadata: Option<Box<Document>>,
     /// The text line that `wrap` built the data around.
     line: Option<WrappedLine>,
-    /// The line as it was read was wrapped, and that is how a failed record is written.
+    /// The line as it was read was made an object, and that is how a failed record is written.
     was_wrapped: bool,
+    /// It is a row of a table, in which an empty cell is a missing value.
+    pub is_row: bool,
+    /// A line is text, even if it is a JSON string.
+    pub keeps_quotes: bool,
     /// The data is a download, and gets no line ending.
     pub is_binary: bool,
 }
 
+#[derive(Clone)]
 enum WrappedLine {
     Original,
     Edited(Box<[u8]>),
@@ -43,6 +48,8 @@ impl Capsule {
             metadata: None,
             line: None,
             was_wrapped: false,
+            is_row: false,
+            keeps_quotes: false,
             is_binary: false,
         }
     }
@@ -101,9 +108,45 @@ impl Capsule {
             true => WrappedLine::Edited(self.data.text().into()),
             false => WrappedLine::Original,
         });
-        let whole = ("data", 0..self.data.text().len());
-        self.data.wrap(std::iter::once(whole).chain(groups));
+        let is_string = self.is_string(self.data.text());
+        self.data.rebuild(|text, object| {
+            match is_string {
+                true => object.add_json(b"data", text.trim_ascii()),
+                false => object.add_string(b"data", text),
+            }
+            groups
+                .into_iter()
+                .for_each(|(name, part)| object.add_string(name.as_bytes(), &text[part]));
+        });
         self.is_binary = false;
+    }
+
+    /// Makes the line as it was read the object that `fill` builds from it.
+    #[inline]
+    pub fn decode(&mut self, fill: impl FnOnce(&[u8], &mut ObjectWriter)) {
+        self.was_wrapped = true;
+        self.data.rebuild(fill);
+    }
+
+    /// Whether a line is wholly one JSON string, as jq writes one without `-r`.
+    #[inline]
+    pub fn is_string(&self, line: &[u8]) -> bool {
+        line.starts_with(b"\"") && !self.keeps_quotes && json::validate(line).is_ok()
+    }
+
+    /// Becomes a copy of `other`, but for its location, and keeps its buffers.
+    pub fn copy_from(&mut self, other: &Self) {
+        self.data.copy_from(&other.data);
+        match &other.metadata {
+            Some(metadata) => self.metadata_mut().copy_from(metadata),
+            None => self
+                .metadata
+                .iter_mut()
+                .for_each(|metadata| metadata.revert()),
+        }
+        self.line.clone_from(&other.line);
+        (self.was_wrapped, self.is_row, self.is_binary) =
+            (other.was_wrapped, other.is_row, other.is_binary);
     }
 
     pub fn replace(&mut self, data: &[u8], is_binary: bool) {

@@ -8,7 +8,7 @@ mod template;
 pub mod xpath;
 
 pub use self::expression::Expr;
-pub use self::jq::{Jq, MemberNames, Side, Variables};
+pub use self::jq::{Jq, MemberNames, PageCount, Side, Variables};
 pub use self::path::Path;
 pub use self::template::{
     Draft, FillError, LateValues, Placeholder, Position, Rendering, Scope, Secrecy, Source,

@@ -9,7 +9,7 @@ use http::HeaderMap;
 use super::body_budget::{BodyBudget, BodyShare};
 use super::delivery;
 use super::job::{Job, StaleAnswer, UnderWay};
-use super::pages::NextPage;
+use super::pages::Pages;
 use super::redirect::RedirectChain;
 use super::regroup::JobEnd;
 use super::retry::{AttemptError, RetryDecision};
@@ -18,7 +18,7 @@ use crate::client::{Body, BodySink, Hop, HopResponse, Session};
 use crate::expr::Secrecy;
 use crate::failure::{Failure, Kind};
 use crate::host::{AttemptResult, Health, Next, RateLimitHeaders};
-use crate::output::Journal;
+use crate::output::{Journal, PagePosition};
 use crate::report::{Attempt, Reporter};
 use crate::step::{Answer, Endpoint, Meaning, Response, origin_of};
 
@@ -135,7 +135,11 @@ impl Job {
         }
         let mut under_way = UnderWay::new(request);
         if endpoint.paging.is_some() {
-            under_way.pages.visit(&under_way.chain, None)?;
+            let page = self.items[0].page.take().unwrap_or_default();
+            if page.position.count.before > 0 {
+                self.go_to_page(&page.position, &mut under_way.chain, context)?;
+            }
+            under_way.pages = Some(Pages::starting_at(*page).into());
         }
         Ok(under_way)
     }
@@ -250,42 +254,33 @@ impl Job {
             }
             _ => return Err(AttemptError::of_status(&page, limits, chain, endpoint)),
         }
-        match &endpoint.paging {
-            None => Ok(Some(Answer {
-                pages: [page].into(),
+        let (Some(paging), Some(pages)) = (&endpoint.paging, &mut under_way.pages) else {
+            return Ok(Some(Answer {
                 file,
-            })),
-            Some(paging) => {
-                let next = under_way.pages.add(page, paging, endpoint).map_err(fatal)?;
-                self.next_page(next, under_way, context).map_err(fatal)
-            }
+                ..Answer::of([page])
+            }));
+        };
+        let answer = pages.add(page, chain, paging, endpoint).map_err(fatal)?;
+        if answer.is_none() {
+            self.go_to_page(&pages.current.position, chain, context)
+                .map_err(fatal)?;
         }
+        Ok(answer)
     }
 
-    fn next_page(
+    fn go_to_page(
         &self,
-        next: NextPage,
-        under_way: &mut UnderWay,
+        page: &PagePosition,
+        chain: &mut RedirectChain,
         context: &AttemptContext,
-    ) -> Result<Option<Answer>, Failure> {
-        let cursor = match next {
-            NextPage::End => {
-                return Ok(Some(Answer::of(under_way.pages.gathered.drain(..))));
-            }
-            NextPage::Link(link) => under_way
-                .chain
-                .follow_page(&link, self.endpoint)
-                .map(|()| None)?,
-            NextPage::Cursor(cursor) => {
-                let request = self.request(Some(&cursor), context.uuid_seed, Secrecy::Revealed)?;
-                under_way.chain = RedirectChain::new(request);
-                Some(cursor)
-            }
-        };
-        under_way
-            .pages
-            .visit(&under_way.chain, cursor)
-            .map(|()| None)
+    ) -> Result<(), Failure> {
+        if let Some(link) = &page.link {
+            chain.left_home |= page.is_abroad;
+            return chain.follow_page(link, self.endpoint);
+        }
+        *chain =
+            RedirectChain::new(self.request(Some(page), context.uuid_seed, Secrecy::Revealed)?);
+        Ok(())
     }
 }
 

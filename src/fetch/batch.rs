@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::expr::Values;
-use crate::step::{Batching, RequestId, SideEffectId};
+use crate::step::{Batching, PageRequest, RequestId, SideEffectId};
 
 #[derive(Default)]
 pub struct Batch {
@@ -21,6 +21,7 @@ pub struct JobItem {
     /// The number of the first record that asked.
     pub record: u64,
     pub side_effect: Option<Box<SideEffectId>>,
+    pub page: Option<Box<PageRequest>>,
 }
 
 impl JobItem {

@@ -11,7 +11,7 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 
 use super::batch::JobItem;
 use crate::capsule::{Outline, Shape, json};
-use crate::expr::Variables;
+use crate::expr::{Expr, Variables};
 use crate::failure::{Failure, Kind};
 use crate::step::{
     Answer, Batching, Content, Correlation, Endpoint, Meaning, Response, excerpt, reports_error,
@@ -174,6 +174,14 @@ impl Correlation {
         let members = outline
             .ok_or_else(|| format!("the results are not an {noun} (see --batch-results)"))?
             .members;
+        if let Self::Index(path) = self {
+            return by_index(
+                members.iter().map(|member| &results[member.value()]),
+                path,
+                items.len(),
+                variables,
+            );
+        }
         let mut named = Vec::with_capacity(members.len());
         for member in &members {
             let result = &results[member.value()];
@@ -184,7 +192,7 @@ impl Correlation {
                         .map(|member| Correlated::One(&results[member.value()]))
                         .collect());
                 }
-                Self::Position => break,
+                Self::Position | Self::Index(_) => break,
                 Self::Keys => Some(results[member.name()].into()),
                 Self::Echo(path) => path
                     .read_in(result, variables)
@@ -215,6 +223,39 @@ impl Correlation {
             return Err("no result names any of the values (see --batch-match)".into());
         }
         Ok(correlated)
+    }
+}
+
+/// Every value must have one result, as with plain positions.
+fn by_index<'a>(
+    results: impl Iterator<Item = &'a [u8]>,
+    path: &Expr,
+    count: usize,
+    variables: Variables,
+) -> Result<Vec<Correlated<'a>>, String> {
+    let mut correlated = vec![Correlated::Nothing; count];
+    for result in results {
+        let index = path
+            .read_in(result, variables)
+            .map_err(|failure| failure.cause)?;
+        let index = index.and_then(|index| json::text_of(&index)?.parse::<usize>().ok());
+        match index.and_then(|index| correlated.get_mut(index)) {
+            Some(place @ Correlated::Nothing) => *place = Correlated::One(result),
+            Some(_) => return Err(format!("two results have the same {path}")),
+            None => {
+                return Err(format!(
+                    "a result has no position from 0 to {} at {path}",
+                    count - 1
+                ));
+            }
+        }
+    }
+    match correlated
+        .iter()
+        .position(|result| *result == Correlated::Nothing)
+    {
+        Some(index) => Err(format!("no result has {index} at {path}")),
+        None => Ok(correlated),
     }
 }
 

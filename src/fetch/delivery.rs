@@ -92,6 +92,7 @@ impl Delivery {
                 record: item.record,
                 step: endpoint.step,
                 input: id.input,
+                item: id.item.clone(),
                 receipt: Some(receipt(id.request).at(id.place)),
             })
         });

@@ -14,6 +14,7 @@ use crate::capsule::Location;
 use crate::expr::{LateValues, Rendering, Secrecy, Values};
 use crate::failure::{Failure, Kind};
 use crate::host::Work;
+use crate::output::PagePosition;
 use crate::step::{Answer, Batching, Endpoint, Extraction, Request};
 use crate::threads::lock;
 
@@ -57,7 +58,7 @@ pub enum StaleAnswer {
 
 pub struct UnderWay {
     pub chain: RedirectChain,
-    pub pages: Pages,
+    pub pages: Option<Box<Pages>>,
     /// At the present hop.
     pub attempts: u32,
     pub failure: Option<Failure>,
@@ -69,7 +70,7 @@ impl UnderWay {
     pub fn new(request: Request) -> Box<Self> {
         Box::new(Self {
             chain: RedirectChain::new(request),
-            pages: Pages::default(),
+            pages: None,
             attempts: 0,
             failure: None,
             is_passing: false,
@@ -146,20 +147,20 @@ impl Job {
         }
     }
 
-    /// `cursor` is that of the page to ask for.
+    /// Without a `page`, it is for the first.
     pub fn request(
         &self,
-        cursor: Option<&[u8]>,
+        page: Option<&PagePosition>,
         uuid_seed: u128,
         secrecy: Secrecy,
     ) -> Result<Request, Failure> {
-        self.request_for(&self.items, cursor, uuid_seed, secrecy)
+        self.request_for(&self.items, page, uuid_seed, secrecy)
     }
 
     pub(super) fn request_for(
         &self,
         items: &[JobItem],
-        cursor: Option<&[u8]>,
+        page: Option<&PagePosition>,
         uuid_seed: u128,
         secrecy: Secrecy,
     ) -> Result<Request, Failure> {
@@ -172,8 +173,12 @@ impl Job {
         let late = LateValues {
             record,
             later_side_effect: later.map(|id| (self.endpoint.step, id.element)),
-            cursor,
+            cursor: page
+                .and_then(|page| page.cursor.as_deref())
+                .map(str::as_bytes),
             batch,
+            page: page.map(|page| page.count).unwrap_or_default(),
+            is_key: false,
         };
         let mut rendering = Rendering::new(values, late, secrecy);
         let request = self.endpoint.template.build(&mut rendering);

@@ -1,97 +1,197 @@
-//! `--next`: gathers the pages of one answer, and finds the way to the next.
-
-use std::collections::HashSet;
+//! The pages of one request: whether another follows, and how to ask for it.
 
 use bytes::Bytes;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::redirect::RedirectChain;
 use crate::capsule::json;
+use crate::expr::PageCount;
 use crate::failure::{Failure, Kind};
-use crate::step::{Content, Endpoint, Meaning, Paging, Response};
-
-pub enum NextPage {
-    End,
-    Link(String),
-    Cursor(Bytes),
-}
+use crate::output::PagePosition;
+use crate::step::{
+    Answer, Content, Endpoint, Meaning, PageRequest, Paging, Response, ResponseSource, StreamedPage,
+};
+use crate::threads::lock;
 
 #[derive(Default)]
 pub struct Pages {
-    pub gathered: Vec<Response>,
+    /// The page that is being asked for.
+    pub current: PageRequest,
+    gathered: Vec<Response>,
     bytes: u64,
-    seen: HashSet<(String, Option<Bytes>)>,
 }
 
 impl Pages {
-    /// Refuses a request that this answer has made before.
-    pub fn visit(&mut self, chain: &RedirectChain, cursor: Option<Bytes>) -> Result<(), Failure> {
-        let is_new = self.seen.insert((chain.request.url.to_string(), cursor));
-        if is_new {
-            Ok(())
-        } else {
-            Err(Failure::new(
-                Kind::Pages,
-                "the pages loop: this page was seen before",
-            ))
+    pub fn starting_at(current: PageRequest) -> Self {
+        Self {
+            current,
+            ..Self::default()
         }
     }
 
+    /// Takes in the current page. `None` if the job must go on to the next, which is then the current one.
     pub fn add(
         &mut self,
         page: Response,
+        chain: &RedirectChain,
         paging: &Paging,
         endpoint: &Endpoint,
-    ) -> Result<NextPage, Failure> {
+    ) -> Result<Option<Answer>, Failure> {
         self.bytes += page.body.len() as u64;
         if self.bytes > endpoint.max_response {
             let cause = format!(
                 "the pages together are over {} bytes (--max-response)",
                 endpoint.max_response
             );
-            return Err(Failure::new(Kind::TooLarge, cause));
+            return Err(Failure::new(Kind::TooLarge, cause)
+                .with_hint("--split writes each page as it comes"));
         }
+        let judged = self.judge(&page, chain, paging, endpoint)?;
+        if paging.streams {
+            return Ok(Some(Answer {
+                stream: Some(judged.into()),
+                ..Answer::of([page])
+            }));
+        }
+        // The miss that ends counted pages is not one of them.
+        let is_miss = endpoint.handler.statuses.meaning(page.status) == Some(Meaning::Miss);
+        self.gathered
+            .extend((!is_miss || self.gathered.is_empty()).then_some(page));
+        let Some(next) = judged.next? else {
+            return Ok(Some(Answer::of(self.gathered.drain(..))));
+        };
+        self.current = next;
+        Ok(None)
+    }
+
+    fn judge(
+        &self,
+        page: &Response,
+        chain: &RedirectChain,
+        paging: &Paging,
+        endpoint: &Endpoint,
+    ) -> Result<StreamedPage, Failure> {
+        let (handler, mut count) = (&endpoint.handler, self.current.position.count);
+        let is_answered = handler.statuses.meaning(page.status) == Some(Meaning::Answer);
         // --accept and --miss speak of the first page: a list must not lose its end unnoticed.
-        if !self.gathered.is_empty() && !(200..300).contains(&page.status) {
-            let cause = format!("page {} is lost", self.gathered.len() + 1);
-            return Err(Failure::new(Kind::Pages, cause).with_status(page.status));
+        // But a request that counts has only a miss or an empty page to tell it of the end.
+        if count.before > 0
+            && !(200..300).contains(&page.status)
+            && (is_answered || paging.next.is_some())
+        {
+            return Err(
+                Failure::new(Kind::Pages, format!("page {} is lost", count.before + 1))
+                    .with_status(page.status),
+            );
         }
-        let answered = endpoint.handler.statuses.meaning(page.status) == Some(Meaning::Answer);
-        let next = if answered {
-            paging
-                .next
-                .read(&Content::new(&page, endpoint.handler.format))?
-        } else {
-            None
+        let judged = |count, next| {
+            Ok(StreamedPage {
+                count,
+                is_counted: paging.next.is_none(),
+                next,
+            })
         };
-        // A single page has no link, and the name of that header cannot be misspelt.
-        if answered && paging.next.written != "@link" {
-            paging.next.note(next.is_some());
+        let last = |count| judged(count, Ok(None));
+        if !is_answered {
+            return last(count);
         }
-        self.gathered.push(page);
-        let Some(next) = next
-            .and_then(only_value)
-            .filter(|next| !matches!(&**next, b"null" | b"false" | b"\"\""))
-        else {
-            return Ok(NextPage::End);
+        let mut content = Content::new(page, handler.format);
+        content.count = count;
+        let list = match handler.page_list(&content) {
+            // The handler will fail on it too, and an answer that an expression fails on is worth keeping.
+            Err(failure)
+                if failure.kind == Kind::Expression && !paging.streams && paging.next.is_some() =>
+            {
+                Default::default()
+            }
+            list => list?,
         };
-        if self.gathered.len() >= paging.max_pages as usize {
-            return Err(Failure::new(
+        count.items += list.count;
+        content.count = count;
+        if paging.goes_on.is_some() && !content.passes(&paging.goes_on)? {
+            return last(count);
+        }
+        let mut next = PagePosition {
+            count: PageCount {
+                before: count.before + 1,
+                ..count
+            },
+            ..PagePosition::default()
+        };
+        match &paging.next {
+            Some(source) => match next_value(source, &content)? {
+                Some(value) => {
+                    if let Err(failure) = address(&mut next, &value, source, paging, chain) {
+                        return judged(count, Err(failure));
+                    }
+                }
+                None => return last(count),
+            },
+            None if list.is_object && paging.goes_on.is_none() => {
+                let failure = Failure::new(
+                    Kind::Pages,
+                    "the page is no list, so nothing would end the pages",
+                );
+                return Err(failure
+                    .with_hint("name the list with --split or --select, or the end with --while"));
+            }
+            None if list.count == 0 => return last(count),
+            None => {}
+        }
+        let mut seen = lock(&self.current.seen);
+        seen.insert(xxh3_64(chain.request.url.as_str().as_bytes()));
+        // A search may keep one cursor while its pages differ, so only the same items show a loop.
+        let is_asked_again = next
+            .cursor
+            .iter()
+            .chain(&next.link)
+            .all(|text| !seen.insert(xxh3_64(text.as_bytes())));
+        if is_asked_again && list.count == 0 {
+            return last(count);
+        }
+        if !seen.insert(list.hash) && is_asked_again {
+            let failure = Failure::new(
                 Kind::Pages,
-                format!("more than {} pages (--max-pages)", paging.max_pages),
+                format!(
+                    "the pages loop: page {} has the items of an earlier one",
+                    next.count.before
+                ),
+            );
+            return Err(failure.with_hint(
+                "check the name of the paging parameter, or end the pages with --while",
             ));
         }
-        match json::text_of(&next) {
-            _ if paging.by_cursor => Ok(NextPage::Cursor(next)),
-            Some(link) if next.starts_with(b"\"") && is_link(&link, paging) => {
-                Ok(NextPage::Link(link.into_owned()))
-            }
-            _ => Err(Failure::new(
+        let next = match paging
+            .max_pages
+            .filter(|most| next.count.before >= u64::from(*most))
+        {
+            Some(most) => Err(Failure::new(
                 Kind::Pages,
-                format!("--next {} is not a URL", paging.next.written),
-            )
-            .with_hint("for a cursor, put ${@cursor} in the request")),
-        }
+                format!("more than {most} pages (--max-pages)"),
+            )),
+            None => Ok(Some(PageRequest {
+                position: next,
+                seen: self.current.seen.clone(),
+            })),
+        };
+        judged(count, next)
     }
+}
+
+/// What `--next` finds, unless that is one of the ways to say that there is no more.
+fn next_value(source: &ResponseSource, content: &Content) -> Result<Option<Bytes>, Failure> {
+    let found = source.read(content)?;
+    // A single page has no link, and the name of that header cannot be misspelt.
+    if source.written != "@link" {
+        source.note(found.is_some());
+    }
+    let is_end = |value: &Bytes| {
+        matches!(
+            &**value,
+            b"null" | b"false" | b"0" | b"\"\"" | b"\"null\"" | b"\"0\""
+        )
+    };
+    Ok(found.and_then(only_value).filter(|value| !is_end(value)))
 }
 
 /// A JSONPath filter gives an array even for one match.
@@ -103,7 +203,33 @@ fn only_value(found: Bytes) -> Option<Bytes> {
     }
 }
 
-/// A bare token would resolve as a relative URL, and fetch something else.
-fn is_link(text: &str, paging: &Paging) -> bool {
-    paging.next.written == "@link" || text.contains(['/', '?'])
+fn address(
+    next: &mut PagePosition,
+    value: &[u8],
+    source: &ResponseSource,
+    paging: &Paging,
+    chain: &RedirectChain,
+) -> Result<(), Failure> {
+    if paging.by_cursor {
+        next.cursor = Some(String::from_utf8_lossy(value).into());
+        return Ok(());
+    }
+    // A bare token would resolve as a relative URL, and fetch something else.
+    let is_link = |text: &str| {
+        value.starts_with(b"\"") && (source.written == "@link" || text.contains(['/', '?']))
+    };
+    let link = json::text_of(value)
+        .filter(|text| is_link(text))
+        .ok_or_else(|| {
+            Failure::new(
+                Kind::Pages,
+                format!("--next {} is not a URL", source.written),
+            )
+            .with_hint("for a cursor, put ${@cursor} in the request")
+        })?;
+    let url = chain
+        .resolve(&link)
+        .ok_or_else(|| Failure::new(Kind::Pages, "the next page is not an HTTP URL"))?;
+    (next.link, next.is_abroad) = (Some(url.into()), chain.left_home);
+    Ok(())
 }

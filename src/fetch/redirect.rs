@@ -31,7 +31,7 @@ pub struct RedirectChain {
     /// The request as the user wrote it, once a later hop has taken its place.
     first: Option<Box<Request>>,
     /// Sticky, so that another origin cannot send the credentials to an address of its choice.
-    left_home: bool,
+    pub left_home: bool,
     redirects: u32,
     cookies: Option<Box<CookieStore>>,
 }
@@ -118,7 +118,7 @@ impl RedirectChain {
         matches!(self.request.method, Method::GET | Method::HEAD)
     }
 
-    fn resolve(&self, reference: &str) -> Option<Url> {
+    pub fn resolve(&self, reference: &str) -> Option<Url> {
         let mut url = self.request.url.join(reference).ok()?;
         url.set_fragment(None);
         take_login(&mut url);

@@ -56,5 +56,6 @@ pub fn confirmed(earlier: &Answer, fresh: &HeaderMap) -> Answer {
     Answer {
         pages,
         file: earlier.file.clone(),
+        stream: None,
     }
 }

@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use anyhow::Result;
 use bytes::Bytes;
 
-use super::buffer::ReadBuffer;
+pub const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 #[derive(Debug)]
 pub struct Chunk {
@@ -14,7 +15,7 @@ pub struct Chunk {
     pub bytes: Bytes,
     /// Never empty.
     pub frames: Vec<Frame>,
-    /// How much of [`Input::size`] has been read.
+    /// How much of [`super::Input::size`] has been read.
     pub consumed: u64,
 }
 
@@ -27,6 +28,20 @@ pub struct Frame {
     pub kind: FrameKind,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FrameKind {
+    Whole,
+    /// A table's row with nothing in it, which only passes through.
+    Blank,
+    /// Text that the format cannot take, with the cause.
+    Broken(&'static str),
+    /// A piece of a record that is over the limit.
+    Oversized {
+        first: bool,
+        last: bool,
+    },
+}
+
 impl FrameKind {
     pub fn starts_record(self) -> bool {
         !matches!(self, Self::Oversized { first: false, .. })
@@ -37,28 +52,85 @@ impl FrameKind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum FrameKind {
-    Whole,
-    /// Text that the framing cannot take, folded onto one line, with the cause.
-    Broken(&'static str),
-    /// A piece of a record that is over the limit.
-    Oversized {
-        first: bool,
-        last: bool,
-    },
+/// Finds the records of one format.
+pub trait Framer: Send {
+    /// Frames what stands at the front of `text`, which is not empty, and says how many bytes it is
+    /// done with. After `None` it gets the same text again with more behind it.
+    fn advance(&mut self, text: &[u8], ended: bool, frames: &mut Frames) -> Result<Option<usize>>;
+
+    /// Says whether the input may end here.
+    fn check_end(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
-pub type Framed = (Bytes, Vec<Frame>);
+/// The frames of the chunk that is being made.
+#[derive(Default)]
+pub struct Frames {
+    /// The line at the front of the text.
+    pub line: u64,
+    /// The bytes that are done with.
+    pub passed: usize,
+    list: Vec<Frame>,
+    /// The records that are not as they stand in the input, and which frames they are.
+    copies: Vec<u8>,
+    copied: Vec<usize>,
+}
 
-pub trait Framer: Send {
-    /// Takes whole records off the front of the buffer; `None` when it needs more input.
-    fn frame(&mut self, buffer: &mut ReadBuffer) -> Option<Framed>;
-    /// The line of the first record not yet framed.
-    fn line(&self) -> u64;
-    /// Says whether the input may end here.
-    fn check_end(&self) -> anyhow::Result<()> {
-        Ok(())
+impl Frames {
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    /// `range` is in the text that the framer was given.
+    #[inline]
+    pub fn push(&mut self, range: Range<usize>, kind: FrameKind) {
+        let range = self.passed + range.start..self.passed + range.end;
+        self.list.push(Frame {
+            range,
+            line: self.line,
+            kind,
+        });
+    }
+
+    pub fn push_copy(&mut self, record: &[u8], line: u64, kind: FrameKind) {
+        let range = self.copies.len()..self.copies.len() + record.len();
+        self.copies.extend_from_slice(record);
+        self.copied.push(self.list.len());
+        self.list.push(Frame { range, line, kind });
+    }
+
+    /// Ends the chunk. `passed` is the input that it is done with.
+    pub fn finish(&mut self, passed: Bytes) -> (Bytes, Vec<Frame>) {
+        let next = Vec::with_capacity(self.list.len() + self.list.len() / 8);
+        let mut list = std::mem::replace(&mut self.list, next);
+        if self.copied.is_empty() {
+            return (passed, list);
+        }
+        let kept = if self.copied.len() == list.len() {
+            &[][..]
+        } else {
+            &passed
+        };
+        for index in self.copied.drain(..) {
+            let range = &mut list[index].range;
+            *range = kept.len() + range.start..kept.len() + range.end;
+        }
+        let bytes = [kept, &self.copies].concat();
+        self.copies.clear();
+        (bytes.into(), list)
+    }
+}
+
+/// The length of what may stand before a record and is no part of it: the NULs of a log that was
+/// truncated in place, or the byte order mark that `cat a b` leaves. `None` if it is too early to say.
+#[inline]
+pub fn padding(text: &[u8], ended: bool) -> Option<usize> {
+    match text {
+        [0, ..] => Some(text.iter().take_while(|byte| **byte == 0).count()),
+        [0xEF, 0xBB, 0xBF, ..] => Some(BYTE_ORDER_MARK.len()),
+        [0xEF] | [0xEF, 0xBB] if !ended => None,
+        _ => Some(0),
     }
 }
 

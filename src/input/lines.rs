@@ -1,95 +1,87 @@
 //! Frames one record a line.
 
-use std::ops::Range;
+use anyhow::Result;
 
-use super::buffer::{CHUNK, ReadBuffer};
-use super::frame::{Frame, FrameKind, Framed, Framer, is_space};
+use super::buffer::CHUNK;
+use super::frame::{FrameKind, Framer, Frames, is_space, padding};
 
 pub struct LineFramer {
     max_record: usize,
-    line: u64,
-    /// How much of the buffer is known to hold no line ending.
+    terminator: u8,
+    /// How much of the text is known to hold no line ending.
     searched: usize,
-    /// A piece of the current line has been framed already.
-    in_pieces: bool,
-    /// How many frames the last chunk had.
-    usual_count: usize,
+    /// What the current line will be framed as, once that is decided.
+    kind: Option<FrameKind>,
 }
 
 impl LineFramer {
-    pub fn new(max_record: usize) -> LineFramer {
-        LineFramer {
+    pub fn new(max_record: usize, terminator: u8) -> Self {
+        Self {
             max_record,
-            line: 1,
+            terminator,
             searched: 0,
-            in_pieces: false,
-            usual_count: 0,
+            kind: None,
         }
     }
 
-    fn piece(&mut self, range: Range<usize>, last: bool) -> Frame {
-        let first = !std::mem::replace(&mut self.in_pieces, !last);
-        Frame {
-            range,
-            line: self.line,
-            kind: FrameKind::Oversized { first, last },
-        }
+    /// Has the line at the front framed as `kind`. Its first `searched` bytes hold no line ending.
+    #[inline]
+    pub fn begin(&mut self, kind: FrameKind, searched: usize) {
+        (self.kind, self.searched) = (Some(kind), searched);
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.kind.is_some()
     }
 }
 
 impl Framer for LineFramer {
-    fn frame(&mut self, buffer: &mut ReadBuffer) -> Option<Framed> {
-        let text = buffer.text();
-        let mut frames = Vec::with_capacity(self.usual_count + self.usual_count / 8);
-        let mut start = 0;
-        while start < text.len() && (start < CHUNK || frames.is_empty()) {
-            let from = start.max(self.searched);
-            let newline = memchr::memchr(b'\n', &text[from..]).map(|at| from + at);
-            let stop = newline.unwrap_or(text.len());
-            self.searched = stop;
-            let end = stop - usize::from(text[start..stop].ends_with(b"\r"));
-            let oversized = self.in_pieces || end - start > self.max_record;
-            if oversized && end - start > CHUNK {
-                frames.push(self.piece(start..start + CHUNK, false));
-                start += CHUNK;
-                continue;
-            }
-            if newline.is_none() && !buffer.ended {
-                break;
-            }
-            if oversized {
-                frames.push(self.piece(start..end, true));
-            } else {
-                // `cat a b` leaves the second file's byte order mark at the start of a line.
-                let line = &text[start..end];
-                let line = line.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(line);
-                if !line.iter().copied().all(is_space) {
-                    // Taken as one record, such a file would get one answer and no complaint.
-                    let only_line = self.line == 1 && newline.is_none();
-                    let kind = match only_line && line.trim_ascii().contains(&b'\r') {
-                        true => FrameKind::Broken("its lines end in CR alone; convert them to LF"),
-                        false => FrameKind::Whole,
-                    };
-                    frames.push(Frame {
-                        range: end - line.len()..end,
-                        line: self.line,
-                        kind,
-                    });
-                }
-            }
-            self.line += 1;
-            start = text.len().min(stop + 1);
+    #[inline]
+    fn advance(&mut self, text: &[u8], ended: bool, frames: &mut Frames) -> Result<Option<usize>> {
+        if self.kind.is_none()
+            && let skipped @ (None | Some(1..)) = padding(text, ended)
+        {
+            return Ok(skipped);
         }
-        self.searched = self.searched.saturating_sub(start);
-        if frames.is_empty() {
-            buffer.skip(start);
-            return None;
+        let kind = *self.kind.get_or_insert(FrameKind::Whole);
+        let newline = match text.get(self.searched) {
+            Some(&byte) if byte == self.terminator => Some(self.searched),
+            _ => {
+                memchr::memchr(self.terminator, &text[self.searched..]).map(|at| self.searched + at)
+            }
+        };
+        self.searched = newline.unwrap_or(text.len());
+        let line = &text[..self.searched];
+        let line = line.strip_suffix(b"\r").unwrap_or(line);
+        let first = kind.starts_record();
+        let is_oversized = !first || line.len() > self.max_record;
+        if is_oversized && line.len() > CHUNK {
+            frames.push(0..CHUNK, FrameKind::Oversized { first, last: false });
+            self.begin(
+                FrameKind::Oversized {
+                    first: false,
+                    last: false,
+                },
+                self.searched - CHUNK,
+            );
+            return Ok(Some(CHUNK));
         }
-        self.usual_count = frames.len();
-        Some((buffer.take(start), frames))
-    }
-
-    fn line(&self) -> u64 {
-        self.line
+        if newline.is_none() && !ended {
+            return Ok(None);
+        }
+        if is_oversized {
+            frames.push(0..line.len(), FrameKind::Oversized { first, last: true });
+        } else if frames.line == 1 && newline.is_none() && line.trim_ascii().contains(&b'\r') {
+            // Taken as one record, such a file would get one answer and no complaint.
+            frames.push(
+                0..line.len(),
+                FrameKind::Broken("its lines end in CR alone; convert them to LF"),
+            );
+        } else if !line.iter().copied().all(is_space) {
+            frames.push(0..line.len(), kind);
+        }
+        frames.line += 1;
+        self.kind = None;
+        Ok(Some(text.len().min(std::mem::take(&mut self.searched) + 1)))
     }
 }

@@ -4,52 +4,46 @@
 //! records that the first one saw.
 
 mod buffer;
+mod compression;
+mod decoder;
 mod frame;
-mod layout;
+mod header;
+mod json;
 mod lines;
+mod logfmt;
+mod open;
 mod pattern;
-mod recovery;
+mod records;
+mod row;
 mod source;
 mod syntax;
+mod table;
 #[cfg(test)]
 mod tests;
-mod values;
 
 use std::collections::VecDeque;
-use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, Result};
 
-pub use self::frame::{Chunk, Frame, FrameKind};
+pub use self::decoder::Decoder;
+pub use self::frame::{BYTE_ORDER_MARK, Chunk, Frame, FrameKind};
+pub use self::header::{Header, SEPARATORS, TableOptions};
+pub use self::json::OtherArrays;
+pub use self::open::{Framing, InputSettings};
 pub use self::pattern::LineMatcher;
+pub use self::row::{CellReader, Dialect, write_cell};
+pub use self::table::{Columns, RowDecoder};
 
-use self::buffer::ReadBuffer;
-use self::frame::{Framed, Framer};
-use self::layout::Layout;
-use self::lines::LineFramer;
-use self::source::{InputFile, InputStream};
-use self::values::ValueFramer;
-
-/// How far to read ahead, and how long to wait on a silent pipe, to tell one array from lines of arrays.
-const LOOK_AHEAD: usize = 1 << 20;
-const LOOK_AHEAD_WAIT: Duration = Duration::from_millis(250);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Framing {
-    /// A line is a line.
-    Lines,
-    /// Also a stream of pretty-printed values, or one array of objects, each value compacted to a line.
-    Json,
-}
+use self::open::OpenInput;
+use self::source::InputFile;
 
 pub struct Input {
     waiting: VecDeque<InputFile>,
     current: Option<OpenInput>,
-    framing: Framing,
-    max_record: usize,
+    settings: InputSettings,
+    /// Of a table's first file that has one.
+    header: Option<Header>,
     size: Option<u64>,
     /// Bytes on disk of the files already finished.
     finished: u64,
@@ -57,35 +51,32 @@ pub struct Input {
 
 impl Input {
     /// Checks that each file can be read. No file, or `-`, is stdin.
-    pub fn open(files: &[PathBuf], framing: Framing, max_record: usize) -> anyhow::Result<Input> {
-        let mut origins = Vec::new();
-        for path in files {
-            origins.push(InputFile::check(path)?);
-        }
-        if files.is_empty() {
-            origins.push(InputFile::check("-".as_ref())?);
-        }
-        Ok(Input::new(origins, framing, max_record))
+    pub fn open(files: &[PathBuf], settings: InputSettings) -> Result<Input> {
+        let stdin = files.is_empty().then(|| PathBuf::from("-"));
+        let files = files
+            .iter()
+            .chain(&stdin)
+            .map(|path| InputFile::check(path));
+        Ok(Input::new(files.collect::<Result<_>>()?, settings))
     }
 
     /// Frames what `reader` gives as a file called `name`.
     #[cfg(any(test, feature = "fuzzing"))]
     pub fn from_reader(
         name: &str,
-        reader: impl io::Read + Send + 'static,
-        framing: Framing,
-        max_record: usize,
+        reader: impl std::io::Read + Send + 'static,
+        settings: InputSettings,
     ) -> Input {
-        Input::new(vec![InputFile::reader(name, reader)], framing, max_record)
+        Input::new(vec![InputFile::reader(name, reader)], settings)
     }
 
-    fn new(origins: Vec<InputFile>, framing: Framing, max_record: usize) -> Input {
+    fn new(files: Vec<InputFile>, settings: InputSettings) -> Input {
         Input {
-            size: origins.iter().map(|origin| origin.size).sum(),
-            waiting: origins.into(),
+            size: files.iter().map(|file| file.size).sum(),
+            waiting: files.into(),
             current: None,
-            framing,
-            max_record,
+            settings,
+            header: None,
             finished: 0,
         }
     }
@@ -95,105 +86,51 @@ impl Input {
         self.size
     }
 
+    /// Reads a table's header, and checks those of the later files that can be read twice.
+    /// `None` if the input is no table, or is empty.
+    pub fn header(&mut self) -> Result<Option<&Header>> {
+        if matches!(self.settings.framing, Framing::Table(_)) {
+            while self.header.is_none() && self.open_next()? {}
+            for file in self.waiting.iter().filter_map(InputFile::again) {
+                OpenInput::start(file, &self.settings, &mut self.header)?;
+            }
+        }
+        Ok(self.header.as_ref())
+    }
+
+    fn open_next(&mut self) -> Result<bool> {
+        self.finished += self.current.take().map_or(0, |file| file.source.consumed());
+        let next = self
+            .waiting
+            .pop_front()
+            .map(|file| OpenInput::start(file, &self.settings, &mut self.header));
+        self.current = next.transpose()?;
+        Ok(self.current.is_some())
+    }
+
     /// The whole records at hand; waits for input only when there is none.
     ///
     /// An error comes after every record that was read whole, and names the first that was not.
-    pub fn next_chunk(&mut self) -> anyhow::Result<Option<Chunk>> {
+    pub fn next_chunk(&mut self) -> Result<Option<Chunk>> {
         loop {
-            let reading = match &mut self.current {
-                Some(reading) => reading,
-                None => match self.waiting.pop_front() {
-                    Some(origin) => {
-                        let reading = OpenInput::start(origin, self.framing, self.max_record)?;
-                        self.current.insert(reading)
-                    }
-                    None => return Ok(None),
-                },
-            };
-            let framed = reading
-                .next()
-                .with_context(|| format!("{}:{}", reading.name, reading.framer.line()))?;
-            let consumed = self.finished + reading.source.consumed();
-            if let Some((bytes, frames)) = framed {
-                return Ok(Some(Chunk {
-                    file: reading.name.clone(),
-                    bytes,
-                    frames,
-                    consumed,
-                }));
-            }
-            self.finished = consumed;
-            self.current = None;
-        }
-    }
-}
-
-/// One file being read.
-struct OpenInput {
-    name: Arc<str>,
-    source: InputStream,
-    buffer: ReadBuffer,
-    framer: Box<dyn Framer>,
-    /// A failed read, held back until the records before it are out.
-    failure: Option<io::Error>,
-}
-
-impl OpenInput {
-    fn start(origin: InputFile, framing: Framing, max_record: usize) -> anyhow::Result<OpenInput> {
-        let mut reading = OpenInput {
-            name: origin.name.clone(),
-            source: origin.open()?,
-            buffer: ReadBuffer::default(),
-            framer: Box::new(LineFramer::new(max_record)),
-            failure: None,
-        };
-        if framing == Framing::Json {
-            match reading.find_layout() {
-                Layout::Lines => {}
-                Layout::OtherArray => bail!(
-                    "{}: the elements of this array are not objects; `jq -r '.[]'` puts each on a line",
-                    reading.name
-                ),
-                layout => reading.framer = Box::new(ValueFramer::new(layout, max_record)),
-            }
-        }
-        Ok(reading)
-    }
-
-    fn find_layout(&mut self) -> Layout {
-        loop {
-            let text = self.buffer.text();
-            let guess = layout::guess(&text[..text.len().min(LOOK_AHEAD)]);
-            let no_more = self.buffer.ended || self.failure.is_some() || text.len() >= LOOK_AHEAD;
-            match guess {
-                layout::Guess::Sure(layout) => return layout,
-                layout::Guess::Likely(layout)
-                    if no_more || self.source.stays_silent(LOOK_AHEAD_WAIT) =>
-                {
-                    return layout;
+            if let Some(file) = &mut self.current
+                && let Some((mut bytes, mut frames)) = file.next().with_context(|| file.place())?
+            {
+                if let Some(list) = self.settings.records {
+                    (bytes, frames) = records::unpack(list, &bytes, frames);
                 }
-                layout::Guess::TooEarly if no_more => return Layout::Lines,
-                _ => self.read(),
+                if !frames.is_empty() {
+                    let consumed = self.finished + file.source.consumed();
+                    return Ok(Some(Chunk {
+                        file: file.name.clone(),
+                        bytes,
+                        frames,
+                        consumed,
+                    }));
+                }
+            } else if !self.open_next()? {
+                return Ok(None);
             }
-        }
-    }
-
-    fn read(&mut self) {
-        self.failure = self.buffer.fill(&mut self.source).err();
-    }
-
-    fn next(&mut self) -> anyhow::Result<Option<Framed>> {
-        loop {
-            if let Some(framed) = self.framer.frame(&mut self.buffer) {
-                return Ok(Some(framed));
-            }
-            if let Some(failure) = self.failure.take() {
-                return Err(failure).context(self.source.failure_text());
-            }
-            if self.buffer.ended {
-                return self.framer.check_end().map(|()| None);
-            }
-            self.read();
         }
     }
 }

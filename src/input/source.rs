@@ -6,18 +6,14 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
 use rustix::event::PollFlags;
 
+use super::compression::{ByteReader, Compression};
 use crate::poll::wait_for;
-
-const GZIP_MAGIC: [u8; 2] = [0x1F, 0x8B];
-
-type ByteReader = Box<dyn Read + Send>;
 
 /// An input that waits its turn. Files are opened late, so there may be thousands.
 pub struct InputFile {
@@ -67,34 +63,42 @@ impl InputFile {
         }
     }
 
-    pub fn open(self) -> anyhow::Result<InputStream> {
+    /// The same file again, if it can be read twice.
+    pub fn again(&self) -> Option<InputFile> {
+        let Handle::Path(path) = &self.place else {
+            return None;
+        };
+        self.size.map(|_| InputFile {
+            name: self.name.clone(),
+            size: self.size,
+            place: Handle::Path(path.clone()),
+        })
+    }
+
+    pub fn open(self, encoding: Option<&'static Encoding>) -> anyhow::Result<InputStream> {
         let consumed = Arc::new(AtomicU64::new(0));
-        let from_file = |file: File| {
-            let file = Arc::new(file);
-            let counted = Counted {
-                file: file.clone(),
+        let counted = |file| {
+            Box::new(Counted {
+                file,
                 consumed: consumed.clone(),
-            };
-            (Box::new(counted) as ByteReader, Some(file))
+            }) as ByteReader
         };
-        let (mut reader, file) = match self.place {
+        let reader = match self.place {
             Handle::Path(path) => {
-                from_file(File::open(path).with_context(|| format!("cannot read {}", self.name))?)
+                counted(File::open(path).with_context(|| format!("cannot read {}", self.name))?)
             }
-            Handle::Stdin(file) => from_file(file),
+            Handle::Stdin(file) => counted(file),
             #[cfg(any(test, feature = "fuzzing"))]
-            Handle::Reader(reader) => (reader, None),
+            Handle::Reader(reader) => reader,
         };
-        let gzip = self.name.to_ascii_lowercase().ends_with(".gz");
-        if gzip {
-            reader = Box::new(MultiGzDecoder::new(reader));
-        }
+        let encoding = encoding.filter(|encoding| *encoding != UTF_8);
         Ok(InputStream {
             reader,
-            file,
             consumed,
-            gzip,
+            encoding,
+            is_compressed: false,
             started: false,
+            needs_mark: encoding.is_some(),
         })
     }
 }
@@ -102,22 +106,17 @@ impl InputFile {
 /// An open input, read as UTF-8.
 pub struct InputStream {
     reader: ByteReader,
-    file: Option<Arc<File>>,
     consumed: Arc<AtomicU64>,
-    gzip: bool,
+    encoding: Option<&'static Encoding>,
+    is_compressed: bool,
     started: bool,
+    /// It had a byte order mark or another encoding, so what wrote it may not expect bare UTF-8.
+    pub needs_mark: bool,
 }
 
 impl InputStream {
     pub fn consumed(&self) -> u64 {
         self.consumed.load(Ordering::Relaxed)
-    }
-
-    /// Whether this is a live stream that has nothing to say for so long.
-    pub fn stays_silent(&self, wait: Duration) -> bool {
-        self.file.as_ref().is_some_and(|file| {
-            wait_for(file, PollFlags::IN, Some(wait)).is_ok_and(|ready| ready.is_empty())
-        })
     }
 
     /// Takes the reader, with what was read from it in front again.
@@ -128,8 +127,8 @@ impl InputStream {
 
     /// What a failed read means here.
     pub fn failure_text(&self) -> &'static str {
-        match self.gzip {
-            true => "cannot decompress from here on (is the file cut off, or not gzip?)",
+        match self.is_compressed {
+            true => "cannot decompress from here on (is the file cut off?)",
             false => "cannot read from here on",
         }
     }
@@ -138,35 +137,44 @@ impl InputStream {
 impl Read for InputStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut count = self.reader.read(buffer)?;
-        if self.started {
+        if self.started || count == 0 {
             return Ok(count);
         }
-        if buffer[..count] == GZIP_MAGIC[..1] {
-            count += self.reader.read(&mut buffer[1..])?;
-        }
-        let first = &buffer[..count];
-        if !self.gzip && first.starts_with(&GZIP_MAGIC) {
-            self.gzip = true;
-            self.reader = Box::new(MultiGzDecoder::new(self.put_back(first)));
-            return self.read(buffer);
+        // It waits for more only while the bytes could be a magic number or a byte order mark.
+        // Otherwise it would stall a coprocess whose first line is `1`.
+        loop {
+            let first = &buffer[..count];
+            match Compression::like(first).filter(|_| !self.is_compressed) {
+                Some(compression) if compression.is_certain(first) => {
+                    self.is_compressed = true;
+                    self.reader = (compression.decoder)(self.put_back(first))?;
+                    return self.read(buffer);
+                }
+                None if !matches!(first, [0xEF | 0xFE | 0xFF] | [0xEF, 0xBB]) => break,
+                _ => match self.reader.read(&mut buffer[count..])? {
+                    0 => break,
+                    more => count += more,
+                },
+            }
         }
         self.started = true;
-        // The decoder waits for three bytes, which would stall a coprocess whose first line is `1`.
-        // So it only gets input that may start with a byte order mark.
-        if !matches!(first, [0xEF | 0xFE | 0xFF, ..]) {
+        self.needs_mark |= Encoding::for_bom(&buffer[..count]).is_some();
+        if !self.needs_mark {
             return Ok(count);
         }
-        let decoder = DecodeReaderBytesBuilder::new()
+        let mut builder = DecodeReaderBytesBuilder::new();
+        let marked = Encoding::for_bom(&buffer[..count]).is_some();
+        builder
+            .encoding(self.encoding.filter(|_| !marked))
             .utf8_passthru(true)
-            .strip_bom(true)
-            .build(self.put_back(first));
-        self.reader = Box::new(decoder);
+            .strip_bom(true);
+        self.reader = Box::new(builder.build(self.put_back(&buffer[..count])));
         self.reader.read(buffer)
     }
 }
 
 struct Counted {
-    file: Arc<File>,
+    file: File,
     consumed: Arc<AtomicU64>,
 }
 

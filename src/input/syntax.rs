@@ -5,7 +5,8 @@
 
 use super::frame::is_space;
 
-const MAX_DEPTH: usize = 128;
+/// Far past what a record may have, so that such a record fails alone.
+const MAX_DEPTH: usize = 1 << 20;
 
 pub enum Completeness {
     Complete,
@@ -89,20 +90,11 @@ impl Syntax {
         (at, Completeness::Unfinished)
     }
 
-    /// A scalar has no bracket to close it, so it is complete only at a separator or the input's end.
-    pub fn is_whole_scalar(&self) -> bool {
+    /// A scalar has no bracket to close it, so it is complete only at a separator.
+    fn is_whole_scalar(&self) -> bool {
         self.open.is_empty()
             && self.expect == Expect::CommaOrClose
             && matches!(self.token, Lexeme::None | Lexeme::Bare)
-    }
-
-    pub fn open_objects(&self) -> usize {
-        self.open.iter().filter(|close| **close == b'}').count()
-    }
-
-    /// Whether a `{` here cannot belong to this value, nor to an array inside it.
-    pub fn brace_starts_another(&self) -> bool {
-        self.expect != Expect::Value && !self.open.is_empty() && !self.open.contains(&b']')
     }
 
     fn start_token(&mut self, byte: u8) -> Result<(), &'static str> {
@@ -114,7 +106,7 @@ impl Syntax {
                 CommaOrClose
             }
             (Value | ValueOrClose, b'{' | b'[') if self.open.len() == MAX_DEPTH => {
-                return Err("it nests more than 128 deep");
+                return Err("it nests too deeply");
             }
             (Value | ValueOrClose, b'{') => {
                 self.open.push(b'}');

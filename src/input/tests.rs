@@ -9,7 +9,11 @@ use serde_json::{Value, json};
 
 use super::buffer::CHUNK;
 use super::frame::FrameKind;
-use super::{Framing, Input};
+use super::{Framing, Input, InputSettings, OtherArrays};
+
+fn json_up_to(max_record: usize) -> InputSettings {
+    InputSettings::new(Framing::Json(OtherArrays::Refused), max_record)
+}
 
 type Record = (u64, FrameKind, Vec<u8>);
 
@@ -39,7 +43,7 @@ fn drain(mut input: Input) -> (Vec<Record>, Option<String>) {
 
 fn frame(text: &[u8], reads: &[usize], max_record: usize) -> (Vec<Record>, Option<String>) {
     let reader = Trickle(Cursor::new(text.to_vec()), reads.to_vec());
-    drain(Input::from_reader("in", reader, Framing::Json, max_record))
+    drain(Input::from_reader("in", reader, json_up_to(max_record)))
 }
 
 /// Each record as `LINE:TEXT`, or `LINE!TEXT` when broken.
@@ -111,18 +115,51 @@ fn values_are_compacted_with_their_tokens_untouched() {
 }
 
 #[test]
-fn lines_that_start_with_a_bracket_stay_lines() {
-    for first in [
-        "[{\"a\":1}]",
-        "[]",
-        "[1]",
-        "[Mon] up",
-        "[{main}] up",
-        "[] up",
-    ] {
+fn an_array_of_objects_is_its_elements_and_other_lines_with_a_bracket_stay_lines() {
+    for first in ["[1]", "[Mon] up", "[{main}] up", "[] up"] {
         gives(format!("{first}\n[2]\n"), &[&format!("1:{first}"), "2:[2]"]);
     }
     gives("[1, 2]", &["1:[1, 2]"]);
+    gives(
+        "[{\"a\":1}]\n[]\n{}\n[{\"a\":2},{}]",
+        &["1:{\"a\":1}", "3:{}", "4:{\"a\":2}", "4:{}"],
+    );
+}
+
+#[test]
+fn objects_are_read_as_jq_reads_them() {
+    gives(
+        "{\"a\": 1}{\"b\":\"}{\"} {}\n{\"c\":\"} {\"}",
+        &[
+            "1:{\"a\": 1}",
+            "1:{\"b\":\"}{\"}",
+            "1:{}",
+            "2:{\"c\":\"} {\"}",
+        ],
+    );
+    gives(
+        "\x1e{}\n\x1e{}\x1e{\"a\":1,\n \"b\":2}\n",
+        &["1:{}", "2:{}", "2:{\"a\":1,\"b\":2}"],
+    );
+    gives("{}\n\0\0\0{}\n\0\0a\n\0", &["1:{}", "2:{}", "3:a"]);
+}
+
+#[test]
+fn a_line_that_was_cut_short_takes_no_other_with_it() {
+    for cut in [
+        "{",
+        "{\"a",
+        "{\"a\":",
+        "{\"a\":[",
+        "{\"a\":1,",
+        "{\"a\":{}",
+        "{} up",
+    ] {
+        gives(
+            format!("{cut}\n{{}}\n{{\"b\":1}}\n"),
+            &[&format!("1:{cut}"), "2:{}", "3:{\"b\":1}"],
+        );
+    }
 }
 
 #[test]
@@ -132,45 +169,39 @@ fn a_pretty_array_of_strings_is_refused() {
 }
 
 #[test]
-fn a_broken_pretty_value_costs_one_record() {
-    for (broken, folded) in [
-        ("{\n  \"a\": 1 2\n}", "{ \"a\": 1 2 }"),
-        ("{\n  \"a\": \"x\n}", "{ \"a\": \"x }"),
-        ("{\n  \"a\": 1,\n}", "{ \"a\": 1, }"),
-        ("{\n  \"a\": [\n    {}", "{ \"a\": [ {}"),
-        ("{\n\n  \"a\": [", "{ \"a\": ["),
-        ("{\n\n  \"a\":", "{ \"a\":"),
-        ("\n\nwarning: slow", "warning: slow"),
+fn a_broken_value_of_several_lines_or_in_an_array_ends_the_input_at_its_place() {
+    for (text, line, cause) in [
+        (
+            "{\n}\n{\n  \"a\": 1 2\n}\n{\n}\n",
+            "4: invalid JSON in the value that starts on line 3",
+            "a `,` or `}` is missing",
+        ),
+        (
+            "{\n}\n{\n  \"a\": \"x\n}\n{\n}\n",
+            "4: invalid JSON in the value that starts on line 3",
+            "a string is not closed on its line",
+        ),
+        (
+            r#"[{},{"a":[1},{"z":1}]"#,
+            "1: invalid JSON in the value that starts on line 1",
+            "a `,` or `]` is missing",
+        ),
+        (
+            "[{},\n{\"a\":",
+            "2: invalid JSON in the value that starts on line 2",
+            "the input ends before the value does",
+        ),
     ] {
-        let line = if broken.starts_with('{') { 3 } else { 5 };
-        let folded = format!("{line}!{folded}");
-        let text = format!("{{\n}}\n{broken}\n{{\n}}\n{{\n}}\n");
-        gives(text, &["1:{}", &folded, "6:{}", "8:{}"]);
-        let text = format!("[\n{{}},\n{broken},\n{{\n}},\n{{\n}}\n]\n");
-        gives(text, &["2:{}", &folded, "6:{}", "8:{}"]);
-    }
-}
-
-#[test]
-fn a_broken_element_on_one_line_costs_one_record() {
-    for broken in [
-        r#"{"a":1 "b":[{"c":1},{"c":2}]}"#,
-        r#"{"a":"x}"#,
-        r#"{"a":"5" disk"}"#,
-        r#"{"a":[1}"#,
-        r#"{"a":{"b":1}"#,
-        r#"{'a':1}"#,
-    ] {
-        gives(
-            format!(r#"[{{}},{broken},{{"z":1}}]"#),
-            &["1:{}", &format!("1!{broken}"), r#"1:{"z":1}"#],
+        let (records, error) = frame(text.as_bytes(), &[3], 99);
+        assert_eq!(
+            (records.len(), error),
+            (1, Some(format!("in:{line}: {cause}")))
         );
     }
 }
 
 #[test]
 fn a_cut_off_array_is_reported() {
-    gives("[{},{\"a\":", &["1:{}", "1!{\"a\":"]);
     let (records, error) = frame(b"[\n{},\n{},", &[3], 99);
     assert_eq!(records.len(), 2);
     assert_eq!(
@@ -208,7 +239,7 @@ fn files_are_framed_apart_and_gzip_members_joined() {
     let zipped = [gzip(b"a\n"), gzip(b"b")].concat();
     std::fs::write(&paths[0], &zipped).unwrap();
     std::fs::write(&paths[1], "[{}]").unwrap();
-    let open = || Input::open(&paths, Framing::Json, 99).unwrap();
+    let open = || Input::open(&paths, json_up_to(99)).unwrap();
     let texts: Vec<_> = drain(open()).0.into_iter().map(|r| r.2).collect();
     assert_eq!(texts, [&b"a"[..], b"b", b"{}"]);
     let mut input = open();
@@ -217,7 +248,7 @@ fn files_are_framed_apart_and_gzip_members_joined() {
     let last = std::iter::from_fn(|| input.next_chunk().unwrap()).last();
     assert_eq!(last.map(|chunk| chunk.consumed), size);
     for unreadable in [dir.path().to_owned(), dir.path().join("absent")] {
-        assert!(Input::open(&[unreadable], Framing::Lines, 99).is_err());
+        assert!(Input::open(&[unreadable], json_up_to(99)).is_err());
     }
 }
 
@@ -226,7 +257,7 @@ fn cut_off_gzip_gives_its_whole_lines_and_then_the_place() {
     let text: String = (1..=50_000).map(|n| format!("{n}\n")).collect();
     let mut zipped = gzip(text.as_bytes());
     zipped.truncate(zipped.len() / 2);
-    let input = Input::from_reader("a.gz", Cursor::new(zipped), Framing::Json, 99);
+    let input = Input::from_reader("a.gz", Cursor::new(zipped), json_up_to(99));
     let (records, error) = drain(input);
     assert!(records.len() > 20_000);
     assert!(records.iter().all(|r| r.2 == r.0.to_string().as_bytes()));
@@ -237,13 +268,15 @@ fn cut_off_gzip_gives_its_whole_lines_and_then_the_place() {
 #[test]
 fn a_live_stream_is_not_waited_for() {
     use std::os::fd::AsRawFd;
-    for text in ["1\n", "{}\n", "{\n}", "[{}", "[{}]\n", "{\n1\n}"] {
+    for text in [
+        "1\n", "{}\n", "{\n}", "[{}", "[{}]\n", "{\n1\n}", "(\n", "B\n",
+    ] {
         let (reader, mut writer) = io::pipe().unwrap();
         let path = PathBuf::from(format!("/dev/fd/{}", reader.as_raw_fd()));
-        let mut input = Input::open(&[path], Framing::Json, 99).unwrap();
+        let mut input = Input::open(&[path], json_up_to(99)).unwrap();
         assert_eq!(input.size(), None);
         writer.write_all(text.as_bytes()).unwrap();
-        assert_eq!(input.next_chunk().unwrap().unwrap().frames.len(), 1);
+        assert_eq!(input.next_chunk().unwrap().unwrap().frames[0].line, 1);
     }
 }
 
@@ -298,10 +331,10 @@ proptest! {
     ) {
         let whole = frame(text.as_bytes(), &[usize::MAX], max_record);
         prop_assert_eq!(&frame(text.as_bytes(), &reads, max_record), &whole);
-        prop_assume!(!whole.1.as_ref().is_some_and(|error| error.contains("not objects")));
+        if whole.1.is_some() { return Ok(()); }
         let kept = |byte: &u8| b"{}:\"\\abc".contains(byte);
         let framed: Vec<u8> = whole.0.iter().flat_map(|record| record.2.clone()).collect();
         prop_assert!(!framed.contains(&b'\n'));
-        prop_assert!(framed.into_iter().filter(kept).eq(text.bytes().filter(kept)));
+prop_assert!(framed.into_iter().filter(kept).eq(text.bytes().filter(kept)));
     }
 }

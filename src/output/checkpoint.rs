@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::checksum::Extent;
+use super::position::{ItemPosition, ROOM_FOR_A_SPLIT};
 
 /// How far a run has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -32,6 +33,9 @@ pub struct Progress {
     /// A salted hash of the secrets that are no credentials. Format 1 has none, and takes any.
     #[serde(default)]
     pub secrets: Option<String>,
+    /// How far into the next record the output goes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub within: Vec<ItemPosition>,
 }
 
 const SIGNATURE: &str = "enrich checkpoint ";
@@ -94,6 +98,7 @@ impl Checkpoint {
         outputs: &[PathBuf],
         command: [u8; 32],
         fresh: &Mark,
+        splits: usize,
     ) -> anyhow::Result<(Checkpoint, Option<Saved>)> {
         let path = checkpoint_path(&outputs[0]);
         let name = path.display().to_string();
@@ -111,7 +116,7 @@ impl Checkpoint {
         let numbers = fresh.progress.counters.len() + 100 + 3 * fresh.outputs.len();
         let header = CheckpointHeader {
             command: hex::encode(command),
-            mark_size: 256 + numbers * "18446744073709551615,".len(),
+            mark_size: 256 + numbers * "18446744073709551615,".len() + splits * ROOM_FOR_A_SPLIT,
         };
         let mut checkpoint = Checkpoint {
             path,
@@ -274,5 +279,8 @@ pub fn is_unfinished(output: &Path) -> bool {
     let marks = (0..3).filter_map(|slot| decode::<Mark>(&text, MARKS_AT + slot * header.mark_size));
     let has_sent = decode::<Option<u64>>(&text, SENT_AT).flatten().is_some();
     let latest = marks.max_by_key(|mark| mark.serial);
-    latest.is_some_and(|mark| !mark.progress.is_finished && (mark.progress.records > 0 || has_sent))
+    latest.is_some_and(|mark| {
+        !mark.progress.is_finished
+            && (mark.progress.records > 0 || !mark.progress.within.is_empty() || has_sent)
+    })
 }

@@ -1,27 +1,59 @@
 //! The one place where a record, or a request under `--dry-run`, becomes bytes of output.
 
-use crate::capsule::Capsule;
+use super::table::TableEncoder;
+use crate::capsule::{Capsule, Document};
+use crate::input::{CellReader, FrameKind};
 
-#[derive(Clone, Copy)]
-pub enum RecordForm {
-    /// As the steps have left it.
-    Edited,
-    AsRead,
-    /// A piece of an oversized record, with more to follow.
-    Unfinished,
+/// The format of one output.
+pub enum Encoder {
+    Json,
+    Table(TableEncoder),
 }
 
-pub fn encode_record(capsule: &Capsule, form: RecordForm, out: &mut Vec<u8>) {
-    let (bytes, ends_line) = match form {
-        RecordForm::Edited => {
-            let text = capsule.data.text();
-            (text, !capsule.is_binary && !text.ends_with(b"\n"))
+/// What is to be written of a record.
+#[derive(Clone, Copy)]
+pub struct Written<'a> {
+    pub capsule: &'a Capsule,
+    pub kind: FrameKind,
+    /// What the steps have left, unless the line is to be written as it was read.
+    pub values: Option<&'a Document>,
+    /// For a table's column of them.
+    pub receipts: &'a [u8],
+}
+
+impl Encoder {
+    /// What the output starts with.
+    pub fn header(&self) -> &[u8] {
+        match self {
+            Self::Json => b"",
+            Self::Table(table) => &table.header,
         }
-        RecordForm::AsRead => (capsule.data.original(), true),
-        RecordForm::Unfinished => (capsule.data.original(), false),
-    };
-    out.extend_from_slice(bytes);
-    out.extend(ends_line.then_some(b'\n'));
+    }
+
+    /// `reader` is only working space.
+    #[inline]
+    pub fn encode(&self, record: Written, reader: &mut Option<CellReader>, out: &mut Vec<u8>) {
+        let (capsule, as_read) = (record.capsule, record.capsule.data.original());
+        match (self, record.kind, record.values) {
+            (Self::Json, FrameKind::Blank, _) => return,
+            (Self::Json, FrameKind::Whole, Some(values)) => {
+                out.extend_from_slice(values.text());
+                if capsule.is_binary || values.text().ends_with(b"\n") {
+                    return;
+                }
+            }
+            (Self::Table(table), FrameKind::Blank, _) => table.write_blank(as_read, out),
+            (Self::Table(table), FrameKind::Whole, Some(values)) => {
+                table.write_row(as_read, values, record.receipts, reader, out)
+            }
+            _ => out.extend_from_slice(as_read),
+        }
+        match self {
+            _ if !record.kind.ends_record() => {}
+            Self::Json => out.push(b'\n'),
+            Self::Table(table) => out.extend_from_slice(table.line_end),
+        }
+    }
 }
 
 pub fn encode_preview(request: &serde_json::Value, out: &mut Vec<u8>) {

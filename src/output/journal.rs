@@ -13,10 +13,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
-use serde::Serialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-use super::checkpoint::{Checkpoint, checked_line, read_checked_line, sync_directory_of};
+use super::checkpoint::{Checkpoint, Progress, checked_line, read_checked_line, sync_directory_of};
+use super::position::item_numbers;
 use crate::threads::lock;
 
 const SIGNATURE: &str = "enrich journal 1";
@@ -39,6 +40,13 @@ pub struct Journal {
     /// A file with another is left from a job that was started over.
     first_line: String,
     answers: Mutex<Answers>,
+}
+
+/// What is read of an entry here.
+#[derive(Deserialize)]
+struct OfItem {
+    #[serde(default)]
+    item: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -91,10 +99,10 @@ impl Journal {
         Ok(())
     }
 
-    /// The entries of earlier runs, for the records from `first` on.
-    pub fn read<T: DeserializeOwned>(&self, first: u64) -> anyhow::Result<Vec<T>> {
+    /// The entries of earlier runs, for the records that are not `written`.
+    pub fn read<T: DeserializeOwned>(&self, written: &Progress) -> anyhow::Result<Vec<T>> {
         let lines = self
-            .lines_from(first)
+            .lines_from(written)
             .with_context(|| format!("cannot read {}", self.path.display()))?;
         let entries = lines
             .split(|byte| *byte == b'\n')
@@ -121,15 +129,15 @@ impl Journal {
             let file = answers
                 .file
                 .take()
-                .map_or_else(|| self.rewrite(0, &mut answers), Ok)?;
+                .map_or_else(|| self.rewrite(&Progress::default(), &mut answers), Ok)?;
             (answers.length, answers.is_dirty) = (answers.length + lines.len() as u64, true);
             answers.file.insert(file).write_all(&lines)
         };
         write().with_context(|| self.cannot_write())
     }
 
-    /// Makes the answers survive a power cut. The first `written` records already would.
-    pub(super) fn sync(&self, written: u64) -> anyhow::Result<()> {
+    /// Makes the answers survive a power cut. The records that are `written` already would.
+    pub(super) fn sync(&self, written: &Progress) -> anyhow::Result<()> {
         let sync = || {
             let mut answers = lock(&self.answers);
             if answers.length > LEAST_TO_PRUNE.max(2 * answers.kept) {
@@ -147,8 +155,8 @@ impl Journal {
         sync().with_context(|| self.cannot_write())
     }
 
-    /// Removes the file if the first `written` records are all that it is about.
-    pub(super) fn remove_if_done(&self, written: u64) {
+    /// Removes the file if the records that are `written` are all that it is about.
+    pub(super) fn remove_if_done(&self, written: &Progress) {
         let _answers = lock(&self.answers);
         if self.lines_from(written).is_ok_and(|lines| lines.is_empty()) && self.is_ours() {
             // One that stays does no harm.
@@ -164,7 +172,7 @@ impl Journal {
         read.is_err() || start == SIGNATURE.as_bytes()
     }
 
-    fn lines_from(&self, first: u64) -> io::Result<Vec<u8>> {
+    fn lines_from(&self, written: &Progress) -> io::Result<Vec<u8>> {
         let text = match fs::read(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             text => text?,
@@ -172,11 +180,16 @@ impl Journal {
         let lines = text
             .strip_prefix(self.first_line.as_bytes())
             .unwrap_or_default();
+        let next_item = item_numbers(&written.within);
         let is_wanted = |line: &&[u8]| {
             let entry = line
                 .strip_suffix(b"\n")
-                .and_then(read_checked_line::<(u64, IgnoredAny)>);
-            entry.is_some_and(|(record, _)| record >= first)
+                .and_then(read_checked_line::<(u64, OfItem)>);
+            // The receipts of the items above the next are still needed.
+            entry.is_some_and(|(record, OfItem { item })| {
+                let depth = item.len().min(next_item.len());
+                (record, &item[..depth]) >= (written.records, &next_item[..depth])
+            })
         };
         Ok(lines
             .split_inclusive(|byte| *byte == b'\n')
@@ -185,9 +198,9 @@ impl Journal {
             .concat())
     }
 
-    /// Replaces the file, whole or not at all, by one without the records before `first`.
-    fn rewrite(&self, first: u64, answers: &mut Answers) -> io::Result<File> {
-        let text = [self.first_line.as_bytes(), &self.lines_from(first)?].concat();
+    /// Replaces the file, whole or not at all, by one without the records that are `written`.
+    fn rewrite(&self, written: &Progress, answers: &mut Answers) -> io::Result<File> {
+        let text = [self.first_line.as_bytes(), &self.lines_from(written)?].concat();
         let new = self.path.with_added_extension("new");
         let mut file = File::options()
             .write(true)

@@ -5,11 +5,13 @@ mod checksum;
 mod download;
 mod encoder;
 mod journal;
+mod position;
 mod resume;
 mod save;
 mod sink;
 mod staging;
 mod syncer;
+mod table;
 mod targets;
 #[cfg(test)]
 mod tests;
@@ -23,10 +25,12 @@ use rustix::fs::FileType;
 
 pub use self::checkpoint::{Progress, checkpoint_path};
 pub use self::download::{DownloadContent, DownloadFile};
-pub use self::encoder::{RecordForm, encode_preview, encode_record};
+pub use self::encoder::{Encoder, Written, encode_preview};
 pub use self::journal::Journal;
+pub use self::position::{ItemPosition, PagePosition, item_numbers};
 pub use self::save::{SaveError, SaveJob, Saver};
 pub use self::staging::Staging;
+pub use self::table::{Column, TableEncoder};
 pub use self::targets::Targets;
 
 use self::resume::Resume;
@@ -57,7 +61,7 @@ impl Outputs {
         let resume = match targets.resume {
             Some(command) => {
                 let main = targets.main.as_ref().context("--resume needs -o FILE")?;
-                Some(Resume::open(main, &targets.side, command, &fresh)?)
+                Some(Resume::open(main, &targets, command, &fresh)?)
             }
             None => {
                 if let Some(main) = targets
@@ -103,25 +107,36 @@ impl Outputs {
         Ok(())
     }
 
-    /// Empties the files, or cuts them back to the checkpoint. It is put off until there is something
-    /// to write, so that a run which cannot start leaves yesterday's output alone.
-    fn cut_back(&mut self) -> Result<(), WriteError> {
-        if std::mem::replace(&mut self.is_cut_back, true) {
-            return Ok(());
-        }
+    /// Empties the files, or cuts them back to the checkpoint, and gives a header to each that is then
+    /// empty. It is put off until there is something to write, so that a run which cannot start leaves
+    /// yesterday's output alone.
+    fn write_first(
+        &mut self,
+        parts: &[Vec<u8>],
+        after: Option<Progress>,
+    ) -> Result<(), WriteError> {
+        self.is_cut_back = true;
         let lengths = self
             .resume
             .iter()
             .flat_map(Resume::lengths)
             .chain(std::iter::repeat(0));
-        let mut named = self
-            .sinks
-            .iter()
-            .zip(lengths)
-            .skip(usize::from(self.targets.main.is_none()));
-        named
-            .try_for_each(|(sink, length)| sink.keep_only(length))
-            .map_err(WriteError::Failed)
+        let mut with_headers = Vec::new();
+        for (index, (sink, length)) in self.sinks.iter().zip(lengths).enumerate() {
+            if index > 0 || self.targets.main.is_some() {
+                sink.keep_only(length).map_err(WriteError::Failed)?;
+            }
+            let header = self.targets.headers.get(index).filter(|_| length == 0);
+            with_headers.push(
+                [header, parts.get(index)]
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .copied()
+                    .collect(),
+            );
+        }
+        self.write_all(&with_headers, after)
     }
 
     pub fn journal(&self) -> Option<Arc<Journal>> {
@@ -134,9 +149,13 @@ impl Outputs {
     /// After a failure, regular files end where they did before the call.
     pub fn write(&mut self, parts: &[Vec<u8>], after: Option<Progress>) -> Result<(), WriteError> {
         assert_eq!(parts.len(), self.sinks.len(), "one part for each output");
-        if parts.iter().any(|part| !part.is_empty()) {
-            self.cut_back()?;
+        match !self.is_cut_back && parts.iter().any(|part| !part.is_empty()) {
+            true => self.write_first(parts, after),
+            false => self.write_all(parts, after),
         }
+    }
+
+    fn write_all(&mut self, parts: &[Vec<u8>], after: Option<Progress>) -> Result<(), WriteError> {
         self.sinks.iter_mut().for_each(Sink::begin);
         let result = self.commit(parts, after);
         if matches!(result, Err(WriteError::Failed(_))) {
@@ -166,8 +185,8 @@ impl Outputs {
 
     /// Ends the run, at the end of its input or before. The checkpoint stays.
     pub fn finish(mut self, is_finished: bool) -> Result<(), WriteError> {
-        if is_finished {
-            self.cut_back()?;
+        if is_finished && !self.is_cut_back {
+            self.write_first(&[], None)?;
         }
         let ended = self
             .resume

@@ -15,6 +15,7 @@ use super::checksum::{Checksum, Extent};
 use super::journal::{Journal, journal_path};
 use super::sink::Sink;
 use super::syncer::Syncer;
+use super::targets::Targets;
 
 pub struct Resume {
     checkpoint: Arc<Checkpoint>,
@@ -31,7 +32,7 @@ pub struct Resume {
 impl Resume {
     pub fn open(
         main: &Path,
-        side: &[PathBuf],
+        targets: &Targets,
         command: [u8; 32],
         fresh: &Progress,
     ) -> anyhow::Result<Resume> {
@@ -40,13 +41,13 @@ impl Resume {
             "--resume needs -o to name a regular file, and {} is not one",
             main.display()
         );
-        let paths = [&[main.to_owned()], side].concat();
+        let paths = [&[main.to_owned()], &targets.side[..]].concat();
         let fresh = Mark {
             serial: 0,
             progress: fresh.clone(),
             outputs: vec![Extent::default(); paths.len()],
         };
-        let (checkpoint, saved) = Checkpoint::open(&paths, command, &fresh)?;
+        let (checkpoint, saved) = Checkpoint::open(&paths, command, &fresh, targets.splits)?;
         let checkpoint = Arc::new(checkpoint);
         let sent = saved.as_ref().and_then(|saved| saved.sent);
         let seed = saved

@@ -57,14 +57,12 @@ impl Syncer {
                 last = stopped.recv_deadline(next) == Err(RecvTimeoutError::Disconnected);
                 let latest = lock(&state).latest.clone();
                 let synced = latest.map_or(Ok(()), |mark| disk.sync_if_due(mark));
-                if let Err(failure) =
-                    synced.and_then(|()| journal.sync(disk.synced.progress.records))
-                {
+                if let Err(failure) = synced.and_then(|()| journal.sync(&disk.synced.progress)) {
                     lock(&state).failure = Some(failure);
                     return;
                 }
             }
-            journal.remove_if_done(disk.synced.progress.records);
+            journal.remove_if_done(&disk.synced.progress);
         };
         let thread = thread::Builder::new().name("sync".into()).spawn(work);
         Ok(Syncer {

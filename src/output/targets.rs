@@ -24,6 +24,10 @@ pub struct Targets {
     pub inputs: Vec<PathBuf>,
     /// Under `--resume`, the command's fingerprint.
     pub resume: Option<[u8; 32]>,
+    /// What each output starts with, the main one first.
+    pub headers: Vec<Vec<u8>>,
+    /// How many steps have `--split`.
+    pub splits: usize,
 }
 
 /// The most symbolic links that the kernel follows.

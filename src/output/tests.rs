@@ -103,7 +103,7 @@ fn a_recent_mark_counts_only_if_its_output_survived() {
             outputs: vec![extent("a\nc\n"), extent("b\n")],
         };
         let paths = [dir.path().join("out"), dir.path().join("failed")];
-        let (checkpoint, _) = Checkpoint::open(&paths, COMMAND, &recent).unwrap();
+        let (checkpoint, _) = Checkpoint::open(&paths, COMMAND, &recent, 0).unwrap();
         checkpoint.write_mark(MarkSlot::Recent, &recent).unwrap();
         drop(checkpoint);
         fs::write(dir.path().join("out"), on_disk).unwrap();
@@ -164,7 +164,9 @@ fn the_first_format_is_still_read() {
 fn the_journal_outlives_a_torn_line_and_keeps_only_unwritten_records() {
     let dir = two_records();
     let append = |journal: &super::Journal, record: u64, text: &str| {
-        journal.append([(record, text)].into_iter()).unwrap()
+        journal
+            .append([(record, serde_json::json!({ "text": text }))].into_iter())
+            .unwrap()
     };
     let outputs = started(&dir);
     append(&outputs.journal().unwrap(), 1, &"x".repeat(2 << 20));
@@ -176,7 +178,16 @@ fn the_journal_outlives_a_torn_line_and_keeps_only_unwritten_records() {
     fs::write(dir.path().join("out.journal"), text + "0123 [3,\"to").unwrap();
     let journal = started(&dir).journal().unwrap();
     append(&journal, 3, "later");
-    assert_eq!(journal.read::<String>(2).unwrap(), ["kept", "later"]);
+    let entries = journal
+        .read::<serde_json::Value>(&Progress {
+            records: 2,
+            ..Progress::default()
+        })
+        .unwrap();
+    assert_eq!(
+        Vec::from_iter(entries.iter().map(|entry| &entry["text"])),
+        ["kept", "later"]
+    );
 }
 
 #[test]

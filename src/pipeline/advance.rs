@@ -2,20 +2,37 @@
 
 use std::time::Instant;
 
-use super::Pipeline;
 use super::message::Command;
 use super::record::RecordState;
+use super::window::WindowEntry;
+use super::{Phase, Pipeline};
 use crate::failure::Failure;
 use crate::fetch::Delivery;
 use crate::input::FrameKind;
-use crate::output::{SaveError, SaveJob};
+use crate::output::{SaveError, SaveJob, item_numbers};
 use crate::resolve::{Resolution, Waiter};
 use crate::step::{Extraction, RequestId, RequestSlot, SharedAnswer, SideEffectId};
 use xxhash_rust::xxh3::xxh3_64;
 
 impl Pipeline {
+    /// For an entry that is new in its stage.
+    pub(super) fn enter(&mut self, position: u64, now: Instant) {
+        match self.window.get(position).and_then(WindowEntry::record) {
+            Some(_) => self.advance(position, now),
+            None => self
+                .ready
+                .extend(self.is_unordered(position).then_some(position)),
+        }
+    }
+
+    /// Only the last stage lets records pass each other.
+    fn is_unordered(&self, position: u64) -> bool {
+        self.plan.unordered && self.window.stage_of(position) == self.window.last_stage()
+    }
+
     /// Takes a record as far as it can go without waiting.
     pub(super) fn advance(&mut self, position: u64, now: Instant) {
+        let (stage, is_unordered) = (self.window.stage_of(position), self.is_unordered(position));
         loop {
             let record = self.window.record(position);
             match record.state {
@@ -23,12 +40,21 @@ impl Pipeline {
                     // The pieces of an oversized record must stay together.
                     let is_whole = !matches!(record.kind, FrameKind::Oversized { .. });
                     self.ready
-                        .extend((self.plan.unordered && is_whole).then_some(position));
+                        .extend((is_unordered && is_whole).then_some(position));
                     return;
+                }
+                // It asks once it has moved on.
+                _ if record.stage() != stage => return,
+                RecordState::Asking
+                    if record.pages.is_none() && self.plan.steps[record.step()].splits() =>
+                {
+                    self.begin_split(position)
                 }
                 RecordState::Asking if !record.http().endpoint.policy.side_effects => {
                     self.ask(position, now)
                 }
+                RecordState::Answered if record.pages.is_some() => self.take_page(position),
+
                 RecordState::Answered if !self.deferred.contains(&position) => {
                     self.take_answers(position)
                 }
@@ -47,9 +73,14 @@ impl Pipeline {
             self.advance(position, now);
             has_moved = true;
         }
+        for stage in (0..self.window.last_stage()).rev() {
+            while self.phase != Phase::Stopped && self.feed(stage, now) {
+                has_moved = true;
+            }
+        }
         for index in 0..self.side_effects.len() {
             while let Some(position) = self.side_effects[index].next_turn(&self.window) {
-                self.start_side_effect(position, now);
+                self.start_side_effect(index, position, now);
                 self.advance(position, now);
                 has_moved = true;
             }
@@ -57,7 +88,7 @@ impl Pipeline {
         has_moved
     }
 
-    fn start_side_effect(&mut self, position: u64, now: Instant) {
+    fn start_side_effect(&mut self, order: usize, position: u64, now: Instant) {
         let record = self.window.record(position);
         if !self
             .committer
@@ -69,7 +100,7 @@ impl Pipeline {
         }
         let (endpoint, location) = (record.http().endpoint, &record.capsule.location);
         let (input, places) = (
-            xxh3_64(record.capsule.data.original()),
+            xxh3_64(record.capsule.data.original()) ^ location.lineage,
             record.http().places(&record.capsule),
         );
         let log = record.side_effects.get_or_insert_default();
@@ -83,6 +114,7 @@ impl Pipeline {
                 is_first: log.started == 0,
                 input,
                 place: places[element as usize],
+                item: item_numbers(&record.origin),
             };
             log.started += 1;
             match self
@@ -97,6 +129,7 @@ impl Pipeline {
                 None => request.side_effect = Some(id.into()),
             }
         }
+        let in_doubt = &mut self.side_effects[order].items_in_doubt;
         let may_be_repeat = self
             .earlier
             .sent_before
@@ -104,7 +137,9 @@ impl Pipeline {
         if may_be_repeat
             && !endpoint.handler.is_secret
             && record.requests.slots.iter().any(RequestSlot::is_unanswered)
+            && (location.item == 0 || *in_doubt > 0)
         {
+            *in_doubt -= usize::from(location.item > 0);
             let warning = format!(
                 "{location}: its request may have been sent before the stop, and is sent again"
             );
@@ -304,12 +339,13 @@ impl Pipeline {
 
     /// Applying answers copies them, so while memory is short only the oldest record does.
     fn must_defer(&self, position: u64) -> bool {
-        self.window.is_over_budget() && position != self.window.oldest()
+        let stage = self.window.stage_of(position);
+        self.window.is_over_budget(stage) && position != self.window.oldest_in(stage)
     }
 
-    /// The request that the oldest record waits for; of several, the first.
-    pub(super) fn oldest_request(&mut self) -> Option<RequestId> {
-        let oldest = self.window.oldest();
+    /// The request that the oldest record of a stage waits for; of several, the first.
+    pub(super) fn oldest_request(&mut self, stage: usize) -> Option<RequestId> {
+        let oldest = self.window.oldest_in(stage);
         self.window.get(oldest)?.record()?;
         let record = self.window.record(oldest);
         let RecordState::Waiting { first, .. } = &mut record.state else {

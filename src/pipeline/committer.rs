@@ -26,7 +26,7 @@ pub struct Committer {
     pub filling: FinishedRecords,
     new_marks: Vec<(FileKey, Vec<u8>)>,
     pub marks: Marks,
-    progress: Progress,
+    pub progress: Progress,
     /// The first record of each batch that is being written.
     under_way: VecDeque<Option<Location>>,
     /// The rest of an oversized record is still to come.
@@ -91,6 +91,12 @@ impl Committer {
                 failure.cause
             )));
         }
+        // As a failure it would end the job, and only starting over could get the rest.
+        if let Some((_, failure)) = record.failures.last().filter(|_| {
+            record.is_cut_short && plan.resume && plan.null_input && record.origin.is_empty()
+        }) {
+            return Err(StopCause::Outage(failure.to_string()));
+        }
         let has_failed = !record.failures.is_empty();
         if has_failed && record.kind.starts_record() && self.next_failure_stops() {
             self.filling.reports.push(record.report());
@@ -132,13 +138,21 @@ impl Committer {
             .hashes
             .drain(..)
             .fold(self.progress.input_hash, chain);
-        self.progress.records = filling.tally.run.records;
+        self.progress.records += std::mem::take(&mut filling.inputs);
+        if let Some(mut within) = filling.within.take().filter(|_| self.plan.resume) {
+            within
+                .iter_mut()
+                .for_each(|at| at.page.conceal(self.plan.secrets, &at.request));
+            self.progress.within = within;
+        }
+        let can_resume =
+            !self.is_inside_record && self.progress.within.iter().all(|at| at.page.fits());
         self.progress.counters = filling.tally.to_counters();
         self.under_way.push_back(filling.first.take());
         commands.push(Command::Write(WriteBatch {
             parts: filling.parts.iter_mut().map(std::mem::take).collect(),
             marks: std::mem::take(&mut self.new_marks),
-            after: (!self.is_inside_record).then(|| self.progress.clone()),
+            after: can_resume.then(|| self.progress.clone()),
         }));
         filling.refill(self.pool);
     }

@@ -10,7 +10,6 @@ use crate::cache::Freshness;
 use crate::failure::{Failure, Kind};
 use crate::fetch::{Completion, Job};
 use crate::host::Demand;
-use crate::step::RequestId;
 
 /// An input that gave a full chunk this recently is not idle.
 const BUSY_INPUT: Duration = Duration::from_millis(100);
@@ -18,20 +17,22 @@ const BUSY_INPUT: Duration = Duration::from_millis(100);
 impl Pipeline {
     /// Says whether a job ended here, without a request, so that records can move again.
     pub(super) fn dispatch(&mut self, now: Instant) -> bool {
-        let awaited = self.oldest_request();
-        let last_admissible = match self.window.is_over_budget() {
-            true => self
-                .window
-                .oldest()
-                .max(awaited.map_or(0, |id| self.resolver.order_of(id))),
-            false => u64::MAX,
-        };
+        let last_admissible = self.window.last_over_budget().map_or(u64::MAX, |stage| {
+            // A record may wait for the request of one that is newer.
+            let awaited = Vec::from_iter(
+                (stage..=self.window.last_stage()).filter_map(|stage| self.oldest_request(stage)),
+            );
+            awaited
+                .into_iter()
+                .map(|id| self.resolver.order_of(id))
+                .fold(self.window.oldest_in(stage), u64::max)
+        });
         while let Some(round) = self.resolver.cache_queue.next_round(last_admissible) {
             self.commands.push(Command::ReadCache(round));
         }
         self.commands
             .extend(self.resolver.probes.drain(..).map(Command::KeepProbe));
-        self.release_batches(awaited, now);
+        self.release_batches(now);
         let mut jobs = Vec::new();
         for job in self.resolver.ready.drain(..) {
             let mut orders = self.side_effects.iter_mut();
@@ -52,6 +53,7 @@ impl Pipeline {
         self.demand = Demand {
             last_admissible,
             more_to_come: !self.input.has_ended
+                || !self.window.is_empty_before(self.window.oldest_stage())
                 || self.resolver.cache_queue.is_busy()
                 || (0..self.plan.steps.len()).any(|step| self.resolver.batch_due(step).is_some())
                 || self
@@ -67,21 +69,29 @@ impl Pipeline {
         has_ended_any
     }
 
-    fn release_batches(&mut self, awaited: Option<RequestId>, now: Instant) {
+    fn release_batches(&mut self, now: Instant) {
         self.wake_at = None;
         let is_reading_cache = self.resolver.cache_queue.is_busy();
         // Misses in the cache file will add to the batches, unless a shortage of memory holds them.
-        let may_release = !is_reading_cache || self.window.is_over_budget();
-        if !self.input.has_ended && self.is_reading_blocked() {
+        let may_release = !is_reading_cache || self.window.last_over_budget().is_some();
+        let is_blocked = match self.window.oldest_stage() {
+            0 => !self.input.has_ended && self.is_reading_blocked(),
+            stage => !self.has_room(stage),
+        };
+        if is_blocked {
             // No more values come until the oldest record ends, so its batch must not wait for them.
             // Other batches wait on, however long ago they began.
-            if let Some(id) = awaited.filter(|_| may_release) {
+            if let Some(id) = self
+                .oldest_request(self.window.oldest_stage())
+                .filter(|_| may_release)
+            {
                 self.resolver.expedite(id);
             }
             return;
         }
         let mut has_all_values = self.input.has_ended && !is_reading_cache;
         for step in 0..self.plan.steps.len() {
+            has_all_values &= self.window.is_empty_before(self.plan.steps[step].stage);
             if let Some(due) = self.resolver.batch_due(step) {
                 let due = self
                     .input

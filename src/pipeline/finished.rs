@@ -5,9 +5,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::record::{Record, RecordState};
 use super::replay::SideEffectLog;
-use crate::capsule::{Location, json};
-use crate::input::FrameKind;
-use crate::output::{RecordForm, encode_record};
+use crate::capsule::{Document, Location, json};
+use crate::input::{CellReader, FrameKind};
+use crate::output::{Encoder, ItemPosition, Written};
 use crate::pool::Pool;
 use crate::problem::Problem;
 use crate::report::{Problems, RecordReport, StepResult, Tally};
@@ -24,12 +24,17 @@ pub struct FinishedRecords {
     pub first: Option<Location>,
     pub parts: Vec<Vec<u8>>,
     pub tally: Tally,
+    /// The input records that end here.
+    pub inputs: u64,
+    /// How far into the next one they go, if any of them says.
+    pub within: Option<Vec<ItemPosition>>,
     /// Of each record as it was read, under `--resume`.
     pub hashes: Vec<u64>,
     pub reports: Vec<RecordReport>,
     pub problems: Problems,
     /// A credential has been masked in a record.
     pub has_masked: bool,
+    cells: Option<CellReader>,
 }
 
 impl FinishedRecords {
@@ -43,6 +48,9 @@ impl FinishedRecords {
             reports: Vec::new(),
             problems: Problems::default(),
             has_masked: false,
+            inputs: 0,
+            within: None,
+            cells: None,
         }
     }
 
@@ -58,16 +66,30 @@ impl FinishedRecords {
     pub fn add(&mut self, record: &Record, is_unchanged: bool) -> Option<usize> {
         let (plan, capsule, result) = (self.plan, &record.capsule, record.result());
         self.first.get_or_insert_with(|| capsule.location.clone());
-        if plan.resume {
-            self.hashes.push(xxh3_64(record.as_read()));
+        if capsule.location.item == 0 {
+            self.inputs += u64::from(record.kind.ends_record());
+            if plan.resume {
+                self.hashes.push(xxh3_64(record.as_read()));
+                self.within = Some(Vec::new());
+            }
+        } else if !record.origin.is_empty() {
+            self.within
+                .insert(record.origin.clone())
+                .last_mut()
+                .into_iter()
+                .for_each(|at| at.done += 1);
         }
-        if record.kind.starts_record() {
+        if record.kind.starts_record() && record.kind != FrameKind::Blank {
             self.count(record, result, is_unchanged);
         }
         let output = match (result, record.state) {
             _ if is_unchanged || plan.dry_run => return None,
             (StepResult::Failed, _) if plan.failed_output.is_some() => plan.failed_output?,
-            (_, RecordState::Failed { left_out: true } | RecordState::Dropped) => return None,
+            (
+                _,
+                RecordState::Failed { left_out: true } | RecordState::Dropped | RecordState::Split,
+            ) => return None,
+            (_, RecordState::Empty) => plan.unmatched_output?,
             (_, RecordState::Routed(output)) => output as usize,
             (StepResult::Unmatched, _) => plan.unmatched_output.unwrap_or(MAIN),
             _ => MAIN,
@@ -76,54 +98,43 @@ impl FinishedRecords {
         let is_reverted = || {
             matches!(record.state, RecordState::Failed { .. }) && capsule.wrapped_line().is_none()
         };
-        let form = match record.kind {
-            FrameKind::Oversized { last: false, .. } => RecordForm::Unfinished,
-            FrameKind::Oversized { .. } => RecordForm::AsRead,
-            _ if Some(output) == plan.failed_output && !is_reverted() => RecordForm::AsRead,
-            _ => RecordForm::Edited,
+        let is_as_read = Some(output) == plan.failed_output
+            && !is_reverted()
+            && capsule.location.item == 0
+            && !capsule.is_row;
+        let written = Written {
+            capsule,
+            kind: record.kind,
+            values: (!is_as_read).then_some(&capsule.data),
+            receipts: b"",
         };
-        let start = self.parts[output].len();
-        encode_record(capsule, form, &mut self.parts[output]);
-        if record.has_credential
+        match record.has_credential
             || record.side_effects.is_some()
             || !plan.credential_places.is_empty()
         {
-            self.amend(record, output, start);
+            true => self.write_amended(record, written, output),
+            false => {
+                plan.encoders[output].encode(written, &mut self.cells, &mut self.parts[output])
+            }
         }
         Some(output)
     }
 
-    /// Masks credentials in the record that was written from `start` on, and adds its receipts.
+    /// Writes a record with its credentials masked and its receipts added.
     #[inline(never)]
-    fn amend(&mut self, record: &Record, output: usize, start: usize) {
-        let (plan, out) = (self.plan, &mut self.parts[output]);
-        let mut text = out.split_off(start);
-        let ending = text.pop_if(|last| *last == b'\n');
-        if !record.capsule.is_binary {
-            let tokens = plan
-                .credential_places
-                .iter()
-                .filter_map(|place| place.get(&record.capsule).ok()?);
-            for token in tokens.filter(|token| token.len() > 2 && token.starts_with(b"\"")) {
-                // One that came with the input is the user's own.
-                let is_own = memmem::find(record.capsule.data.original(), &token).is_some();
-                let places = Vec::from_iter(memmem::find_iter(&text, &token).filter(|_| !is_own));
-                for at in places.into_iter().rev() {
-                    text.splice(at + 1..at + token.len() - 1, MASK.bytes());
-                    self.has_masked = true;
-                }
-            }
-            let may_hold_any = record.has_credential || !plan.credential_places.is_empty();
-            let is_json = |text: &[u8]| json::validate(text).is_ok();
-            if may_hold_any
-                && record.capsule.data.is_edited()
-                && let Some(masked) =
-                    plan.secrets
-                        .mask_credentials(&text, record.capsule.data.original(), is_json)
-            {
-                (text, self.has_masked) = (masked, true);
-            }
-        }
+    fn write_amended(&mut self, record: &Record, written: Written, output: usize) {
+        let (plan, encoder) = (self.plan, &self.plan.encoders[output]);
+        let masked = written
+            .values
+            .and_then(|values| masked(record, values.text()));
+        self.has_masked |= masked.is_some();
+        let masked = masked.map(|text| Document::new(text.into()));
+        let written = Written {
+            values: masked.as_ref().or(written.values),
+            ..written
+        };
+        let mut text = Vec::new();
+        encoder.encode(written, &mut self.cells, &mut text);
         let is_fed_back =
             |log: &&SideEffectLog| Some(output) == plan.failed_output || log.as_read.is_some();
         let log = record
@@ -131,14 +142,46 @@ impl FinishedRecords {
             .as_deref()
             .filter(|_| !record.failures.is_empty())
             .filter(is_fed_back);
-        out.extend(log.and_then(|log| log.attach(&text)).unwrap_or(text));
-        out.extend(ending);
+        let out = &mut self.parts[output];
+        match (log, encoder) {
+            (None, _) => out.extend(text),
+            (Some(log), Encoder::Json) => {
+                let ending = text.pop_if(|last| *last == b'\n');
+                out.extend(log.attach(&text).unwrap_or(text));
+                out.extend(ending);
+            }
+            (Some(log), Encoder::Table(table)) => {
+                let reader = self
+                    .cells
+                    .get_or_insert_with(|| CellReader::new(table.dialect));
+                let receipts = log
+                    .for_row(reader.cells(&text[..text.len() - table.line_end.len()]))
+                    .unwrap_or_default();
+                encoder.encode(
+                    Written {
+                        receipts: &receipts,
+                        ..written
+                    },
+                    &mut self.cells,
+                    out,
+                );
+            }
+        }
     }
 
     fn count(&mut self, record: &Record, result: StepResult, is_unchanged: bool) {
         let (plan, tally) = (self.plan, &mut self.tally);
-        tally.run.add(result);
-        for (counts, result) in tally.steps.iter_mut().zip(&record.results) {
+        // Its items are counted in its place.
+        let is_counted = record.state != RecordState::Split || result == StepResult::Failed;
+        if is_counted {
+            tally.run.add(result);
+        }
+        for (counts, result) in tally
+            .steps
+            .iter_mut()
+            .zip(&record.results)
+            .skip(record.first_step)
+        {
             counts.add(*result);
         }
         tally.unchanged += u64::from(is_unchanged);
@@ -151,7 +194,7 @@ impl FinishedRecords {
         if !record.remarks.is_empty() || !record.failures.is_empty() {
             self.count_problems(record, result);
         }
-        if plan.log.is_some() || result == StepResult::Failed {
+        if plan.log.is_some() && is_counted || result == StepResult::Failed {
             self.reports.push(record.report());
         }
     }
@@ -190,6 +233,8 @@ impl FinishedRecords {
         self.first = self.first.take().or(other.first.take());
         self.problems.take_from(&mut other.problems);
         self.has_masked |= other.has_masked;
+        self.inputs += std::mem::take(&mut other.inputs);
+        self.within = other.within.take().or(self.within.take());
         for (own, theirs) in self.parts.iter_mut().zip(&mut other.parts) {
             if own.is_empty() && theirs.len() >= LARGE.max(theirs.capacity() / 4) {
                 pool.give(std::mem::replace(own, std::mem::take(theirs)));
@@ -209,4 +254,33 @@ impl FinishedRecords {
             self.parts[MAIN].clear();
         }
     }
+}
+
+/// The record's text with its credentials masked, if it has any.
+fn masked(record: &Record, text: &[u8]) -> Option<Vec<u8>> {
+    let (plan, capsule) = (record.plan, &record.capsule);
+    let (mut masked, original) = (text.to_vec(), capsule.data.original());
+    let tokens = plan
+        .credential_places
+        .iter()
+        .filter_map(|place| place.get(capsule).ok()?);
+    // One that came with the input is the user's own.
+    let is_from_login = |token: &[u8]| {
+        token.len() > 2 && token.starts_with(b"\"") && memmem::find(original, token).is_none()
+    };
+    for token in tokens.filter(|token| is_from_login(token)) {
+        for at in Vec::from_iter(memmem::find_iter(&masked, &token))
+            .into_iter()
+            .rev()
+        {
+            masked.splice(at + 1..at + token.len() - 1, MASK.bytes());
+        }
+    }
+    if capsule.data.is_edited() && (record.has_credential || !plan.credential_places.is_empty()) {
+        masked = plan
+            .secrets
+            .mask_credentials(&masked, original, |text| json::validate(text).is_ok())
+            .unwrap_or(masked);
+    }
+    (!capsule.is_binary && masked != text).then_some(masked)
 }

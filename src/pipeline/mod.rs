@@ -9,11 +9,14 @@ mod changes;
 mod committer;
 mod dispatch;
 mod finished;
+mod item;
 mod message;
+mod pages;
 mod record;
 mod replay;
 mod scanner;
 mod side_effects;
+mod split;
 #[cfg(test)]
 mod tests;
 mod window;
@@ -34,7 +37,7 @@ use self::window::Window;
 use crate::capsule::Location;
 use crate::fetch::Completion;
 use crate::host::Demand;
-use crate::output::{Progress, SaveJob};
+use crate::output::{Progress, SaveJob, item_numbers};
 use crate::pool::Pool;
 use crate::resolve::Resolver;
 use crate::settings::Plan;
@@ -105,13 +108,19 @@ impl Pipeline {
         };
         Self {
             plan,
-            window: Window::new(),
+            window: Window::new(1 + plan.splits()),
             resolver: Resolver::new(plan),
             workspace: plan.workspace(progress.uuid_seed),
             committer: Committer::new(plan, progress, pool),
             input: InputState::default(),
             side_effects: with_side_effects()
-                .map(|endpoint| SideEffectOrder::new(endpoint, with_side_effects().count()))
+                .map(|endpoint| {
+                    SideEffectOrder::new(
+                        endpoint,
+                        plan.steps[endpoint.step].stage,
+                        with_side_effects().count(),
+                    )
+                })
                 .collect(),
             earlier,
             deferred: BTreeSet::new(),
@@ -201,19 +210,19 @@ impl Pipeline {
         self.input.has_ended && self.window.is_empty()
     }
 
-    fn has_room(&self) -> bool {
-        self.window.has_room(2 * self.jobs)
+    fn has_room(&self, stage: usize) -> bool {
+        self.window.has_room(stage, 2 * self.jobs)
     }
 
     /// The oldest record is ready, and waits only for the writer.
     pub fn is_output_stalled(&self) -> bool {
         self.window
-            .get(self.window.oldest())
+            .get(self.window.oldest_in(self.window.last_stage()))
             .is_some_and(WindowEntry::is_ready)
     }
 
     fn is_reading_blocked(&self) -> bool {
-        !self.has_room() || self.is_output_stalled()
+        !self.has_room(0) || self.is_output_stalled()
     }
 
     pub fn wants_input(&self) -> bool {
@@ -245,12 +254,8 @@ impl Pipeline {
             .tally
             .add_cache_hits(&mut chunk.cache_hits);
         for entry in chunk.entries {
-            let is_record = entry.record().is_some();
-            let position = self.window.push(entry);
-            match is_record {
-                true => self.advance(position, now),
-                false => self.ready.extend(self.plan.unordered.then_some(position)),
-            }
+            let position = self.window.push(0, entry);
+            self.enter(position, now);
         }
         true
     }
@@ -265,7 +270,9 @@ impl Pipeline {
                 .ready
                 .front()
                 .filter(|_| !self.committer.is_inside_record);
-            let position = out_of_order.copied().unwrap_or(self.window.oldest());
+            let position = out_of_order
+                .copied()
+                .unwrap_or(self.window.oldest_in(self.window.last_stage()));
             let next = self.window.get(position).filter(|entry| entry.is_ready());
             if !next.is_some_and(|entry| self.committer.make_room(entry, &mut self.commands)) {
                 break;
@@ -282,18 +289,26 @@ impl Pipeline {
                 record.resume(Ok(()), &mut self.workspace);
             }
             if !record.failures.is_empty() {
-                self.earlier
-                    .hand_over(record.capsule.location.number, &mut record.side_effects);
+                self.earlier.hand_over(
+                    record.capsule.location.number,
+                    &record.origin,
+                    &mut record.side_effects,
+                );
             }
             if let Err(cause) = self.committer.commit(&record) {
                 self.halt(Phase::Stopped);
                 // Whoever resumes after `--max-failures` has mended the cause, and wants another try.
                 if record.side_effects.is_some() {
-                    let (record, step) = (record.capsule.location.number, 0);
+                    let (record, step, item) = (
+                        record.capsule.location.number,
+                        0,
+                        item_numbers(&record.origin),
+                    );
                     self.commands.push(Command::Journal(JournalEntry {
                         record,
                         step,
                         input: 0,
+                        item,
                         receipt: None,
                     }));
                 }

@@ -7,11 +7,13 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::changes::Change;
+use super::pages::PageQueue;
 use super::replay::SideEffectLog;
-use crate::capsule::{Capsule, Location};
+use crate::capsule::{Capsule, Document, Location, json};
 use crate::expr::Path;
 use crate::failure::{Failure, Kind};
-use crate::input::{Frame, FrameKind};
+use crate::input::{Decoder, Frame, FrameKind};
+use crate::output::ItemPosition;
 use crate::problem::{Problem, Remark};
 use crate::report::{RecordReport, StepResult};
 use crate::settings::Plan;
@@ -30,12 +32,18 @@ pub enum RecordState {
     /// Its answers are not yet applied: it has files to save, or memory is short.
     Answered,
     Saving,
+    /// It has pages whose items are not all records yet, and no request under way.
+    Splitting,
     /// It needs no more requests. Its answers are applied only as it is written, so that the
     /// records which share one do not each hold a copy.
     LastAnswered,
     Finished,
     Routed(u32),
     Dropped,
+    /// Its items stand in its place.
+    Split,
+    /// Its items would have replaced it, and there were none.
+    Empty,
     /// A step failed, and the record takes no more.
     Failed {
         left_out: bool,
@@ -45,7 +53,7 @@ pub enum RecordState {
 }
 
 pub struct Record {
-    plan: &'static Plan,
+    pub plan: &'static Plan,
     pub capsule: Capsule,
     pub kind: FrameKind,
     pub state: RecordState,
@@ -60,17 +68,25 @@ pub struct Record {
     pub has_credential: bool,
     pub side_effects: Option<Box<SideEffectLog>>,
     /// It came in with an error that an earlier run set, which success now removes.
-    has_old_error: bool,
+    pub has_old_error: bool,
+    /// For an item, the step that made it. Its parent is counted at those before.
+    pub first_step: usize,
+    /// For an item in the window, its place in each split that it is inside.
+    pub origin: Vec<ItemPosition>,
+    pub pages: Option<Box<PageQueue>>,
+    /// A page failed after earlier ones had given items.
+    pub is_cut_short: bool,
     pub change: Option<Box<Change>>,
 }
 
 impl Record {
     /// It holds nothing until `start` points it at one of the chunk's frames.
     pub fn new(plan: &'static Plan, file: Arc<str>, chunk: Bytes) -> Box<Self> {
-        let (line, number) = (0, 0);
+        let mut capsule = Capsule::new(Location::new(file, 0, 0), chunk);
+        capsule.keeps_quotes = plan.keeps_quotes;
         Box::new(Self {
             plan,
-            capsule: Capsule::new(Location { file, line, number }, chunk),
+            capsule,
             kind: FrameKind::Whole,
             state: RecordState::Finished,
             requests: StepRequests::default(),
@@ -80,6 +96,10 @@ impl Record {
             has_credential: false,
             side_effects: None,
             has_old_error: false,
+            first_step: 0,
+            origin: Vec::new(),
+            pages: None,
+            is_cut_short: false,
             change: None,
         })
     }
@@ -93,20 +113,18 @@ impl Record {
         (self.kind, self.has_credential) = (frame.kind, false);
         let failure = match frame.kind {
             FrameKind::Whole => {
-                if self.plan.has_side_effects
-                    && let Some((log, rest)) = SideEffectLog::detach(self.capsule.data.text())
-                {
-                    self.capsule = Capsule::new(self.capsule.location.clone(), rest);
-                    self.side_effects = Some(log);
+                if self.plan.has_side_effects {
+                    self.take_receipts(workspace);
                 }
-                if workspace.matcher.is_some() {
-                    self.wrap_line(workspace);
+                match self.decode(workspace) {
+                    Ok(()) => return self.advance(workspace),
+                    Err(failure) => failure,
                 }
-                return self.advance(workspace);
             }
+            FrameKind::Blank => return self.state = RecordState::Finished,
             FrameKind::Broken(cause) => Failure::new(Kind::Input, cause),
             FrameKind::Oversized { .. } => {
-                let limit = self.plan.max_record;
+                let limit = self.plan.input.max_record;
                 Failure::new(
                     Kind::TooLarge,
                     format!("the record is over {limit} bytes (--max-record)"),
@@ -118,12 +136,30 @@ impl Record {
         self.note_failure(failure);
     }
 
-    fn wrap_line(&mut self, workspace: &mut Workspace) {
-        let groups = workspace
-            .matcher
+    /// Makes the line as it was read an object, if its format calls for that.
+    #[inline]
+    fn decode(&mut self, workspace: &mut Workspace) -> Result<(), Failure> {
+        workspace
+            .decoder
             .as_mut()
-            .map(|matcher| matcher.groups(self.capsule.data.text()));
-        self.capsule.wrap(groups.into_iter().flatten());
+            .map_or(Ok(()), |decoder| decoder.decode(&mut self.capsule))
+    }
+
+    fn take_receipts(&mut self, workspace: &mut Workspace) {
+        let text = self.capsule.data.text();
+        if let Some(Decoder::Table(rows)) = &mut workspace.decoder {
+            self.side_effects = rows
+                .columns
+                .receipts
+                .and_then(|column| SideEffectLog::from_row(text, rows.reader.cells(text), column));
+        } else if let Some((log, rest)) = SideEffectLog::detach(text) {
+            (self.capsule.data, self.side_effects) = (Document::new(rest), Some(log));
+        }
+    }
+
+    /// The stage of the step that it is at.
+    pub fn stage(&self) -> usize {
+        self.plan.steps[self.step()].stage
     }
 
     pub fn step(&self) -> usize {
@@ -138,7 +174,10 @@ impl Record {
     }
 
     pub fn is_ready(&self) -> bool {
-        !matches!(self.state, Asking | Waiting { .. } | Answered | Saving)
+        !matches!(
+            self.state,
+            Asking | Waiting { .. } | Answered | Saving | Splitting
+        )
     }
 
     /// It is finished, and its fate does not depend on earlier records, as a failure's or a change's does.
@@ -362,7 +401,7 @@ impl Record {
 
     /// The step's `--error-key`, if an error of ours is there.
     fn error_in_record<'a>(&self, step: &'a Step) -> Option<&'a Path> {
-        let holds_error = |key: &&Path| matches!(key.get(&self.capsule), Ok(Some(found)) if Failure::is_its_json(&found));
+        let holds_error = |key: &&Path| matches!(key.get(&self.capsule), Ok(Some(found)) if json::text_of(&found).is_some_and(|text| Failure::is_its_json(text.as_bytes())));
         step.error_key.as_ref().filter(holds_error)
     }
 
@@ -370,10 +409,15 @@ impl Record {
         let step = &self.plan.steps[self.step()];
         if !step.ignore_errors {
             // What earlier steps have brought stays, but the failed file must be fit to feed back in.
-            let keeps_edits =
-                self.plan.failed_output.is_none() && self.results.contains(&StepResult::Enriched);
+            // An item was never read, so it has no such form.
+            let keeps_edits = self.plan.failed_output.is_none()
+                && self.results.contains(&StepResult::Enriched)
+                || self.capsule.location.item > 0;
             if !keeps_edits && self.capsule.revert() {
-                self.wrap_line(workspace);
+                match workspace.decoder {
+                    Some(_) => drop(self.decode(workspace)),
+                    None => self.capsule.wrap([]),
+                }
             }
             let left_out = step.leaves_out_failures();
             self.state = RecordState::Failed { left_out };

@@ -7,9 +7,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::capsule::{Outline, Place, Shape, json};
-use crate::step::{JournalEntry, KeptBytes, Receipt, SideEffectId};
-
-const MEMBER: &str = "_enrich";
+use crate::output::{ItemPosition, Progress, item_numbers};
+use crate::step::{JournalEntry, KeptBytes, RECEIPTS_MEMBER, Receipt, SideEffectId};
 
 /// What the checkpoint and the journal say of the records that are not yet written.
 #[derive(Default)]
@@ -17,10 +16,13 @@ pub struct EarlierRuns {
     /// The highest record for which a side effect may have been sent.
     pub sent_before: Option<u64>,
     entries: HashMap<u64, Vec<JournalEntry>>,
+    /// The first record that is not written, and how far into it the output goes.
+    record: u64,
+    within: Vec<ItemPosition>,
 }
 
 impl EarlierRuns {
-    pub fn new(sent_before: Option<u64>, journal: Vec<JournalEntry>) -> Self {
+    pub fn new(written: &Progress, sent_before: Option<u64>, journal: Vec<JournalEntry>) -> Self {
         let mut entries = HashMap::<_, Vec<JournalEntry>>::new();
         for entry in journal {
             let of_record = entries.entry(entry.record).or_default();
@@ -33,7 +35,23 @@ impl EarlierRuns {
         Self {
             sent_before,
             entries,
+            record: written.records,
+            within: written.within.clone(),
         }
+    }
+
+    /// Where the output ends among the items that this record has at this step.
+    pub fn place_in(
+        &self,
+        record: u64,
+        origin: &[ItemPosition],
+        step: usize,
+    ) -> Option<&ItemPosition> {
+        let (above, [own, ..]) = self.within.split_at_checked(origin.len())? else {
+            return None;
+        };
+        (record == self.record && own.step == step && item_numbers(above) == item_numbers(origin))
+            .then_some(own)
     }
 
     pub fn take(&mut self, record: u64, step: usize, id: &SideEffectId) -> Option<Receipt> {
@@ -49,11 +67,18 @@ impl EarlierRuns {
     }
 
     /// A record that failed before it came to its side effects must still carry their receipts.
-    pub fn hand_over(&mut self, record: u64, log: &mut Option<Box<SideEffectLog>>) {
-        if let Some(entries) = self.entries.remove(&record) {
-            log.get_or_insert_default()
-                .carried
-                .extend(entries.into_iter().filter_map(|entry| entry.receipt));
+    pub fn hand_over(
+        &mut self,
+        record: u64,
+        origin: &[ItemPosition],
+        log: &mut Option<Box<SideEffectLog>>,
+    ) {
+        let (entries, item) = (self.entries.get_mut(&record), item_numbers(origin));
+        for entry in entries
+            .into_iter()
+            .flat_map(|entries| entries.extract_if(.., |entry| entry.item == item))
+        {
+            log.get_or_insert_default().carried.extend(entry.receipt);
         }
     }
 }
@@ -90,16 +115,26 @@ fn hash_of(text: &[u8]) -> [u8; 8] {
     xxhash_rust::xxh3::xxh3_64(&json::compact(text)).to_le_bytes()
 }
 
+/// Empty cells do not count, since a file that is fed back in may gain columns.
+fn hash_of_cells(cells: Vec<Vec<u8>>) -> [u8; 8] {
+    hash_of(&json::array(
+        cells
+            .iter()
+            .filter(|cell| !cell.is_empty())
+            .map(json::quote),
+    ))
+}
+
 fn member() -> Place {
     let mut place = Place::default();
-    place.push(Some(MEMBER), None);
+    place.push(Some(RECEIPTS_MEMBER), None);
     place
 }
 
 impl SideEffectLog {
     /// Takes the member off a record that has one, and gives what remains.
     pub fn detach(text: &[u8]) -> Option<(Box<Self>, Bytes)> {
-        memchr::memmem::find(text, MEMBER.as_bytes())?;
+        memchr::memmem::find(text, RECEIPTS_MEMBER.as_bytes())?;
         let (place, outline) = (member(), Outline::of(text).ok()?);
         let Carried {
             answered,
@@ -119,6 +154,37 @@ impl SideEffectLog {
         Some((log.into(), rest))
     }
 
+    /// The same for a row of a table, in which they have this column.
+    pub fn from_row(row: &[u8], mut cells: Vec<Vec<u8>>, column: usize) -> Option<Box<Self>> {
+        let Carried { answered, hash, .. } =
+            serde_json::from_slice(&std::mem::take(cells.get_mut(column)?)).ok()?;
+        Some(Box::new(Self {
+            as_read: Some(Bytes::copy_from_slice(row)),
+            carried: answered,
+            is_unedited: hash == hash_of_cells(cells),
+            ..Self::default()
+        }))
+    }
+
+    /// The cell for a row that has these others, unless no side effect of it has been done.
+    pub fn for_row(&self, cells: Vec<Vec<u8>>) -> Option<Vec<u8>> {
+        serde_json::to_vec(&Carried {
+            answered: self.answered()?,
+            hash: hash_of_cells(cells),
+            record: None,
+        })
+        .ok()
+    }
+
+    fn answered(&self) -> Option<Vec<Receipt>> {
+        let answered = self
+            .receipts
+            .iter()
+            .chain(&self.carried)
+            .filter(|receipt| receipt.acted);
+        Some(Vec::from_iter(answered.cloned())).filter(|answered| !answered.is_empty())
+    }
+
     pub fn take_carried(&mut self, id: &SideEffectId) -> Option<Receipt> {
         let index = self
             .carried
@@ -129,13 +195,7 @@ impl SideEffectLog {
 
     /// The record with the member, unless no side effect of it has been done.
     pub fn attach(&self, text: &[u8]) -> Option<Vec<u8>> {
-        let answered = self
-            .receipts
-            .iter()
-            .chain(&self.carried)
-            .filter(|receipt| receipt.acted);
-        let answered =
-            Some(Vec::from_iter(answered.cloned())).filter(|answered| !answered.is_empty())?;
+        let answered = self.answered()?;
         let has_room = |outline: &Outline| {
             outline.shape == Shape::Object && member().read(text, outline).is_none()
         };
@@ -158,6 +218,16 @@ impl SideEffectLog {
                 ),
             },
         };
-        Some([before, separator, &json::quote(MEMBER), b":", &value, after].concat())
+        Some(
+            [
+                before,
+                separator,
+                &json::quote(RECEIPTS_MEMBER),
+                b":",
+                &value,
+                after,
+            ]
+            .concat(),
+        )
     }
 }

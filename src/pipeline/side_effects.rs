@@ -13,6 +13,9 @@ const MOST_AHEAD: usize = 256;
 
 pub struct SideEffectOrder {
     pub endpoint: &'static Endpoint,
+    stage: usize,
+    /// How many more items of a resumed split may have been in flight at the stop.
+    pub items_in_doubt: usize,
     /// The position of the record whose turn it is to ask.
     turn: u64,
     pub queue: JobQueue,
@@ -26,9 +29,11 @@ pub struct SideEffectOrder {
 
 impl SideEffectOrder {
     /// `steps` is the number of steps with side effects.
-    pub fn new(endpoint: &'static Endpoint, steps: usize) -> Self {
+    pub fn new(endpoint: &'static Endpoint, stage: usize, steps: usize) -> Self {
         Self {
             endpoint,
+            stage,
+            items_in_doubt: endpoint.policy.jobs,
             turn: 0,
             queue: JobQueue::new(),
             unfinished: 0,
@@ -40,8 +45,8 @@ impl SideEffectOrder {
 
     /// The next record that may ask. `None` while the one whose turn it is has yet to reach the step.
     pub fn next_turn(&mut self, window: &Window) -> Option<u64> {
-        self.turn = self.turn.max(window.oldest());
-        while self.turn < window.end() {
+        self.turn = self.turn.max(window.oldest_in(self.stage));
+        while self.turn < window.end_of(self.stage) {
             let record = window.get(self.turn).and_then(WindowEntry::record);
             let step = record.filter(|record| !record.is_ready()).map(Record::step);
             if step.is_some_and(|step| step < self.endpoint.step) {
@@ -67,6 +72,7 @@ impl SideEffectOrder {
         let jobs = self.endpoint.policy.jobs;
         let next = self.queue.front().filter(|_| self.unfinished < jobs)?;
         let is_oldest = next.order <= window.oldest();
+        let is_written = is_written && window.oldest_stage() <= self.stage;
         if self.ahead.len() >= self.most_ahead && is_written {
             self.ahead.retain(|&order| window.get(order).is_some());
         }

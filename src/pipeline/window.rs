@@ -1,4 +1,7 @@
 //! The records between reading and writing, in input order, bounded in bytes.
+//!
+//! Each stage has a queue, whose oldest record goes on to the next stage, or gives it its items. So a
+//! later stage holds older records, and its positions are lower.
 
 use std::collections::VecDeque;
 
@@ -8,6 +11,8 @@ use crate::capsule::Location;
 
 /// Far enough to see past repeats, and past one slow record, to keep every worker busy.
 const READ_AHEAD: usize = 16 << 20;
+/// The bits of a position below those that tell its stage.
+const STAGE_SHIFT: u32 = 48;
 
 pub enum WindowEntry {
     Record(Box<Record>),
@@ -49,102 +54,178 @@ struct Charged {
     answers: usize,
 }
 
-pub struct Window {
+struct Queue {
     /// Under `--unordered`, an entry that has been written leaves a gap.
     entries: VecDeque<Option<Charged>>,
     oldest: u64,
     bytes: usize,
+}
+
+impl Queue {
+    fn held(&self) -> usize {
+        self.bytes + self.entries.len() * size_of::<Option<Charged>>()
+    }
+}
+
+pub struct Window {
+    /// By stage.
+    queues: Vec<Queue>,
     pub read_ahead: usize,
 }
 
 impl Window {
-    pub fn new() -> Self {
-        Self {
+    pub fn new(stages: usize) -> Self {
+        let queue = |later: u64| Queue {
             entries: VecDeque::new(),
-            oldest: 0,
+            oldest: later << STAGE_SHIFT,
             bytes: 0,
+        };
+        Self {
+            queues: (0..stages as u64).rev().map(queue).collect(),
             read_ahead: READ_AHEAD,
         }
     }
 
-    /// The position of the oldest entry, or of the next to come.
-    pub fn oldest(&self) -> u64 {
-        self.oldest
+    pub fn last_stage(&self) -> usize {
+        self.queues.len() - 1
     }
 
-    pub fn end(&self) -> u64 {
-        self.oldest + self.entries.len() as u64
+    pub fn stage_of(&self, position: u64) -> usize {
+        self.last_stage() - (position >> STAGE_SHIFT) as usize
+    }
+
+    /// The last stage that has an entry, or else the first.
+    pub fn oldest_stage(&self) -> usize {
+        self.queues
+            .iter()
+            .rposition(|queue| !queue.entries.is_empty())
+            .unwrap_or(0)
+    }
+
+    /// The position of the oldest entry, or of the next to come.
+    pub fn oldest(&self) -> u64 {
+        self.oldest_in(self.oldest_stage())
+    }
+
+    pub fn oldest_in(&self, stage: usize) -> u64 {
+        self.queues[stage].oldest
+    }
+
+    pub fn end_of(&self, stage: usize) -> u64 {
+        self.oldest_in(stage) + self.queues[stage].entries.len() as u64
     }
 
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.is_empty_before(self.queues.len())
     }
 
-    fn held(&self) -> usize {
-        self.bytes + self.entries.len() * size_of::<Option<Charged>>()
+    pub fn is_empty_before(&self, stage: usize) -> bool {
+        self.queues[..stage]
+            .iter()
+            .all(|queue| queue.entries.is_empty())
     }
 
     /// Large records may go past the read-ahead until there are `wanted` of them.
-    pub fn has_room(&self, wanted: usize) -> bool {
-        self.held() < self.read_ahead || self.entries.len() < wanted && !self.is_over_budget()
+    pub fn has_room(&self, stage: usize, wanted: usize) -> bool {
+        let queue = &self.queues[stage];
+        queue.held() < self.read_ahead
+            || queue.entries.len() < wanted && !self.is_over_budget(stage)
     }
 
-    /// Answers have made it so large that only what the oldest record needs may be fetched.
-    pub fn is_over_budget(&self) -> bool {
-        self.held() > 4 * self.read_ahead
+    /// Answers have made it so large that only what its oldest record needs may be fetched.
+    pub fn is_over_budget(&self, stage: usize) -> bool {
+        self.queues[stage].held() > 4 * self.read_ahead
     }
 
-    pub fn push(&mut self, entry: WindowEntry) -> u64 {
-        let (weight, answers) = (entry.weight(), 0);
-        self.bytes += weight;
-        self.entries.push_back(Some(Charged {
+    pub fn last_over_budget(&self) -> Option<usize> {
+        (0..self.queues.len()).rfind(|stage| self.is_over_budget(*stage))
+    }
+
+    pub fn push(&mut self, stage: usize, entry: WindowEntry) -> u64 {
+        let (queue, weight, answers) = (&mut self.queues[stage], entry.weight(), 0);
+        queue.bytes += weight;
+        queue.entries.push_back(Some(Charged {
             entry,
             weight,
             answers,
         }));
-        self.end() - 1
+        self.end_of(stage) - 1
     }
 
     pub fn get(&self, position: u64) -> Option<&WindowEntry> {
-        let charged = self
+        let queue = &self.queues[self.stage_of(position)];
+        let charged = queue
             .entries
-            .get(position.checked_sub(self.oldest)? as usize)?;
+            .get(position.checked_sub(queue.oldest)? as usize)?;
         charged.as_ref().map(|charged| &charged.entry)
     }
 
-    fn charged(&mut self, position: u64) -> &mut Charged {
-        let charged = self.entries[(position - self.oldest) as usize].as_mut();
-        charged.expect("a record stays until nothing is under way for it")
+    /// An entry, and the bytes of its queue.
+    fn charged(&mut self, position: u64) -> (&mut Charged, &mut usize) {
+        let stage = self.stage_of(position);
+        let queue = &mut self.queues[stage];
+        let charged = queue.entries[(position - queue.oldest) as usize].as_mut();
+        (
+            charged.expect("a record stays until nothing is under way for it"),
+            &mut queue.bytes,
+        )
     }
 
     pub fn record(&mut self, position: u64) -> &mut Record {
-        match &mut self.charged(position).entry {
+        match &mut self.charged(position).0.entry {
             WindowEntry::Record(record) => record,
             WindowEntry::Finished(_) => unreachable!("finished records wait for nothing"),
         }
     }
 
     pub fn charge_answer(&mut self, position: u64, bytes: usize) {
-        self.charged(position).answers += bytes;
-        self.bytes += bytes;
+        let (charged, total) = self.charged(position);
+        charged.answers += bytes;
+        *total += bytes;
+    }
+
+    /// For a page whose items have all moved on.
+    pub fn discharge_answer(&mut self, position: u64, bytes: usize) {
+        let (charged, total) = self.charged(position);
+        let bytes = bytes.min(charged.answers);
+        charged.answers -= bytes;
+        *total -= bytes;
     }
 
     /// After steps have changed the record.
     pub fn reweigh(&mut self, position: u64) {
-        let charged = self.charged(position);
+        let (charged, total) = self.charged(position);
         let after = charged.entry.weight();
-        let before = std::mem::replace(&mut charged.weight, after);
-        self.bytes = self.bytes - before + after;
+        *total = *total - std::mem::replace(&mut charged.weight, after) + after;
     }
 
     pub fn take(&mut self, position: u64) -> WindowEntry {
-        let charged = self.entries[(position - self.oldest) as usize]
+        self.take_charged(position).entry
+    }
+
+    /// Moves the oldest entry of a stage on to the next, and gives its new position.
+    pub fn move_on(&mut self, stage: usize) -> u64 {
+        let charged = self.take_charged(self.oldest_in(stage));
+        let next = &mut self.queues[stage + 1];
+        next.bytes += charged.weight + charged.answers;
+        next.entries.push_back(Some(charged));
+        self.end_of(stage + 1) - 1
+    }
+
+    fn take_charged(&mut self, position: u64) -> Charged {
+        let stage = self.stage_of(position);
+        let queue = &mut self.queues[stage];
+        let charged = queue.entries[(position - queue.oldest) as usize]
             .take()
             .expect("a record is written once");
-        self.bytes -= charged.weight + charged.answers;
-        while self.entries.pop_front_if(|entry| entry.is_none()).is_some() {
-            self.oldest += 1;
+        queue.bytes -= charged.weight + charged.answers;
+        while queue
+            .entries
+            .pop_front_if(|entry| entry.is_none())
+            .is_some()
+        {
+            queue.oldest += 1;
         }
-        charged.entry
+        charged
     }
 }

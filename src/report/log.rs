@@ -90,6 +90,9 @@ impl Log {
             "line": record.line,
             "uuid": record.uuid(self.uuid_seed).to_string(),
         });
+        if record.item > 0 {
+            line["item"] = record.item.into();
+        }
         if let (Value::Object(line), Value::Object(details)) = (&mut line, details) {
             line.extend(details);
         }

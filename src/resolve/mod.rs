@@ -160,6 +160,7 @@ impl Resolver {
                 values: request.values.clone(),
                 record: record.number,
                 side_effect: request.side_effect.clone(),
+                page: request.page.clone(),
             },
         };
         match earlier {

@@ -291,7 +291,8 @@ impl Coordinator {
             counts: &self.pipeline.committer.filling.tally.run,
             total: has_ended
                 .then_some(records)
-                .or(self.input_size.filter(|_| records > 0).map(estimate)),
+                .or(self.input_size.filter(|_| records > 0).map(estimate))
+                .filter(|_| plan.splits() == 0),
             wait: wait.or_else(stall),
         });
     }

@@ -142,7 +142,7 @@ pub fn conclude(
     if exit == Exit::Closed {
         return exit;
     }
-    if stop.is_none() && resumed_at == Some(tally.run.records) {
+    if stop.is_none() && resumed_at == Some(pipeline.committer.progress.records) {
         let checkpoint = plan
             .output
             .as_deref()

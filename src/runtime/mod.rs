@@ -33,17 +33,20 @@ use crate::report::{Log, Reporter, Tally};
 use crate::settings::Plan;
 
 /// An error means that nothing was sent.
-pub fn run(plan: &'static Plan) -> Result<Exit> {
+pub fn run(mut plan: Plan) -> Result<Exit> {
     let began = Instant::now();
     let room = descriptors::reserve(plan.jobs());
-    let uuid_seed = random_seed()?;
+    let mut records = Records::open(&plan)?;
+    if let Some(header) = records.header()? {
+        plan.adopt(header)?;
+    }
+    let (plan, uuid_seed) = (leak(plan), random_seed()?);
     let fresh = Progress {
         uuid_seed,
         secrets: Some(plan.secrets_digest(uuid_seed)),
         counters: Tally::new(plan.steps.len()).to_counters(),
         ..Progress::default()
     };
-    let mut records = Records::open(plan)?;
     let mut outputs = Outputs::open(plan.targets(), fresh)?;
     let mut progress = outputs.progress().clone();
     let secrets = plan.secrets_digest(progress.uuid_seed);
@@ -64,7 +67,9 @@ pub fn run(plan: &'static Plan) -> Result<Exit> {
     progress.is_finished = false;
     let journal = outputs.journal();
     let earlier = match &journal {
-        Some(journal) => EarlierRuns::new(journal.sent_before(), journal.read(progress.records)?),
+        Some(journal) => {
+            EarlierRuns::new(&progress, journal.sent_before(), journal.read(&progress)?)
+        }
         None => EarlierRuns::default(),
     };
 

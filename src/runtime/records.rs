@@ -7,7 +7,7 @@ use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::digest::chain;
-use crate::input::{Chunk, Frame, FrameKind, Input};
+use crate::input::{Chunk, Frame, FrameKind, Header, Input};
 use crate::output::{Progress, checkpoint_path};
 use crate::settings::Plan;
 
@@ -38,9 +38,7 @@ impl Records {
     pub fn open(plan: &Plan) -> Result<Self> {
         let source = match plan.null_input {
             true => RecordSource::Null(None),
-            false => {
-                RecordSource::Files(Input::open(&plan.files, plan.framing, plan.max_record)?.into())
-            }
+            false => RecordSource::Files(Input::open(&plan.files, plan.input)?.into()),
         };
         Ok(Self {
             source,
@@ -49,6 +47,14 @@ impl Records {
             chunks: 0,
             has_ended: false,
         })
+    }
+
+    /// If the input is a table.
+    pub fn header(&mut self) -> Result<Option<&Header>> {
+        match &mut self.source {
+            RecordSource::Files(input) => input.header(),
+            RecordSource::Null(_) => Ok(None),
+        }
     }
 
     /// Passes over what an earlier run wrote, and checks that it is the same.

@@ -104,13 +104,17 @@ impl Summary<'_> {
                 say(format!("--when {} never matched a record", when.written));
             }
             let Some(http) = step.http() else { continue };
-            let next = http.endpoint.paging.as_ref().map(|paging| &paging.next);
+            let next = http
+                .endpoint
+                .paging
+                .as_ref()
+                .and_then(|paging| paging.next.as_ref());
             let sources = http.endpoint.handler.sources().iter().chain(next);
             for source in sources.filter(|source| source.never_matched()) {
                 say(format!("{} never matched in a response", source.written));
             }
             let counts = &self.records.tally.steps[index];
-            if counts.records - counts.skipped > 1 && self.is_constant(http) {
+            if counts.records - counts.skipped > 1 && !step.splits() && self.is_constant(http) {
                 say("the request has no placeholder, so every record got the same answer; put the template in single quotes, or the shell expands it".into());
             }
         }
@@ -153,6 +157,7 @@ impl Summary<'_> {
             Problem::Clash(name) => {
                 format!("kept their own {name:?}, which --merge replaces only if it names it")
             }
+            Problem::NoItems => "answered with no items".into(),
             Problem::Miss => "unknown to the service".into(),
             Problem::Unmatched(source) => {
                 let source = &self.plan.endpoint(one.step).handler.sources()[source as usize];

@@ -24,7 +24,7 @@ pub struct OptionClasses<'a> {
 
 macro_rules! names {
     ($($field:ident)*) => {
-        vec![$(($field, stringify!($field)).1),*]
+        vec![$(($field, stringify!($field)).1.trim_start_matches("r#")),*]
     };
 }
 
@@ -34,7 +34,7 @@ macro_rules! names {
 #[rustfmt::skip]
 pub fn classify(options: &HttpOptions) -> OptionClasses<'_> {
     let HttpOptions {
-        answer: AnswerOptions { set, merge, select, raw, response, save, overwrite: _, max_response },
+        answer: AnswerOptions { set, merge, select, split, raw, response, save, overwrite: _, max_response },
         choice: ChoiceOptions { when, public_ips, skip_existing, each },
         request: RequestOptions {
             method: _, header, user_agent: _, query, body, body_key: _, form, base_url, lookup,
@@ -47,7 +47,7 @@ pub fn classify(options: &HttpOptions) -> OptionClasses<'_> {
             connect_timeout, read_timeout, timeout,
         },
         bulk: BulkOptions {
-            batch, batch_item, batch_results, batch_match, batch_wait: _, next, max_pages,
+            batch, batch_item, batch_results, batch_match, batch_wait: _, next, r#while, max_pages,
         },
         auth: AuthOptions {
             user, auth, netrc: _, bearer, oauth2_token_url, oauth2_client, oauth2_scope: _,
@@ -57,13 +57,13 @@ pub fn classify(options: &HttpOptions) -> OptionClasses<'_> {
         },
         reuse: ReuseOptions { cache_ttl, cache_scope: _ },
     } = options;
-    let answer = (retry_when, cache_ttl, save, allow_host, cacert, max_redirects, max_pages, max_response);
+    let answer = (retry_when, cache_ttl, save, allow_host, cacert, max_redirects, max_pages, max_response, split.is_some());
     let patience = (retry_for, retries, retry_on, max_wait, keep_going, connect_timeout, read_timeout, timeout);
     OptionClasses {
         shape_output: names!(
             set select raw response save when public_ips skip_existing each lookup accept miss
             fail_on miss_when fail_when retry_when error_key ignore_errors batch_item batch_results
-            batch_match next merge
+            batch_match next merge split r#while
         ),
         bound_to_host: names!(
             header user bearer oauth2_client oauth2_token_url cert query form body base_url

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser, ValueHint, value_parser};
 
+use super::formats::FormatOptions;
 use super::options::HttpOptions;
 use super::values::{document_size, own_file, positive_duration, size};
 
@@ -48,6 +49,8 @@ pub struct Cli {
     pub operands: Vec<PathBuf>,
     #[command(flatten)]
     pub input: InputOptions,
+    #[command(flatten)]
+    pub format: FormatOptions,
     #[command(flatten)]
     pub http: HttpOptions,
     #[command(flatten)]

@@ -39,7 +39,7 @@ fn places_of(key: Option<&str>, vault: &Vault) -> Vec<Path> {
 fn places_read(placeholder: &Placeholder, key: Option<&str>, vault: &Vault) -> Vec<Path> {
     match &placeholder.source {
         Source::Data => places_of(key, vault),
-        Source::Expr(expr) => expr.places(),
+        Source::Expr(expr) | Source::Paged(expr) => expr.places(),
         _ => Vec::new(),
     }
 }

@@ -9,16 +9,16 @@ use http::Method;
 use super::cli::Cli;
 use super::context::StepContext;
 use super::options::{BulkOptions, HttpOptions, RedirectCookies};
-use super::reuse;
 use super::values::Jobs;
+use super::{paging, reuse};
 use crate::client::{Client, ClientSettings};
 use crate::expr::{Draft, Expr, Side, Source, Values, proxy_url};
 use crate::host::{HostGuard, Policy};
 use crate::output::Staging;
 use crate::secret::Vault;
 use crate::step::{
-    Batching, Correlation, Endpoint, ExpectedShape, Format, Meaning, Output, Paging,
-    RequestTemplate, ResponseHandler, ResponseSource, RetryCause, StatusRules, origin_of,
+    Batching, Correlation, Endpoint, ExpectedShape, Format, Meaning, Output, RequestTemplate,
+    ResponseHandler, ResponseSource, RetryCause, StatusRules, origin_of,
 };
 
 const DEFAULT_JOBS: usize = 16;
@@ -59,10 +59,14 @@ pub fn build(
     let origin = fixed_url.as_ref().map(origin_of);
     let client = client(&template, options, side_effects, context, vault)?;
     let handler = handler(options, output, &template, side_effects, vault)?;
-    let paging = paging(&options.bulk, &template, side_effects, vault)?;
+    let paging = paging::build(options, &template, side_effects, vault)?;
     ensure!(
         !handler.reads_record() || staging.is_none() && !context.cli.cache.changed_only,
         "$record cannot be used with --save or --changed-only"
+    );
+    ensure!(
+        handler.split.is_none() || !context.cli.cache.changed_only,
+        "--split cannot be used with --changed-only"
     );
     let reuse = reuse::build(
         &template,
@@ -207,9 +211,24 @@ fn handler(
     let merged = sources
         .and_then(<[_]>::last)
         .filter(|_| options.answer.merge.is_some());
+    let split = options
+        .answer
+        .split
+        .as_deref()
+        .map(|text| ResponseSource::parse(Expr::as_list(text), Side::Job, vault))
+        .transpose()
+        .context("--split")?;
+    // Conditions see the page, which all the items share.
+    let side = if split.is_some() {
+        Side::Job
+    } else {
+        Side::Answer
+    };
     let shape = ExpectedShape::new(
         is_auto
-            && (any(ResponseSource::reads_field)
+            && split.as_ref().is_none_or(|list| !list.reads_xml())
+            && (split.is_some()
+                || any(ResponseSource::reads_field)
                 || merged.is_some_and(|source| {
                     source.expr().is_none_or(Expr::is_record) && !source.reads_xml()
                 })),
@@ -217,7 +236,8 @@ fn handler(
             && uses_body
             && !template.record_chooses_host()
             && options.answer.save.is_none()
-            && !any(ResponseSource::reads_xml),
+            && !any(ResponseSource::reads_xml)
+            && split.is_none(),
         side_effects && outcome.fail_when.is_none() && !statuses.judges(207),
     );
     Ok(ResponseHandler {
@@ -232,42 +252,15 @@ fn handler(
         has_worked: false.into(),
         merged: merged.map(|source| source.member_names().literal),
         format: options.answer.response,
-        miss_when: condition("--miss-when", &outcome.miss_when, Side::Answer)?,
-        fail_when: condition("--fail-when", &outcome.fail_when, Side::Answer)?,
+        miss_when: condition("--miss-when", &outcome.miss_when, side)?,
+        fail_when: condition("--fail-when", &outcome.fail_when, side)?,
         retry_when: condition("--retry-when", &outcome.retry_when, Side::Job)?,
         output,
-        joins_pages: options.bulk.next.is_some(),
+        split,
+        joins_pages: paging::joins_pages(options, template),
         saves: options.answer.save.is_some(),
         secrets: vault.secrets,
     })
-}
-
-fn paging(
-    options: &BulkOptions,
-    template: &RequestTemplate,
-    side_effects: bool,
-    vault: &Vault,
-) -> Result<Option<Paging>> {
-    let by_cursor = template
-        .placeholders()
-        .any(|used| matches!(used.source, Source::Cursor));
-    let Some(next) = &options.next else {
-        ensure!(!by_cursor, "${{@cursor}} needs --next");
-        return Ok(None);
-    };
-    ensure!(
-        !side_effects,
-        "--next repeats the request, which has side effects; if it only reads, add --lookup"
-    );
-    ensure!(
-        !by_cursor || next != "@link",
-        "--next @link gives a URL, so the request cannot use ${{@cursor}}"
-    );
-    Ok(Some(Paging {
-        next: ResponseSource::parse(next, Side::Job, vault).context("--next")?,
-        by_cursor,
-        max_pages: options.max_pages,
-    }))
 }
 
 fn batching(
@@ -291,12 +284,18 @@ fn batching(
         Some("position") => Some(Correlation::Position),
         Some("keys") => Some(Correlation::Keys),
         Some(text) => {
-            let echo = Expr::parse(text, Side::Job, vault).context("--batch-match")?;
+            let index = text.strip_prefix("position:");
+            let echo =
+                Expr::parse(index.unwrap_or(text), Side::Job, vault).context("--batch-match")?;
             ensure!(
                 !echo.is_plural(),
                 "--batch-match: path `{text}` can match several values, but must name one place"
             );
-            Some(Correlation::Echo(echo))
+            Some(if index.is_some() {
+                Correlation::Index(echo)
+            } else {
+                Correlation::Echo(echo)
+            })
         }
     };
     let results = options

@@ -12,6 +12,7 @@ use super::context::{Access, StepContext};
 use super::endpoint;
 use super::flags::Flags;
 use super::options::HttpOptions;
+use super::paging::joins_pages;
 use crate::expr::{Draft, Expr, Path, Placeholder, Position, Side, Source, Template, Values};
 use crate::output::Staging;
 use crate::secret::{Role, Vault};
@@ -49,7 +50,14 @@ impl HttpDraft {
         let template = RequestTemplate::new(url, &options.request, &options.auth, vault)?;
         let side_effects =
             !options.request.lookup && !matches!(template.method.as_str(), "GET" | "HEAD");
-        let (effect, output) = use_of_response(set_key, &options, side_effects, context, vault)?;
+        let (effect, output) = use_of_response(
+            set_key,
+            &options,
+            side_effects,
+            joins_pages(&options, &template),
+            context,
+            vault,
+        )?;
         let save = options
             .answer
             .save
@@ -227,12 +235,13 @@ fn use_of_response(
     set_key: Option<&String>,
     options: &HttpOptions,
     side_effects: bool,
+    joins_pages: bool,
     context: &StepContext,
     vault: &Vault,
 ) -> Result<(Effect, Output)> {
     let (answer, null_input) = (&options.answer, context.cli.input.null_input);
     let source = |text: &str| {
-        let text = if options.bulk.next.is_some() {
+        let text = if joins_pages {
             Expr::as_list(text)
         } else {
             text
@@ -280,10 +289,13 @@ fn use_of_response(
         );
         return Ok((Effect::Set(targets), Output::Sources(sources)));
     }
-    if answer.select.is_none() && (answer.save.is_some() || side_effects && !null_input) {
+    if answer.select.is_none()
+        && answer.split.is_none()
+        && (answer.save.is_some() || side_effects && !null_input)
+    {
         return Ok((Effect::Keep, Output::Sources(Vec::new())));
     }
-    if answer.select.is_some() || options.choice.each || options.bulk.next.is_some() {
+    if answer.select.is_some() || options.choice.each || joins_pages {
         return Ok((
             Effect::Replace { raw: answer.raw },
             Output::Sources(vec![selected()?]),
@@ -291,6 +303,7 @@ fn use_of_response(
     }
     let is_download = null_input
         && context.is_last
+        && answer.split.is_none()
         && !answer.raw
         && answer.response == response::Format::Auto
         && options.bulk.batch.is_none();
@@ -380,7 +393,13 @@ pub fn only_record_values(template: Template, names_file: bool) -> Result<Templa
     for used in template.placeholders() {
         match used.source {
             Source::Filename | Source::Match if names_file => {}
-            Source::Filename | Source::Match | Source::Cursor | Source::Batch => {
+            Source::Filename
+            | Source::Match
+            | Source::Cursor
+            | Source::Page
+            | Source::Offset
+            | Source::Paged(_)
+            | Source::Batch => {
                 bail!("{used} cannot be used here")
             }
             _ => {}

@@ -8,11 +8,14 @@ mod context;
 mod dataflow;
 mod endpoint;
 mod flags;
+mod formats;
 mod http_step;
 mod options;
+mod paging;
 mod plan;
 mod reuse;
 mod steps;
+mod table;
 mod values;
 
 pub use self::cli::{Cli, command, command_for_manual};

@@ -43,12 +43,16 @@ pub struct AnswerOptions {
     /// Set each member of this object at the top of the record, as in '{country, city}'
     ///
     /// A member that the expression does not name only fills what is missing or null.
-    #[arg(long, value_name = "EXPR", conflicts_with_all = ["each", "next"])]
+    #[arg(long, value_name = "EXPR", conflicts_with = "each")]
     pub merge: Option<String>,
     /// Use only this part of the response
     #[arg(long, value_name = "SOURCE")]
     pub select: Option<String>,
-    /// Write a selected string without its quotes
+    /// Make each element of this array in the response a record; pages are then written as they come
+    #[arg(long, value_name = "EXPR", conflicts_with_all = ["each", "save"])]
+    pub split: Option<String>,
+
+    /// Write a selected string without its quotes, and a cell that would start a formula as it is
     #[arg(short, long)]
     pub raw: bool,
     /// Read the body as this, whatever its Content-Type
@@ -190,7 +194,7 @@ pub struct BulkOptions {
     /// Where the results are in the response [default: the whole]
     #[arg(long, value_name = "PATH", requires = "batch")]
     pub batch_results: Option<String>,
-    /// How results are tied to values: position, keys, or the path in a result that echoes its value
+    /// How results are tied to values: position, position:PATH, keys, or the path in a result that echoes its value
     #[arg(long, value_name = "HOW", requires = "batch")]
     pub batch_match: Option<String>,
     /// How long a part-filled batch waits for more input
@@ -199,9 +203,13 @@ pub struct BulkOptions {
     /// Follow pages: @link, or the place of the next URL, or of the next ${@cursor}
     #[arg(long, value_name = "SOURCE")]
     pub next: Option<String>,
-    /// The most pages for one record
-    #[arg(long, value_name = "N", default_value = "1000", value_parser = value_parser!(u32).range(1..))]
-    pub max_pages: u32,
+    /// End the pages with the first for which this is false, such as '.has_more'
+    #[arg(long = "while", value_name = "EXPR")]
+    pub r#while: Option<String>,
+
+    /// The most pages for one record [default: 1000, or none with --split]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub max_pages: Option<u32>,
 }
 
 #[derive(Args)]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ArgMatches;
 use regex::Regex;
 use rustix::fs::FileType;
@@ -12,12 +12,14 @@ use super::cli::Cli;
 use super::config;
 use super::constants;
 use super::flags::Flags;
+use super::formats::InputFormat;
 use super::steps::{self, Compiled, compile};
+use super::table::{TableUse, receipts_column};
 use crate::cache::Freshness;
 use crate::digest;
 use crate::expr::Path;
-use crate::input::{Framing, LineMatcher};
-use crate::output::Targets;
+use crate::input::{Columns, Decoder, Header, InputSettings, LineMatcher, RowDecoder};
+use crate::output::{Encoder, TableEncoder, Targets};
 use crate::report::Verbosity;
 use crate::secret::{Role, Secrets, Vault};
 use crate::step::{AnswerTable, Endpoint, Step, Workspace};
@@ -32,13 +34,17 @@ pub struct Plan {
     pub files: Vec<PathBuf>,
     pub null_input: bool,
     pub poll: Option<Duration>,
-    pub framing: Framing,
-    pub pattern: Option<Regex>,
-    pub max_record: usize,
+    pub input: InputSettings,
+    /// A line that is a JSON string is text like any other.
+    pub keeps_quotes: bool,
+    lines: LineFormat,
 
     pub output: Option<PathBuf>,
     /// The outputs from number 1 on.
     pub side_outputs: Vec<PathBuf>,
+    /// For each output, the main one first.
+    pub encoders: Vec<Encoder>,
+    writes_json: bool,
     pub failed_output: Option<usize>,
     pub unmatched_output: Option<usize>,
     pub max_failures: Option<u64>,
@@ -57,6 +63,14 @@ pub struct Plan {
     pub log: Option<PathBuf>,
     /// The config, secrets, bodies and certificates.
     settings_files: Vec<PathBuf>,
+}
+
+/// How a frame becomes a record.
+enum LineFormat {
+    AsRead,
+    Match(Regex),
+    Logfmt,
+    Table(Columns),
 }
 
 pub struct CacheSettings {
@@ -119,6 +133,16 @@ impl Plan {
             !are_regular(&files),
             &mut vault,
         )?;
+        let format = cli
+            .format
+            .input_format(&files, cli.input.pattern.is_some())?;
+        let settings =
+            cli.format
+                .settings(format, reads_json, cli.input.max_record as usize, &vault)?;
+        let is_logfmt = format == Some(InputFormat::Logfmt);
+        let writes_json = cli.format.to.is_some()
+            || cli.output.output.as_deref().and_then(InputFormat::named_by)
+                == Some(InputFormat::Jsonl);
         let Cli {
             input,
             cache,
@@ -153,16 +177,24 @@ impl Plan {
             files,
             null_input: input.null_input,
             poll: cache.poll,
-            framing: if reads_json && pattern.is_none() {
-                Framing::Json
-            } else {
-                Framing::Lines
-            },
+            input: settings,
+            keeps_quotes: format == Some(InputFormat::Lines),
+            lines: pattern.map_or(
+                if is_logfmt {
+                    LineFormat::Logfmt
+                } else {
+                    LineFormat::AsRead
+                },
+                LineFormat::Match,
+            ),
+            encoders: (0..=side_outputs.len()).map(|_| Encoder::Json).collect(),
+            writes_json,
             content_fingerprint: digest::of(
                 description
                     .iter()
                     .chain(&input.pattern)
                     .map(String::as_bytes)
+                    .chain(is_logfmt.then_some(&b"--from=logfmt"[..]))
                     .chain(
                         vault
                             .constants
@@ -172,8 +204,7 @@ impl Plan {
             )
             .finalize()
             .into(),
-            pattern,
-            max_record: input.max_record as usize,
+
             output: output.output.filter(|path| path.as_os_str() != "-"),
             side_outputs,
             failed_output,
@@ -209,6 +240,75 @@ impl Plan {
         })
     }
 
+    /// Makes it a plan for the table that has this header.
+    pub fn adopt(&mut self, header: &Header) -> Result<()> {
+        let uses = TableUse::of(&self.steps)?;
+        let paths = [self.output.as_ref()]
+            .into_iter()
+            .chain(self.side_outputs.iter().map(Some));
+        let carries = |is_failed: bool| {
+            self.has_side_effects && (is_failed || header.names.contains(&receipts_column().name))
+        };
+        for (output, path) in paths.enumerate() {
+            let (named, is_failed) = (
+                path.and_then(|path| InputFormat::named_by(path)),
+                Some(output) == self.failed_output,
+            );
+            // A row that failed is written as it was read. An item has more than that.
+            let is_as_read = is_failed && self.splits() == 0;
+            let is_table = named.map_or(
+                !self.writes_json && (is_as_read || !uses.is_replaced),
+                InputFormat::is_table,
+            );
+            if !is_table || self.dry_run && uses.is_replaced {
+                continue;
+            }
+            if !is_as_read {
+                ensure!(
+                    !uses.is_replaced,
+                    "with nothing to set, the answers replace the rows and are no table; name columns with --set or --merge"
+                );
+                if let Some(cause) = uses.unknown {
+                    bail!(
+                        "the new columns of a table must be known at start, and with {cause} they are not; --to jsonl writes JSON"
+                    );
+                }
+            }
+            let mut columns = if is_as_read {
+                Vec::new()
+            } else {
+                uses.written.clone()
+            };
+            columns.extend(
+                uses.errors
+                    .iter()
+                    .filter(|error| {
+                        uses.written
+                            .iter()
+                            .all(|column| is_as_read || column.name != error.name)
+                    })
+                    .cloned(),
+            );
+            columns.extend(carries(is_failed).then(receipts_column));
+            self.encoders[output] = Encoder::Table(TableEncoder::new(header, &columns));
+        }
+        let has_json = self
+            .encoders
+            .iter()
+            .any(|encoder| matches!(encoder, Encoder::Json));
+        self.lines = LineFormat::Table(uses.columns(header, self.has_side_effects, has_json)?);
+        let parts = [&self.content_fingerprint[..], &header.text]
+            .into_iter()
+            .chain(self.encoders.iter().map(Encoder::header));
+        self.content_fingerprint = digest::of(parts).finalize().into();
+        Ok(())
+    }
+
+    /// How many steps have `--split`.
+    pub fn splits(&self) -> usize {
+        self.steps.iter().filter(|step| step.splits()).count()
+    }
+
     fn touching_no_file(self) -> Self {
         let (side_outputs, resume, changed_only) = (Vec::new(), false, false);
         Self {
@@ -242,7 +342,12 @@ impl Plan {
             uuid_seed,
             scratch: Vec::new(),
             cache_hits: vec![0; self.steps.len()],
-            matcher: self.pattern.as_ref().map(LineMatcher::new),
+            decoder: match &self.lines {
+                LineFormat::AsRead => None,
+                LineFormat::Match(pattern) => Some(Decoder::Match(LineMatcher::new(pattern))),
+                LineFormat::Logfmt => Some(Decoder::Logfmt),
+                LineFormat::Table(columns) => Some(Decoder::Table(RowDecoder::new(columns))),
+            },
             answers: AnswerTable::new(self.steps.len(), self.cache_memory / 8),
         }
     }
@@ -297,6 +402,13 @@ impl Plan {
                 .chain(stdin)
                 .collect(),
             resume: self.resume.then(|| fingerprint.finalize().into()),
+            headers: self
+                .encoders
+                .iter()
+                .filter(|_| !self.dry_run)
+                .map(|encoder| encoder.header().to_vec())
+                .collect(),
+            splits: self.splits(),
         }
     }
 }

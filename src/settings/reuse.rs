@@ -27,7 +27,8 @@ pub fn build(
         &options.network,
         options.reuse.cache_ttl,
     );
-    let has_file = cache.cache.is_some() && !side_effects;
+    let has_file =
+        cache.cache.is_some() && !side_effects && !paging.is_some_and(|paging| paging.streams);
     ensure!(
         !has_file || ttl.is_some() || cache.offline || cache.changed_only,
         "--cache needs --cache-ttl, such as 7d, or --offline or --changed-only"
@@ -36,7 +37,7 @@ pub fn build(
     let cookie = &http::header::SET_COOKIE;
     let uses_cache_file = has_file
         && !handler.reads_header(cookie)
-        && !paging.is_some_and(|paging| paging.next.reads_header(cookie));
+        && !paging.is_some_and(|paging| paging.next.iter().any(|next| next.reads_header(cookie)));
 
     let keeps_receipts =
         side_effects && (context.cli.output.resume || context.cli.output.failed.is_some());
@@ -54,7 +55,29 @@ pub fn build(
     ));
     let constant_part = template.constant_part();
     let classes = classify(options);
-    let expressions = [&[constant_part.as_str()][..], &classes.key_texts].concat();
+    // What ends the pages decides what the answer is.
+    let counted = handler
+        .list_source()
+        .filter(|_| paging.is_some_and(|paging| paging.next.is_none()));
+    let ending = Vec::from_iter(
+        bulk.r#while
+            .iter()
+            .chain(counted.map(|list| &list.written))
+            .map(String::as_str),
+    );
+    let paged = Vec::from_iter(
+        template
+            .placeholders()
+            .filter(|used| used.source.counts_pages())
+            .map(|used| used.name()),
+    );
+    let expressions = [
+        &[constant_part.as_str()][..],
+        &classes.key_texts,
+        &ending,
+        &paged,
+    ]
+    .concat();
     let constants = Vec::from_iter(constants::used_in(&expressions, vault).map(<[u8]>::to_vec));
     let request = || {
         [&constant_part, origin.unwrap_or_default()]
@@ -63,6 +86,7 @@ pub fn build(
             .map(str::as_bytes)
             .chain([&classes.key_switches[..]])
             .chain(constants.iter().map(Vec::as_slice))
+            .chain(ending.iter().map(|text| text.as_bytes()))
     };
     let scope = options
         .reuse
@@ -70,7 +94,7 @@ pub fn build(
         .as_ref()
         .map_or(&credentials[..], String::as_bytes);
 
-    let prefix = |scope: &[u8], with_referenced: bool| {
+    let prefix = |scope, with_referenced: bool| {
         let referenced = template
             .secrets_of(Role::Referenced)
             .filter(|_| with_referenced);
@@ -104,7 +128,7 @@ pub fn build(
         digests: cache.changed_only,
         // With no scope, the digest of the credentials covers the referenced secrets too.
         file_prefix: prefix(scope, options.reuse.cache_scope.is_some()),
-        receipt_prefix: prefix(b"receipt", true),
+        receipt_prefix: prefix(&b"receipt"[..], true),
         keeps_receipts,
     })
 }

@@ -166,12 +166,14 @@ impl Compiled {
         let mut error_key = cli.http.outcome.error_key.clone();
         ignore_errors |= cli.http.outcome.ignore_errors;
         self.description.push(source);
+        let mut is_raw = cli.http.answer.raw;
         let (action, access) = match action {
             ProcessorAction::Http { .. } => {
                 let mut draft = drafts.next().expect("each http processor has a draft");
                 when = draft.options.choice.when.clone().or(when);
                 error_key = draft.options.outcome.error_key.clone();
                 ignore_errors |= draft.options.outcome.ignore_errors;
+                is_raw = draft.options.answer.raw;
                 self.description.append(&mut draft.description);
                 draft.finish(vault)?
             }
@@ -218,6 +220,8 @@ impl Compiled {
                 .context("--error-key")?,
             ignore_errors,
             reads_answers,
+            stage: self.steps.iter().filter(|step| step.splits()).count(),
+            is_raw,
             action,
         });
         Ok(())

@@ -20,6 +20,8 @@ pub struct Batching {
 /// How the results of a batch are matched to its values.
 pub enum Correlation {
     Position,
+    /// Each result has its value's position here.
+    Index(Expr),
     Keys,
     Echo(Expr),
 }

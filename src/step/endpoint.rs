@@ -8,8 +8,9 @@ use bytes::Bytes;
 use siphasher::sip128::{Hasher128, SipHasher13};
 
 use super::batching::Batching;
+use super::paging::Paging;
 use super::request::{RequestTemplate, origin_of};
-use super::response::{ResponseHandler, ResponseSource, RetryCause};
+use super::response::{PageRequest, ResponseHandler, RetryCause};
 use crate::client::Client;
 use crate::digest;
 use crate::expr::{Secrecy, Values};
@@ -72,6 +73,8 @@ pub struct RequestKey {
     /// For a batch, the item and the text that its result echoes.
     pub values: Values,
     pub side_effect: Option<Box<SideEffectId>>,
+    /// Where pages stream, which one it is for.
+    pub page: Option<Box<PageRequest>>,
 }
 
 /// Which of its record's side effects a request is.
@@ -85,6 +88,8 @@ pub struct SideEffectId {
     /// A hash of the step's template, and of the element under `--each`. For one record, that makes
     /// it the same side effect even if a lookup before it has since changed the request.
     pub place: [u8; 8],
+    /// For a record that `--split` made, the number of its item in each split.
+    pub item: Vec<u64>,
 }
 
 /// Names a request from when it is first asked for until it has its outcome.
@@ -104,6 +109,7 @@ impl Endpoint {
             key: hasher.finish128().as_u64(),
             values,
             side_effect: None,
+            page: None,
         })
     }
 
@@ -164,13 +170,11 @@ impl Endpoint {
     /// Whether equal requests are sent once.
     pub fn merges(&self) -> bool {
         !self.policy.side_effects
+            && !self.streams()
             && (self.reuse.always_revalidates || self.reuse.ttl != Some(Duration::ZERO))
     }
-}
 
-pub struct Paging {
-    pub next: ResponseSource,
-    /// The request has `${@cursor}`; otherwise `next` holds a URL.
-    pub by_cursor: bool,
-    pub max_pages: u32,
+    pub fn streams(&self) -> bool {
+        self.paging.as_ref().is_some_and(|paging| paging.streams)
+    }
 }

@@ -7,6 +7,7 @@ mod endpoint;
 mod http;
 mod insert;
 mod jq;
+mod paging;
 mod receipt;
 mod request;
 pub mod response;
@@ -15,18 +16,19 @@ mod workspace;
 pub use self::batching::{Batching, Correlation, Rejection};
 pub use self::condition::{Condition, When};
 pub use self::copy::CopyStep;
-pub use self::endpoint::{Endpoint, MemoryKey, Paging, RequestId, RequestKey, Reuse, SideEffectId};
+pub use self::endpoint::{Endpoint, MemoryKey, RequestId, RequestKey, Reuse, SideEffectId};
 pub use self::http::{Effect, Http, Merge, RequestSlot, Save, Start, StepRequests, Subject};
 pub use self::insert::{InsertStep, Inserted};
 pub use self::jq::apply_jq;
-pub use self::receipt::{JournalEntry, KeptBytes, Receipt};
+pub use self::paging::Paging;
+pub use self::receipt::{JournalEntry, KeptBytes, RECEIPTS_MEMBER, Receipt};
 pub use self::request::{Request, RequestTemplate, json_template, origin_of, take_login};
 #[cfg(feature = "fuzzing")]
 pub use self::response::next_link;
 pub use self::response::{
-    Answer, Content, ExpectedShape, Extraction, Format, Meaning, Outcome, Output, Response,
-    ResponseHandler, ResponseSource, RetryCause, StatusRules, Statuses, excerpt, reports_error,
-    shows_good_answer, status_failure,
+    Answer, Content, ExpectedShape, Extraction, Format, Items, Meaning, Outcome, Output,
+    PageRequest, Response, ResponseHandler, ResponseSource, RetryCause, StatusRules, Statuses,
+    StreamedPage, excerpt, reports_error, shows_good_answer, status_failure,
 };
 pub use self::workspace::{AnswerTable, SharedAnswer, Workspace};
 
@@ -43,6 +45,10 @@ pub struct Step {
     pub ignore_errors: bool,
     /// It reads what an earlier request set, so it may lack a value through no fault of the record.
     pub reads_answers: bool,
+    /// How many of the steps before it have `--split`.
+    pub stage: usize,
+    /// `--raw`
+    pub is_raw: bool,
     pub action: Action,
 }
 
@@ -78,6 +84,11 @@ impl Step {
             Action::Drop => "drop",
             Action::Pipeline(_) => "pipeline",
         }
+    }
+
+    pub fn splits(&self) -> bool {
+        self.http()
+            .is_some_and(|http| http.endpoint.handler.split.is_some())
     }
 
     pub fn applies_to(&self, capsule: &Capsule) -> Result<bool, Failure> {

@@ -12,6 +12,9 @@ use super::response::{Answer, Outcome, Response};
 use crate::capsule::json;
 use crate::failure::{Failure, Kind};
 
+/// The member, or the column, in which a failed record carries its receipts.
+pub const RECEIPTS_MEMBER: &str = "_enrich";
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Receipt {
     /// A hash of the request, less its credentials.
@@ -162,6 +165,9 @@ pub struct JournalEntry {
     pub step: usize,
     /// See [`super::SideEffectId::input`].
     pub input: u64,
+    /// See [`super::SideEffectId::item`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub item: Vec<u64>,
     /// `None` takes back the record's failures so far, so that the next run tries them again.
     pub receipt: Option<Receipt>,
 }

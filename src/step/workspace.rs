@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::response::{Extraction, Outcome};
 use crate::expr::Values;
-use crate::input::LineMatcher;
+use crate::input::Decoder;
 
 const LARGEST_SHARED: usize = 4 << 10;
 /// A table's slot, and the headers of the allocations.
@@ -21,7 +21,7 @@ type TableKey = SmallVec<[u8; 24]>;
 pub struct Workspace {
     pub uuid_seed: u128,
     pub scratch: Vec<u8>,
-    pub matcher: Option<LineMatcher>,
+    pub decoder: Option<Decoder>,
     pub answers: AnswerTable,
     /// By step: uses of those answers, since this was last taken.
     pub cache_hits: Vec<u64>,
@@ -47,6 +47,7 @@ impl SharedAnswer {
     ) -> Option<Self> {
         let extraction = outcome.as_ref().ok().filter(|extraction| {
             extraction.download.is_none()
+                && extraction.items.is_none()
                 && values.bytes().len() + extraction.weight() <= LARGEST_SHARED
         })?;
         // Copies, since a value may be a slice that keeps a whole response alive.
@@ -60,6 +61,7 @@ impl SharedAnswer {
             extraction: Extraction {
                 values: copies.collect(),
                 download: None,
+                items: None,
                 unread: extraction.unread.clone(),
                 remark: extraction.remark.clone(),
                 ..*extraction

@@ -3,7 +3,9 @@
 mod auth;
 mod filter;
 mod flows;
+mod formats;
 mod jq;
 mod long_jobs;
 mod metered;
+mod split;
 mod support;

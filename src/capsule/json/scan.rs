@@ -177,9 +177,6 @@ impl fmt::Display for SyntaxCause {
 }
 
 impl SyntaxError {
-    pub fn is_cut_off(&self) -> bool {
-        self.cause == SyntaxCause::CutOff
-    }
     /// The place, counted in characters, and the cause.
     pub fn describe(&self, json: &[u8]) -> String {
         let before = &json[..json.len().min(self.offset as usize)];

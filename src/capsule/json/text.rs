@@ -18,6 +18,24 @@ pub fn text_of(json: &[u8]) -> Option<Cow<'_, str>> {
     }
 }
 
+/// A string's content, even if it is not UTF-8.
+pub fn bytes_of(string: &[u8]) -> Option<Vec<u8>> {
+    use serde::Deserializer;
+    struct AsBytes;
+    impl serde::de::Visitor<'_> for AsBytes {
+        type Value = Vec<u8>;
+        fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+            f.write_str("a string")
+        }
+        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Vec<u8>, E> {
+            Ok(bytes.to_vec())
+        }
+    }
+    serde_json::Deserializer::from_slice(string)
+        .deserialize_bytes(AsBytes)
+        .ok()
+}
+
 /// As `text_of`, for a value of a record.
 pub fn text_in_record(json: &[u8]) -> Result<Cow<'_, str>, Failure> {
     text_of(json).ok_or_else(|| Failure::new(Kind::Input, "a value is not valid UTF-8"))

@@ -74,7 +74,7 @@ pub fn compile(text: &str, body: Term, variables: &[&'static str]) -> Result<Fil
                 Undefined::Filter(arity) => {
                     format!("there is no function `{name}` with {arity} argument(s)")
                 }
-                _ if ["$record", "$status", "$headers"].contains(name) => {
+                _ if ["$record", "$status", "$headers", "$page", "$offset"].contains(name) => {
                     format!("{name} is not known here")
                 }
                 Undefined::Var => format!("{name} is not defined (see --arg)"),

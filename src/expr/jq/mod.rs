@@ -12,6 +12,6 @@ mod syntax;
 mod text;
 mod value;
 
-pub use self::program::{Jq, Side, Variables};
+pub use self::program::{Jq, PageCount, Side, Variables};
 pub use self::rewrite::MemberNames;
 pub use self::syntax::outside_strings;

@@ -25,6 +25,8 @@ const LONGEST_MESSAGE: usize = 200;
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Side {
     Record,
+    /// In a template, which may be filled for each page.
+    Request,
     /// It is about a request that many records may share.
     Job,
     Answer,
@@ -35,6 +37,16 @@ pub struct Variables<'a> {
     /// As JSON.
     pub record: Option<&'a [u8]>,
     pub response: Option<(u16, &'a HeaderMap)>,
+    pub page: PageCount,
+}
+
+/// How far the pages of an answer have come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct PageCount {
+    /// The pages before this one.
+    pub before: u64,
+    /// The items so far.
+    pub items: u64,
 }
 
 enum Variable {
@@ -43,6 +55,8 @@ enum Variable {
     Record,
     Status,
     Headers,
+    Page,
+    Offset,
 }
 
 pub struct Jq {
@@ -96,6 +110,8 @@ impl Jq {
                         );
                         Variable::Record
                     }
+                    ("$page", _) if side >= Side::Request => Variable::Page,
+                    ("$offset", _) if side >= Side::Request => Variable::Offset,
                     ("$status", _) if side >= Side::Job => Variable::Status,
                     ("$headers", _) if side >= Side::Job => Variable::Headers,
                     _ => continue,
@@ -138,6 +154,12 @@ impl Jq {
         self.variables
             .iter()
             .any(|variable| matches!(variable, Variable::Record))
+    }
+
+    pub fn reads_page(&self) -> bool {
+        self.variables
+            .iter()
+            .any(|variable| matches!(variable, Variable::Page | Variable::Offset))
     }
 
     /// Cookies are never stored, so `$headers` has them only if the expression names them.
@@ -245,6 +267,8 @@ impl Jq {
             (Variable::Field(place), _) => {
                 Value::parse(place.read(text, outline).unwrap_or(json::NULL))
             }
+            (Variable::Page, _) => Ok((given.page.before as usize + 1).into()),
+            (Variable::Offset, _) => Ok((given.page.items as usize).into()),
             (Variable::Constant(value), _) => Ok(value.clone()),
             (Variable::Record, _) => Value::parse(given.record.unwrap_or(json::NULL)),
             (Variable::Status, Some((status, _))) => Ok(usize::from(status).into()),

@@ -183,7 +183,12 @@ impl Template {
                     placeholder.write_late(&with.late, out)?;
                 }
                 Part::Placeholder(placeholder) => {
-                    let mut value = with.values.take().unwrap_or(placeholder.position.sample());
+                    let filled = with.values.take();
+                    if let Some(record) = filled.filter(|_| placeholder.source.counts_pages()) {
+                        placeholder.write_paged(record, &with.late, out)?;
+                        continue;
+                    }
+                    let mut value = filled.unwrap_or(placeholder.position.sample());
                     if placeholder.is_from_login() {
                         with.tokens.push(value);
                         value = if with.secrecy == Secrecy::Anonymous {

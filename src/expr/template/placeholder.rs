@@ -12,7 +12,7 @@ use super::escape::Position;
 use super::value::Value;
 use crate::capsule::{Capsule, Location, json};
 use crate::expr::expression::Expr;
-use crate::expr::jq::{Side, Variables};
+use crate::expr::jq::{Jq, PageCount, Side, Variables};
 use crate::failure::{Failure, Kind};
 use crate::secret::{CredentialName, Vault};
 
@@ -39,6 +39,10 @@ pub enum Source {
     Match,
     Uuid,
     Cursor,
+    Page,
+    Offset,
+    /// jq that reads `$page` or `$offset`, and so is run for each page.
+    Paged(Expr),
     Batch,
 }
 
@@ -56,6 +60,8 @@ impl Source {
             "@match" => Self::Match,
             "@uuid" => Self::Uuid,
             "@cursor" => Self::Cursor,
+            "@page" => Self::Page,
+            "@offset" => Self::Offset,
             _ => return None,
         })
     }
@@ -63,22 +69,50 @@ impl Source {
     pub(super) fn parse(text: &str, vault: &Vault) -> Result<Self> {
         match Self::named(text) {
             Some(source) => Ok(source),
-            None if text.starts_with('@') && text != "@this" => Expr::jq(text, Side::Record, vault)
-                .map(Self::Expr)
-                .map_err(|_| {
-                    anyhow!("unknown placeholder; for a field of that name write ${{.{text}}}")
-                }),
-            None => Expr::parse(text, Side::Record, vault).map(Self::Expr),
+            None if text.starts_with('@') && text != "@this" => {
+                Expr::jq(text, Side::Request, vault)
+                    .map(Self::of)
+                    .map_err(|_| {
+                        anyhow!("unknown placeholder; for a field of that name write ${{.{text}}}")
+                    })
+            }
+            None => Expr::parse(text, Side::Request, vault).map(Self::of),
+        }
+    }
+
+    fn of(expr: Expr) -> Self {
+        if expr.as_jq().is_some_and(Jq::reads_page) {
+            Self::Paged(expr)
+        } else {
+            Self::Expr(expr)
+        }
+    }
+
+    pub fn counts_pages(&self) -> bool {
+        matches!(self, Self::Page | Self::Offset | Self::Paged(_))
+    }
+
+    pub fn expr(&self) -> Option<&Expr> {
+        match self {
+            Self::Expr(expr) | Self::Paged(expr) => Some(expr),
+            _ => None,
         }
     }
 
     /// Whether the sender supplies it, so that it is no part of what makes requests equal.
     pub fn is_late(&self) -> bool {
-        matches!(self, Self::Uuid | Self::Cursor | Self::Batch)
+        matches!(
+            self,
+            Self::Uuid | Self::Cursor | Self::Page | Self::Offset | Self::Batch
+        )
     }
 
     pub fn is_field(&self) -> bool {
-        matches!(self, Self::Expr(expr) if expr.is_field())
+        match self {
+            Self::Expr(expr) => expr.is_field(),
+            Self::Paged(expr) => expr.as_jq().is_some_and(Jq::reads_input),
+            _ => false,
+        }
     }
 
     pub fn is_record_value(&self) -> bool {
@@ -144,7 +178,7 @@ impl<'a> Scope<'a> {
     #[inline(always)]
     pub fn data(capsule: &'a Capsule, key: Option<&Expr>) -> Result<Option<Value<'a>>, Failure> {
         let Some(key) = key else {
-            return Ok(Some(Value::Untyped(capsule.line())));
+            return Ok(Some(Value::of_line(capsule.line(), capsule)));
         };
         Ok(key.get(capsule)?.map(Value::Json))
     }
@@ -160,6 +194,9 @@ pub struct LateValues<'a> {
     /// JSON values.
     pub cursor: Option<&'a [u8]>,
     pub batch: &'a [Bytes],
+    pub page: PageCount,
+    /// The text is for a key, which stands for all the pages.
+    pub is_key: bool,
 }
 
 impl Placeholder {
@@ -184,7 +221,7 @@ impl Placeholder {
         let value = match &self.source {
             Source::Data => scope.data.clone(),
             Source::Expr(expr) if expr.is_record() => {
-                Some(Value::Untyped(scope.capsule.data.text()))
+                Some(Value::of_line(scope.capsule.data.text(), scope.capsule))
             }
             Source::Expr(expr) => expr.get(scope.capsule)?.map(Value::Json),
             Source::Line => Some(Value::Json(location.line.to_string().into_bytes().into())),
@@ -198,7 +235,12 @@ impl Placeholder {
                 }
                 .into(),
             )),
-            Source::Uuid | Source::Cursor | Source::Batch => None,
+            Source::Uuid
+            | Source::Cursor
+            | Source::Page
+            | Source::Offset
+            | Source::Paged(_)
+            | Source::Batch => None,
         };
         if self.program.is_none() {
             Ok(value)
@@ -230,6 +272,15 @@ impl Placeholder {
 
     #[inline(never)]
     pub(super) fn write_from(&self, scope: &Scope, out: &mut Vec<u8>) -> Result<(), FillError<'_>> {
+        if let Source::Paged(_) = self.source {
+            let record = Value::Untyped(if self.source.is_field() {
+                scope.capsule.data.text()
+            } else {
+                json::NULL
+            });
+            out.extend_from_slice(&record.json().map_err(|cause| self.failure(cause))?);
+            return Ok(());
+        }
         let value = match self.filtered(scope)? {
             None if scope.sends_null && self.position == Position::JsonValue => self.read(scope)?,
             value => value,
@@ -242,7 +293,13 @@ impl Placeholder {
     }
 
     pub(super) fn write_late(&self, late: &LateValues, out: &mut Vec<u8>) -> Result<(), Failure> {
+        let number = |number: u64| Some(Value::Json(number.to_string().into_bytes().into()));
         let value = match self.source {
+            Source::Page | Source::Offset if late.is_key => {
+                return self.write_paged(b"", late, out);
+            }
+            Source::Page => number(late.page.before + 1),
+            Source::Offset => number(late.page.items),
             // The checks at start have no values for the program to work on.
             Source::Batch if late.batch.is_empty() && self.program.is_some() => None,
             Source::Batch => Some(Value::Json(json::array(late.batch).into())),
@@ -273,6 +330,28 @@ impl Placeholder {
             return Ok(());
         }
         self.write_or_leave_empty(value, out)
+    }
+
+    /// `record` is what the first stage kept for the expression.
+    pub(super) fn write_paged(
+        &self,
+        record: &[u8],
+        late: &LateValues,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Failure> {
+        let Some(expr) = self.source.expr().filter(|_| !late.is_key) else {
+            out.extend_from_slice(format!("{self}").as_bytes());
+            out.extend_from_slice(record);
+            return Ok(());
+        };
+        let value = expr.read_in(
+            record,
+            Variables {
+                page: late.page,
+                ..Variables::default()
+            },
+        )?;
+        self.write_or_leave_empty(value.map(Value::Json).filter(|value| !value.is_null()), out)
     }
 
     fn write_or_leave_empty<'a>(

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use anyhow::Result;
 
-use crate::capsule::json;
+use crate::capsule::{Capsule, json};
 
 #[derive(Clone, Debug)]
 pub enum Value<'a> {
@@ -16,7 +16,16 @@ pub enum Value<'a> {
 
 pub(super) const NOT_TEXT: &str = "is not valid UTF-8";
 
-impl Value<'_> {
+impl<'a> Value<'a> {
+    #[inline]
+    pub(super) fn of_line(line: &'a [u8], capsule: &Capsule) -> Self {
+        if capsule.is_string(line) {
+            Self::Json(line.trim_ascii().into())
+        } else {
+            Self::Untyped(line)
+        }
+    }
+
     pub fn text(&self) -> Result<Cow<'_, str>, &'static str> {
         match self {
             Self::Json(json) => json::text_of(json).ok_or(NOT_TEXT),

@@ -73,7 +73,12 @@ impl Condition {
 
     /// Whether it looks inside a record, which must then be JSON.
     pub fn reads_fields(&self) -> bool {
-        self.inspectors.iter().any(Inspector::reads_fields)
+        self.keys().into_iter().flatten().any(Path::is_field)
+    }
+
+    /// What each inspector reads. `None` is the whole record.
+    pub fn keys(&self) -> Vec<Option<&Path>> {
+        self.inspectors.iter().flat_map(Inspector::keys).collect()
     }
 }
 
@@ -211,16 +216,16 @@ impl Inspector {
         })
     }
 
-    pub fn reads_fields(&self) -> bool {
+    fn keys(&self) -> Vec<Option<&Path>> {
         match self {
             Inspector::Ip(InspectorSettings { key, .. })
             | Inspector::Strings(InspectorSettings { key, .. })
             | Inspector::Regexp(InspectorSettings { key, .. })
-            | Inspector::Length(InspectorSettings { key, .. }) => key
-                .as_ref()
-                .is_some_and(|InspectedPath(path)| path.is_field()),
-            Inspector::JsonValid(_) => false,
-            Inspector::Condition(inner) => inner.options.reads_fields(),
+            | Inspector::Length(InspectorSettings { key, .. }) => {
+                vec![key.as_ref().map(|InspectedPath(path)| path)]
+            }
+            Inspector::JsonValid(_) => Vec::new(),
+            Inspector::Condition(inner) => inner.options.keys(),
         }
     }
 }

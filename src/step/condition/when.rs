@@ -9,7 +9,7 @@ use crate::secret::Vault;
 
 pub struct When {
     pub written: String,
-    test: Expr,
+    pub test: Expr,
     tried: AtomicBool,
     matched: AtomicBool,
 }

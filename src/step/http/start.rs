@@ -155,10 +155,10 @@ impl Http {
     }
 
     fn has_every_target(&self, capsule: &Capsule) -> Result<bool, Failure> {
-        self.targets().iter().try_fold(
-            true,
-            |all, target| Ok(all && target.get(capsule)?.is_some()),
-        )
+        let is_there = |value: Cow<[u8]>| !capsule.is_row || *value != *b"\"\"";
+        self.targets().iter().try_fold(true, |all, target| {
+            Ok(all && target.get(capsule)?.is_some_and(is_there))
+        })
     }
 
     #[inline(always)]
@@ -226,7 +226,10 @@ impl Http {
             .batching
             .as_ref()
             .and_then(|batching| batching.correlation.as_ref());
-        if matches!(correlation, None | Some(Correlation::Position)) {
+        if matches!(
+            correlation,
+            None | Some(Correlation::Position | Correlation::Index(_))
+        ) {
             return Ok("".into());
         }
         if !item.starts_with(b"{") && !item.starts_with(b"[") {

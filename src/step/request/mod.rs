@@ -188,6 +188,7 @@ impl RequestTemplate {
     ) -> Result<(), Failure> {
         let late = LateValues {
             batch,
+            is_key: true,
             ..LateValues::default()
         };
         let with = &mut Rendering::new(values, late, secrecy);

@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result};
 
-use crate::expr::{Draft, Position, Rendering, Template, split_outside_placeholders};
+use crate::expr::{
+    Draft, Placeholder, Position, Rendering, Source, Template, split_outside_placeholders,
+};
 use crate::failure::Failure;
 use crate::secret::{Vault, speaks_of_secret};
 
@@ -56,11 +58,11 @@ impl Pairs {
             out.push(b'=');
             let value_start = out.len();
             value.write(with, out)?;
-            if out.len() == value_start
-                && value
-                    .sole_placeholder()
-                    .is_some_and(|only| only.has_default())
-            {
+            // A key keeps the pair of an empty cursor, as those in cache files have it.
+            let is_optional = |only: &Placeholder| {
+                only.has_default() || matches!(only.source, Source::Cursor) && !with.late.is_key
+            };
+            if out.len() == value_start && value.sole_placeholder().is_some_and(is_optional) {
                 out.truncate(pair_start);
             } else {
                 lead = b"&";

@@ -1,11 +1,14 @@
 //! What a service said, before any step has read it.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use crate::output::DownloadFile;
+use crate::expr::PageCount;
+use crate::failure::Failure;
+use crate::output::{DownloadFile, PagePosition};
 
 /// All that a service said to one request, before any step has read it.
 #[derive(Default)]
@@ -14,6 +17,25 @@ pub struct Answer {
     pub pages: SmallVec<[Response; 1]>,
     /// Under `--save`, the body. The page then holds it too only if something needs it.
     pub file: Option<Arc<DownloadFile>>,
+    /// Where pages stream, this is one of them.
+    pub stream: Option<Box<StreamedPage>>,
+}
+
+#[derive(Clone)]
+pub struct StreamedPage {
+    /// With its own items.
+    pub count: PageCount,
+    /// The request counts its pages, so a miss may be how the service says that they have ended.
+    pub is_counted: bool,
+    /// The page that follows, or why it cannot be asked for.
+    pub next: Result<Option<PageRequest>, Failure>,
+}
+
+#[derive(Clone, Default)]
+pub struct PageRequest {
+    pub position: PagePosition,
+    /// Hashes of the lists and addresses of the pages before it.
+    pub seen: Arc<Mutex<HashSet<u64>>>,
 }
 
 impl Answer {
@@ -21,6 +43,7 @@ impl Answer {
         Self {
             pages: pages.into_iter().collect(),
             file: None,
+            stream: None,
         }
     }
 

@@ -11,7 +11,7 @@ use encoding_rs::{Encoding, UTF_8};
 use super::answer::Response;
 use super::facts::{media_type, parameter};
 use crate::capsule::{Outline, Place, json};
-use crate::expr::{Expr, Variables, xpath};
+use crate::expr::{Expr, PageCount, Variables, xpath};
 use crate::failure::{Failure, Kind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -41,6 +41,8 @@ pub struct Content<'a> {
     format: Format,
     /// As JSON, for `$record`.
     pub record: Option<&'a [u8]>,
+    /// For `$page` and `$offset`.
+    pub count: PageCount,
     decoded: OnceCell<Result<Decoded, Failure>>,
     json: OnceCell<Bytes>,
     outline: OnceCell<Option<Outline>>,
@@ -59,9 +61,18 @@ impl<'a> Content<'a> {
             page,
             format,
             record: None,
+            count: PageCount::default(),
             decoded: OnceCell::new(),
             json: OnceCell::new(),
             outline: OnceCell::new(),
+        }
+    }
+
+    /// For a body that is known to be compact JSON.
+    pub fn of_json(page: &'a Response) -> Self {
+        Self {
+            decoded: Ok(Decoded::Json(page.body.clone())).into(),
+            ..Self::new(page, Format::Json)
         }
     }
 
@@ -95,6 +106,7 @@ impl<'a> Content<'a> {
     pub fn variables(&self) -> Variables<'a> {
         Variables {
             record: self.record,
+            page: self.count,
             response: Some((self.page.status, &self.page.headers)),
         }
     }
@@ -130,12 +142,9 @@ impl<'a> Content<'a> {
         ))
     }
 
-    /// The first byte of the value at a place.
-    pub fn initial_at(&self, place: &Place) -> Result<Option<u8>, Failure> {
+    pub fn value_at(&self, place: &Place) -> Result<Option<&[u8]>, Failure> {
         let (json, outline) = self.scanned()?;
-        Ok(place
-            .read(json, outline)
-            .and_then(|value| value.first().copied()))
+        Ok(place.read(json, outline))
     }
 
     pub fn charset(&self) -> Option<String> {

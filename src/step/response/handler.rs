@@ -8,13 +8,15 @@ use smallvec::SmallVec;
 
 use super::answer::{Answer, Response};
 use super::content::{Content, Format};
+use super::extraction::{Download, Extraction, Items, Outcome};
 use super::facts::{excerpt, filename, status_failure};
+use super::lists::{PageList, joined};
 use super::merge::split_members;
 use super::shape::{ExpectedShape, check_lists, reports_error};
 use super::source::ResponseSource;
 use super::status::{Meaning, StatusRules};
-use crate::capsule::json;
-use crate::expr::{Expr, Jq};
+use crate::capsule::{Outline, json};
+use crate::expr::{Expr, Jq, PageCount};
 use crate::failure::{Failure, Kind};
 use crate::output::DownloadContent;
 use crate::problem::{Problem, Remark};
@@ -25,57 +27,6 @@ const EXAMPLES: u32 = 256;
 
 /// A run stops when an expression has failed on this many answers, and worked on none.
 const FAILURES_TO_STOP: u32 = 20;
-
-pub type Outcome = Result<Extraction, Failure>;
-
-/// An answer that only an expression failed on is worth keeping, so that mending that costs nothing.
-pub fn shows_good_answer(outcome: &Outcome) -> bool {
-    outcome
-        .as_ref()
-        .err()
-        .is_none_or(|failure| failure.kind == Kind::Expression)
-}
-
-/// What a step takes from an answer.
-#[derive(Clone, Default)]
-pub struct Extraction {
-    /// JSON for each source, or the one body that replaces the record.
-    pub values: SmallVec<[Bytes; 1]>,
-    pub binary: bool,
-    /// A miss, or a source that matched nothing.
-    pub unmatched: bool,
-    /// A value repeats a credential, which must be masked when the record is written.
-    pub has_credential: bool,
-    pub remark: Option<Arc<Remark>>,
-    pub download: Option<Box<Download>>,
-    /// In place of the values, where an expression reads `$record`: each record must read this itself.
-    pub unread: Option<Arc<Answer>>,
-    /// Of the values and the download, under `--changed-only`.
-    pub digest: [u8; 16],
-}
-
-#[derive(Clone)]
-pub struct Download {
-    pub content: DownloadContent,
-    pub name: Option<String>,
-}
-
-impl Extraction {
-    pub fn weight(&self) -> usize {
-        let download = self
-            .download
-            .as_ref()
-            .map_or(0, |download| download.content.weight());
-        size_of::<Outcome>()
-            + self.value_bytes()
-            + download
-            + self.unread.as_deref().map_or(0, Answer::weight)
-    }
-
-    pub fn value_bytes(&self) -> usize {
-        self.values.iter().map(Bytes::len).sum()
-    }
-}
 
 pub enum Output {
     Sources(Vec<ResponseSource>),
@@ -97,6 +48,8 @@ pub struct ResponseHandler {
     pub output: Output,
     /// Under `--merge`, whose source is the last: the members that it names.
     pub merged: Option<Vec<&'static str>>,
+    /// The list whose items become records. The output is then read from each item.
+    pub split: Option<ResponseSource>,
     pub joins_pages: bool,
     /// Under `--save`, the body is a download too.
     pub saves: bool,
@@ -121,6 +74,7 @@ impl ResponseHandler {
     pub fn reads_body(&self) -> bool {
         let filters = [&self.miss_when, &self.fail_when, &self.retry_when];
         !matches!(self.output, Output::Sources(_))
+            || self.split.is_some()
             || self.sources().iter().any(ResponseSource::reads_body)
             || filters.iter().any(|filter| filter.is_some())
     }
@@ -140,6 +94,7 @@ impl ResponseHandler {
             .flatten();
         self.sources()
             .iter()
+            .chain(&self.split)
             .filter_map(ResponseSource::expr)
             .chain(conditions)
             .filter_map(Expr::as_jq)
@@ -160,7 +115,21 @@ impl ResponseHandler {
         !self.has_worked.load(Relaxed) && self.failed_answers.load(Relaxed) >= FAILURES_TO_STOP
     }
 
+    /// The source whose list says how many items a page has.
+    pub fn list_source(&self) -> Option<&ResponseSource> {
+        self.split
+            .as_ref()
+            .or_else(|| self.sources().iter().find(|source| source.reads_body()))
+    }
+
+    pub fn page_list(&self, content: &Content) -> Result<PageList, Failure> {
+        PageList::of(self.list_source(), content)
+    }
+
     pub fn handle(&self, answer: &Answer) -> Outcome {
+        if let Some(list) = &self.split {
+            return self.split(list, answer);
+        }
         if !self.reads_record() {
             return self.handle_for(answer, None);
         }
@@ -177,7 +146,107 @@ impl ResponseHandler {
 
     /// `record` is JSON.
     pub fn handle_for(&self, answer: &Answer, record: Option<&[u8]>) -> Outcome {
-        let mut outcome = self.read(answer, record);
+        self.noted(self.read(answer, record))
+    }
+
+    /// What the output is for one item, which is the body of `page`.
+    pub fn handle_item(&self, page: &Response, count: PageCount, record: Option<&[u8]>) -> Outcome {
+        let mut content = Content::of_json(page);
+        (content.record, content.count) = (record, count);
+        let contents = [content];
+        self.noted(
+            self.extract(&contents, &Answer::default())
+                .and_then(|extraction| self.finish(extraction, Some(page))),
+        )
+    }
+
+    fn split(&self, source: &ResponseSource, answer: &Answer) -> Outcome {
+        let page = answer.pages.first();
+        let with_status = |failure| Failure {
+            status: page.map(|page| page.status),
+            ..failure
+        };
+        let list = page
+            .map(|page| self.list_in(source, page, answer))
+            .transpose()
+            .map_err(with_status);
+        let list = match list {
+            Ok(list) => list.flatten(),
+            Err(failure) => return self.noted(Err(failure)),
+        };
+        let (is_known, list) = (list.is_some(), list.unwrap_or(Bytes::from_static(b"[]")));
+        let outline = Outline::of_valid(&list);
+        let mut extraction = match outline.members.is_empty() {
+            true => self.finish(
+                self.miss(
+                    if is_known {
+                        Problem::NoItems
+                    } else {
+                        Problem::Miss
+                    },
+                    page,
+                )?,
+                page,
+            )?,
+            false => Extraction::default(),
+        };
+        let page = page.map(|page| Response {
+            body: Bytes::new(),
+            ..page.clone()
+        });
+        extraction.items = Some(Arc::new(Items {
+            list,
+            outline,
+            page,
+            stream: answer.stream.clone(),
+        }));
+        Ok(extraction)
+    }
+
+    /// `None` for a miss.
+    fn list_in(
+        &self,
+        source: &ResponseSource,
+        page: &Response,
+        answer: &Answer,
+    ) -> Result<Option<Bytes>, Failure> {
+        let mut content = Content::new(page, self.format);
+        content.count = answer
+            .stream
+            .as_ref()
+            .map(|stream| stream.count)
+            .unwrap_or_default();
+        let lacks = |what: &str| {
+            Failure::new(
+                Kind::Response,
+                format!("{what} at {}: {}", source.written, self.quote(page)),
+            )
+        };
+        if !self.is_known(&content)? {
+            let is_last = answer.stream.as_ref().is_none_or(|stream| {
+                stream.count.before == 0 || stream.is_counted && matches!(stream.next, Ok(None))
+            });
+            return if is_last {
+                Ok(None)
+            } else {
+                Err(lacks("a miss, where there should be a list"))
+            };
+        }
+        let is_there =
+            || Ok::<_, Failure>(source.list_read(&content)?.is_some() || !source.reads_field());
+        match source.read(&content)? {
+            Some(list) if list.starts_with(b"[") && *list != *b"[]" => Ok(Some(list)),
+            Some(other) if !matches!(&*other, b"null" | b"[]") => {
+                Err(lacks("no list").with_hint("--split takes an array; [...] makes one"))
+            }
+            None if !is_there()? => Err(lacks("no list")
+                .with_hint("if the service leaves out an empty list, write it as '.items // []'")),
+            _ if reports_error(&page.body) => Err(lacks("an error, and no items")),
+            _ => Ok(Some(Bytes::from_static(b"[]"))),
+        }
+    }
+
+    fn noted(&self, mut outcome: Outcome) -> Outcome {
         match &mut outcome {
             Err(failure) if failure.kind == Kind::Expression => {
                 self.failed_answers
@@ -195,10 +264,14 @@ impl ResponseHandler {
     }
 
     fn read(&self, answer: &Answer, record: Option<&[u8]>) -> Outcome {
-        let mut contents = SmallVec::<[Content; 1]>::new();
-        for page in &answer.pages {
+        let (mut contents, mut items) = (SmallVec::<[Content; 1]>::new(), 0);
+        for (before, page) in (0..).zip(&answer.pages) {
             let mut content = Content::new(page, self.format);
-            content.record = record;
+            (content.record, content.count) = (record, PageCount { before, items });
+            if self.joins_pages && self.programs().any(Jq::reads_page) {
+                items += self.page_list(&content)?.count;
+                content.count.items = items;
+            }
             if self
                 .is_known(&content)
                 .map_err(|failure| failure.with_status(page.status))?
@@ -214,19 +287,21 @@ impl ResponseHandler {
                 return Err(Failure::new(Kind::Pages, cause).with_status(page.status));
             }
         }
-        let mut extraction = match contents.first() {
-            None => self.miss(answer.pages.first()),
+        let extraction = match contents.first() {
+            None => self.miss(Problem::Miss, answer.pages.first()),
             Some(first) => self
                 .extract(&contents, answer)
                 .map_err(|failure| failure.with_status(first.page.status)),
         }?;
+        self.finish(extraction, answer.pages.first())
+    }
+
+    /// Takes the object of `--merge` apart, and looks for credentials.
+    fn finish(&self, mut extraction: Extraction, page: Option<&Response>) -> Outcome {
         if let Some(names) = &self.merged {
             let source = self.sources().len() - 1;
             let has_any = split_members(names, &mut extraction.values).map_err(|()| {
-                let body = contents
-                    .first()
-                    .map(|first| self.quote(first.page))
-                    .unwrap_or_default();
+                let body = page.map(|page| self.quote(page)).unwrap_or_default();
                 Failure::new(
                     Kind::Expression,
                     format!(
@@ -236,8 +311,7 @@ impl ResponseHandler {
                 )
             })?;
             if !has_any && !std::mem::replace(&mut extraction.unmatched, true) {
-                extraction.remark =
-                    self.remark(Problem::Unmatched(source as u32), answer.pages.first());
+                extraction.remark = self.remark(Problem::Unmatched(source as u32), page);
             }
         }
         extraction.has_credential = !extraction.binary
@@ -296,7 +370,7 @@ impl ResponseHandler {
     }
 
     /// Nothing is known, but facts such as the status still are.
-    fn miss(&self, page: Option<&Response>) -> Outcome {
+    fn miss(&self, problem: Problem, page: Option<&Response>) -> Outcome {
         let null = || Bytes::from_static(json::NULL);
         let fact = |source: &ResponseSource| match page.filter(|_| !source.reads_body()) {
             Some(page) => Ok(source
@@ -311,7 +385,7 @@ impl ResponseHandler {
         Ok(Extraction {
             values,
             unmatched: true,
-            remark: self.remark(Problem::Miss, page),
+            remark: self.remark(problem, page),
             ..Extraction::default()
         })
     }
@@ -349,8 +423,10 @@ impl ResponseHandler {
         }
         let takes_body = matches!(self.output, Output::Body { .. })
             || self.sources().iter().any(ResponseSource::is_body);
-        let is_unjudged =
-            self.fail_when.is_none() && self.miss_when.is_none() && first.page.status < 300;
+        let is_unjudged = self.split.is_none()
+            && self.fail_when.is_none()
+            && self.miss_when.is_none()
+            && first.page.status < 300;
         if (takes_body || self.sources().is_empty())
             && is_unjudged
             && reports_error(&first.page.body)
@@ -369,46 +445,4 @@ impl ResponseHandler {
         }
         Ok(extraction)
     }
-}
-
-/// Each source's arrays joined. A fact is the last page's.
-fn joined(sources: &[ResponseSource], contents: &[Content]) -> Result<Vec<Option<Bytes>>, Failure> {
-    let pages = contents
-        .iter()
-        .map(|content| ResponseSource::read_all(sources, content));
-    let pages = pages.collect::<Result<Vec<_>, _>>()?;
-    let has_nothing = |values: &Vec<Option<Bytes>>| {
-        std::iter::zip(sources, values).all(|(source, value)| {
-            !source.reads_body()
-                || value
-                    .as_ref()
-                    .is_none_or(|value| matches!(&**value, b"null" | b"[]"))
-        })
-    };
-    if let Some(at) = (1..pages.len())
-        .find(|at| has_nothing(&pages[*at]) && reports_error(&contents[*at].page.body))
-    {
-        return Err(Failure::new(
-            Kind::Pages,
-            format!("page {} has an error, and no items", at + 1),
-        ));
-    }
-    let join = |(index, source): (usize, &ResponseSource)| {
-        let mut found = pages
-            .iter()
-            .filter_map(|values| values[index].as_ref())
-            .peekable();
-        if !source.reads_body() {
-            return found.next_back().cloned();
-        }
-        found.peek()?;
-        let values = found.filter(|value| **value != json::NULL);
-        Some(
-            json::array(values.flat_map(|value| {
-                json::elements(value).map_or_else(|| vec![&**value], Vec::from_iter)
-            }))
-            .into(),
-        )
-    };
-    Ok(sources.iter().enumerate().map(join).collect())
 }

@@ -86,7 +86,7 @@ pub fn check_lists(
     for source in sources {
         let mut has_list = false;
         for (index, content) in pages.iter().enumerate() {
-            match source.initial_of_list(content)? {
+            match source.list_read(content)?.and_then(<[_]>::first) {
                 Some(b'[') => has_list = true,
                 Some(b'n') => {}
                 _ if has_list => {

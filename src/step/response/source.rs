@@ -116,14 +116,14 @@ impl ResponseSource {
         matches!(self.place, SourceKind::Body)
     }
 
-    /// The first byte of the JSON that this source, or its matches, would be a list in.
-    pub(super) fn initial_of_list(&self, content: &Content) -> Result<Option<u8>, Failure> {
+    /// The JSON that this source, or its matches, would be a list in.
+    pub(super) fn list_read<'a>(&self, content: &'a Content) -> Result<Option<&'a [u8]>, Failure> {
         match &self.place {
-            SourceKind::Body => Ok(content.json()?.first().copied()),
-            SourceKind::Expr(Expr::Path(path)) => content.initial_at(path.place()),
+            SourceKind::Body => Ok(Some(content.json()?)),
+            SourceKind::Expr(Expr::Path(path)) => content.value_at(path.place()),
             SourceKind::Expr(Expr::Jq(jq)) => match jq.fields().next() {
-                Some(first) => content.initial_at(first),
-                None => Ok(None),
+                Some(first) => content.value_at(first),
+                None => Ok(Some(&**content.json()?).filter(|body| body.starts_with(b"["))),
             },
             _ => Ok(None),
         }

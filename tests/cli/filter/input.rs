@@ -212,7 +212,6 @@ fn a_line_is_checked_to_its_end() {
     let broken = [
         r#"{"k":"x""#,
         r#"{"k":"x"} trailing"#,
-        r#"{"k":"x"}{"k":"y"}"#,
         r#"{"k":"x",}"#,
         r#"{"k":"x","n":01}"#,
         r#"{"k":"x","n":1.}"#,

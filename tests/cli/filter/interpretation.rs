@@ -40,7 +40,7 @@ fn with_neither_the_response_replaces_the_line() {
         .assert_code(0)
         .assert_lines(&[
             r#"{"key":"8.8.8.8"}"#,
-            r#"{"key":"\"quoted\""}"#,
+            r#"{"key":"quoted"}"#,
             r#"{"key":" two words "}"#,
         ]);
 }

@@ -17,7 +17,7 @@ fn service(request: &Request) -> Reply {
             json!({"users": ids.rsplit(',').map(user).collect::<Vec<_>>()})
         }
         "/teams/red/members" => match request.query("after").as_deref() {
-            Some("") => json!({"items": ["ann", "bo"], "next_cursor": "c2"}),
+            None => json!({"items": ["ann", "bo"], "next_cursor": "c2"}),
             _ => json!({"items": ["cy"], "next_cursor": null}),
         },
         _ => json!(request.last_segment()),

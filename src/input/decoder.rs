@@ -1,0 +1,27 @@
+//! Makes a frame that is not JSON into an object. Each thread that runs steps has its own decoder.
+
+use super::logfmt;
+use super::pattern::LineMatcher;
+use super::table::RowDecoder;
+use crate::capsule::Capsule;
+use crate::failure::Failure;
+
+pub enum Decoder {
+    Match(LineMatcher),
+    Logfmt,
+    Table(RowDecoder),
+}
+
+impl Decoder {
+    pub fn decode(&mut self, capsule: &mut Capsule) -> Result<(), Failure> {
+        match self {
+            Self::Match(matcher) => {
+                let groups = matcher.groups(capsule.data.text());
+                capsule.wrap(groups);
+                Ok(())
+            }
+            Self::Logfmt => logfmt::decode(capsule),
+            Self::Table(rows) => rows.decode(capsule),
+        }
+    }
+}

@@ -1,0 +1,311 @@
+//! Frames JSON as jq reads it: objects on lines, side by side or pretty-printed, and the elements of
+//! arrays. Any other line is a record as it stands, so that a broken one costs only itself.
+
+use anyhow::{Result, bail, ensure};
+
+use super::buffer::CHUNK;
+use super::frame::{FrameKind, Framer, Frames, is_space, padding};
+use super::lines::LineFramer;
+use super::syntax::{Completeness, Syntax};
+
+/// RFC 7464 puts this before each value.
+const RECORD_SEPARATOR: u8 = 0x1E;
+/// How far into a line to look for what it is.
+const LOOK_AHEAD: usize = 4096;
+
+/// What becomes of an array whose first element is no object.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OtherArrays {
+    Elements,
+    Whole,
+    /// If the file starts with a pretty-printed one, since its lines are no records.
+    Refused,
+}
+
+pub struct JsonFramer {
+    max_record: usize,
+    other_arrays: OtherArrays,
+    lines: LineFramer,
+    /// How much of the line at the front is known to hold neither its end nor a second object.
+    searched: usize,
+    in_array: bool,
+    /// A value of several lines has just ended, and a comma may follow it.
+    after_value: bool,
+    value: Option<PartialValue>,
+    /// That value without its white space.
+    compact: Vec<u8>,
+}
+
+/// A value whose structure is being followed. Its text stays in the buffer, to be read again as a
+/// line if it proves to be none, unless it is too large for that.
+struct PartialValue {
+    line: u64,
+    scanned: usize,
+    syntax: Syntax,
+    /// Its first line is a lone bracket.
+    is_pretty: bool,
+    is_oversized: bool,
+    has_pieces: bool,
+}
+
+impl JsonFramer {
+    pub fn new(max_record: usize, other_arrays: OtherArrays) -> Self {
+        Self {
+            max_record,
+            other_arrays,
+            lines: LineFramer::new(max_record, b'\n'),
+            searched: 0,
+            in_array: false,
+            after_value: false,
+            value: None,
+            compact: Vec::new(),
+        }
+    }
+
+    #[inline]
+    fn line(
+        &mut self,
+        searched: usize,
+        text: &[u8],
+        ended: bool,
+        frames: &mut Frames,
+    ) -> Result<Option<usize>> {
+        self.searched = 0;
+        self.lines.begin(FrameKind::Whole, searched);
+        self.lines.advance(text, ended, frames)
+    }
+
+    /// A line that ends in a brace, and has none that closes right before one opens, is one record.
+    #[inline]
+    fn object(&mut self, text: &[u8], ended: bool, frames: &mut Frames) -> Result<Option<usize>> {
+        let near = &text[..text.len().min(self.max_record + 1)];
+        while let Some(found) = memchr::memchr2(b'\n', b'}', &near[self.searched..]) {
+            self.searched += found;
+            if text[self.searched] == b'\n' {
+                return self.begin_value(text, ended, frames);
+            }
+            match next_on_line(text, self.searched + 1) {
+                (at, Some(b'\n')) => return self.line(at, text, ended, frames),
+                (_, Some(b'{')) => return self.begin_value(text, ended, frames),
+                (_, None) if !ended => return Ok(None),
+                _ => self.searched += 1,
+            }
+        }
+        self.searched = near.len();
+        match ended || near.len() > self.max_record {
+            true => self.line(near.len(), text, ended, frames),
+            false => Ok(None),
+        }
+    }
+
+    /// `open` is the place of the bracket.
+    fn array(
+        &mut self,
+        open: usize,
+        text: &[u8],
+        ended: bool,
+        frames: &mut Frames,
+    ) -> Result<Option<usize>> {
+        let near = &text[open + 1..text.len().min(open + LOOK_AHEAD)];
+        let is_pretty = next_on_line(text, open + 1).1 == Some(b'\n');
+        let has_records = match near.trim_ascii_start() {
+            _ if self.other_arrays == OtherArrays::Elements => Some(true),
+            [b'{', ..] if is_pretty => Some(true),
+            [b'{', rest @ ..] => rest
+                .trim_ascii_start()
+                .first()
+                .map(|next| b"\"}".contains(next)),
+            [b']', rest @ ..] => next_on_line(rest, 0)
+                .1
+                .or(ended.then_some(b'\n'))
+                .map(|next| b"\n[".contains(&next)),
+            rest => rest.first().map(|_| false),
+        };
+        match has_records {
+            None if !ended && text.len() < open + LOOK_AHEAD => Ok(None),
+            Some(true) => {
+                self.in_array = true;
+                Ok(Some(open + 1))
+            }
+            Some(false)
+                if is_pretty && self.other_arrays == OtherArrays::Refused && frames.line == 1 =>
+            {
+                bail!(
+                    "the elements of this array are not objects; --from json takes them as records"
+                )
+            }
+            _ if is_pretty => self.begin_value(text, ended, frames),
+            _ => self.line(0, text, ended, frames),
+        }
+    }
+
+    fn begin_value(
+        &mut self,
+        text: &[u8],
+        ended: bool,
+        frames: &mut Frames,
+    ) -> Result<Option<usize>> {
+        self.searched = 0;
+        self.compact.clear();
+        let value = PartialValue {
+            line: frames.line,
+            scanned: 0,
+            syntax: Syntax::default(),
+            is_pretty: !self.in_array
+                && next_on_line(text, next_on_line(text, 0).0 + 1).1 == Some(b'\n'),
+            is_oversized: false,
+            has_pieces: false,
+        };
+        self.follow(value, text, ended, frames)
+    }
+
+    fn follow(
+        &mut self,
+        mut value: PartialValue,
+        text: &[u8],
+        ended: bool,
+        frames: &mut Frames,
+    ) -> Result<Option<usize>> {
+        let room = if value.is_oversized {
+            CHUNK
+        } else {
+            self.max_record + 1
+        };
+        let (count, state) = value.syntax.scan(
+            &text[value.scanned..text.len().min(room)],
+            &mut self.compact,
+        );
+        value.scanned += count;
+        value.is_oversized |= value.scanned > self.max_record;
+        let (scanned, could_be_line) = (&text[..value.scanned], !self.in_array && !value.is_pretty);
+        let lines = memchr::memchr_iter(b'\n', scanned);
+        let fault = match state {
+            _ if could_be_line && value.is_oversized => return self.line(0, text, ended, frames),
+            Completeness::Complete if could_be_line && !scanned.contains(&b'\n') => {
+                return match next_on_line(text, scanned.len()) {
+                    (at, Some(b'{')) => {
+                        frames.push(0..scanned.len(), FrameKind::Whole);
+                        Ok(Some(at))
+                    }
+                    (_, None) if !ended => Ok(None),
+                    _ => self.line(0, text, ended, frames),
+                };
+            }
+            Completeness::Complete => {
+                self.emit(&mut value, true, frames);
+                frames.line += lines.count() as u64;
+                self.after_value = true;
+                return Ok(Some(scanned.len()));
+            }
+            Completeness::Unfinished if value.is_oversized => {
+                self.emit(&mut value, false, frames);
+                frames.line += lines.count() as u64;
+                self.value = Some(PartialValue {
+                    scanned: 0,
+                    ..value
+                });
+                return Ok(Some(scanned.len()));
+            }
+            Completeness::Unfinished if !ended => {
+                self.value = Some(value);
+                return Ok(None);
+            }
+            Completeness::Unfinished => CUT_OFF,
+            Completeness::Fault(cause) => cause,
+        };
+        if could_be_line || value.is_pretty && !value.is_oversized && self.compact.len() == 1 {
+            return self.line(0, text, ended, frames);
+        }
+        // Its quotes cannot be trusted, so nothing shows where the next record starts.
+        frames.line += lines.count() as u64;
+        bail!(
+            "invalid JSON in the value that starts on line {}: {fault}",
+            value.line
+        )
+    }
+
+    fn emit(&mut self, value: &mut PartialValue, has_ended: bool, frames: &mut Frames) {
+        let mut rest = &self.compact[..];
+        while value.is_oversized && rest.len() > CHUNK {
+            let first = !std::mem::replace(&mut value.has_pieces, true);
+            frames.push_copy(
+                &rest[..CHUNK],
+                value.line,
+                FrameKind::Oversized { first, last: false },
+            );
+            rest = &rest[CHUNK..];
+        }
+        if has_ended {
+            let last_piece = FrameKind::Oversized {
+                first: !value.has_pieces,
+                last: true,
+            };
+            frames.push_copy(
+                rest,
+                value.line,
+                if value.is_oversized {
+                    last_piece
+                } else {
+                    FrameKind::Whole
+                },
+            );
+        }
+        self.compact.drain(..self.compact.len() - rest.len());
+    }
+}
+
+const CUT_OFF: &str = "the input ends before the value does";
+
+impl Framer for JsonFramer {
+    fn advance(&mut self, text: &[u8], ended: bool, frames: &mut Frames) -> Result<Option<usize>> {
+        if self.value.is_some()
+            && let Some(value) = self.value.take()
+        {
+            return self.follow(value, text, ended, frames);
+        }
+        if self.lines.has_begun() {
+            return self.lines.advance(text, ended, frames);
+        }
+        if let skipped @ (None | Some(1..)) = padding(text, ended) {
+            return Ok(skipped);
+        }
+        match text[0] {
+            RECORD_SEPARATOR => return Ok(Some(1)),
+            // A comma too many or too few between values changes no record.
+            byte if (self.in_array || self.after_value) && (byte == b',' || is_space(byte)) => {
+                frames.line += u64::from(byte == b'\n');
+                self.after_value &= byte != b'\n';
+                return Ok(Some(1));
+            }
+            b']' if self.in_array => {
+                (self.in_array, self.after_value) = (false, true);
+                return Ok(Some(1));
+            }
+            _ if self.in_array => return self.begin_value(text, ended, frames),
+            _ => self.after_value = false,
+        }
+        match next_on_line(text, 0) {
+            (_, Some(b'{')) => self.object(text, ended, frames),
+            (at, Some(b'[')) => self.array(at, text, ended, frames),
+            (_, None) if !ended => Ok(None),
+            _ => self.line(0, text, ended, frames),
+        }
+    }
+
+    fn check_end(&self) -> Result<()> {
+        ensure!(self.value.is_none(), CUT_OFF);
+        ensure!(!self.in_array, "the input ends before its array's `]`");
+        Ok(())
+    }
+}
+
+/// The place and value of the next byte that is not white space within a line.
+#[inline]
+fn next_on_line(text: &[u8], from: usize) -> (usize, Option<u8>) {
+    let spaces = text[from..]
+        .iter()
+        .take(LOOK_AHEAD)
+        .take_while(|byte| matches!(**byte, b' ' | b'\t' | b'\r' | RECORD_SEPARATOR));
+    let at = from + spaces.count();
+    (at, text.get(at).copied())
+}

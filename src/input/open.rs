@@ -1,0 +1,158 @@
+//! One file while it is being read.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use encoding_rs::Encoding;
+
+use super::buffer::{CHUNK, ReadBuffer};
+use super::frame::{Frame, Framer, Frames};
+use super::header::{Header, TableOptions};
+use super::json::{JsonFramer, OtherArrays};
+use super::lines::LineFramer;
+use super::source::{InputFile, InputStream};
+use super::table::TableFramer;
+use crate::expr::Expr;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Framing {
+    Lines,
+    Json(OtherArrays),
+    Table(TableOptions),
+}
+
+#[derive(Clone, Copy)]
+pub struct InputSettings {
+    pub framing: Framing,
+    pub max_record: usize,
+    pub encoding: Option<&'static Encoding>,
+    pub skip_lines: u64,
+    pub records: Option<&'static Expr>,
+}
+
+impl InputSettings {
+    pub fn new(framing: Framing, max_record: usize) -> Self {
+        Self {
+            framing,
+            max_record,
+            encoding: None,
+            skip_lines: 0,
+            records: None,
+        }
+    }
+}
+
+pub struct OpenInput {
+    pub name: Arc<str>,
+    pub source: InputStream,
+    buffer: ReadBuffer,
+    framer: Box<dyn Framer>,
+    frames: Frames,
+    /// Why it cannot go on, held back until the records before that are out.
+    failure: Option<anyhow::Error>,
+    is_misshapen: bool,
+    lines_to_skip: u64,
+}
+
+impl OpenInput {
+    /// `first` is the header that a table must agree with. This file's becomes it if there is none.
+    pub fn start(
+        file: InputFile,
+        settings: &InputSettings,
+        first: &mut Option<Header>,
+    ) -> Result<Self> {
+        let max_record = settings.max_record;
+        let mut input = Self {
+            name: file.name.clone(),
+            source: file.open(settings.encoding)?,
+            buffer: ReadBuffer::default(),
+            framer: match settings.framing {
+                Framing::Json(other_arrays) => Box::new(JsonFramer::new(max_record, other_arrays)),
+                Framing::Lines | Framing::Table(_) => Box::new(LineFramer::new(max_record, b'\n')),
+            },
+            frames: Frames::default(),
+            failure: None,
+            is_misshapen: false,
+            lines_to_skip: settings.skip_lines,
+        };
+        input.frames.line = 1;
+        if let Framing::Table(options) = settings.framing {
+            let name = input.name.clone();
+            if let Some(header) = input.read_header(options).context(name.clone())? {
+                let first = first.get_or_insert_with(|| header.clone());
+                input.framer =
+                    Box::new(TableFramer::new(&header, first, max_record).context(name)?);
+            }
+        }
+        Ok(input)
+    }
+
+    fn read_header(&mut self, options: TableOptions) -> Result<Option<Header>> {
+        let skip_lines = std::mem::take(&mut self.lines_to_skip);
+        while !self.buffer.ended {
+            self.read()?;
+            if let Some(header) =
+                Header::parse(self.buffer.text(), self.buffer.ended, options, skip_lines)?
+            {
+                self.buffer.skip(header.length);
+                self.frames.line += header.lines;
+                return Ok(Some(Header {
+                    file: self.name.to_string(),
+                    has_mark: self.source.needs_mark,
+                    ..header
+                }));
+            }
+        }
+        self.buffer.skip(self.buffer.text().len());
+        Ok(None)
+    }
+
+    /// Where it is, for a message.
+    pub fn place(&self) -> String {
+        format!("{}:{}", self.name, self.frames.line)
+    }
+
+    fn read(&mut self) -> Result<()> {
+        let read = self.buffer.fill(&mut self.source);
+        read.context(self.source.failure_text())
+    }
+
+    pub fn next(&mut self) -> Result<Option<(Bytes, Vec<Frame>)>> {
+        loop {
+            self.frame();
+            let passed = std::mem::take(&mut self.frames.passed);
+            if !self.frames.is_empty() {
+                return Ok(Some(self.frames.finish(self.buffer.take(passed))));
+            }
+            self.buffer.skip(passed);
+            if let Some(failure) = self.failure.take() {
+                return Err(failure);
+            }
+            if self.buffer.ended {
+                return self.framer.check_end().map(|()| None);
+            }
+            self.failure = self.read().err();
+        }
+    }
+
+    fn frame(&mut self) {
+        let (text, ended, frames) = (self.buffer.text(), self.buffer.ended, &mut self.frames);
+        while self.lines_to_skip > 0 && frames.passed < text.len() {
+            let newline = memchr::memchr(b'\n', &text[frames.passed..]);
+            frames.passed = newline.map_or(text.len(), |at| frames.passed + at + 1);
+            frames.line += u64::from(newline.is_some());
+            self.lines_to_skip -= u64::from(newline.is_some());
+        }
+        while !self.is_misshapen
+            && frames.passed < text.len()
+            && (frames.passed < CHUNK || frames.is_empty())
+        {
+            match self.framer.advance(&text[frames.passed..], ended, frames) {
+                Ok(Some(count)) => frames.passed += count,
+                Ok(None) => break,
+                Err(error) => (self.failure, self.is_misshapen) = (Some(error), true),
+            }
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! One row of a table: where it ends, what its cells hold, and how a cell is written.
+
+use std::ops::Range;
+
+use csv_core::{ReadFieldResult, Reader, ReaderBuilder, Terminator};
+use memchr::{memchr, memchr_iter, memchr2};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Dialect {
+    pub separator: u8,
+    /// The byte that ends a line. A CR may stand before an LF.
+    pub terminator: u8,
+}
+
+/// Finds the end of a row across reads. csv-core would take a stray quote without a word, and the
+/// rows behind it for one cell, so this is stricter.
+#[derive(Default)]
+pub struct RowScan {
+    /// At the end of a row, the place of its terminator.
+    pub at: usize,
+    pub separators: usize,
+    pub in_quotes: bool,
+    pub has_quotes: bool,
+}
+
+impl RowScan {
+    /// Says whether the row has ended, or what is wrong with its quotes.
+    #[inline]
+    pub fn go_on(
+        &mut self,
+        text: &[u8],
+        ended: bool,
+        dialect: Dialect,
+    ) -> Result<bool, &'static str> {
+        let Dialect {
+            separator,
+            terminator,
+        } = dialect;
+        loop {
+            let rest = &text[self.at..];
+            if !self.in_quotes {
+                let found = memchr2(b'"', terminator, rest);
+                let plain = &rest[..found.unwrap_or(rest.len())];
+                self.separators += memchr_iter(separator, plain).count();
+                self.at += plain.len();
+                if text.get(self.at) != Some(&b'"') {
+                    return Ok(found.is_some() || ended);
+                }
+                self.in_quotes = self.at == 0 || text[self.at - 1] == separator;
+                (self.at, self.has_quotes) = (self.at + 1, true);
+                continue;
+            }
+            self.at += memchr(b'"', rest).unwrap_or(rest.len());
+            match text[self.at..] {
+                [] if ended => return Err("a quote is not closed"),
+                [] | [_] | [_, b'\r'] if !ended => return Ok(false),
+                [_, b'"', ..] => self.at += 2,
+                [_, next, b'"', ..] if next == separator => {
+                    (self.at, self.separators) = (self.at + 3, self.separators + 1)
+                }
+                [_, next, ..] if next == separator || next == terminator => {
+                    (self.at, self.in_quotes) = (self.at + 1, false)
+                }
+                [_] | [_, b'\r'] | [_, b'\r', b'\n', ..] => {
+                    (self.at, self.in_quotes) = (self.at + 1, false)
+                }
+                _ => return Err("a quote is not closed at the end of its cell"),
+            }
+        }
+    }
+}
+
+/// Reads the cells of rows that [`RowScan`] has passed.
+pub struct CellReader {
+    reader: Box<Reader>,
+    text: Vec<u8>,
+}
+
+impl CellReader {
+    pub fn new(dialect: Dialect) -> Self {
+        let mut builder = ReaderBuilder::new();
+        let reader = builder
+            .delimiter(dialect.separator)
+            .terminator(Terminator::Any(dialect.terminator))
+            .build();
+        Self {
+            reader: reader.into(),
+            text: Vec::new(),
+        }
+    }
+
+    /// Gives the index, the place and the text of each of the first `count` cells.
+    #[inline]
+    pub fn read(
+        &mut self,
+        row: &[u8],
+        count: usize,
+        mut visit: impl FnMut(usize, Range<usize>, &[u8]),
+    ) {
+        self.reader.reset();
+        if self.text.len() <= row.len() {
+            self.text.resize(row.len() + 1, 0);
+        }
+        let mut start = 0;
+        for index in 0..count {
+            let (result, read, written) = self.reader.read_field(&row[start..], &mut self.text);
+            let has_more = result == ReadFieldResult::Field { record_end: false };
+            visit(
+                index,
+                start..start + read - usize::from(has_more),
+                &self.text[..written],
+            );
+            if !has_more {
+                break;
+            }
+            start += read;
+        }
+    }
+
+    pub fn cells(&mut self, row: &[u8]) -> Vec<Vec<u8>> {
+        let mut cells = Vec::new();
+        self.read(row, usize::MAX, |_, _, text| cells.push(text.to_vec()));
+        cells
+    }
+}
+
+/// Writes a cell, in quotes if it needs them.
+pub fn write_cell(text: &[u8], separator: u8, out: &mut Vec<u8>) {
+    if !text
+        .iter()
+        .any(|&byte| byte == separator || matches!(byte, b'"' | b'\r' | b'\n'))
+    {
+        return out.extend_from_slice(text);
+    }
+    let start = out.len() + 1;
+    out.resize(start + 2 * text.len() + 1, b'"');
+    // The room is full of quotes already, so doubling one is only a longer stride.
+    let (room, mut at) = (&mut out[start..], 0);
+    for &byte in text {
+        room[at] = byte;
+        at += 1 + usize::from(byte == b'"');
+    }
+    out.truncate(start + at + 1);
+}

@@ -1,0 +1,142 @@
+//! Writes a record as the row that it was read from, with its new cells.
+
+use crate::capsule::{Document, Place, json};
+use crate::input::{BYTE_ORDER_MARK, CellReader, Dialect, Header, write_cell};
+
+/// A column that steps may write.
+#[derive(Clone)]
+pub struct Column {
+    pub name: String,
+    /// `None` for the column of receipts.
+    pub place: Option<Place>,
+    /// Text that would start a formula is written as it is.
+    pub is_raw: bool,
+}
+
+pub struct TableEncoder {
+    pub header: Vec<u8>,
+    pub line_end: &'static [u8],
+    pub dialect: Dialect,
+    /// For each of the input's columns, the one that is filled in place there. Empty if none is.
+    filled: Vec<Option<Column>>,
+    added: Vec<Column>,
+    width: usize,
+}
+
+impl TableEncoder {
+    pub fn new(header: &Header, columns: &[Column]) -> Self {
+        let named = |name: &String| columns.iter().find(|column| column.name == *name).cloned();
+        let mut filled = Vec::from_iter(header.names.iter().map(named));
+        while filled.pop_if(|column| column.is_none()).is_some() {}
+        let added = Vec::from_iter(
+            columns
+                .iter()
+                .filter(|column| !header.names.contains(&column.name))
+                .cloned(),
+        );
+        let mut text = [
+            if header.has_mark {
+                BYTE_ORDER_MARK
+            } else {
+                b""
+            },
+            &header.text,
+        ]
+        .concat();
+        for column in &added {
+            text.push(header.dialect.separator);
+            write_cell(column.name.as_bytes(), header.dialect.separator, &mut text);
+        }
+        text.extend_from_slice(header.line_end);
+        Self {
+            header: text,
+            line_end: header.line_end,
+            dialect: header.dialect,
+            filled,
+            added,
+            width: header.names.len(),
+        }
+    }
+
+    /// `row` has as many cells as the header. `reader` is only working space.
+    pub fn write_row(
+        &self,
+        row: &[u8],
+        values: &Document,
+        receipts: &[u8],
+        reader: &mut Option<CellReader>,
+        out: &mut Vec<u8>,
+    ) {
+        let (text, outline) = (values.text(), values.outline().ok());
+        let value_of = |column: &Column| match &column.place {
+            Some(place) => outline
+                .and_then(|outline| place.read(text, outline))
+                .filter(|value| *value != json::NULL),
+            None => Some(receipts),
+        };
+        let mut from = 0;
+        if !self.filled.is_empty() {
+            let reader = reader.get_or_insert_with(|| CellReader::new(self.dialect));
+            reader.read(row, self.filled.len(), |index, range, old| {
+                let Some(column) = &self.filled[index] else {
+                    return;
+                };
+                let value = value_of(column).unwrap_or_default();
+                // A cell that no step has changed keeps its bytes.
+                if *cell_text(value) != *old {
+                    out.extend_from_slice(&row[from..range.start]);
+                    self.write_value(value, column, out);
+                    from = range.end;
+                }
+            });
+        }
+        out.extend_from_slice(&row[from..]);
+        for column in &self.added {
+            out.push(self.dialect.separator);
+            self.write_value(value_of(column).unwrap_or_default(), column, out);
+        }
+    }
+
+    /// An empty row that has the header's cells gets the new ones too.
+    pub fn write_blank(&self, row: &[u8], out: &mut Vec<u8>) {
+        out.extend_from_slice(row);
+        if !row.is_empty()
+            && memchr::memchr_iter(self.dialect.separator, row).count() + 1 == self.width
+        {
+            out.extend(self.added.iter().map(|_| self.dialect.separator));
+        }
+    }
+
+    #[inline]
+    fn write_value(&self, value: &[u8], column: &Column, out: &mut Vec<u8>) {
+        let text = cell_text(value);
+        match value.starts_with(b"\"") && !column.is_raw && starts_formula(&text) {
+            true => write_cell(&[b"'", &*text].concat(), self.dialect.separator, out),
+            false => write_cell(&text, self.dialect.separator, out),
+        }
+    }
+}
+
+/// A string's content, or any other value as JSON.
+#[inline]
+fn cell_text(value: &[u8]) -> std::borrow::Cow<'_, [u8]> {
+    use std::borrow::Cow::{Borrowed, Owned};
+    match value {
+        [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => Borrowed(inner),
+        [b'"', ..] => json::bytes_of(value).map_or(Borrowed(value), Owned),
+        _ => Borrowed(value),
+    }
+}
+
+/// A sign with only a number or a phone number behind it does no harm.
+fn starts_formula(text: &[u8]) -> bool {
+    match text.trim_ascii_start() {
+        _ if matches!(text, [b'\t' | b'\r', ..]) => true,
+        [b'+' | b'-', rest @ ..] => !rest
+            .iter()
+            .all(|byte| byte.is_ascii_digit() || b" ().-".contains(byte)),
+        // The last are the full-width forms, which Excel takes alike in East Asian locales.
+        [b'=' | b'@', ..] | [0xEF, 0xBC, 0x9D | 0xA0 | 0x8B | 0x8D, ..] => true,
+        _ => false,
+    }
+}

@@ -1,0 +1,162 @@
+//! The formats of the input and the outputs: their options, and what the files' names say.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, ValueEnum};
+use encoding_rs::Encoding;
+
+use crate::expr::{Expr, Side};
+use crate::input::{Framing, InputSettings, OtherArrays, TableOptions};
+use crate::secret::Vault;
+
+#[derive(Args)]
+#[command(next_help_heading = "Formats")]
+pub struct FormatOptions {
+    /// The input's format [default: a table for *.csv and *.tsv, and otherwise told by its bytes]
+    #[arg(long, value_enum, value_name = "FORMAT", conflicts_with = "null_input")]
+    pub from: Option<InputFormat>,
+
+    /// Write a table's rows as this instead
+    #[arg(long, value_enum, value_name = "FORMAT")]
+    pub to: Option<OutputFormat>,
+
+    /// Take the records from this array inside each value, such as .Records
+    #[arg(long, value_name = "EXPR", conflicts_with_all = ["null_input", "pattern"])]
+    pub records: Option<String>,
+
+    /// A table's separator: one character, or tab [default: told by the header]
+    #[arg(long, value_name = "CHAR", value_parser = delimiter)]
+    pub delimiter: Option<u8>,
+
+    /// The input's encoding, such as windows-1252 [default: UTF-8, or as a byte order mark says]
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    pub encoding: Option<&'static Encoding>,
+
+    /// Pass this many lines at the start of each file, such as a title
+    #[arg(long, value_name = "N", default_value = "0", hide_default_value = true)]
+    pub skip_lines: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum InputFormat {
+    Jsonl,
+    Json,
+    Lines,
+    Csv,
+    Tsv,
+    Logfmt,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum OutputFormat {
+    Jsonl,
+}
+
+fn delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
+        _ => Err("expected one ASCII character, or tab"),
+    }
+}
+
+fn encoding(text: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(text.replace("latin-", "latin").as_bytes())
+        .ok_or("expected a name such as windows-1252, latin1, shift_jis or utf-16le")
+}
+
+impl InputFormat {
+    /// What a file's name says, compressed or not.
+    pub fn named_by(path: &Path) -> Option<Self> {
+        let name = path.to_string_lossy().to_ascii_lowercase();
+        let mut extensions = name.rsplit('.').take(name.matches('.').count());
+        match extensions
+            .find(|extension| !["gz", "zst", "zstd", "xz", "bz2"].contains(extension))?
+        {
+            "csv" => Some(Self::Csv),
+            "tsv" => Some(Self::Tsv),
+            "jsonl" | "ndjson" | "json" => Some(Self::Jsonl),
+            _ => None,
+        }
+    }
+
+    pub fn is_table(self) -> bool {
+        matches!(self, Self::Csv | Self::Tsv)
+    }
+}
+
+impl FormatOptions {
+    /// `--from`, or what the files' names say. `None` leaves it to the bytes.
+    pub fn input_format(
+        &self,
+        files: &[PathBuf],
+        has_pattern: bool,
+    ) -> Result<Option<InputFormat>> {
+        if has_pattern {
+            ensure!(
+                matches!(self.from, None | Some(InputFormat::Lines)),
+                "--match reads lines, so it takes no other --from"
+            );
+            return Ok(Some(InputFormat::Lines));
+        }
+        let as_table =
+            |path: &PathBuf| InputFormat::named_by(path).filter(|format| format.is_table());
+        let table = files
+            .iter()
+            .find(|path| as_table(path).is_some())
+            .filter(|_| self.from.is_none());
+        if let Some((table, other)) = table.zip(
+            files
+                .iter()
+                .find(|path| as_table(path).is_none() && path.as_os_str() != "-"),
+        ) {
+            bail!(
+                "{} is named as a table, and {} is not; give the format of both with --from",
+                table.display(),
+                other.display()
+            );
+        }
+        Ok(self.from.or(table.and_then(as_table)))
+    }
+
+    /// `reads_json` says that some step reads or sets a field.
+    pub fn settings(
+        &self,
+        format: Option<InputFormat>,
+        reads_json: bool,
+        max_record: usize,
+        vault: &Vault,
+    ) -> Result<InputSettings> {
+        let records = self
+            .records
+            .as_deref()
+            .map(|text| Expr::parse(Expr::as_list(text), Side::Record, vault))
+            .transpose()
+            .context("--records")?;
+        let is_json = matches!(format, None | Some(InputFormat::Json | InputFormat::Jsonl));
+        ensure!(records.is_none() || is_json, "--records needs JSON");
+        ensure!(
+            self.delimiter.is_none() || format.is_some_and(InputFormat::is_table),
+            "--delimiter is for a table; add --from csv"
+        );
+        let framing = match format {
+            Some(InputFormat::Csv | InputFormat::Tsv) => Framing::Table(TableOptions {
+                is_tsv: format == Some(InputFormat::Tsv),
+                delimiter: self.delimiter,
+            }),
+            None | Some(InputFormat::Json) if records.is_some() => {
+                Framing::Json(OtherArrays::Whole)
+            }
+            Some(InputFormat::Json) => Framing::Json(OtherArrays::Elements),
+            None if reads_json => Framing::Json(OtherArrays::Refused),
+            _ => Framing::Lines,
+        };
+        Ok(InputSettings {
+            encoding: self.encoding,
+            skip_lines: self.skip_lines,
+            records: records.map(|list| &*Box::leak(Box::new(list))),
+            ..InputSettings::new(framing, max_record)
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! Compiles how a step goes from page to page.
+
+use anyhow::{Context, Result, ensure};
+
+use super::options::HttpOptions;
+use crate::expr::{Expr, Side, Source};
+use crate::secret::Vault;
+use crate::step::{Paging, RequestTemplate, ResponseSource};
+
+const DEFAULT_MAX_PAGES: u32 = 1000;
+
+pub fn build(
+    options: &HttpOptions,
+    template: &RequestTemplate,
+    side_effects: bool,
+    vault: &Vault,
+) -> Result<Option<Paging>> {
+    let (bulk, streams) = (&options.bulk, options.answer.split.is_some());
+    let by_cursor = template
+        .placeholders()
+        .any(|used| matches!(used.source, Source::Cursor));
+    let counter = template
+        .placeholders()
+        .find(|used| used.source.counts_pages());
+    ensure!(
+        !by_cursor || bulk.next.is_some(),
+        "${{@cursor}} needs --next"
+    );
+    let Some(cause) = bulk
+        .next
+        .as_ref()
+        .map(|_| "--next".to_owned())
+        .or(counter.map(ToString::to_string))
+    else {
+        ensure!(
+            bulk.r#while.is_none(),
+            "--while needs pages: --next, or ${{@page}} or ${{@offset}} in the request"
+        );
+        return Ok(None);
+    };
+    ensure!(
+        !side_effects,
+        "{cause} repeats the request, which has side effects; if it only reads, add --lookup"
+    );
+    ensure!(
+        bulk.batch.is_none() && options.answer.save.is_none(),
+        "{cause} cannot be used with --batch or --save"
+    );
+    ensure!(
+        streams || options.answer.merge.is_none(),
+        "--merge cannot be used with {cause}, unless --split gives it one item at a time"
+    );
+    ensure!(
+        !by_cursor || bulk.next.as_deref() != Some("@link"),
+        "--next @link gives a URL, so the request cannot use ${{@cursor}}"
+    );
+    Ok(Some(Paging {
+        next: bulk
+            .next
+            .as_deref()
+            .map(|text| ResponseSource::parse(text, Side::Job, vault))
+            .transpose()
+            .context("--next")?,
+        by_cursor,
+        goes_on: bulk
+            .r#while
+            .as_deref()
+            .map(|text| Expr::condition(text, Side::Job, vault))
+            .transpose()
+            .context("--while")?,
+        max_pages: bulk.max_pages.or((!streams).then_some(DEFAULT_MAX_PAGES)),
+        streams,
+    }))
+}
+
+/// Whether an answer is made of several pages, whose lists are joined.
+pub fn joins_pages(options: &HttpOptions, template: &RequestTemplate) -> bool {
+    options.answer.split.is_none()
+        && (options.bulk.next.is_some()
+            || template
+                .placeholders()
+                .any(|used| used.source.counts_pages()))
+}

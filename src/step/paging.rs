@@ -1,0 +1,16 @@
+//! How a step finds its next page.
+
+use super::response::ResponseSource;
+use crate::expr::Expr;
+
+pub struct Paging {
+    /// Without it, the request counts its pages, and an empty one is the last.
+    pub next: Option<ResponseSource>,
+    /// The request has `${@cursor}`; otherwise `next` holds a URL.
+    pub by_cursor: bool,
+    /// `--while`
+    pub goes_on: Option<Expr>,
+    pub max_pages: Option<u32>,
+    /// Under `--split` each page is an answer of its own, which is neither shared nor cached.
+    pub streams: bool,
+}

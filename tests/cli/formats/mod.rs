@@ -1,0 +1,1 @@
+//! Tables, logfmt, `--records` and compressed input.

@@ -1,0 +1,1 @@
+//! One record becomes many: `--split`, and pages that stream.
