@@ -3,6 +3,7 @@
 mod answers;
 mod codec;
 mod file;
+mod spending;
 mod store;
 mod tables;
 #[cfg(test)]

@@ -1,12 +1,13 @@
 //! The SQLite file. It stores what it is given under opaque keys, and knows nothing of freshness or secrets.
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 
 use super::codec::{self, FileKey, StoredAnswer};
-use super::file;
 use super::tables::{self, Tables};
+use super::{file, spending};
 
 /// Open a file once in a process: closing any second handle on it would drop SQLite's locks.
 pub struct Store {
@@ -52,6 +53,29 @@ impl Store {
     /// Marks are never evicted.
     pub fn set_marks(&mut self, marks: &[(FileKey, Vec<u8>)]) -> anyhow::Result<()> {
         self.with_tables(|tables| tables.set_marks(marks))
+    }
+
+    /// See [`spending::spend`]. It returns once the note would survive `kill -9`.
+    pub fn spend(
+        &mut self,
+        quota: &FileKey,
+        windows: &[(u64, Duration)],
+    ) -> anyhow::Result<Option<(usize, Duration)>> {
+        self.with_tables(|tables| {
+            tables.exclusively(|connection| spending::spend(connection, quota, windows))
+        })
+    }
+
+    /// When a quota's requests were sent, the earliest first.
+    pub fn spent(&mut self, quota: &FileKey) -> anyhow::Result<Vec<Instant>> {
+        let (ages, now) = (
+            self.with_tables(|tables| spending::ages(&tables.connection, quota))?,
+            Instant::now(),
+        );
+        Ok(ages
+            .into_iter()
+            .map(|age| now.checked_sub(age).unwrap_or(now))
+            .collect())
     }
 
     /// Leaves one tidy file, as far as other processes allow. Later calls fail.

@@ -20,7 +20,7 @@ const INDEX_BYTES: u64 = 32;
 const ROW_BYTES: u64 = 32;
 
 pub struct Tables {
-    connection: Connection,
+    pub connection: Connection,
     max_bytes: u64,
     page_size: u64,
     /// The id of each answer in the tail, by its key's prefix.
@@ -113,6 +113,11 @@ impl Tables {
             }
             Ok(())
         })
+    }
+
+    /// Runs `work` while no other process can write.
+    pub fn exclusively<T>(&mut self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        self.transaction("BEGIN IMMEDIATE", |tables| work(&tables.connection))
     }
 
     /// The last process to close folds the write-ahead log into the file.

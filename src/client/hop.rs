@@ -21,6 +21,8 @@ pub struct Hop<'a> {
     pub sink: &'a dyn Fn(u16, &HeaderMap) -> BodySink<'a>,
     /// Called before so many more bytes of a large body are read into memory. It may block.
     pub make_room: &'a dyn Fn(u64),
+    /// Asked before each request that the hop takes.
+    pub may_send: &'a dyn Fn() -> bool,
 }
 
 /// Where a response's body goes.

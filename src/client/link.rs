@@ -119,6 +119,12 @@ impl Link {
         authorization: Option<&HeaderValue>,
         reach: Reach,
     ) -> Result<RawResponse, TransportError> {
+        if !(hop.may_send)() {
+            return Err(TransportError::unsent(
+                Cause::Blocked,
+                "not sent, since no more requests are allowed",
+            ));
+        }
         let mut request = Request::new(());
         *request.method_mut() = hop.method.clone();
         *request.uri_mut() = hop.url.as_str().parse().map_err(|error| {

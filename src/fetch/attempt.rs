@@ -30,6 +30,13 @@ pub struct AttemptContext {
     pub bodies: BodyBudget,
 }
 
+/// Keeps the bill of one hop.
+pub trait Meter {
+    /// Asked before each request to the service. It may block.
+    fn may_send(&self, url: &url::Url) -> bool;
+    fn answered(&self, page: &Response);
+}
+
 impl Job {
     /// Sends one hop. There is more than a result if that ends the job.
     pub fn run(
@@ -37,6 +44,7 @@ impl Job {
         session: &mut Session,
         context: &AttemptContext,
         share: &RefCell<BodyShare>,
+        meter: &dyn Meter,
         wants_probe: bool,
     ) -> (AttemptResult<Box<Self>>, Option<JobEnd>) {
         let mut result = AttemptResult {
@@ -54,11 +62,11 @@ impl Job {
         let probe = (wants_probe || self.is_probe)
             .then(|| self.probe_of_hop(&under_way.chain, context.uuid_seed));
         let first_request = self.is_probe.then(|| under_way.chain.request.clone());
-        let mut hop = self.hop(&mut under_way, session, context, share, &mut result);
+        let mut hop = self.hop(&mut under_way, session, context, share, meter, &mut result);
         if let Some(first) = first_request {
             // The redirect itself shows nothing, and where it leads may expire.
             while matches!(hop, Ok(None)) && result.health == Health::Redirected {
-                hop = self.hop(&mut under_way, session, context, share, &mut result);
+                hop = self.hop(&mut under_way, session, context, share, meter, &mut result);
             }
             under_way.chain = RedirectChain::new(first);
         }
@@ -151,6 +159,7 @@ impl Job {
         session: &mut Session,
         context: &AttemptContext,
         share: &RefCell<BodyShare>,
+        meter: &dyn Meter,
         result: &mut AttemptResult<Box<Self>>,
     ) -> Result<Option<Answer>, AttemptError> {
         let endpoint = self.endpoint;
@@ -171,6 +180,7 @@ impl Job {
             headers: &request.headers,
             body: request.body.as_deref(),
             credentials: request.credentials.as_ref(),
+            may_send: &|| meter.may_send(&request.url),
             make_room: &|bytes| share.borrow_mut().grow(bytes, endpoint.policy.side_effects),
             sink: &|status, headers| match self.is_probe {
                 true => BodySink::Excerpt,
@@ -201,7 +211,7 @@ impl Job {
             true => Health::Redirected,
             false => Health::Succeeded,
         };
-        self.read(response, under_way, &result.limits, context)
+        self.read(response, under_way, &result.limits, context, meter)
     }
 
     fn read(
@@ -210,6 +220,7 @@ impl Job {
         under_way: &mut UnderWay,
         limits: &RateLimitHeaders,
         context: &AttemptContext,
+        meter: &dyn Meter,
     ) -> Result<Option<Answer>, AttemptError> {
         let (endpoint, chain) = (self.endpoint, &mut under_way.chain);
         let fatal = |failure| AttemptError::without_retry(failure, Health::Answered);
@@ -228,6 +239,9 @@ impl Job {
         }
         let is_redirect = RedirectChain::is_redirect(page.status, &page.headers, endpoint);
         let meaning = endpoint.handler.statuses.meaning(page.status);
+        if meaning == Some(Meaning::Answer) && !is_redirect {
+            meter.answered(&page);
+        }
         let has_passed = || match is_redirect {
             true => !chain.stays_at_host(&page.headers),
             false => matches!(meaning, Some(Meaning::Answer | Meaning::Miss)),

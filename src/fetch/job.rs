@@ -15,7 +15,7 @@ use crate::expr::{LateValues, Rendering, Secrecy, Values};
 use crate::failure::{Failure, Kind};
 use crate::host::Work;
 use crate::output::PagePosition;
-use crate::step::{Answer, Batching, Endpoint, Extraction, Request};
+use crate::step::{Answer, Batching, Endpoint, Request};
 use crate::threads::lock;
 
 /// A request that memory could not answer, on its way to the cache file or into a job.
@@ -200,23 +200,12 @@ impl Job {
         })
     }
 
-    /// The request as `--dry-run` prints it, and empty outcomes for whoever waits.
-    pub fn preview(mut self, uuid_seed: u128) -> (Option<serde_json::Value>, Completion) {
+    /// The request as `--dry-run` prints it.
+    pub fn preview(&mut self, uuid_seed: u128) -> Result<serde_json::Value, Failure> {
         self.seal();
-        let request = self.request(None, uuid_seed, Secrecy::Masked);
-        match request.and_then(|request| self.endpoint.guard.check(&request.url).map(|()| request))
-        {
-            Ok(request) => (
-                Some(self.endpoint.template.preview(&request)),
-                delivery::to_all(
-                    self.endpoint,
-                    &self.items,
-                    Ok(Extraction::default()),
-                    Duration::ZERO,
-                ),
-            ),
-            Err(failure) => (None, self.fail(failure)),
-        }
+        let request = self.request(None, uuid_seed, Secrecy::Masked)?;
+        self.endpoint.guard.check(&request.url)?;
+        Ok(self.endpoint.template.preview(&request))
     }
 
     /// Ends it with its last failure, or with the reason why it was never tried.

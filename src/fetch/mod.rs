@@ -14,7 +14,7 @@ mod regroup;
 mod retry;
 mod revalidation;
 
-pub use self::attempt::AttemptContext;
+pub use self::attempt::{AttemptContext, Meter};
 pub use self::batch::{Batch, JobItem};
 pub use self::body_budget::{BodyBudget, WindowRoom};
 pub use self::delivery::{Completion, Delivery};

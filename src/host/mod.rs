@@ -4,6 +4,7 @@
 //! says which job may send its next hop, and is told how that attempt ended.
 
 mod adaptive;
+mod allowance;
 mod breaker;
 mod concurrency;
 mod event;
@@ -24,12 +25,13 @@ mod state;
 mod tests;
 mod ticket;
 
+pub use self::allowance::{Allowance, Cost, rounded};
 pub use self::event::{AttemptResult, Demand, Health, HostEvent, Next, Work};
 pub use self::evidence::PROBES_KEPT;
 pub use self::guard::HostGuard;
 pub use self::headers::RateLimitHeaders;
-pub use self::notice::Wait;
+pub use self::notice::{Wait, rate_too_low, span};
 pub use self::policy::{Origin, Policy};
-pub use self::rate::Rate;
+pub use self::rate::{Rate, time_for};
 pub use self::scheduler::Scheduler;
 pub use self::ticket::Ticket;

@@ -66,7 +66,7 @@ impl fmt::Display for Wait {
 }
 
 /// `1h 5m`, in whole seconds unless it is less than one.
-fn span(span: Duration) -> humantime::FormattedDuration {
+pub fn span(span: Duration) -> humantime::FormattedDuration {
     humantime::format_duration(match span.as_millis() as u64 {
         millis @ ..1000 => Duration::from_millis(millis),
         millis => Duration::from_secs((millis + 500) / 1000),
@@ -122,7 +122,7 @@ pub(super) fn pause_too_long(
     format!("{cause} (that is more than --max-wait {most}; raise it to wait; {KEEP_GOING})")
 }
 
-pub(super) fn rate_too_low(origin: &str, rate: Rate, wait: Duration, policy: &Policy) -> String {
+pub fn rate_too_low(origin: &str, rate: Rate, wait: Duration, policy: &Policy) -> String {
     format!(
         "--rate {rate} allows no more requests to {origin}; come back in {} (that is more than --max-wait {}; raise it to wait)",
         span(wait),

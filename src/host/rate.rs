@@ -61,6 +61,42 @@ impl FromStr for Rate {
     }
 }
 
+impl Rate {
+    /// The most requests in a span, and that span with its margin.
+    fn in_whole_requests(self) -> (u64, Duration) {
+        // 2.5 a minute is 2 in 48 seconds, and 0.5 a minute is 1 in 120.
+        let limit = self.count.floor().max(1.0);
+        let length = self.window.mul_f64(limit / self.count);
+        (
+            limit as u64,
+            length + length.mul_f64(MARGIN).min(LONGEST_MARGIN),
+        )
+    }
+
+    /// The same, for a rate whose window is long enough to outlast a run.
+    pub fn lasting(self) -> Option<(u64, Duration)> {
+        (self.window >= MINUTE).then(|| self.in_whole_requests())
+    }
+}
+
+/// How long these rates hold back the last of so many requests, after those that were `sent`.
+pub fn time_for(requests: u64, rates: &[Rate], sent: &[Instant], start: Instant) -> Duration {
+    let mut limiters = Vec::from_iter(rates.iter().copied().map(Limiter::new));
+    limiters.iter_mut().for_each(|limiter| limiter.recall(sent));
+    let mut now = start;
+    for _ in 0..requests {
+        now = limiters
+            .iter()
+            .filter_map(Limiter::opens)
+            .fold(now, Instant::max);
+        limiters.iter_mut().for_each(|limiter| limiter.charge(now));
+        if now - start > FOREVER {
+            break;
+        }
+    }
+    now - start
+}
+
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match UNITS.iter().find(|(_, unit)| *unit == self.window) {
@@ -124,12 +160,10 @@ impl Limiter {
     pub fn new(rate: Rate) -> Limiter {
         let interval = rate.window.div_f64(rate.count).mul_f64(1.0 + MARGIN);
         let window = (rate.window > SECOND).then(|| {
-            // 2.5 a minute is 2 in 48 seconds, and 0.5 a minute is 1 in 120.
-            let limit = rate.count.floor().max(1.0);
-            let length = rate.window.mul_f64(limit / rate.count);
+            let (limit, length) = rate.in_whole_requests();
             RateWindow {
-                length: length + length.mul_f64(MARGIN).min(LONGEST_MARGIN),
-                limit: limit as u64,
+                length,
+                limit,
                 total: 0,
                 groups: VecDeque::new(),
             }
@@ -161,10 +195,26 @@ impl Limiter {
         }
     }
 
-    /// Counts the only request so far as sent at `now`: it had to connect before it could arrive.
+    /// Takes in what other runs have sent.
+    pub fn recall(&mut self, sent: &[Instant]) {
+        if self.rate.lasting().is_some() {
+            sent.iter().for_each(|at| self.charge(*at));
+        }
+    }
+
+    /// Counts the run's only request so far as sent at `now`: it had to connect before it could arrive.
     pub fn restart(&mut self, now: Instant) {
-        *self = Limiter::new(self.rate);
-        self.charge(now);
+        if let Some(group) = self
+            .window
+            .as_mut()
+            .and_then(|window| window.groups.back_mut())
+        {
+            group.last = now;
+        }
+        if let Some(spacer) = &mut self.spacer {
+            *spacer = Spacer::default();
+            spacer.charge(self.interval, now);
+        }
     }
 
     /// The host minds bursts. Spacing an hour's or a day's requests would cost a short run too much.

@@ -85,6 +85,13 @@ impl<J: Work> Scheduler<J> {
         self.join(step, origin, true, now);
     }
 
+    /// Tells a declared host when other runs sent their requests, the earliest first.
+    pub fn recall(&mut self, origin: &Origin, sent: &[Instant]) {
+        if let Some(&id) = self.ids.get(origin) {
+            host(&mut self.hosts, id).recall(sent);
+        }
+    }
+
     /// Gives a step a lookup that succeeded in an earlier run.
     pub fn add_probe(&mut self, step: usize, origin: Origin, probe: J, now: Instant) {
         let now = self.advance(now);
@@ -108,9 +115,18 @@ impl<J: Work> Scheduler<J> {
         self.enqueue(id, step, rank, job, now);
     }
 
-    /// Does what is due, and gives a job that may be sent now. Call it until it gives `None` after
-    /// every other call, and at [`Self::next_wakeup`].
+    #[cfg(test)]
     pub fn admit(&mut self, now: Instant) -> Option<(Ticket, J)> {
+        self.admit_if(now, |_| true)
+    }
+
+    /// Does what is due, and gives a job that may be sent now, of a step that `is_allowed`. Call it
+    /// until it gives `None` after every other call, and at [`Self::next_wakeup`].
+    pub fn admit_if(
+        &mut self,
+        now: Instant,
+        is_allowed: impl Fn(usize) -> bool,
+    ) -> Option<(Ticket, J)> {
         let now = self.advance(now);
         if std::mem::take(&mut self.demand_changed) {
             for id in self.watching_demand.clone() {
@@ -124,7 +140,7 @@ impl<J: Work> Scheduler<J> {
             return None;
         }
         let (_, id, step) = (self.steps.iter().enumerate())
-            .filter(|(_, step)| step.in_flight < step.concurrency.limit)
+            .filter(|(index, step)| step.in_flight < step.concurrency.limit && is_allowed(*index))
             .filter_map(|(index, step)| {
                 step.ready
                     .first_key_value()

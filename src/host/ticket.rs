@@ -35,7 +35,7 @@ pub(super) enum Trial {
 #[must_use]
 pub struct Ticket {
     pub(super) host: HostId,
-    pub(super) step: usize,
+    pub step: usize,
     pub(super) rank: Rank,
     pub(super) budget: RetryBudget,
     pub(super) sent: Stamp,

@@ -18,6 +18,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::checksum::Extent;
 use super::position::{ItemPosition, ROOM_FOR_A_SPLIT};
+use super::targets::{Targets, checkpoint_path};
 
 /// How far a run has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -45,12 +46,6 @@ const SENT_AT: usize = 192;
 const MARKS_AT: usize = 256;
 /// No checkpoint of ours is this large.
 const MAX_SIZE: u64 = 16 << 20;
-
-pub fn checkpoint_path(output: &Path) -> PathBuf {
-    let mut path = output.as_os_str().to_owned();
-    path.push(".checkpoint");
-    path.into()
-}
 
 /// A moment at which every output held whole records.
 #[derive(Clone, Serialize, Deserialize)]
@@ -146,11 +141,7 @@ impl Checkpoint {
         );
         let damaged = || format!("{name} is damaged; delete it to start over");
         let header: CheckpointHeader = decode(text, HEADER_AT).with_context(damaged)?;
-        ensure!(
-            header.command == self.header.command,
-            "the command has changed since {name} was written; \
-             run the same command to continue, or delete that file to start over"
-        );
+        check_command(&header.command, &self.header.command, &self.path)?;
         self.header = header;
         let mark = |slot| {
             decode::<Mark>(text, self.offset(slot))
@@ -265,22 +256,46 @@ fn decode<T: DeserializeOwned>(text: &[u8], offset: usize) -> Option<T> {
     read_checked_line(line_at(text, offset))
 }
 
+/// The command, the latest progress and whether a side effect was sent, without locking or changing the file.
+fn peek(output: &Path) -> Option<(String, Progress, bool)> {
+    let mut text = Vec::new();
+    File::open(checkpoint_path(output))
+        .and_then(|file| file.take(MAX_SIZE).read_to_end(&mut text))
+        .ok()?;
+    let header = decode::<CheckpointHeader>(&text, HEADER_AT)?;
+    let marks = (0..3).filter_map(|slot| decode::<Mark>(&text, MARKS_AT + slot * header.mark_size));
+    let latest = marks.max_by_key(|mark| mark.serial)?;
+    Some((
+        header.command,
+        latest.progress,
+        decode::<Option<u64>>(&text, SENT_AT).flatten().is_some(),
+    ))
+}
+
 /// Whether a job that writes this output has begun, and has not reached its end.
 pub fn is_unfinished(output: &Path) -> bool {
-    let mut text = Vec::new();
-    let read = File::open(checkpoint_path(output))
-        .and_then(|file| file.take(MAX_SIZE).read_to_end(&mut text));
-    let Some(header) = read
-        .ok()
-        .and_then(|_| decode::<CheckpointHeader>(&text, HEADER_AT))
-    else {
-        return false;
-    };
-    let marks = (0..3).filter_map(|slot| decode::<Mark>(&text, MARKS_AT + slot * header.mark_size));
-    let has_sent = decode::<Option<u64>>(&text, SENT_AT).flatten().is_some();
-    let latest = marks.max_by_key(|mark| mark.serial);
-    latest.is_some_and(|mark| {
-        !mark.progress.is_finished
-            && (mark.progress.records > 0 || !mark.progress.within.is_empty() || has_sent)
+    peek(output).is_some_and(|(_, progress, has_sent)| {
+        !progress.is_finished && (progress.records > 0 || !progress.within.is_empty() || has_sent)
     })
+}
+
+/// Where `--resume` would go on from, for a run that must change no file.
+pub fn written_so_far(targets: &Targets) -> anyhow::Result<Option<Progress>> {
+    let Some((output, command)) = targets.main.as_ref().zip(targets.resume) else {
+        return Ok(None);
+    };
+    let Some((earlier, progress, _)) = peek(output) else {
+        return Ok(None);
+    };
+    check_command(&earlier, &hex::encode(command), &checkpoint_path(output))?;
+    Ok(Some(progress))
+}
+
+fn check_command(earlier: &str, present: &str, checkpoint: &Path) -> anyhow::Result<()> {
+    ensure!(
+        earlier == present,
+        "the command has changed since {} was written; run the same command to continue, or delete that file to start over",
+        checkpoint.display()
+    );
+    Ok(())
 }

@@ -18,17 +18,12 @@ use serde::{Deserialize, Serialize};
 
 use super::checkpoint::{Checkpoint, Progress, checked_line, read_checked_line, sync_directory_of};
 use super::position::item_numbers;
+use super::targets::journal_path;
 use crate::threads::lock;
 
 const SIGNATURE: &str = "enrich journal 1";
 /// The file is rewritten once it has grown to this, and to twice what was last kept.
 const LEAST_TO_PRUNE: u64 = 1 << 20;
-
-pub fn journal_path(output: &Path) -> PathBuf {
-    let mut path = output.as_os_str().to_owned();
-    path.push(".journal");
-    path.into()
-}
 
 pub struct Journal {
     checkpoint: Arc<Checkpoint>,

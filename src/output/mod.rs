@@ -23,7 +23,7 @@ use anyhow::{Context, bail};
 use rustix::event::PollFlags;
 use rustix::fs::FileType;
 
-pub use self::checkpoint::{Progress, checkpoint_path};
+pub use self::checkpoint::{Progress, written_so_far};
 pub use self::download::{DownloadContent, DownloadFile};
 pub use self::encoder::{Encoder, Written, encode_preview};
 pub use self::journal::Journal;
@@ -31,7 +31,7 @@ pub use self::position::{ItemPosition, PagePosition, item_numbers};
 pub use self::save::{SaveError, SaveJob, Saver};
 pub use self::staging::Staging;
 pub use self::table::{Column, TableEncoder};
-pub use self::targets::Targets;
+pub use self::targets::{Targets, checkpoint_path};
 
 use self::resume::Resume;
 use self::sink::Sink;

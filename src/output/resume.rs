@@ -12,10 +12,10 @@ use anyhow::{Context, bail, ensure};
 
 use super::checkpoint::{Checkpoint, Mark, MarkSlot, Progress};
 use super::checksum::{Checksum, Extent};
-use super::journal::{Journal, journal_path};
+use super::journal::Journal;
 use super::sink::Sink;
 use super::syncer::Syncer;
-use super::targets::Targets;
+use super::targets::{Targets, journal_path};
 
 pub struct Resume {
     checkpoint: Arc<Checkpoint>,

@@ -9,9 +9,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 
-use super::checkpoint::checkpoint_path;
-use super::journal::journal_path;
-
 #[derive(Clone, Default)]
 pub struct Targets {
     /// `None` is stdout.
@@ -38,6 +35,14 @@ const MAX_LINKS: usize = 40;
 enum Identity {
     Existing { device: u64, inode: u64 },
     Future(PathBuf),
+}
+
+pub fn checkpoint_path(output: &Path) -> PathBuf {
+    output.with_added_extension("checkpoint")
+}
+
+pub fn journal_path(output: &Path) -> PathBuf {
+    output.with_added_extension("journal")
 }
 
 pub fn check(targets: &Targets) -> anyhow::Result<()> {

@@ -11,7 +11,7 @@ use crate::fetch::Delivery;
 use crate::input::FrameKind;
 use crate::output::{SaveError, SaveJob, item_numbers};
 use crate::resolve::{Resolution, Waiter};
-use crate::step::{Extraction, RequestId, RequestSlot, SharedAnswer, SideEffectId};
+use crate::step::{Extraction, RequestId, RequestKey, RequestSlot, SharedAnswer, SideEffectId};
 use xxhash_rust::xxh3::xxh3_64;
 
 impl Pipeline {
@@ -105,7 +105,13 @@ impl Pipeline {
         );
         let log = record.side_effects.get_or_insert_default();
         for (element, slot) in (0..).zip(&mut record.requests.slots) {
-            let RequestSlot::Unanswered(request, _) = slot else {
+            let RequestSlot::Unanswered(
+                request @ RequestKey {
+                    is_guess: false, ..
+                },
+                _,
+            ) = slot
+            else {
                 continue;
             };
             let id = SideEffectId {

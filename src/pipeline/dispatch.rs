@@ -17,16 +17,9 @@ const BUSY_INPUT: Duration = Duration::from_millis(100);
 impl Pipeline {
     /// Says whether a job ended here, without a request, so that records can move again.
     pub(super) fn dispatch(&mut self, now: Instant) -> bool {
-        let last_admissible = self.window.last_over_budget().map_or(u64::MAX, |stage| {
-            // A record may wait for the request of one that is newer.
-            let awaited = Vec::from_iter(
-                (stage..=self.window.last_stage()).filter_map(|stage| self.oldest_request(stage)),
-            );
-            awaited
-                .into_iter()
-                .map(|id| self.resolver.order_of(id))
-                .fold(self.window.oldest_in(stage), u64::max)
-        });
+        let over_budget = self.window.last_over_budget();
+        let last_admissible =
+            over_budget.map_or(u64::MAX, |stage| self.up_to(self.window.oldest_in(stage)));
         while let Some(round) = self.resolver.cache_queue.next_round(last_admissible) {
             self.commands.push(Command::ReadCache(round));
         }
@@ -50,8 +43,13 @@ impl Pipeline {
                 order.release(&self.window, is_written, may_stop)
             }));
         }
+        let last_affordable = self
+            .records_left
+            .and_then(|count| self.window.position_after(count.saturating_sub(1)));
         self.demand = Demand {
-            last_admissible,
+            last_admissible: last_affordable
+                .map_or(u64::MAX, |last| self.up_to(last))
+                .min(last_admissible),
             more_to_come: !self.input.has_ended
                 || !self.window.is_empty_before(self.window.oldest_stage())
                 || self.resolver.cache_queue.is_busy()
@@ -67,6 +65,26 @@ impl Pipeline {
             .into_iter()
             .for_each(|completion| self.handle(Event::Completed(completion), now));
         has_ended_any
+    }
+
+    /// The highest order of a job that the records up to `last` cannot do without. The oldest of a
+    /// stage may wait for the request of a newer record.
+    fn up_to(&mut self, last: u64) -> u64 {
+        let stages = self.window.stage_of(last)..=self.window.last_stage();
+        let awaited = Vec::from_iter(stages.filter_map(|stage| self.oldest_request(stage)));
+        awaited
+            .into_iter()
+            .map(|id| self.resolver.order_of(id))
+            .fold(last, u64::max)
+    }
+
+    /// The step that must send a request before the oldest record can go on, once nothing else is
+    /// under way that could answer it.
+    pub fn step_awaited(&mut self) -> Option<usize> {
+        let id = self
+            .oldest_request(self.window.oldest_stage())
+            .filter(|_| !self.resolver.cache_queue.is_reading())?;
+        Some(self.resolver.step_of(id))
     }
 
     fn release_batches(&mut self, now: Instant) {
@@ -126,7 +144,7 @@ impl Pipeline {
     }
 
     /// Returns the completion of a job that is not to be sent.
-    fn send(&mut self, job: Box<Job>) -> Option<Completion> {
+    fn send(&mut self, mut job: Box<Job>) -> Option<Completion> {
         let is_offline = self
             .plan
             .cache
@@ -137,18 +155,25 @@ impl Pipeline {
                 let cause = "the cache file has no answer for this request (--offline)";
                 Some(job.fail(Failure::new(Kind::Offline, cause)))
             }
+            // A request that was guessed has no host.
+            origin
+                if self.plan.bill.estimate
+                    && (origin.is_ok() || self.plan.steps[job.endpoint.step].dependence.action) =>
+            {
+                Some(self.resolver.leave_unsent(*job))
+            }
             Err(failure) => Some(job.fail(failure)),
             Ok(_) if self.is_past_last_failure(&job) => Some(job.fail(Failure::new(
                 Kind::Outage,
                 "not sent, since --max-failures was reached",
             ))),
-            Ok(_) if self.plan.dry_run => {
-                let (request, completion) = job.preview(self.workspace.uuid_seed);
-                request
-                    .iter()
-                    .for_each(|request| self.committer.preview(request));
-                Some(completion)
-            }
+            Ok(_) if self.plan.dry_run => Some(match job.preview(self.workspace.uuid_seed) {
+                Ok(request) => {
+                    self.committer.preview(&request);
+                    self.resolver.leave_unsent(*job)
+                }
+                Err(failure) => job.fail(failure),
+            }),
             Ok(origin) => {
                 self.commands.push(Command::Fetch(origin, job));
                 None

@@ -46,6 +46,7 @@ impl Record {
         self.results.clear();
         self.results.extend(parent.results.iter().map(inherited));
         self.remarks.clear();
+        self.unknown = parent.unknown;
         (self.first_step, self.has_credential, self.has_old_error) =
             (parent.step(), parent.has_credential, parent.has_old_error);
         let data = &parent.capsule.data;

@@ -65,6 +65,9 @@ pub struct Pipeline {
     pub is_saturated: bool,
     /// Set by the runtime: the most requests that may be in flight.
     pub jobs: usize,
+    /// Set by the runtime: how many records the allowance may still pay for. Newer ones wait, so that
+    /// it is not spent on records that would never be written.
+    pub records_left: Option<u64>,
     phase: Phase,
     pub commands: Vec<Command>,
     pub demand: Demand,
@@ -130,6 +133,7 @@ impl Pipeline {
             saving: 0,
             is_saturated: false,
             jobs: plan.jobs(),
+            records_left: None,
             phase: Phase::Running,
             commands: Vec::new(),
             demand: Demand::default(),

@@ -10,6 +10,7 @@ use super::changes::Change;
 use super::pages::PageQueue;
 use super::replay::SideEffectLog;
 use crate::capsule::{Capsule, Document, Location, json};
+use crate::digest::chain;
 use crate::expr::Path;
 use crate::failure::{Failure, Kind};
 use crate::input::{Decoder, Frame, FrameKind};
@@ -18,6 +19,7 @@ use crate::problem::{Problem, Remark};
 use crate::report::{RecordReport, StepResult};
 use crate::settings::Plan;
 use crate::step::apply_jq;
+use crate::step::dependence::note;
 use crate::step::{Action, Http, RequestSlot, Start, Step, StepRequests, Workspace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +78,8 @@ pub struct Record {
     pub pages: Option<Box<PageQueue>>,
     /// A page failed after earlier ones had given items.
     pub is_cut_short: bool,
+    /// In a run that sends nothing, a hash of the requests whose answers it lacks.
+    pub unknown: Option<u64>,
     pub change: Option<Box<Change>>,
 }
 
@@ -100,6 +104,7 @@ impl Record {
             origin: Vec::new(),
             pages: None,
             is_cut_short: false,
+            unknown: None,
             change: None,
         })
     }
@@ -110,7 +115,7 @@ impl Record {
         (self.capsule.location.line, self.capsule.location.number) = (frame.line, number);
         self.results.clear();
         self.remarks.clear();
-        (self.kind, self.has_credential) = (frame.kind, false);
+        (self.kind, self.has_credential, self.unknown) = (frame.kind, false, None);
         let failure = match frame.kind {
             FrameKind::Whole => {
                 if self.plan.has_side_effects {
@@ -221,6 +226,11 @@ impl Record {
         step: &'static Step,
         workspace: &mut Workspace,
     ) -> Result<Option<StepResult>, Failure> {
+        if let Some(unknown) = self.unknown
+            && (step.dependence.action || step.dependence.condition)
+        {
+            return self.guess(step, unknown, workspace);
+        }
         let capsule = &mut self.capsule;
         if step.wraps_lines && !capsule.data.is_object() {
             capsule.wrap([]);
@@ -260,6 +270,48 @@ impl Record {
         }))
     }
 
+    /// Takes a step that depends on an answer which the record lacks, so as to make the most requests.
+    #[cold]
+    fn guess(
+        &mut self,
+        step: &'static Step,
+        unknown: u64,
+        workspace: &mut Workspace,
+    ) -> Result<Option<StepResult>, Failure> {
+        let dependence = &step.dependence;
+        note(&dependence.has_guessed);
+        let Some(http) = step
+            .http()
+            .filter(|_| self.plan.bill.estimate || !dependence.action)
+        else {
+            self.unknown = Some(dependence.identity(&self.capsule, unknown));
+            return Ok(Some(StepResult::Skipped));
+        };
+        if !dependence.condition && !step.applies_to(&self.capsule)? {
+            return Ok(Some(StepResult::Skipped));
+        }
+        if !dependence.action {
+            return self.run_http(step, http, workspace);
+        }
+        if http.each {
+            note(&dependence.has_lacked_list);
+        }
+        let request = dependence.guess(http, &self.capsule, unknown);
+        self.requests.clear();
+        if let Some(index) = workspace
+            .answers
+            .find(http.endpoint.step, request.values.bytes())
+        {
+            self.requests.slots.push(RequestSlot::Shared(index));
+            return self.apply_answers(workspace).map(Some);
+        }
+        self.requests
+            .slots
+            .push(RequestSlot::Unanswered(request, None));
+        self.state = RecordState::Asking;
+        Ok(None)
+    }
+
     /// A value that an earlier request did not bring is that step's problem, if it is one.
     fn lacks(&mut self, step: &Step, path: &'static str) {
         let mut earlier = self
@@ -267,9 +319,7 @@ impl Record {
             .iter()
             .zip(&self.plan.steps)
             .filter(|(_, step)| step.http().is_some());
-        if !(step.reads_answers
-            && (self.plan.dry_run || earlier.any(|(result, _)| *result != StepResult::Enriched)))
-        {
+        if !(step.reads_answers && earlier.any(|(result, _)| *result != StepResult::Enriched)) {
             self.remarks
                 .push((self.step(), Problem::Missing(path).into()));
         }
@@ -296,11 +346,7 @@ impl Record {
                 ));
                 return Ok(Some(StepResult::Skipped));
             }
-            // Under --dry-run there are no answers to read.
-            Start::Missing(path)
-                if http.endpoint.policy.side_effects
-                    && !(self.plan.dry_run && step.reads_answers) =>
-            {
+            Start::Missing(path) if http.endpoint.policy.side_effects => {
                 let failure = Failure::new(
                     Kind::Template,
                     format!("not sent, since there is no value at {path}"),
@@ -347,8 +393,7 @@ impl Record {
             http.read_answers(&self.capsule, &mut self.requests, workspace);
         }
         let all_matched = self.requests.all_matched(&workspace.answers)?;
-        // Under --dry-run the outcomes are empty.
-        if !self.plan.dry_run {
+        if !(self.plan.dry_run && self.lacks_answers(workspace)) {
             http.apply(&mut self.capsule, &self.requests, workspace)?;
             if http.merge.is_some() {
                 let (step, clashes) = (
@@ -384,6 +429,24 @@ impl Record {
         } else {
             StepResult::Unmatched
         })
+    }
+
+    /// Notes the answers that a run which sends nothing does not have.
+    fn lacks_answers(&mut self, workspace: &Workspace) -> bool {
+        let lacking = self
+            .requests
+            .extractions(&workspace.answers)
+            .filter_map(|extraction| extraction.unknown);
+        let Some(hash) = lacking.map(|hash| hash.get()).reduce(chain) else {
+            return false;
+        };
+        self.unknown = Some(chain(self.unknown.unwrap_or(0), hash));
+        let step = &self.plan.steps[self.step()];
+        if step.splits() {
+            note(&step.dependence.has_lacked_list);
+            self.state = RecordState::Dropped;
+        }
+        true
     }
 
     /// Goes on from a step whose requests have their outcomes. `saved` is how its files fared.

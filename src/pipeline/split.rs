@@ -24,7 +24,11 @@ impl Pipeline {
         let Some(RequestSlot::Unanswered(request, _)) = record.requests.slots.first_mut() else {
             return;
         };
-        let key = endpoint.receipt_key(&request.values, &mut self.workspace.scratch);
+        let key = if request.is_guess {
+            [0; 16]
+        } else {
+            endpoint.receipt_key(&request.values, &mut self.workspace.scratch)
+        };
         let mut at = ItemPosition {
             step: endpoint.step,
             request: key,

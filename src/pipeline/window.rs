@@ -115,6 +115,17 @@ impl Window {
         self.oldest_in(stage) + self.queues[stage].entries.len() as u64
     }
 
+    /// The position of the entry that has so many older ones, if there is one.
+    pub fn position_after(&self, mut count: u64) -> Option<u64> {
+        for queue in self.queues.iter().rev() {
+            match count.checked_sub(queue.entries.len() as u64) {
+                Some(rest) => count = rest,
+                None => return Some(queue.oldest + count),
+            }
+        }
+        None
+    }
+
     pub fn is_empty(&self) -> bool {
         self.is_empty_before(self.queues.len())
     }

@@ -15,13 +15,14 @@ use std::time::Duration;
 pub use self::log::{Attempt, Log, RecordReport};
 pub use self::problems::{ProblemCount, Problems};
 pub use self::progress::Snapshot;
-pub use self::tally::{StepResult, Tally};
+pub use self::tally::{Counts, StepResult, Tally};
 
 use self::latency::Latencies;
 use self::progress::ProgressLine;
-use self::tally::Counts;
+
 use crate::capsule::Location;
 use crate::failure::{Failure, Kind};
+use crate::host::rounded;
 use crate::secret::Secrets;
 use crate::threads::lock;
 
@@ -51,6 +52,7 @@ struct Traffic {
     requests: AtomicU64,
     retries: AtomicU64,
     probes: AtomicU64,
+    cost: Mutex<Option<f64>>,
     latencies: Latencies,
 }
 
@@ -144,6 +146,10 @@ impl Reporter {
         }
     }
 
+    pub fn add_cost(&self, step: usize, cost: f64) {
+        *lock(&self.traffic[step].cost).get_or_insert(0.0) += cost;
+    }
+
     pub fn outcome(&self, record: &RecordReport) {
         for failure in &record.failures {
             self.failure(&record.location, failure);
@@ -202,7 +208,11 @@ impl Reporter {
             let [requests, retries, probes] =
                 [&traffic.requests, &traffic.retries, &traffic.probes]
                     .map(|count| count.swap(0, Relaxed));
+            let cost = lock(&traffic.cost).take();
             for counts in [&mut tally.run, &mut tally.steps[step]] {
+                counts.cost = cost
+                    .map(|cost| cost + counts.cost.unwrap_or(0.0))
+                    .or(counts.cost);
                 counts.requests += requests;
                 counts.retries += retries;
                 counts.probes += probes;
@@ -219,6 +229,13 @@ impl Reporter {
     ) -> serde_json::Value {
         let figures = |counts: &Counts, traffic: &[Traffic]| {
             let mut figures = serde_json::json!(counts);
+            if let Some(cost) = counts.cost.map(rounded) {
+                figures["cost"] = if cost.fract() == 0.0 {
+                    (cost as u64).into()
+                } else {
+                    cost.into()
+                };
+            }
             figures["seconds"] = (took.as_millis() as f64 / 1000.0).into();
             figures["latency_ms"] =
                 latency::percentiles(traffic.iter().map(|traffic| &traffic.latencies));

@@ -26,6 +26,9 @@ pub struct Counts {
     pub retries: u64,
     pub probes: u64,
     pub cache_hits: u64,
+    /// Under `--cost`.
+    #[serde(skip)]
+    pub cost: Option<f64>,
 }
 
 #[derive(Clone)]
@@ -63,6 +66,7 @@ impl Counts {
             retries,
             probes,
             cache_hits,
+            cost: _,
         } = self;
         (
             [
@@ -84,8 +88,8 @@ impl Tally {
         }
     }
 
-    /// This order is part of the checkpoint's format. New counts go at the end, so that they start
-    /// at zero when an older checkpoint lacks them.
+    /// This order is part of the checkpoint's format, in which the costs follow. New counts go behind
+    /// those, so that they start at zero when an older checkpoint lacks them.
     fn fields(&mut self) -> impl Iterator<Item = &mut u64> {
         let counts = std::iter::once(&mut self.run).chain(&mut self.steps);
         let (first, added): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) =
@@ -111,13 +115,27 @@ impl Tally {
     }
 
     pub fn to_counters(&self) -> Vec<u64> {
-        self.clone().fields().map(|field| *field).collect()
+        let costs = std::iter::once(&self.run)
+            .chain(&self.steps)
+            .map(|counts| counts.cost.map_or(0, f64::to_bits));
+        self.clone()
+            .fields()
+            .map(|field| *field)
+            .chain(costs)
+            .collect()
     }
 
     pub fn restore(&mut self, counters: &[u64]) {
+        let mut counters = counters.iter();
         self.fields()
-            .zip(counters)
+            .zip(&mut counters)
             .for_each(|(field, counter)| *field = *counter);
+        for (counts, bits) in std::iter::once(&mut self.run)
+            .chain(&mut self.steps)
+            .zip(counters)
+        {
+            counts.cost = (*bits != 0).then(|| f64::from_bits(*bits));
+        }
     }
 }
 
@@ -151,6 +169,8 @@ impl fmt::Display for Counts {
                 write!(f, ", {}", counted(count, one, many))?;
             }
         }
-        Ok(())
+        self.cost.map_or(Ok(()), |cost| {
+            write!(f, "; cost {}", crate::host::rounded(cost))
+        })
     }
 }

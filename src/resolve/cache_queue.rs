@@ -26,6 +26,10 @@ impl CacheQueue {
             .insert((request.order, request.item.id.0), request);
     }
 
+    pub fn is_reading(&self) -> bool {
+        self.under_way > 0
+    }
+
     pub fn is_busy(&self) -> bool {
         self.under_way > 0 || !self.queue.is_empty()
     }

@@ -3,20 +3,25 @@
 
 mod batcher;
 mod cache_queue;
+mod estimate;
 mod memory;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+
+pub use self::estimate::{Estimate, StepEstimate};
 
 use self::batcher::Batcher;
 use self::cache_queue::CacheQueue;
 use self::memory::{CacheEntry, MemoryCache, weight};
 use crate::cache::Findings;
 use crate::capsule::Location;
-use crate::fetch::{DEFAULT_TTL, Delivery, Job, JobItem, JobQueue, NewRequest, StaleAnswer};
+use crate::fetch::{
+    Completion, DEFAULT_TTL, Delivery, Job, JobItem, JobQueue, NewRequest, StaleAnswer,
+};
 use crate::host::PROBES_KEPT;
 use crate::settings::Plan;
 use crate::step::{Endpoint, MemoryKey, Outcome, RequestId, RequestKey, Step};
@@ -41,6 +46,8 @@ pub struct Resolver {
     pub cache_hits: Vec<u64>,
     /// Requests that only the server's Cache-Control made necessary.
     pub forced: u64,
+    /// In a run that sends nothing.
+    pub estimate: Option<Estimate>,
 }
 
 struct Pending {
@@ -81,7 +88,7 @@ impl Resolver {
     pub fn new(plan: &'static Plan) -> Self {
         let sends_probes = |step: &Step| {
             step.http()
-                .is_some_and(|http| http.endpoint.policy.sends_probes())
+                .is_some_and(|http| http.endpoint.policy.sends_probes() && !plan.dry_run)
         };
         Self {
             plan,
@@ -100,6 +107,7 @@ impl Resolver {
                 .collect(),
             cache_hits: vec![0; plan.steps.len()],
             forced: 0,
+            estimate: plan.dry_run.then(|| Estimate::new(plan.steps.len())),
         }
     }
 
@@ -138,6 +146,19 @@ impl Resolver {
                     .and_modify(|pending| pending.waiters.push(waiter));
                 return Resolution::Pending(id);
             }
+            if self
+                .estimate
+                .as_ref()
+                .is_some_and(|estimate| estimate.has_counted(request.key))
+            {
+                let (outcome, share_until) =
+                    (estimate::unknown(request.key.0), Some(now + DEFAULT_TTL));
+                return Resolution::Answered {
+                    outcome,
+                    bytes: 0,
+                    share_until,
+                };
+            }
             self.forced += u64::from(was_shortened);
         }
         self.last_id += 1;
@@ -151,6 +172,8 @@ impl Resolver {
                 waiters,
             },
         );
+        let may_be_cached =
+            self.plan.cache.is_some() && endpoint.reuse.uses_cache_file && !request.is_guess;
         let request = NewRequest {
             endpoint,
             order: waiter.record,
@@ -165,15 +188,20 @@ impl Resolver {
         };
         match earlier {
             Some(answer) => self.enqueue(request, StaleAnswer::Known(answer), oldest, now),
-            None if self.plan.cache.is_some() && endpoint.reuse.uses_cache_file => {
-                self.cache_queue.add(request)
-            }
+            None if may_be_cached => self.cache_queue.add(request),
             None => self.enqueue(request, StaleAnswer::None, oldest, now),
         }
         Resolution::Pending(id)
     }
 
     fn enqueue(&mut self, request: NewRequest, earlier: StaleAnswer, oldest: u64, now: Instant) {
+        if let Some(estimate) = &mut self.estimate {
+            estimate.count(
+                request.endpoint.step,
+                self.pending[&request.item.id].key,
+                false,
+            );
+        }
         match request.endpoint.batching {
             Some(_) => {
                 self.batchers[request.endpoint.step].add(request, oldest, now, &mut self.ready)
@@ -196,6 +224,9 @@ impl Resolver {
         let deliver = |(request, hit): (NewRequest, Delivery)| {
             let step = request.endpoint.step;
             self.cache_hits[step] += 1;
+            if let Some(estimate) = &mut self.estimate {
+                estimate.count(step, self.pending[&hit.id].key, true);
+            }
             if self.probes_wanted[step] > 0 {
                 self.probes_wanted[step] -= 1;
                 self.probes.push(request);
@@ -275,10 +306,41 @@ impl Resolver {
             } else {
                 key
             };
-            self.memory.insert(key, entry);
+            // Its key is remembered in less room.
+            if self
+                .estimate
+                .as_ref()
+                .is_none_or(|estimate| !estimate.has_counted(key))
+            {
+                self.memory.insert(key, entry);
+            }
         }
         if let Resolution::Answered { bytes: charged, .. } = &mut resolved[last].1 {
             *charged = bytes;
+        }
+    }
+
+    /// Counts a job that is not sent, and ends it with outcomes that say only that.
+    pub fn leave_unsent(&mut self, mut job: Job) -> Completion {
+        job.seal();
+        self.estimate
+            .iter_mut()
+            .for_each(|estimate| estimate.steps[job.endpoint.step].requests += 1);
+        let deliver = |item: &JobItem| {
+            let hash = self.pending[&item.id]
+                .key
+                .map_or(item.id.0 << 1, |key| key.0);
+            Delivery::new(
+                item.id,
+                job.endpoint,
+                estimate::unknown(hash),
+                None,
+                Duration::ZERO,
+            )
+        };
+        Completion {
+            deliveries: job.items.iter().map(deliver).collect(),
+            ..Completion::none(job.endpoint)
         }
     }
 
@@ -287,9 +349,13 @@ impl Resolver {
         self.pending[&id].waiters[0].record
     }
 
+    pub fn step_of(&self, id: RequestId) -> usize {
+        self.pending[&id].endpoint.step
+    }
+
     /// Stops holding this request back for a fuller batch. That batch may be another step's.
     pub fn expedite(&mut self, id: RequestId) {
-        let step = self.pending[&id].endpoint.step;
+        let step = self.step_of(id);
         if self.batchers[step].holds(id) {
             self.release_batch(step);
         }

@@ -36,6 +36,8 @@ pub struct Coordinator {
     pub saver: Sender<Vec<SaveJob>>,
     /// In bytes, where it is known.
     pub input_size: Option<u64>,
+    /// The records of earlier runs.
+    pub written_before: u64,
     pub state: LoopState,
 }
 
@@ -58,14 +60,7 @@ impl Coordinator {
             let (now, was_saturated) = (Instant::now(), self.pipeline.is_saturated);
             self.tick(self.inbox.is_empty(), now);
             if let Some(stop) = &self.state.stop {
-                let is_settled = self.state.load.in_flight == 0
-                    && !self
-                        .context
-                        .cache
-                        .as_ref()
-                        .is_some_and(CacheThread::is_storing)
-                    && self.pipeline.saving == 0
-                    && self.inbox.is_empty();
+                let is_settled = self.is_settled();
                 // Twice in a row, since these are not all read at one moment.
                 if is_settled && was_settled || now >= stop.deadline {
                     break;
@@ -73,6 +68,8 @@ impl Coordinator {
                 was_settled = is_settled;
             } else if self.pipeline.is_done() {
                 break;
+            } else if let Some(reason) = self.shortage() {
+                self.stop(StopCause::Outage(reason), None);
             }
             self.report(now);
             // When the backlog has just shrunk, the pipeline can read on without any news.
@@ -82,6 +79,25 @@ impl Coordinator {
         }
         self.finish_writing();
         self.state.stop.take()
+    }
+
+    /// No answer is on its way.
+    fn is_settled(&self) -> bool {
+        self.state.load.in_flight == 0
+            && !self
+                .context
+                .cache
+                .as_ref()
+                .is_some_and(CacheThread::is_storing)
+            && self.pipeline.saving == 0
+            && self.inbox.is_empty()
+    }
+
+    /// The run goes on for as long as the oldest record needs no request that is not allowed.
+    fn shortage(&mut self) -> Option<String> {
+        let step = (self.state.load.is_short && self.is_settled())
+            .then(|| self.pipeline.step_awaited())??;
+        self.workers.shortage(step)
     }
 
     fn tick(&mut self, flush: bool, now: Instant) {
@@ -121,7 +137,12 @@ impl Coordinator {
                 .filter(|&last| last < u64::MAX),
             waits_for_writer: self.pipeline.is_output_stalled(),
         });
-        let load = self.workers.tick(jobs, self.pipeline.demand);
+        let load = self.workers.tick(
+            jobs,
+            self.pipeline.demand,
+            self.pipeline.committer.filling.tally.run.records - self.written_before,
+        );
+        self.pipeline.records_left = load.records_left;
         self.pipeline.jobs = load.jobs;
         self.pipeline.is_saturated =
             load.in_flight >= load.jobs && load.queued >= BACKLOG + load.jobs;
@@ -135,7 +156,10 @@ impl Coordinator {
             report_at,
             ..
         } = &self.state;
-        let stopping = stop.as_ref().map(|_| now + STOPPING_CHECK);
+        // Nothing tells of the moment at which the last hop has ended.
+        let is_limited = load.is_short || load.records_left.is_some();
+        let stopping = (stop.is_some() || is_limited && !self.pipeline.window.is_empty())
+            .then(|| now + STOPPING_CHECK);
         let wake_at = [load.wake_at, self.pipeline.wake_at, stopping, *report_at]
             .into_iter()
             .flatten()
@@ -292,6 +316,7 @@ impl Coordinator {
             total: has_ended
                 .then_some(records)
                 .or(self.input_size.filter(|_| records > 0).map(estimate))
+                .map(|total| total.min(plan.bill.limit.unwrap_or(total)))
                 .filter(|_| plan.splits() == 0),
             wait: wait.or_else(stall),
         });

@@ -1,10 +1,11 @@
 //! How a run ends: its last messages, its figures and its exit code.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use super::context::RunContext;
+use super::estimate::Figures;
 use super::signals;
 use super::summary::Summary;
 use super::workers::Workers;
@@ -139,10 +140,24 @@ pub fn conclude(
             exit = if stop.is_some() { exit } else { Exit::Stopped };
         }
     }
+    if let Some(estimate) = pipeline
+        .resolver
+        .estimate
+        .as_ref()
+        .filter(|_| plan.bill.estimate && stop.is_none())
+    {
+        let figures = Figures::new(context, tally, &estimate.steps);
+        if let Err(error) = writeln!(std::io::stdout(), "{}", serde_json::json!(figures)) {
+            reporter.fatal(&format!("cannot write stdout: {error}"));
+            exit = Exit::Stopped;
+        } else if std::io::stderr().is_terminal() {
+            reporter.say(&figures.sentence());
+        }
+    }
     if exit == Exit::Closed {
         return exit;
     }
-    if stop.is_none() && resumed_at == Some(pipeline.committer.progress.records) {
+    if stop.is_none() && !plan.dry_run && resumed_at == Some(pipeline.committer.progress.records) {
         let checkpoint = plan
             .output
             .as_deref()

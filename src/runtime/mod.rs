@@ -4,6 +4,9 @@ mod context;
 mod coordinator;
 mod descriptors;
 mod ending;
+mod estimate;
+mod permit;
+mod quotas;
 mod records;
 mod scanners;
 mod signals;
@@ -26,7 +29,7 @@ use self::workers::Workers;
 use self::writers::Stagings;
 use crate::cache::{CacheFile, CacheThread, Store};
 use crate::fetch::{AttemptContext, BodyBudget};
-use crate::output::{Outputs, Progress, checkpoint_path};
+use crate::output::{Outputs, Progress, checkpoint_path, written_so_far};
 use crate::pipeline::{EarlierRuns, Event, Pipeline};
 use crate::pool::Pool;
 use crate::report::{Log, Reporter, Tally};
@@ -40,13 +43,30 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     if let Some(header) = records.header()? {
         plan.adopt(header)?;
     }
-    let (plan, uuid_seed) = (leak(plan), random_seed()?);
+    let written = plan
+        .dry_run
+        .then(|| written_so_far(&plan.targets()))
+        .transpose()?
+        .flatten();
+    let (plan, uuid_seed) = (
+        leak(if plan.dry_run {
+            plan.touching_no_file()
+        } else {
+            plan
+        }),
+        random_seed()?,
+    );
     let fresh = Progress {
         uuid_seed,
         secrets: Some(plan.secrets_digest(uuid_seed)),
         counters: Tally::new(plan.steps.len()).to_counters(),
         ..Progress::default()
     };
+    // What is counted is only what is left to do.
+    let fresh = written.map_or(fresh, |written| Progress {
+        counters: Vec::new(),
+        ..written
+    });
     let mut outputs = Outputs::open(plan.targets(), fresh)?;
     let mut progress = outputs.progress().clone();
     let secrets = plan.secrets_digest(progress.uuid_seed);
@@ -70,7 +90,7 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
         Some(journal) => {
             EarlierRuns::new(&progress, journal.sent_before(), journal.read(&progress)?)
         }
-        None => EarlierRuns::default(),
+        None => EarlierRuns::new(&progress, None, Vec::new()),
     };
 
     let store = plan
@@ -126,10 +146,12 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
         coordinator: sender,
     });
     signals::watch(context)?;
+    let pipeline = Pipeline::new(plan, progress, earlier, context.pool);
     let mut coordinator = Coordinator {
         context,
         inbox,
-        pipeline: Pipeline::new(plan, progress, earlier, context.pool),
+        written_before: pipeline.committer.filling.tally.run.records,
+        pipeline,
         workers: leak(Workers::new(context, room)),
         writer: writers::start_writer(outputs, context)?,
         saver: writers::start_saver(context)?,

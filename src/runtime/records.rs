@@ -17,6 +17,8 @@ pub struct Records {
     /// What `--resume` left of a chunk.
     remainder: Option<Chunk>,
     records: u64,
+    /// Of those, the ones that count for `--limit`.
+    taken: u64,
     chunks: u64,
     has_ended: bool,
 }
@@ -44,6 +46,7 @@ impl Records {
             source,
             remainder: None,
             records: 0,
+            taken: 0,
             chunks: 0,
             has_ended: false,
         })
@@ -71,6 +74,7 @@ impl Records {
             {
                 hash = chain(hash, xxh3_64(&chunk.bytes[frame.range.clone()]));
                 self.records += u64::from(frame.kind.ends_record());
+                self.taken += u64::from(counts(frame));
                 skipped += 1;
             }
             chunk.frames.drain(..skipped);
@@ -95,7 +99,7 @@ impl Records {
             return None;
         }
         let reading = NumberedChunk {
-            chunk: self.next_chunk(plan),
+            chunk: self.next_within_limit(plan),
             index: self.chunks,
             first_record: self.records,
         };
@@ -116,6 +120,24 @@ impl Records {
             RecordSource::Files(input) => input.size(),
             RecordSource::Null(_) => None,
         }
+    }
+
+    fn next_within_limit(&mut self, plan: &Plan) -> Result<Option<Chunk>> {
+        let Some(limit) = plan.bill.limit else {
+            return self.next_chunk(plan);
+        };
+        if self.taken >= limit {
+            return Ok(None);
+        }
+        let mut chunk = self.next_chunk(plan)?;
+        chunk.iter_mut().for_each(|chunk| {
+            chunk.frames.retain(|frame| {
+                let is_taken = self.taken < limit;
+                self.taken += u64::from(counts(frame));
+                is_taken
+            })
+        });
+        Ok(chunk)
     }
 
     fn next_chunk(&mut self, plan: &Plan) -> Result<Option<Chunk>> {
@@ -146,4 +168,8 @@ impl Records {
             consumed: 0,
         }))
     }
+}
+
+fn counts(frame: &Frame) -> bool {
+    frame.kind.ends_record() && frame.kind != FrameKind::Blank
 }

@@ -4,14 +4,18 @@
 //! round trip through the coordinator.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::context::{Message, RunContext};
+use super::permit::{Permit, Spent};
+use super::quotas;
 use crate::client::Session;
 use crate::fetch::{Job, JobEnd, NewRequest, StaleAnswer};
-use crate::host::{Demand, Health, HostEvent, Origin, Scheduler, Ticket, Wait};
+use crate::host::{
+    Allowance, Demand, Health, HostEvent, Next, Origin, Rate, Scheduler, Ticket, Wait,
+};
 use crate::pipeline::Event;
 use crate::step::Step;
 use crate::threads::{self, lock};
@@ -20,10 +24,15 @@ pub struct Workers {
     state: Mutex<WorkerState>,
     work_arrived: Condvar,
     context: &'static RunContext,
+    /// By step, the rates that the cache file keeps.
+    lasting_rates: Vec<Vec<Rate>>,
 }
 
 struct WorkerState {
     scheduler: Scheduler<Box<Job>>,
+    allowance: Allowance,
+    /// Why a quota in the cache file allows no more requests.
+    denial: Option<String>,
     /// Admitted, and about to be picked up.
     admitted: VecDeque<(Ticket, Box<Job>)>,
     /// Idle connections for each step, the most recently used last.
@@ -52,6 +61,10 @@ pub struct Load {
     /// The most that may be in flight.
     pub jobs: usize,
     pub wake_at: Option<Instant>,
+    /// How many more records the allowance is likely to pay for.
+    pub records_left: Option<u64>,
+    /// Some step may send no more.
+    pub is_short: bool,
 }
 
 impl Workers {
@@ -77,8 +90,35 @@ impl Workers {
                 scheduler.declare(endpoint.step, origin.clone(), Instant::now());
             }
         }
+        let mut recalled = HashSet::new();
+        for endpoint in plan.endpoints() {
+            if let Some(origin) = endpoint
+                .origin
+                .as_ref()
+                .filter(|origin| recalled.insert((*origin, &endpoint.reuse.scope)))
+            {
+                scheduler.recall(origin, &quotas::recall(context, endpoint));
+            }
+        }
+        let lasting_rates = |step: &Step| {
+            let rates = step
+                .http()
+                .filter(|_| context.cache.is_some())
+                .map(|http| quotas::rates_at(plan, http.endpoint));
+            rates
+                .into_iter()
+                .flatten()
+                .filter(|rate| rate.lasting().is_some())
+                .collect()
+        };
+        let has_cost = plan
+            .steps
+            .iter()
+            .map(|step| step.http().is_some_and(|http| http.endpoint.cost.is_some()));
         let state = WorkerState {
             scheduler,
+            allowance: Allowance::new(plan.bill.max_requests, plan.bill.budget, has_cost),
+            denial: None,
             admitted: VecDeque::new(),
             sessions: plan.steps.iter().map(|_| VecDeque::new()).collect(),
             threads: 0,
@@ -89,11 +129,18 @@ impl Workers {
         Self {
             state: state.into(),
             work_arrived: Condvar::new(),
+            lasting_rates: plan.steps.iter().map(lasting_rates).collect(),
             context,
         }
     }
 
-    pub fn tick(&'static self, jobs: Vec<(Origin, Box<Job>)>, demand: Demand) -> Load {
+    /// `written` counts the records that this run has finished.
+    pub fn tick(
+        &'static self,
+        jobs: Vec<(Origin, Box<Job>)>,
+        demand: Demand,
+        written: u64,
+    ) -> Load {
         let mut state = lock(&self.state);
         let now = Instant::now();
         for (origin, job) in jobs {
@@ -107,7 +154,15 @@ impl Workers {
             ..state.admit(now, 0)
         };
         state.alarm = state.scheduler.next_wakeup().filter(|_| !state.halted);
+        // Pages and retries show only as the run goes.
+        let steps = || self.context.plan.endpoints();
+        let requests_each = (state.allowance.requests()
+            / (written + state.scheduler.jobs() as u64 + 1))
+            .max(steps().count().max(1) as u64);
         let load = Load {
+            records_left: state.allowance.records_left(requests_each),
+            is_short: state.denial.is_some()
+                || steps().any(|endpoint| !state.allowance.allows(endpoint.step)),
             in_flight: state.scheduler.in_flight(),
             queued: state.scheduler.queued(),
             jobs: state.scheduler.jobs(),
@@ -116,6 +171,15 @@ impl Workers {
         drop(state);
         self.run_deferred(deferred);
         load
+    }
+
+    /// Why a step may send no more.
+    pub fn shortage(&self, step: usize) -> Option<String> {
+        let state = lock(&self.state);
+        state
+            .denial
+            .clone()
+            .or_else(|| state.allowance.shortage(step))
     }
 
     /// Nothing more is sent. Hops in flight still finish.
@@ -176,8 +240,26 @@ impl Workers {
                 });
             }
             let share = RefCell::new(context.attempts.bodies.share(job.order));
-            let (result, end) =
-                job.run(&mut session, &context.attempts, &share, ticket.wants_probe);
+            let permit = Permit {
+                context,
+                endpoint,
+                rates: &self.lasting_rates[endpoint.step],
+                take_another: &|| lock(&self.state).allowance.take_another(),
+                is_stopping: &|| lock(&self.state).halted,
+                spent: Spent::default(),
+            };
+            let (mut result, mut end) = job.run(
+                &mut session,
+                &context.attempts,
+                &share,
+                &permit,
+                ticket.wants_probe,
+            );
+            let denial = permit.spent.denial.take();
+            if denial.is_some() {
+                // Its record has not failed: the run stops before it.
+                (result.next, end) = (Next::Done, None);
+            }
             let completion = end.map(|JobEnd { completion, again }| {
                 again
                     .into_iter()
@@ -206,6 +288,13 @@ impl Workers {
                 Health::Trouble => state.sessions[endpoint.step].push_front(session),
                 _ => state.sessions[endpoint.step].push_back(session),
             }
+            if let Some(cost) = state
+                .allowance
+                .finish(endpoint.step, permit.spent.cost.get())
+            {
+                context.attempts.reporter.add_cost(endpoint.step, cost);
+            }
+            state.denial = state.denial.take().or(denial.flatten());
             state.scheduler.finish(ticket, result, now);
             deferred = state.admit(now, 1);
         }
@@ -256,8 +345,11 @@ impl WorkerState {
     fn admit(&mut self, now: Instant, own_share: usize) -> Deferred {
         let before = self.admitted.len();
         while !self.halted
-            && let Some(hop) = self.scheduler.admit(now)
+            && let Some(hop) = self.scheduler.admit_if(now, |step| {
+                self.denial.is_none() && self.allowance.allows(step)
+            })
         {
+            self.allowance.begin(hop.0.step);
             self.admitted.push_back(hop);
         }
         let threads_to_start = self.admitted.len().saturating_sub(own_share + self.idle);

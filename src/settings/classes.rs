@@ -43,7 +43,7 @@ pub fn classify(options: &HttpOptions) -> OptionClasses<'_> {
             accept, miss, fail_on, miss_when, fail_when, retry_when, error_key, ignore_errors,
         },
         pace: PaceOptions {
-            jobs: _, rate: _, retry_for, retries, retry_on, max_wait, keep_going,
+            jobs: _, rate: _, cost: _, retry_for, retries, retry_on, max_wait, keep_going,
             connect_timeout, read_timeout, timeout,
         },
         bulk: BulkOptions {

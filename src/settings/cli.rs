@@ -8,7 +8,7 @@ use clap::{Args, CommandFactory, Parser, ValueHint, value_parser};
 
 use super::formats::FormatOptions;
 use super::options::HttpOptions;
-use super::values::{document_size, own_file, positive_duration, size};
+use super::values::{amount, document_size, own_file, positive_duration, size};
 
 const ABOUT: &str = r#"Makes an HTTP request for each JSON record or line, and sets the answer in the record.
 
@@ -53,6 +53,8 @@ pub struct Cli {
     pub format: FormatOptions,
     #[command(flatten)]
     pub http: HttpOptions,
+    #[command(flatten)]
+    pub bill: BillOptions,
     #[command(flatten)]
     pub cache: CacheOptions,
     #[command(flatten)]
@@ -102,6 +104,26 @@ pub struct InputOptions {
     /// The largest record
     #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = document_size)]
     pub max_record: u64,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The bill")]
+pub struct BillOptions {
+    /// Read the whole input, send nothing, and print how many requests the job needs
+    #[arg(long, conflicts_with_all = ["dry_run", "poll"])]
+    pub estimate: bool,
+
+    /// Take only the first N records
+    #[arg(long, value_name = "N")]
+    pub limit: Option<u64>,
+
+    /// Stop rather than send more requests than this; retries, pages and probes count
+    #[arg(long, value_name = "N")]
+    pub max_requests: Option<u64>,
+
+    /// Stop before the sum of --cost would pass this
+    #[arg(long, value_name = "N", value_parser = amount)]
+    pub budget: Option<f64>,
 }
 
 #[derive(Args)]

@@ -103,6 +103,12 @@ pub fn build(
         chain_cookies: network.redirect_cookies == RedirectCookies::Standard,
         max_response: options.answer.max_response,
         batching: batching(&options.bulk, &handler, context.cli, vault)?,
+        cost: pace
+            .cost
+            .as_deref()
+            .map(|text| ResponseSource::parse(text, Side::Job, vault))
+            .transpose()
+            .context("--cost")?,
         template,
         origin,
         client,

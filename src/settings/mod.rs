@@ -6,6 +6,7 @@ mod config;
 mod constants;
 mod context;
 mod dataflow;
+mod dependence;
 mod endpoint;
 mod flags;
 mod formats;

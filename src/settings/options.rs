@@ -156,6 +156,10 @@ pub struct PaceOptions {
     /// The most requests to one host: 10/s, 45/m, 5000/d or 100/10s (repeatable)
     #[arg(long)]
     pub rate: Vec<Rate>,
+    /// What an answer cost, such as .usage.total_tokens; it is added up, and --budget bounds the sum
+    #[arg(long, value_name = "EXPR")]
+    pub cost: Option<String>,
+
     /// Retry a request for this long
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration)]
     pub retry_for: Duration,

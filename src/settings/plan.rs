@@ -8,7 +8,7 @@ use clap::ArgMatches;
 use regex::Regex;
 use rustix::fs::FileType;
 
-use super::cli::Cli;
+use super::cli::{BillOptions, Cli};
 use super::config;
 use super::constants;
 use super::flags::Flags;
@@ -50,7 +50,9 @@ pub struct Plan {
     pub max_failures: Option<u64>,
     pub unordered: bool,
     pub resume: bool,
+    /// Under `--estimate` too.
     pub dry_run: bool,
+    pub bill: BillOptions,
 
     pub cache: Option<CacheSettings>,
     pub cache_memory: usize,
@@ -145,6 +147,7 @@ impl Plan {
                 == Some(InputFormat::Jsonl);
         let Cli {
             input,
+            bill,
             cache,
             output,
             report,
@@ -212,7 +215,8 @@ impl Plan {
             max_failures: output.max_failures,
             unordered: output.unordered,
             resume: output.resume,
-            dry_run: output.dry_run,
+            dry_run: output.dry_run || bill.estimate,
+            bill,
             cache: cache.cache.map(|path| CacheSettings {
                 path,
                 size: cache.cache_size,
@@ -233,11 +237,7 @@ impl Plan {
             !plan.resume || plan.output.is_some(),
             "--resume needs --output to name a file"
         );
-        Ok(if plan.dry_run {
-            plan.touching_no_file()
-        } else {
-            plan
-        })
+        Ok(plan)
     }
 
     /// Makes it a plan for the table that has this header.
@@ -260,7 +260,7 @@ impl Plan {
                 !self.writes_json && (is_as_read || !uses.is_replaced),
                 InputFormat::is_table,
             );
-            if !is_table || self.dry_run && uses.is_replaced {
+            if !is_table {
                 continue;
             }
             if !is_as_read {
@@ -309,14 +309,19 @@ impl Plan {
         self.steps.iter().filter(|step| step.splits()).count()
     }
 
-    fn touching_no_file(self) -> Self {
-        let (side_outputs, resume, changed_only) = (Vec::new(), false, false);
+    /// For `--dry-run` and `--estimate`. They read a cache file that is there.
+    pub fn touching_no_file(self) -> Self {
+        let is_there =
+            |cache: &CacheSettings| cache.path.metadata().is_ok_and(|file| file.len() > 0);
         Self {
             output: None,
-            side_outputs,
-            resume,
-            cache: None,
-            changed_only,
+            side_outputs: Vec::new(),
+            encoders: vec![Encoder::Json],
+            resume: false,
+            cache: self.cache.filter(is_there),
+            // Requests that are known to be equal take no room for an answer.
+            cache_memory: self.cache_memory.min(32 << 20),
+            changed_only: false,
             stats: None,
             log: None,
             ..self
@@ -405,7 +410,6 @@ impl Plan {
             headers: self
                 .encoders
                 .iter()
-                .filter(|_| !self.dry_run)
                 .map(|encoder| encoder.header().to_vec())
                 .collect(),
             splits: self.splits(),

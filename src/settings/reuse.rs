@@ -117,12 +117,14 @@ pub fn build(
         has_live_input: context.has_live_input,
         always_revalidates: cache.poll.is_some() || cache.changed_only,
         keeps_bodies: handler.reads_body()
+            || options.pace.cost.is_some()
             || keeps_receipts && handler.saves
             || uses_cache_file
             || paging.is_some()
             || bulk.batch_match.is_some(),
         keeps_answers: cache.poll.is_some(),
         uses_cache_file,
+        scope: options.reuse.cache_scope.clone().unwrap_or_default(),
         memory_prefix,
         failure_class: context.hasher.hash(classes.shape_failure.as_bytes()).h1,
         digests: cache.changed_only,

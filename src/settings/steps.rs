@@ -10,10 +10,10 @@ use super::classes::classify;
 use super::cli::Cli;
 use super::config::{Processor, ProcessorAction, WrittenValue};
 use super::context::{Access, StepContext};
-use super::dataflow;
 use super::flags::Flags;
 use super::http_step::{HttpDraft, only_record_values};
 use super::reuse::link_equal_steps;
+use super::{dataflow, dependence};
 use crate::expr::{Draft, Expr, Jq, Path, Position, Side};
 use crate::secret::Vault;
 use crate::step::{Action, CopyStep, Endpoint, InsertStep, Inserted, Step, When};
@@ -104,6 +104,7 @@ pub fn compile(
             compiled.add(processor, reads_answers, &mut drafts, cli, vault),
         )?;
     }
+    dependence::trace(&mut compiled.steps, cli.cache.changed_only);
     Ok(compiled)
 }
 
@@ -121,6 +122,10 @@ fn check_together(drafts: &[HttpDraft], flags: &Flags, cli: &Cli) -> Result<()> 
             "--{flag} would go to every step, and the steps name different hosts; put it in the config"
         );
     }
+    ensure!(
+        cli.bill.budget.is_none() || endpoints().any(|endpoint| endpoint.cost.is_some()),
+        "--budget needs --cost, which says where an answer tells what it cost"
+    );
     if cli.output.lookups_only && endpoints().any(|endpoint| endpoint.policy.side_effects) {
         bail!("--lookups-only: a request has side effects; if it only reads, say so with --lookup");
     }
@@ -138,7 +143,11 @@ fn check_together(drafts: &[HttpDraft], flags: &Flags, cli: &Cli) -> Result<()> 
         "--changed-only cannot tell whether to send a request with side effects that stands between two lookups; put it last, or mark it as a lookup"
     );
     ensure!(
-        looks_up || cli.cache.cache.is_none(),
+        looks_up
+            || cli.cache.cache.is_none()
+            || endpoints()
+                .flat_map(|endpoint| &endpoint.policy.rates)
+                .any(|rate| rate.lasting().is_some()),
         "--cache keeps only lookups; for a POST that only reads, add --lookup"
     );
     Ok(())
@@ -220,6 +229,7 @@ impl Compiled {
                 .context("--error-key")?,
             ignore_errors,
             reads_answers,
+            dependence: Default::default(),
             stage: self.steps.iter().filter(|step| step.splits()).count(),
             is_raw,
             action,

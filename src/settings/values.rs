@@ -59,3 +59,10 @@ pub fn jobs(text: &str) -> Result<Jobs, &'static str> {
         _ => Err("expected a number from 1 to 4096, or auto"),
     }
 }
+
+pub fn amount(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|amount: &f64| amount.is_finite() && *amount >= 0.0)
+        .ok_or("expected a number such as 100000 or 2.50")
+}

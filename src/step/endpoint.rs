@@ -10,7 +10,7 @@ use siphasher::sip128::{Hasher128, SipHasher13};
 use super::batching::Batching;
 use super::paging::Paging;
 use super::request::{RequestTemplate, origin_of};
-use super::response::{PageRequest, ResponseHandler, RetryCause};
+use super::response::{PageRequest, ResponseHandler, ResponseSource, RetryCause};
 use crate::client::Client;
 use crate::digest;
 use crate::expr::{Secrecy, Values};
@@ -38,6 +38,8 @@ pub struct Endpoint {
     pub batching: Option<Batching>,
     pub handler: ResponseHandler,
     pub reuse: Reuse,
+    /// `--cost`
+    pub cost: Option<ResponseSource>,
     /// Under `--save`.
     pub staging: Option<Staging>,
 }
@@ -54,6 +56,8 @@ pub struct Reuse {
     /// Whether memory holds whole answers, for another step or for revalidation.
     pub keeps_answers: bool,
     pub uses_cache_file: bool,
+    /// `--cache-scope`, or nothing.
+    pub scope: String,
     /// Randomly keyed, and already fed all that is the same in every request.
     pub memory_prefix: SipHasher13,
     pub file_prefix: [u8; 16],
@@ -75,6 +79,8 @@ pub struct RequestKey {
     pub side_effect: Option<Box<SideEffectId>>,
     /// Where pages stream, which one it is for.
     pub page: Option<Box<PageRequest>>,
+    /// Under `--estimate`, it stands for a request that cannot be worked out.
+    pub is_guess: bool,
 }
 
 /// Which of its record's side effects a request is.
@@ -110,6 +116,7 @@ impl Endpoint {
             values,
             side_effect: None,
             page: None,
+            is_guess: false,
         })
     }
 

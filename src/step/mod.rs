@@ -3,6 +3,7 @@
 mod batching;
 mod condition;
 mod copy;
+pub mod dependence;
 mod endpoint;
 mod http;
 mod insert;
@@ -16,6 +17,7 @@ mod workspace;
 pub use self::batching::{Batching, Correlation, Rejection};
 pub use self::condition::{Condition, When};
 pub use self::copy::CopyStep;
+pub use self::dependence::Dependence;
 pub use self::endpoint::{Endpoint, MemoryKey, RequestId, RequestKey, Reuse, SideEffectId};
 pub use self::http::{Effect, Http, Merge, RequestSlot, Save, Start, StepRequests, Subject};
 pub use self::insert::{InsertStep, Inserted};
@@ -45,6 +47,7 @@ pub struct Step {
     pub ignore_errors: bool,
     /// It reads what an earlier request set, so it may lack a value through no fault of the record.
     pub reads_answers: bool,
+    pub dependence: Dependence,
     /// How many of the steps before it have `--split`.
     pub stage: usize,
     /// `--raw`

@@ -1,6 +1,7 @@
 //! Tests that drive the binary against scripted loopback servers.
 
 mod auth;
+mod bill;
 mod filter;
 mod flows;
 mod formats;

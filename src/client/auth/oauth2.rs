@@ -132,6 +132,7 @@ fn ask(context: &Arc<ClientContext>, oauth2: &OAuth2) -> Result<(u16, Value), Tr
         body: Some(form.as_bytes()),
         credentials: None,
         make_room: &|_| {},
+        may_send: &|| true,
         sink: &|_, _| BodySink::Memory { limit: 1 << 20 },
     };
     let mut link = Link::new(context, hop.url);

@@ -22,6 +22,12 @@ impl<J> Host<J> {
         }
     }
 
+    pub fn recall(&mut self, sent: &[Instant]) {
+        self.limiters
+            .iter_mut()
+            .for_each(|limiter| limiter.recall(sent));
+    }
+
     /// Takes in a finished hop. The reset in `limits` becomes the time until one more may go.
     pub(super) fn update_pace(
         &mut self,

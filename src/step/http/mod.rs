@@ -55,6 +55,14 @@ pub enum Effect {
 }
 
 impl Http {
+    /// Those of its request.
+    pub fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
+        self.endpoint
+            .template
+            .placeholders()
+            .chain(self.batch_item.into_iter().flat_map(Template::placeholders))
+    }
+
     pub fn targets(&self) -> &[Path] {
         match &self.effect {
             Effect::Set(targets) => targets,

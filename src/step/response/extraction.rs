@@ -1,5 +1,6 @@
 //! What a step takes from an answer.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -26,6 +27,8 @@ pub struct Extraction {
     /// JSON for each source, or the one body that replaces the record.
     pub values: SmallVec<[Bytes; 1]>,
     pub binary: bool,
+    /// In a run that sends nothing, this hash of the request stands in for the rest.
+    pub unknown: Option<NonZeroU64>,
     /// A miss, or a source that matched nothing.
     pub unmatched: bool,
     /// A value repeats a credential, which must be masked when the record is written.

@@ -1,0 +1,60 @@
+//! Counts the requests of a run that sends nothing. It remembers every key, in eight bytes.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use crate::step::{Extraction, MemoryKey, Outcome};
+
+pub struct Estimate {
+    /// The lookups that the cache file answers, and those that it does not.
+    cached: FxHashSet<u64>,
+    unsent: FxHashSet<u64>,
+    /// By step.
+    pub steps: Vec<StepEstimate>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct StepEstimate {
+    pub distinct: u64,
+    pub cached: u64,
+    /// After batching.
+    pub requests: u64,
+}
+
+impl Estimate {
+    pub fn new(steps: usize) -> Self {
+        Self {
+            cached: FxHashSet::default(),
+            unsent: FxHashSet::default(),
+            steps: vec![StepEstimate::default(); steps],
+        }
+    }
+
+    pub fn has_counted(&self, key: MemoryKey) -> bool {
+        self.unsent.contains(&key.0)
+    }
+
+    /// A request with no key is never shared.
+    pub fn count(&mut self, step: usize, key: Option<MemoryKey>, is_cached: bool) {
+        let known = if is_cached {
+            &mut self.cached
+        } else {
+            &mut self.unsent
+        };
+        if key.is_none_or(|key| known.insert(key.0)) {
+            self.steps[step].distinct += 1;
+            self.steps[step].cached += u64::from(is_cached);
+        }
+    }
+}
+
+/// The outcome of a request that is not sent. Equal requests have an equal `hash`.
+pub fn unknown(hash: u64) -> Arc<Outcome> {
+    Ok(Extraction {
+        unknown: Some(NonZeroU64::MIN | hash),
+        ..Extraction::default()
+    })
+    .into()
+}
