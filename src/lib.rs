@@ -7,6 +7,7 @@ mod cache;
 mod capsule;
 mod client;
 mod digest;
+mod duration;
 mod expr;
 mod failure;
 mod fetch;
@@ -32,11 +33,11 @@ use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use clap::FromArgMatches;
 
 use self::runtime::Exit;
-use self::settings::{Cli, Plan};
+use self::settings::{Cli, Plan, curl};
 
 /// Runs one command on the process's stdin and stdout. Call it once: its threads and its memory
 /// last until the process ends.
@@ -59,10 +60,29 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
 }
 
 fn execute(args: impl IntoIterator<Item = OsString>) -> Result<Exit> {
-    let matches = settings::command().try_get_matches_from(args)?;
+    let args = Vec::from_iter(args);
+    let matches = settings::command()
+        .try_get_matches_from(&args)
+        .map_err(|error| curl::hint(&error).map_or_else(|| error.into(), Error::msg))?;
     let cli = Cli::from_arg_matches(&matches)?;
+    let typed = Vec::from_iter(args.iter().map(|arg| arg.to_string_lossy().into_owned()));
+    curl::refuse_switches(
+        cli.input.set_key.as_deref(),
+        cli.input.key.as_deref(),
+        &typed,
+    )?;
     let mut text = Vec::new();
-    if cli.print.print_schema {
+    if args.len() < 2 {
+        write!(
+            std::io::stderr(),
+            "{}",
+            settings::short_help(&settings::command())
+        )
+        .ok();
+        return Ok(Exit::Usage);
+    } else if cli.print.short_help {
+        text = settings::short_help(&settings::command()).into();
+    } else if cli.print.print_schema {
         writeln!(text, "{:#}", settings::schema())?;
     } else if let Some(shell) = cli.print.completions {
         clap_complete::generate(shell, &mut settings::command(), "enrich", &mut text);

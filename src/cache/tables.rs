@@ -5,8 +5,8 @@
 //! batch, the tail, are found through a map that every process keeps for itself.
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use rusqlite::{Connection, OptionalExtension, Result, params};
-use rustc_hash::FxHashMap;
 
 use super::codec::FileKey;
 use super::file::{is_busy, wait_a_moment};
@@ -24,7 +24,7 @@ pub struct Tables {
     max_bytes: u64,
     page_size: u64,
     /// The id of each answer in the tail, by its key's prefix.
-    tail: FxHashMap<i64, i64>,
+    tail: HashMap<i64, i64>,
     last_indexed: i64,
     /// The highest id that `tail` and `last_indexed` account for.
     last_seen: i64,
@@ -37,7 +37,7 @@ impl Tables {
             connection,
             max_bytes,
             page_size: 0,
-            tail: FxHashMap::default(),
+            tail: HashMap::default(),
             last_indexed: 0,
             last_seen: 0,
             wrote: false,

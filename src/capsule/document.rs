@@ -141,11 +141,22 @@ impl Document {
     /// `splice` was made for this text and `place`. `value` is valid JSON.
     #[inline(always)]
     pub fn splice(&mut self, splice: Splice, place: &Place, value: &[u8]) {
-        let before = self.text().len();
-        self.rewrite(|text, out| {
-            out.reserve(text.len() + value.len() + 32);
-            splice.write(place, text, value, out);
-        });
+        let (before, range, out) = (self.text().len(), splice.range(), &mut self.edited);
+        // Most values go at the end, so after the first edit little is moved.
+        let tail = if std::mem::replace(&mut self.is_edited, true) {
+            self.spare.clear();
+            self.spare.extend_from_slice(&out[range.end..]);
+            out.truncate(range.start);
+            &self.spare
+        } else {
+            let original = &self.source[self.range.clone()];
+            out.clear();
+            out.reserve(before + value.len() + 32);
+            out.extend_from_slice(&original[..range.start]);
+            &original[range.end..]
+        };
+        splice.write(place, value, out);
+        out.extend_from_slice(tail);
         let growth = self.edited.len() as isize - before as isize;
         let is_current = match self.outline.get_mut() {
             Some(Ok(outline)) => splice.update(place, growth, outline),

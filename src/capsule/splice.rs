@@ -108,11 +108,16 @@ impl Splice {
         Some(usize::try_from(nulls).unwrap_or(usize::MAX))
     }
 
-    /// Writes `document` with `value` in place. `path` and `document` are those it was made for.
+    /// The bytes that it replaces.
+    pub fn range(&self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+
+    /// Writes what takes their place. `path` is the one that it was made for.
     #[inline(always)]
-    pub fn write(&self, path: &Place, document: &[u8], value: &[u8], out: &mut Vec<u8>) {
+    pub fn write(&self, path: &Place, value: &[u8], out: &mut Vec<u8>) {
         let created = self.missing as usize..path.list.len();
-        out.extend_from_slice(&document[..self.start as usize]);
+
         for at in created.clone() {
             let padding = self.padding(path, at);
             match self.joined(at) {
@@ -135,7 +140,6 @@ impl Splice {
                 b'}'
             });
         }
-        out.extend_from_slice(&document[self.end as usize..]);
     }
 
     /// Brings the document's outline up to date after `write`, so that it need not be scanned

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use http::header::AUTHORIZATION;
 use http::{HeaderValue, Method, Request, StatusCode};
-use humantime::format_duration;
 use ureq::{Agent, Error, Timeout};
 use url::{Position, Url};
 
@@ -17,6 +16,7 @@ use super::hop::Hop;
 use super::net::{
     AUTHORIZATION_ALIAS, Activity, Dialer, KeepAlive, MAX_RESPONSE_HEAD, Reach, ResolveOnConnect,
 };
+use crate::duration;
 
 /// What requests say that they accept.
 const ENCODINGS: &str = "gzip, br";
@@ -176,14 +176,14 @@ impl Link {
         let settings = &self.context.settings;
         let (kind, message) = match error {
             Error::Timeout(Timeout::PerRead | Timeout::PerWrite) => {
-                let limit = format_duration(settings.read_timeout);
+                let limit = duration::show(settings.read_timeout);
                 (
                     Cause::Timeout,
                     format!("timed out: the server was silent for {limit} (--read-timeout)"),
                 )
             }
             Error::Timeout(_) => {
-                let limit = format_duration(settings.timeout.unwrap_or_default());
+                let limit = duration::show(settings.timeout.unwrap_or_default());
                 (
                     Cause::Timeout,
                     format!("timed out after {limit} (--timeout)"),

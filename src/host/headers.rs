@@ -67,7 +67,7 @@ impl RateLimitHeaders {
     ) -> RateLimitHeaders {
         let text = |name| headers.get(name)?.to_str().ok();
         let date = LazyCell::new(|| {
-            let sent = text(DATE).and_then(|date| httpdate::parse_http_date(date).ok());
+            let sent = text(DATE).and_then(date_in);
             sent.unwrap_or_else(clock)
         });
         let span = |text: &str| time_until(text, || *date);
@@ -244,13 +244,10 @@ fn time_until(text: &str, date: impl FnOnce() -> SystemTime) -> Option<Duration>
         Some(count) if count >= EPOCH_SECONDS => UNIX_EPOCH + seconds(count),
         Some(count) => return Some(seconds(count)),
         None => {
-            if let Ok(span) = text.parse::<jiff::SignedDuration>() {
-                return Duration::try_from(span).ok().map(|span| span.min(FOREVER));
+            if let Some(span) = crate::duration::parse(text) {
+                return Some(span.min(FOREVER));
             }
-            match text.parse::<jiff::Timestamp>() {
-                Ok(rfc3339) => SystemTime::try_from(rfc3339).ok()?,
-                Err(_) => httpdate::parse_http_date(text).ok()?,
-            }
+            date_in(text)?
         }
     };
     Some(
@@ -259,4 +256,23 @@ fn time_until(text: &str, date: impl FnOnce() -> SystemTime) -> Option<Duration>
             .unwrap_or_default()
             .min(FOREVER),
     )
+}
+
+/// RFC 3339, or one of the three forms that HTTP has.
+fn date_in(text: &str) -> Option<SystemTime> {
+    let in_http_form = |form| {
+        jiff::civil::DateTime::strptime(form, text)
+            .and_then(|time| jiff::tz::Offset::UTC.to_timestamp(time))
+            .ok()
+    };
+    let forms = [
+        "%a, %d %b %Y %H:%M:%S GMT",
+        "%A, %d-%b-%y %H:%M:%S GMT",
+        "%a %b %e %H:%M:%S %Y",
+    ];
+    forms
+        .into_iter()
+        .find_map(in_http_form)
+        .or_else(|| text.parse().ok())
+        .map(SystemTime::from)
 }

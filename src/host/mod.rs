@@ -30,7 +30,7 @@ pub use self::event::{AttemptResult, Demand, Health, HostEvent, Next, Work};
 pub use self::evidence::PROBES_KEPT;
 pub use self::guard::HostGuard;
 pub use self::headers::RateLimitHeaders;
-pub use self::notice::{Wait, rate_too_low, span};
+pub use self::notice::{Wait, rate_too_low};
 pub use self::policy::{Origin, Policy};
 pub use self::rate::{Rate, time_for};
 pub use self::scheduler::Scheduler;

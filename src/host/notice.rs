@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::breaker::{Cause, WaitLimit};
 use super::policy::{Origin, Policy};
 use super::rate::Rate;
+use crate::duration::show_roughly as span;
 
 /// Why requests to a host are waiting, and for how long.
 #[derive(Clone, Debug)]
@@ -63,14 +64,6 @@ impl fmt::Display for Wait {
             Reason::Backoff(last) => write!(f, "{origin}: waiting {left} to try again: {last}"),
         }
     }
-}
-
-/// `1h 5m`, in whole seconds unless it is less than one.
-pub fn span(span: Duration) -> humantime::FormattedDuration {
-    humantime::format_duration(match span.as_millis() as u64 {
-        millis @ ..1000 => Duration::from_millis(millis),
-        millis => Duration::from_secs((millis + 500) / 1000),
-    })
 }
 
 const KEEP_GOING: &str = "--keep-going fails records instead of stopping";

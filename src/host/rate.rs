@@ -44,7 +44,7 @@ impl FromStr for Rate {
         let named = UNITS.iter().find(|(names, _)| names.contains(&unit.trim()));
         let unit = named
             .map(|&(_, unit)| unit)
-            .or_else(|| humantime::parse_duration(unit.trim()).ok());
+            .or_else(|| crate::duration::parse(unit.trim()));
         let unit = unit
             .filter(|unit| !unit.is_zero() && *unit <= FOREVER)
             .ok_or_else(expected)?;
@@ -101,12 +101,7 @@ impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match UNITS.iter().find(|(_, unit)| *unit == self.window) {
             Some((names, _)) => write!(f, "{}/{}", self.count, names[0]),
-            None => write!(
-                f,
-                "{}/{}",
-                self.count,
-                humantime::format_duration(self.window)
-            ),
+            None => write!(f, "{}/{}", self.count, crate::duration::show(self.window)),
         }
     }
 }

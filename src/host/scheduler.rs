@@ -1,9 +1,9 @@
 //! Holds every job that waits to be sent, and picks the next across steps and hosts.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
+use foldhash::HashMap;
 
 use super::concurrency::Concurrency;
 use super::event::{AttemptResult, Demand, Health, HostEvent, Work};
@@ -30,7 +30,7 @@ struct StepState {
 pub struct Scheduler<J> {
     context: HostContext<J>,
     steps: Vec<StepState>,
-    hosts: FxHashMap<HostId, Box<Host<J>>>,
+    hosts: HashMap<HostId, Box<Host<J>>>,
     ids: HashMap<Origin, HostId>,
     timers: BTreeSet<(Instant, HostId)>,
     /// The hosts to review when the demand changes, and whether that is due.
@@ -69,8 +69,8 @@ impl<J: Work> Scheduler<J> {
                     has_stopped: false,
                 },
             },
-            hosts: FxHashMap::default(),
-            ids: HashMap::new(),
+            hosts: HashMap::default(),
+            ids: HashMap::default(),
             timers: BTreeSet::new(),
             watching_demand: BTreeSet::new(),
             demand_changed: false,
@@ -287,7 +287,7 @@ impl<J: Work> Scheduler<J> {
     }
 }
 
-fn host<J>(hosts: &mut FxHashMap<HostId, Box<Host<J>>>, id: HostId) -> &mut Host<J> {
+fn host<J>(hosts: &mut HashMap<HostId, Box<Host<J>>>, id: HostId) -> &mut Host<J> {
     hosts
         .get_mut(&id)
         .expect("a host is kept while it has requests")

@@ -36,7 +36,7 @@ pub struct Committer {
 
 impl Committer {
     pub fn new(plan: &'static Plan, progress: Progress, pool: &'static Pool) -> Self {
-        let mut filling = FinishedRecords::new(plan);
+        let mut filling = FinishedRecords::new(plan, progress.uuid_seed);
         filling.tally.restore(&progress.counters);
         Self {
             plan,
@@ -99,7 +99,7 @@ impl Committer {
         }
         let has_failed = !record.failures.is_empty();
         if has_failed && record.kind.starts_record() && self.next_failure_stops() {
-            self.filling.reports.push(record.report());
+            self.filling.report(record, record.result());
             return Err(StopCause::TooManyFailures);
         }
         let change = record.change.as_deref();
@@ -122,10 +122,24 @@ impl Committer {
         encode_preview(request, &mut self.filling.parts[MAIN]);
     }
 
+    /// Hands on what is to be said of the records so far.
+    pub fn report(&mut self, commands: &mut Vec<Command>) {
+        let filling = &mut self.filling;
+        commands.extend(
+            filling
+                .failures
+                .drain(..)
+                .map(|(record, failure)| Command::Report(record, failure)),
+        );
+        commands.extend(
+            (!filling.log.is_empty()).then(|| Command::Log(std::mem::take(&mut filling.log))),
+        );
+    }
+
     /// Hands what has been committed to the writer.
     pub fn flush(&mut self, commands: &mut Vec<Command>) {
+        self.report(commands);
         let filling = &mut self.filling;
-        commands.extend(filling.reports.drain(..).map(Command::Report));
         if filling.has_masked && !std::mem::replace(&mut self.has_told_of_masking, true) {
             commands.push(Command::Warn(format!(
                 "an answer holds a credential, which is written as {MASK}"

@@ -6,11 +6,12 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::record::{Record, RecordState};
 use super::replay::SideEffectLog;
 use crate::capsule::{Document, Location, json};
+use crate::failure::Failure;
 use crate::input::{CellReader, FrameKind};
 use crate::output::{Encoder, ItemPosition, Written};
 use crate::pool::Pool;
 use crate::problem::Problem;
-use crate::report::{Problems, RecordReport, StepResult, Tally};
+use crate::report::{Problems, StepResult, Tally, outcome_line};
 use crate::secret::MASK;
 use crate::settings::Plan;
 
@@ -30,7 +31,10 @@ pub struct FinishedRecords {
     pub within: Option<Vec<ItemPosition>>,
     /// Of each record as it was read, under `--resume`.
     pub hashes: Vec<u64>,
-    pub reports: Vec<RecordReport>,
+    pub failures: Vec<(Location, Failure)>,
+    /// The lines for `--log`.
+    pub log: Vec<u8>,
+    uuid_seed: u128,
     pub problems: Problems,
     /// A credential has been masked in a record.
     pub has_masked: bool,
@@ -38,14 +42,16 @@ pub struct FinishedRecords {
 }
 
 impl FinishedRecords {
-    pub fn new(plan: &'static Plan) -> Self {
+    pub fn new(plan: &'static Plan, uuid_seed: u128) -> Self {
         Self {
             plan,
             first: None,
             parts: vec![Vec::new(); 1 + plan.side_outputs.len()],
             tally: Tally::new(plan.steps.len()),
             hashes: Vec::new(),
-            reports: Vec::new(),
+            failures: Vec::new(),
+            log: Vec::new(),
+            uuid_seed,
             problems: Problems::default(),
             has_masked: false,
             inputs: 0,
@@ -55,11 +61,11 @@ impl FinishedRecords {
     }
 
     pub fn bytes(&self) -> usize {
-        self.parts.iter().map(Vec::len).sum()
+        self.parts.iter().map(Vec::len).sum::<usize>() + self.log.len()
     }
 
     pub fn weight(&self) -> usize {
-        size_of::<Self>() + self.bytes() + size_of_val(&*self.hashes) + size_of_val(&*self.reports)
+        size_of::<Self>() + self.bytes() + size_of_val(&*self.hashes) + size_of_val(&*self.failures)
     }
 
     /// Returns the output that the record went to. One that `is_unchanged` is only counted.
@@ -195,7 +201,30 @@ impl FinishedRecords {
             self.count_problems(record, result);
         }
         if plan.log.is_some() && is_counted || result == StepResult::Failed {
-            self.reports.push(record.report());
+            self.report(record, result);
+        }
+    }
+
+    #[inline(never)]
+    pub fn report(&mut self, record: &Record, result: StepResult) {
+        let (location, failures) = (
+            &record.capsule.location,
+            record.failures.iter().map(|(_, failure)| failure),
+        );
+        self.failures.extend(
+            failures
+                .clone()
+                .map(|failure| (location.clone(), failure.clone())),
+        );
+        if self.plan.log.is_some() {
+            outcome_line(
+                location,
+                result,
+                &record.results,
+                failures.clone().next_back(),
+                self.uuid_seed,
+                &mut self.log,
+            );
         }
     }
 
@@ -235,7 +264,12 @@ impl FinishedRecords {
         self.has_masked |= other.has_masked;
         self.inputs += std::mem::take(&mut other.inputs);
         self.within = other.within.take().or(self.within.take());
-        for (own, theirs) in self.parts.iter_mut().zip(&mut other.parts) {
+        for (own, theirs) in self
+            .parts
+            .iter_mut()
+            .zip(&mut other.parts)
+            .chain([(&mut self.log, &mut other.log)])
+        {
             if own.is_empty() && theirs.len() >= LARGE.max(theirs.capacity() / 4) {
                 pool.give(std::mem::replace(own, std::mem::take(theirs)));
             } else {
@@ -244,7 +278,7 @@ impl FinishedRecords {
         }
         self.tally.take_from(&mut other.tally);
         self.hashes.append(&mut other.hashes);
-        self.reports.append(&mut other.reports);
+        self.failures.append(&mut other.failures);
     }
 
     /// Puts buffers from the pool in place of those that were handed on.
@@ -252,6 +286,10 @@ impl FinishedRecords {
         if self.parts[MAIN].capacity() == 0 {
             self.parts[MAIN] = pool.take();
             self.parts[MAIN].clear();
+        }
+        if self.plan.log.is_some() && self.log.capacity() == 0 {
+            self.log = pool.take();
+            self.log.clear();
         }
     }
 }

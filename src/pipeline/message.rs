@@ -3,10 +3,10 @@
 use super::scanner::ScannedChunk;
 use crate::cache::Findings;
 use crate::capsule::Location;
+use crate::failure::Failure;
 use crate::fetch::{Completion, Job, NewRequest};
 use crate::host::Origin;
 use crate::output::{SaveError, SaveJob, WriteBatch};
-use crate::report::RecordReport;
 use crate::step::{JournalEntry, SharedAnswer};
 
 pub enum Event {
@@ -34,7 +34,9 @@ pub enum Command {
     /// Give a host a request that is known to have succeeded.
     KeepProbe(NewRequest),
     Journal(JournalEntry),
-    Report(RecordReport),
+    Report(Location, Failure),
+    /// Lines for `--log`.
+    Log(Vec<u8>),
     Warn(String),
     /// With the first record that is not written, if the stop is at a record.
     Stop(StopCause, Option<Location>),

@@ -185,13 +185,7 @@ impl Pipeline {
         if flush && self.committer.can_send() {
             self.committer.flush(&mut self.commands);
         }
-        self.commands.extend(
-            self.committer
-                .filling
-                .reports
-                .drain(..)
-                .map(Command::Report),
-        );
+        self.committer.report(&mut self.commands);
         if self.window.is_empty() {
             self.commands
                 .extend(std::mem::take(&mut self.input.is_scan_deferred).then_some(Command::Scan));

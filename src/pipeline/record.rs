@@ -16,7 +16,7 @@ use crate::failure::{Failure, Kind};
 use crate::input::{Decoder, Frame, FrameKind};
 use crate::output::ItemPosition;
 use crate::problem::{Problem, Remark};
-use crate::report::{RecordReport, StepResult};
+use crate::report::StepResult;
 use crate::settings::Plan;
 use crate::step::apply_jq;
 use crate::step::dependence::note;
@@ -514,18 +514,5 @@ impl Record {
             .map(|(result, _)| *result)
             .max()
             .unwrap_or(StepResult::Skipped)
-    }
-
-    pub fn report(&self) -> RecordReport {
-        RecordReport {
-            location: self.capsule.location.clone(),
-            result: self.result(),
-            steps: self.results.clone(),
-            failures: self
-                .failures
-                .iter()
-                .map(|(_, failure)| failure.clone())
-                .collect(),
-        }
     }
 }

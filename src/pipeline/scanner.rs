@@ -43,7 +43,7 @@ impl Scanner {
             plan,
             pool,
             workspace: plan.workspace(uuid_seed),
-            finished: FinishedRecords::new(plan),
+            finished: FinishedRecords::new(plan, uuid_seed),
         }
     }
 
@@ -54,9 +54,9 @@ impl Scanner {
         let file = Arc::<str>::from(&*chunk.file);
         let new_record = || Record::new(plan, file.clone(), chunk.bytes.clone());
         let (mut entries, mut record, mut bytes) = (Vec::new(), new_record(), 0);
+        self.workspace.answers.set_time(now);
         for frame in &chunk.frames {
-            self.workspace.answers.now =
-                (bytes + self.finished.bytes() < MOST_BYTES).then_some(now);
+            self.workspace.answers.is_open = bytes + self.finished.bytes() < MOST_BYTES;
             record.start(frame, number, &mut self.workspace);
             number += u64::from(frame.kind.ends_record());
             if plan.changed_only {
@@ -93,7 +93,7 @@ impl Scanner {
 
     fn take_finished(&mut self) -> Option<WindowEntry> {
         self.finished.first.as_ref()?;
-        let mut records = Box::new(FinishedRecords::new(self.plan));
+        let mut records = Box::new(FinishedRecords::new(self.plan, self.workspace.uuid_seed));
         // Hits are counted as their records are committed, or a resumed run would count them again.
         records.tally.add_cache_hits(&mut self.workspace.cache_hits);
         records.take_from(&mut self.finished, self.pool);

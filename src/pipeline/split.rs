@@ -131,7 +131,11 @@ impl Pipeline {
             }
         }
         let mut page = items.page.clone();
-        let (mut entries, mut finished, mut bytes) = (Vec::new(), FinishedRecords::new(plan), 0);
+        let (mut entries, mut finished, mut bytes) = (
+            Vec::new(),
+            FinishedRecords::new(plan, self.workspace.uuid_seed),
+            0,
+        );
         let mut child = parent.new_item();
         while bytes + finished.bytes() < MOST_BYTES
             && let Some((member, page)) = items
@@ -150,7 +154,11 @@ impl Pipeline {
                     finished.within = Some(child.origin.clone());
                     bytes += finished.bytes();
                     entries.push(WindowEntry::Finished(
-                        std::mem::replace(&mut finished, FinishedRecords::new(plan)).into(),
+                        std::mem::replace(
+                            &mut finished,
+                            FinishedRecords::new(plan, self.workspace.uuid_seed),
+                        )
+                        .into(),
                     ));
                 }
                 child.capsule.data.shrink(false);

@@ -267,10 +267,12 @@ fn simulate(seed: u64) {
             }
             Command::Write(_) => Event::Written,
             Command::Share(answer) => {
-                scanner.workspace.answers.insert(answer);
+                scanner.workspace.answers.insert(&answer);
                 continue;
             }
-            Command::KeepProbe(_) | Command::Journal(_) | Command::Report(_) => continue,
+            Command::KeepProbe(_) | Command::Journal(_) | Command::Report(..) | Command::Log(_) => {
+                continue;
+            }
             Command::Save(_) | Command::Warn(_) | Command::Stop(..) => {
                 panic!("seed {seed}: an unexpected command")
             }

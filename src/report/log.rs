@@ -4,17 +4,19 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::sync::Mutex;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
-use smallvec::SmallVec;
+use serde::Serialize;
 
 use super::tally::StepResult;
-use crate::capsule::Location;
+use crate::capsule::{Location, json};
 use crate::failure::Failure;
 use crate::step::Request;
 use crate::threads::lock;
+
+const BEFORE_TIME: &str = "{\"time\":\"";
+const NO_TIME: &str = "0000-00-00T00:00:00.000Z";
 
 /// One hop, sent once.
 pub struct Attempt<'a> {
@@ -28,14 +30,6 @@ pub struct Attempt<'a> {
     pub took: Duration,
     /// The status, or why there is none.
     pub result: Result<u16, &'a str>,
-}
-
-/// What became of a record.
-pub struct RecordReport {
-    pub location: Location,
-    pub result: StepResult,
-    pub steps: SmallVec<[StepResult; 16]>,
-    pub failures: Vec<Failure>,
 }
 
 pub struct Log {
@@ -60,47 +54,106 @@ impl Log {
     }
 
     pub(super) fn attempt(&self, attempt: &Attempt, error: Option<String>) -> io::Result<()> {
-        let details = json!({
-            "step": attempt.step,
-            "attempt": attempt.number,
-            "method": attempt.request.method.as_str(),
-            "url": attempt.request.shown,
-            "status": attempt.result.ok(),
-            "error": error,
-            "ms": attempt.took.as_micros() as f64 / 1000.0,
-        });
-        self.write(
+        #[derive(Serialize)]
+        struct Details<'a> {
+            step: usize,
+            attempt: u32,
+            method: &'a str,
+            url: &'a str,
+            status: Option<u16>,
+            error: Option<String>,
+            ms: f64,
+        }
+        let mut line = Vec::with_capacity(512);
+        begin_line(
             if attempt.is_probe { "probe" } else { "attempt" },
             attempt.record,
-            details,
-        )
+            self.uuid_seed,
+            &mut line,
+        );
+        let details = Details {
+            step: attempt.step,
+            attempt: attempt.number,
+            method: attempt.request.method.as_str(),
+            url: &attempt.request.shown,
+            status: attempt.result.ok(),
+            error,
+            ms: attempt.took.as_micros() as f64 / 1000.0,
+        };
+        let brace = line.len();
+        serde_json::to_writer(&mut line, &details)?;
+        line[brace] = b',';
+        line.push(b'\n');
+        self.write(&mut line)
     }
 
-    pub(super) fn outcome(&self, record: &RecordReport) -> io::Result<()> {
-        let error = record.failures.last().map(Failure::to_json);
-        let details = json!({ "outcome": record.result, "steps": *record.steps, "error": error });
-        self.write("outcome", &record.location, details)
-    }
-
-    fn write(&self, event: &str, record: &Location, details: Value) -> io::Result<()> {
-        let mut line = json!({
-            "time": humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
-            "event": event,
-            "file": &*record.file,
-            "line": record.line,
-            "uuid": record.uuid(self.uuid_seed).to_string(),
-        });
-        if record.item > 0 {
-            line["item"] = record.item.into();
-        }
-        if let (Value::Object(line), Value::Object(details)) = (&mut line, details) {
-            line.extend(details);
+    /// Puts the time into lines that `begin_line` began, and writes them.
+    pub(super) fn write(&self, lines: &mut [u8]) -> io::Result<()> {
+        let (time, mut start) = (format!("{:.3}", jiff::Timestamp::now()), 0);
+        while let Some(length) = memchr::memchr(b'\n', &lines[start..]) {
+            let room = &mut lines[start + BEFORE_TIME.len()..][..NO_TIME.len()];
+            room.iter_mut()
+                .zip(time.bytes())
+                .for_each(|(place, byte)| *place = byte);
+            start += length + 1;
         }
         // One call, so that the buffer is only ever emptied between lines.
-        lock(&self.file).write_all(format!("{line}\n").as_bytes())
+        lock(&self.file).write_all(lines)
     }
 
     pub(super) fn flush(&self) -> io::Result<()> {
         lock(&self.file).flush()
     }
+}
+
+/// The time is left open, since the threads that make most lines read no clock.
+fn begin_line(event: &str, record: &Location, uuid_seed: u128, out: &mut Vec<u8>) {
+    for part in [
+        BEFORE_TIME,
+        NO_TIME,
+        "\",\"event\":\"",
+        event,
+        "\",\"file\":\"",
+    ] {
+        out.extend_from_slice(part.as_bytes());
+    }
+    json::escape_into(record.file.as_bytes(), out);
+    out.extend_from_slice(b"\",\"line\":");
+    push_json(&record.line, out);
+    out.extend_from_slice(b",\"uuid\":\"");
+    out.extend_from_slice(
+        record
+            .uuid(uuid_seed)
+            .hyphenated()
+            .encode_lower(&mut uuid::Uuid::encode_buffer())
+            .as_bytes(),
+    );
+    out.push(b'"');
+    if record.item > 0 {
+        out.extend_from_slice(b",\"item\":");
+        push_json(&record.item, out);
+    }
+}
+
+/// Adds the line that says what became of a record.
+pub fn outcome_line(
+    record: &Location,
+    result: StepResult,
+    steps: &[StepResult],
+    failure: Option<&Failure>,
+    uuid_seed: u128,
+    out: &mut Vec<u8>,
+) {
+    begin_line("outcome", record, uuid_seed, out);
+    out.extend_from_slice(b",\"outcome\":");
+    push_json(&result, out);
+    out.extend_from_slice(b",\"steps\":");
+    push_json(&steps, out);
+    out.extend_from_slice(b",\"error\":");
+    push_json(&failure.map(Failure::to_json), out);
+    out.extend_from_slice(b"}\n");
+}
+
+fn push_json(value: &impl Serialize, out: &mut Vec<u8>) {
+    serde_json::to_writer(out, value).expect("memory takes any plain value");
 }

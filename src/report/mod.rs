@@ -12,7 +12,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-pub use self::log::{Attempt, Log, RecordReport};
+pub use self::log::{Attempt, Log, outcome_line};
 pub use self::problems::{ProblemCount, Problems};
 pub use self::progress::Snapshot;
 pub use self::tally::{Counts, StepResult, Tally};
@@ -150,16 +150,14 @@ impl Reporter {
         *lock(&self.traffic[step].cost).get_or_insert(0.0) += cost;
     }
 
-    pub fn outcome(&self, record: &RecordReport) {
-        for failure in &record.failures {
-            self.failure(&record.location, failure);
-        }
-        if let Some(log) = &self.log {
-            self.check_log(log.outcome(record));
-        }
+    /// `lines` were made by [`outcome_line`].
+    pub fn log_outcomes(&self, lines: &mut [u8]) {
+        self.log
+            .iter()
+            .for_each(|log| self.check_log(log.write(lines)));
     }
 
-    fn failure(&self, record: &Location, failure: &Failure) {
+    pub fn failure(&self, record: &Location, failure: &Failure) {
         let count = *lock(&self.failures)
             .entry((failure.kind, failure.status))
             .and_modify(|count| *count += 1)

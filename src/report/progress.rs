@@ -1,11 +1,14 @@
 //! The progress line. It has no colour, and puts first what a narrow terminal must still show.
 
+use std::time::Duration;
+
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 use terminal_size::terminal_size_of;
 
 use super::tally::Counts;
 
 const ROOM_FOR_BAR: u16 = 80;
+const LONGEST_TIME_LEFT: Duration = Duration::from_secs(30 * 24 * 3600);
 
 pub struct Snapshot<'a> {
     pub counts: &'a Counts,
@@ -40,8 +43,8 @@ impl ProgressLine {
         // During a wait the rate only decays.
         let rate = Some(bar.per_sec()).filter(|rate| rate.is_normal() && snapshot.wait.is_none());
         parts.extend(
-            rate.and(snapshot.total)
-                .map(|_| format!("{:#} left", HumanDuration(bar.eta()))),
+            rate.zip(snapshot.total)
+                .and_then(|(rate, total)| time_left(total.saturating_sub(counts.records), rate)),
         );
         parts.push(format!("{} records", HumanCount(counts.records)));
         if counts.failed > 0 {
@@ -80,4 +83,20 @@ fn style(template: &str) -> ProgressStyle {
     ProgressStyle::with_template(template)
         .expect("the template is a constant")
         .progress_chars("=> ")
+}
+
+/// A rate that has decayed in a stall, or is from the first moments, would give years.
+fn time_left(records: u64, rate: f64) -> Option<String> {
+    let left = Duration::try_from_secs_f64(records as f64 / rate)
+        .ok()
+        .filter(|left| *left <= LONGEST_TIME_LEFT)?;
+    Some(format!("{:#} left", HumanDuration(left)))
+}
+
+#[test]
+fn a_time_left_that_nobody_would_believe_is_not_shown() {
+    assert_eq!(
+        [time_left(600, 5.0), time_left(1_000_000, 3e-5)],
+        [Some("2m left".into()), None]
+    );
 }

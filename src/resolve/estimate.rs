@@ -3,14 +3,14 @@
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
+use foldhash::HashSet;
 
 use crate::step::{Extraction, MemoryKey, Outcome};
 
 pub struct Estimate {
     /// The lookups that the cache file answers, and those that it does not.
-    cached: FxHashSet<u64>,
-    unsent: FxHashSet<u64>,
+    cached: HashSet<u64>,
+    unsent: HashSet<u64>,
     /// By step.
     pub steps: Vec<StepEstimate>,
 }
@@ -26,8 +26,8 @@ pub struct StepEstimate {
 impl Estimate {
     pub fn new(steps: usize) -> Self {
         Self {
-            cached: FxHashSet::default(),
-            unsent: FxHashSet::default(),
+            cached: HashSet::default(),
+            unsent: HashSet::default(),
             steps: vec![StepEstimate::default(); steps],
         }
     }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use foldhash::fast::RandomState;
 use hashlink::LruCache;
-use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use crate::step::{Answer, Endpoint, MemoryKey, Outcome};
@@ -16,7 +16,7 @@ const OVERHEAD: usize = 160;
 const SHARE_EVERY: u8 = 4;
 
 pub struct MemoryCache {
-    entries: LruCache<MemoryKey, CacheEntry, FxBuildHasher>,
+    entries: LruCache<MemoryKey, CacheEntry, RandomState>,
     bytes: usize,
     budget: usize,
 }
@@ -89,7 +89,7 @@ impl CacheEntry {
 impl MemoryCache {
     pub fn new(budget: usize) -> Self {
         Self {
-            entries: LruCache::with_hasher(usize::MAX, FxBuildHasher),
+            entries: LruCache::with_hasher(usize::MAX, RandomState::default()),
             bytes: 0,
             budget,
         }

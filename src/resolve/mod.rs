@@ -9,7 +9,7 @@ mod memory;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
 pub use self::estimate::{Estimate, StepEstimate};
@@ -29,9 +29,9 @@ use crate::step::{Endpoint, MemoryKey, Outcome, RequestId, RequestKey, Step};
 pub struct Resolver {
     plan: &'static Plan,
     memory: MemoryCache,
-    pending: FxHashMap<RequestId, Pending>,
+    pending: HashMap<RequestId, Pending>,
     /// The pending requests that equal ones may join.
-    joinable: FxHashMap<MemoryKey, RequestId>,
+    joinable: HashMap<MemoryKey, RequestId>,
     last_id: u64,
     pub cache_queue: CacheQueue,
     /// By step.
@@ -93,8 +93,8 @@ impl Resolver {
         Self {
             plan,
             memory: MemoryCache::new(plan.cache_memory),
-            pending: FxHashMap::default(),
-            joinable: FxHashMap::default(),
+            pending: HashMap::default(),
+            joinable: HashMap::default(),
             last_id: 0,
             cache_queue: CacheQueue::default(),
             batchers: plan.steps.iter().map(|_| Batcher::default()).collect(),

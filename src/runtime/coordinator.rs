@@ -124,7 +124,11 @@ impl Coordinator {
                 Command::Share(answer) => self.scanners.share(answer),
                 Command::KeepProbe(request) => self.workers.keep_probe(request),
                 Command::Journal(entry) => context.journal([&entry].into_iter()),
-                Command::Report(record) => reporter.outcome(&record),
+                Command::Report(record, failure) => reporter.failure(&record, &failure),
+                Command::Log(mut lines) => {
+                    reporter.log_outcomes(&mut lines);
+                    context.pool.give(lines);
+                }
                 Command::Warn(warning) => reporter.say(&warning),
                 Command::Stop(cause, first_unwritten) => self.stop(cause, first_unwritten),
             }

@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use super::context::RunContext;
 use super::quotas;
-use crate::host::{span, time_for};
+use crate::duration::show_roughly;
+use crate::host::time_for;
 use crate::report::{Counts, Tally};
 use crate::resolve::StepEstimate;
 use crate::step::{Endpoint, Step};
@@ -143,7 +144,7 @@ impl Figures {
         let time = self.seconds.map(|seconds| {
             format!(
                 "; --rate spreads them over {}",
-                span(Duration::from_secs_f64(seconds))
+                show_roughly(Duration::from_secs_f64(seconds))
             )
         });
         format!(

@@ -48,10 +48,7 @@ impl Scanners {
                 let mut scanner = Scanner::new(plan, context.attempts.uuid_seed, context.pool);
                 for next in granted.iter().map_while(read) {
                     for answer in answers.try_iter() {
-                        scanner
-                            .workspace
-                            .answers
-                            .insert(Arc::unwrap_or_clone(answer));
+                        scanner.workspace.answers.insert(&answer);
                     }
                     let scan = |chunk| {
                         with_marks(

@@ -37,7 +37,7 @@ pub fn classify(options: &HttpOptions) -> OptionClasses<'_> {
         answer: AnswerOptions { set, merge, select, split, raw, response, save, overwrite: _, max_response },
         choice: ChoiceOptions { when, public_ips, skip_existing, each },
         request: RequestOptions {
-            method: _, header, user_agent: _, query, body, body_key: _, form, base_url, lookup,
+            method: _, header, user_agent: _, query, body, body_key: _, form, data, json, base_url, lookup,
         },
         outcome: OutcomeOptions {
             accept, miss, fail_on, miss_when, fail_when, retry_when, error_key, ignore_errors,
@@ -66,7 +66,7 @@ pub fn classify(options: &HttpOptions) -> OptionClasses<'_> {
             batch_match next merge split r#while
         ),
         bound_to_host: names!(
-            header user bearer oauth2_client oauth2_token_url cert query form body base_url
+            header user bearer oauth2_client oauth2_token_url cert query form body data json base_url
         ),
         key_texts: [next, batch_results, batch_match].map(|text| text.as_deref().unwrap_or_default()),
         key_switches: [*max_redirects > 0, *insecure, batch.is_some()].map(u8::from),

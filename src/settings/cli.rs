@@ -4,23 +4,18 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use clap::{Args, CommandFactory, Parser, ValueHint, value_parser};
+use clap::{ArgAction, Args, CommandFactory, Parser, ValueHint, value_parser};
 
 use super::formats::FormatOptions;
+use super::help::EXAMPLES;
 use super::options::HttpOptions;
 use super::values::{amount, document_size, own_file, positive_duration, size};
 
-const ABOUT: &str = r#"Makes an HTTP request for each JSON record or line, and sets the answer in the record.
-
-Examples:
-  enrich 'https://ipinfo.io/${.ip}/json' --set-key geo < access.jsonl
-  enrich 'https://ipinfo.io/${.ip}/json' --match '^(?<ip>\S+)' --set country=.country access.log.gz
-  enrich 'https://api.greynoise.io/v3/community/${data}' --key .src.ip --set-key noise \
-         -H 'key: ${SECRETS_ENV:GREYNOISE_KEY}' --public-ips --accept 404 --rate 10/s
-  enrich --config pipeline.json events.jsonl
-
-Put templates in single quotes. ${.a.b} is a field, or any jq; ${data} is the value at --key,
-or else the whole line; ${SECRETS_ENV:NAME} is a secret. Try a command with --dry-run first."#;
+fn about() -> String {
+    format!(
+        "Makes an HTTP request for each JSON record, row or line, and sets the answer in it.\n\n{EXAMPLES}"
+    )
+}
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -35,18 +30,21 @@ Exit codes:
 #[command(
     name = "enrich",
     version,
-    about = "Enrich JSON records or log lines with answers from an HTTP API",
-    before_help = ABOUT,
+    about = "Enrich JSON records, tables or log lines with answers from an HTTP API",
+    before_help = about(),
     after_help = EXIT_CODES,
     help_template = "{before-help}{usage-heading} {usage}\n\n{all-args}{after-help}",
     override_usage = "enrich [OPTIONS] URL [FILE]...\n       enrich --config FILE [OPTIONS] [FILE]...",
-    arg_required_else_help = true,
+    disable_help_flag = true,
     args_override_self = true
 )]
 pub struct Cli {
     /// The URL's template, then the files to read; none, or -, is stdin
     #[arg(value_name = "URL|FILE", value_hint = ValueHint::FilePath)]
     pub operands: Vec<PathBuf>,
+    /// The URL's template, as in curl; every operand is then a file
+    #[arg(long, value_name = "URL", conflicts_with = "config")]
+    pub url: Option<String>,
     #[command(flatten)]
     pub input: InputOptions,
     #[command(flatten)]
@@ -71,7 +69,7 @@ pub fn command() -> clap::Command {
 
 /// A man page has its examples in the description.
 pub fn command_for_manual() -> clap::Command {
-    command().before_help(None).long_about(ABOUT)
+    command().before_help(None).long_about(about())
 }
 
 #[derive(Args)]
@@ -174,7 +172,7 @@ pub struct OutputOptions {
     #[arg(long)]
     pub dry_run: bool,
     /// Refuse to start if any request has side effects
-    #[arg(long)]
+    #[arg(long, hide = true)]
     pub lookups_only: bool,
 }
 
@@ -198,6 +196,14 @@ pub struct ReportOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Print and exit")]
 pub struct PrintOptions {
+    /// The options that most jobs need
+    #[arg(short = 'h')]
+    pub short_help: bool,
+
+    /// Every option
+    #[arg(long, action = ArgAction::HelpLong)]
+    help: Option<bool>,
+
     /// The JSON Schema of config files
     #[arg(long)]
     pub print_schema: bool,

@@ -90,7 +90,7 @@ pub struct ChoiceOptions {
 #[command(next_help_heading = "The request")]
 pub struct RequestOptions {
     /// The method [default: GET, or POST with a body]
-    #[arg(short = 'X', long)]
+    #[arg(short = 'X', long, visible_alias = "request")]
     pub method: Option<String>,
     /// Send this header (repeatable)
     #[arg(short = 'H', long, value_name = "NAME: TEMPLATE")]
@@ -108,8 +108,16 @@ pub struct RequestOptions {
     #[arg(long, value_name = "PATH", conflicts_with = "form")]
     pub body_key: Option<String>,
     /// Send a URL-encoded form with this field (repeatable)
-    #[arg(long, value_name = "NAME=TEMPLATE")]
+    #[arg(long, value_name = "NAME=TEMPLATE", alias = "data-urlencode")]
     pub form: Vec<String>,
+
+    /// Send this form as it is written, such as 'a=${.a}&b=1', as in curl (repeatable)
+    #[arg(short, long, value_name = "TEMPLATE", aliases = ["data-raw", "data-binary"], conflicts_with_all = ["body", "body_key", "form"])]
+    pub data: Vec<String>,
+
+    /// Send this JSON, and accept JSON, as in curl
+    #[arg(long, value_name = "TEMPLATE", conflicts_with_all = ["body", "body_key", "form", "data"])]
+    pub json: Option<String>,
     /// Replace the URL's scheme, host and port, and prefix its path
     #[arg(long, value_name = "URL")]
     pub base_url: Option<String>,

@@ -84,6 +84,7 @@ pub struct CacheSettings {
 impl Plan {
     pub fn new(mut cli: Cli, matches: &ArgMatches) -> Result<Self> {
         let mut files = std::mem::take(&mut cli.operands);
+        files.splice(..0, cli.url.take().map(PathBuf::from));
         let processors = match &cli.input.config {
             Some(path) => config::load(path)?,
             None => {

@@ -14,7 +14,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .parse()
         .ok()
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let span = seconds.or_else(|| humantime::parse_duration(text).ok());
+    let span = seconds.or_else(|| crate::duration::parse(text));
     span.map(|span| span.min(LONGEST))
         .ok_or_else(|| "expected a duration such as 500ms, 30s, 2m or 7d".into())
 }

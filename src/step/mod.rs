@@ -12,6 +12,7 @@ mod paging;
 mod receipt;
 mod request;
 pub mod response;
+mod shared;
 mod workspace;
 
 pub use self::batching::{Batching, Correlation, Rejection};
@@ -32,7 +33,8 @@ pub use self::response::{
     PageRequest, Response, ResponseHandler, ResponseSource, RetryCause, StatusRules, Statuses,
     StreamedPage, excerpt, reports_error, shows_good_answer, status_failure,
 };
-pub use self::workspace::{AnswerTable, SharedAnswer, Workspace};
+pub use self::shared::{AnswerTable, SharedAnswer};
+pub use self::workspace::Workspace;
 
 use crate::capsule::Capsule;
 use crate::expr::{Expr, Jq, Path, Placeholder};

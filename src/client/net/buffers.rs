@@ -2,7 +2,7 @@
 
 use ureq::unversioned::transport::Buffers;
 
-const SMALL: usize = 16 << 10;
+const SMALL: usize = 4 << 10;
 /// Larger reads than this no longer speed a download up.
 const LARGE: usize = 256 << 10;
 

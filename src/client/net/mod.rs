@@ -13,7 +13,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::Uri;
-use humantime::format_duration;
 use ureq::config::Config;
 use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{
@@ -31,6 +30,7 @@ use super::context::ClientContext;
 use super::error::{Cause, TransportError, cause};
 use super::tls;
 use crate::address::is_public;
+use crate::duration;
 
 /// ureq resolves the name for every request, even on an open connection. This puts it off.
 #[derive(Debug)]
@@ -189,7 +189,7 @@ impl Dialer {
                     Timeout::Global => (settings.timeout.unwrap_or(Duration::ZERO), "--timeout"),
                     _ => (settings.connect_timeout, "--connect-timeout"),
                 };
-                format!("timed out after {} ({flag})", format_duration(limit))
+                format!("timed out after {} ({flag})", duration::show(limit))
             }
             Error::Io(error) => match tls::refusal(&error) {
                 Some(error) => return error,

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
+use foldhash::HashMap;
 use regex::Regex;
-use rustc_hash::FxHashMap;
 
 use super::compile::{Operand, Pick, QueryPath, QuerySegment, Relation, Rules, Selector, Test};
 use super::{compare, pattern, text};
@@ -18,7 +18,7 @@ pub struct Evaluation<'json, 'v> {
     root: &'json [u8],
     /// The whole text and its outline, where that is known.
     scanned: Option<(&'json [u8], &'v Outline)>,
-    constants: FxHashMap<usize, OperandValue<'v>>,
+    constants: HashMap<usize, OperandValue<'v>>,
     /// The pattern last taken from the document, which is usually also the next.
     last_pattern: Option<((String, bool), Option<Regex>)>,
 }
@@ -28,7 +28,7 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
         Evaluation {
             root,
             scanned,
-            constants: FxHashMap::default(),
+            constants: HashMap::default(),
             last_pattern: None,
         }
     }

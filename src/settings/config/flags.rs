@@ -68,7 +68,9 @@ fn shape(arg: &Arg) -> OptionShape {
                 .find(|separator| value_name.contains(separator));
             separator.map_or(OptionShape::Many, OptionShape::Pairs)
         }
-        _ if matches!(arg.get_long(), Some("body" | "batch-item")) => OptionShape::Document,
+        _ if matches!(arg.get_long(), Some("body" | "json" | "batch-item")) => {
+            OptionShape::Document
+        }
         _ => OptionShape::One,
     }
 }

@@ -9,7 +9,6 @@ use crate::expr::{FillError, Scope, Template};
 use crate::failure::{Failure, Kind};
 use crate::output::DownloadContent;
 use crate::step::copy::unquoted;
-use crate::step::response::Extraction;
 use crate::step::workspace::Workspace;
 
 impl Http {
@@ -51,10 +50,9 @@ impl Http {
     ) -> Result<Vec<&'static str>, Failure> {
         let rest = || {
             requests
-                .extractions(&workspace.answers)
-                .next()?
-                .values
-                .last()
+                .slots
+                .first()?
+                .value(&workspace.answers, self.targets().len())
                 .filter(|rest| !rest.is_empty())
         };
         self.merge
@@ -73,8 +71,9 @@ impl Http {
         if requests.is_list {
             self.check_size(
                 requests
-                    .extractions(&workspace.answers)
-                    .map(Extraction::value_bytes)
+                    .slots
+                    .iter()
+                    .map(|slot| slot.value_bytes(&workspace.answers))
                     .sum(),
             )?;
         }
@@ -139,10 +138,7 @@ impl Http {
             {
                 json::quote(&**path).into()
             }
-            _ => Cow::Borrowed(
-                slot.extraction(shared)
-                    .map_or(json::NULL, |extraction| &extraction.values[source]),
-            ),
+            _ => Cow::Borrowed(slot.value(shared, source).unwrap_or(json::NULL)),
         };
         if !requests.is_list {
             return of_slot(&requests.slots[0]);

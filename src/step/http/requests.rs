@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use crate::failure::Failure;
 use crate::step::endpoint::{RequestId, RequestKey};
 use crate::step::response::{Extraction, Outcome};
-use crate::step::workspace::AnswerTable;
+use crate::step::shared::{AnswerTable, SharedPlace};
 
 #[derive(Default)]
 pub struct StepRequests {
@@ -21,8 +21,8 @@ pub struct StepRequests {
 pub enum RequestSlot {
     /// An element that needs no request.
     Skipped,
-    /// Answered by the thread's `AnswerTable`. An index saves counting references.
-    Shared(usize),
+    /// Answered by the thread's `AnswerTable`.
+    Shared(SharedPlace),
     /// With its id, once it has been asked for and must be waited for.
     Unanswered(RequestKey, Option<RequestId>),
     Answered {
@@ -39,16 +39,33 @@ impl RequestSlot {
         }
     }
 
+    /// A shared answer's has no values, and there is none if those are all that it has.
+    #[inline]
     pub fn outcome<'a>(&'a self, shared: &'a AnswerTable) -> Option<&'a Outcome> {
         match self {
             Self::Answered { outcome, .. } => Some(outcome),
-            Self::Shared(index) => Some(shared.outcome(*index)),
+            Self::Shared(place) => shared.rest(*place),
             Self::Skipped | Self::Unanswered(..) => None,
         }
     }
 
     pub fn extraction<'a>(&'a self, shared: &'a AnswerTable) -> Option<&'a Extraction> {
         self.outcome(shared)?.as_ref().ok()
+    }
+
+    #[inline]
+    pub fn value<'a>(&'a self, shared: &'a AnswerTable, source: usize) -> Option<&'a [u8]> {
+        match self {
+            Self::Shared(place) => shared.values(*place).nth(source),
+            _ => Some(self.extraction(shared)?.values.get(source)?),
+        }
+    }
+
+    pub fn value_bytes(&self, shared: &AnswerTable) -> usize {
+        match self {
+            Self::Shared(place) => shared.values(*place).map(<[u8]>::len).sum(),
+            _ => self.extraction(shared).map_or(0, Extraction::value_bytes),
+        }
     }
 
     pub fn is_unanswered(&self) -> bool {
@@ -65,8 +82,8 @@ impl StepRequests {
     /// Makes it independent of this thread's table, before it waits.
     pub fn own_answers(&mut self, shared: &AnswerTable) {
         for slot in &mut self.slots {
-            if let RequestSlot::Shared(index) = *slot {
-                *slot = RequestSlot::answered(shared.outcome(index).clone().into());
+            if let RequestSlot::Shared(place) = *slot {
+                *slot = RequestSlot::answered(shared.copy(place).into());
             }
         }
     }

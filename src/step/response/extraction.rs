@@ -65,6 +65,28 @@ impl Extraction {
             + self.unread.as_deref().map_or(0, Answer::weight)
     }
 
+    pub fn has_only_values(&self) -> bool {
+        let Self {
+            values: _,
+            binary,
+            unknown,
+            unmatched,
+            has_credential,
+            remark,
+            download,
+            unread,
+            items,
+            digest,
+        } = self;
+        !(*binary || *unmatched || *has_credential)
+            && unknown.is_none()
+            && remark.is_none()
+            && download.is_none()
+            && unread.is_none()
+            && items.is_none()
+            && *digest == [0; 16]
+    }
+
     pub fn value_bytes(&self) -> usize {
         self.values.iter().map(Bytes::len).sum()
     }

@@ -1,6 +1,7 @@
 //! The filter itself: records in, one request each, records out.
 
 mod bodies;
+mod curl;
 mod host_guard;
 mod input;
 mod interpretation;

@@ -1,0 +1,86 @@
+//! What a command that was copied from an API's docs brings with it.
+
+use anyhow::{Result, bail};
+use clap::error::{ContextKind, ErrorKind};
+
+use super::options::RequestOptions;
+
+/// `-d` and `--json` become a body and its headers.
+pub fn fold_into_body(options: &mut RequestOptions) {
+    let data = (!options.data.is_empty()).then(|| options.data.join("&"));
+    let defaults: &[&str] = match (&options.json, &data) {
+        (Some(_), _) => &["Content-Type: application/json", "Accept: application/json"],
+        // Escaped as a form's, the values in JSON would arrive mangled.
+        (_, Some(data)) if !data.trim_start().starts_with(['{', '[']) => {
+            &["Content-Type: application/x-www-form-urlencoded"]
+        }
+        _ => &[],
+    };
+    let name = |header: &str| {
+        header
+            .split(':')
+            .next()
+            .unwrap_or_default()
+            .trim()
+            .to_ascii_lowercase()
+    };
+    for default in defaults {
+        if options
+            .header
+            .iter()
+            .all(|header| name(header) != name(default))
+        {
+            options.header.push((*default).into());
+        }
+    }
+    options.body = options.body.take().or(options.json.take()).or(data);
+}
+
+/// Here `-s` and `-k` take a path, so curl's would swallow the letters or the URL behind them.
+pub fn refuse_switches(
+    set_key: Option<&str>,
+    key: Option<&str>,
+    arguments: &[String],
+) -> Result<()> {
+    for (flag, value) in [("-s", set_key), ("-k", key)] {
+        let Some(value) = value else { continue };
+        let joined = format!("{flag}{value}");
+        let is_cluster = !value.is_empty()
+            && value.chars().all(|letter| "sSLfk".contains(letter))
+            && arguments.contains(&joined);
+        if is_cluster || value.contains("://") {
+            let written = if is_cluster { &joined } else { flag };
+            bail!(
+                "{written} is curl's; leave it out, since {}. Here {flag} takes a path, as in {flag} .name",
+                if flag == "-s" {
+                    NOT_NEEDED
+                } else {
+                    "--insecure is the same"
+                }
+            );
+        }
+    }
+    Ok(())
+}
+
+const NOT_NEEDED: &str = "enrich is silent when all goes well, follows redirects, decompresses, and fails on an error status";
+
+/// What to say of one of curl's options that is unknown here.
+pub fn hint(error: &clap::Error) -> Option<String> {
+    let option = error
+        .get(ContextKind::InvalidArg)
+        .filter(|_| error.kind() == ErrorKind::UnknownArgument)?
+        .to_string();
+    let advice = match option.as_str() {
+        "-S" | "-L" | "-f" | "-g" | "--silent" | "--show-error" | "--location" | "--fail"
+        | "--fail-with-body" | "--compressed" | "--globoff" => {
+            format!("leave it out, since {NOT_NEEDED}")
+        }
+        "-G" | "--get" => "give each parameter as --query NAME=VALUE".into(),
+        "-i" | "--include" => {
+            "@status and @header.NAME can be set, as in --set code=@status".into()
+        }
+        _ => return None,
+    };
+    Some(format!("{option} is curl's; {advice}"))
+}

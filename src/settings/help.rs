@@ -1,0 +1,80 @@
+//! `-h`: one screen with what most jobs need.
+
+use clap::Command;
+
+pub const EXAMPLES: &str = r#"Examples:
+  enrich 'https://ipinfo.io/${.ip}/json' --match '^(?<ip>\S+)' --set-key geo access.log.gz
+  enrich 'https://ipinfo.io/${.ip}/json' --merge '{country, city}' visits.csv -o located.csv
+  enrich -n 'https://api.example.com/orders' --query 'page=${@page}' --split .data -o orders.jsonl
+
+Put templates in single quotes. ${.a.b} is a field, or any jq; ${SECRETS_ENV:NAME} is a secret."#;
+
+const COMMON: [(&str, &[(&str, &str)]); 4] = [
+    (
+        "The answer",
+        &[
+            ("set-key", "Set the whole answer here"),
+            ("set", "Set a part of it, as in country=.country"),
+            ("merge", "Set each member of an object"),
+            ("split", "Make each element of an array a record"),
+            ("miss", "Take these as \"nothing known\", such as 404"),
+        ],
+    ),
+    (
+        "The records",
+        &[
+            ("match", "Name the fields of text lines"),
+            ("when", "Ask only if this holds, as in '.status >= 400'"),
+            ("null-input", "Read nothing, and ask once"),
+            ("output", "Write here instead of stdout"),
+            ("failed", "Write failed records here instead"),
+        ],
+    ),
+    (
+        "The request",
+        &[
+            ("header", "Send this header"),
+            ("query", "Add a parameter to the URL"),
+            ("json", "POST this JSON; add --lookup if that only reads"),
+            ("rate", "The most requests: 10/s, 45/m, 5000/d"),
+            ("jobs", "Requests in flight, or auto [default: 16]"),
+        ],
+    ),
+    (
+        "A long job",
+        &[
+            ("dry-run", "Print the requests, and send nothing"),
+            ("estimate", "Count the requests, and send nothing"),
+            ("limit", "Take only the first N records"),
+            ("cache", "Keep answers between runs; needs --cache-ttl"),
+            ("resume", "Go on where the same command stopped; needs -o"),
+        ],
+    ),
+];
+
+pub fn short_help(command: &Command) -> String {
+    let about = command
+        .get_about()
+        .map(ToString::to_string)
+        .unwrap_or_default();
+    let mut text = format!("{about}\n\nUsage: enrich [OPTIONS] URL [FILE]...\n\n{EXAMPLES}\n");
+    for (heading, options) in COMMON {
+        text += &format!("\n{heading}:\n");
+        for (name, help) in options {
+            let option = command
+                .get_arguments()
+                .find(|option| option.get_long() == Some(name))
+                .expect("the option is declared");
+            let short = option
+                .get_short()
+                .map(|short| format!("-{short},"))
+                .unwrap_or_default();
+            let value = option
+                .get_value_names()
+                .filter(|_| option.get_action().takes_values())
+                .map_or("", |names| names[0].as_str());
+            text += &format!("  {short:3} {:26} {help}\n", format!("--{name} {value}"));
+        }
+    }
+    text + "\n`enrich --help` lists every option.\n"
+}

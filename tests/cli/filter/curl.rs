@@ -1,0 +1,88 @@
+//! A command that was copied from an API's docs needs few changes.
+
+use super::request_for;
+use crate::support::{Reply, Server, enrich};
+
+const RECORD: &str = r#"{"a":"x&y=\"z\""}"#;
+
+#[test]
+fn data_is_a_form_unless_it_is_json() {
+    let form = request_for(RECORD, "/", &["-d", "a=${.a}&b=1", "--data", "c[d]=2"]);
+    assert_eq!(
+        (&*form.method, form.text()),
+        ("POST", "a=x%26y%3D%22z%22&b=1&c[d]=2")
+    );
+    assert_eq!(
+        form.header("content-type"),
+        Some("application/x-www-form-urlencoded")
+    );
+    let body = r#"{"a":"${.a}"}"#;
+    for flags in [
+        &["-H", "content-type: application/json", "--data-raw"][..],
+        &["-d"],
+        &["--json"],
+    ] {
+        let request = request_for(RECORD, "/", &[flags, &[body]].concat());
+        assert_eq!(
+            (request.text(), request.header_values("content-type")),
+            (RECORD, vec!["application/json"])
+        );
+        assert_eq!(
+            request.header("accept") == Some("application/json"),
+            flags == ["--json"]
+        );
+    }
+}
+
+#[test]
+fn the_method_and_the_url_may_have_curl_s_flags() {
+    let server = Server::always(Reply::json("1"));
+    enrich(&["in", "--request", "PUT", "--url", &server.url("/${.n}")])
+        .file("in", r#"{"n":7}"#)
+        .run()
+        .assert_code(0);
+    let request = server.only_request();
+    assert_eq!((&*request.method, request.path()), ("PUT", "/7"));
+}
+
+#[test]
+fn switches_that_mean_something_else_here_get_a_hint() {
+    let server = Server::never_called();
+    for switch in [
+        "-sS",
+        "-s",
+        "-sL",
+        "-L",
+        "-fsSL",
+        "-k",
+        "--location",
+        "--silent",
+        "-G",
+        "-i",
+    ] {
+        enrich(&[switch, &server.url("/")])
+            .lines(&["{}"])
+            .run()
+            .assert_refused("is curl's");
+    }
+    assert_eq!(request_for("{}", "/", &["-s", "S"]).path(), "/");
+}
+
+#[test]
+fn the_short_help_is_one_screen() {
+    let output = enrich(&["-h"]).run();
+    let lines = output.assert_code(0).lines();
+    assert!(
+        lines.len() <= 45 && lines.iter().all(|line| line.len() <= 100),
+        "{output}"
+    );
+    let starting = |start| {
+        lines
+            .iter()
+            .filter(|line| line.trim_start().starts_with(start))
+            .count()
+    };
+    assert_eq!((starting("enrich "), starting("-")), (3, 20));
+    enrich(&[]).run().assert_refused(output.text());
+    assert!(!enrich(&["--help"]).run().text().contains("--lookups-only"));
+}
