@@ -54,9 +54,12 @@ impl Pages {
             }));
         }
         // The miss that ends counted pages is not one of them.
-        let is_miss = endpoint.handler.statuses.meaning(page.status) == Some(Meaning::Miss);
-        self.gathered
-            .extend((!is_miss || self.gathered.is_empty()).then_some(page));
+        let is_past_end = judged.is_counted
+            && !self.gathered.is_empty()
+            && endpoint
+                .handler
+                .is_miss(&Content::new(&page, endpoint.handler.format));
+        self.gathered.extend((!is_past_end).then_some(page));
         let Some(next) = judged.next? else {
             return Ok(Some(Answer::of(self.gathered.drain(..))));
         };
@@ -92,11 +95,11 @@ impl Pages {
             })
         };
         let last = |count| judged(count, Ok(None));
-        if !is_answered {
-            return last(count);
-        }
         let mut content = Content::new(page, handler.format);
         content.count = count;
+        if !is_answered || paging.next.is_none() && handler.is_miss(&content) {
+            return last(count);
+        }
         let list = match handler.page_list(&content) {
             // The handler will fail on it too, and an answer that an expression fails on is worth keeping.
             Err(failure)

@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::expr::PageCount;
-use crate::secret::Secrets;
+use crate::secret::{MASK, Secrets};
 
 /// A checkpoint has this much room for each split, and is not moved to a page whose address needs more.
 pub const ROOM_FOR_A_SPLIT: usize = 16 << 10;
@@ -51,9 +51,12 @@ impl PagePosition {
             .filter(|link| !self.is_abroad && secrets.found_in(link.as_bytes()))
             && let Some((path, query)) = link.split_once('?')
         {
-            let kept = query
-                .split('&')
-                .filter(|pair| !secrets.found_in(pair.as_bytes()));
+            // A parameter that only holds a secret among other text may say which page it is.
+            let is_secret = |pair: &str| {
+                pair.split_once('=')
+                    .is_some_and(|(_, value)| secrets.scrub(value) == MASK)
+            };
+            let kept = query.split('&').filter(|pair| !is_secret(pair));
             *link = format!("{path}?{}", Vec::from_iter(kept).join("&"));
         }
         self.change(|text| secrets.conceal(text, salt));
@@ -69,11 +72,10 @@ impl PagePosition {
         }
     }
 
-    /// JSON may double its length.
-    pub fn fits(&self) -> bool {
-        self.cursor
-            .iter()
-            .chain(&self.link)
-            .all(|text| 2 * text.len() + 512 < ROOM_FOR_A_SPLIT)
+    /// Once it is concealed. An encoded secret could not be revealed, and JSON may double a length.
+    pub fn can_be_stored(&self, secrets: &Secrets) -> bool {
+        self.cursor.iter().chain(&self.link).all(|text| {
+            2 * text.len() + 512 < ROOM_FOR_A_SPLIT && !secrets.found_in(text.as_bytes())
+        })
     }
 }

@@ -145,8 +145,12 @@ impl Committer {
                 .for_each(|at| at.page.conceal(self.plan.secrets, &at.request));
             self.progress.within = within;
         }
-        let can_resume =
-            !self.is_inside_record && self.progress.within.iter().all(|at| at.page.fits());
+        let can_resume = !self.is_inside_record
+            && self
+                .progress
+                .within
+                .iter()
+                .all(|at| at.page.can_be_stored(self.plan.secrets));
         self.progress.counters = filling.tally.to_counters();
         self.under_way.push_back(filling.first.take());
         commands.push(Command::Write(WriteBatch {

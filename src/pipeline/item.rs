@@ -81,7 +81,7 @@ impl Record {
         let has_items = pages.count() > 0;
         match &*end {
             Err(failure) if has_items => {
-                self.is_cut_short = true;
+                self.is_cut_short = !self.plan.steps[self.step()].ignore_errors;
                 self.resume(Err(pages.cut_short(failure)), workspace);
             }
             _ if has_items => self.state = RecordState::Split,

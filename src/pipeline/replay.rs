@@ -63,7 +63,13 @@ impl EarlierRuns {
                     .as_ref()
                     .is_some_and(|receipt| is_same(receipt, id, entry.input == id.input))
         };
-        entries.remove(entries.iter().position(is_for)?).receipt
+        // Several items may make equal requests. Only in a list that has shifted is another's theirs.
+        let own = entries
+            .iter()
+            .position(|entry| is_for(entry) && entry.item == id.item);
+        entries
+            .remove(own.or_else(|| entries.iter().position(is_for))?)
+            .receipt
     }
 
     /// A record that failed before it came to its side effects must still carry their receipts.

@@ -84,7 +84,7 @@ impl Pipeline {
         let Some(entry) = self
             .window
             .get(position)
-            .filter(|_| self.has_room(stage + 1))
+            .filter(|_| self.has_room(stage + 1) && !self.is_output_stalled())
         else {
             return false;
         };

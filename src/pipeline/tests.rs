@@ -16,9 +16,9 @@ use crate::fetch::{Completion, Job, JobItem};
 use crate::input::{Chunk, Frame, FrameKind};
 use crate::output::Progress;
 use crate::settings::{Cli, Plan, command};
-use crate::step::{Answer, Response};
+use crate::step::{Answer, Response, StreamedPage};
 
-const SEEDS: u64 = 150;
+const SEEDS: u64 = 250;
 
 /// The service fails for these, whoever asks.
 fn is_bad(value: u64) -> bool {
@@ -34,6 +34,21 @@ fn answer_to(value: u64) -> Value {
     .into()
 }
 
+/// The lists of a value's pages, which end with an empty one. A step that does not page gets the first.
+fn pages_of(value: u64) -> Vec<Value> {
+    let page = |page| {
+        (0..1 + (value + page) % 3)
+            .map(|item| answer_to(value + item))
+            .collect()
+    };
+    (0..value % 4).map(page).chain([json!([])]).collect()
+}
+
+/// The service fails for this page, if the value has it.
+fn is_lost(value: u64, page: usize) -> bool {
+    is_bad(value) || value.is_multiple_of(11) && page == 1
+}
+
 fn random_step(index: usize, rng: &mut Rng) -> Value {
     let key = ["a", "b", "list"][rng.usize(..3)];
     let mut options = json!({"url": "http://host.invalid/${data}", "each": key == "list", "jobs": rng.u8(1..4), "timeout": rng.u8(1..3)});
@@ -45,41 +60,76 @@ fn random_step(index: usize, rng: &mut Rng) -> Value {
     if index > 0 && rng.u8(..4) == 0 {
         options["method"] = "POST".into();
     }
+    // A split of the batch's result for a value, of a side effect's answer, or of pages that stream.
+    if key != "list" && rng.u8(..3) == 0 {
+        options["split"] = ".".into();
+        if options["batch"].is_null() && options["method"].is_null() && rng.bool() {
+            options["url"] = "http://host.invalid/${data}?page=${@page}".into();
+        }
+    }
     let settings = json!({"key": key, "set_key": format!("r{index}"), "ignore_errors": rng.bool(), "options": options});
     json!({"type": "http", "settings": settings})
 }
 
 /// What the steps make of a record, and the side effects that it sends at each.
-fn model(record: &Value, steps: &[Value], effects: &mut [Vec<u64>]) -> String {
-    let mut enriched = record.clone();
-    for (step, effects) in steps.iter().map(|step| &step["settings"]).zip(effects) {
-        let found = &record[step["key"].as_str().unwrap()];
-        let lacks_value = found.is_null() && step["options"]["method"] == "POST";
-        let values = found
-            .as_array()
-            .map_or(std::slice::from_ref(found), Vec::as_slice);
-        let values: Vec<_> = values.iter().filter_map(Value::as_u64).collect();
-        effects.extend(
-            values
-                .iter()
-                .filter(|_| step["options"]["method"] == "POST"),
-        );
-        let target = step["set_key"].as_str().unwrap();
-        // A batch has results for all its values.
-        match lacks_value
-            || step["options"]["batch"].is_null() && values.iter().copied().any(is_bad)
-        {
-            true if step["ignore_errors"] == true => {}
-            true => break,
-            false if found.is_array() => {
-                enriched[target] = values.into_iter().map(answer_to).collect()
+fn model(record: &Value, steps: &[Value], effects: &mut [Vec<u64>]) -> Vec<String> {
+    let ([step, later @ ..], [own_effects, effects @ ..]) = (steps, effects) else {
+        return vec![record.to_string()];
+    };
+    let (step, options) = (&step["settings"], &step["settings"]["options"]);
+    let (found, is_post) = (
+        &record[step["key"].as_str().unwrap()],
+        options["method"] == "POST",
+    );
+    let values = found
+        .as_array()
+        .map_or(std::slice::from_ref(found), Vec::as_slice);
+    let values: Vec<_> = values.iter().filter_map(Value::as_u64).collect();
+    own_effects.extend(values.iter().filter(|_| is_post));
+    // A batch has results for all its values.
+    let mut has_failed = found.is_null() && is_post
+        || options["batch"].is_null() && values.iter().copied().any(is_bad);
+    let mut answers = Vec::new();
+    match values[..] {
+        _ if has_failed => {}
+        _ if found.is_array() => answers.push(values.into_iter().map(answer_to).collect()),
+        [value] if options["split"].is_null() => answers.push(answer_to(value)),
+        [value] => {
+            let streams = options["url"].as_str().unwrap().contains("@page");
+            let mut pages = pages_of(value);
+            has_failed = streams && (0..pages.len()).any(|page| is_lost(value, page));
+            if has_failed || !streams {
+                pages.truncate(1);
             }
-            false => values
-                .into_iter()
-                .for_each(|value| enriched[target] = answer_to(value)),
+            answers.extend(
+                pages
+                    .iter()
+                    .flat_map(|page| page.as_array().unwrap().clone()),
+            );
+            answers.extend(answers.is_empty().then_some(Value::Null));
         }
+        _ => return model(record, later, effects),
     }
-    enriched.to_string()
+    let mut written = Vec::new();
+    for answer in answers {
+        let mut enriched = record.clone();
+        enriched[step["set_key"].as_str().unwrap()] = answer;
+        written.extend(model(&enriched, later, effects));
+    }
+    if has_failed && step["ignore_errors"] == true {
+        written.extend(model(record, later, effects));
+    } else if has_failed {
+        // With nothing but misses so far, it is written as it was read.
+        let mut members = record.as_object().unwrap().clone();
+        if members
+            .iter()
+            .all(|(name, value)| !name.starts_with('r') || value.is_null())
+        {
+            members.retain(|name, _| !name.starts_with('r'));
+        }
+        written.push(Value::from(members).to_string());
+    }
+    written
 }
 
 fn compile(steps: &[Value], flags: &[&str]) -> &'static Plan {
@@ -105,9 +155,18 @@ fn value_of(item: &JobItem) -> u64 {
 fn respond(mut job: Job) -> Completion {
     job.seal();
     let value = value_of(&job.items[0]);
+    let asked = job.items[0].page.clone();
+    let page = asked
+        .as_ref()
+        .map_or(0, |asked| asked.position.count.before as usize);
+    let splits = job.endpoint.handler.split.is_some();
+    let answer_to = |value| match splits {
+        true => pages_of(value).swap_remove(page),
+        false => answer_to(value),
+    };
     let body = match job.endpoint.batching {
         Some(_) => job.items.iter().map(value_of).map(answer_to).collect(),
-        None if is_bad(value) => {
+        None if is_lost(value, page) => {
             return job.fail(Failure::new(Kind::Timeout, ""));
         }
         None => answer_to(value),
@@ -130,8 +189,19 @@ fn respond(mut job: Job) -> Completion {
             .collect(),
         body: body.to_string().into(),
     };
-    job.answered(Answer::of([response]), |failure| failure)
-        .completion
+    let stream = asked.map(|mut next| {
+        next.position.count.before += 1;
+        Box::new(StreamedPage {
+            count: next.position.count,
+            is_counted: true,
+            next: Ok((body != json!([])).then_some(*next)),
+        })
+    });
+    let answer = Answer {
+        stream,
+        ..Answer::of([response])
+    };
+    job.answered(answer, |failure| failure).completion
 }
 
 fn chunk_of(records: &[Value]) -> Chunk {
@@ -170,7 +240,7 @@ fn simulate(seed: u64) {
             .map(|flags| if rng.u8(..4) == 0 { flags } else { &[] })
             .concat(),
     );
-    let (count, keys) = (rng.usize(1..150), rng.u64(2..60));
+    let (count, keys) = (rng.usize(1..150 >> plan.splits()), rng.u64(2..60));
     let record = |number| {
         let list: Vec<_> = (0..rng.u8(..4)).map(|_| rng.u64(..keys)).collect();
         let mut record = json!({"n": number, "a": rng.u64(..keys), "list": list});
@@ -281,14 +351,20 @@ fn simulate(seed: u64) {
     let mut expected_effects = vec![Vec::new(); steps.len()];
     let mut expected: Vec<_> = records
         .iter()
-        .map(|record| model(record, &steps, &mut expected_effects))
+        .flat_map(|record| model(record, &steps, &mut expected_effects))
         .collect();
     let mut written: Vec<_> = str::from_utf8(&output).unwrap().lines().collect();
     if plan.unordered {
         expected.sort();
         written.sort();
     }
-    assert!(written == expected, "seed {seed}: the output differs");
+    let difference =
+        std::iter::zip(&written, &expected).find(|(written, expected)| *written != expected);
+    assert!(
+        written == expected,
+        "seed {seed}: the output differs: {difference:?}, with {}",
+        json!(steps)
+    );
     for (step, mut effects) in effects.into_iter().enumerate() {
         effects.sort();
         let is_right = effects

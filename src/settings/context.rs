@@ -10,6 +10,8 @@ pub struct StepContext<'a> {
     pub cli: &'a Cli,
     pub step: usize,
     pub is_last: bool,
+    /// Under `-n`, until a step has split the one empty record.
+    pub has_no_records: bool,
     pub has_live_input: bool,
     pub earlier_clients: Vec<&'a Client>,
     /// Keyed alike for all steps, so that they can share answers.

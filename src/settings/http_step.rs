@@ -239,7 +239,7 @@ fn use_of_response(
     context: &StepContext,
     vault: &Vault,
 ) -> Result<(Effect, Output)> {
-    let (answer, null_input) = (&options.answer, context.cli.input.null_input);
+    let answer = &options.answer;
     let source = |text: &str| {
         let text = if joins_pages {
             Expr::as_list(text)
@@ -291,7 +291,7 @@ fn use_of_response(
     }
     if answer.select.is_none()
         && answer.split.is_none()
-        && (answer.save.is_some() || side_effects && !null_input)
+        && (answer.save.is_some() || side_effects && !context.has_no_records)
     {
         return Ok((Effect::Keep, Output::Sources(Vec::new())));
     }
@@ -301,7 +301,7 @@ fn use_of_response(
             Output::Sources(vec![selected()?]),
         ));
     }
-    let is_download = null_input
+    let is_download = context.has_no_records
         && context.is_last
         && answer.split.is_none()
         && !answer.raw

@@ -57,7 +57,7 @@ pub fn build(
     let classes = classify(options);
     // What ends the pages decides what the answer is.
     let counted = handler
-        .list_source()
+        .list_sources()
         .filter(|_| paging.is_some_and(|paging| paging.next.is_none()));
     let ending = Vec::from_iter(
         bulk.r#while

@@ -69,6 +69,10 @@ pub fn compile(
                 cli,
                 step,
                 is_last,
+                has_no_records: cli.input.null_input
+                    && drafts
+                        .iter()
+                        .all(|draft| draft.options.answer.split.is_none()),
                 has_live_input,
                 earlier_clients: drafts.iter().map(|draft| &draft.endpoint.client).collect(),
                 hasher: SipHasher13::new_with_key(&key),

@@ -3,6 +3,7 @@
 mod budget;
 mod builtins;
 mod compile;
+mod lists;
 mod network;
 mod operators;
 mod patterns;

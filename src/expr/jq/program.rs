@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use super::budget;
 use super::builtins::Data;
 use super::compile::compile;
+use super::lists::list_gone_through;
 use super::rewrite::{MemberNames, Reads, apply_our_rules, walk};
 use super::syntax::{self, Term};
 use super::value::{Error, Outcome, Value};
@@ -67,6 +68,8 @@ pub struct Jq {
     pub reads_whole: bool,
     pub assigns: bool,
     pub members: MemberNames,
+    /// The array whose elements its result is made from, where its text shows one.
+    pub list: Option<Place>,
     secrets: &'static Secrets,
 }
 
@@ -76,6 +79,15 @@ impl fmt::Debug for Jq {
     }
 }
 
+fn place_of(names: Vec<&str>) -> Place {
+    let mut place = Place::default();
+    place.joins = true;
+    names
+        .into_iter()
+        .for_each(|name| place.push(Some(name), None));
+    place
+}
+
 impl Jq {
     pub fn parse(text: &str, side: Side, vault: &Vault) -> Result<Self> {
         let text = &*text.trim().to_owned().leak();
@@ -83,6 +95,7 @@ impl Jq {
         let (mut members, mut reads) = (MemberNames::default(), Reads::default());
         let (mut named, mut assigns) = (Vec::new(), false);
         members.find(&term);
+        let list = list_gone_through(&term).map(place_of);
         walk(&mut term, &mut |term| match term {
             Term::Var(name) if !named.contains(name) => named.push(*name),
             Term::BinOp(_, BinaryOp::Assign, _) => assigns = true,
@@ -118,14 +131,9 @@ impl Jq {
                 },
             ));
         }
-        variables.extend(reads.fields.into_iter().map(|(variable, names)| {
-            let mut place = Place::default();
-            place.joins = true;
-            names
-                .into_iter()
-                .for_each(|name| place.push(Some(name), None));
-            (variable, Variable::Field(place))
-        }));
+        let fields = reads.fields.into_iter();
+        variables
+            .extend(fields.map(|(variable, names)| (variable, Variable::Field(place_of(names)))));
         let (names, variables): (Vec<_>, Vec<_>) = variables.into_iter().unzip();
         let filter = compile(text, term, &names)?;
         Ok(Self {
@@ -135,6 +143,7 @@ impl Jq {
             reads_whole: reads.whole,
             assigns,
             members,
+            list,
             secrets: vault.secrets,
         })
     }

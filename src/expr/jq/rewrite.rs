@@ -60,7 +60,7 @@ fn children(term: &mut Term) -> Vec<&mut Term> {
     }
 }
 
-fn literal(term: &Term) -> Option<&'static str> {
+pub fn literal(term: &Term) -> Option<&'static str> {
     match term {
         Term::Str(None, parts) => match parts[..] {
             [StrPart::Str(text)] => Some(text),
@@ -70,7 +70,7 @@ fn literal(term: &Term) -> Option<&'static str> {
     }
 }
 
-fn leading_names(parts: &[(Part<Term>, Opt)]) -> Vec<&'static str> {
+pub fn leading_names(parts: &[(Part<Term>, Opt)]) -> Vec<&'static str> {
     let names = parts.iter().map_while(|(part, _)| match part {
         Part::Index(index) => literal(index),
         Part::Range(..) => None,

@@ -18,31 +18,35 @@ pub struct PageList {
 }
 
 impl PageList {
-    /// An expression may leave out items, which the service still counts. So this is the list that
-    /// `source` starts from, where it starts from one.
-    pub fn of(source: Option<&ResponseSource>, content: &Content) -> Result<Self, Failure> {
-        let result;
-        let list = match source
-            .map(|source| source.list_read(content))
-            .transpose()?
-            .flatten()
-        {
-            Some(list @ [b'[', ..]) => list,
-            _ => {
-                result = source.map_or_else(
-                    || content.json().cloned().map(Some),
-                    |source| source.read(content),
-                )?;
-                result.as_deref().unwrap_or(json::NULL)
+    /// The first array that a source has, since another may read a total beside it. With no source, the body.
+    pub fn among<'a>(
+        sources: impl Iterator<Item = &'a ResponseSource>,
+        content: &Content,
+    ) -> Result<Self, Failure> {
+        let mut other = None;
+        for source in sources {
+            // An expression may leave out items, which the service still counts.
+            if let Some(list @ [b'[', ..]) = source.list_gone_through(content)? {
+                return Ok(Self::of(list));
             }
-        };
-        Ok(Self {
+            match source.read(content)? {
+                Some(list) if list.starts_with(b"[") => return Ok(Self::of(&list)),
+                Some(value) if value != json::NULL => other = other.or(Some(value)),
+                // The last page may leave out its list, and keep its total.
+                _ => other = Some(Bytes::from_static(json::NULL)),
+            }
+        }
+        Ok(Self::of(other.as_ref().map_or_else(|| content.json(), Ok)?))
+    }
+
+    fn of(list: &[u8]) -> Self {
+        Self {
             count: json::elements(list).map_or(u64::from(list != json::NULL), |elements| {
                 elements.count() as u64
             }),
             hash: xxhash_rust::xxh3::xxh3_64(list),
             is_object: list.starts_with(b"{"),
-        })
+        }
     }
 }
 

@@ -5,11 +5,13 @@ mod content;
 mod extraction;
 mod facts;
 mod handler;
+mod items;
 mod lists;
 mod merge;
 mod shape;
 mod source;
 mod status;
+mod values;
 
 pub use self::answer::{Answer, PageRequest, Response, StreamedPage};
 pub use self::content::{Content, Format};

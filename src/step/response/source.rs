@@ -129,6 +129,20 @@ impl ResponseSource {
         }
     }
 
+    /// What holds the elements that its result is made from.
+    pub(super) fn list_gone_through<'a>(
+        &self,
+        content: &'a Content,
+    ) -> Result<Option<&'a [u8]>, Failure> {
+        match self.expr().and_then(Expr::as_jq) {
+            Some(jq) => jq
+                .list
+                .as_ref()
+                .map_or(Ok(None), |place| content.value_at(place)),
+            None => self.list_read(content),
+        }
+    }
+
     pub fn reads_header(&self, name: &HeaderName) -> bool {
         match &self.place {
             SourceKind::Header(read) => read == name,
