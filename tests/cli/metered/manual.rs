@@ -20,6 +20,12 @@ fn service(request: &Request) -> Reply {
             None => json!({"items": ["ann", "bo"], "next_cursor": "c2"}),
             _ => json!({"items": ["cy"], "next_cursor": null}),
         },
+        "/teams/blue/members" => json!({"items": [{"name": "di"}, {"name": "ed"}]}),
+        "/orders" => match request.query("page").unwrap().as_str() {
+            "1" => json!({"data": [{"id": 1}, {"id": 2}]}),
+            "2" => json!({"data": [{"id": 3}]}),
+            _ => json!({"data": []}),
+        },
         _ => json!(request.last_segment()),
     })
 }
@@ -34,6 +40,8 @@ fn the_examples_do_what_the_page_says() {
         pace.example("--retry-when"),
         bulk.example("--batch"),
         bulk.example("--next"),
+        bulk.example("--split .items"),
+        bulk.example("--resume"),
     ] {
         example
             .command()

@@ -60,6 +60,9 @@ fn github(request: &Request) -> Reply {
         request.header("authorization").unwrap(),
         format!("Bearer {SECRET}")
     );
+    if request.path() == "/graphql" {
+        return graphql(&request.json());
+    }
     let next = format!(
         "http://{}/repositories/1/releases?page=2",
         request.header("host").unwrap()
@@ -77,6 +80,36 @@ fn github(request: &Request) -> Reply {
         .header("Date", "Sun, 13 Sep 2020 12:26:40 GMT")
         .header("x-ratelimit-remaining", 4999 - request.number)
         .header("x-ratelimit-reset", 1_600_003_600)
+}
+
+fn graphql(body: &Value) -> Reply {
+    assert!(body["query"].as_str().unwrap().contains("after: $after"));
+    if body["variables"]["repo"] == "gone" {
+        return Reply::json(
+            json!({"data": {"repository": null}, "errors": [{"type": "NOT_FOUND"}]}),
+        );
+    }
+    let number = match &body["variables"]["after"] {
+        Value::Null => 1,
+        cursor if cursor == "Y3Vy1==" => 2,
+        other => panic!("cursor {other}"),
+    };
+    let info = json!({"endCursor": format!("Y3Vy{number}=="), "hasNextPage": number < 2});
+    let page = json!({"nodes": [{"number": number, "title": "Fix"}], "pageInfo": info});
+    Reply::json(json!({"data": {"repository": {"pullRequests": page}}}))
+}
+
+fn stripe(request: &Request) -> Reply {
+    assert_eq!(
+        request.header("authorization").unwrap(),
+        format!("Bearer {SECRET}")
+    );
+    let (data, has_more) = match request.query("starting_after").as_deref() {
+        None => (json!([{"id": "cus_c"}, {"id": "cus_b"}]), true),
+        Some("cus_b") => (json!([{"id": "cus_a"}]), false),
+        Some(_) => return Reply::status(400),
+    };
+    Reply::json(json!({"object": "list", "data": data, "has_more": has_more}))
 }
 
 fn osv(request: &Request) -> Reply {
@@ -107,10 +140,19 @@ fn nominatim(request: &Request) -> Reply {
             .unwrap()
             .starts_with("shop-map/")
     );
-    Reply::json(match request.query("q").unwrap().as_str() {
-        "Unter den Linden 1, Berlin" => json!([{"lat": "52.517", "lon": "13.397"}]),
-        _ => json!([]),
-    })
+    Reply::json(
+        match request
+            .query("q")
+            .or(request.query("street"))
+            .unwrap()
+            .as_str()
+        {
+            "Unter den Linden 1, Berlin" | "Unter den Linden 1" => {
+                json!([{"lat": "52.517", "lon": "13.397"}])
+            }
+            _ => json!([]),
+        },
+    )
 }
 
 fn chat(request: &Request) -> Reply {
@@ -142,6 +184,7 @@ fn run(page: &Page, text: &str, records: impl IntoIterator<Item = Value>) -> Out
         "IPINFO_TOKEN",
         "GITHUB_TOKEN",
         "OPENAI_API_KEY",
+        "STRIPE_KEY",
     ];
     let command = variables
         .iter()
@@ -157,12 +200,13 @@ fn every_recipe_works_against_its_stand_in() {
         ("https://api.greynoise.io", Server::start(greynoise), 4),
         ("https://api.ipinfo.io", Server::start(ipinfo), 2),
         ("http://ip-api.com", Server::start(ip_api), 1),
-        ("https://api.github.com", Server::start(github), 3),
+        ("https://api.github.com", Server::start(github), 6),
+        ("https://api.stripe.com", Server::start(stripe), 2),
         ("https://api.osv.dev", Server::start(osv), 1),
         (
             "https://nominatim.openstreetmap.org",
             Server::start(nominatim),
-            2,
+            4,
         ),
         ("https://api.openai.com", Server::start(chat), 2),
     ];
@@ -196,8 +240,26 @@ fn every_recipe_works_against_its_stand_in() {
     );
 
     let repos = ["tool", "gone"].map(|repo| json!({"owner": "acme", "repo": repo}));
-    let tags = column(run(&page, "api.github.com", repos).assert_code(0), "tags");
+    let tags = column(
+        run(&page, "/releases", repos.clone()).assert_code(0),
+        "tags",
+    );
     assert_eq!(tags, json!([["v3", "v2", "v1"], null]));
+
+    let pulls = run(&page, "/graphql", repos);
+    assert_eq!(
+        column(pulls.assert_code(1), "number"),
+        json!([1, 2, "absent"])
+    );
+
+    let customers = run(&page, "api.stripe.com", [])
+        .assert_code(0)
+        .dir
+        .read("customers.jsonl");
+    assert_eq!(
+        customers,
+        "{\"id\":\"cus_c\"}\n{\"id\":\"cus_b\"}\n{\"id\":\"cus_a\"}\n"
+    );
 
     let packages = ["old", "new", "huge"]
         .map(|name| json!({"name": name, "ecosystem": "PyPI", "version": "1.0"}));
@@ -206,12 +268,23 @@ fn every_recipe_works_against_its_stand_in() {
 
     let shops =
         ["Unter den Linden 1, Berlin", "Nowhere & Co"].map(|address| json!({"address": address}));
-    let places = run(&page, "nominatim", shops);
+    let places = run(&page, "shops.jsonl", shops);
     assert_eq!(
         column(places.assert_code(0), "lat"),
         json!(["52.517", null])
     );
     assert!(places.elapsed >= Duration::from_secs(1));
+
+    let sheet = "Street;Postal code;City\nUnter den Linden 1;10117;Berlin\nNowhere;;Ulm\n";
+    let placed = page
+        .example("shops.csv")
+        .command()
+        .file("shops.csv", sheet)
+        .run();
+    assert_eq!(
+        placed.assert_code(0).dir.read("placed.csv"),
+        "Street;Postal code;City;lat;lon\nUnter den Linden 1;10117;Berlin;52.517;13.397\nNowhere;;Ulm;;\n"
+    );
 
     let reviews = ["\"Great\"\nvalue", "Broke", "Broke"].map(|review| json!({"review": review}));
     let sentiments = column(
