@@ -5,7 +5,7 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 
-use super::jq::{Jq, Side, Variables};
+use super::jq::{Jq, Side, Variables, iterates};
 use super::jsonpath::Filter;
 use super::path::Path;
 use crate::capsule::{Capsule, Outline, json};
@@ -33,11 +33,13 @@ impl Expr {
         Jq::parse(text, side, vault).map(|jq| Self::Jq(jq.into()))
     }
 
-    /// Where an array is wanted, `.items[]` stands for `.items`.
+    /// Where an array is wanted, `.items[]` stands for `.items`, and `.items[].id` for `[.items[].id]`.
     pub fn as_list(text: &str) -> &str {
-        text.strip_suffix("[]")
-            .filter(|path| Path::is_only_a_path(path) && !path.is_empty())
-            .unwrap_or(text)
+        match text.strip_suffix("[]") {
+            Some(path) if Path::is_only_a_path(path) && !path.is_empty() => path,
+            _ if !Path::is_only_a_path(text) && iterates(text) => format!("[{text}]").leak(),
+            _ => text,
+        }
     }
 
     pub fn condition(text: &str, side: Side, vault: &Vault) -> Result<Self> {

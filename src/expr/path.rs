@@ -87,7 +87,24 @@ impl Path {
             is_plain || names.starts_with('$') || names == "@this",
             "path `{text}`: only names and indexes can stand here, and none of GJSON's wildcards or modifiers; put an unusual name in double quotes"
         );
+        let ends_name = |at: usize| matches!(text.as_bytes().get(at + 1), None | Some(b'.' | b'['));
+        ensure!(
+            !dashes(text).any(ends_name),
+            "path `{text}`: a name ends in `-`; to subtract, put spaces around the minus, and put such a name in double quotes"
+        );
         Ok(path)
+    }
+
+    /// What to add to a message that says of this text that it found nothing.
+    pub fn hint_for_nothing_at(text: &str) -> &'static str {
+        let bare = text
+            .strip_prefix("${")
+            .and_then(|rest| rest.strip_suffix('}'))
+            .unwrap_or(text);
+        match Self::is_only_a_path(bare) && dashes(bare).next().is_some() {
+            true => " (to subtract, put spaces around the minus)",
+            false => "",
+        }
     }
 
     pub fn at(place: Place) -> Self {
@@ -230,6 +247,13 @@ impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.text)
     }
+}
+
+/// Where a path in jq's spelling has a dash that jq would take for a minus.
+fn dashes(text: &str) -> impl Iterator<Item = usize> {
+    outside_strings(text)
+        .filter(|(_, byte, depth)| text.starts_with('.') && *byte == b'-' && *depth == 0)
+        .map(|(at, ..)| at)
 }
 
 fn has_only(text: &str, others: &[u8]) -> bool {

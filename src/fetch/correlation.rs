@@ -123,7 +123,10 @@ impl Batching {
                 were_left_out && !is_error,
                 content.variables(),
             )
-            .map_err(|cause| failure(&cause))?
+            .map_err(|cause| Failure {
+                kind: cause.kind,
+                ..failure(&cause.cause)
+            })?
             .into_iter()
             .map(answer)
             .collect())
@@ -162,7 +165,7 @@ impl Correlation {
         items: &[JobItem],
         were_left_out: bool,
         variables: Variables,
-    ) -> Result<Vec<Correlated<'a>>, String> {
+    ) -> Result<Vec<Correlated<'a>>, Failure> {
         let (shape, noun) = if matches!(self, Self::Keys) {
             (Shape::Object, "object")
         } else {
@@ -172,7 +175,11 @@ impl Correlation {
             .ok()
             .filter(|outline| outline.shape == shape);
         let members = outline
-            .ok_or_else(|| format!("the results are not an {noun} (see --batch-results)"))?
+            .ok_or_else(|| {
+                mismatch(format!(
+                    "the results are not an {noun} (see --batch-results)"
+                ))
+            })?
             .members;
         if let Self::Index(path) = self {
             return by_index(
@@ -194,9 +201,7 @@ impl Correlation {
                 }
                 Self::Position | Self::Index(_) => break,
                 Self::Keys => Some(results[member.name()].into()),
-                Self::Echo(path) => path
-                    .read_in(result, variables)
-                    .map_err(|failure| failure.cause)?,
+                Self::Echo(path) => path.read_in(result, variables)?,
             };
             named.extend(
                 name.as_deref()
@@ -205,11 +210,11 @@ impl Correlation {
             );
         }
         if matches!(self, Self::Position) {
-            return Err(format!(
+            return Err(mismatch(format!(
                 "{} results for {} values",
                 members.len(),
                 items.len()
-            ));
+            )));
         }
         let correlated = by_name(&named, items);
         // An error sent with a 200 must not be taken, and kept, as a miss for every value. Values
@@ -220,10 +225,16 @@ impl Correlation {
                 .iter()
                 .all(|result| *result == Correlated::Nothing)
         {
-            return Err("no result names any of the values (see --batch-match)".into());
+            return Err(mismatch(
+                "no result names any of the values (see --batch-match)",
+            ));
         }
         Ok(correlated)
     }
+}
+
+fn mismatch(cause: impl Into<String>) -> Failure {
+    Failure::new(Kind::Batch, cause)
 }
 
 /// Every value must have one result, as with plain positions.
@@ -232,21 +243,19 @@ fn by_index<'a>(
     path: &Expr,
     count: usize,
     variables: Variables,
-) -> Result<Vec<Correlated<'a>>, String> {
+) -> Result<Vec<Correlated<'a>>, Failure> {
     let mut correlated = vec![Correlated::Nothing; count];
     for result in results {
-        let index = path
-            .read_in(result, variables)
-            .map_err(|failure| failure.cause)?;
+        let index = path.read_in(result, variables)?;
         let index = index.and_then(|index| json::text_of(&index)?.parse::<usize>().ok());
         match index.and_then(|index| correlated.get_mut(index)) {
             Some(place @ Correlated::Nothing) => *place = Correlated::One(result),
-            Some(_) => return Err(format!("two results have the same {path}")),
+            Some(_) => return Err(mismatch(format!("two results have the same {path}"))),
             None => {
-                return Err(format!(
+                return Err(mismatch(format!(
                     "a result has no position from 0 to {} at {path}",
                     count - 1
-                ));
+                )));
             }
         }
     }
@@ -254,7 +263,7 @@ fn by_index<'a>(
         .iter()
         .position(|result| *result == Correlated::Nothing)
     {
-        Some(index) => Err(format!("no result has {index} at {path}")),
+        Some(index) => Err(mismatch(format!("no result has {index} at {path}"))),
         None => Ok(correlated),
     }
 }

@@ -49,7 +49,8 @@ impl Job {
         let answers = match batching.split(page, &self.items, endpoint, self.was_left_out) {
             Ok(answers) => answers,
             Err(failure) => {
-                return delivery::failed(endpoint, &self.items, with_request(failure), true).into();
+                let failure = with_request(endpoint.handler.counted(failure));
+                return delivery::failed(endpoint, &self.items, failure, true).into();
             }
         };
         let left_out = answers.iter().filter(|answer| answer.is_none()).count();
@@ -87,6 +88,7 @@ impl Job {
     /// Ends it with a failure that is not retried. `acted` says that the server did what was asked.
     pub(super) fn rejected(mut self, failure: Failure, acted: bool) -> JobEnd {
         let endpoint = self.endpoint;
+        let failure = endpoint.handler.counted(failure);
         let is_open = |status: &u16| {
             failure.kind == Kind::Status
                 && !endpoint.policy.side_effects

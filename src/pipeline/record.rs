@@ -303,7 +303,10 @@ impl Record {
             {
                 let failure = Failure::new(
                     Kind::Template,
-                    format!("not sent, since there is no value at {path}"),
+                    format!(
+                        "not sent, since there is no value at {path}{}",
+                        Path::hint_for_nothing_at(path)
+                    ),
                 );
                 return Err(failure.with_hint(
                     "give it a default, as in ${.a|or:TEXT}, or skip such records with --when",

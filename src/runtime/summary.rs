@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crate::expr::Path;
 use crate::pipeline::FinishedRecords;
 use crate::problem::Problem;
 use crate::report::{ProblemCount, Reporter};
@@ -79,7 +80,10 @@ impl Summary<'_> {
             let reason = match one.problem {
                 _ if http.has_seen_address.load(Relaxed) => return None,
                 Problem::Missing(path) => {
-                    format!("none has a value at {path}; the first has {example}")
+                    format!(
+                        "none has a value at {path}{}; the first has {example}",
+                        Path::hint_for_nothing_at(path)
+                    )
                 }
                 Problem::NotAnAddress => {
                     format!("--public-ips found no address; the first has {example}")
@@ -101,7 +105,11 @@ impl Summary<'_> {
         for (index, step) in self.plan.steps.iter().enumerate() {
             let say = |advice: String| self.reporter.say(&format!("{}{advice}", self.name(index)));
             if let Some(when) = step.when.as_ref().filter(|when| when.never_matched()) {
-                say(format!("--when {} never matched a record", when.written));
+                say(format!(
+                    "--when {} never matched a record{}",
+                    when.written,
+                    Path::hint_for_nothing_at(&when.written)
+                ));
             }
             let Some(http) = step.http() else { continue };
             let next = http
@@ -111,7 +119,11 @@ impl Summary<'_> {
                 .and_then(|paging| paging.next.as_ref());
             let sources = http.endpoint.handler.sources().iter().chain(next);
             for source in sources.filter(|source| source.never_matched()) {
-                say(format!("{} never matched in a response", source.written));
+                say(format!(
+                    "{} never matched in a response{}",
+                    source.written,
+                    Path::hint_for_nothing_at(&source.written)
+                ));
             }
             let counts = &self.records.tally.steps[index];
             if counts.records - counts.skipped > 1 && !step.splits() && self.is_constant(http) {
@@ -152,7 +164,10 @@ impl Summary<'_> {
                 "failed ({})",
                 serde_json::json!(kind).as_str().unwrap_or_default()
             ),
-            Problem::Missing(path) => format!("skipped with no value at {path}"),
+            Problem::Missing(path) => format!(
+                "skipped with no value at {path}{}",
+                Path::hint_for_nothing_at(path)
+            ),
             Problem::NotAnAddress => "skipped with no address for --public-ips".into(),
             Problem::Clash(name) => {
                 format!("kept their own {name:?}, which --merge replaces only if it names it")

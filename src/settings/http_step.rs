@@ -246,7 +246,10 @@ fn use_of_response(
         } else {
             text
         };
-        let source = ResponseSource::parse(text, Side::Answer, vault)?;
+        let mut source = ResponseSource::parse(text, Side::Answer, vault)?;
+        if context.is_last {
+            source.hide_credentials();
+        }
         ensure!(
             !source.is_saved_path() || answer.save.is_some(),
             "@path needs --save"

@@ -289,6 +289,17 @@ fn to_number(value: Value) -> Outcome {
         .as_ref()
         .unwrap_or(&value)
         .to_number()
+        // jq also takes `+1`, `.5` and `5.`.
+        .or_else(|| {
+            value
+                .text()
+                .ok()?
+                .trim()
+                .parse()
+                .ok()
+                .filter(|number: &f64| number.is_finite())
+                .map(Value::from)
+        })
         .ok_or_else(|| Error::typ(value, "number"))
 }
 

@@ -1,10 +1,10 @@
-//! What an expression's tree says of the lists that it reads.
+//! What an expression's tree says of the lists that it reads and gives.
 
 use jaq_core::load::parse::BinaryOp;
 use jaq_core::path::{Part, Path};
 
-use super::rewrite::leading_names;
-use super::syntax::Term;
+use super::rewrite::{children, leading_names};
+use super::syntax::{self, Term};
 
 /// The names that lead to the array whose elements its result is made from, as `.data` in `.data | map(f)`.
 pub fn list_gone_through(term: &Term) -> Option<Vec<&'static str>> {
@@ -36,5 +36,44 @@ fn field(term: &Term) -> Option<Vec<&'static str>> {
         }
         Term::BinOp(left, BinaryOp::Alt, _) => field(left),
         _ => None,
+    }
+}
+
+/// Whether the text is jq that gives an output for each of some things, rather than one in all.
+pub fn iterates(text: &str) -> bool {
+    syntax::parse(text.to_owned().leak()).is_ok_and(|mut term| has_many_outputs(&mut term))
+}
+
+fn has_many_outputs(term: &mut Term) -> bool {
+    match term {
+        Term::Recurse | Term::BinOp(_, BinaryOp::Comma, _) | Term::Fold("foreach", ..) => true,
+        Term::Path(_, Path(parts))
+            if parts
+                .iter()
+                .any(|(part, _)| matches!(part, Part::Range(None, None))) =>
+        {
+            true
+        }
+        Term::Call(name, _) => [
+            "scan",
+            "splits",
+            "range",
+            "recurse",
+            "limit",
+            "skip",
+            "paths",
+            "leaf_paths",
+            "combinations",
+        ]
+        .contains(name),
+        Term::Def(_, rest) => has_many_outputs(rest),
+        Term::Arr(_)
+        | Term::Fold(..)
+        | Term::BinOp(
+            _,
+            BinaryOp::Assign | BinaryOp::Update | BinaryOp::UpdateMath(_) | BinaryOp::UpdateAlt,
+            _,
+        ) => false,
+        _ => children(term).into_iter().any(has_many_outputs),
     }
 }

@@ -3,7 +3,9 @@
 mod budget;
 mod builtins;
 mod compile;
+mod convert;
 mod lists;
+mod members;
 mod network;
 mod operators;
 mod patterns;
@@ -13,6 +15,7 @@ mod syntax;
 mod text;
 mod value;
 
+pub use self::lists::iterates;
+pub use self::members::MemberNames;
 pub use self::program::{Jq, PageCount, Side, Variables};
-pub use self::rewrite::MemberNames;
 pub use self::syntax::outside_strings;

@@ -9,9 +9,22 @@ pub fn addresses(text: &str) -> impl Iterator<Item = &str> {
     words.flat_map(|word| {
         let ipv6 = ipv6_in(word.trim_matches('.'));
         let parts = word.split(':').map(|part| part.trim_matches('.'));
-        let ipv4 = parts.filter(move |part| ipv6.is_none() && part.parse::<Ipv4Addr>().is_ok());
+        let ipv4 = parts
+            .map(|part| before_dotted_port(part).filter(is_ipv4).unwrap_or(part))
+            .filter(move |part| ipv6.is_none() && is_ipv4(part));
         ipv6.into_iter().chain(ipv4)
     })
+}
+
+fn is_ipv4(text: &&str) -> bool {
+    text.parse::<Ipv4Addr>().is_ok()
+}
+
+/// tcpdump writes a port after a dot. A number below any port in common use more likely ends a version.
+fn before_dotted_port(text: &str) -> Option<&str> {
+    const LOWEST_PORT: u16 = 20;
+    let (address, port) = text.rsplit_once('.')?;
+    (port.parse::<u16>().ok()? >= LOWEST_PORT).then_some(address)
 }
 
 /// The word may have a label before the address, or a colon or a port after it.
@@ -26,7 +39,11 @@ fn ipv6_in(word: &str) -> Option<&str> {
         let without_port = text
             .rsplit_once(':')
             .filter(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()));
-        [Some(text), without_port.map(|(address, _)| address)]
+        [
+            Some(text),
+            without_port.map(|(address, _)| address),
+            before_dotted_port(text.trim_end_matches(':')),
+        ]
     });
     candidates.flatten().find(is_address)
 }

@@ -26,10 +26,10 @@ fn calculate(left: Value, operator: Math, right: Value) -> Outcome {
                 .map_err(Error::str);
         }
         (Number(_), _, Number(_)) | (Null, Math::Add, _) | (_, Math::Add, Null) => Some(0),
-        // The left side is copied only if it is shared.
         (TStr(_), Math::Add, TStr(_))
-        | (Arr(_), Math::Add | Math::Sub, Arr(_))
-        | (Obj(_), Math::Add | Math::Mul, Obj(_)) => Some(left.size() / 64 + right.size()),
+        | (Arr(_), Math::Add, Arr(_))
+        | (Obj(_), Math::Add | Math::Mul, Obj(_)) => Some(left.cost_of_change() + right.size()),
+        (Arr(_), Math::Sub, Arr(_)) => Some(left.size() / 64 + right.size()),
         (TStr(_), Math::Div, TStr(separator)) => Some(
             left.size()
                 .saturating_mul(if separator.is_empty() { 4 * STEP } else { STEP }),

@@ -26,6 +26,10 @@ def IN(options): . as $value | any(options; . == $value);
 def IN(source; options): any(source; IN(options));
 def INDEX(rows; key): [rows | {(key | tostring): .}] | add // {};
 def INDEX(key): INDEX(.[]; key);
+def leaf_paths: paths(scalars);
+def bsearch($target): (map(select(. < $target)) | length) as $at | if $at < length and .[$at] == $target then $at else -1 - $at end;
+def todateiso8601: strftime("%Y-%m-%dT%H:%M:%SZ");
+def todate: todateiso8601;
 
 def _ltrimstr($prefix): ltrimstr($prefix);
 def _rtrimstr($suffix): rtrimstr($suffix);

@@ -13,7 +13,8 @@ use super::budget;
 use super::builtins::Data;
 use super::compile::compile;
 use super::lists::list_gone_through;
-use super::rewrite::{MemberNames, Reads, apply_our_rules, walk};
+use super::members::MemberNames;
+use super::rewrite::{Reads, apply_our_rules, walk};
 use super::syntax::{self, Term};
 use super::value::{Error, Outcome, Value};
 use crate::capsule::{Outline, Place, json};
@@ -67,6 +68,8 @@ pub struct Jq {
     /// Otherwise it reads only the fields among its variables.
     pub reads_whole: bool,
     pub assigns: bool,
+    /// Its result is only written, so nothing needs what it would make of a credential.
+    pub hides_credentials: bool,
     pub members: MemberNames,
     /// The array whose elements its result is made from, where its text shows one.
     pub list: Option<Place>,
@@ -92,9 +95,8 @@ impl Jq {
     pub fn parse(text: &str, side: Side, vault: &Vault) -> Result<Self> {
         let text = &*text.trim().to_owned().leak();
         let mut term = syntax::parse(text)?;
-        let (mut members, mut reads) = (MemberNames::default(), Reads::default());
+        let (members, mut reads) = (MemberNames::unknown().after(&term), Reads::default());
         let (mut named, mut assigns) = (Vec::new(), false);
-        members.find(&term);
         let list = list_gone_through(&term).map(place_of);
         walk(&mut term, &mut |term| match term {
             Term::Var(name) if !named.contains(name) => named.push(*name),
@@ -142,6 +144,7 @@ impl Jq {
             variables,
             reads_whole: reads.whole,
             assigns,
+            hides_credentials: false,
             members,
             list,
             secrets: vault.secrets,
@@ -187,8 +190,42 @@ impl Jq {
         variables: Variables,
     ) -> Result<Option<Vec<u8>>, Failure> {
         let hint = "write [...] around it for an array, or first(...)";
-        self.run(text, outline, variables, Some(hint), |outputs| {
-            outputs.first().map(Value::to_json).transpose()
+        let first = |outputs: &[Value]| outputs.first().map(Value::to_json).transpose();
+        let result = self.run(text, outline, variables, Some(hint), first)?;
+        let Some(masked) = self.hides_credentials.then(|| self.masked(text)).flatten() else {
+            return Ok(result);
+        };
+        // A credential that comes through whole is masked as the record is written, which also tells of it.
+        let hidden = self
+            .evaluate(
+                &masked,
+                &Outline::of_valid(&masked),
+                variables,
+                Some(hint),
+                first,
+            )
+            .map_err(|failure| {
+                failure
+                    .with_hint("the answer repeats a credential, which is masked for an expression")
+            })?;
+        let is_whole = result.as_ref().is_some_and(|result| {
+            self.masked(result)
+                .is_some_and(|result| Some(result) == hidden)
+        });
+        Ok(if is_whole { result } else { hidden })
+    }
+
+    /// `None` if the JSON holds no credential.
+    fn masked(&self, json: &[u8]) -> Option<Vec<u8>> {
+        let is_json = |text: &[u8]| json::validate(text).is_ok();
+        let masked = self
+            .secrets
+            .has_credential(json)
+            .then(|| self.secrets.mask_credentials(json, b"", is_json))??;
+        Some(if is_json(&masked) {
+            masked
+        } else {
+            json::NULL.into()
         })
     }
 
@@ -210,8 +247,28 @@ impl Jq {
         })
     }
 
-    /// With a hint, a second output is a failure.
+    /// An error could quote what the expression has made of a credential, where no mask would find it.
     fn run<T>(
+        &self,
+        text: &[u8],
+        outline: &Outline,
+        given: Variables,
+        hint: Option<&'static str>,
+        finish: impl Fn(&[Value]) -> Outcome<T>,
+    ) -> Result<T, Failure> {
+        self.evaluate(text, outline, given, hint, &finish)
+            .map_err(|failure| {
+                let Some(masked) = self.masked(text) else {
+                    return failure;
+                };
+                self.evaluate(&masked, &Outline::of_valid(&masked), given, hint, &finish)
+                    .err()
+                    .unwrap_or_else(|| self.failure("it fails on a credential"))
+            })
+    }
+
+    /// With a hint, a second output is a failure.
+    fn evaluate<T>(
         &self,
         text: &[u8],
         outline: &Outline,

@@ -2,7 +2,6 @@
 
 use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Def, Pattern};
-use jaq_core::ops::Math;
 use jaq_core::path::{Opt, Part, Path};
 
 use super::builtins::NAME_SEPARATOR;
@@ -16,7 +15,7 @@ pub fn walk(term: &mut Term, visit: &mut impl FnMut(&mut Term)) {
     visit(term);
 }
 
-fn children(term: &mut Term) -> Vec<&mut Term> {
+pub fn children(term: &mut Term) -> Vec<&mut Term> {
     match term {
         Term::Id | Term::Recurse | Term::Num(_) | Term::Break(_) | Term::Var(_) => Vec::new(),
         Term::Str(_, parts) => parts
@@ -166,8 +165,16 @@ impl Reads {
                 if matches!(**start, Term::Id) && !leading_names(parts).is_empty() =>
             {
                 let names = leading_names(parts);
-                parts.drain(..names.len());
-                **start = self.variable(names);
+                let (count, variable) = (names.len(), self.variable(names));
+                // A variable cannot tell `null` from a parent that has no members, as `?` does.
+                if parts[..count]
+                    .iter()
+                    .any(|(_, opt)| matches!(opt, Opt::Optional))
+                {
+                    return self.whole = true;
+                }
+                parts.drain(..count);
+                **start = variable;
                 if parts.is_empty() {
                     *term = std::mem::take(start);
                 }
@@ -216,49 +223,5 @@ impl Reads {
             self.fields.len() - 1
         });
         Term::Var(self.fields[index].0)
-    }
-}
-
-/// The names of the members in an expression's result.
-#[derive(Clone, Debug, Default)]
-pub struct MemberNames {
-    /// Those that it spells out.
-    pub literal: Vec<&'static str>,
-    pub has_others: bool,
-}
-
-impl MemberNames {
-    pub fn find(&mut self, term: &Term) {
-        match term {
-            Term::Obj(members) => {
-                for member in members {
-                    let name = match member {
-                        (Term::Var(variable), None) => Some(&variable[1..]),
-                        (name, _) => literal(name),
-                    };
-                    self.has_others |= name.is_none();
-                    self.literal
-                        .extend(name.filter(|name| !self.literal.contains(name)));
-                }
-            }
-            // A function such as `with_entries` or `select` is likely to pass the members on.
-            Term::BinOp(left, BinaryOp::Pipe(None), right) if matches!(**right, Term::Call(..)) => {
-                self.has_others = true;
-                self.find(left);
-            }
-            Term::BinOp(_, BinaryOp::Pipe(_), rest) | Term::Def(_, rest) => self.find(rest),
-            Term::BinOp(left, BinaryOp::Math(Math::Add | Math::Mul) | BinaryOp::Alt, right)
-            | Term::TryCatch(left, Some(right)) => {
-                self.find(left);
-                self.find(right);
-            }
-            Term::TryCatch(body, None) => self.find(body),
-            Term::IfThenElse(branches, otherwise) => {
-                branches.iter().for_each(|(_, then)| self.find(then));
-                self.find(otherwise.as_deref().unwrap_or(&Term::Id));
-            }
-            Term::Call("null" | "empty", _) => {}
-            _ => self.has_others = true,
-        }
     }
 }

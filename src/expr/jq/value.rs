@@ -94,6 +94,17 @@ impl Value {
         }
     }
 
+    /// What it costs to change it: only one that is shared is copied, which is quick for its size.
+    pub fn cost_of_change(&self) -> usize {
+        let is_shared = match &self.val {
+            Val::TStr(bytes) => !bytes.is_unique(),
+            Val::Arr(elements) => Rc::strong_count(elements) > 1,
+            Val::Obj(members) => Rc::strong_count(members) > 1,
+            _ => false,
+        };
+        if is_shared { self.size() / 64 } else { 0 }
+    }
+
     fn check_iterable(&self) -> Outcome<()> {
         match self.val {
             Val::Arr(_) | Val::Obj(_) => spend(self.size()),
@@ -218,11 +229,13 @@ impl ValT for Value {
             (Val::Null, Val::Num(_)) => self.val = Val::Arr(Rc::default()),
             _ => {}
         }
-        // Changing a container that is shared copies it.
-        spend(STEP + self.size() / 64)?;
+        spend(4 * STEP + self.cost_of_change())?;
+        // A removal moves all that follows.
+        let removal = self.size() / 64;
         let mut depth = self.depth.max(1);
         let mut updated = |old: Val| {
             let new = update(Self::inside(old, depth)).next().transpose()?;
+            spend(if new.is_none() { removal } else { 0 })?;
             depth = depth.max(new.as_ref().map_or(0, |new| new.depth + 1));
             Ok::<_, Exn<_>>(new.map(|new| new.val))
         };
@@ -328,59 +341,5 @@ impl jaq_std::ValT for Value {
 
     fn from_utf8_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Self {
         Self::string(bytes.as_ref())
-    }
-}
-
-impl FromIterator<Self> for Value {
-    fn from_iter<I: IntoIterator<Item = Self>>(elements: I) -> Self {
-        let mut depth = 0;
-        let elements = elements.into_iter().take_while(|_| budget::spend(2 * STEP));
-        let array = elements
-            .inspect(|element| depth = depth.max(element.depth))
-            .map(|element| element.val)
-            .collect();
-        Self::new(array, depth + 1)
-    }
-}
-
-impl From<bool> for Value {
-    fn from(value: bool) -> Self {
-        Self::new(value.into(), 0)
-    }
-}
-
-impl From<isize> for Value {
-    fn from(value: isize) -> Self {
-        Self::new(value.into(), 0)
-    }
-}
-
-impl From<usize> for Value {
-    fn from(value: usize) -> Self {
-        Self::new(value.into(), 0)
-    }
-}
-
-/// jq has one kind of number, so `4 / 2` is `2`.
-impl From<f64> for Value {
-    fn from(value: f64) -> Self {
-        match value.fract() == 0.0 && value.abs() < EXACT {
-            true => Self::from(value as isize),
-            false => Self::new(value.into(), 0),
-        }
-    }
-}
-
-impl From<String> for Value {
-    fn from(text: String) -> Self {
-        Self::string(text)
-    }
-}
-
-impl From<Range<Self>> for Value {
-    fn from(range: Range<Self>) -> Self {
-        let bounds = [("start", range.start), ("end", range.end)];
-        Self::object(bounds.map(|(name, bound)| (name, bound.unwrap_or_default())))
-            .unwrap_or_default()
     }
 }

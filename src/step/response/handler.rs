@@ -71,7 +71,8 @@ impl ResponseHandler {
             || filters.iter().any(|filter| filter.is_some())
     }
 
-    /// The failure to retry, if `--retry-when` says that this body is not the answer yet.
+    /// The failure to retry, if `--retry-when` says that this body is not the answer yet. One that it
+    /// cannot judge is taken for the answer, and fails when that is read.
     pub fn not_ready(&self, page: &Response) -> Option<Failure> {
         let content = Content::new(page, self.format);
         content
@@ -137,7 +138,7 @@ impl ResponseHandler {
         // What is no answer for any record must not be cached.
         for page in &answer.pages {
             self.is_known(&Content::new(page, self.format))
-                .map_err(|failure| failure.with_status(page.status))?;
+                .map_err(|failure| self.counted(failure.with_status(page.status)))?;
         }
         Ok(Extraction {
             unread: Some(Answer::of(answer.pages.clone()).into()),
@@ -150,21 +151,24 @@ impl ResponseHandler {
         self.noted(self.read(answer, record))
     }
 
-    pub(super) fn noted(&self, mut outcome: Outcome) -> Outcome {
-        match &mut outcome {
-            Err(failure) if failure.kind == Kind::Expression => {
-                self.failed_answers
-                    .fetch_add(u32::from(!self.has_worked.load(Relaxed)), Relaxed);
-                if self.is_secret {
-                    failure.cause = "an expression failed on the answer of a login".into();
-                }
+    /// Counts a failure toward the stop, if it is an expression's.
+    pub fn counted(&self, mut failure: Failure) -> Failure {
+        if failure.kind == Kind::Expression {
+            self.failed_answers
+                .fetch_add(u32::from(!self.has_worked.load(Relaxed)), Relaxed);
+            if self.is_secret {
+                failure.cause = "an expression failed on the answer of a login".into();
             }
-            Ok(extraction) if !extraction.unmatched && !self.has_worked.load(Relaxed) => {
-                self.has_worked.store(true, Relaxed)
-            }
-            _ => {}
         }
-        outcome
+        failure
+    }
+
+    pub(super) fn noted(&self, outcome: Outcome) -> Outcome {
+        let extraction = outcome.map_err(|failure| self.counted(failure))?;
+        if !extraction.unmatched && !self.has_worked.load(Relaxed) {
+            self.has_worked.store(true, Relaxed);
+        }
+        Ok(extraction)
     }
 
     fn read(&self, answer: &Answer, record: Option<&[u8]>) -> Outcome {
@@ -202,7 +206,11 @@ impl ResponseHandler {
 
     /// False for a miss. A condition on `$record` is left for when there is one.
     pub(super) fn is_known(&self, content: &Content) -> Result<bool, Failure> {
-        match self.statuses.meaning(content.page.status) {
+        let meaning = self.statuses.meaning(content.page.status);
+        if meaning == Some(Meaning::Answer) {
+            content.passes(&self.retry_when)?;
+        }
+        match meaning {
             Some(Meaning::Answer) if content.passes(&self.fail_when)? => {
                 Err(self.rejected("--fail-when", content.page))
             }

@@ -29,32 +29,20 @@ impl ResponseHandler {
 
     pub(super) fn split(&self, source: &ResponseSource, answer: &Answer) -> Outcome {
         let page = answer.pages.first();
-        let with_status = |failure| Failure {
-            status: page.map(|page| page.status),
-            ..failure
+        let list_in = |page: &Response| {
+            self.list_in(source, page, answer)
+                .map_err(|failure| self.counted(failure.with_status(page.status)))
         };
-        let list = page
-            .map(|page| self.list_in(source, page, answer))
-            .transpose()
-            .map_err(with_status);
-        let list = match list {
-            Ok(list) => list.flatten(),
-            Err(failure) => return self.noted(Err(failure)),
-        };
+        let list = page.map(list_in).transpose()?.flatten();
         let (is_known, list) = (list.is_some(), list.unwrap_or(Bytes::from_static(b"[]")));
         let outline = Outline::of_valid(&list);
+        let problem = if is_known {
+            Problem::NoItems
+        } else {
+            Problem::Miss
+        };
         let mut extraction = match outline.members.is_empty() {
-            true => self.finish(
-                self.miss(
-                    if is_known {
-                        Problem::NoItems
-                    } else {
-                        Problem::Miss
-                    },
-                    page,
-                )?,
-                page,
-            )?,
+            true => self.finish(self.miss(problem, page)?, page)?,
             false => Extraction::default(),
         };
         let page = page.map(|page| Response {

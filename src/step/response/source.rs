@@ -76,6 +76,13 @@ impl ResponseSource {
         Ok(SourceKind::Expr(expr))
     }
 
+    /// For one whose value no later step reads.
+    pub fn hide_credentials(&mut self) {
+        if let SourceKind::Expr(Expr::Jq(jq)) = &mut self.place {
+            jq.hides_credentials = true;
+        }
+    }
+
     pub fn expr(&self) -> Option<&Expr> {
         match &self.place {
             SourceKind::Expr(expr) => Some(expr),
@@ -85,13 +92,9 @@ impl ResponseSource {
 
     /// For `--merge`.
     pub fn member_names(&self) -> MemberNames {
-        let unknown = MemberNames {
-            literal: Vec::new(),
-            has_others: true,
-        };
         self.expr()
             .and_then(Expr::as_jq)
-            .map_or(unknown, |jq| jq.members.clone())
+            .map_or_else(MemberNames::unknown, |jq| jq.members.clone())
     }
 
     pub fn reads_body(&self) -> bool {

@@ -52,3 +52,19 @@ fn large_values_take_no_more_than_their_share() {
     )
     .assert_lines(&["[100000,5]"]);
 }
+
+#[test]
+fn an_object_can_be_built_one_member_at_a_time() {
+    let record =
+        json!({"rows": Vec::from_iter((0..30_000).map(|id| json!({"id": id.to_string()})))});
+    for text in [
+        "INDEX(.id)",
+        "map({key: .id, value: 1}) | from_entries",
+        "map({(.id): 1}) | add",
+        "reduce .[] as $row ({}; .[$row.id] = 1)",
+        "reduce .[] as $row ({}; .[$row.id] += [$row])",
+        "reduce .[] as $row ({}; . + {($row.id): 1})",
+    ] {
+        query(&format!(".rows | {text} | length"), &record.to_string()).assert_lines(&["30000"]);
+    }
+}

@@ -1,7 +1,9 @@
 //! jq on both sides of the request. `tests/interop` compares the language itself with jq.
 
 mod answers;
+mod failures;
 mod limits;
+mod readings;
 mod requests;
 
 use serde_json::json;

@@ -1,0 +1,159 @@
+//! What an expression's tree says of the members in its result, for `--merge`.
+
+use jaq_core::load::parse::BinaryOp;
+use jaq_core::ops::Math;
+use jaq_core::path::Path;
+
+use super::rewrite::{leading_names, literal};
+use super::syntax::Term;
+
+#[derive(Clone, Debug, Default)]
+pub struct MemberNames {
+    /// Those that it spells out, on every branch that can give them.
+    pub literal: Vec<&'static str>,
+    /// Those of them that no branch lacks.
+    always: Vec<&'static str>,
+    pub has_others: bool,
+}
+
+impl MemberNames {
+    pub fn unknown() -> Self {
+        Self {
+            has_others: true,
+            ..Self::default()
+        }
+    }
+
+    /// `None` stands for a name that is computed.
+    fn spelt(names: impl Iterator<Item = Option<&'static str>>) -> Self {
+        let mut members = Self::default();
+        for name in names {
+            members.has_others |= name.is_none();
+            members
+                .literal
+                .extend(name.filter(|name| !members.literal.contains(name)));
+        }
+        Self {
+            always: members.literal.clone(),
+            ..members
+        }
+    }
+
+    /// Of the result of `term`, if these are the members of its input.
+    pub fn after(&self, term: &Term) -> Self {
+        match term {
+            Term::Id | Term::Call("select", _) => self.clone(),
+            Term::Obj(members) => Self::spelt(members.iter().map(|member| match member {
+                (Term::Var(variable), None) => Some(&variable[1..]),
+                (name, _) => literal(name),
+            })),
+            Term::Call("null" | "empty" | "error", _) => Self::default(),
+            Term::Call("pick", paths) => Self::spelt(
+                paths
+                    .iter()
+                    .flat_map(listed)
+                    .map(|path| names_in(path)?.0.first().copied()),
+            ),
+            // A function such as `with_entries` is likely to pass the members on.
+            Term::Call(..) => Self {
+                literal: self.literal.clone(),
+                ..Self::unknown()
+            },
+            Term::BinOp(left, operator, right) => match operator {
+                BinaryOp::Pipe(None) => self.after(left).after(right),
+                BinaryOp::Pipe(Some(_)) => self.after(right),
+                BinaryOp::Math(Math::Add | Math::Mul) => self.after(left).under(self.after(right)),
+                BinaryOp::Alt => self.after(left).or(self.after(right)),
+                BinaryOp::Assign
+                | BinaryOp::Update
+                | BinaryOp::UpdateMath(_)
+                | BinaryOp::UpdateAlt => {
+                    // The rest of a member that is changed inside is still the answer's own.
+                    let member = |path| match names_in(path)? {
+                        (names, 1) => names.first().copied(),
+                        _ => None,
+                    };
+                    let assigned = Self::spelt(listed(left).into_iter().map(member));
+                    let has_others = self.has_others || assigned.has_others;
+                    Self {
+                        has_others,
+                        ..self.clone().under(Self {
+                            has_others: false,
+                            ..assigned
+                        })
+                    }
+                }
+                _ => Self::unknown(),
+            },
+            Term::Def(_, rest) | Term::TryCatch(rest, None) => Self {
+                always: Vec::new(),
+                ..self.after(rest)
+            },
+            Term::TryCatch(body, Some(handler)) => {
+                self.after(body).or(Self::unknown().after(handler))
+            }
+            Term::IfThenElse(branches, otherwise) => {
+                let last = self.after(otherwise.as_deref().unwrap_or(&Term::Id));
+                branches
+                    .iter()
+                    .rfold(last, |later, (_, then)| self.after(then).or(later))
+            }
+            _ => Self::unknown(),
+        }
+    }
+
+    /// Whether a member of this name could come from the answer without being named.
+    fn may_pass(&self, name: &str) -> bool {
+        self.has_others && !self.literal.contains(&name)
+    }
+
+    fn or(self, other: Self) -> Self {
+        let mut always = self.always.clone();
+        always.retain(|name| other.always.contains(name));
+        self.joined(&other, always, |name| {
+            !self.may_pass(name) && !other.may_pass(name)
+        })
+    }
+
+    /// Where both have a member, that of `top` stands.
+    fn under(self, top: Self) -> Self {
+        let always = [&self.always[..], &top.always].concat();
+        self.joined(&top, always, |name| {
+            top.always.contains(&name) || !self.may_pass(name) && !top.may_pass(name)
+        })
+    }
+
+    fn joined(
+        &self,
+        other: &Self,
+        mut always: Vec<&'static str>,
+        is_kept: impl Fn(&str) -> bool,
+    ) -> Self {
+        let names = self.literal.iter().chain(&other.literal).copied();
+        let literal = Self::spelt(names.filter(|name| is_kept(name)).map(Some)).literal;
+        always.retain(|name| literal.contains(name));
+        Self {
+            literal,
+            always,
+            has_others: self.has_others || other.has_others,
+        }
+    }
+}
+
+/// The terms between its commas.
+fn listed(term: &Term) -> Vec<&Term> {
+    match term {
+        Term::BinOp(left, BinaryOp::Comma, right) => [listed(left), listed(right)].concat(),
+        _ => vec![term],
+    }
+}
+
+/// The names that a path from the input starts with, and its length.
+fn names_in(term: &Term) -> Option<(Vec<&'static str>, usize)> {
+    match term {
+        Term::Path(start, Path(parts)) if matches!(**start, Term::Id) => {
+            Some((leading_names(parts), parts.len()))
+        }
+        _ => None,
+    }
+}
