@@ -13,6 +13,7 @@ mod http_step;
 mod options;
 mod paging;
 mod plan;
+mod response_use;
 mod reuse;
 mod steps;
 mod table;

@@ -193,3 +193,38 @@ fn a_list_that_has_changed_since_the_stop_is_named() {
         .assert_code(0)
         .assert_stderr_has("its list has changed");
 }
+
+#[test]
+fn items_that_made_equal_requests_each_get_their_own_receipt() {
+    let latch = Latch::new();
+    let held = latch.clone();
+    let server = Server::start(move |request| match (request.path(), request.number) {
+        ("/list", _) => Reply::json("[1,2]"),
+        ("/post", 1) => Reply::json(json!(request.header("key"))).held(&held),
+        ("/post", _) => Reply::json(json!(request.header("key"))),
+        (_, ..5) => Reply::silence(),
+        _ => Reply::json(request.query("got") == request.query("own")),
+    });
+    let steps = [
+        json!({"url": server.url("/list"), "split": ".", "set": {"id": "."}}),
+        json!({"url": server.url("/post"), "method": "POST", "jobs": 2, "headers": {"key": "${@uuid}"}, "set": {"got": "."}}),
+        json!({"url": server.url("/check?got=${.got}&own=${@uuid}")}),
+    ];
+    let dir = Scratch::new();
+    let command = || with_steps(dir.enrich(&["-n"]), &steps).args(&RESUME);
+    let running = command().spawn();
+    server.wait_for_requests(4);
+    latch.release();
+    server.wait_for_requests(5);
+    running.kill();
+    command().run().assert_code(0);
+    assert_eq!(written(&dir), ["true", "true"]);
+    assert_eq!(
+        server
+            .targets()
+            .iter()
+            .filter(|target| *target == "/post")
+            .count(),
+        2
+    );
+}
