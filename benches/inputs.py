@@ -1,5 +1,6 @@
 """The benchmark's input files, and the output that each must give."""
 
+import csv
 import gzip
 import hashlib
 import json
@@ -135,16 +136,31 @@ def text_log() -> Input:
     return derived("text-log", repeats(), layout.format_map)
 
 
+def table() -> Input:
+    """`repeats` as CSV."""
+    source, path = repeats(), WORK / "repeats.csv"
+    if not path.exists() or path.stat().st_mtime < source.path.stat().st_mtime:
+        with source.path.open() as lines, path.open("w", newline="") as out:
+            rows = csv.writer(out, lineterminator="\n")
+            for number, record in enumerate(map(json.loads, lines)):
+                rows.writerows([record, record.values()] if number == 0 else [record.values()])
+    return Input(path, source.records)
+
+
 def keys(count: int) -> Input:
     """Records that hold only a key, each a different one."""
     return written(f"keys-{count}", count, lambda: ({"ip": address(key)} for key in range(count)))
 
 
-def access_log() -> Path:
-    path = Path(os.environ.get("ENRICH_TEST_DATA", ROOT.parent / "shared" / "data")) / "apache-access.log.gz"
+def public(name: str) -> Path:
+    path = Path(os.environ.get("ENRICH_TEST_DATA", ROOT.parent / "shared" / "data")) / name
     if not path.exists():
-        raise Unavailable("set ENRICH_TEST_DATA to a folder that holds apache-access.log.gz")
+        raise Unavailable(f"set ENRICH_TEST_DATA to a folder that holds {name}")
     return path.resolve()
+
+
+def access_log() -> Path:
+    return public("apache-access.log.gz")
 
 
 def access_log_records() -> Input:

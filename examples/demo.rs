@@ -1,4 +1,5 @@
-//! Starts a small lookup service on loopback, and enriches a sample log from it.
+//! Starts a small lookup service on loopback, and enriches a sample log from it. With the argument
+//! `serve`, and perhaps a port, it only serves, for the tour in the docs.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
@@ -12,18 +13,22 @@ const ANSWERS: [(&str, &str); 2] = [
 ];
 
 fn main() -> io::Result<ExitCode> {
-    // Cargo does not build the binary for an example, so this program plays that part too.
-    if env::args_os().len() > 1 {
-        return Ok(enrich::run(env::args_os()));
+    match env::args_os().nth(1) {
+        Some(first) if first == "serve" => {
+            let port = env::args().nth(2).unwrap_or("8037".into());
+            let listener = TcpListener::bind(format!("127.0.0.1:{port}"))?;
+            println!("Serving on http://{}", listener.local_addr()?);
+            serve(&listener);
+            return Ok(ExitCode::SUCCESS);
+        }
+        // Cargo does not build the binary for an example, so this program plays that part too.
+        Some(_) => return Ok(enrich::run(env::args_os())),
+        None => {}
     }
 
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let url = format!("http://{}/ip/${{.ip}}", listener.local_addr()?);
-    thread::spawn(move || {
-        for connection in listener.incoming().flatten() {
-            thread::spawn(move || answer(&connection));
-        }
-    });
+    thread::spawn(move || serve(&listener));
 
     let options = ["--set-key", "geo", "--miss", "404", "testdata/demo.jsonl"];
     eprintln!("$ enrich '{url}' {}", options.join(" "));
@@ -34,6 +39,12 @@ fn main() -> io::Result<ExitCode> {
         .env("no_proxy", "127.0.0.1")
         .status()?;
     Ok(ExitCode::from(u8::from(!status.success())))
+}
+
+fn serve(listener: &TcpListener) {
+    for connection in listener.incoming().flatten() {
+        thread::spawn(move || answer(&connection));
+    }
 }
 
 fn answer(mut connection: &TcpStream) -> io::Result<()> {

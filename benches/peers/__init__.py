@@ -6,7 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from inputs import ROOT, WORK, Input, digest
+from inputs import ROOT, WORK, Input, answer, digest
 from measure import OUTPUT, Command, Wrong
 from results import Speed
 from servers import CA
@@ -37,6 +37,18 @@ def scripts(base: str, source: Input, jobs: int) -> dict[str, Command]:
 def curl_and_jq(base: str, source: Input) -> Speed:
     cost = Command(["bash", HERE / "curl_jq.sh", base], source.path).check(source.expected)
     return Speed("curl and jq loop", source.records, source.records / cost.seconds, cost.mib)
+
+
+def curl_parallel(base: str, source: Input, jobs: int) -> Speed:
+    """curl only fetches a list of URLs, in any order. Making the list and joining the answers are not timed."""
+    with source.path.open() as lines:
+        keys = [json.loads(line)["ip"] for line in lines]
+    config = WORK / "curl.config"
+    config.write_text("".join(f"url = {base}{key}\n" for key in keys))
+    cost = Command(["curl", "-fsS", "--parallel", "--parallel-immediate", "--parallel-max", jobs, "-K", config]).cost(OUTPUT)
+    if sorted(OUTPUT.read_text().split("}")) != sorted("".join(map(answer, keys)).split("}")):
+        raise Wrong(f"wrong output, kept in {OUTPUT}, from curl")
+    return Speed("curl --parallel", source.records, source.records / cost.seconds, cost.mib)
 
 
 def qsv_fetch(base: str, source: Input) -> Speed:

@@ -41,7 +41,8 @@ def publish(latest: dict[str, Result]) -> None:
         {
             "setting": f"Measured on {reference['machine']}, with {reference['tools']}.",
             "peers": tables.peers(ordered),
-            "targets": tables.targets({name: result for name, result in ordered.items() if name != "soak"}),
+            "features": tables.features(ordered["features"]),
+            "figures": tables.figures({name: ordered[name] for name in ordered if name not in ("features", "soak")}),
             "soak": tables.soak(ordered["soak"]),
         },
     )

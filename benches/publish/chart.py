@@ -1,6 +1,6 @@
 """The README's chart: records a second for each tool, in four workloads."""
 
-from results import Result
+from results import Result, Speed
 
 PANELS = {
     "unique": ("Every key different", "50,000 records, instant answers"),
@@ -9,8 +9,8 @@ PANELS = {
     "real-log": ("A real access log", "10,000 lines, 50 ms a key, 64 at a time"),
 }
 MARGIN, HEADING = 24, 44
-PANEL_WIDTH, PANEL_HEIGHT = 410, 205
-LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 116, 190, 23
+PANEL_WIDTH, PANEL_HEIGHT = 440, 250
+LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 146, 190, 23
 
 # The chart brings its own background, so it is readable even where the page's theme is not the system's.
 STYLE = """
@@ -35,13 +35,13 @@ def text(x: float, y: float, content: str, style: str = "", anchor: str = "start
     return f'<text x="{x:.0f}" y="{y:.0f}" class="{style}" text-anchor="{anchor}">{content}</text>'
 
 
-def panel(left: int, top: int, title: str, note: str, result: Result) -> list[str]:
+def panel(left: int, top: int, title: str, note: str, speeds: list[Speed]) -> list[str]:
     parts = [text(left, top + 14, title, "strong"), text(left, top + 31, note, "note")]
-    fastest = max(speed.records_per_s for speed in result.speeds)
-    for row, speed in enumerate(result.speeds):
+    fastest = max(speed.records_per_s for speed in speeds)
+    for row, speed in enumerate(speeds):
         x, y = left + LABEL_WIDTH, top + 44 + row * ROW_HEIGHT
         width = max(1, BAR_WIDTH * speed.records_per_s / fastest)
-        bar, weight = ("ours", "strong") if speed.tool == "enrich" else ("peer", "")
+        bar, weight = ("ours", "strong") if speed.tool.startswith("enrich") else ("peer", "")
         parts += [
             text(x - 8, y + 13, speed.tool, weight, "end"),
             f'<rect x="{x}" y="{y}" width="{width:.1f}" height="17" class="{bar}"/>',
@@ -54,13 +54,15 @@ def draw(results: dict[str, Result]) -> str:
     width, height = 2 * PANEL_WIDTH + MARGIN, 2 * PANEL_HEIGHT + HEADING + MARGIN + 8
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}">',
-        "<title>Records a second: enrich and five other tools, in four workloads</title>",
+        "<title>Records a second: enrich and six other tools, in four workloads</title>",
         f"<style>{STYLE}</style>",
         f'<rect x="0.5" y="0.5" width="{width - 1}" height="{height - 1}" rx="6" class="card"/>',
         text(MARGIN, 33, "Records enriched a second", "title"),
     ]
     for index, (name, (title, note)) in enumerate(PANELS.items()):
         left, top = MARGIN + index % 2 * PANEL_WIDTH, HEADING + 8 + index // 2 * PANEL_HEIGHT
-        parts += panel(left, top, title, note, results[name])
+        ours, *others = results[name].speeds
+        slowest = results["shapes"].speeds if name == "repeats" else []
+        parts += panel(left, top, title, note, [ours, *slowest, *others])
     footnote = f"Each panel has its own scale. Against nginx on loopback; {results['unique'].setting['machine']}."
     return "\n".join([*parts, text(MARGIN, height - 14, footnote, "note"), "</svg>\n"])

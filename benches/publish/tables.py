@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from results import Result, Speed
 from servers import DELAY
 from workloads.cluster import CORE_RATE
+from workloads.features import CONFIG, RATE, START
 from workloads.long_jobs import BYTES_AN_ANSWER, WARM_RATE
 
 
@@ -13,7 +14,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def peers(results: dict[str, Result]) -> str:
-    compared = {name: result.speeds for name, result in results.items() if result.speeds}
+    compared = {name: result.speeds for name, result in results.items() if len(result.speeds) > 1}
     tools = list(dict.fromkeys(speed.tool for speeds in compared.values() for speed in speeds))
 
     def cell(tool: str, speeds: list[Speed]) -> str:
@@ -27,17 +28,25 @@ def peers(results: dict[str, Result]) -> str:
     return table(["Workload", *tools], rows)
 
 
-def targets(results: dict[str, Result]) -> str:
+def figures(results: dict[str, Result]) -> str:
     rows = (
-        ["" if index else f"`{name}`: {result.about}", *figure.cells()]
+        ["" if index else f"`{name}`: {result.about}", *figure.cells()[:2]]
         for name, result in results.items()
         for index, figure in enumerate(result.figures)
     )
-    return table(["Workload", "Figure", "Measured", "Target", "Met"], rows)
+    return table(["Workload", "Figure", "Measured"], rows)
+
+
+def features(result: Result) -> str:
+    rows: dict[str, list[str]] = {}
+    for figure in result.figures:
+        rows.setdefault(figure.label.rpartition(": ")[0], []).append(figure.cells()[1])
+    header = ["Job", *(column[0].upper() + column[1:] for column in (RATE, CONFIG, START))]
+    return table(header, ([name, *cells] for name, cells in rows.items()))
 
 
 def soak(result: Result) -> str:
-    return table(["Figure", "Measured", "Target", "Met"], (figure.cells() for figure in result.figures))
+    return table(["Figure", "Measured"], (figure.cells()[:2] for figure in result.figures))
 
 
 def duration(seconds: float) -> str:

@@ -5,15 +5,19 @@ from collections.abc import Callable
 from measure import Bench
 from results import Result
 
-from . import cluster, flows, long_jobs, lookups, metered, shapes, soak
+from . import cluster, features, flows, long_jobs, lookups, metered, shapes, soak
 
 WORKLOADS: dict[str, Callable[[Bench], Result]] = {
     "unique": lookups.unique,
     "repeats": lookups.repeats,
     "shapes": shapes.shapes,
+    "features": features.features,
+    "export": shapes.export,
+    "estimate": lookups.estimate,
     "latency": lookups.latency,
     "real-log": lookups.real_log,
     "https": lookups.https,
+    "many-jobs": lookups.many_jobs,
     "stragglers": lookups.stragglers,
     "one-record": lookups.one_record,
     "tenfold": lookups.tenfold,

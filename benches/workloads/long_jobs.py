@@ -55,6 +55,7 @@ def cache_of_a_million(bench: Bench) -> Result:
     million, one = inputs.keys(1_000_000), inputs.keys(1)
     full, empty, bounded = (CacheFile(bench, name) for name in ("full", "empty", "bounded"))
     filling = full.lookup(million).check(million.expected)
+    in_memory = bench.lookup(f"{bench.nginx.origin}/ip/", million, "-j", 64).cost()
     warm = full.lookup(million, "--offline").check(million.expected)
     # Both then answer the one record from the file, so only its size differs.
     empty.lookup(one).check(one.expected)
@@ -67,6 +68,7 @@ def cache_of_a_million(bench: Bench) -> Result:
         Figure("records a second, filling", million.records / filling.seconds, COUNT),
         Figure(WARM_RATE, million.records / warm.seconds, COUNT),
         Figure("peak memory, filling", filling.mib, MIB),
+        Figure("peak memory with no cache file, against `--cache-memory`", in_memory.mib / 256, TIMES, "at most", 1.15),
     ]
     for file in (full, empty, bounded):
         file.remove()

@@ -1,15 +1,19 @@
 """`repeats` in the other shapes that a job can take."""
 
 import json
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterator
 
 import inputs
 import peers
 from inputs import WORK, Input, Record, compact, digest
 from measure import Bench, Command
-from results import MIB, TIMES, Figure, Result
+from results import COUNT, MIB, TIMES, Figure, Result, Speed
 
 JQ_CONDITION = "`--when` with two comparisons in jq"
+EACH, MATCH, TWO_STEPS = "`--each` over two values", "`--match` on text lines", "`http` into metadata, then `copy`"
+SLOWEST = "enrich, slowest shape"
+BOUNDS = {JQ_CONDITION: 0.6, EACH: 1.2, MATCH: 1.2, TWO_STEPS: 1.2}
 
 
 def answer(key: object) -> Record:
@@ -40,10 +44,18 @@ def wrapped(line: str) -> Record:
     return {"data": line[:-1], "ip": address, "geo": answer(address)}
 
 
+def enriched_rows(table: Input) -> Iterator[bytes]:
+    with table.path.open() as lines:
+        yield f"{next(lines)[:-1]},geo\n".encode()
+        for line in lines:
+            cell = inputs.answer(line.split(",")[2]).replace('"', '""')
+            yield f'{line[:-1]},"{cell}"\n'.encode()
+
+
 def shapes(bench: Bench) -> Result:
     """`repeats` in other shapes, each against tokio and reqwest doing the plain one"""
     base, source, pairs, log = f"{bench.nginx.origin}/ip/", inputs.repeats(), inputs.pairs(), inputs.text_log()
-    url, config = base + "${.ip}", WORK / "shapes.json"
+    url, config, table = base + "${.ip}", WORK / "shapes.json", inputs.table()
     steps = [
         {"type": "http", "settings": {"set_key": "!metadata geo", "options": {"url": url}}},
         {"type": "copy", "settings": {"key": "!metadata geo", "set_key": "geo"}},
@@ -64,23 +76,54 @@ def shapes(bench: Bench) -> Result:
             command(source, url, "-s", "geo", "--when", "@.status < 400"),
             source.expected,
         ),
-        "`--each` over two values": (
+        EACH: (
             command(pairs, base + "${data}", "-k", "ips", "--each", "-s", "geo"),
             expected(pairs, both_answers),
         ),
-        "`--match` on text lines": (command(log, url, "--match", r"^(?<ip>\S+)", "-s", "geo"), matched),
-        "`http` into metadata, then `copy`": (command(source, "--config", str(config)), source.expected),
+        MATCH: (command(log, url, "--match", r"^(?<ip>\S+)", "-s", "geo"), matched),
+        TWO_STEPS: (command(source, "--config", str(config)), source.expected),
         "`--merge '{country, city}'`": (
             command(source, url, "--merge", "{country, city}"),
             expected(source, lambda record: {name: answer(record["ip"])[name] for name in ("country", "city")}),
         ),
+        "CSV": (command(table, url, "-s", "geo", "--from", "csv"), digest(enriched_rows(table))),
         JQ_CONDITION: (command(source, url, "-s", "geo", "--when", '.status < 400 and .ip != ""'), source.expected),
     }
     for ours, output in jobs.values():
         ours.check(output)
     peer, *costs = bench.medians(peers.reqwest(base, source, 64), *(ours for ours, _ in jobs.values()))
     figures = [
-        Figure(name, peer.seconds / cost.seconds, TIMES, "at least", 0.5 if name == JQ_CONDITION else 1)
+        Figure(name, peer.seconds / cost.seconds, TIMES, "at least", BOUNDS.get(name, 1.5))
         for name, cost in zip(jobs, costs, strict=True)
     ]
-    return Result([*figures, Figure("highest peak of memory", max(cost.mib for cost in costs), MIB, "under", 64)])
+    if bench.with_peers and shutil.which("qsv"):
+        qsv = Command(["qsv", "fetch", "--url-template", base + "{ip}", "--new-column", "geo", table.path])
+        ours_on_table, theirs = bench.medians(jobs["CSV"][0], qsv)
+        figures.append(Figure("CSV against `qsv fetch`", theirs.seconds / ours_on_table.seconds, TIMES, "at least", 5))
+    slowest = max(costs, key=lambda cost: cost.seconds)
+    figures.append(Figure("highest peak of memory", max(cost.mib for cost in costs), MIB, "under", 64))
+    return Result(figures, [Speed(SLOWEST, source.records, source.records / slowest.seconds, slowest.mib)])
+
+
+def export(bench: Bench) -> Result:
+    """`--split` over pages of 1,000 items"""
+
+    def items(pages: int) -> Iterator[bytes]:
+        for page in range(1, pages + 1):
+            yield b'{"page":%d,"status":"paid","customer":"cus_1001","total":1250,"currency":"usd"}\n' % page * 999
+            yield b'{"page":%d,"status":"open"}\n' % page
+
+    def checked(pages: int) -> Command:
+        url = bench.nginx.origin + "/page?page=${@page}"
+        command = Command([bench.binary, "-n", url, "--split", ".data", "--while", f"$page < {pages}"])
+        command.check(digest(items(pages)))
+        return command
+
+    million, ten_million = bench.medians(checked(1_000), checked(10_000))
+    return Result(
+        [
+            Figure("items a second", 10**7 / ten_million.seconds, COUNT),
+            Figure("a million items: peak memory", million.mib, MIB, "under", 64),
+            Figure("ten million: peak memory against that", ten_million.mib / million.mib, TIMES, "at most", 1.05),
+        ]
+    )

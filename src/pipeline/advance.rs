@@ -6,6 +6,7 @@ use super::message::Command;
 use super::record::RecordState;
 use super::window::WindowEntry;
 use super::{Phase, Pipeline};
+use crate::expr::Source;
 use crate::failure::Failure;
 use crate::fetch::Delivery;
 use crate::input::FrameKind;
@@ -103,6 +104,10 @@ impl Pipeline {
             xxh3_64(record.capsule.data.original()) ^ location.lineage,
             record.http().places(&record.capsule),
         );
+        let has_uuid = record
+            .http()
+            .placeholders()
+            .any(|used| matches!(used.source, Source::Uuid));
         let log = record.side_effects.get_or_insert_default();
         for (element, slot) in (0..).zip(&mut record.requests.slots) {
             let RequestSlot::Unanswered(
@@ -125,7 +130,7 @@ impl Pipeline {
             log.started += 1;
             match self
                 .earlier
-                .take(location.number, endpoint.step, &id)
+                .take(location.number, endpoint.step, &id, has_uuid)
                 .or_else(|| log.take_carried(&id))
             {
                 Some(receipt) => {

@@ -43,8 +43,15 @@ impl Pipeline {
                 order.release(&self.window, is_written, may_stop)
             }));
         }
+        // Under `--limit`, the items of the oldest parent may be all that are wanted.
+        let wanted = self
+            .items_left
+            .map(|left| self.window.len_of(self.window.last_stage()) + left.min(1));
         let last_affordable = self
             .records_left
+            .into_iter()
+            .chain(wanted)
+            .min()
             .and_then(|count| self.window.position_after(count.saturating_sub(1)));
         self.demand = Demand {
             last_admissible: last_affordable

@@ -58,6 +58,8 @@ pub struct Pipeline {
     waiting: Vec<usize>,
     /// Under `--unordered`, the entries in the order that they became ready.
     ready: VecDeque<u64>,
+    /// Under `--limit`, how many more items the last split may give.
+    items_left: Option<u64>,
     saves: Vec<SaveJob>,
     /// Records whose files are being saved.
     pub saving: usize,
@@ -109,12 +111,22 @@ impl Pipeline {
             plan.endpoints()
                 .filter(|endpoint| endpoint.policy.side_effects)
         };
+        let committer = Committer::new(plan, progress, pool);
+        let (seed, written) = (
+            committer.progress.uuid_seed,
+            committer.filling.tally.run.records,
+        );
         Self {
             plan,
+            items_left: plan
+                .bill
+                .limit
+                .filter(|_| plan.splits() > 0)
+                .map(|limit| limit.saturating_sub(written)),
             window: Window::new(1 + plan.splits()),
             resolver: Resolver::new(plan),
-            workspace: plan.workspace(progress.uuid_seed),
-            committer: Committer::new(plan, progress, pool),
+            workspace: plan.workspace(seed),
+            committer,
             input: InputState::default(),
             side_effects: with_side_effects()
                 .map(|endpoint| {
@@ -206,6 +218,7 @@ impl Pipeline {
     /// Every record has been committed.
     pub fn is_done(&self) -> bool {
         self.input.has_ended && self.window.is_empty()
+            || self.items_left == Some(0) && self.window.len_of(self.window.last_stage()) == 0
     }
 
     fn has_room(&self, stage: usize) -> bool {

@@ -54,7 +54,14 @@ impl EarlierRuns {
             .then_some(own)
     }
 
-    pub fn take(&mut self, record: u64, step: usize, id: &SideEffectId) -> Option<Receipt> {
+    /// `has_uuid` says that equal requests of two items are still not the same.
+    pub fn take(
+        &mut self,
+        record: u64,
+        step: usize,
+        id: &SideEffectId,
+        has_uuid: bool,
+    ) -> Option<Receipt> {
         let entries = self.entries.get_mut(&record)?;
         let is_for = |entry: &JournalEntry| {
             entry.step == step
@@ -68,7 +75,11 @@ impl EarlierRuns {
             .iter()
             .position(|entry| is_for(entry) && entry.item == id.item);
         entries
-            .remove(own.or_else(|| entries.iter().position(is_for))?)
+            .remove(own.or_else(|| {
+                entries
+                    .iter()
+                    .position(|entry| is_for(entry) && !(has_uuid && entry.item > id.item))
+            })?)
             .receipt
     }
 

@@ -69,9 +69,15 @@ impl Pipeline {
     fn ask_for_page(&mut self, position: u64) {
         let is_oldest = position == self.window.oldest_in(self.window.stage_of(position));
         let record = self.window.record(position);
+        // Under `--limit` no page is asked for until it is known to be needed.
+        let is_needed = |pages: &&mut Box<PageQueue>| {
+            self.items_left
+                .is_none_or(|left| left > 0 && pages.front().is_none())
+        };
         if let Some(request) = record
             .pages
             .as_mut()
+            .filter(is_needed)
             .and_then(|pages| pages.next_request(is_oldest))
         {
             record
@@ -85,11 +91,9 @@ impl Pipeline {
     /// Gives the next stage what it can take from the oldest entry of this one. Says whether anything moved.
     pub(super) fn feed(&mut self, stage: usize, now: Instant) -> bool {
         let position = self.window.oldest_in(stage);
-        let Some(entry) = self
-            .window
-            .get(position)
-            .filter(|_| self.has_room(stage + 1) && !self.is_output_stalled())
-        else {
+        let Some(entry) = self.window.get(position).filter(|_| {
+            self.has_room(stage + 1) && !self.is_output_stalled() && self.items_left != Some(0)
+        }) else {
             return false;
         };
         let Some(record) = entry
@@ -115,6 +119,7 @@ impl Pipeline {
 
     fn take_items(&mut self, position: u64, items: &Items, now: Instant) {
         let (plan, stage) = (self.plan, self.window.stage_of(position));
+        let is_last = stage + 1 == self.window.last_stage();
         let parent = self.window.record(position);
         let Some(mut pages) = parent.pages.take() else {
             return;
@@ -138,6 +143,7 @@ impl Pipeline {
         );
         let mut child = parent.new_item();
         while bytes + finished.bytes() < MOST_BYTES
+            && self.items_left != Some(0)
             && let Some((member, page)) = items
                 .outline
                 .members
@@ -169,6 +175,7 @@ impl Pipeline {
                 )));
             }
             pages.at.done += 1;
+            self.items_left = self.items_left.map(|left| left - u64::from(is_last));
         }
         let passed = if pages.at.done as usize >= items.outline.members.len() {
             pages.pop()

@@ -112,7 +112,11 @@ impl Window {
     }
 
     pub fn end_of(&self, stage: usize) -> u64 {
-        self.oldest_in(stage) + self.queues[stage].entries.len() as u64
+        self.oldest_in(stage) + self.len_of(stage)
+    }
+
+    pub fn len_of(&self, stage: usize) -> u64 {
+        self.queues[stage].entries.len() as u64
     }
 
     /// The position of the entry that has so many older ones, if there is one.

@@ -83,7 +83,8 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
             .display()
     );
     records.skip_to(&progress, plan)?;
-    let resumed_at = Some(progress.records).filter(|&records| records > 0 || progress.is_finished);
+    let resumed_at = Some(progress.records)
+        .filter(|&records| (records > 0 || progress.is_finished) && progress.within.is_empty());
     progress.is_finished = false;
     let journal = outputs.journal();
     let earlier = match &journal {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{CACHE, RESUME, answer, enriched, estimate, http_step, lookup, records, with_input};
-use crate::support::{Scratch, Server};
+use crate::support::{Reply, Scratch, Server};
 
 fn contents(dir: &Scratch) -> Vec<(String, Vec<u8>)> {
     dir.files()
@@ -181,4 +181,38 @@ fn a_limit_does_not_wait_for_the_end_of_a_pipe() {
         .spawn();
     running.send(records(0..5));
     running.wait().assert_code(0).assert_stdout(enriched(0..2));
+}
+
+#[test]
+fn a_limit_takes_the_first_items_of_a_split_and_no_page_more() {
+    let server = Server::start(|request| {
+        let first =
+            100 * super::key(request) + request.query("offset").unwrap().parse::<usize>().unwrap();
+        Reply::json(Value::from_iter(first..first + 3))
+    });
+    let dir = with_input(0..50);
+    let run = |limit| {
+        dir.enrich(&[
+            &server.url("/${.k}?offset=${@offset}"),
+            "in",
+            "--split",
+            ".",
+            "--while",
+            "$page < 3",
+            "--limit",
+            limit,
+        ])
+        .args(&RESUME)
+        .run()
+    };
+    run("6").assert_code(0).assert_stderr_empty();
+    assert_eq!(
+        (&*dir.read("out"), server.count()),
+        ("0\n1\n2\n3\n4\n5\n", 2)
+    );
+    run("10").assert_code(0).assert_stderr_empty();
+    assert_eq!(
+        (&*dir.read("out"), server.count()),
+        ("0\n1\n2\n3\n4\n5\n6\n7\n8\n100\n", 4)
+    );
 }

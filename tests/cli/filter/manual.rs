@@ -1,12 +1,13 @@
 //! The README and the reference say what the binary does, and no page's examples go untested.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
 use crate::support::docs::{Page, blocks};
-use crate::support::{Reply, Server, enrich, project_file};
+use crate::support::{Reply, Scratch, Server, enrich, gzip, project_file};
 
 fn files_under(directory: &Path, extension: &str) -> Vec<PathBuf> {
     let paths = fs::read_dir(directory)
@@ -73,15 +74,36 @@ fn the_reference_s_examples_print_what_it_shows() {
 #[test]
 fn the_readme_s_examples_work() {
     let server = Server::always(Reply::json(r#"{"ip": "8.8.8.8", "country": "US"}"#));
-    let page = Page::open("README.md").stand_in("https://ipinfo.io", &server);
-    for example in page.examples() {
-        if let Some(shown) = example.shown_output() {
-            example.command().run().assert_code(0).assert_stdout(shown);
-        }
-    }
-
+    let shop =
+        Server::sequence([r#"{"data":[{"id":1},{"id":2}]}"#, r#"{"data":[]}"#].map(Reply::json));
+    let page = Page::open("README.md")
+        .stand_in("https://ipinfo.io", &server)
+        .stand_in("https://api.example.com", &shop);
+    let log = page.example("access.log.gz");
+    log.command()
+        .file(
+            "access.log.gz",
+            gzip("8.8.8.8 - - \"GET / HTTP/1.1\" 200\n"),
+        )
+        .run()
+        .assert_code(0)
+        .assert_stdout(log.shown());
+    let table = page
+        .example("visits.csv")
+        .command()
+        .file("visits.csv", "ip\n8.8.8.8\n")
+        .run();
+    assert_eq!(
+        table.assert_code(0).dir.read("located.csv"),
+        "ip,country,city\n8.8.8.8,US,\n"
+    );
+    let export = page.example("--split").command().run();
+    assert_eq!(
+        export.assert_code(0).dir.read("orders.jsonl"),
+        "{\"id\":1}\n{\"id\":2}\n"
+    );
     let long_job = page
-        .example("--resume")
+        .example("--bearer")
         .command()
         .env("IPINFO_TOKEN", "t0ken-value");
     let output = long_job.file("access.jsonl", r#"{"ip":"8.8.8.8"}"#).run();
@@ -102,8 +124,7 @@ fn the_readme_s_examples_work() {
     );
 }
 
-#[test]
-fn the_demo_shows_its_command_and_enriches_its_sample() {
+fn demo() -> std::process::Command {
     let mut cargo = std::process::Command::new(env!("CARGO"));
     // Build scripts watch the variables that Cargo sets for a test, and would all run again.
     for (name, _) in std::env::vars_os() {
@@ -114,11 +135,50 @@ fn the_demo_shows_its_command_and_enriches_its_sample() {
             cargo.env_remove(name);
         }
     }
-    let output = cargo
+    cargo
         .args(["run", "--quiet", "--offline", "--example", "demo"])
-        .current_dir(project_file(""))
-        .output()
+        .current_dir(project_file(""));
+    cargo
+}
+
+#[test]
+fn the_tour_works_against_the_demo_s_service() {
+    struct Service(std::process::Child);
+    impl Drop for Service {
+        fn drop(&mut self) {
+            self.0.kill().and_then(|()| self.0.wait()).ok();
+        }
+    }
+    let mut service = Service(
+        demo()
+            .args(["serve", "0"])
+            .stdout(std::process::Stdio::piped())
+            .spawn()
+            .unwrap(),
+    );
+    let announced = BufReader::new(service.0.stdout.take().unwrap())
+        .lines()
+        .next()
+        .unwrap()
         .unwrap();
+    let page = Page::open("docs/tour.md").replace(
+        "http://127.0.0.1:8037",
+        announced.strip_prefix("Serving on ").unwrap(),
+    );
+    let dir = Scratch::new();
+    for example in page.examples() {
+        example
+            .command()
+            .in_dir(&dir)
+            .run()
+            .assert_code(0)
+            .assert_stdout(example.shown_output().unwrap_or_default());
+    }
+}
+
+#[test]
+fn the_demo_shows_its_command_and_enriches_its_sample() {
+    let output = demo().output().unwrap();
     let [stdout, stderr] =
         [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(

@@ -164,11 +164,80 @@ fn chat(request: &Request) -> Reply {
     let is_kind = prompt.as_str().unwrap().ends_with(": \"Great\"\nvalue");
     let message =
         json!({"role": "assistant", "content": if is_kind { "positive" } else { "negative" }});
-    Reply::json(json!({"choices": [{"index": 0, "message": message}]}))
-        .header("x-ratelimit-remaining-requests", 59)
-        .header("x-ratelimit-reset-requests", "1s")
-        .header("x-ratelimit-remaining-tokens", 149_984)
-        .header("x-ratelimit-reset-tokens", "6m0s")
+    Reply::json(
+        json!({"choices": [{"index": 0, "message": message}], "usage": {"total_tokens": 400_000}}),
+    )
+    .header("x-ratelimit-remaining-requests", 59)
+    .header("x-ratelimit-reset-requests", "1s")
+    .header("x-ratelimit-remaining-tokens", 149_984)
+    .header("x-ratelimit-reset-tokens", "6m0s")
+}
+
+fn any_service(request: &Request) -> Reply {
+    Reply::json(match request.path() {
+        "/free/9.9.9.9" => return Reply::status(404),
+        "/free/8.8.8.8" => json!({"country": "US"}),
+        "/paid/9.9.9.9" => json!({"country": "CH"}),
+        "/jobs" => json!({"id": request.json()["text"]}),
+        "/jobs/Tag" if request.repeat == 0 => json!({"state": "running"}),
+        "/jobs/Tag" => json!({"state": "done", "result": "day"}),
+        _ => json!(1),
+    })
+}
+
+fn jobs_with_a_bill(page: &Page) {
+    let table = "id,review\n1,\"\"\"Great\"\"\nvalue\"\n2,Broke\n3,Late\n";
+    let classify = || {
+        page.example("--budget")
+            .command()
+            .env("OPENAI_API_KEY", SECRET)
+    };
+    let dir = classify()
+        .file("reviews.csv", table)
+        .run()
+        .assert_code(3)
+        .assert_stderr_has("800000 is spent")
+        .dir
+        .clone();
+    classify().in_dir(&dir).run().assert_code(0);
+    assert_eq!(
+        dir.read("classified.csv"),
+        "id,review,sentiment\n1,\"\"\"Great\"\"\nvalue\",positive\n2,Broke,negative\n3,Late,negative\n"
+    );
+
+    let dir = run(page, "500/d", (0..600).map(|ip| json!({"ip": ip})))
+        .assert_code(3)
+        .dir
+        .clone();
+    page.example("500/d")
+        .command()
+        .in_dir(&dir)
+        .run()
+        .assert_code(3)
+        .assert_stderr_has("come back in");
+    assert_eq!(dir.read("rated.jsonl").lines().count(), 500);
+
+    let located = page
+        .example("/paid/")
+        .command()
+        .file(
+            "visitors.jsonl",
+            "{\"ip\":\"8.8.8.8\"}\n{\"ip\":\"9.9.9.9\"}\n",
+        )
+        .run();
+    assert_eq!(
+        column(located.assert_code(0), "country"),
+        json!(["US", "CH"])
+    );
+
+    let translated = run(page, "translate.yaml", [json!({"text": "Tag"})])
+        .assert_code(0)
+        .dir
+        .read("translated.jsonl");
+    assert_eq!(
+        translated,
+        "{\"text\":\"Tag\",\"job\":\"Tag\",\"translation\":\"day\"}\n"
+    );
 }
 
 /// Runs the recipe that holds `text`, with these records in the file that it ends by naming.
@@ -208,7 +277,8 @@ fn every_recipe_works_against_its_stand_in() {
             Server::start(nominatim),
             4,
         ),
-        ("https://api.openai.com", Server::start(chat), 2),
+        ("https://api.openai.com", Server::start(chat), 5),
+        ("https://api.example.com", Server::start(any_service), 506),
     ];
     let page = Page::open("docs/recipes.md");
     let page = services.iter().fold(page, |page, (origin, server, _)| {
@@ -288,10 +358,12 @@ fn every_recipe_works_against_its_stand_in() {
 
     let reviews = ["\"Great\"\nvalue", "Broke", "Broke"].map(|review| json!({"review": review}));
     let sentiments = column(
-        run(&page, "chat/completions", reviews).assert_code(0),
+        run(&page, "reviews.jsonl", reviews).assert_code(0),
         "sentiment",
     );
     assert_eq!(sentiments, json!(["positive", "negative", "negative"]));
+
+    jobs_with_a_bill(&page);
 
     for (origin, server, requests) in &services {
         assert_eq!(server.count(), *requests, "{origin}");
