@@ -1,5 +1,6 @@
 //! Why a hop got no response.
 
+use std::time::Duration;
 use std::{fmt, io};
 
 use crate::failure::Kind;
@@ -33,6 +34,8 @@ pub enum Cause {
     ProxyRefused,
     /// The OAuth2 endpoint gave no token, and asking again will not help.
     TokenRefused,
+    /// The OAuth2 endpoint says to come back after this long.
+    TokenDelayed(Duration),
     Disk(Kind),
     /// HTTP cannot carry the request: a URL over 64 KiB, a HEAD with a body.
     Unsendable,

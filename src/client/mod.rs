@@ -18,9 +18,9 @@ mod tls;
 
 use std::sync::Arc;
 
+pub use self::auth::{AWS_ALGORITHM, AwsLogin, Credentials, Login, refusal_hint, refuses_secret};
 #[cfg(feature = "fuzzing")]
 pub use self::auth::{Challenge, parse_challenges};
-pub use self::auth::{Credentials, Login, refusal_hint};
 pub use self::error::{Cause, TransportError};
 pub use self::hop::{Body, BodySink, Hop, HopResponse};
 pub use self::netrc::Netrc;
@@ -47,7 +47,7 @@ impl Client {
         let proxies =
             proxy::Proxies::new(settings.proxy.as_deref(), |name| std::env::var(name).ok())?;
         for secret in proxies.secrets() {
-            (settings.on_secret)(&secret);
+            settings.secrets.learn(&secret);
         }
         Ok(Client {
             context: Arc::new(ClientContext {

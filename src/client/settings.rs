@@ -1,10 +1,11 @@
 //! What is the same for every hop of a step.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use url::Url;
+
+use crate::secret::{Secret, Secrets};
 
 /// What is the same for every hop of a step.
 pub struct ClientSettings {
@@ -26,13 +27,21 @@ pub struct ClientSettings {
     /// Requests are never resent, nor put on a connection that has sat idle.
     pub side_effects: bool,
     /// Told of each secret that the client learns or derives, so that it can be masked.
-    pub on_secret: Arc<dyn Fn(&str) + Send + Sync>,
+    pub secrets: &'static Secrets,
 }
 
 #[derive(Clone, PartialEq)]
 pub struct OAuth2 {
     pub token_url: Url,
-    pub client_id: String,
-    pub client_secret: String,
+    pub client_id: Secret,
+    pub client_secret: Secret,
     pub scope: Option<String>,
+    pub parameters: Vec<(String, Secret)>,
+}
+
+impl OAuth2 {
+    pub(super) fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        let values = self.parameters.iter().map(|(_, value)| value);
+        values.chain([&self.client_id, &self.client_secret])
+    }
 }

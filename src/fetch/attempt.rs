@@ -14,7 +14,7 @@ use super::redirect::RedirectChain;
 use super::regroup::JobEnd;
 use super::retry::{AttemptError, RetryDecision};
 use super::revalidation;
-use crate::client::{Body, BodySink, Hop, HopResponse, Session};
+use crate::client::{Body, BodySink, Cause, Hop, HopResponse, Session, TransportError};
 use crate::expr::Secrecy;
 use crate::failure::{Failure, Kind};
 use crate::host::{AttemptResult, Health, Next, RateLimitHeaders};
@@ -154,11 +154,43 @@ impl Job {
         result: &mut AttemptResult<Box<Self>>,
     ) -> Result<Option<Answer>, AttemptError> {
         let endpoint = self.endpoint;
-        let request = &under_way.chain.request;
         endpoint
             .guard
-            .check(&request.url)
+            .check(&under_way.chain.request.url)
             .map_err(|failure| AttemptError::without_retry(failure, Health::Unknown))?;
+        let (response, renewal_error) =
+            self.send_renewing(under_way, context.uuid_seed, |under_way| {
+                self.send(under_way, session, context, share, &mut result.exchanges)
+            });
+        let response = response.map_err(|error| {
+            if let Cause::TokenDelayed(pause) = error.kind {
+                result.limits = RateLimitHeaders::pause(pause);
+            }
+            AttemptError::of_transport(&error, &under_way.chain, endpoint)
+        })?;
+        result.limits = RateLimitHeaders::read(response.status, &response.headers, SystemTime::now);
+        let is_redirect = RedirectChain::is_redirect(response.status, &response.headers, endpoint);
+        result.health = match is_redirect && under_way.chain.stays_at_host(&response.headers) {
+            true => Health::Redirected,
+            false => Health::Succeeded,
+        };
+        let mut read = self.read(response, under_way, &result.limits, context);
+        if let (Err(error), Some(cause)) = (&mut read, renewal_error) {
+            error.failure.cause = format!("{}; {cause}", error.failure.cause);
+        }
+        read
+    }
+
+    /// One attempt.
+    fn send(
+        &self,
+        under_way: &mut UnderWay,
+        session: &mut Session,
+        context: &AttemptContext,
+        share: &RefCell<BodyShare>,
+        all_exchanges: &mut u32,
+    ) -> Result<HopResponse, TransportError> {
+        let (endpoint, request) = (self.endpoint, &under_way.chain.request);
         under_way.attempts = if self.is_probe {
             1
         } else {
@@ -178,7 +210,7 @@ impl Job {
             },
         });
         let exchanges = response.as_ref().map_or(1, |response| response.exchanges);
-        result.exchanges += exchanges;
+        *all_exchanges += exchanges;
         context.reporter.attempt(&Attempt {
             exchanges,
             step: endpoint.step,
@@ -192,16 +224,7 @@ impl Job {
                 .map(|response| response.status)
                 .map_err(|error| error.message.as_str()),
         });
-
-        let response = response
-            .map_err(|error| AttemptError::of_transport(&error, &under_way.chain, endpoint))?;
-        result.limits = RateLimitHeaders::read(response.status, &response.headers, SystemTime::now);
-        let is_redirect = RedirectChain::is_redirect(response.status, &response.headers, endpoint);
-        result.health = match is_redirect && under_way.chain.stays_at_host(&response.headers) {
-            true => Health::Redirected,
-            false => Health::Succeeded,
-        };
-        self.read(response, under_way, &result.limits, context)
+        response
     }
 
     fn read(

@@ -11,6 +11,7 @@ mod pages;
 mod probe;
 mod redirect;
 mod regroup;
+mod renewal;
 mod retry;
 mod revalidation;
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::batch::JobItem;
 use super::job::{Job, NewRequest, StaleAnswer, UnderWay};
 use super::redirect::RedirectChain;
 use super::revalidation;
@@ -36,7 +37,19 @@ impl Job {
     }
 
     fn probe(&self, request: Request, may_expire: bool) -> Box<Self> {
+        // A renewal means building the request again, from the same values.
+        let first = self
+            .items
+            .first()
+            .filter(|_| request.secrets_read_at.is_some());
+        let kept = first.map(|item| JobItem {
+            values: item.values.clone(),
+            side_effect: None,
+            page: None,
+            ..*item
+        });
         Box::new(Self {
+            items: kept.into_iter().collect(),
             under_way: Some(UnderWay::new(request)),
             is_probe: true,
             may_expire,

@@ -109,6 +109,19 @@ impl RedirectChain {
             .map_err(refuse)
     }
 
+    /// Makes the present hop again from a first request with renewed secrets, and says whether it could.
+    pub fn replace_first(&mut self, first: Request, endpoint: &Endpoint) -> bool {
+        let Some(earlier) = &mut self.first else {
+            self.request = first;
+            return true;
+        };
+        **earlier = first;
+        let Request {
+            url, method, body, ..
+        } = self.request.clone();
+        self.go_to(url, method, body.is_some(), endpoint).is_ok()
+    }
+
     /// After a 303 the server has acted, and what is left to do only reads.
     pub fn has_side_effects(&self, endpoint: &Endpoint) -> bool {
         endpoint.policy.side_effects && !self.only_reads()
@@ -127,7 +140,7 @@ impl RedirectChain {
 
     fn go_to(
         &mut self,
-        url: Url,
+        mut url: Url,
         method: Method,
         keeps_body: bool,
         endpoint: &Endpoint,
@@ -137,6 +150,9 @@ impl RedirectChain {
             .first
             .get_or_insert_with(|| self.request.clone().into());
         self.left_home |= url.origin() != first.url.origin();
+        if !self.left_home && first.secrets_read_at.is_some() {
+            update_query_secrets(&first.url, &mut url, secrets);
+        }
         let mut request = Request {
             method,
             shown: secrets.scrub(url.as_str()),
@@ -169,7 +185,7 @@ impl RedirectChain {
                 .filter(harmless)
                 .map(|(name, value)| (name.clone(), value.clone()))
                 .collect();
-            request.credentials = None;
+            (request.credentials, request.secrets_read_at) = (None, None);
         }
         if let Some(jar) = &self.cookies {
             add_cookies(jar, &mut request);
@@ -215,6 +231,26 @@ fn carry_query_secrets(first: &Url, next: &mut Url, secrets: &Secrets) {
             next.query_pairs_mut().append_pair(&name, &value);
         }
     }
+}
+
+/// A link may repeat the key that it was asked for with, which has since been renewed.
+fn update_query_secrets(first: &Url, next: &mut Url, secrets: &Secrets) {
+    fn name(pair: &str) -> Option<&str> {
+        pair.split_once('=').map(|(name, _)| name)
+    }
+    let (Some(current), Some(query)) = (first.query(), next.query()) else {
+        return;
+    };
+    let holds_secret = |pair: &&str| secrets.found_in(pair.as_bytes());
+    let current = Vec::from_iter(current.split('&').filter(holds_secret));
+    let pairs = query.split('&').map(|pair| {
+        let is_old = holds_secret(&pair) && !current.contains(&pair);
+        let newer = current
+            .iter()
+            .find(|newer| is_old && name(newer) == name(pair));
+        newer.copied().unwrap_or(pair)
+    });
+    next.set_query(Some(&Vec::from_iter(pairs).join("&")));
 }
 
 /// The chain's cookies, with longer paths first, then those of the user's that they do not replace.

@@ -1,7 +1,7 @@
 //! Which failures are tried again, and what each says of the host.
 
 use super::redirect::RedirectChain;
-use crate::client::{Cause, TransportError, refusal_hint};
+use crate::client::{Cause, TransportError, refusal_hint, refuses_secret};
 use crate::failure::{Failure, Kind};
 use crate::host::{Health, RateLimitHeaders};
 use crate::step::{Endpoint, Meaning, Response, RetryCause, status_failure};
@@ -37,9 +37,10 @@ impl AttemptError {
         endpoint: &Endpoint,
     ) -> Self {
         let (status, mut failure) = (page.status, status_failure(page, endpoint.handler.secrets));
-        if let Some(advice) =
-            refusal_hint(status, &page.headers, chain.request.credentials.as_ref())
-        {
+        let credentials = chain.request.credentials.as_ref();
+        let is_refused = matches!(status, 402 | 403 | 407)
+            || refuses_secret(status, &page.headers, &page.body, credentials);
+        if let Some(advice) = refusal_hint(status, &page.headers, credentials) {
             failure.cause = format!(
                 "{} ({})",
                 failure.cause,
@@ -64,7 +65,7 @@ impl AttemptError {
             Some(Meaning::Retry) if status >= 500 => (Health::Trouble, RetryDecision::Retry),
             Some(Meaning::Retry) if status == 202 => (Health::Pending, RetryDecision::Retry),
             Some(Meaning::Retry) => (Health::NotReady, RetryDecision::Retry),
-            _ if matches!(status, 401..=403 | 407) => (Health::Refused, RetryDecision::Refused),
+            _ if is_refused => (Health::Refused, RetryDecision::Refused),
             _ if status >= 500 && chain.has_side_effects(endpoint) => {
                 (Health::InDoubt, RetryDecision::None)
             }
@@ -84,7 +85,7 @@ impl AttemptError {
     ) -> Self {
         let asked = |cause| endpoint.retry_on.contains(&cause);
         let (kind, retried) = match error.kind {
-            Cause::Connect => (Kind::Connect, true),
+            Cause::Connect | Cause::TokenDelayed(_) => (Kind::Connect, true),
             Cause::Timeout => (
                 Kind::Timeout,
                 !error.sent || chain.only_reads() || asked(RetryCause::Timeout),
@@ -104,6 +105,9 @@ impl AttemptError {
         };
         let mut failure = Failure::new(kind, endpoint.handler.secrets.scrub(&error.message));
         let (health, decision) = match kind {
+            _ if matches!(error.kind, Cause::TokenDelayed(_)) => {
+                (Health::Throttled, RetryDecision::Retry)
+            }
             _ if retried && error.sent && counts_each_attempt(chain, endpoint) => {
                 (Health::InDoubt, RetryDecision::Retry)
             }

@@ -117,7 +117,15 @@ impl RateLimitHeaders {
         self.come_back().is_some()
     }
 
-    pub(super) fn come_back(&self) -> Option<Duration> {
+    /// For a pause that something other than the host's own response asks for.
+    pub fn pause(retry_after: Duration) -> Self {
+        Self {
+            retry_after: Some(retry_after),
+            ..Self::default()
+        }
+    }
+
+    pub fn come_back(&self) -> Option<Duration> {
         let spent = self.allowance.filter(|allowance| allowance.remaining == 0);
         self.retry_after.or_else(|| spent?.reset)
     }

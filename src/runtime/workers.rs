@@ -216,6 +216,9 @@ impl Workers {
         (0..deferred.threads_to_wake).for_each(|_| self.work_arrived.notify_one());
         for event in deferred.events {
             match event {
+                HostEvent::GaveUp { job, unsent: None } if job.was_refused_before_renewal() => {
+                    context.notify(Event::Regrouped(job))
+                }
                 HostEvent::GaveUp { job, unsent } => {
                     let completion = job.give_up(unsent, context.attempts.uuid_seed);
                     context.journal(completion.receipts());

@@ -1,7 +1,7 @@
 //! Finds the secrets of a run in text that a server sends back.
 
 use crate::digest;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Write;
 use std::sync::{OnceLock, PoisonError, RwLock};
 
@@ -24,6 +24,8 @@ const MASKED_IN_RECORDS: usize = 12;
 
 /// Tokens that are renewed through a long run must not pile up.
 const MOST_LEARNED: usize = 64;
+/// Likewise the values of each renewed secret, besides its first.
+const MOST_RENEWED: usize = 16;
 
 /// Every secret of the run.
 #[derive(Default)]
@@ -40,6 +42,8 @@ struct SecretSet(RwLock<Known>);
 struct Known {
     configured: Vec<String>,
     learned: VecDeque<String>,
+    /// By source, the forms of each value. Kept apart, so that no other secret displaces a current one.
+    renewed: BTreeMap<String, VecDeque<Vec<String>>>,
     /// Built on first use, since most runs never need it.
     pattern: OnceLock<Option<Regex>>,
 }
@@ -59,14 +63,20 @@ impl Secrets {
     /// Adds a secret such as `SSWS abc...` or a webhook's URL, of which a server may echo a part.
     pub fn add_with_parts(&self, secret: &str) {
         self.add(secret);
-        let after_host = secret.split_once("://").map_or(secret, |(_, rest)| {
-            rest.trim_start_matches(|next| next != '/')
-        });
-        let parts = after_host.split([' ', ',', ';', '=', '"', '/', '?', '&', ':']);
-        let looks_random = |part: &&str| {
-            part.len() >= LONG_PART || part.len() >= PART && part.contains(char::is_numeric)
-        };
-        parts.filter(looks_random).for_each(|part| self.add(part));
+        parts(secret).for_each(|part| self.add(part));
+    }
+
+    /// Adds the forms of a secret's new value, each with whether it is a credential.
+    pub(super) fn add_renewed(&self, source: &str, forms: &[(String, bool)]) {
+        let whole = forms.iter().map(|(form, _)| form.trim());
+        self.all
+            .add_renewed(source, whole.clone().chain(whole.flat_map(parts)));
+        let credentials = forms.iter().filter(|(_, is_credential)| *is_credential);
+        let credentials = credentials.map(|(form, _)| form.trim());
+        self.credentials.add_renewed(
+            source,
+            credentials.filter(|form| form.len() >= MASKED_IN_RECORDS),
+        );
     }
 
     /// Adds a credential that came up during the run, such as a token.
@@ -134,10 +144,7 @@ impl Secrets {
                 hex::encode(&digest::short(&digest::of([salt, secret.as_bytes()]))[..8])
             )
         };
-        let secrets = known
-            .configured
-            .iter()
-            .filter(|secret| secret.len() >= DISTINCTIVE);
+        let secrets = known.given().filter(|secret| secret.len() >= DISTINCTIVE);
         let mut hashes = Vec::from_iter(secrets.map(|secret| (secret.clone(), hash(secret))));
         hashes.sort_by_key(|(secret, _)| std::cmp::Reverse(secret.len()));
         hashes
@@ -160,6 +167,19 @@ impl Secrets {
             .with_pattern(|pattern| pattern.replace_all(text, MASK.as_bytes()));
         String::from_utf8_lossy(scrubbed.as_deref().unwrap_or(text)).into_owned()
     }
+}
+
+/// The parts of a secret that a server may echo by themselves.
+fn parts(secret: &str) -> impl Iterator<Item = &str> {
+    let after_host = secret.split_once("://").map_or(secret, |(_, rest)| {
+        rest.trim_start_matches(|next| next != '/')
+    });
+    let looks_random = |part: &&str| {
+        part.len() >= LONG_PART || part.len() >= PART && part.contains(char::is_numeric)
+    };
+    after_host
+        .split([' ', ',', ';', '=', '"', '/', '?', '&', ':'])
+        .filter(looks_random)
 }
 
 fn replace(text: &[u8], old: &str, new: &str) -> Vec<u8> {
@@ -188,6 +208,17 @@ impl SecretSet {
         });
     }
 
+    fn add_renewed<'a>(&self, source: &str, forms: impl Iterator<Item = &'a str>) {
+        let mut forms = Vec::from_iter(forms.filter(|form| !form.is_empty()).map(str::to_owned));
+        forms.sort();
+        forms.dedup();
+        let mut known = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let values = known.renewed.entry(source.to_owned()).or_default();
+        values.truncate(MOST_RENEWED - 1);
+        values.push_front(forms);
+        known.pattern = OnceLock::new();
+    }
+
     fn change(&self, secret: &str, add: impl FnOnce(&mut Known)) {
         let mut known = self.0.write().unwrap_or_else(PoisonError::into_inner);
         if !secret.is_empty() && !known.all().any(|other| other == secret) {
@@ -207,8 +238,15 @@ impl SecretSet {
 }
 
 impl Known {
+    /// Those that the user's settings gave, at start or since.
+    fn given(&self) -> impl Iterator<Item = &String> {
+        self.configured
+            .iter()
+            .chain(self.renewed.values().flatten().flatten())
+    }
+
     fn all(&self) -> impl Iterator<Item = &String> {
-        self.configured.iter().chain(&self.learned)
+        self.given().chain(&self.learned)
     }
 
     fn compile(&self) -> Option<Regex> {

@@ -1,108 +1,95 @@
-//! Where `${SECRETS_...}` values come from.
+//! Where the values of secrets come from.
 
-use std::collections::HashMap;
 use std::fmt;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
-use super::mask::{MASK, Secrets};
-use super::name::names_credential;
+use super::command::{self, TIME_LIMIT};
+use super::mask::Secrets;
 use crate::text_file;
 
-/// Text that cannot be printed by accident.
-#[derive(Clone)]
-pub struct Secret {
-    text: String,
-    pub role: Role,
+pub enum SecretSource {
+    Variable(String),
+    File(String),
+    AwsSecret(String),
+    Command {
+        name: String,
+        text: String,
+    },
+    /// The keys that the `aws` command would sign with, as JSON.
+    AwsCredentials,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Role {
-    /// The secret part of a credential flag, or a secret under a plain name for a credential.
-    Credential,
-    /// The rest of a credential flag, such as a user's name. It changes with the credential.
-    Identity,
-    /// Written out under a name such as `projectKey`. Another value makes another request.
-    Literal,
-    /// Any other `${SECRETS_...}`, which likewise may change the answer.
-    Referenced,
-}
-
-impl Role {
-    /// Of a literal value in a header or parameter whose name speaks of a secret.
-    pub fn under(name: &str) -> Self {
-        if names_credential(name) {
-            Self::Credential
-        } else {
-            Self::Literal
-        }
-    }
-}
-
-impl Secret {
-    pub fn new(text: impl Into<String>, role: Role) -> Self {
-        Self {
-            text: text.into(),
-            role,
-        }
-    }
-
-    pub fn expose(&self) -> &str {
-        &self.text
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(MASK)
-    }
-}
-
-/// Reads each secret once, and makes it known for masking.
-pub struct Vault {
-    pub secrets: &'static Secrets,
-    read: HashMap<String, Secret>,
-    /// The files that settings were read from, which no output may replace.
-    pub files: Vec<PathBuf>,
-    /// From `--arg` and its kin: names, each with its JSON.
-    pub constants: Vec<(String, Vec<u8>)>,
-}
-
-impl Vault {
-    pub fn new(secrets: &'static Secrets) -> Self {
-        Self {
-            secrets,
-            read: HashMap::new(),
-            files: Vec::new(),
-            constants: Vec::new(),
-        }
-    }
-
-    pub fn read_file(&mut self, path: &str) -> Result<String> {
-        self.files.push(path.into());
-        text_file::read(path.as_ref())
-    }
-
-    /// `reference` is a placeholder's content, such as `SECRETS_ENV:NAME`.
-    pub fn read(&mut self, reference: &str) -> Result<Secret> {
-        if let Some(secret) = self.read.get(reference) {
-            return Ok(secret.clone());
-        }
-        let text = match reference.split_once(':') {
-            Some(("SECRETS_ENV", name)) => environment(name)?,
-            Some(("SECRETS_FILE", path)) => self.read_file(path)?,
-            Some(("SECRETS_AWS", id)) => aws(id)?,
-            _ => bail!("expected SECRETS_ENV:NAME, SECRETS_FILE:PATH or SECRETS_AWS:ID"),
+impl SecretSource {
+    pub fn read(&self, secrets: &Secrets) -> Result<String> {
+        let run = |program, arguments: &[&str], name| {
+            command::output(
+                Command::new(program).args(arguments),
+                name,
+                TIME_LIMIT,
+                secrets,
+            )
+        };
+        let aws = |arguments: &[&str]| run("aws", arguments, "the aws command");
+        let text = match self {
+            Self::Variable(name) => environment(name)?,
+            Self::File(path) => text_file::read(path.as_ref())?,
+            Self::AwsSecret(id) => {
+                // As JSON, because the command would read an id such as file://x from the disk.
+                let input = serde_json::json!({ "SecretId": id }).to_string();
+                let reply = aws(&[
+                    "secretsmanager",
+                    "get-secret-value",
+                    "--output",
+                    "json",
+                    "--cli-input-json",
+                    &input,
+                ])?;
+                aws_member(&reply, "SecretString", true)?
+            }
+            Self::Command { text, .. } => run("/bin/sh", &["-c", text], "the command")?,
+            Self::AwsCredentials => {
+                aws(&["configure", "export-credentials", "--format", "process"])?
+            }
         };
         let text = text.strip_suffix('\n').unwrap_or(&text);
         let text = text.strip_suffix('\r').unwrap_or(text);
         ensure!(!text.is_empty(), "the secret is empty");
-        self.secrets.add_with_parts(text);
-        self.read
-            .insert(reference.to_owned(), Secret::new(text, Role::Referenced));
-        Ok(Secret::new(text, Role::Referenced))
+        Ok(text.to_owned())
+    }
+
+    /// A pipe, such as the shell's `<(...)`, can be read only once.
+    pub fn can_change(&self) -> bool {
+        self.runs_command() || matches!(self, Self::File(path) if Path::new(path).is_file())
+    }
+
+    pub fn runs_command(&self) -> bool {
+        !matches!(self, Self::Variable(_) | Self::File(_))
+    }
+
+    /// When a value that it gave expires, if that is known.
+    pub fn expiry(&self, value: &str) -> Option<SystemTime> {
+        let Self::AwsCredentials = self else {
+            return None;
+        };
+        let time = aws_member(value, "Expiration", true).ok()?;
+        let seconds = time.parse::<jiff::Timestamp>().ok()?.as_second();
+        UNIX_EPOCH.checked_add(Duration::from_secs(seconds.try_into().ok()?))
+    }
+}
+
+impl fmt::Display for SecretSource {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Variable(name) => write!(f, "${{SECRETS_ENV:{name}}}"),
+            Self::File(path) => write!(f, "${{SECRETS_FILE:{path}}}"),
+            Self::AwsSecret(id) => write!(f, "${{SECRETS_AWS:{id}}}"),
+            Self::Command { name, .. } => write!(f, "${{SECRET:{name}}}"),
+            Self::AwsCredentials => f.write_str("the keys for --aws-sigv4"),
+        }
     }
 }
 
@@ -114,30 +101,10 @@ fn environment(name: &str) -> Result<String> {
         .map_err(|_| anyhow!("the variable {name} is not UTF-8"))
 }
 
-fn aws(id: &str) -> Result<String> {
-    // As JSON, because the command would read an id such as file://x from the disk.
-    let input = serde_json::json!({ "SecretId": id }).to_string();
-    let output = Command::new("aws")
-        .args([
-            "secretsmanager",
-            "get-secret-value",
-            "--output",
-            "json",
-            "--cli-input-json",
-            &input,
-        ])
-        .stdin(Stdio::null())
-        .output()
-        .context("cannot run the aws command")?;
-    ensure!(
-        output.status.success(),
-        "aws: {}",
-        String::from_utf8_lossy(&output.stderr).trim()
-    );
-    let reply: serde_json::Value =
-        serde_json::from_slice(&output.stdout).context("aws did not print JSON")?;
-    reply["SecretString"]
-        .as_str()
-        .map(str::to_owned)
-        .context("the secret is not text")
+/// A member of what the `aws` command printed. One that is not needed may be missing, and is then empty.
+pub fn aws_member(json: &str, name: &str, is_needed: bool) -> Result<String> {
+    let reply: serde_json::Value = serde_json::from_str(json).context("aws did not print JSON")?;
+    let text = reply[name].as_str().or((!is_needed).then_some(""));
+    text.map(str::to_owned)
+        .with_context(|| format!("aws printed no {name}"))
 }

@@ -51,6 +51,7 @@ pub fn classify(options: &HttpOptions) -> OptionClasses<'_> {
         },
         auth: AuthOptions {
             user, auth, netrc: _, bearer, oauth2_token_url, oauth2_client, oauth2_scope: _,
+            oauth2_param, aws_sigv4,
         },
         network: NetworkOptions {
             cacert, cert, cert_key: _, insecure, proxy, allow_host, max_redirects, redirect_cookies,
@@ -67,6 +68,7 @@ pub fn classify(options: &HttpOptions) -> OptionClasses<'_> {
         ),
         bound_to_host: names!(
             header user bearer oauth2_client oauth2_token_url cert query form body base_url
+            oauth2_param aws_sigv4
         ),
         key_texts: [next, batch_results, batch_match].map(|text| text.as_deref().unwrap_or_default()),
         key_switches: [*max_redirects > 0, *insecure, batch.is_some()].map(u8::from),

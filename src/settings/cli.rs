@@ -93,6 +93,10 @@ pub struct InputOptions {
     /// Make $NAME the text of this file (repeatable)
     #[arg(long, num_args = 2, value_names = ["NAME", "FILE"])]
     pub rawfile: Vec<String>,
+    /// Make ${SECRET:NAME} the output of this shell command, which is run again after a 401 (repeatable)
+    #[arg(long, value_name = "NAME=COMMAND")]
+    pub secret_command: Vec<String>,
+
     /// Read nothing, and run once on the record {}
     #[arg(short, long, conflicts_with = "pattern")]
     pub null_input: bool,

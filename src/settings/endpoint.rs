@@ -1,6 +1,5 @@
 //! Compiles the side of an `http` step that faces the server.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -151,7 +150,7 @@ fn client(
         public_only,
         oauth2: template.logins.oauth2(),
         side_effects,
-        on_secret: Arc::new(|secret| secrets.learn(secret)),
+        secrets,
     };
     let client = Client::new(settings, &context.earlier_clients)?;
     if public_only {

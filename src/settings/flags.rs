@@ -6,6 +6,7 @@ use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use super::classes::OptionClasses;
 use super::options::HttpOptions;
+use crate::secret::SECRET_PREFIXES;
 
 /// Long names, each with its value unless it is a switch.
 #[derive(Default)]
@@ -83,7 +84,7 @@ impl Flags {
         let is_bound = |(name, value): &&(String, Option<String>)| {
             let holds_secret = value
                 .as_ref()
-                .is_some_and(|value| value.contains("SECRETS_"));
+                .is_some_and(|value| SECRET_PREFIXES.iter().any(|prefix| value.contains(prefix)));
             classes.bound_to_host.contains(&&*name.replace('-', "_"))
                 || holds_secret && name != "proxy"
         };

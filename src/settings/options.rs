@@ -236,6 +236,14 @@ pub struct AuthOptions {
     /// The OAuth2 scope to ask for
     #[arg(long, value_name = "SCOPE", requires = "oauth2_token_url")]
     pub oauth2_scope: Option<String>,
+
+    /// Send this to the token endpoint too, such as audience=URL (repeatable)
+    #[arg(long, value_name = "NAME=VALUE", requires = "oauth2_token_url")]
+    pub oauth2_param: Vec<String>,
+
+    /// Sign requests for AWS, as in curl: aws:amz:REGION:SERVICE
+    #[arg(long, value_name = "PROVIDER", conflicts_with_all = ["bearer", "oauth2_token_url", "auth", "netrc"])]
+    pub aws_sigv4: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

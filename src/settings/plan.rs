@@ -120,6 +120,7 @@ impl Plan {
         let secrets = &*Box::leak(Box::default());
         let mut vault = Vault::new(secrets);
         constants::read(&cli.input, &mut vault)?;
+        vault.add_commands(&cli.input.secret_command)?;
         let Compiled {
             steps,
             routes,
@@ -133,6 +134,7 @@ impl Plan {
             !are_regular(&files),
             &mut vault,
         )?;
+        vault.ensure_commands_are_used()?;
         let format = cli
             .format
             .input_format(&files, cli.input.pattern.is_some())?;

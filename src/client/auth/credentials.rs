@@ -2,8 +2,15 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderValue;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
 use crate::client::error::{Cause, TransportError};
+
+pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Credentials {
@@ -13,6 +20,17 @@ pub enum Credentials {
     Bearer(String),
     /// A token from the endpoint in the client's settings.
     OAuth2,
+    Aws(Box<AwsLogin>),
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct AwsLogin {
+    /// The access key's id and its secret.
+    pub key: Login,
+    /// Empty for a key that does not expire.
+    pub session_token: String,
+    pub region: String,
+    pub service: String,
 }
 
 #[derive(Clone, PartialEq, Eq)]

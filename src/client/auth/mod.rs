@@ -5,6 +5,8 @@ mod credentials;
 mod digest;
 mod ntlm;
 mod oauth2;
+mod sigv4;
+mod token_endpoint;
 
 use std::sync::Arc;
 
@@ -12,8 +14,9 @@ use http::{HeaderMap, HeaderValue};
 
 #[cfg(feature = "fuzzing")]
 pub use self::challenge::{Challenge, parse_challenges};
-pub use self::credentials::{Credentials, Login, basic_token};
+pub use self::credentials::{AwsLogin, Credentials, Login, basic_token};
 pub use self::oauth2::Tokens;
+pub use self::sigv4::AWS_ALGORITHM;
 
 use self::credentials::authorization;
 use super::context::ClientContext;
@@ -65,9 +68,10 @@ impl AuthState {
                 return ntlm::exchange(link, hop, login, &mut self.logged_in);
             }
             Some(Credentials::OAuth2) => return oauth2::exchange(context, tokens, link, hop),
+            Some(Credentials::Aws(login)) => return sigv4::exchange(link, hop, login),
             Some(Credentials::Basic(login)) if self.fixed.is_none() => {
                 let token = basic_token(&login.user, &login.password);
-                (context.settings.on_secret)(&token);
+                context.settings.secrets.learn(&token);
                 self.fixed = Some(authorization("Basic", &token)?);
             }
             Some(Credentials::Bearer(token)) if self.fixed.is_none() => {
@@ -77,6 +81,18 @@ impl AuthState {
         }
         link.exchange(hop, self.fixed.as_ref())
     }
+}
+
+/// Whether the server did not act on the request because of a secret that may have expired.
+pub fn refuses_secret(
+    status: u16,
+    headers: &HeaderMap,
+    body: &[u8],
+    credentials: Option<&Credentials>,
+) -> bool {
+    status == 401
+        || matches!(credentials, Some(Credentials::Aws(_)))
+            && sigv4::says_expired(status, headers, body)
 }
 
 /// What to change after a 401 or 407.
@@ -109,6 +125,9 @@ pub fn refusal_hint(
         }
         Some(Credentials::OAuth2) => {
             return Some("a new token was refused too; check --oauth2-scope".to_owned());
+        }
+        Some(Credentials::Aws(_)) => {
+            return Some("the signature was refused; check --aws-sigv4 and its keys".to_owned());
         }
         Some(Credentials::Basic(_)) => "basic",
         Some(Credentials::Digest(_)) => "digest",

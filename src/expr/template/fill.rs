@@ -102,6 +102,12 @@ impl Template {
         }
     }
 
+    pub fn of_secret(secret: Secret) -> Self {
+        Self {
+            parts: vec![Part::Secret(secret)],
+        }
+    }
+
     pub fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
         self.parts.iter().filter_map(|part| match part {
             Part::Placeholder(placeholder) => Some(&**placeholder),
@@ -139,9 +145,13 @@ impl Template {
     }
 
     /// The text of a template that may hold secrets, but nothing from a record.
+    /// It follows renewals only if it is one secret and nothing else.
     pub fn constant(&self) -> anyhow::Result<Secret> {
         if let Some(placeholder) = self.placeholders().next() {
             anyhow::bail!("{placeholder} cannot be used here: this is the same for every record");
+        }
+        if let [Part::Secret(secret)] = self.parts.as_slice() {
+            return Ok(secret.with_role(Role::Identity));
         }
         Ok(Secret::new(
             String::from_utf8(self.sample()?)?,
@@ -178,7 +188,7 @@ impl Template {
                 Part::Secret(_) if with.secrecy != Secrecy::Revealed => {
                     out.extend_from_slice(MASK.as_bytes())
                 }
-                Part::Secret(secret) => out.extend_from_slice(secret.expose().as_bytes()),
+                Part::Secret(secret) => out.extend_from_slice(secret.current().as_bytes()),
                 Part::Placeholder(placeholder) if placeholder.source.is_late() => {
                     placeholder.write_late(&with.late, out)?;
                 }

@@ -9,7 +9,7 @@ use super::value::Value;
 use crate::capsule::json;
 use crate::expr::expression::Expr;
 use crate::expr::jq::{Side, Variables, outside_strings};
-use crate::secret::{CredentialName, Role, Secret, Vault};
+use crate::secret::{CredentialName, Role, SECRET_PREFIXES, Secret, Vault};
 
 pub(super) struct Hole {
     /// Its offset in the skeleton.
@@ -38,7 +38,7 @@ impl Hole {
         );
         filters.reverse();
         let (first, rest) = (pieces[0].trim(), &pieces[1..pieces.len() - filters.len()]);
-        let is_secret = first.starts_with("SECRETS_");
+        let is_secret = names_secret(first);
         ensure!(
             !is_secret || rest.is_empty(),
             "a secret takes only the filters or:TEXT, lower, trim, base64, base64url, json, path and raw"
@@ -82,41 +82,50 @@ impl Hole {
                 .context("the filter path works only in a URL or a file name")?,
             _ => position,
         };
-        let (role, position) = match (&self.content, role) {
-            (HoleContent::Source(_), _) => return Ok(self.into_placeholder(position)),
-            (HoleContent::Constant(_), None) => return self.escaped(position).map(Part::Text),
-            (HoleContent::Constant(_), Some(role)) => (role, position),
-            (HoleContent::Secret(secret), role) => {
-                let is_named =
-                    self.credential_name != CredentialName::No && role == Some(Role::Literal);
-                let role = if is_named {
-                    Some(Role::Credential)
-                } else {
-                    role
-                };
-                if role == Some(Role::Credential) {
-                    vault.secrets.add_credential(secret.expose());
-                }
-                let role = role
-                    .filter(|role| *role != Role::Literal)
-                    .unwrap_or(Role::Referenced);
-                (
-                    role,
-                    if position == Position::Path {
-                        Position::Segments
-                    } else {
-                        position
-                    },
-                )
+        match (&self.content, role) {
+            (HoleContent::Source(_), _) => Ok(self.into_placeholder(position)),
+            (HoleContent::Constant(_), None) => self.escaped(position).map(Part::Text),
+            (HoleContent::Constant(_), Some(role)) => {
+                Secret::new(self.escaped(Position::Text)?, role).mask(vault.secrets);
+                Ok(Part::Secret(Secret::new(self.escaped(position)?, role)))
             }
-        };
-        // Filters make forms of the secret that masking would not know.
-        let filtered = self.escaped(Position::Text)?;
-        vault.secrets.add(&filtered);
-        if role == Role::Credential {
-            vault.secrets.add_credential(&filtered);
+            (HoleContent::Secret(secret), role) => {
+                let secret = secret.with_role(self.role_of_secret(role, position));
+                self.secret_part(&secret, position, vault).map(Part::Secret)
+            }
         }
-        Ok(Part::Secret(Secret::new(self.escaped(position)?, role)))
+    }
+
+    fn role_of_secret(&self, of_place: Option<Role>, position: Position) -> Role {
+        match of_place {
+            Some(Role::Literal) if self.credential_name != CredentialName::No => Role::Credential,
+            Some(role @ (Role::Credential | Role::Identity)) => role,
+            // A session's id is another in each run, whatever its header is called.
+            _ if position == Position::Header && Vault::is_from_command(&self.written) => {
+                Role::Credential
+            }
+            _ => Role::Referenced,
+        }
+    }
+
+    fn secret_part(&self, secret: &Secret, position: Position, vault: &Vault) -> Result<Secret> {
+        let escaped_for = |position| {
+            let filters = self.filters.clone();
+            secret.map(secret.role, move |text| {
+                escaped_secret(text, &filters, position)
+            })
+        };
+        secret.mask(vault.secrets);
+        // Filters make forms of the secret that masking would not know.
+        escaped_for(Position::Text)?.mask(vault.secrets);
+        match position {
+            Position::Path => escaped_for(Position::Segments),
+            // A renewal must not send the step's requests to another origin.
+            Position::Host | Position::Port => {
+                Ok(Secret::new(self.escaped(position)?, secret.role))
+            }
+            _ => escaped_for(position),
+        }
     }
 
     fn into_placeholder(self, position: Position) -> Part {
@@ -139,24 +148,47 @@ impl Hole {
 
     /// The text of a secret or a constant.
     pub fn escaped(&self, position: Position) -> Result<String> {
-        let (noun, value) = match &self.content {
-            HoleContent::Secret(secret) => ("secret", Some(Value::Text(secret.expose().into()))),
-            HoleContent::Constant(json) => (
-                "value",
-                json.as_deref().map(|json| Value::Json(json.into())),
-            ),
-            HoleContent::Source(_) => ("value", None),
+        let json = match &self.content {
+            HoleContent::Secret(secret) => {
+                return escaped_secret(secret.expose(), &self.filters, position);
+            }
+            HoleContent::Constant(json) => json.as_deref(),
+            HoleContent::Source(_) => None,
         };
-        let value = value.filter(|value| !value.is_null() || position == Position::JsonValue);
-        let mut out = Vec::new();
-        match apply(&self.filters, value, position) {
-            Ok(Some(value)) => position
-                .write(&value, &mut out)
-                .map_err(|cause| anyhow!("the {noun} {cause}"))?,
-            _ => bail!("the {noun} is empty"),
-        }
-        Ok(String::from_utf8(out)?)
+        escaped(
+            "value",
+            json.map(|json| Value::Json(json.into())),
+            &self.filters,
+            position,
+        )
     }
+}
+
+fn names_secret(text: &str) -> bool {
+    SECRET_PREFIXES
+        .iter()
+        .any(|prefix| text.starts_with(prefix))
+}
+
+fn escaped_secret(text: &str, filters: &[ValueFilter], position: Position) -> Result<String> {
+    escaped("secret", Some(Value::Text(text.into())), filters, position)
+}
+
+fn escaped(
+    noun: &str,
+    value: Option<Value>,
+    filters: &[ValueFilter],
+    position: Position,
+) -> Result<String> {
+    let value = value.filter(|value| !value.is_null() || position == Position::JsonValue);
+    let mut out = Vec::new();
+    match apply(filters, value, position) {
+        Ok(Some(value)) => position
+            .write(&value, &mut out)
+            .map_err(|cause| anyhow!("the {noun} {cause}"))?,
+        _ => bail!("the {noun} is empty"),
+    }
+    Ok(String::from_utf8(out)?)
 }
 
 /// The text after a `${`, up to its closing brace and split at its own bars. `None` if it never closes.
@@ -164,10 +196,10 @@ pub(super) fn pieces(mut inside: &str) -> Option<Vec<&str>> {
     let mut pieces = Vec::new();
     loop {
         // A default is plain text, in which only braces pair up. So is the name of a secret.
-        let is_plain =
-            inside
-                .trim_start()
-                .starts_with(if pieces.is_empty() { "SECRETS_" } else { "or:" });
+        let is_plain = match pieces.is_empty() {
+            true => names_secret(inside.trim_start()),
+            false => inside.trim_start().starts_with("or:"),
+        };
         let mut depth = 0;
         let end = match is_plain {
             true => inside.bytes().position(|byte| {

@@ -120,7 +120,7 @@ impl Source {
     }
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum ValueFilter {
     Or(String),
     Lower,

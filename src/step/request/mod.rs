@@ -1,10 +1,13 @@
 //! A step's request: its templates, and how a record's values become what is sent.
 
+mod aws;
 mod body;
 mod credentials;
 mod headers;
 mod pairs;
 mod url;
+
+use std::time::Instant;
 
 use ::url::Url;
 use anyhow::{Context, Result, anyhow};
@@ -24,7 +27,7 @@ use crate::expr::{
     Expr, FillError, LateValues, Placeholder, Rendering, Scope, Secrecy, Template, Values,
 };
 use crate::failure::Failure;
-use crate::secret::{MASK, Role, Secret, Vault};
+use crate::secret::{MASK, Renewables, Role, Secret, Vault};
 use crate::settings::{AuthOptions, RequestOptions};
 
 /// A longer URL is cut short in messages.
@@ -37,6 +40,8 @@ pub struct RequestTemplate {
     headers: Headers,
     body: BodyTemplate,
     pub logins: Logins,
+    /// The secrets to read again when the service refuses a request.
+    pub renewables: Renewables,
 }
 
 /// One hop, ready to be sent.
@@ -49,6 +54,8 @@ pub struct Request {
     pub headers: HeaderMap,
     pub body: Option<Bytes>,
     pub credentials: Option<Credentials>,
+    /// `None` unless it holds a secret that can be renewed.
+    pub secrets_read_at: Option<Instant>,
 }
 
 impl Request {
@@ -85,13 +92,19 @@ impl RequestTemplate {
             None if matches!(body, BodyTemplate::None) => Method::GET,
             None => Method::POST,
         };
-        let template = Self {
+        let mut template = Self {
             method,
             url,
             headers,
             body,
             logins: Logins::new(auth, vault)?,
+            renewables: Renewables::default(),
         };
+        let sent = template.templates().flat_map(Template::secrets);
+        template.renewables = sent
+            .chain(template.logins.signing_keys())
+            .filter_map(Secret::renewable)
+            .collect();
         template.url_for(&Values::default()).context("URL")?;
         Ok(template)
     }
@@ -240,6 +253,7 @@ impl RequestTemplate {
     }
 
     pub fn build(&self, with: &mut Rendering) -> Result<Request, Failure> {
+        let secrets_read_at = (!self.renewables.is_empty()).then(Instant::now);
         let (mut url, shown) = self.url.build(with)?;
         let mut headers = self.headers.build(with)?;
         let mut body = Vec::new();
@@ -255,6 +269,7 @@ impl RequestTemplate {
             credentials: credentials.filter(|_| !headers.contains_key(AUTHORIZATION)),
             url,
             shown,
+            secrets_read_at,
             headers,
             body: (!matches!(self.body, BodyTemplate::None)).then(|| body.into()),
         })

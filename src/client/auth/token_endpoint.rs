@@ -1,0 +1,228 @@
+//! Asks an OAuth2 endpoint for a token, and explains why it gave none.
+
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method};
+use percent_encoding::utf8_percent_encode;
+use serde_json::Value;
+use url::form_urlencoded;
+
+use super::credentials::{RESERVED, authorization, basic_token};
+use crate::client::body;
+use crate::client::context::ClientContext;
+use crate::client::error::{Cause, TransportError};
+use crate::client::hop::{Body, BodySink, Hop};
+use crate::client::link::Link;
+use crate::client::settings::OAuth2;
+use crate::host::RateLimitHeaders;
+use crate::secret::{Renewables, Secret, Secrets};
+
+/// The errors of RFC 6749 and RFC 8707 that are about something other than the client.
+const NOT_THE_CLIENT: [&str; 4] = [
+    "invalid_grant",
+    "invalid_scope",
+    "invalid_target",
+    "unsupported_grant_type",
+];
+const LONGEST_REASON: usize = 300;
+
+/// What has been learnt of where the endpoint wants the client's id and secret.
+#[derive(Default)]
+pub struct TokenEndpoint {
+    client_in_body: bool,
+    has_given_token: bool,
+}
+
+struct Reply {
+    status: u16,
+    headers: HeaderMap,
+    body: Bytes,
+    json: Value,
+}
+
+impl TokenEndpoint {
+    /// The token, and its `expires_in`.
+    pub fn token(
+        &mut self,
+        context: &Arc<ClientContext>,
+        oauth2: &OAuth2,
+    ) -> Result<(String, Value), TransportError> {
+        let sent_at = Instant::now();
+        let (mut reply, mut renewal_error) = (self.ask(context, oauth2)?, None);
+        if reply.is_refusal() {
+            let renewables = Renewables::from_iter(oauth2.secrets().filter_map(Secret::renewable));
+            renewal_error = renewables.renew(sent_at, false);
+            if renewables.changed_since(sent_at) {
+                reply = self.ask(context, oauth2)?;
+            }
+        }
+        let Some(token) = reply.token() else {
+            let mut error = reply.error(context.settings.secrets);
+            error
+                .message
+                .extend(renewal_error.map(|cause| format!("; {cause}")));
+            return Err(error);
+        };
+        self.has_given_token = true;
+        Ok((token.to_owned(), reply.json["expires_in"].clone()))
+    }
+
+    fn ask(
+        &mut self,
+        context: &Arc<ClientContext>,
+        oauth2: &OAuth2,
+    ) -> Result<Reply, TransportError> {
+        let post = |client_in_body| post(context, oauth2, client_in_body).map_err(unreached);
+        let mut reply = post(self.client_in_body)?;
+        if self.has_given_token {
+            return Ok(reply);
+        }
+        if !self.client_in_body && reply.may_refuse_client() {
+            self.client_in_body = true;
+            reply = post(true)?;
+        }
+        self.client_in_body &= !reply.may_refuse_client();
+        Ok(reply)
+    }
+}
+
+/// The service's own request was not sent, so even a side effect may be tried again.
+fn unreached(error: TransportError) -> TransportError {
+    let kind = match error.kind {
+        Cause::Timeout | Cause::Connection => Cause::Connect,
+        kind => kind,
+    };
+    TransportError::unsent(kind, format!("--oauth2-token-url: {error}"))
+}
+
+fn post(
+    context: &Arc<ClientContext>,
+    oauth2: &OAuth2,
+    client_in_body: bool,
+) -> Result<Reply, TransportError> {
+    let (id, secret) = (oauth2.client_id.current(), oauth2.client_secret.current());
+    let mut form = form_urlencoded::Serializer::new(String::new());
+    if oauth2
+        .parameters
+        .iter()
+        .all(|(name, _)| name != "grant_type")
+    {
+        form.append_pair("grant_type", "client_credentials");
+    }
+    form.extend_pairs(oauth2.scope.iter().map(|scope| ("scope", scope)));
+    form.extend_pairs(
+        oauth2
+            .parameters
+            .iter()
+            .map(|(name, value)| (name, value.current())),
+    );
+    let login = if client_in_body {
+        form.append_pair("client_id", &id);
+        form.extend_pairs((!secret.is_empty()).then_some(("client_secret", &secret)));
+        None
+    } else {
+        let encode = |text| utf8_percent_encode(text, RESERVED).to_string();
+        let login = basic_token(&encode(&id), &encode(&secret));
+        context.settings.secrets.learn(&login);
+        Some(authorization("Basic", &login)?)
+    };
+    let form = form.finish();
+    let headers = HeaderMap::from_iter([
+        (ACCEPT, HeaderValue::from_static("application/json")),
+        (
+            CONTENT_TYPE,
+            HeaderValue::from_static("application/x-www-form-urlencoded"),
+        ),
+    ]);
+    let hop = Hop {
+        method: &Method::POST,
+        url: &oauth2.token_url,
+        headers: &headers,
+        body: Some(form.as_bytes()),
+        credentials: None,
+        make_room: &|_| {},
+        sink: &|_, _| BodySink::Memory { limit: 1 << 20 },
+    };
+    let mut link = Link::new(context, hop.url);
+    let (head, body) = link.exchange(&hop, login.as_ref())?.into_parts();
+    let status = head.status.as_u16();
+    let sink = (hop.sink)(status, &head.headers);
+    let body = match body::read(&link, &head.headers, body, sink, hop.make_room)? {
+        Body::Bytes(bytes) => bytes,
+        Body::File(_) => Bytes::new(),
+    };
+    Ok(Reply {
+        status,
+        headers: head.headers,
+        json: serde_json::from_slice(&body).unwrap_or_default(),
+        body,
+    })
+}
+
+impl Reply {
+    fn token(&self) -> Option<&str> {
+        let token = self.json["access_token"].as_str();
+        token.filter(|token| !token.is_empty() && (200..300).contains(&self.status))
+    }
+
+    fn cause(&self) -> Cause {
+        let limits = RateLimitHeaders::read(self.status, &self.headers, SystemTime::now);
+        match (
+            self.status,
+            limits.come_back().filter(|pause| !pause.is_zero()),
+        ) {
+            (403 | 408 | 429 | 500.., Some(pause)) => Cause::TokenDelayed(pause),
+            (408 | 429 | 500.., None) => Cause::Connect,
+            (407, _) => Cause::ProxyRefused,
+            _ => Cause::TokenRefused,
+        }
+    }
+
+    fn is_refusal(&self) -> bool {
+        matches!(self.status, 400 | 401 | 403) && self.cause() == Cause::TokenRefused
+    }
+
+    fn may_refuse_client(&self) -> bool {
+        let error = self.json["error"].as_str().unwrap_or_default();
+        self.is_refusal() && !NOT_THE_CLIENT.contains(&error)
+    }
+
+    fn error(&self, secrets: &Secrets) -> TransportError {
+        let (status, cause) = (self.status, self.cause());
+        let hint = match cause {
+            _ if self.is_refusal() => "; check --oauth2-client, --oauth2-scope and --oauth2-param",
+            Cause::ProxyRefused => "; check the login in --proxy",
+            Cause::TokenRefused => "; is that the token endpoint?",
+            _ => "",
+        };
+        let reason = self.reason(secrets);
+        TransportError::unsent(
+            cause,
+            format!("--oauth2-token-url answered {status} with no access_token{reason}{hint}"),
+        )
+    }
+
+    /// The standard members, or else the start of an error's body. Any other body may hold a token.
+    fn reason(&self, secrets: &Secrets) -> String {
+        let members = ["error", "error_description"].map(|name| self.json[name].as_str());
+        let mut texts = Vec::from_iter(
+            members
+                .into_iter()
+                .flatten()
+                .map(|text| secrets.scrub(text)),
+        );
+        let body = self.body.trim_ascii();
+        if texts.is_empty() && self.status >= 400 && !body.starts_with(b"<") {
+            texts.push(Vec::from_iter(secrets.scrub(body).split_whitespace()).join(" "));
+        }
+        let lines = texts.iter().filter_map(|text| text.lines().next());
+        let characters = lines.flat_map(|line| ": ".chars().chain(line.chars()));
+        characters
+            .filter(|character| !character.is_control())
+            .take(LONGEST_REASON)
+            .collect()
+    }
+}

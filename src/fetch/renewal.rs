@@ -1,0 +1,110 @@
+//! Keeps a job's secrets current, and sends a hop once more when a renewal may cure its refusal.
+
+use std::time::Instant;
+
+use super::job::{Job, StaleAnswer, UnderWay};
+use super::revalidation;
+use crate::client::{Body, HopResponse, TransportError, refuses_secret};
+use crate::expr::Secrecy;
+use crate::step::Request;
+
+/// A hop that has been sent this often is not sent again for a renewal that another job made.
+const MOST_ATTEMPTS: u32 = 3;
+
+type HopResult = Result<HopResponse, TransportError>;
+
+impl Job {
+    /// Returns what `send` got last, and why a refused secret could not be renewed.
+    pub(super) fn send_renewing(
+        &self,
+        under_way: &mut UnderWay,
+        uuid_seed: u128,
+        mut send: impl FnMut(&mut UnderWay) -> HopResult,
+    ) -> (HopResult, Option<String>) {
+        if under_way.chain.request.secrets_read_at.is_none() {
+            return (send(under_way), None);
+        }
+        let (renewables, policy) = (&self.endpoint.template.renewables, &self.endpoint.policy);
+        let mut attempt = |under_way: &mut UnderWay| {
+            let (sent_at, result) = (Instant::now(), send(under_way));
+            let request = &under_way.chain.request;
+            let is_refused = result
+                .as_ref()
+                .is_ok_and(|response| is_refusal(response, request));
+            if result.is_ok() && !is_refused {
+                renewables.accepted(sent_at);
+            }
+            (result, is_refused.then_some(sent_at))
+        };
+        renewables.renew_if_due();
+        self.rebuild(under_way, uuid_seed);
+        let (result, refused) = attempt(under_way);
+        let Some(sent_at) = refused else {
+            return (result, None);
+        };
+        // A probe is known to succeed, and a side effect that stays refused stops the run.
+        let is_sure = self.is_probe || policy.side_effects && !policy.keep_going;
+        let error = renewables.renew(sent_at, is_sure);
+        if !self.rebuild(under_way, uuid_seed) {
+            return (result, error);
+        }
+        let (result, refused) = attempt(under_way);
+        if refused.is_some() {
+            renewables.pause();
+        }
+        (result, error.filter(|_| refused.is_some()))
+    }
+
+    /// Whether it is a lookup that was refused with a secret that has been renewed while it was parked.
+    pub fn was_refused_before_renewal(&self) -> bool {
+        let is_worth_sending = |under_way: &UnderWay| {
+            under_way
+                .failure
+                .as_ref()
+                .is_some_and(|failure| failure.status == Some(401))
+                && under_way.attempts < MOST_ATTEMPTS
+                && self.is_outdated(&under_way.chain.request)
+        };
+        self.endpoint.policy.sends_probes()
+            && self.under_way.as_deref().is_some_and(is_worth_sending)
+    }
+
+    fn is_outdated(&self, request: &Request) -> bool {
+        let renewables = &self.endpoint.template.renewables;
+        request
+            .secrets_read_at
+            .is_some_and(|read_at| renewables.changed_since(read_at))
+    }
+
+    /// Says whether the hop had an old value, and now has the new.
+    fn rebuild(&self, under_way: &mut UnderWay, uuid_seed: u128) -> bool {
+        if !self.is_outdated(&under_way.chain.request) {
+            return false;
+        }
+        let page = under_way
+            .pages
+            .as_ref()
+            .map(|pages| &pages.current.position);
+        let page = page.filter(|page| page.link.is_none());
+        let Ok(mut first) = self.request(page, uuid_seed, Secrecy::Revealed) else {
+            return false;
+        };
+        if let StaleAnswer::Known(answer) = &self.earlier {
+            revalidation::add_validators(answer, &mut first, self.endpoint);
+        }
+        under_way.chain.replace_first(first, self.endpoint)
+    }
+}
+
+fn is_refusal(response: &HopResponse, request: &Request) -> bool {
+    let body = match &response.body {
+        Body::Bytes(body) => &body[..],
+        Body::File(_) => &[],
+    };
+    refuses_secret(
+        response.status,
+        &response.headers,
+        body,
+        request.credentials.as_ref(),
+    )
+}

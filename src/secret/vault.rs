@@ -1,0 +1,156 @@
+//! The secrets that settings name, each read once at start.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::mask::Secrets;
+use super::renewal::Renewable;
+use super::source::{SecretSource, aws_member};
+use super::value::{Role, Secret};
+use crate::text_file;
+
+const FROM_COMMAND: &str = "SECRET:";
+/// How the content of a placeholder for a secret opens.
+pub const SECRET_PREFIXES: [&str; 2] = ["SECRETS_", FROM_COMMAND];
+
+/// Reads each secret once, and makes it known for masking.
+pub struct Vault {
+    pub secrets: &'static Secrets,
+    read: HashMap<String, Secret>,
+    /// From `--secret-command`, by name. Each is taken out once it has given its first value.
+    commands: BTreeMap<String, String>,
+    aws_keys: Option<AwsKeys>,
+    /// The files that settings were read from, which no output may replace.
+    pub files: Vec<PathBuf>,
+    /// From `--arg` and its kin: names, each with its JSON.
+    pub constants: Vec<(String, Vec<u8>)>,
+}
+
+/// The access key's id, its secret, and the session token, which may be empty.
+pub type AwsKeys = [Secret; 3];
+
+impl Vault {
+    pub fn new(secrets: &'static Secrets) -> Self {
+        Self {
+            secrets,
+            read: HashMap::new(),
+            commands: BTreeMap::new(),
+            aws_keys: None,
+            files: Vec::new(),
+            constants: Vec::new(),
+        }
+    }
+
+    pub fn add_commands(&mut self, written: &[String]) -> Result<()> {
+        let is_in_name = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+        for text in written {
+            let (name, command) = text
+                .split_once('=')
+                .filter(|(name, _)| !name.is_empty() && name.bytes().all(is_in_name))
+                .context("--secret-command: expected NAME=COMMAND, with a name of letters, digits, _ and -")?;
+            ensure!(
+                self.commands.insert(name.into(), command.into()).is_none(),
+                "--secret-command: {name} is given twice"
+            );
+        }
+        Ok(())
+    }
+
+    /// In double quotes a shell turns `${SECRET:NAME}` into nothing, with no complaint.
+    pub fn ensure_commands_are_used(&self) -> Result<()> {
+        match self.commands.keys().next() {
+            Some(name) => bail!(
+                "--secret-command {name} is given, but nothing uses ${{SECRET:{name}}}; put the template in single quotes, or the shell expands it"
+            ),
+            None => Ok(()),
+        }
+    }
+
+    pub fn read_file(&mut self, path: &str) -> Result<String> {
+        self.files.push(path.into());
+        text_file::read(path.as_ref())
+    }
+
+    /// `reference` is a placeholder's content, such as `SECRETS_ENV:NAME`.
+    pub fn read(&mut self, reference: &str) -> Result<Secret> {
+        if let Some(secret) = self.read.get(reference) {
+            return Ok(secret.clone());
+        }
+        let source = match reference.split_once(':') {
+            Some(("SECRETS_ENV", name)) => SecretSource::Variable(name.into()),
+            Some(("SECRETS_FILE", path)) => {
+                self.files.push(path.into());
+                SecretSource::File(path.into())
+            }
+            Some(("SECRETS_AWS", id)) => SecretSource::AwsSecret(id.into()),
+            Some(("SECRET", name)) => SecretSource::Command {
+                name: name.into(),
+                text: self.commands.get(name).cloned().with_context(|| {
+                    format!("it needs --secret-command {name}=COMMAND on the command line")
+                })?,
+            },
+            _ => {
+                bail!("expected SECRETS_ENV:NAME, SECRETS_FILE:PATH, SECRETS_AWS:ID or SECRET:NAME")
+            }
+        };
+        let secret = self.read_from(source)?;
+        self.secrets.add_with_parts(secret.expose());
+        secret.mask(self.secrets);
+        if let Some(name) = reference.strip_prefix(FROM_COMMAND) {
+            self.commands.remove(name);
+        }
+        self.read.insert(reference.to_owned(), secret.clone());
+        Ok(secret)
+    }
+
+    /// Whether the placeholder with this content is for the output of a `--secret-command`.
+    pub fn is_from_command(reference: &str) -> bool {
+        reference.trim_start().starts_with(FROM_COMMAND)
+    }
+
+    fn read_from(&self, source: SecretSource) -> Result<Secret> {
+        let text = source.read(self.secrets)?;
+        Ok(match source.can_change() {
+            true => Secret::renewed_by(Renewable::new(source, &text, self.secrets), text),
+            false => Secret::new(text, Role::Referenced),
+        })
+    }
+
+    /// From the usual variables, or else from the `aws` command.
+    pub fn aws_keys(&mut self) -> Result<AwsKeys> {
+        if let Some(keys) = &self.aws_keys {
+            return Ok(keys.clone());
+        }
+        let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+        let exported = (!is_set("AWS_ACCESS_KEY_ID"))
+            .then(|| self.read_from(SecretSource::AwsCredentials))
+            .transpose()
+            .context("neither --user nor AWS_ACCESS_KEY_ID is given, and `aws configure export-credentials` (AWS CLI 2) gave no keys")?;
+        let key = |variable: &'static str, member: &'static str, role, is_needed: bool| {
+            let text = match &exported {
+                Some(json) => {
+                    return json.map(role, move |json| aws_member(json, member, is_needed));
+                }
+                None if is_needed || is_set(variable) => SecretSource::Variable(variable.into())
+                    .read(self.secrets)
+                    .context(variable)?,
+                None => String::new(),
+            };
+            Ok(Secret::new(text, role))
+        };
+        let keys = [
+            key("AWS_ACCESS_KEY_ID", "AccessKeyId", Role::Identity, true)?,
+            key(
+                "AWS_SECRET_ACCESS_KEY",
+                "SecretAccessKey",
+                Role::Credential,
+                true,
+            )?,
+            key("AWS_SESSION_TOKEN", "SessionToken", Role::Credential, false)?,
+        ];
+        keys[1..].iter().for_each(|key| key.mask(self.secrets));
+        Ok(self.aws_keys.insert(keys).clone())
+    }
+}
