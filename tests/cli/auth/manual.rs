@@ -57,8 +57,29 @@ fn the_examples_run() {
         binaries.display(),
         std::env::var("PATH").unwrap()
     );
-    enriches(example("SECRETS_AWS").env("PATH", path));
+    enriches(example("SECRETS_AWS").env("PATH", &path));
     assert_eq!(last_sent(&api, "authorization"), "Bearer from-aws");
+
+    std::os::unix::fs::symlink("aws", aws.path("gcloud")).unwrap();
+    enriches(example("gcloud").env("PATH", &path));
+    assert_eq!(
+        last_sent(&api, "authorization"),
+        r#"Bearer {"SecretString":"from-aws"}"#
+    );
+
+    enriches(example("SESSION="));
+    assert_eq!(
+        login.requests().last().unwrap().form("password").unwrap(),
+        PASSWORD
+    );
+    assert_eq!(last_sent(&api, "cookie"), "session=t0ken-1");
+
+    enriches(
+        example("--aws-sigv4")
+            .env("AWS_ACCESS_KEY_ID", "AKID")
+            .env("AWS_SECRET_ACCESS_KEY", "hunter2"),
+    );
+    assert!(last_sent(&api, "authorization").contains("/eu-west-1/execute-api/aws4_request"));
 
     enriches(
         example("--cacert")

@@ -10,6 +10,9 @@ mod ntlm;
 mod oauth2;
 mod passwords;
 mod proxy;
+mod renewal;
+mod secret_command;
+mod sigv4;
 mod tls;
 
 use base64::prelude::{BASE64_STANDARD, Engine};

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{basic, numbers};
-use crate::support::{Command, Latch, Reply, Server, enrich};
+use super::{basic, numbers, renewal};
+use crate::support::{Command, Latch, Reply, Scratch, Server, enrich};
 
 /// Gives `t0ken-0`, `t0ken-1`...
 pub fn endpoint(expires_in: u32) -> Server {
@@ -96,7 +96,7 @@ fn a_second_401_is_final_and_shows_no_token() {
 }
 
 #[test]
-fn a_refused_client_is_offered_once_and_stops_the_run() {
+fn a_refused_client_is_offered_once_each_way_and_stops_the_run() {
     let refusal =
         json!({"error": "invalid_client", "error_description": "hunter2+/ is not the secret"});
     let endpoint = Server::always(Reply::json(refusal).with_status(401));
@@ -107,7 +107,105 @@ fn a_refused_client_is_offered_once_and_stops_the_run() {
         .assert_stderr_has("invalid_client")
         .assert_stderr_has("--oauth2-client")
         .assert_nowhere("hunter2");
+    assert_eq!(endpoint.count(), 2);
+}
+
+#[test]
+fn a_client_that_is_refused_as_basic_goes_in_the_body_from_then_on() {
+    let endpoint = Server::start(|request| match request.header("authorization") {
+        Some(_) => Reply::json(json!({"error": "invalid_client"})).with_status(400),
+        None => Reply::json(json!({"access_token": format!("t0ken-{}", request.number)})),
+    });
+    let api = Server::sequence([Reply::status(401), Reply::json(1)]);
+    command(&api, &endpoint).lines(&["a"]).run().assert_code(0);
+    assert_eq!(tokens_sent(&api), ["Bearer t0ken-1", "Bearer t0ken-2"]);
+    let request = &endpoint.requests()[2];
+    assert_eq!(request.form("client_id").unwrap(), "app");
+    assert_eq!(request.form("client_secret").unwrap(), "hunter2+/");
+}
+
+#[test]
+fn a_refusal_of_the_scope_does_not_move_the_client_to_the_body() {
+    let endpoint = Server::always(Reply::json(json!({"error": "invalid_scope"})).with_status(400));
+    command(&Server::never_called(), &endpoint)
+        .lines(&["a"])
+        .run()
+        .assert_stderr_has("invalid_scope");
     assert_eq!(endpoint.count(), 1);
+}
+
+#[test]
+fn parameters_reach_the_endpoint_and_tell_cached_answers_apart() {
+    let (dir, api, endpoint) = (Scratch::new(), Server::echo(), endpoint(3600));
+    for audience in ["https://a/?x=1&y", "https://a/?x=1&y", "b"] {
+        command(&api, &endpoint)
+            .in_dir(&dir)
+            .args(&["--oauth2-param", &format!("audience={audience}")])
+            .args(&["--oauth2-param", "grant_type=other", "--select", ".method"])
+            .args(&["--cache", "cache", "--cache-ttl", "1d"])
+            .lines(&["a"])
+            .run()
+            .assert_code(0);
+        assert_eq!(
+            endpoint
+                .requests()
+                .last()
+                .unwrap()
+                .form("audience")
+                .unwrap(),
+            audience
+        );
+    }
+    assert_eq!(endpoint.requests()[1].text(), "audience=b&grant_type=other");
+    assert_eq!(api.count(), 2);
+    command(&api, &endpoint)
+        .args(&["--oauth2-param", "audience"])
+        .run()
+        .assert_refused("NAME=VALUE");
+}
+
+#[test]
+fn the_endpoint_is_not_asked_before_its_retry_after() {
+    let busy = Reply::text("Slow down, hunter2+/").with_status(429);
+    let endpoint = Server::always(busy.header("Retry-After", 7200));
+    command(&Server::never_called(), &endpoint)
+        .args(&["--max-wait", "1m"])
+        .lines(&numbers(50))
+        .run()
+        .assert_code(3)
+        .assert_stderr_has("a pause of 2h")
+        .assert_stderr_has("answered 429 with no access_token: Slow down, ***");
+    assert_eq!(endpoint.count(), 1);
+}
+
+#[test]
+fn the_run_goes_on_after_the_endpoints_pause() {
+    let busy = Reply::status(503).header("Retry-After", 1);
+    let endpoint = Server::sequence([busy, Reply::json(r#"{"access_token":"late"}"#)]);
+    let api = Server::echo();
+    command(&api, &endpoint)
+        .args(&["-X", "POST"])
+        .lines(&["a", "b"])
+        .run()
+        .assert_code(0);
+    assert_eq!(tokens_sent(&api), ["Bearer late"; 2]);
+}
+
+#[test]
+fn a_client_secret_that_is_refused_is_read_again() {
+    let endpoint = Server::start(|request| match request.header("authorization") {
+        Some(login) if login == basic("app:s3cret%2Fvalue-2") => {
+            Reply::json(r#"{"access_token":"good"}"#)
+        }
+        _ => Reply::status(401),
+    });
+    let api = Server::echo();
+    renewal::command(&[&api.url("/${data}"), "--oauth2-client", "app:${SECRET:T}"])
+        .args(&["--oauth2-token-url", &endpoint.url("/token")])
+        .lines(&["a"])
+        .run()
+        .assert_code(0);
+    assert_eq!(tokens_sent(&api), ["Bearer good"]);
 }
 
 #[test]
