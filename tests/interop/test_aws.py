@@ -32,8 +32,8 @@ def aws(tmp_path_factory):
 
 @pytest.mark.parametrize("name", ["prod/api", "arn:aws:secretsmanager:us-east-1:123456789012:secret:prod/api"])
 def test_a_secret_reaches_the_server(aws, httpbin, name):
-    run = enrich(f"{httpbin}/headers", "-H", f"X-Key: ${{SECRETS_AWS:{name}}}", "-v", env=aws)
-    assert run.answers()[0]["headers"]["X-Key"] == SECRET
+    run = enrich(f"{httpbin}/headers", "-H", f"X-Id: ${{SECRETS_AWS:{name}}}", "-v", env=aws)
+    assert run.answers()[0]["headers"]["X-Id"] == SECRET
     assert SECRET not in run.stderr
 
 
