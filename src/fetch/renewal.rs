@@ -9,7 +9,7 @@ use crate::expr::Secrecy;
 use crate::step::Request;
 
 /// A hop that has been sent this often is not sent again for a renewal that another job made.
-const MOST_ATTEMPTS: u32 = 3;
+const MOST_ATTEMPTS: u32 = 10;
 
 type HopResult = Result<HopResponse, TransportError>;
 
@@ -25,20 +25,20 @@ impl Job {
             return (send(under_way), None);
         }
         let (renewables, policy) = (&self.endpoint.template.renewables, &self.endpoint.policy);
-        let mut attempt = |under_way: &mut UnderWay| {
+        let mut attempt = |under_way: &mut UnderWay, was_refused| {
             let (sent_at, result) = (Instant::now(), send(under_way));
             let request = &under_way.chain.request;
             let is_refused = result
                 .as_ref()
                 .is_ok_and(|response| is_refusal(response, request));
             if result.is_ok() && !is_refused {
-                renewables.accepted(sent_at);
+                renewables.accepted(sent_at, was_refused);
             }
             (result, is_refused.then_some(sent_at))
         };
         renewables.renew_if_due();
         self.rebuild(under_way, uuid_seed);
-        let (result, refused) = attempt(under_way);
+        let (result, refused) = attempt(under_way, false);
         let Some(sent_at) = refused else {
             return (result, None);
         };
@@ -48,9 +48,9 @@ impl Job {
         if !self.rebuild(under_way, uuid_seed) {
             return (result, error);
         }
-        let (result, refused) = attempt(under_way);
-        if refused.is_some() {
-            renewables.pause();
+        let (result, refused) = attempt(under_way, true);
+        if let Some(sent_at) = refused {
+            renewables.refused_again(sent_at);
         }
         (result, error.filter(|_| refused.is_some()))
     }

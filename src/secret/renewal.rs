@@ -41,6 +41,8 @@ struct State {
     error: Option<String>,
     /// A request that was sent since the last renewal got past the server's check.
     was_accepted: bool,
+    /// That request had been refused before, so the renewal was of use, whatever became of others.
+    has_helped: bool,
     paused_until: Option<Instant>,
     due: Option<SystemTime>,
 }
@@ -105,7 +107,8 @@ impl Renewable {
         });
         let (mut state, now) = (lock(&self.state), Instant::now());
         let has_changed = matches!(result, Ok(true));
-        (state.read_at, state.was_accepted) = (Some(now), false);
+        (state.read_at, state.paused_until) = (Some(now), None);
+        (state.was_accepted, state.has_helped) = (false, false);
         state.changed_at = has_changed.then_some(now).or(state.changed_at);
         state.due = due(&self.source, value).map(|due| due.max(SystemTime::now() + PAUSE));
         state.error = result.err().map(|error| {
@@ -137,7 +140,7 @@ impl State {
     }
 
     fn allows_renewal(&self, sent_at: Instant, is_sure: bool) -> bool {
-        let is_paused = self.paused_until.is_some_and(|until| sent_at < until);
+        let is_paused = !self.has_helped && self.paused_until.is_some_and(|until| sent_at < until);
         self.is_unread_since(sent_at) && (!is_paused || is_sure && self.was_accepted)
     }
 }
@@ -188,14 +191,22 @@ impl Renewables {
     }
 
     /// For when a request was refused with the new values too.
-    pub fn pause(&self) {
-        self.0.iter().for_each(|one| one.pause());
+    pub fn refused_again(&self, sent_at: Instant) {
+        // A later renewal cannot be blamed for it.
+        let blamed = self
+            .0
+            .iter()
+            .filter(|one| lock(&one.state).is_unread_since(sent_at));
+        blamed.for_each(|one| one.pause());
     }
 
-    pub fn accepted(&self, sent_at: Instant) {
+    pub fn accepted(&self, sent_at: Instant, was_refused: bool) {
         for one in &self.0 {
             let mut state = lock(&one.state);
-            state.was_accepted |= state.is_unread_since(sent_at);
+            if state.is_unread_since(sent_at) {
+                state.was_accepted = true;
+                state.has_helped |= was_refused;
+            }
         }
     }
 }

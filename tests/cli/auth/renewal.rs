@@ -1,5 +1,6 @@
 //! Secrets that are read again after a 401.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use serde_json::json;
@@ -156,6 +157,22 @@ fn an_expiry_soon_after_a_useless_renewal_loses_no_record() {
         .run();
     assert_eq!(output.dir.read("failed"), "3\n", "{}", output.stderr);
     assert_eq!((output.lines().len(), runs(&output)), (59, 3));
+}
+
+#[test]
+fn values_that_expire_in_quick_succession_lose_no_record() {
+    let accepted = Mutex::new(0);
+    let api = Server::start(move |request| {
+        let mut accepted = accepted.lock().unwrap();
+        if !has_value(request, *accepted / 25 + 1) {
+            return Reply::status(401);
+        }
+        *accepted += 1;
+        Reply::text(request.last_segment())
+    });
+    let output = with_bearer(&api).lines(&numbers(490)).run();
+    output.assert_code(0).assert_lines(&numbers(490));
+    assert_eq!(runs(&output), 20);
 }
 
 #[test]
