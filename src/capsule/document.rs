@@ -206,9 +206,8 @@ fn invalid(error: &SyntaxError, text: &[u8]) -> Failure {
     );
     match text.trim_ascii_start() {
         [0, ..] | [_, 0, ..] => {
-            failure.with_hint("this looks like UTF-16 with no byte order mark; save it as UTF-8")
+            failure.with_hint("this looks like UTF-16 with no byte order mark; give --encoding utf-16le or utf-16be")
         }
-
         [b'{', ..] => failure,
         _ => failure.with_hint("for a table give --from csv; for text lines use ${data}, or name their fields with --match"),
     }

@@ -11,8 +11,12 @@ pub struct Compression {
     pub decoder: fn(ByteReader) -> io::Result<ByteReader>,
 }
 
-const ZSTD: fn(ByteReader) -> io::Result<ByteReader> =
-    |reader| Ok(Box::new(zstd::Decoder::new(reader)?));
+const ZSTD: fn(ByteReader) -> io::Result<ByteReader> = |reader| {
+    let mut decoder = zstd::Decoder::new(reader)?;
+    // Large dumps are made with `zstd --long=31`.
+    decoder.window_log_max(31)?;
+    Ok(Box::new(decoder))
+};
 const BZIP2: fn(ByteReader) -> io::Result<ByteReader> =
     |reader| Ok(Box::new(bzip2::read::MultiBzDecoder::new(reader)));
 

@@ -31,7 +31,7 @@ pub struct Frame {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FrameKind {
     Whole,
-    /// A table's row with nothing in it, which only passes through.
+    /// A table's row that is empty or repeats the header, and only passes through.
     Blank,
     /// Text that the format cannot take, with the cause.
     Broken(&'static str),

@@ -1,9 +1,9 @@
 //! The start of a table: what stands above its header, its separator, and the names of its columns.
 
 use anyhow::{Result, anyhow, bail, ensure};
-use memchr::{memchr, memchr2};
+use memchr::memchr;
 
-use super::row::{CellReader, Dialect, RowScan};
+use super::row::{CellReader, Dialect, RowScan, after_returns, is_blank, without_returns};
 
 pub const SEPARATORS: &[u8] = b",;\t|";
 const LARGEST: usize = 4 << 20;
@@ -22,6 +22,8 @@ pub struct Header {
     pub has_mark: bool,
     /// The file's text up to the end of the header's last cell.
     pub text: Vec<u8>,
+    /// Where in that text its first cell starts.
+    pub start: usize,
     pub line_end: &'static [u8],
     pub dialect: Dialect,
     pub names: Vec<String>,
@@ -38,16 +40,25 @@ impl Header {
         text: &[u8],
         ended: bool,
         options: TableOptions,
-        mut skip_lines: u64,
+        skip_lines: u64,
     ) -> Result<Option<Self>> {
+        let (near, is_all) = (&text[..text.len().min(LARGEST)], text.len() <= LARGEST);
+        let header = Self::find(near, ended && is_all, options, skip_lines)?;
         ensure!(
-            text.len() <= LARGEST,
+            header.is_some() || is_all,
             "no header ends within the first 4 MiB; is a quote not closed?"
         );
-        let terminator = match memchr2(b'\r', b'\n', text).map(|at| &text[at..]) {
-            Some([b'\r']) if !ended => return Ok(None),
-            Some([b'\r', next, ..]) if !b"\r\n".contains(next) || !text.contains(&b'\n') => b'\r',
-            _ => b'\n',
+        Ok(header)
+    }
+
+    fn find(
+        text: &[u8],
+        ended: bool,
+        options: TableOptions,
+        mut skip_lines: u64,
+    ) -> Result<Option<Self>> {
+        let Some(terminator) = find_terminator(text, ended, options.delimiter) else {
+            return Ok(None);
         };
         let (mut start, mut declared) = (0, None);
         loop {
@@ -55,12 +66,10 @@ impl Header {
             if end.is_none() && !ended || start == text.len() {
                 return Ok(None);
             }
-            let line = text[start..end.unwrap_or(text.len())].trim_ascii_start();
-            match line.strip_suffix(b"\r").unwrap_or(line) {
-                [b's', b'e', b'p', b'=', separator]
-                | [b'"', b's', b'e', b'p', b'=', separator, b'"'] => declared = Some(*separator),
-                line if skip_lines == 0 && !is_blank(line, SEPARATORS) => break,
-                _ => {}
+            let line = without_returns(&text[start..end.unwrap_or(text.len())]);
+            match declared_separator(line) {
+                None if skip_lines == 0 && !is_blank(line, SEPARATORS) => break,
+                separator => declared = separator.or(declared),
             }
             (start, skip_lines) = (
                 end.map_or(text.len(), |end| end + 1),
@@ -74,10 +83,12 @@ impl Header {
             return Ok(None);
         };
         let (written, rest) = text.split_at(start + end);
-        let (written, line_end): (_, &[u8]) = match written.strip_suffix(b"\r") {
-            Some(written) => (written, b"\r\n"),
-            None => (written, if terminator == b'\r' { b"\r" } else { b"\n" }),
+        let line_end: &[u8] = match terminator {
+            b'\r' => b"\r",
+            _ if written.ends_with(b"\r") => b"\r\n",
+            _ => b"\n",
         };
+        let written = without_returns(written);
         ensure!(
             !written.contains(&0),
             "the header has NULs in it; for UTF-16 with no byte order mark, give --encoding utf-16le"
@@ -94,6 +105,7 @@ impl Header {
             file: String::new(),
             has_mark: false,
             text: written.to_vec(),
+            start,
             line_end,
             dialect,
             names,
@@ -137,9 +149,36 @@ impl Header {
     }
 }
 
-pub fn is_blank(row: &[u8], separators: &[u8]) -> bool {
-    row.iter()
-        .all(|byte| separators.contains(byte) || b" \t\r".contains(byte))
+/// The byte that ends the first line. A line break inside quotes says nothing of it.
+fn find_terminator(text: &[u8], ended: bool, delimiter: Option<u8>) -> Option<u8> {
+    let (mut in_quotes, mut may_open) = (false, true);
+    for (at, &byte) in text.iter().enumerate() {
+        match byte {
+            b'"' if may_open => in_quotes = !in_quotes,
+            _ if in_quotes => {}
+            b'\r' | b'\n' => {
+                return match after_returns(&text[at..]) {
+                    None if !ended => None,
+                    Some(b'\n') => Some(b'\n'),
+                    _ => Some(b'\r'),
+                };
+            }
+            _ => may_open = SEPARATORS.contains(&byte) || Some(byte) == delimiter,
+        }
+    }
+    ended.then_some(b'\n')
+}
+
+/// What Excel's `sep=` line names.
+fn declared_separator(line: &[u8]) -> Option<u8> {
+    let ([b'"', line @ .., b'"'] | line) = line.trim_ascii_start();
+    let (&separator, word) = line.split_last()?;
+    (word.eq_ignore_ascii_case(b"sep=") && is_separator(separator)).then_some(separator)
+}
+
+/// Whether a byte can separate cells.
+pub fn is_separator(byte: u8) -> bool {
+    byte.is_ascii() && !b"\"\r\n".contains(&byte)
 }
 
 /// The separator that makes the most cells of the header, and where the header ends with it.
@@ -164,15 +203,19 @@ fn find_dialect(
             Ok(true) if is_tsv && separator == usual && scan.separators > 0 => {
                 return Ok(Some((dialect, scan.at)));
             }
-            Ok(true) => found.push((scan.separators, dialect, scan.at)),
+            Ok(true) => {
+                // One that leaves a quote astray has likely been counted inside a quoted name.
+                let is_clean = scan.separators > 0 && !scan.has_stray_quote;
+                found.push(((is_clean, scan.separators), dialect, scan.at));
+            }
             Ok(false) => return Ok(None),
             Err(cause) => fault = cause,
         }
     }
-    found.sort_by_key(|(count, dialect, _)| (*count, dialect.separator == usual));
+    found.sort_by_key(|(rank, dialect, _)| (*rank, dialect.separator == usual));
     match found[..] {
         [] => bail!("in the header, {fault}"),
-        [.., (count @ 1.., one, _), (most, other, _)] if count == most => bail!(
+        [.., (rank @ (_, 1..), one, _), (best, other, _)] if rank == best => bail!(
             "the header could be separated by {:?} or by {:?}; say which with --delimiter",
             char::from(one.separator),
             char::from(other.separator)

@@ -49,6 +49,13 @@ fn take_pair<'a>(rest: &mut &'a [u8]) -> Result<Pair<'a>, &'static str> {
     };
     *rest = rest.trim_ascii_start();
     let name = take(rest, b'=');
+    // Such a line is prose or another format, and what looks like a pair in it may be none.
+    if name.is_empty() {
+        return Err("a `=` has no name before it");
+    }
+    if name.contains(&b'"') {
+        return Err("a quote stands outside a value");
+    }
     let Some(value) = rest.strip_prefix(b"=") else {
         return Ok((name, None));
     };

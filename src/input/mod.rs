@@ -28,7 +28,7 @@ use anyhow::{Context, Result};
 
 pub use self::decoder::Decoder;
 pub use self::frame::{BYTE_ORDER_MARK, Chunk, Frame, FrameKind};
-pub use self::header::{Header, SEPARATORS, TableOptions};
+pub use self::header::{Header, SEPARATORS, TableOptions, is_separator};
 pub use self::json::OtherArrays;
 pub use self::open::{Framing, InputSettings};
 pub use self::pattern::LineMatcher;

@@ -8,7 +8,7 @@ use memchr::{memchr, memchr_iter, memchr2};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Dialect {
     pub separator: u8,
-    /// The byte that ends a line. A CR may stand before an LF.
+    /// The byte that ends a line. CRs may stand before an LF.
     pub terminator: u8,
 }
 
@@ -19,8 +19,10 @@ pub struct RowScan {
     /// At the end of a row, the place of its terminator.
     pub at: usize,
     pub separators: usize,
-    pub in_quotes: bool,
+    in_quotes: bool,
     pub has_quotes: bool,
+    /// A quote stands inside a cell that does not start with one.
+    pub has_stray_quote: bool,
 }
 
 impl RowScan {
@@ -47,13 +49,14 @@ impl RowScan {
                     return Ok(found.is_some() || ended);
                 }
                 self.in_quotes = self.at == 0 || text[self.at - 1] == separator;
+                self.has_stray_quote |= !self.in_quotes;
                 (self.at, self.has_quotes) = (self.at + 1, true);
                 continue;
             }
             self.at += memchr(b'"', rest).unwrap_or(rest.len());
             match text[self.at..] {
                 [] if ended => return Err("a quote is not closed"),
-                [] | [_] | [_, b'\r'] if !ended => return Ok(false),
+                [] => return Ok(false),
                 [_, b'"', ..] => self.at += 2,
                 [_, next, b'"', ..] if next == separator => {
                     (self.at, self.separators) = (self.at + 3, self.separators + 1)
@@ -61,13 +64,40 @@ impl RowScan {
                 [_, next, ..] if next == separator || next == terminator => {
                     (self.at, self.in_quotes) = (self.at + 1, false)
                 }
-                [_] | [_, b'\r'] | [_, b'\r', b'\n', ..] => {
-                    (self.at, self.in_quotes) = (self.at + 1, false)
-                }
-                _ => return Err("a quote is not closed at the end of its cell"),
+                [_, ref rest @ ..] => match after_returns(rest) {
+                    None if !ended => return Ok(false),
+                    Some(next) if next != terminator => {
+                        return Err("a quote is not closed at the end of its cell");
+                    }
+                    _ => (self.at, self.in_quotes) = (self.at + 1, false),
+                },
             }
         }
     }
+}
+
+/// The first byte that is no CR.
+pub fn after_returns(text: &[u8]) -> Option<u8> {
+    text.iter().copied().find(|byte| *byte != b'\r')
+}
+
+/// Python's `csv` on Windows ends its lines in two CRs and an LF, unless it is told not to.
+#[inline]
+pub fn without_returns(mut line: &[u8]) -> &[u8] {
+    while let [rest @ .., b'\r'] = line {
+        line = rest;
+    }
+    line
+}
+
+/// Whether no cell has anything but white space in it.
+#[inline]
+pub fn is_blank(row: &[u8], separators: &[u8]) -> bool {
+    let is_filler = |byte: &u8| separators.contains(byte) || b" \t\r\"".contains(byte);
+    row.iter().all(is_filler)
+        && row
+            .split(|byte| separators.contains(byte))
+            .all(|cell| matches!(cell.trim_ascii(), b"" | b"\"\""))
 }
 
 /// Reads the cells of rows that [`RowScan`] has passed.

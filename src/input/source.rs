@@ -158,12 +158,12 @@ impl Read for InputStream {
             }
         }
         self.started = true;
-        self.needs_mark |= Encoding::for_bom(&buffer[..count]).is_some();
+        let marked = Encoding::for_bom(&buffer[..count]).is_some();
+        self.needs_mark |= marked;
         if !self.needs_mark {
             return Ok(count);
         }
         let mut builder = DecodeReaderBytesBuilder::new();
-        let marked = Encoding::for_bom(&buffer[..count]).is_some();
         builder
             .encoding(self.encoding.filter(|_| !marked))
             .utf8_passthru(true)

@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use super::frame::{FrameKind, Framer, Frames, padding};
-use super::header::{Header, is_blank};
+use super::header::Header;
 use super::lines::LineFramer;
-use super::row::{CellReader, Dialect, RowScan, write_cell};
+use super::row::{CellReader, Dialect, RowScan, is_blank, without_returns, write_cell};
 use crate::capsule::{Capsule, json};
 use crate::failure::{Failure, Kind};
 
@@ -13,6 +13,8 @@ pub struct TableFramer {
     max_record: usize,
     dialect: Dialect,
     width: usize,
+    /// `cat a.csv b.csv` has it again among the rows. With one column, that could be a value.
+    header: Option<Vec<u8>>,
     scan: RowScan,
     /// For what is not a row.
     lines: LineFramer,
@@ -34,6 +36,7 @@ impl TableFramer {
             max_record,
             dialect,
             width: order.len(),
+            header: (order.len() > 1).then(|| header.text[header.start..].to_vec()),
             scan: RowScan::default(),
             lines: LineFramer::new(max_record, dialect.terminator),
             conversion: differs.then(|| Conversion {
@@ -47,6 +50,7 @@ impl TableFramer {
     fn push(&mut self, row: &[u8], cells: usize, frames: &mut Frames) {
         let kind = match cells.cmp(&self.width) {
             _ if is_blank(row, &[self.dialect.separator]) => FrameKind::Blank,
+            _ if self.header.as_deref() == Some(row) => FrameKind::Blank,
             std::cmp::Ordering::Less => {
                 FrameKind::Broken("the row has fewer cells than the header")
             }
@@ -61,7 +65,8 @@ impl TableFramer {
         let (cells, mut converted) = (conversion.reader.cells(row), Vec::new());
         for (index, &from) in conversion.order.iter().enumerate() {
             converted.extend((index > 0).then_some(conversion.separator));
-            write_cell(&cells[from], conversion.separator, &mut converted);
+            let cell = cells.get(from).map_or(&[][..], Vec::as_slice);
+            write_cell(cell, conversion.separator, &mut converted);
         }
         frames.push_copy(&converted, frames.line, kind);
     }
@@ -83,9 +88,7 @@ impl Framer for TableFramer {
             return Ok(None);
         }
         let scan = std::mem::take(&mut self.scan);
-        let row = text[..scan.at]
-            .strip_suffix(b"\r")
-            .unwrap_or(&text[..scan.at]);
+        let row = without_returns(&text[..scan.at]);
         if found != Ok(true) || row.len() > self.max_record {
             // Only its first line fails, since the lines behind it are likely to be rows.
             self.lines.begin(

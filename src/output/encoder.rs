@@ -42,9 +42,13 @@ impl Encoder {
                     return;
                 }
             }
-            (Self::Table(table), FrameKind::Blank, _) => table.write_blank(as_read, out),
+            (Self::Table(_), FrameKind::Blank, _) if as_read.is_empty() => {}
             (Self::Table(table), FrameKind::Whole, Some(values)) => {
                 table.write_row(as_read, values, record.receipts, reader, out)
+            }
+            (Self::Table(table), kind, _) if kind.ends_record() => {
+                out.extend_from_slice(as_read);
+                table.write_empty_cells(out);
             }
             _ => out.extend_from_slice(as_read),
         }

@@ -1,5 +1,7 @@
 //! Writes a record as the row that it was read from, with its new cells.
 
+use std::borrow::Cow;
+
 use crate::capsule::{Document, Place, json};
 use crate::input::{BYTE_ORDER_MARK, CellReader, Dialect, Header, write_cell};
 
@@ -20,7 +22,6 @@ pub struct TableEncoder {
     /// For each of the input's columns, the one that is filled in place there. Empty if none is.
     filled: Vec<Option<Column>>,
     added: Vec<Column>,
-    width: usize,
 }
 
 impl TableEncoder {
@@ -54,7 +55,6 @@ impl TableEncoder {
             dialect: header.dialect,
             filled,
             added,
-            width: header.names.len(),
         }
     }
 
@@ -74,7 +74,7 @@ impl TableEncoder {
                 .filter(|value| *value != json::NULL),
             None => Some(receipts),
         };
-        let mut from = 0;
+        let (start, mut from) = (out.len(), 0);
         if !self.filled.is_empty() {
             let reader = reader.get_or_insert_with(|| CellReader::new(self.dialect));
             reader.read(row, self.filled.len(), |index, range, old| {
@@ -95,21 +95,25 @@ impl TableEncoder {
             out.push(self.dialect.separator);
             self.write_value(value_of(column).unwrap_or_default(), column, out);
         }
+        // Most readers drop an empty line, and this is a row.
+        if out.len() == start {
+            out.extend_from_slice(b"\"\"");
+        }
     }
 
-    /// An empty row that has the header's cells gets the new ones too.
-    pub fn write_blank(&self, row: &[u8], out: &mut Vec<u8>) {
-        out.extend_from_slice(row);
-        if !row.is_empty()
-            && memchr::memchr_iter(self.dialect.separator, row).count() + 1 == self.width
-        {
-            out.extend(self.added.iter().map(|_| self.dialect.separator));
-        }
+    /// Ends a row that no step has seen. Without its new cells, one that has a cell too many would
+    /// fit the wider header, and be misread when it is fed back in.
+    pub fn write_empty_cells(&self, out: &mut Vec<u8>) {
+        out.extend(self.added.iter().map(|_| self.dialect.separator));
     }
 
     #[inline]
     fn write_value(&self, value: &[u8], column: &Column, out: &mut Vec<u8>) {
-        let text = cell_text(value);
+        let mut text = cell_text(value);
+        // An answer may hold half of a surrogate pair, and the table must stay UTF-8.
+        if !text.is_ascii() && str::from_utf8(&text).is_err() {
+            text = Vec::from(&*String::from_utf8_lossy(&text)).into();
+        }
         match value.starts_with(b"\"") && !column.is_raw && starts_formula(&text) {
             true => write_cell(&[b"'", &*text].concat(), self.dialect.separator, out),
             false => write_cell(&text, self.dialect.separator, out),
@@ -119,8 +123,8 @@ impl TableEncoder {
 
 /// A string's content, or any other value as JSON.
 #[inline]
-fn cell_text(value: &[u8]) -> std::borrow::Cow<'_, [u8]> {
-    use std::borrow::Cow::{Borrowed, Owned};
+fn cell_text(value: &[u8]) -> Cow<'_, [u8]> {
+    use Cow::{Borrowed, Owned};
     match value {
         [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => Borrowed(inner),
         [b'"', ..] => json::bytes_of(value).map_or(Borrowed(value), Owned),

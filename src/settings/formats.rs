@@ -7,8 +7,9 @@ use clap::{Args, ValueEnum};
 use encoding_rs::Encoding;
 
 use crate::expr::{Expr, Side};
-use crate::input::{Framing, InputSettings, OtherArrays, TableOptions};
+use crate::input::{Framing, InputSettings, OtherArrays, TableOptions, is_separator};
 use crate::secret::Vault;
+use crate::step::Step;
 
 #[derive(Args)]
 #[command(next_help_heading = "Formats")]
@@ -56,7 +57,7 @@ pub enum OutputFormat {
 fn delimiter(text: &str) -> Result<u8, &'static str> {
     match text.as_bytes() {
         b"tab" | b"\\t" => Ok(b'\t'),
-        [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
+        [byte] if is_separator(*byte) => Ok(*byte),
         _ => Err("expected one ASCII character, or tab"),
     }
 }
@@ -118,6 +119,29 @@ impl FormatOptions {
             );
         }
         Ok(self.from.or(table.and_then(as_table)))
+    }
+
+    /// Whether the outputs are JSON, but for side files that are named as tables.
+    pub fn writes_json(
+        &self,
+        format: Option<InputFormat>,
+        output: Option<&Path>,
+        steps: &[Step],
+    ) -> Result<bool> {
+        let named = output.and_then(InputFormat::named_by);
+        // Any other last step may write text that is a table already.
+        let sets_fields = steps
+            .last()
+            .and_then(Step::http)
+            .is_some_and(|http| http.targets().iter().any(|target| target.is_field()));
+        ensure!(
+            self.to.is_some()
+                || !sets_fields
+                || !named.is_some_and(InputFormat::is_table)
+                || format.is_some_and(InputFormat::is_table),
+            "--output is named as a table, and only a table is written as one; give --from csv if the input is one, or else --to jsonl"
+        );
+        Ok(self.to.is_some() || named == Some(InputFormat::Jsonl))
     }
 
     /// `reads_json` says that some step reads or sets a field.

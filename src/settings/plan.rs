@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ArgMatches;
 use regex::Regex;
 use rustix::fs::FileType;
@@ -140,9 +140,9 @@ impl Plan {
             cli.format
                 .settings(format, reads_json, cli.input.max_record as usize, &vault)?;
         let is_logfmt = format == Some(InputFormat::Logfmt);
-        let writes_json = cli.format.to.is_some()
-            || cli.output.output.as_deref().and_then(InputFormat::named_by)
-                == Some(InputFormat::Jsonl);
+        let writes_json = cli
+            .format
+            .writes_json(format, cli.output.output.as_deref(), &steps)?;
         let Cli {
             input,
             cache,
@@ -246,50 +246,21 @@ impl Plan {
         let paths = [self.output.as_ref()]
             .into_iter()
             .chain(self.side_outputs.iter().map(Some));
-        let carries = |is_failed: bool| {
-            self.has_side_effects && (is_failed || header.names.contains(&receipts_column().name))
-        };
         for (output, path) in paths.enumerate() {
-            let (named, is_failed) = (
-                path.and_then(|path| InputFormat::named_by(path)),
-                Some(output) == self.failed_output,
-            );
+            let is_failed = Some(output) == self.failed_output;
             // A row that failed is written as it was read. An item has more than that.
             let is_as_read = is_failed && self.splits() == 0;
-            let is_table = named.map_or(
-                !self.writes_json && (is_as_read || !uses.is_replaced),
-                InputFormat::is_table,
-            );
+            let is_table = match path.and_then(|path| InputFormat::named_by(path)) {
+                Some(named) if output > 0 || !self.writes_json => named.is_table(),
+                _ => !self.writes_json && (is_as_read || !uses.is_replaced),
+            };
             if !is_table || self.dry_run && uses.is_replaced {
                 continue;
             }
-            if !is_as_read {
-                ensure!(
-                    !uses.is_replaced,
-                    "with nothing to set, the answers replace the rows and are no table; name columns with --set or --merge"
-                );
-                if let Some(cause) = uses.unknown {
-                    bail!(
-                        "the new columns of a table must be known at start, and with {cause} they are not; --to jsonl writes JSON"
-                    );
-                }
+            let (mut columns, receipts) = (uses.written(header, is_as_read)?, receipts_column());
+            if self.has_side_effects && (is_failed || header.names.contains(&receipts.name)) {
+                columns.push(receipts);
             }
-            let mut columns = if is_as_read {
-                Vec::new()
-            } else {
-                uses.written.clone()
-            };
-            columns.extend(
-                uses.errors
-                    .iter()
-                    .filter(|error| {
-                        uses.written
-                            .iter()
-                            .all(|column| is_as_read || column.name != error.name)
-                    })
-                    .cloned(),
-            );
-            columns.extend(carries(is_failed).then(receipts_column));
             self.encoders[output] = Encoder::Table(TableEncoder::new(header, &columns));
         }
         let has_json = self
@@ -297,9 +268,14 @@ impl Plan {
             .iter()
             .any(|encoder| matches!(encoder, Encoder::Json));
         self.lines = LineFormat::Table(uses.columns(header, self.has_side_effects, has_json)?);
-        let parts = [&self.content_fingerprint[..], &header.text]
+        // A title is left out, since one with a date in it would make every row a changed one.
+        let layout = [
+            header.dialect.separator,
+            matches!(self.encoders[0], Encoder::Json).into(),
+        ];
+        let parts = [&self.content_fingerprint[..], &layout]
             .into_iter()
-            .chain(self.encoders.iter().map(Encoder::header));
+            .chain(header.names.iter().map(String::as_bytes));
         self.content_fingerprint = digest::of(parts).finalize().into();
         Ok(())
     }
@@ -383,7 +359,13 @@ impl Plan {
             self.failed_output.is_some(),
             self.unmatched_output.is_some(),
         ];
-        let fingerprint = digest::of([&self.content_fingerprint[..], &switches.map(u8::from)]);
+        let switches = switches.map(u8::from);
+        let headers = self.encoders.iter().map(Encoder::header);
+        let fingerprint = digest::of(
+            [&self.content_fingerprint[..], &switches]
+                .into_iter()
+                .chain(headers.filter(|header| !header.is_empty())),
+        );
         Targets {
             main: self.output.clone(),
             side: self.side_outputs.clone(),

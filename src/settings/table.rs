@@ -8,19 +8,39 @@ use crate::input::{Columns, Header, SEPARATORS};
 use crate::output::Column;
 use crate::step::{Action, Effect, Http, Inserted, RECEIPTS_MEMBER, Step};
 
+/// How much a step depends on a place that it reads.
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    /// It has a default.
+    Optional,
+    /// A condition may ask whether a column is filled that a later step adds.
+    Tested,
+    Required,
+}
+
+impl Need {
+    fn required_if(is_required: bool) -> Self {
+        if is_required {
+            Self::Required
+        } else {
+            Self::Optional
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct TableUse {
-    /// The places that must be in the header, since no step sets them.
-    needed: Vec<Path>,
-    read: Vec<Path>,
+    read: Vec<(Path, Need)>,
     reads_whole: bool,
     /// In the order in which they are first set.
-    pub written: Vec<Column>,
-    pub errors: Vec<Column>,
+    set: Vec<Column>,
+    errors: Vec<Column>,
+    /// These are emptied if the header has them, and never added.
+    deleted: Vec<Column>,
     /// The answers take the rows' place, so the output is no table.
     pub is_replaced: bool,
     /// Why the columns cannot be known at start.
-    pub unknown: Option<&'static str>,
+    unknown: Option<&'static str>,
 }
 
 impl TableUse {
@@ -30,14 +50,19 @@ impl TableUse {
             let is_raw = step.is_raw;
             step.when
                 .iter()
-                .for_each(|when| uses.reads(&when.test, true));
+                .for_each(|when| uses.reads(&when.test, Need::Tested));
             for key in step.condition.iter().flat_map(|condition| condition.keys()) {
-                uses.reads_place(key.cloned().unwrap_or(Path::at(Place::default())), true);
+                uses.reads_place(
+                    key.cloned().unwrap_or(Path::at(Place::default())),
+                    Need::Tested,
+                );
             }
             match &step.action {
                 Action::Http(http) => uses.add_http(http, is_raw)?,
                 Action::Copy(copy) => {
-                    copy.key.iter().for_each(|key| uses.reads(key, true));
+                    copy.key
+                        .iter()
+                        .for_each(|key| uses.reads(key, Need::Required));
                     uses.reads_whole |= copy.key.is_none();
                     uses.sets(
                         copy.set_key.as_ref().unwrap_or(&Path::at(Place::default())),
@@ -49,7 +74,14 @@ impl TableUse {
                         uses.fills(template.placeholders(), insert.key.as_ref())?;
                     }
                     // The user's own text may well be a formula.
-                    uses.sets(&insert.set_key, is_raw || matches!(&insert.value, Inserted::Template(template) if template.placeholders().next().is_none()));
+                    let is_literal = match &insert.value {
+                        Inserted::Template(template) => template.placeholders().next().is_none(),
+                        _ => true,
+                    };
+                    uses.sets(&insert.set_key, is_raw || is_literal);
+                }
+                Action::Delete(path) if path.is_field() => {
+                    add_column(&mut uses.deleted, path, true)
                 }
                 Action::Delete(path) => uses.sets(path, is_raw),
                 Action::Jq(_) => uses.unknown = Some("a `jq` step"),
@@ -77,10 +109,10 @@ impl TableUse {
             .template
             .body_key()
             .into_iter()
-            .for_each(|key| self.reads(key, true));
+            .for_each(|key| self.reads(key, Need::Required));
         http.key
             .iter()
-            .for_each(|key| self.reads(key, http.requires_key));
+            .for_each(|key| self.reads(key, Need::required_if(http.requires_key)));
         self.reads_whole |= http.reads_record;
         self.is_replaced |= matches!(http.effect, Effect::Replace { .. });
         let merged = http
@@ -114,12 +146,12 @@ impl TableUse {
                 .expr()
                 .or(key.filter(|_| is_data))
                 .into_iter()
-                .for_each(|expr| self.reads(expr, !used.has_default()));
+                .for_each(|expr| self.reads(expr, Need::required_if(!used.has_default())));
         }
         Ok(())
     }
 
-    fn reads(&mut self, expr: &Expr, is_needed: bool) {
+    fn reads(&mut self, expr: &Expr, need: Need) {
         let fields = expr
             .as_jq()
             .into_iter()
@@ -129,25 +161,59 @@ impl TableUse {
         expr.places()
             .into_iter()
             .chain(fields)
-            .for_each(|path| self.reads_place(path, is_needed));
+            .for_each(|path| self.reads_place(path, need));
     }
 
-    fn reads_place(&mut self, path: Path, is_needed: bool) {
+    fn reads_place(&mut self, path: Path, need: Need) {
         if !path.in_metadata() {
             self.reads_whole |= path.place().is_whole();
-            let is_open = self.is_replaced || self.unknown.is_some() || path.place().is_whole();
-            self.needed
-                .extend((is_needed && !is_open).then(|| path.clone()));
-            self.read.push(path);
+            let is_open = self.is_replaced
+                || self.unknown.is_some()
+                || path.place().is_whole()
+                || self.is_set(path.place());
+            self.read
+                .push((path, if is_open { Need::Optional } else { need }));
         }
+    }
+
+    /// Whether any step so far sets this place, or one inside or around it.
+    fn is_set(&self, place: &Place) -> bool {
+        places(self.set.iter().chain(&self.errors)).any(|set| !set.is_apart_from(place))
     }
 
     fn sets(&mut self, target: &Path, is_raw: bool) {
         if target.is_field() {
-            add_column(&mut self.written, target, is_raw);
+            add_column(&mut self.set, target, is_raw);
         } else if !target.in_metadata() {
             self.unknown = Some("a step that replaces the record");
         }
+    }
+
+    /// The columns that are written in one output. A row that `is_as_read` gains only its errors.
+    pub fn written(&self, header: &Header, is_as_read: bool) -> Result<Vec<Column>> {
+        if is_as_read {
+            return Ok(self.errors.clone());
+        }
+        ensure!(
+            !self.is_replaced,
+            "with nothing to set, the answers replace the rows and are no table; name columns with --set or --merge"
+        );
+        if let Some(cause) = self.unknown {
+            bail!(
+                "the new columns of a table must be known at start, and with {cause} they are not; --to jsonl writes JSON"
+            );
+        }
+        let deleted = self
+            .deleted
+            .iter()
+            .filter(|column| header.names.contains(&column.name));
+        let mut columns = self.set.clone();
+        for column in self.errors.iter().chain(deleted) {
+            if columns.iter().all(|known| known.name != column.name) {
+                columns.push(column.clone());
+            }
+        }
+        Ok(columns)
     }
 
     /// Checks the header, and says which of its columns the records must have.
@@ -157,15 +223,10 @@ impl TableUse {
         has_side_effects: bool,
         needs_all: bool,
     ) -> Result<Columns> {
-        let written = || {
-            self.written
-                .iter()
-                .chain(&self.errors)
-                .filter_map(|column| column.place.as_ref())
-        };
-        for path in &self.needed {
-            let is_there = header.names.iter().any(|name| is_in(path.place(), name))
-                || written().any(|place| !place.is_apart_from(path.place()));
+        for (path, need) in &self.read {
+            let is_there = *need == Need::Optional
+                || *need == Need::Tested && self.is_set(path.place())
+                || header.names.iter().any(|name| is_in(path.place(), name));
             if !is_there {
                 let name = name_of(path);
                 bail!(
@@ -177,11 +238,9 @@ impl TableUse {
             }
         }
         let is_used = |name: &str| {
-            self.read
-                .iter()
-                .map(Path::place)
-                .chain(written())
-                .any(|place| is_in(place, name))
+            let written = places(self.set.iter().chain(&self.errors).chain(&self.deleted));
+            let read = self.read.iter().map(|(path, _)| path.place());
+            read.chain(written).any(|place| is_in(place, name))
         };
         let mut used = Vec::from_iter(header.names.iter().filter(|name| is_used(name)));
         used.sort();
@@ -200,6 +259,10 @@ impl TableUse {
             needs_all || self.reads_whole || is_used(name)
         }))
     }
+}
+
+fn places<'a>(columns: impl Iterator<Item = &'a Column>) -> impl Iterator<Item = &'a Place> {
+    columns.filter_map(|column| column.place.as_ref())
 }
 
 pub fn receipts_column() -> Column {
@@ -242,7 +305,11 @@ fn is_in(place: &Place, name: &str) -> bool {
 fn hint(header: &Header, wanted: &str) -> String {
     let is_like = |cell: &str| cell.trim().trim_matches('"').eq_ignore_ascii_case(wanted);
     if let Some(name) = header.names.iter().find(|name| is_like(name)) {
-        return format!("; write .{name:?} for that one");
+        let advice = match name.trim() == name {
+            true => "",
+            false => ", and add |trim if its cells have spaces too",
+        };
+        return format!("; write .{name:?} for that one{advice}");
     }
     let is_separator =
         |character| u8::try_from(character).is_ok_and(|byte| SEPARATORS.contains(&byte));
