@@ -1,11 +1,15 @@
 //! What the fuzzers in `fuzz/` call.
 
-pub use crate::capsule::{Capsule, Location, Outline, Shape, json};
+pub use crate::capsule::{Capsule, Location, Outline, Place, Shape, json};
 pub use crate::client::{Challenge, parse_challenges};
 pub use crate::expr::{
     Draft, Path, Position, Scope, UrlLayout, Value, json_positions, split_outside_placeholders,
 };
 pub use crate::host::RateLimitHeaders;
-pub use crate::input::{FrameKind, Framing, Input, InputSettings, OtherArrays, TableOptions};
+pub use crate::input::{
+    Columns, Decoder, FrameKind, Framing, Header, Input, InputSettings, OtherArrays, RowDecoder,
+    TableOptions,
+};
+pub use crate::output::{Column, TableEncoder};
 pub use crate::secret::{Secrets, Vault};
 pub use crate::step::next_link;

@@ -18,7 +18,7 @@ NODE_HOME = ROOT / "target" / "tools" / "node"
 
 def reqwest(base: str, source: Input, jobs: int) -> Command:
     """The strongest peer, which `benches/run` builds."""
-    binary = ROOT / "target" / "tools" / "reqwest" / "release" / "peer-reqwest"
+    binary = ROOT / "target" / "tools" / "reqwest" / "release" / "examples" / "peer-reqwest"
     return Command([binary, base, jobs], source.path, {"CA": str(CA)})
 
 

@@ -1,17 +1,15 @@
 //! What the targets share: plain, slow models to compare the real parsers with.
 
+pub mod reading;
+
 use enrich::fuzzing::{Capsule, Location};
 use serde_json::value::RawValue;
 
 pub const MAX_DEPTH: usize = 128;
 
-pub fn capsule(record: &str) -> Capsule {
-    let location = Location {
-        file: "stdin".into(),
-        line: 1,
-        number: 0,
-    };
-    Capsule::new(location, record.to_owned().into())
+pub fn capsule(record: impl AsRef<[u8]>) -> Capsule {
+    let location = Location::new("stdin".into(), 1, 0);
+    Capsule::new(location, record.as_ref().to_vec().into())
 }
 
 /// By `serde_json`, with no limit on depth or numbers, and any encoding inside strings.
