@@ -9,7 +9,6 @@ use crate::pool::Pool;
 /// The size of a read, of a chunk, and of the pieces of an oversized record.
 pub const CHUNK: usize = 128 << 10;
 
-#[derive(Default)]
 pub struct ReadBuffer {
     buffer: Vec<u8>,
     start: usize,
@@ -20,6 +19,16 @@ pub struct ReadBuffer {
 }
 
 impl ReadBuffer {
+    pub fn new() -> Self {
+        Self {
+            buffer: vec![0; CHUNK],
+            start: 0,
+            end: 0,
+            pool: Pool::default(),
+            ended: false,
+        }
+    }
+
     pub fn text(&self) -> &[u8] {
         &self.buffer[self.start..self.end]
     }

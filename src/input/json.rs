@@ -107,7 +107,11 @@ impl JsonFramer {
         frames: &mut Frames,
     ) -> Result<Option<usize>> {
         let near = &text[open + 1..text.len().min(open + LOOK_AHEAD)];
-        let is_pretty = next_on_line(text, open + 1).1 == Some(b'\n');
+        let is_pretty = match next_on_line(text, open + 1).1 {
+            None if !ended => return Ok(None),
+            next => next == Some(b'\n'),
+        };
+        let is_short = text.len() < open + LOOK_AHEAD;
         let has_records = match near.trim_ascii_start() {
             _ if self.other_arrays == OtherArrays::Elements => Some(true),
             [b'{', ..] if is_pretty => Some(true),
@@ -117,12 +121,12 @@ impl JsonFramer {
                 .map(|next| b"\"}".contains(next)),
             [b']', rest @ ..] => next_on_line(rest, 0)
                 .1
-                .or(ended.then_some(b'\n'))
+                .or((ended && is_short).then_some(b'\n'))
                 .map(|next| b"\n[".contains(&next)),
             rest => rest.first().map(|_| false),
         };
         match has_records {
-            None if !ended && text.len() < open + LOOK_AHEAD => Ok(None),
+            None if !ended && is_short => Ok(None),
             Some(true) => {
                 self.in_array = true;
                 Ok(Some(open + 1))

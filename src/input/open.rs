@@ -66,7 +66,7 @@ impl OpenInput {
         let mut input = Self {
             name: file.name.clone(),
             source: file.open(settings.encoding)?,
-            buffer: ReadBuffer::default(),
+            buffer: ReadBuffer::new(),
             framer: match settings.framing {
                 Framing::Json(other_arrays) => Box::new(JsonFramer::new(max_record, other_arrays)),
                 Framing::Lines | Framing::Table(_) => Box::new(LineFramer::new(max_record, b'\n')),

@@ -164,8 +164,10 @@ fn a_line_that_was_cut_short_takes_no_other_with_it() {
 
 #[test]
 fn a_pretty_array_of_strings_is_refused() {
-    let (records, error) = frame(b"[\n  \"a\"\n]\n", &[1], 99);
-    assert!(records.is_empty() && error.unwrap().contains("not objects"));
+    for text in ["[\n  \"a\"\n]\n", "[\x1e\n1]"] {
+        let (records, error) = frame(text.as_bytes(), &[1], 99);
+        assert!(records.is_empty() && error.unwrap().contains("not objects"));
+    }
 }
 
 #[test]
@@ -335,6 +337,6 @@ proptest! {
         let kept = |byte: &u8| b"{}:\"\\abc".contains(byte);
         let framed: Vec<u8> = whole.0.iter().flat_map(|record| record.2.clone()).collect();
         prop_assert!(!framed.contains(&b'\n'));
-prop_assert!(framed.into_iter().filter(kept).eq(text.bytes().filter(kept)));
+        prop_assert!(framed.into_iter().filter(kept).eq(text.bytes().filter(kept)));
     }
 }
