@@ -35,6 +35,8 @@ impl DownloadContent {
         matches!(self, Self::File(file) if file.is_lost.load(Relaxed))
     }
 
+    /// Inlined, its buffer of 64 KiB would be touched on the stack of every worker.
+    #[inline(never)]
     pub fn hash_into(&self, hasher: &mut blake3::Hasher) -> io::Result<()> {
         match self {
             Self::File(file) => hasher.update_reader(File::open(file.path())?)?,
