@@ -103,6 +103,7 @@ pub fn is_blank(row: &[u8], separators: &[u8]) -> bool {
 /// Reads the cells of rows that [`RowScan`] has passed.
 pub struct CellReader {
     reader: Box<Reader>,
+    separator: u8,
     text: Vec<u8>,
 }
 
@@ -115,6 +116,7 @@ impl CellReader {
             .build();
         Self {
             reader: reader.into(),
+            separator: dialect.separator,
             text: Vec::new(),
         }
     }
@@ -127,23 +129,25 @@ impl CellReader {
         count: usize,
         mut visit: impl FnMut(usize, Range<usize>, &[u8]),
     ) {
-        self.reader.reset();
-        if self.text.len() <= row.len() {
-            self.text.resize(row.len() + 1, 0);
-        }
         let mut start = 0;
         for index in 0..count {
-            let (result, read, written) = self.reader.read_field(&row[start..], &mut self.text);
-            let has_more = result == ReadFieldResult::Field { record_end: false };
-            visit(
-                index,
-                start..start + read - usize::from(has_more),
-                &self.text[..written],
-            );
-            if !has_more {
+            let rest = &row[start..];
+            let (length, text) = if rest.starts_with(b"\"") {
+                self.reader.reset();
+                self.text.resize(self.text.len().max(rest.len()), 0);
+                let (result, read, written) = self.reader.read_field(rest, &mut self.text);
+                let separator = result == ReadFieldResult::Field { record_end: false };
+                (read - usize::from(separator), &self.text[..written])
+            } else {
+                // With no quotes to take off, the cell need not be copied.
+                let length = memchr(self.separator, rest).unwrap_or(rest.len());
+                (length, &rest[..length])
+            };
+            visit(index, start..start + length, text);
+            if length == rest.len() {
                 break;
             }
-            start += read;
+            start += length + 1;
         }
     }
 

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::step::{Answer, Endpoint, MemoryKey, Outcome};
 
 /// The map's node and table slot, and the allocations' headers.
-const OVERHEAD: usize = 160;
+const OVERHEAD: usize = 320;
 
 /// A scanner that has an answer no longer asks for it, so further hits mean that it must be shared again.
 const SHARE_EVERY: u8 = 4;

@@ -51,7 +51,7 @@ pub fn output(
             Some(code) => format!("failed with exit status {code}"),
             None => format!("was ended by {status}"),
         },
-        Ending::TooSlow => format!("was killed after {}", humantime::format_duration(limit)),
+        Ending::TooSlow => format!("was killed after {}", crate::duration::show(limit)),
         Ending::TooMuchOutput => "was killed for printing more than 1 MiB".to_owned(),
     };
     match shown(&stderr, &stdout, secrets).as_str() {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::escape::{Position, component};
 use super::fill::{Part, Template};
 use super::hole::{Hole, HoleContent, pieces};
+use crate::secret::speaks_of_secret;
 use crate::secret::{CredentialName, Role, Secret, Vault, names_credential};
 
 /// Stands for a hole in the skeleton; no syntax that we look for contains it.
@@ -105,6 +106,21 @@ impl Draft {
     pub fn conceal_parameter(&mut self, range: Range<usize>, name: &str) -> Vec<String> {
         self.expect_credential(range.clone(), CredentialName::of(name));
         self.conceal(range, Role::under(name))
+    }
+
+    /// The same for each of the `NAME=VALUE` pairs that start at `from` whose name speaks of a secret.
+    pub fn conceal_query(&mut self, mut from: usize, vault: &Vault) {
+        let query = self.skeleton.get(from..).unwrap_or_default().to_owned();
+        for pair in query.split('&') {
+            if let Some((name, _)) = pair
+                .split_once('=')
+                .filter(|(name, _)| speaks_of_secret(name))
+            {
+                let pieces = self.conceal_parameter(from + name.len() + 1..from + pair.len(), name);
+                pieces.iter().for_each(|piece| add_encoded(piece, vault));
+            }
+            from += pair.len() + 1;
+        }
     }
 
     /// In JSON, a placeholder that is the value of a member is a parameter of that name.
@@ -212,6 +228,14 @@ impl Draft {
             from = to;
         }
     }
+}
+
+/// Makes a secret known as it stands in a URL, and as the server reads it.
+pub(super) fn add_encoded(secret: &str, vault: &Vault) {
+    vault.secrets.add(secret);
+    vault
+        .secrets
+        .add(&percent_encoding::percent_decode_str(secret).decode_utf8_lossy());
 }
 
 /// Finds the parameters whose value is made of several of the record's.

@@ -3,15 +3,15 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use percent_encoding::percent_decode_str;
 
+use super::draft::add_encoded;
 use super::draft::{Draft, HOLE};
 use super::escape::Position;
 use super::fill::Template;
 use super::hole::{Hole, HoleContent};
 use super::placeholder::ValueFilter;
 use crate::secret::CredentialName;
-use crate::secret::{Role, Secret, Vault, speaks_of_secret};
+use crate::secret::{Role, Secret, Vault};
 
 pub struct UrlLayout {
     pub template: Template,
@@ -101,25 +101,12 @@ fn conceal_secrets(draft: &mut Draft, userinfo: Range<usize>, query: usize, vaul
         .split_once(':')
         .filter(|(_, password)| !password.is_empty());
     let in_login = userinfo.start + password.map_or(0, |(user, _)| user.len() + 1)..userinfo.end;
-    let mut pieces = Vec::new();
-    let mut from = query + 1;
-    for pair in skeleton.get(from..).unwrap_or_default().split('&') {
-        if let Some((name, _)) = pair
-            .split_once('=')
-            .filter(|(name, _)| speaks_of_secret(name))
-        {
-            pieces.extend(draft.conceal_parameter(from + name.len() + 1..from + pair.len(), name));
-        }
-        from += pair.len() + 1;
-    }
+    draft.conceal_query(query + 1, vault);
     draft.expect_credential(in_login.clone(), CredentialName::Surely);
-    pieces.extend(draft.conceal(in_login, Role::Credential));
-    for piece in pieces {
-        vault.secrets.add(&piece);
-        vault
-            .secrets
-            .add(&percent_decode_str(&piece).decode_utf8_lossy());
-    }
+    draft
+        .conceal(in_login, Role::Credential)
+        .iter()
+        .for_each(|piece| add_encoded(piece, vault));
 }
 
 /// A secret in the login is escaped. One elsewhere may be the host, or the whole URL.

@@ -2,16 +2,18 @@
 
 use anyhow::{Result, anyhow, ensure};
 use roxmltree::Document;
-use xpath_eval::{Expr, FilterExpr, LocationPath, NodeTest, PathExpr, PrimaryExpr, QName};
+use xpath_eval::{
+    Axis, Expr, FilterExpr, LocationPath, NodeTest, PathExpr, PrimaryExpr, QName, Step,
+};
 
-use super::node::ANY_NAME;
+use super::node::{ANY_NAME, NearestSibling};
 
 // xpath-eval parses and evaluates by recursion, with no bound of its own.
 const MAX_LENGTH: usize = 2048;
 const MAX_BRACKETS: usize = 16;
 const MAX_DEPTH: usize = 64;
 
-pub fn parse(source: &str) -> Result<Expr> {
+pub fn parse(source: &str) -> Result<(Expr, Vec<NearestSibling>)> {
     ensure!(
         source.len() <= MAX_LENGTH,
         "it is longer than {MAX_LENGTH} bytes"
@@ -21,8 +23,15 @@ pub fn parse(source: &str) -> Result<Expr> {
         "brackets nest more than {MAX_BRACKETS} deep"
     );
     let mut expression = xpath_eval::parse(source).map_err(|error| anyhow!("{error}"))?;
-    prepare(&mut expression, &Document::parse("<empty/>")?, 0)?;
-    Ok(expression)
+    // The made-up nodes must not show in an expression that looks at namespaces itself.
+    let mut siblings = (!source.contains("namespace")).then(Vec::new);
+    prepare(
+        (&mut expression, true),
+        &Document::parse("<empty/>")?,
+        0,
+        &mut siblings,
+    )?;
+    Ok((expression, siblings.unwrap_or_default()))
 }
 
 fn bracket_depth(source: &str) -> usize {
@@ -40,9 +49,18 @@ fn bracket_depth(source: &str) -> usize {
     deepest
 }
 
+/// A part of an expression, and whether its context is sure to be an element.
+type Part<'a> = (&'a mut Expr, bool);
+type Siblings = Option<Vec<NearestSibling>>;
+
 /// Runs every part of `expression` on an empty document. XPath's types do not depend on the
 /// document, so this finds unknown functions, variables and wrong arguments wherever they stand.
-fn prepare(expression: &mut Expr, empty: &Document, depth: usize) -> Result<()> {
+fn prepare(
+    (expression, in_element): Part,
+    empty: &Document,
+    depth: usize,
+    siblings: &mut Siblings,
+) -> Result<()> {
     ensure!(
         depth <= MAX_DEPTH,
         "operators nest more than {MAX_DEPTH} deep"
@@ -54,27 +72,35 @@ fn prepare(expression: &mut Expr, empty: &Document, depth: usize) -> Result<()> 
         | Expr::Equality(left, _, right)
         | Expr::Relational(left, _, right)
         | Expr::Additive(left, _, right)
-        | Expr::Multiplicative(left, _, right) => vec![&mut **left, &mut **right],
-        Expr::Negate(inner) => vec![&mut **inner],
-        Expr::Path(PathExpr::Location(path)) => prepare_steps(path),
-        Expr::Path(PathExpr::Filter(filter)) => filter_parts(filter),
-        Expr::Path(PathExpr::FilterLocation(filter, path)) => filter_parts(filter)
+        | Expr::Multiplicative(left, _, right) => {
+            vec![(&mut **left, in_element), (&mut **right, in_element)]
+        }
+        Expr::Negate(inner) => vec![(&mut **inner, in_element)],
+        Expr::Path(PathExpr::Location(path)) => {
+            prepare_steps(in_element && !path.is_absolute, path, siblings)
+        }
+        Expr::Path(PathExpr::Filter(filter)) => filter_parts(filter, in_element),
+        Expr::Path(PathExpr::FilterLocation(filter, path)) => filter_parts(filter, in_element)
             .into_iter()
-            .chain(prepare_steps(path))
+            .chain(prepare_steps(false, path, siblings))
             .collect(),
     };
     for part in parts {
-        prepare(part, empty, depth + 1)?;
+        prepare(part, empty, depth + 1, siblings)?;
     }
-    super::run(expression, empty)?;
+    super::run(expression, &[], empty)?;
     Ok(())
 }
 
 /// Turns `prefix:*` into a name test, the only kind whose prefix reaches our nodes, and gives the
 /// steps' predicates.
-fn prepare_steps(path: &mut LocationPath) -> Vec<&mut Expr> {
-    let mut predicates = Vec::new();
-    for step in &mut path.steps {
+fn prepare_steps<'a>(
+    mut in_element: bool,
+    path: &'a mut LocationPath,
+    siblings: &mut Siblings,
+) -> Vec<Part<'a>> {
+    let mut contexts = Vec::new();
+    for mut step in std::mem::take(&mut path.steps) {
         if let NodeTest::NamespaceWildcard(prefix) = &step.node_test {
             let name = QName {
                 prefix: Some(prefix.clone()),
@@ -82,16 +108,68 @@ fn prepare_steps(path: &mut LocationPath) -> Vec<&mut Expr> {
             };
             step.node_test = NodeTest::QName(name);
         }
-        predicates.extend(&mut step.predicates);
+        let names_elements = matches!(step.node_test, NodeTest::AnyName | NodeTest::QName(_))
+            && !matches!(step.axis, Axis::Attribute | Axis::Namespace);
+        if let Some(first) = siblings
+            .as_mut()
+            .filter(|_| in_element && names_elements)
+            .and_then(|siblings| shorten(&mut step, siblings))
+        {
+            path.steps.push(first);
+            contexts.push(false);
+        }
+        in_element = names_elements;
+        path.steps.push(step);
+        contexts.push(in_element);
     }
-    predicates
+    let steps = path.steps.iter_mut().zip(contexts);
+    steps
+        .flat_map(|(step, in_element)| {
+            step.predicates
+                .iter_mut()
+                .map(move |predicate| (predicate, in_element))
+        })
+        .collect()
 }
 
-fn filter_parts(filter: &mut FilterExpr) -> Vec<&mut Expr> {
+/// Makes a step to the nearest sibling the second of two, and gives the first. See [`NearestSibling`].
+fn shorten(step: &mut Step, siblings: &mut Vec<NearestSibling>) -> Option<Step> {
+    let follows = step.axis == Axis::FollowingSibling;
+    if !follows && step.axis != Axis::PrecedingSibling
+        || step.predicates.first() != xpath_eval::parse("1").ok().as_ref()
+    {
+        return None;
+    }
+    let name = match std::mem::replace(&mut step.node_test, NodeTest::Node) {
+        NodeTest::QName(name) => Some((name.prefix, name.local)),
+        _ => None,
+    };
+    let label = siblings.len().to_string();
+    siblings.push(NearestSibling {
+        follows,
+        name,
+        label: label.clone(),
+    });
+    step.axis = Axis::Parent;
+    Some(Step {
+        axis: Axis::Namespace,
+        node_test: NodeTest::QName(QName {
+            prefix: None,
+            local: label,
+        }),
+        predicates: Vec::new(),
+    })
+}
+
+fn filter_parts(filter: &mut FilterExpr, in_element: bool) -> Vec<Part<'_>> {
     let inner = match &mut filter.primary {
         PrimaryExpr::Parenthesized(inner) => std::slice::from_mut(&mut **inner),
         PrimaryExpr::Function(call) => &mut call.args[..],
         PrimaryExpr::Variable(_) | PrimaryExpr::Literal(_) | PrimaryExpr::Number(_) => &mut [],
     };
-    inner.iter_mut().chain(&mut filter.predicates).collect()
+    inner
+        .iter_mut()
+        .map(|part| (part, in_element))
+        .chain(filter.predicates.iter_mut().map(|part| (part, false)))
+        .collect()
 }

@@ -13,15 +13,16 @@ use xpath_eval::{EvalError, EvaluationContext, Expr, Node, Value};
 
 pub use self::encoding::decode;
 
-use self::node::XmlNode;
+use self::node::{NearestSibling, XmlNode};
 
 /// A checked expression. A relative path starts at the root element.
 #[derive(Clone, Debug)]
-pub struct XPath(Expr);
+pub struct XPath(Expr, Vec<NearestSibling>);
 
 impl XPath {
     pub fn parse(source: &str) -> anyhow::Result<XPath> {
-        let parsed = expression::parse(source).map(XPath);
+        let parsed =
+            expression::parse(source).map(|(expression, siblings)| XPath(expression, siblings));
         parsed.with_context(|| format!("invalid XPath `{source}`"))
     }
 }
@@ -46,16 +47,20 @@ pub fn evaluate(
     limits::check_depth(&document)?;
     let results = expressions
         .iter()
-        .map(|XPath(expression)| run(expression, &document).map(to_json));
+        .map(|XPath(expression, siblings)| run(expression, siblings, &document).map(to_json));
     results
         .collect::<Result<_, _>>()
         .map_err(|error| format!("XPath: {error}"))
 }
 
-fn run<'a>(expression: &Expr, document: &'a Document<'a>) -> Result<Value<XmlNode<'a>>, EvalError> {
+fn run<'a>(
+    expression: &Expr,
+    siblings: &'a [NearestSibling],
+    document: &'a Document<'a>,
+) -> Result<Value<XmlNode<'a>>, EvalError> {
     // A prefix is passed on unresolved: each node knows what it means at that place.
     let keep_prefix = |prefix: &str| Some(prefix.to_owned());
-    let mut context = EvaluationContext::new(XmlNode::from(document.root_element()));
+    let mut context = EvaluationContext::new(XmlNode::new(document.root_element(), siblings));
     context.namespaces = Some(&keep_prefix);
     xpath_eval::evaluate(expression, &context)
 }

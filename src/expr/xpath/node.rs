@@ -13,6 +13,18 @@ pub const ANY_NAME: &str = "*";
 pub struct XmlNode<'a> {
     node: roxmltree::Node<'a, 'a>,
     part: NodePart,
+    siblings: &'a [NearestSibling],
+}
+
+/// The step `following-sibling::NAME[1]`, or its mirror. xpath-eval would list every sibling for it,
+/// which is quadratic. So each element has a made-up namespace node whose parent is that sibling.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NearestSibling {
+    pub follows: bool,
+    /// A prefix and a local name. `None` is any element.
+    pub name: Option<(Option<String>, String)>,
+    /// The made-up node's name, which no XML name can equal.
+    pub label: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,18 +32,36 @@ enum NodePart {
     Itself,
     Namespace(usize),
     Attribute(usize),
-}
-
-impl<'a> From<roxmltree::Node<'a, 'a>> for XmlNode<'a> {
-    fn from(node: roxmltree::Node<'a, 'a>) -> Self {
-        XmlNode {
-            node,
-            part: NodePart::Itself,
-        }
-    }
+    Sibling(usize),
 }
 
 impl<'a> XmlNode<'a> {
+    pub fn new(node: roxmltree::Node<'a, 'a>, siblings: &'a [NearestSibling]) -> Self {
+        XmlNode {
+            node,
+            part: NodePart::Itself,
+            siblings,
+        }
+    }
+
+    fn nearest(self, wanted: &NearestSibling) -> Option<Self> {
+        let others = if wanted.follows {
+            self.node.next_siblings()
+        } else {
+            self.node.prev_siblings()
+        };
+        let mut elements = others
+            .skip(1)
+            .filter(|node| node.is_element())
+            .map(|node| Self::new(node, self.siblings));
+        elements.find(|element| {
+            wanted
+                .name
+                .iter()
+                .all(|(prefix, local)| element.has_expanded_name(prefix.as_deref(), local))
+        })
+    }
+
     /// The node in the tree, unless this is one of its attributes or namespaces.
     fn itself(self) -> Option<roxmltree::Node<'a, 'a>> {
         (self.part == NodePart::Itself).then_some(self.node)
@@ -51,6 +81,7 @@ impl<'a> XmlNode<'a> {
     /// The namespace URI and the local name.
     fn name(self) -> Option<(Option<&'a str>, &'a str)> {
         match self.part {
+            NodePart::Sibling(index) => Some((None, &self.siblings[index].label)),
             NodePart::Namespace(index) => Some((None, self.bindings().nth(index)?.0)),
             NodePart::Attribute(index) => {
                 let attribute = self.node.attributes().nth(index)?;
@@ -68,7 +99,7 @@ impl<'a> XmlNode<'a> {
 impl<'a> Node<'a> for XmlNode<'a> {
     fn kind(self) -> NodeKind {
         match (self.part, self.node.node_type()) {
-            (NodePart::Namespace(_), _) => NodeKind::Namespace,
+            (NodePart::Namespace(_) | NodePart::Sibling(_), _) => NodeKind::Namespace,
             (NodePart::Attribute(_), _) => NodeKind::Attribute,
             (_, NodeType::Root) => NodeKind::Root,
             (_, NodeType::Element) => NodeKind::Element,
@@ -79,16 +110,19 @@ impl<'a> Node<'a> for XmlNode<'a> {
     }
 
     fn parent(self) -> Option<Self> {
+        if let NodePart::Sibling(index) = self.part {
+            return self.nearest(&self.siblings[index]);
+        }
         self.itself()
             .map_or(Some(self.node), |node| node.parent())
-            .map(Self::from)
+            .map(|node| Self::new(node, self.siblings))
     }
 
     fn children(self) -> impl Iterator<Item = Self> + 'a {
         self.itself()
             .into_iter()
             .flat_map(|node| node.children())
-            .map(Self::from)
+            .map(move |node| Self::new(node, self.siblings))
     }
 
     fn attributes(self) -> impl Iterator<Item = Self> + 'a {
@@ -105,10 +139,10 @@ impl<'a> Node<'a> for XmlNode<'a> {
         } else {
             0
         };
-        (0..count).map(move |index| XmlNode {
-            part: NodePart::Namespace(index),
-            ..self
-        })
+        (0..count)
+            .map(NodePart::Namespace)
+            .chain((0..self.siblings.len()).map(NodePart::Sibling))
+            .map(move |part| XmlNode { part, ..self })
     }
 
     fn expanded_name(self) -> Option<ExpandedName> {
@@ -121,6 +155,7 @@ impl<'a> Node<'a> for XmlNode<'a> {
 
     fn string_value(self) -> String {
         let text = match (self.part, self.node.node_type()) {
+            (NodePart::Sibling(_), _) => None,
             (NodePart::Namespace(index), _) => self.bindings().nth(index).map(|(_, uri)| uri),
             (NodePart::Attribute(index), _) => self
                 .node

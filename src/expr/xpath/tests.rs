@@ -206,3 +206,28 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn the_nearest_sibling_is_the_one_that_the_long_way_finds() {
+    let document =
+        br#"<r xmlns:p="u"><i>1</i>t<b>2</b><i k="">3</i><p:i>4</p:i><!--c--><i>5<i>6</i></i></r>"#;
+    for path in [
+        "//i/following-sibling::i[1]",
+        "*/preceding-sibling::*[1]",
+        "b/following-sibling::p:*[1]",
+        "//i[following-sibling::i[1]/@k]",
+        "i/following-sibling::i[1][@k]",
+        "text()/following-sibling::*[1]",
+        "//i/preceding-sibling::i[1]/preceding-sibling::i[1]",
+    ] {
+        let [short, long] = [path, &path.replace("[1]", "[position()=1]")]
+            .map(|path| super::XPath::parse(path).unwrap());
+        let found = super::evaluate(document, None, &[&short, &long]).unwrap();
+        assert!(
+            found[0].is_some()
+                && found[0] == found[1]
+                && short.1.is_empty() == path.starts_with("text"),
+            "{path}"
+        );
+    }
+}

@@ -39,7 +39,8 @@ impl BodyTemplate {
             ));
         }
         if let Some(text) = &options.body {
-            let (template, content_type) = template(text, declared, vault).context("--body")?;
+            let (template, content_type) =
+                template(text, declared, !options.data.is_empty(), vault).context("--body")?;
             return Ok((Self::Template(template), Some(content_type)));
         }
         let form = Pairs::new("--form", &options.form, Position::Form, vault)?;
@@ -120,6 +121,7 @@ impl BodyTemplate {
 fn template(
     text: &str,
     declared: Option<&str>,
+    is_data: bool,
     vault: &mut Vault,
 ) -> Result<(Template, &'static str)> {
     let mut draft = match text.strip_prefix('@') {
@@ -139,6 +141,8 @@ fn template(
     let essence = declared.split(';').next().unwrap_or_default().trim();
     if essence.contains("json") {
         draft.find_credential_members();
+    } else if is_data && essence == FORM {
+        draft.conceal_query(0, vault);
     }
     let template = if essence.ends_with("/json") || essence.ends_with("+json") {
         json_template(draft, vault)?

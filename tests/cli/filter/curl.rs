@@ -86,3 +86,16 @@ fn the_short_help_is_one_screen() {
     enrich(&[]).run().assert_refused(output.text());
     assert!(!enrich(&["--help"]).run().text().contains("--lookups-only"));
 }
+
+#[test]
+fn a_secret_in_a_form_is_masked() {
+    let output = enrich(&[
+        "-n",
+        "http://127.0.0.1:1/",
+        "-d",
+        "a=1&api_key=sesame-42",
+        "--dry-run",
+    ])
+    .run();
+    assert_eq!(output.records()[0]["body"], "a=1&api_key=***");
+}
