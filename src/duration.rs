@@ -5,6 +5,9 @@ use std::time::Duration;
 use jiff::fmt::friendly::SpanPrinter;
 use jiff::{Span, SpanRelativeTo, SpanRound, Unit};
 
+/// Longer spans are cut to this, so that adding one to an `Instant` cannot overflow.
+pub const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+
 pub fn parse(text: &str) -> Option<Duration> {
     // Months and years have a length only from some date on.
     let length = text

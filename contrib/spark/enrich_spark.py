@@ -38,7 +38,9 @@ REFUSED_OPTIONS = {
     ("--log",): ON_AN_EXECUTOR,
     ("--resume",): "Spark runs a failed task again",
     ("--changed-only",): "a task that runs twice would leave its changes out the second time",
-    ("--dry-run",): "try that with enrich itself",
+    ("--dry-run", "--estimate"): "try that with enrich itself",
+    ("--limit", "--max-requests", "--budget"): "each partition would get the whole amount",
+    ("--split",): "the launcher checks that each record comes back once",
 }
 # In a header, a query parameter or a URL: a name that speaks of a secret, and a value that is no placeholder.
 WRITTEN_OUT_SECRET = re.compile(

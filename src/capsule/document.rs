@@ -116,6 +116,15 @@ impl Document {
             .is_ok_and(|outline| outline.shape == Shape::Object)
     }
 
+    /// The text if it is JSON, or else that text as a string.
+    pub fn as_json(&self) -> Cow<'_, [u8]> {
+        if self.is_json() {
+            self.text().into()
+        } else {
+            json::quote(self.text()).into()
+        }
+    }
+
     /// For messages.
     pub fn member_names(&self) -> Vec<Cow<'_, str>> {
         let outlines = self.scanned().into_iter().filter(|_| self.is_object());

@@ -30,6 +30,8 @@ pub enum Cause {
     Unreadable,
     /// The address is not public.
     Blocked,
+    /// The run may send no more requests.
+    Denied,
     /// The proxy refused the login or the destination.
     ProxyRefused,
     /// The OAuth2 endpoint gave no token, and asking again will not help.

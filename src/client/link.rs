@@ -121,7 +121,7 @@ impl Link {
     ) -> Result<RawResponse, TransportError> {
         if !(hop.may_send)() {
             return Err(TransportError::unsent(
-                Cause::Blocked,
+                Cause::Denied,
                 "not sent, since no more requests are allowed",
             ));
         }

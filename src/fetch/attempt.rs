@@ -34,7 +34,8 @@ pub struct AttemptContext {
 pub trait Meter {
     /// Asked before each request to the service. It may block.
     fn may_send(&self, url: &url::Url) -> bool;
-    fn answered(&self, page: &Response);
+    /// An error may tell a cost too, but only an answer is expected to.
+    fn answered(&self, page: &Response, is_answer: bool);
 }
 
 impl Job {
@@ -227,6 +228,12 @@ impl Job {
                 false => sink(endpoint, status, headers),
             },
         });
+        if response
+            .as_ref()
+            .is_err_and(|error| error.kind == Cause::Denied)
+        {
+            return response;
+        }
         let exchanges = response.as_ref().map_or(1, |response| response.exchanges);
         *all_exchanges += exchanges;
         context.reporter.attempt(&Attempt {
@@ -270,8 +277,8 @@ impl Job {
         }
         let is_redirect = RedirectChain::is_redirect(page.status, &page.headers, endpoint);
         let meaning = endpoint.handler.statuses.meaning(page.status);
-        if meaning == Some(Meaning::Answer) && !is_redirect {
-            meter.answered(&page);
+        if !is_redirect {
+            meter.answered(&page, meaning == Some(Meaning::Answer));
         }
         let has_passed = || match is_redirect {
             true => !chain.stays_at_host(&page.headers),
@@ -320,7 +327,7 @@ impl Job {
         context: &AttemptContext,
     ) -> Result<(), Failure> {
         if let Some(link) = &page.link {
-            chain.left_home |= page.is_abroad;
+            chain.has_crossed_origin |= page.has_crossed_origin;
             return chain.follow_page(link, self.endpoint);
         }
         *chain =

@@ -7,7 +7,7 @@ use crate::step::{Batching, PageRequest, RequestId, SideEffectId};
 
 #[derive(Default)]
 pub struct Batch {
-    items: Vec<JobItem>,
+    items: Vec<JobRequest>,
     /// Where results are matched by name, the item that each name stands for.
     echoes: HashMap<Vec<u8>, usize>,
     /// A worker has taken it; until then it keeps filling.
@@ -15,7 +15,7 @@ pub struct Batch {
 }
 
 /// A record's request, less what is the same in all requests of its step.
-pub struct JobItem {
+pub struct JobRequest {
     pub id: RequestId,
     pub values: Values,
     /// The number of the first record that asked.
@@ -24,7 +24,7 @@ pub struct JobItem {
     pub page: Option<Box<PageRequest>>,
 }
 
-impl JobItem {
+impl JobRequest {
     pub fn batch_value(&self) -> &[u8] {
         self.values.reader().take().unwrap_or_default()
     }
@@ -41,10 +41,10 @@ impl Batch {
     /// Gives the item back if it must go into another batch.
     pub fn add(
         &mut self,
-        item: JobItem,
+        item: JobRequest,
         batching: &Batching,
         is_lookup: bool,
-    ) -> Result<(), JobItem> {
+    ) -> Result<(), JobRequest> {
         if self.sealed || self.items.len() >= batching.size() {
             return Err(item);
         }
@@ -55,7 +55,7 @@ impl Batch {
                 .or_insert(self.items.len());
             // The response cannot tell two values with one name apart, but equal lookups may share.
             let may_share =
-                |other: &JobItem| is_lookup && other.batch_value() == item.batch_value();
+                |other: &JobRequest| is_lookup && other.batch_value() == item.batch_value();
             if !self.items.get(*first).is_none_or(may_share) {
                 return Err(item);
             }
@@ -64,11 +64,11 @@ impl Batch {
         Ok(())
     }
 
-    pub fn items(&self) -> &[JobItem] {
+    pub fn items(&self) -> &[JobRequest] {
         &self.items
     }
 
-    pub fn seal(&mut self) -> Vec<JobItem> {
+    pub fn seal(&mut self) -> Vec<JobRequest> {
         self.sealed = true;
         std::mem::take(&mut self.items)
     }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use http::HeaderValue;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 
-use super::batch::JobItem;
+use super::batch::JobRequest;
 use crate::capsule::{Outline, Shape, json};
 use crate::expr::{Expr, Variables};
 use crate::failure::{Failure, Kind};
@@ -19,9 +19,9 @@ use crate::step::{
 
 impl Batching {
     /// What is sent for these items.
-    pub fn values(&self, items: &[JobItem]) -> Vec<Bytes> {
+    pub fn values(&self, items: &[JobRequest]) -> Vec<Bytes> {
         let mut seen = HashSet::new();
-        let values = items.iter().map(JobItem::batch_value);
+        let values = items.iter().map(JobRequest::batch_value);
         values
             .filter(|value| !self.correlates_by_name() || seen.insert(*value))
             .map(Bytes::copy_from_slice)
@@ -32,7 +32,7 @@ impl Batching {
     pub fn split(
         &self,
         page: &Response,
-        items: &[JobItem],
+        items: &[JobRequest],
         endpoint: &Endpoint,
         were_left_out: bool,
     ) -> Result<Vec<Option<Result<Answer, Failure>>>, Failure> {
@@ -162,7 +162,7 @@ impl Correlation {
     fn results<'a>(
         &self,
         results: &'a [u8],
-        items: &[JobItem],
+        items: &[JobRequest],
         were_left_out: bool,
         variables: Variables,
     ) -> Result<Vec<Correlated<'a>>, Failure> {
@@ -268,9 +268,9 @@ fn by_index<'a>(
     }
 }
 
-fn by_name<'a>(named: &[(String, &'a [u8])], items: &[JobItem]) -> Vec<Correlated<'a>> {
+fn by_name<'a>(named: &[(String, &'a [u8])], items: &[JobRequest]) -> Vec<Correlated<'a>> {
     let lower = |name: &[u8]| String::from_utf8_lossy(name).to_lowercase();
-    let sent: HashSet<_> = items.iter().map(JobItem::echo).collect();
+    let sent: HashSet<_> = items.iter().map(JobRequest::echo).collect();
     let (mut as_written, mut as_address, mut in_any_case) =
         (HashMap::new(), HashMap::new(), HashMap::new());
     for (name, result) in named {
@@ -306,7 +306,7 @@ fn by_name<'a>(named: &[(String, &'a [u8])], items: &[JobItem]) -> Vec<Correlate
             in_any_case.remove(&repeated);
         }
     }
-    let result = |item: &JobItem| {
+    let result = |item: &JobRequest| {
         let found = as_written.get(item.echo());
         let found = found.or_else(|| as_address.get(&address(item.echo())?));
         found

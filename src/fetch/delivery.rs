@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tempfile::TempPath;
 
-use super::batch::JobItem;
+use super::batch::JobRequest;
 use super::freshness::Reusable;
 use crate::digest;
 use crate::expr::Values;
@@ -80,7 +80,7 @@ impl Delivery {
     fn with_receipt(
         mut self,
         endpoint: &Endpoint,
-        item: &JobItem,
+        item: &JobRequest,
         receipt: impl FnOnce([u8; 16]) -> Receipt,
     ) -> Self {
         let id = item
@@ -103,12 +103,12 @@ impl Delivery {
 /// Gives every item the same outcome, with no answer behind it.
 pub fn to_all(
     endpoint: &Endpoint,
-    items: &[JobItem],
+    items: &[JobRequest],
     outcome: Outcome,
     ttl: Duration,
 ) -> Completion {
     let outcome = Arc::new(outcome);
-    let deliver = |item: &JobItem| Delivery::new(item.id, endpoint, outcome.clone(), None, ttl);
+    let deliver = |item: &JobRequest| Delivery::new(item.id, endpoint, outcome.clone(), None, ttl);
     Completion {
         step: endpoint.step,
         deliveries: items.iter().map(deliver).collect(),
@@ -117,7 +117,12 @@ pub fn to_all(
 }
 
 /// The same, for a failure that came of a request which was sent.
-pub fn failed(endpoint: &Endpoint, items: &[JobItem], failure: Failure, acted: bool) -> Completion {
+pub fn failed(
+    endpoint: &Endpoint,
+    items: &[JobRequest],
+    failure: Failure,
+    acted: bool,
+) -> Completion {
     let mut completion = to_all(endpoint, items, Err(failure.clone()), FAILURE_TTL);
     let deliveries = completion.deliveries.drain(..).zip(items);
     let receipt = |request| Receipt::of_failure(request, failure.clone(), acted);
@@ -137,12 +142,12 @@ pub fn answered<'a>(
         ttl,
         in_cache_file: stores,
     }: Reusable,
-    answers: impl Iterator<Item = (&'a JobItem, Result<Answer, Failure>)>,
+    answers: impl Iterator<Item = (&'a JobRequest, Result<Answer, Failure>)>,
     with_request: impl Fn(Failure) -> Failure,
 ) -> Completion {
     let reuse = &endpoint.reuse;
     let mut to_store = Vec::new();
-    let deliver = |(item, answer): (&JobItem, Result<Answer, Failure>)| {
+    let deliver = |(item, answer): (&JobRequest, Result<Answer, Failure>)| {
         let outcome = answer
             .as_ref()
             .map_err(Failure::clone)

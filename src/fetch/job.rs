@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::batch::{Batch, JobItem};
+use super::batch::{Batch, JobRequest};
 use super::delivery::{self, Completion, FAILURE_TTL, PASSING_FAILURE_TTL};
 use super::pages::Pages;
 use super::redirect::RedirectChain;
@@ -24,7 +24,7 @@ pub struct NewRequest {
     /// The position in the window of the first record that asked.
     pub order: u64,
     pub record: Location,
-    pub item: JobItem,
+    pub item: JobRequest,
 }
 
 pub type JobQueue = VecDeque<Box<Job>>;
@@ -35,7 +35,7 @@ pub struct Job {
     pub order: u64,
     /// The first record that asked.
     pub record: Location,
-    pub items: SmallVec<[JobItem; 1]>,
+    pub items: SmallVec<[JobRequest; 1]>,
     /// Where the items are until the first hop.
     pub(super) batch: Option<Arc<Mutex<Batch>>>,
     pub earlier: StaleAnswer,
@@ -132,6 +132,11 @@ impl Job {
         matches!(self.earlier, StaleAnswer::InCacheFile).then(|| self.items[0].values.clone())
     }
 
+    /// Whether any hop of it has been tried. A probe is made as one that has.
+    pub fn has_begun(&self) -> bool {
+        self.under_way.is_some()
+    }
+
     pub fn origin(&self) -> Result<Arc<str>, Failure> {
         self.endpoint.origin_for(
             self.items
@@ -159,7 +164,7 @@ impl Job {
 
     pub(super) fn request_for(
         &self,
-        items: &[JobItem],
+        items: &[JobRequest],
         page: Option<&PagePosition>,
         uuid_seed: u128,
         secrecy: Secrecy,

@@ -16,7 +16,7 @@ mod retry;
 mod revalidation;
 
 pub use self::attempt::{AttemptContext, Meter};
-pub use self::batch::{Batch, JobItem};
+pub use self::batch::{Batch, JobRequest};
 pub use self::body_budget::{BodyBudget, WindowRoom};
 pub use self::delivery::{Completion, Delivery};
 pub use self::freshness::DEFAULT_TTL;

@@ -233,6 +233,6 @@ fn address(
     let url = chain
         .resolve(&link)
         .ok_or_else(|| Failure::new(Kind::Pages, "the next page is not an HTTP URL"))?;
-    (next.link, next.is_abroad) = (Some(url.into()), chain.left_home);
+    (next.link, next.has_crossed_origin) = (Some(url.into()), chain.has_crossed_origin);
     Ok(())
 }

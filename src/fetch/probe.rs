@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::batch::JobItem;
+use super::batch::JobRequest;
 use super::job::{Job, NewRequest, StaleAnswer, UnderWay};
 use super::redirect::RedirectChain;
 use super::revalidation;
@@ -42,7 +42,7 @@ impl Job {
             .items
             .first()
             .filter(|_| request.secrets_read_at.is_some());
-        let kept = first.map(|item| JobItem {
+        let kept = first.map(|item| JobRequest {
             values: item.values.clone(),
             side_effect: None,
             page: None,

@@ -31,7 +31,7 @@ pub struct RedirectChain {
     /// The request as the user wrote it, once a later hop has taken its place.
     first: Option<Box<Request>>,
     /// Sticky, so that another origin cannot send the credentials to an address of its choice.
-    pub left_home: bool,
+    pub has_crossed_origin: bool,
     redirects: u32,
     cookies: Option<Box<CookieStore>>,
 }
@@ -41,7 +41,7 @@ impl RedirectChain {
         Self {
             request,
             first: None,
-            left_home: false,
+            has_crossed_origin: false,
             redirects: 0,
             cookies: None,
         }
@@ -100,7 +100,7 @@ impl RedirectChain {
             .resolve(link)
             .ok_or_else(|| refuse("the next page is not an HTTP URL".into()))?;
         let first = self.first.as_deref().unwrap_or(&self.request);
-        if !self.left_home && url.origin() == first.url.origin() {
+        if !self.has_crossed_origin && url.origin() == first.url.origin() {
             carry_query_secrets(&first.url, &mut url, endpoint.handler.secrets);
         }
         self.redirects = 0;
@@ -149,8 +149,8 @@ impl RedirectChain {
         let first = self
             .first
             .get_or_insert_with(|| self.request.clone().into());
-        self.left_home |= url.origin() != first.url.origin();
-        if !self.left_home && first.secrets_read_at.is_some() {
+        self.has_crossed_origin |= url.origin() != first.url.origin();
+        if !self.has_crossed_origin && first.secrets_read_at.is_some() {
             update_query_secrets(&first.url, &mut url, secrets);
         }
         let mut request = Request {
@@ -163,7 +163,7 @@ impl RedirectChain {
             request.body = None;
             request.headers.remove(CONTENT_TYPE);
         }
-        if self.left_home {
+        if self.has_crossed_origin {
             if keeps_body && endpoint.template.body_holds_secret() {
                 return Err(format!(
                     "the body holds a secret, and is not sent on to {}",

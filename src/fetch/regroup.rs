@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::batch::JobItem;
+use super::batch::JobRequest;
 use super::delivery::{self, Completion};
 use super::freshness::Reusable;
 use super::job::{Job, StaleAnswer};
@@ -127,7 +127,7 @@ impl Job {
         })
     }
 
-    fn part(&self, items: Vec<JobItem>, was_left_out: bool) -> Self {
+    fn part(&self, items: Vec<JobRequest>, was_left_out: bool) -> Self {
         Self {
             items: SmallVec::from_vec(items),
             was_left_out,

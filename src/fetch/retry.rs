@@ -98,7 +98,7 @@ impl AttemptError {
             Cause::Tls => (Kind::Tls, false),
             Cause::TooLarge => (Kind::TooLarge, false),
             Cause::Unreadable => (Kind::Response, false),
-            Cause::Blocked => (Kind::Blocked, false),
+            Cause::Blocked | Cause::Denied => (Kind::Blocked, false),
             Cause::ProxyRefused | Cause::TokenRefused => (Kind::Auth, false),
             Cause::Unsendable => (Kind::Template, false),
             Cause::Disk(kind) => (kind, false),

@@ -61,21 +61,41 @@ impl Allowance {
     }
 
     fn has_budget_for(&self, step: usize) -> bool {
-        let (Some(budget), Some(own)) = (self.budget, &self.costs[step]) else {
+        let (Some(left), Some(own)) = (self.budget_left(), &self.costs[step]) else {
             return true;
         };
+        let steps = || self.costs.iter().flatten();
+        match own.mean() {
+            // A step's first request goes alone, since nothing says yet what it costs.
+            _ if steps().any(|step| step.in_flight > 0 && (step.told == 0 || own.told == 0)) => {
+                false
+            }
+            Some(mean) => mean <= left,
+            None => {
+                self.dearest()
+                    .map_or(self.budget > Some(0.0), |cost| cost <= left)
+                    && own.untold < ANSWERS_WITHOUT_COST
+            }
+        }
+    }
+
+    /// Less what the requests in flight are expected to cost.
+    fn budget_left(&self) -> Option<f64> {
         let expected = self
             .costs
             .iter()
             .flatten()
             .map(|step| step.mean().unwrap_or(0.0) * f64::from(step.in_flight));
         // The sum of many tenths is a little off, and must not cost the last request that fits.
-        let left = budget * (1.0 + 1e-9) - self.spent - expected.sum::<f64>();
-        match own.mean() {
-            Some(mean) => mean <= left,
-            // The first goes alone, since nothing says yet what it costs.
-            None => left > budget * 1e-9 && own.in_flight == 0 && own.untold < ANSWERS_WITHOUT_COST,
-        }
+        Some(self.budget? * (1.0 + 1e-9) - self.spent - expected.sum::<f64>())
+    }
+
+    fn dearest(&self) -> Option<f64> {
+        self.costs
+            .iter()
+            .flatten()
+            .filter_map(StepCost::mean)
+            .reduce(f64::max)
     }
 
     /// For a hop that `allows` has let go.
@@ -107,25 +127,17 @@ impl Allowance {
         Some(counted)
     }
 
-    /// For how many more records there is enough, if each takes this many requests.
-    pub fn records_left(&self, requests_each: u64) -> Option<u64> {
-        let by_requests = self
-            .max_requests
-            .map(|most| (most - self.requests) / requests_each);
-        let dearest = self
-            .costs
-            .iter()
-            .flatten()
-            .filter_map(StepCost::mean)
-            .fold(0.0, f64::max);
-        let by_budget = self
-            .budget
-            .map(|budget| ((budget - self.spent) / dearest) as u64 / requests_each);
-        by_requests.into_iter().chain(by_budget).min()
-    }
-
-    pub fn requests(&self) -> u64 {
-        self.requests
+    /// How many more requests it is likely to pay for, if it is bounded.
+    pub fn requests_left(&self) -> Option<u64> {
+        let by_budget = self.budget_left().map(|left| match self.dearest() {
+            Some(0.0) => u64::MAX,
+            dearest => dearest.map_or(0, |cost| (left / cost) as u64),
+        });
+        self.max_requests
+            .map(|most| most - self.requests)
+            .into_iter()
+            .chain(by_budget)
+            .min()
     }
 
     /// Why this step may not send, while nothing is in flight.

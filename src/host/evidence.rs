@@ -27,7 +27,7 @@ const RENEW_EVERY: u64 = 64;
 
 /// Which 429s and `Retry-After`s are put down to their record, and so pause nothing.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
-pub(super) enum Doubt {
+pub(super) enum ThrottleBlame {
     #[default]
     None,
     /// Those to a job that was throttled before: the last pause ended only when another went.
@@ -44,7 +44,7 @@ pub(super) struct Evidence<J> {
     pub well: u64,
     /// The latest result was a job's first failure.
     pub is_failing: bool,
-    pub doubt: Doubt,
+    pub doubt: ThrottleBlame,
     /// It took a probe to end the last outage, and no job has passed since.
     pub jobs_look_bad: bool,
     /// A job that was throttled has passed since, so the host does have a limit.
@@ -69,7 +69,7 @@ impl<J> Evidence<J> {
             has_reached_origin: false,
             well: 0,
             is_failing: false,
-            doubt: Doubt::None,
+            doubt: ThrottleBlame::None,
             jobs_look_bad: false,
             has_limit: false,
             shortest_outage: None,

@@ -7,7 +7,7 @@ use http::HeaderMap;
 use http::header::{AGE, DATE, RETRY_AFTER};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::rate::FOREVER;
+use crate::duration::FOREVER;
 
 /// A number this large is a time since the epoch, not a span: 31 years, or September 2001.
 const EPOCH_SECONDS: f64 = 1e9;
@@ -20,7 +20,7 @@ pub struct RateLimitHeaders {
     /// Zero when no response came.
     pub(super) status: u16,
     pub(super) retry_after: Option<Duration>,
-    pub(super) allowance: Option<Allowance>,
+    pub(super) allowance: Option<ReportedQuota>,
     /// A hash of the name of the quota that the request drew on; zero if it has none.
     pub(super) bucket: u64,
     /// A cache gave the response, so it says nothing of how the host is now.
@@ -29,7 +29,7 @@ pub struct RateLimitHeaders {
 
 /// The tightest of the quotas that a response reports.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Allowance {
+pub(super) struct ReportedQuota {
     pub remaining: u64,
     pub reset: Option<Duration>,
     pub kind: ResetKind,
@@ -193,7 +193,7 @@ fn read_structured<'h>(value: &'h str, families: &mut Vec<Family<'h>>) {
     }
 }
 
-fn tightest(families: &[Family], span: impl Fn(&str) -> Option<Duration>) -> Option<Allowance> {
+fn tightest(families: &[Family], span: impl Fn(&str) -> Option<Duration>) -> Option<ReportedQuota> {
     let mut allowances = Vec::new();
     for family in families {
         let is_list = family.remaining.contains(',');
@@ -222,7 +222,7 @@ fn tightest(families: &[Family], span: impl Fn(&str) -> Option<Duration>) -> Opt
                 "0" => Some(SECOND),
                 reset => span(reset),
             });
-            allowances.push(Allowance {
+            allowances.push(ReportedQuota {
                 remaining: remaining as u64,
                 reset,
                 kind,

@@ -23,6 +23,8 @@ pub struct Policy {
     pub max_wait: Duration,
     pub keep_going: bool,
     pub record_chosen_hosts: bool,
+    /// A cache file keeps its long rates, so a later run can do what they do not allow now.
+    pub has_stored_quota: bool,
     /// From `--max-failures`, which must also bound the tries of a wrong password.
     pub max_failures: Option<u64>,
     pub has_password: bool,

@@ -8,7 +8,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::headers::Allowance;
+use super::headers::ReportedQuota;
 use super::reset::ResetReading;
 use super::ticket::Stamp;
 
@@ -44,7 +44,7 @@ impl Quota {
     /// Rewrites the reset as the time until one more request may go.
     pub fn interpret(
         &mut self,
-        allowance: &mut Allowance,
+        allowance: &mut ReportedQuota,
         is_refusal: bool,
         sent: Stamp,
         max_wait: Duration,
@@ -59,7 +59,7 @@ impl Quota {
     }
 
     /// Takes in an answer to the request `sent`. `serial` is that of the latest request sent.
-    pub fn observe(&mut self, allowance: Allowance, sent: Stamp, serial: u64, now: Instant) {
+    pub fn observe(&mut self, allowance: ReportedQuota, sent: Stamp, serial: u64, now: Instant) {
         let reset = allowance.reset.unwrap_or_default();
         self.is_precise |= reset.subsec_nanos() != 0;
         let grain = if self.is_precise {

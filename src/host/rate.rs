@@ -5,8 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-/// Longer spans are cut to this, so that adding one to an `Instant` cannot overflow.
-pub const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+use crate::duration::FOREVER;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
@@ -217,6 +216,23 @@ impl Limiter {
         if self.rate.window <= MINUTE {
             self.spacer.get_or_insert_default();
         }
+    }
+
+    /// How many requests may go before one must wait longer than `max_wait`.
+    pub fn left(&self, max_wait: Duration, now: Instant) -> Option<u64> {
+        let window = self
+            .window
+            .as_ref()
+            .filter(|_| self.rate.window > max_wait)?;
+        let freed = window
+            .groups
+            .iter()
+            .take_while(|group| group.last + window.length <= now + max_wait);
+        Some(
+            window
+                .limit
+                .saturating_sub(window.total - freed.map(|group| group.count).sum::<u64>()),
+        )
     }
 
     /// Until when past requests bear on future ones.

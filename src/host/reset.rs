@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::headers::{Allowance, ResetKind};
+use super::headers::{ReportedQuota, ResetKind};
 use super::ticket::Stamp;
 
 /// A smaller number is too unlikely as milliseconds.
@@ -40,7 +40,7 @@ impl ResetReading {
     /// were read in another way.
     pub fn interpret(
         &mut self,
-        allowance: &mut Allowance,
+        allowance: &mut ReportedQuota,
         is_refusal: bool,
         sent: Stamp,
         max_wait: Duration,

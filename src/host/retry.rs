@@ -85,7 +85,7 @@ pub(super) struct FailedAttempt {
     pub enough_attempts: u32,
     pub host_has_answered: bool,
     /// The run will stop when the host's own `--retry-for` is over, so this hop's need not end.
-    pub host_is_on_notice: bool,
+    pub host_deadline_runs: bool,
 }
 
 /// What a host turned out to be at fault for.
@@ -161,7 +161,7 @@ impl RetryBudget {
             None => u32::MAX,
         };
         let left = policy.retry_for.saturating_sub(self.spent.time);
-        if self.spent.attempts >= most || (left.is_zero() && !failure.host_is_on_notice) {
+        if self.spent.attempts >= most || (left.is_zero() && !failure.host_deadline_runs) {
             return None;
         }
         let delay = delays.after(self.spent.attempts - 1);
@@ -171,7 +171,7 @@ impl RetryBudget {
             delay.min(left)
         };
         let backoff = backoff.max(failure.retry_after.unwrap_or_default());
-        if backoff > left && !failure.host_is_on_notice {
+        if backoff > left && !failure.host_deadline_runs {
             return None;
         }
         self.spent.time += backoff;

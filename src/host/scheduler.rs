@@ -10,10 +10,10 @@ use super::event::{AttemptResult, Demand, Health, HostEvent, Work};
 use super::notice::Wait;
 use super::policy::{Origin, Policy};
 use super::queue::QueuedJob;
-use super::rate::FOREVER;
 use super::retry::{Delays, RetryBudget};
 use super::state::{EventQueue, Host, HostContext};
 use super::ticket::{HostId, Rank, Ticket};
+use crate::duration::FOREVER;
 
 /// Idle hosts are forgotten when there are this many hosts, or twice as many as were last kept.
 const HOSTS_KEPT: usize = 4096;
@@ -90,6 +90,11 @@ impl<J: Work> Scheduler<J> {
         if let Some(&id) = self.ids.get(origin) {
             host(&mut self.hosts, id).recall(sent);
         }
+    }
+
+    /// How many requests a declared host's rates allow before a step would stop the run.
+    pub fn quota_left(&self, step: usize, origin: &Origin, now: Instant) -> Option<u64> {
+        self.hosts[self.ids.get(origin)?].quota_left(self.context.policies[step].max_wait, now)
     }
 
     /// Gives a step a lookup that succeeded in an earlier run.
@@ -172,7 +177,7 @@ impl<J: Work> Scheduler<J> {
         self.forget_idle_hosts(now);
     }
 
-    /// When [`Self::admit`] must be called even if nothing else happens.
+    /// When [`Self::admit_if`] must be called even if nothing else happens.
     pub fn next_wakeup(&self) -> Option<Instant> {
         self.timers
             .first()

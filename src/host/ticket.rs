@@ -45,6 +45,11 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    /// That of its job, unless it is a probe.
+    pub fn order(&self) -> Option<u64> {
+        (!self.is_probe()).then_some(self.rank.0)
+    }
+
     pub(super) fn is_probe(&self) -> bool {
         self.trial == Some(Trial::Probe)
     }

@@ -19,7 +19,7 @@ pub struct TableOptions {
 #[derive(Clone, Debug)]
 pub struct Header {
     pub file: String,
-    pub has_mark: bool,
+    pub has_bom: bool,
     /// The file's text up to the end of the header's last cell.
     pub text: Vec<u8>,
     /// Where in that text its first cell starts.
@@ -103,7 +103,7 @@ impl Header {
         let rest = rest.get(1..).unwrap_or_default();
         Ok(Some(Self {
             file: String::new(),
-            has_mark: false,
+            has_bom: false,
             text: written.to_vec(),
             start,
             line_end,

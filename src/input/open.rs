@@ -99,7 +99,7 @@ impl OpenInput {
                 self.frames.line += header.lines;
                 return Ok(Some(Header {
                     file: self.name.to_string(),
-                    has_mark: self.source.needs_mark,
+                    has_bom: self.source.needs_bom,
                     ..header
                 }));
             }

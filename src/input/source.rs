@@ -98,7 +98,7 @@ impl InputFile {
             encoding,
             is_compressed: false,
             started: false,
-            needs_mark: encoding.is_some(),
+            needs_bom: encoding.is_some(),
         })
     }
 }
@@ -111,7 +111,7 @@ pub struct InputStream {
     is_compressed: bool,
     started: bool,
     /// It had a byte order mark or another encoding, so what wrote it may not expect bare UTF-8.
-    pub needs_mark: bool,
+    pub needs_bom: bool,
 }
 
 impl InputStream {
@@ -159,8 +159,8 @@ impl Read for InputStream {
         }
         self.started = true;
         let marked = Encoding::for_bom(&buffer[..count]).is_some();
-        self.needs_mark |= marked;
-        if !self.needs_mark {
+        self.needs_bom |= marked;
+        if !self.needs_bom {
             return Ok(count);
         }
         let mut builder = DecodeReaderBytesBuilder::new();

@@ -34,7 +34,7 @@ pub struct Journal {
     path: PathBuf,
     /// A file with another is left from a job that was started over.
     first_line: String,
-    answers: Mutex<Answers>,
+    answers: Mutex<ReceiptFile>,
 }
 
 /// What is read of an entry here.
@@ -45,7 +45,7 @@ struct OfItem {
 }
 
 #[derive(Default)]
-struct Answers {
+struct ReceiptFile {
     /// Opened at the first answer.
     file: Option<File>,
     length: u64,
@@ -194,7 +194,7 @@ impl Journal {
     }
 
     /// Replaces the file, whole or not at all, by one without the records that are `written`.
-    fn rewrite(&self, written: &Progress, answers: &mut Answers) -> io::Result<File> {
+    fn rewrite(&self, written: &Progress, answers: &mut ReceiptFile) -> io::Result<File> {
         let text = [self.first_line.as_bytes(), &self.lines_from(written)?].concat();
         let new = self.path.with_added_extension("new");
         let mut file = File::options()

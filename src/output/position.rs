@@ -18,7 +18,7 @@ pub struct PagePosition {
     pub cursor: Option<String>,
     pub link: Option<String>,
     /// Some hop went to another origin, so the link gets no credentials.
-    pub is_abroad: bool,
+    pub has_crossed_origin: bool,
 }
 
 /// A place among the items of one split. There is one for each split that a record is inside.
@@ -48,7 +48,7 @@ impl PagePosition {
         if let Some(link) = self
             .link
             .as_mut()
-            .filter(|link| !self.is_abroad && secrets.found_in(link.as_bytes()))
+            .filter(|link| !self.has_crossed_origin && secrets.found_in(link.as_bytes()))
             && let Some((path, query)) = link.split_once('?')
         {
             // A parameter that only holds a secret among other text may say which page it is.

@@ -6,6 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustix::fs::{XattrFlags, getxattr, setxattr};
+
 use super::download::{DownloadContent, DownloadFile};
 use super::staging::Staging;
 use super::targets::Targets;
@@ -88,7 +90,9 @@ impl Saver {
         };
         let owner = job.owner.as_ref().map(|owner| format!("{owner}/{index}"));
         let is_own = |owner: &String| {
-            xattr::get(path, OWNER).is_ok_and(|found| found.as_deref() == Some(owner.as_bytes()))
+            let mut found = [0; 128];
+            getxattr(path, OWNER, &mut found[..])
+                .is_ok_and(|length| found[..length] == *owner.as_bytes())
         };
         let overwrite = job.overwrite || owner.as_ref().is_some_and(is_own);
         let is_reused = !download.is_staged()
@@ -155,7 +159,7 @@ fn place(
         })?;
     if let Some(owner) = owner {
         // Without it, a resumed run fails the record rather than replace its file.
-        xattr::set(whole.path(), OWNER, owner.as_bytes()).ok();
+        setxattr(whole.path(), OWNER, owner.as_bytes(), XattrFlags::empty()).ok();
     }
     let saved = unchanged(Some(whole.path().metadata()?))?;
     match if overwrite {

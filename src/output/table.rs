@@ -36,11 +36,7 @@ impl TableEncoder {
                 .cloned(),
         );
         let mut text = [
-            if header.has_mark {
-                BYTE_ORDER_MARK
-            } else {
-                b""
-            },
+            if header.has_bom { BYTE_ORDER_MARK } else { b"" },
             &header.text,
         ]
         .concat();

@@ -125,7 +125,7 @@ impl Pipeline {
                 is_first: log.started == 0,
                 input,
                 place: places[element as usize],
-                item: item_numbers(&record.origin),
+                item: item_numbers(&record.item_positions),
             };
             log.started += 1;
             match self

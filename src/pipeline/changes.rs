@@ -54,7 +54,7 @@ fn digests(requests: &StepRequests) -> impl Iterator<Item = u8> {
 }
 
 /// The marks of this run, in two generations so that memory stays bounded.
-pub struct Marks {
+pub struct ChangeDigests {
     seed: [u8; 16],
     newer: HashMap<FileKey, Vec<u8>>,
     older: HashMap<FileKey, Vec<u8>>,
@@ -62,7 +62,7 @@ pub struct Marks {
     acting: HashMap<FileKey, (u64, Vec<u8>)>,
 }
 
-impl Marks {
+impl ChangeDigests {
     pub fn new(seed: u128) -> Self {
         Self {
             seed: seed.to_le_bytes(),

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::changes::Marks;
+use super::changes::ChangeDigests;
 use super::finished::{FinishedRecords, MAIN};
 use super::message::{Command, StopCause};
 use super::record::{Record, RecordState};
@@ -25,7 +25,7 @@ pub struct Committer {
     /// The next batch. Its tally is that of the whole run.
     pub filling: FinishedRecords,
     new_marks: Vec<(FileKey, Vec<u8>)>,
-    pub marks: Marks,
+    pub marks: ChangeDigests,
     pub progress: Progress,
     /// The first record of each batch that is being written.
     under_way: VecDeque<Option<Location>>,
@@ -43,7 +43,7 @@ impl Committer {
             pool,
             filling,
             new_marks: Vec::new(),
-            marks: Marks::new(progress.uuid_seed),
+            marks: ChangeDigests::new(progress.uuid_seed),
             progress,
             under_way: VecDeque::new(),
             is_inside_record: false,
@@ -93,9 +93,12 @@ impl Committer {
         }
         // As a failure it would end the job, and only starting over could get the rest.
         if let Some((_, failure)) = record.failures.last().filter(|_| {
-            record.is_cut_short && plan.resume && plan.null_input && record.origin.is_empty()
+            record.is_cut_short
+                && plan.resume
+                && plan.null_input
+                && record.item_positions.is_empty()
         }) {
-            return Err(StopCause::Outage(failure.to_string()));
+            return Err(StopCause::CannotContinue(failure.to_string()));
         }
         let has_failed = !record.failures.is_empty();
         if has_failed && record.kind.starts_record() && self.next_failure_stops() {

@@ -47,14 +47,10 @@ impl Pipeline {
         let wanted = self
             .items_left
             .map(|left| self.window.len_of(self.window.last_stage()) + left.min(1));
-        let last_affordable = self
-            .records_left
-            .into_iter()
-            .chain(wanted)
-            .min()
-            .and_then(|count| self.window.position_after(count.saturating_sub(1)));
+        let last_wanted =
+            wanted.and_then(|count| self.window.position_after(count.saturating_sub(1)));
         self.demand = Demand {
-            last_admissible: last_affordable
+            last_admissible: last_wanted
                 .map_or(u64::MAX, |last| self.up_to(last))
                 .min(last_admissible),
             more_to_come: !self.input.has_ended
@@ -83,6 +79,21 @@ impl Pipeline {
             .into_iter()
             .map(|id| self.resolver.order_of(id))
             .fold(last, u64::max)
+    }
+
+    /// The orders that the oldest record needs end with the first, and those of its stage before the second.
+    pub fn oldest_orders(&mut self) -> (u64, u64) {
+        (
+            self.up_to(self.window.oldest()),
+            self.window.end_of(self.window.oldest_stage()),
+        )
+    }
+
+    /// Whether the record at this position may still make requests.
+    pub fn is_open(&self, position: u64) -> bool {
+        self.window
+            .get(position)
+            .is_some_and(|entry| !entry.is_ready())
     }
 
     /// The step that must send a request before the oldest record can go on, once nothing else is

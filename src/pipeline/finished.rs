@@ -78,9 +78,9 @@ impl FinishedRecords {
                 self.hashes.push(xxh3_64(record.as_read()));
                 self.within = Some(Vec::new());
             }
-        } else if !record.origin.is_empty() {
+        } else if !record.item_positions.is_empty() {
             self.within
-                .insert(record.origin.clone())
+                .insert(record.item_positions.clone())
                 .last_mut()
                 .into_iter()
                 .for_each(|at| at.done += 1);

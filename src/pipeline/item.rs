@@ -1,12 +1,9 @@
 //! How a record that `--split` makes begins, and how the record that it came from ends.
 
-use std::borrow::Cow;
-
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::pages::items_of;
 use super::record::{Record, RecordState};
-use crate::capsule::json;
 use crate::report::StepResult;
 use crate::step::{Items, RequestSlot, Response, Workspace};
 
@@ -49,14 +46,7 @@ impl Record {
         self.unknown = parent.unknown;
         (self.first_step, self.has_credential, self.has_old_error) =
             (parent.step(), parent.has_credential, parent.has_old_error);
-        let data = &parent.capsule.data;
-        let record = http.reads_record.then(|| {
-            if data.is_json() {
-                Cow::Borrowed(data.text())
-            } else {
-                json::quote(data.text()).into()
-            }
-        });
+        let record = http.reads_record.then(|| parent.capsule.data.as_json());
         let count = items
             .stream
             .as_ref()

@@ -13,8 +13,8 @@ pub enum Event {
     /// The chunk of this index; `None` for the end of the input.
     Scanned(u64, anyhow::Result<Option<ScannedChunk>>),
     Completed(Completion),
-    /// Values of a batch that must be asked for again.
-    Regrouped(Box<Job>),
+    /// Requests that must be asked for again: values of a batch, or a lookup whose secret was renewed.
+    Requeued(Box<Job>),
     CacheRead(Findings),
     Saved(Vec<(u64, Result<(), SaveError>)>),
     /// The oldest batch under way has been written.
@@ -43,7 +43,7 @@ pub enum Command {
 }
 
 pub enum StopCause {
-    Outage(String),
+    CannotContinue(String),
     Unreadable(String),
     TooManyFailures,
     Expression(String),

@@ -67,9 +67,6 @@ pub struct Pipeline {
     pub is_saturated: bool,
     /// Set by the runtime: the most requests that may be in flight.
     pub jobs: usize,
-    /// Set by the runtime: how many records the allowance may still pay for. Newer ones wait, so that
-    /// it is not spent on records that would never be written.
-    pub records_left: Option<u64>,
     phase: Phase,
     pub commands: Vec<Command>,
     pub demand: Demand,
@@ -145,7 +142,7 @@ impl Pipeline {
             saving: 0,
             is_saturated: false,
             jobs: plan.jobs(),
-            records_left: None,
+
             phase: Phase::Running,
             commands: Vec::new(),
             demand: Demand::default(),
@@ -165,7 +162,7 @@ impl Pipeline {
                 }
                 self.deliver(deliveries, now);
             }
-            Event::Regrouped(job) => self.resolver.ready.push_back(job),
+            Event::Requeued(job) => self.resolver.ready.push_back(job),
             Event::CacheRead(findings) => {
                 let hits = self
                     .resolver
@@ -302,7 +299,7 @@ impl Pipeline {
             if !record.failures.is_empty() {
                 self.earlier.hand_over(
                     record.capsule.location.number,
-                    &record.origin,
+                    &record.item_positions,
                     &mut record.side_effects,
                 );
             }
@@ -313,7 +310,7 @@ impl Pipeline {
                     let (record, step, item) = (
                         record.capsule.location.number,
                         0,
-                        item_numbers(&record.origin),
+                        item_numbers(&record.item_positions),
                     );
                     self.commands.push(Command::Journal(JournalEntry {
                         record,

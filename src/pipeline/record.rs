@@ -74,7 +74,7 @@ pub struct Record {
     /// For an item, the step that made it. Its parent is counted at those before.
     pub first_step: usize,
     /// For an item in the window, its place in each split that it is inside.
-    pub origin: Vec<ItemPosition>,
+    pub item_positions: Vec<ItemPosition>,
     pub pages: Option<Box<PageQueue>>,
     /// A page failed after earlier ones had given items.
     pub is_cut_short: bool,
@@ -101,7 +101,7 @@ impl Record {
             side_effects: None,
             has_old_error: false,
             first_step: 0,
-            origin: Vec::new(),
+            item_positions: Vec::new(),
             pages: None,
             is_cut_short: false,
             unknown: None,

@@ -44,14 +44,16 @@ impl EarlierRuns {
     pub fn place_in(
         &self,
         record: u64,
-        origin: &[ItemPosition],
+        item_positions: &[ItemPosition],
         step: usize,
     ) -> Option<&ItemPosition> {
-        let (above, [own, ..]) = self.within.split_at_checked(origin.len())? else {
+        let (above, [own, ..]) = self.within.split_at_checked(item_positions.len())? else {
             return None;
         };
-        (record == self.record && own.step == step && item_numbers(above) == item_numbers(origin))
-            .then_some(own)
+        (record == self.record
+            && own.step == step
+            && item_numbers(above) == item_numbers(item_positions))
+        .then_some(own)
     }
 
     /// `has_uuid` says that equal requests of two items are still not the same.
@@ -87,10 +89,10 @@ impl EarlierRuns {
     pub fn hand_over(
         &mut self,
         record: u64,
-        origin: &[ItemPosition],
+        item_positions: &[ItemPosition],
         log: &mut Option<Box<SideEffectLog>>,
     ) {
-        let (entries, item) = (self.entries.get_mut(&record), item_numbers(origin));
+        let (entries, item) = (self.entries.get_mut(&record), item_numbers(item_positions));
         for entry in entries
             .into_iter()
             .flat_map(|entries| entries.extract_if(.., |entry| entry.item == item))

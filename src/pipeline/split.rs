@@ -36,7 +36,7 @@ impl Pipeline {
         };
         match self
             .earlier
-            .place_in(location.number, &record.origin, endpoint.step)
+            .place_in(location.number, &record.item_positions, endpoint.step)
         {
             Some(earlier) if earlier.request == key => at = earlier.clone(),
             Some(_) => self.commands.push(Command::Warn(format!(
@@ -155,9 +155,10 @@ impl Pipeline {
             if child.is_plain() {
                 finished.add(&child, false);
             } else {
-                child.origin = [&parent.origin, std::slice::from_ref(&pages.at)].concat();
+                child.item_positions =
+                    [&parent.item_positions, std::slice::from_ref(&pages.at)].concat();
                 if finished.first.is_some() {
-                    finished.within = Some(child.origin.clone());
+                    finished.within = Some(child.item_positions.clone());
                     bytes += finished.bytes();
                     entries.push(WindowEntry::Finished(
                         std::mem::replace(
@@ -185,7 +186,7 @@ impl Pipeline {
         finished
             .first
             .get_or_insert_with(|| parent.capsule.location.clone());
-        finished.within = Some([&parent.origin, std::slice::from_ref(&pages.at)].concat());
+        finished.within = Some([&parent.item_positions, std::slice::from_ref(&pages.at)].concat());
         entries.push(WindowEntry::Finished(finished.into()));
         parent.pages = Some(pages);
         self.window.discharge_answer(position, passed);

@@ -12,7 +12,7 @@ use super::message::{Command, Event};
 use super::scanner::Scanner;
 use crate::cache::Findings;
 use crate::failure::{Failure, Kind};
-use crate::fetch::{Completion, Job, JobItem};
+use crate::fetch::{Completion, Job, JobRequest};
 use crate::input::{Chunk, Frame, FrameKind};
 use crate::output::Progress;
 use crate::settings::{Cli, Plan, command};
@@ -148,7 +148,7 @@ fn compile(steps: &[Value], flags: &[&str]) -> &'static Plan {
     )
 }
 
-fn value_of(item: &JobItem) -> u64 {
+fn value_of(item: &JobRequest) -> u64 {
     serde_json::from_slice(item.batch_value()).unwrap()
 }
 

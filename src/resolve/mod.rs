@@ -20,7 +20,7 @@ use self::memory::{CacheEntry, MemoryCache, weight};
 use crate::cache::Findings;
 use crate::capsule::Location;
 use crate::fetch::{
-    Completion, DEFAULT_TTL, Delivery, Job, JobItem, JobQueue, NewRequest, StaleAnswer,
+    Completion, DEFAULT_TTL, Delivery, Job, JobQueue, JobRequest, NewRequest, StaleAnswer,
 };
 use crate::host::PROBES_KEPT;
 use crate::settings::Plan;
@@ -121,7 +121,7 @@ impl Resolver {
         now: Instant,
     ) -> Resolution {
         let endpoint = self.plan.endpoint(waiter.step as usize);
-        let (key, mut earlier) = (endpoint.merges().then_some(request.key), None);
+        let (key, mut earlier) = (endpoint.shares_requests().then_some(request.key), None);
         if key.is_some() {
             let mut keys = [request.key, failure_key(request.key, endpoint)].into_iter();
             let fresh = keys.find(|key| self.memory.is_fresh(key, now));
@@ -178,7 +178,7 @@ impl Resolver {
             endpoint,
             order: waiter.record,
             record: record.clone(),
-            item: JobItem {
+            item: JobRequest {
                 id,
                 values: request.values.clone(),
                 record: record.number,
@@ -326,7 +326,7 @@ impl Resolver {
         self.estimate
             .iter_mut()
             .for_each(|estimate| estimate.steps[job.endpoint.step].requests += 1);
-        let deliver = |item: &JobItem| {
+        let deliver = |item: &JobRequest| {
             let hash = self.pending[&item.id]
                 .key
                 .map_or(item.id.0 << 1, |key| key.0);

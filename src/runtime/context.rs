@@ -16,7 +16,7 @@ pub enum Message {
     Written(Result<(), WriteError>),
     /// The scheduler's next timer is earlier than the coordinator knows.
     Wake,
-    Outage(String),
+    CannotContinue(String),
     Signal(i32),
     StdoutClosed,
 }
@@ -47,7 +47,7 @@ impl RunContext {
             .as_ref()
             .map(|journal| journal.append(entries.map(|entry| (entry.record, entry))))
         {
-            self.send(Message::Outage(format!("{error:#}")));
+            self.send(Message::CannotContinue(format!("{error:#}")));
         }
     }
 }

@@ -36,8 +36,6 @@ pub struct Coordinator {
     pub saver: Sender<Vec<SaveJob>>,
     /// In bytes, where it is known.
     pub input_size: Option<u64>,
-    /// The records of earlier runs.
-    pub written_before: u64,
     pub state: LoopState,
 }
 
@@ -69,7 +67,7 @@ impl Coordinator {
             } else if self.pipeline.is_done() {
                 break;
             } else if let Some(reason) = self.shortage() {
-                self.stop(StopCause::Outage(reason), None);
+                self.stop(StopCause::CannotContinue(reason), None);
             }
             self.report(now);
             // When the backlog has just shrunk, the pipeline can read on without any news.
@@ -141,12 +139,7 @@ impl Coordinator {
                 .filter(|&last| last < u64::MAX),
             waits_for_writer: self.pipeline.is_output_stalled(),
         });
-        let load = self.workers.tick(
-            jobs,
-            self.pipeline.demand,
-            self.pipeline.committer.filling.tally.run.records - self.written_before,
-        );
-        self.pipeline.records_left = load.records_left;
+        let load = self.workers.tick(jobs, &mut self.pipeline);
         self.pipeline.jobs = load.jobs;
         self.pipeline.is_saturated =
             load.in_flight >= load.jobs && load.queued >= BACKLOG + load.jobs;
@@ -161,8 +154,8 @@ impl Coordinator {
             ..
         } = &self.state;
         // Nothing tells of the moment at which the last hop has ended.
-        let is_limited = load.is_short || load.records_left.is_some();
-        let stopping = (stop.is_some() || is_limited && !self.pipeline.window.is_empty())
+
+        let stopping = (stop.is_some() || load.is_short && !self.pipeline.window.is_empty())
             .then(|| now + STOPPING_CHECK);
         let wake_at = [load.wake_at, self.pipeline.wake_at, stopping, *report_at]
             .into_iter()
@@ -189,7 +182,9 @@ impl Coordinator {
                 Message::Event(event) => self.pipeline.handle(event, now),
                 Message::Written(result) => self.written(result, now),
                 Message::Wake => {}
-                Message::Outage(reason) => self.stop(StopCause::Outage(reason), None),
+                Message::CannotContinue(reason) => {
+                    self.stop(StopCause::CannotContinue(reason), None)
+                }
                 Message::Signal(signal) => self.interrupt(signal, now),
                 Message::StdoutClosed => self.state.stdout_closed = true,
             }
@@ -222,7 +217,7 @@ impl Coordinator {
     /// How long requests in flight get to finish.
     fn grace(&self, cause: &StopCause) -> Duration {
         let waits = match cause {
-            StopCause::Outage(_) => true,
+            StopCause::CannotContinue(_) => true,
             StopCause::Signal(_) => self.state.give_up_at.is_none(),
             // Their records are not written, but answers that are paid for still reach the cache file.
             StopCause::TooManyFailures | StopCause::Expression(_) | StopCause::Unwritable(_) => {
@@ -271,9 +266,16 @@ impl Coordinator {
                 .first_unwritten
                 .take()
                 .or_else(|| self.pipeline.first_unwritten().cloned());
-            stop.last_side_effect = first
-                .as_ref()
-                .and_then(|first| self.pipeline.last_side_effect(first));
+            // A batch is named for its first record, so only the pipeline knows how far it may reach.
+            let has_batches = self
+                .context
+                .plan
+                .endpoints()
+                .any(|endpoint| endpoint.policy.side_effects && endpoint.batching.is_some());
+            stop.last_side_effect = first.as_ref().and_then(|first| match has_batches {
+                true => self.pipeline.last_side_effect(first),
+                false => self.workers.last_side_effect(first),
+            });
             stop.first_unwritten = first;
         }
         self.writer

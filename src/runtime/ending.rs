@@ -83,7 +83,7 @@ impl Stop {
             StopCause::Closed => return None,
             StopCause::Signal(_) => self.first_unwritten.as_ref().map(|_| "interrupted")?,
             StopCause::TooManyFailures => "--max-failures was reached",
-            StopCause::Outage(reason)
+            StopCause::CannotContinue(reason)
             | StopCause::Expression(reason)
             | StopCause::Unreadable(reason)
             | StopCause::Unwritable(reason) => reason,

@@ -61,7 +61,7 @@ impl Bound {
         let lacks_list = |(at, step): (usize, &Step)| {
             step.dependence.has_lacked_list.load(Relaxed) && (at < index) == step.splits()
         };
-        let may_be_more = http.endpoint.paging.is_some() && requests > 0
+        let may_be_more = http.endpoint.is_open_ended() && requests > 0
             || steps[..=index].iter().enumerate().any(lacks_list);
         let mark = |holds, bound| if holds { bound } else { Self::Exact };
         mark(has_guessed && requests > 0, Self::Upper).and(mark(may_be_more, Self::Lower))
@@ -99,7 +99,14 @@ impl Figures {
         };
         let of_step = |(index, step): (usize, &Step)| Self {
             kind: Some(step.kind()),
-            bound: Bound::of(&plan.steps, index, counted[index].requests),
+            // Under `--limit`, the first parents may have items enough.
+            bound: Bound::of(&plan.steps, index, counted[index].requests).and(
+                if plan.bill.limit.is_some() && step.splits() && counted[index].requests > 1 {
+                    Bound::Upper
+                } else {
+                    Bound::Exact
+                },
+            ),
             seconds: step
                 .http()
                 .and_then(|http| seconds(http.endpoint, counted[index].requests)),

@@ -147,12 +147,12 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
         coordinator: sender,
     });
     signals::watch(context)?;
-    let pipeline = Pipeline::new(plan, progress, earlier, context.pool);
+
     let mut coordinator = Coordinator {
         context,
         inbox,
-        written_before: pipeline.committer.filling.tally.run.records,
-        pipeline,
+
+        pipeline: Pipeline::new(plan, progress, earlier, context.pool),
         workers: leak(Workers::new(context, room)),
         writer: writers::start_writer(outputs, context)?,
         saver: writers::start_saver(context)?,

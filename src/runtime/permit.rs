@@ -18,11 +18,11 @@ pub struct Permit<'a> {
     /// Takes one more request from the allowance. The first was taken when the hop was admitted.
     pub take_another: &'a dyn Fn() -> bool,
     pub is_stopping: &'a dyn Fn() -> bool,
-    pub spent: Spent,
+    pub spent: HopUsage,
 }
 
 #[derive(Default)]
-pub struct Spent {
+pub struct HopUsage {
     has_sent: Cell<bool>,
     pub cost: Cell<Cost>,
     /// A request was held back, so the hop has no result. With the reason, if the allowance does not know it.
@@ -47,7 +47,7 @@ impl Meter for Permit<'_> {
             .is_ok()
     }
 
-    fn answered(&self, page: &Response) {
+    fn answered(&self, page: &Response, is_answer: bool) {
         let Some(source) = &self.endpoint.cost else {
             return;
         };
@@ -64,6 +64,7 @@ impl Meter for Permit<'_> {
         let mut cost = self.spent.cost.get();
         match told.filter(|told| told.is_finite() && *told >= 0.0) {
             Some(told) => (cost.sum, cost.told) = (cost.sum + told, cost.told + 1),
+            None if !is_answer => {}
             None => {
                 cost.untold += 1;
                 let warning = || {

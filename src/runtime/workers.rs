@@ -9,14 +9,15 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::context::{Message, RunContext};
-use super::permit::{Permit, Spent};
+use super::permit::{HopUsage, Permit};
 use super::quotas;
+use crate::capsule::Location;
 use crate::client::Session;
 use crate::fetch::{Job, JobEnd, NewRequest, StaleAnswer};
 use crate::host::{
-    Allowance, Demand, Health, HostEvent, Next, Origin, Rate, Scheduler, Ticket, Wait,
+    Allowance, Demand, Health, HostEvent, Next, Origin, Rate, Reserve, Scheduler, Ticket, Wait,
 };
-use crate::pipeline::Event;
+use crate::pipeline::{Event, Pipeline};
 use crate::step::Step;
 use crate::threads::{self, lock};
 
@@ -33,6 +34,13 @@ struct WorkerState {
     allowance: Allowance,
     /// Why a quota in the cache file allows no more requests.
     denial: Option<String>,
+    reserve: Reserve,
+    /// What the rates that would stop the run still allow.
+    quota_left: Option<u64>,
+    demand: Demand,
+    oldest_orders: (u64, u64),
+    /// The record of the latest side effect that was let go.
+    last_side_effect: Option<Location>,
     /// Admitted, and about to be picked up.
     admitted: VecDeque<(Ticket, Box<Job>)>,
     /// Idle connections for each step, the most recently used last.
@@ -61,8 +69,6 @@ pub struct Load {
     /// The most that may be in flight.
     pub jobs: usize,
     pub wake_at: Option<Instant>,
-    /// How many more records the allowance is likely to pay for.
-    pub records_left: Option<u64>,
     /// Some step may send no more.
     pub is_short: bool,
 }
@@ -119,6 +125,16 @@ impl Workers {
             scheduler,
             allowance: Allowance::new(plan.bill.max_requests, plan.bill.budget, has_cost),
             denial: None,
+            reserve: Reserve::new(
+                plan.endpoints()
+                    .filter(|endpoint| endpoint.batching.is_none())
+                    .count() as u64,
+                plan.endpoints().any(|endpoint| endpoint.is_open_ended()),
+            ),
+            quota_left: None,
+            demand: Demand::default(),
+            oldest_orders: (0, 0),
+            last_side_effect: None,
             admitted: VecDeque::new(),
             sessions: plan.steps.iter().map(|_| VecDeque::new()).collect(),
             threads: 0,
@@ -134,33 +150,32 @@ impl Workers {
         }
     }
 
-    /// `written` counts the records that this run has finished.
-    pub fn tick(
-        &'static self,
-        jobs: Vec<(Origin, Box<Job>)>,
-        demand: Demand,
-        written: u64,
-    ) -> Load {
+    pub fn tick(&'static self, jobs: Vec<(Origin, Box<Job>)>, pipeline: &mut Pipeline) -> Load {
         let mut state = lock(&self.state);
         let now = Instant::now();
         for (origin, job) in jobs {
+            // It was given up, and is back for another attempt.
+            state.reserve.under_way += u64::from(job.has_begun());
             state
                 .scheduler
                 .submit(job.endpoint.step, job.order, origin, job, now);
         }
-        state.scheduler.set_demand(demand);
+        let steps = || self.context.plan.endpoints();
+        state.quota_left = steps()
+            .filter_map(|endpoint| {
+                state
+                    .scheduler
+                    .quota_left(endpoint.step, endpoint.origin.as_ref()?, now)
+            })
+            .min();
+        state.reserve.review(|order| pipeline.is_open(order));
+        (state.demand, state.oldest_orders) = (pipeline.demand, pipeline.oldest_orders());
         let deferred = Deferred {
             alarm_moved: false,
             ..state.admit(now, 0)
         };
         state.alarm = state.scheduler.next_wakeup().filter(|_| !state.halted);
-        // Pages and retries show only as the run goes.
-        let steps = || self.context.plan.endpoints();
-        let requests_each = (state.allowance.requests()
-            / (written + state.scheduler.jobs() as u64 + 1))
-            .max(steps().count().max(1) as u64);
         let load = Load {
-            records_left: state.allowance.records_left(requests_each),
             is_short: state.denial.is_some()
                 || steps().any(|endpoint| !state.allowance.allows(endpoint.step)),
             in_flight: state.scheduler.in_flight(),
@@ -171,6 +186,15 @@ impl Workers {
         drop(state);
         self.run_deferred(deferred);
         load
+    }
+
+    /// `None` if no side effect from `first` on was let go.
+    pub fn last_side_effect(&self, first: &Location) -> Option<Location> {
+        let last = lock(&self.state).last_side_effect.clone();
+        last.filter(|last| {
+            last.number > first.number
+                || last.number == first.number && (last.item >= first.item || last.item == 0)
+        })
     }
 
     /// Why a step may send no more.
@@ -246,7 +270,7 @@ impl Workers {
                 rates: &self.lasting_rates[endpoint.step],
                 take_another: &|| lock(&self.state).allowance.take_another(),
                 is_stopping: &|| lock(&self.state).halted,
-                spent: Spent::default(),
+                spent: HopUsage::default(),
             };
             let (mut result, mut end) = job.run(
                 &mut session,
@@ -263,7 +287,7 @@ impl Workers {
             let completion = end.map(|JobEnd { completion, again }| {
                 again
                     .into_iter()
-                    .for_each(|job| context.notify(Event::Regrouped(job.into())));
+                    .for_each(|job| context.notify(Event::Requeued(job.into())));
                 context.journal(completion.receipts());
                 completion
             });
@@ -294,9 +318,14 @@ impl Workers {
             {
                 context.attempts.reporter.add_cost(endpoint.step, cost);
             }
+            state.reserve.under_way -=
+                u64::from(ticket.order().is_some() && matches!(result.next, Next::Done));
             state.denial = state.denial.take().or(denial.flatten());
             state.scheduler.finish(ticket, result, now);
             deferred = state.admit(now, 1);
+            // The coordinator may have heard of the answer before the allowance did.
+            deferred.alarm_moved |=
+                state.admitted.is_empty() && state.allowance.requests_left().is_some();
         }
     }
 
@@ -306,7 +335,7 @@ impl Workers {
         for event in deferred.events {
             match event {
                 HostEvent::GaveUp { job, unsent: None } if job.was_refused_before_renewal() => {
-                    context.notify(Event::Regrouped(job))
+                    context.notify(Event::Requeued(job))
                 }
                 HostEvent::GaveUp { job, unsent } => {
                     let completion = job.give_up(unsent, context.attempts.uuid_seed);
@@ -318,7 +347,7 @@ impl Workers {
                     .reporter
                     .say(&context.plan.secrets.scrub(wait.to_string())),
                 HostEvent::Stop(reason) => {
-                    context.send(Message::Outage(context.plan.secrets.scrub(reason)))
+                    context.send(Message::CannotContinue(context.plan.secrets.scrub(reason)))
                 }
             }
         }
@@ -337,22 +366,54 @@ impl Workers {
         state.idle -= 1;
         // The threads that there are will get through the work, only later.
         if state.threads == 0 {
-            self.context
-                .send(Message::Outage(format!("cannot start a thread: {error}")));
+            self.context.send(Message::CannotContinue(format!(
+                "cannot start a thread: {error}"
+            )));
         }
     }
 }
 
 impl WorkerState {
+    fn next_hop(&mut self, now: Instant) -> Option<(Ticket, Box<Job>)> {
+        let ((needed, end), mut demand) = (self.oldest_orders, self.demand);
+        let left = self
+            .allowance
+            .requests_left()
+            .into_iter()
+            .chain(self.quota_left)
+            .min();
+        if let Some(last) = left.and_then(|left| self.reserve.last_affordable(left, end)) {
+            demand.last_admissible = demand.last_admissible.min(last.max(needed));
+        }
+        self.scheduler.set_demand(demand);
+        let (ticket, job) = self.scheduler.admit_if(now, |step| {
+            self.denial.is_none() && self.allowance.allows(step)
+        })?;
+        self.allowance.begin(ticket.step);
+        self.quota_left = self.quota_left.map(|left| left.saturating_sub(1));
+        ticket
+            .order()
+            .filter(|_| left.is_some())
+            .into_iter()
+            .for_each(|order| self.reserve.sent(order));
+        self.reserve.under_way += u64::from(!job.has_begun());
+        if job.endpoint.policy.side_effects
+            && self
+                .last_side_effect
+                .as_ref()
+                .is_none_or(|last| last.number <= job.record.number)
+        {
+            self.last_side_effect = Some(job.record.clone());
+        }
+        Some((ticket, job))
+    }
+
     /// Admits what may go. The caller itself takes `own_share` of it.
     fn admit(&mut self, now: Instant, own_share: usize) -> Deferred {
         let before = self.admitted.len();
         while !self.halted
-            && let Some(hop) = self.scheduler.admit_if(now, |step| {
-                self.denial.is_none() && self.allowance.allows(step)
-            })
+            && let Some(hop) = self.next_hop(now)
         {
-            self.allowance.begin(hop.0.step);
             self.admitted.push_back(hop);
         }
         let threads_to_start = self.admitted.len().saturating_sub(own_share + self.idle);
@@ -366,7 +427,9 @@ impl WorkerState {
         if alarm_moved {
             self.alarm = wake_at;
         }
-        let events = std::iter::from_fn(|| self.scheduler.next_event()).collect();
+        let events = Vec::from_iter(std::iter::from_fn(|| self.scheduler.next_event()));
+        let was_sent = |event: &&HostEvent<Box<Job>>| matches!(event, HostEvent::GaveUp { job, .. } if job.has_begun());
+        self.reserve.under_way -= events.iter().filter(was_sent).count() as u64;
         Deferred {
             events,
             threads_to_wake,

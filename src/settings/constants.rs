@@ -22,7 +22,7 @@ pub fn read(options: &InputOptions, vault: &mut Vault) -> Result<()> {
                 "{flag}: a name is made of letters, digits and `_`, and comes before its value"
             );
             ensure!(
-                !["record", "status", "headers"].contains(&name.as_str()),
+                !["record", "status", "headers", "page", "offset"].contains(&name.as_str()),
                 "{flag}: ${name} is taken; choose another name"
             );
             ensure!(

@@ -3,39 +3,6 @@
 use anyhow::{Result, bail};
 use clap::error::{ContextKind, ErrorKind};
 
-use super::options::RequestOptions;
-
-/// `-d` and `--json` become a body and its headers.
-pub fn fold_into_body(options: &mut RequestOptions) {
-    let data = (!options.data.is_empty()).then(|| options.data.join("&"));
-    let defaults: &[&str] = match (&options.json, &data) {
-        (Some(_), _) => &["Content-Type: application/json", "Accept: application/json"],
-        // Escaped as a form's, the values in JSON would arrive mangled.
-        (_, Some(data)) if !data.trim_start().starts_with(['{', '[']) => {
-            &["Content-Type: application/x-www-form-urlencoded"]
-        }
-        _ => &[],
-    };
-    let name = |header: &str| {
-        header
-            .split(':')
-            .next()
-            .unwrap_or_default()
-            .trim()
-            .to_ascii_lowercase()
-    };
-    for default in defaults {
-        if options
-            .header
-            .iter()
-            .all(|header| name(header) != name(default))
-        {
-            options.header.push((*default).into());
-        }
-    }
-    options.body = options.body.take().or(options.json.take()).or(data);
-}
-
 /// Here `-s` and `-k` take a path, so curl's would swallow the letters or the URL behind them.
 pub fn refuse_switches(
     set_key: Option<&str>,
@@ -48,7 +15,7 @@ pub fn refuse_switches(
         let is_cluster = !value.is_empty()
             && value.chars().all(|letter| "sSLfk".contains(letter))
             && arguments.contains(&joined);
-        if is_cluster || value.contains("://") {
+        if is_cluster || value.starts_with("http://") || value.starts_with("https://") {
             let written = if is_cluster { &joined } else { flag };
             bail!(
                 "{written} is curl's; leave it out, since {}. Here {flag} takes a path, as in {flag} .name",

@@ -30,14 +30,8 @@ fn access(action: &Action) -> (Vec<Path>, Vec<Path>) {
                     .chain(http.endpoint.template.body_key())
                     .flat_map(Expr::places),
             );
-            let merged = http
-                .endpoint
-                .handler
-                .sources()
-                .last()
-                .filter(|_| http.merge.is_some());
             let is_anywhere = matches!(http.effect, Effect::Replace { .. })
-                || merged.is_some_and(|source| source.member_names().has_others);
+                || http.endpoint.handler.merges_others();
             (
                 reads,
                 http.targets()

@@ -94,6 +94,7 @@ pub fn build(
             max_wait: pace.max_wait,
             keep_going: pace.keep_going,
             record_chosen_hosts: origin.is_none(),
+            has_stored_quota: context.cli.cache.cache.is_some(),
             max_failures: context.cli.output.max_failures,
             has_password,
         },

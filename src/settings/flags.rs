@@ -5,7 +5,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use super::classes::OptionClasses;
-use super::curl::fold_into_body;
+
 use super::options::HttpOptions;
 use crate::secret::SECRET_PREFIXES;
 
@@ -71,10 +71,6 @@ impl Flags {
         let options = parser()
             .try_get_matches_from(arguments)
             .and_then(|matches| HttpOptions::from_arg_matches(&matches));
-        let options = options.map(|mut options| {
-            fold_into_body(&mut options.request);
-            options
-        });
         options.map_err(|error| {
             let text = error.to_string();
             let first_paragraph = text

@@ -132,14 +132,8 @@ impl HttpDraft {
     }
 
     pub fn places_set(&self) -> Vec<Path> {
-        let merged = self
-            .endpoint
-            .handler
-            .sources()
-            .last()
-            .filter(|_| self.options.answer.merge.is_some());
-        let is_anywhere = matches!(self.effect, Effect::Replace { .. })
-            || merged.is_some_and(|source| source.member_names().has_others);
+        let is_anywhere =
+            matches!(self.effect, Effect::Replace { .. }) || self.endpoint.handler.merges_others();
         let mut places = match &self.effect {
             Effect::Set(targets) => targets.clone(),
             _ => Vec::new(),

@@ -95,16 +95,11 @@ impl TableUse {
     }
 
     fn add_http(&mut self, http: &Http, is_raw: bool) -> Result<()> {
-        let templates = http
-            .batch_item
-            .into_iter()
-            .chain(http.save.iter().map(|save| &save.template));
-        let placeholders = http
-            .endpoint
-            .template
-            .placeholders()
-            .chain(templates.flat_map(|template| template.placeholders()));
-        self.fills(placeholders, http.key.as_ref())?;
+        let names = http
+            .save
+            .iter()
+            .flat_map(|save| save.template.placeholders());
+        self.fills(http.placeholders().chain(names), http.key.as_ref())?;
         http.endpoint
             .template
             .body_key()
@@ -115,13 +110,7 @@ impl TableUse {
             .for_each(|key| self.reads(key, Need::required_if(http.requires_key)));
         self.reads_whole |= http.reads_record;
         self.is_replaced |= matches!(http.effect, Effect::Replace { .. });
-        let merged = http
-            .endpoint
-            .handler
-            .sources()
-            .last()
-            .filter(|_| http.merge.is_some());
-        if merged.is_some_and(|source| source.member_names().has_others) {
+        if http.endpoint.handler.merges_others() {
             self.unknown =
                 Some("a --merge that does not name each member, as '{country, city}' does,");
         }

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// Longer spans would overflow the clock, and mean "for ever" anyway.
-const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+use crate::duration::FOREVER;
+
 /// Offsets into a record or response are 32 bits wide.
 const LARGEST_DOCUMENT: u64 = 2 << 30;
 
@@ -15,7 +15,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .ok()
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let span = seconds.or_else(|| crate::duration::parse(text));
-    span.map(|span| span.min(LONGEST))
+    span.map(|span| span.min(FOREVER))
         .ok_or_else(|| "expected a duration such as 500ms, 30s, 2m or 7d".into())
 }
 

@@ -17,8 +17,7 @@ impl CopyStep {
     pub fn apply(&self, capsule: &mut Capsule, value: &mut Vec<u8>) -> Result<bool, Failure> {
         let found = match &self.key {
             Some(key) => key.get(capsule)?,
-            None if capsule.data.is_json() => Some(json::compact(capsule.data.text()).into()),
-            None => Some(json::quote(capsule.data.text()).into()),
+            None => Some(json::compact(&capsule.data.as_json()).into()),
         };
         let Some(found) = found else {
             return Ok(false);

@@ -175,7 +175,7 @@ impl Endpoint {
     }
 
     /// Whether equal requests are sent once.
-    pub fn merges(&self) -> bool {
+    pub fn shares_requests(&self) -> bool {
         !self.policy.side_effects
             && !self.streams()
             && (self.reuse.always_revalidates || self.reuse.ttl != Some(Duration::ZERO))
@@ -183,5 +183,10 @@ impl Endpoint {
 
     pub fn streams(&self) -> bool {
         self.paging.as_ref().is_some_and(|paging| paging.streams)
+    }
+
+    /// Whether one answer may well take several requests.
+    pub fn is_open_ended(&self) -> bool {
+        self.paging.is_some() || self.handler.retry_when.is_some()
     }
 }

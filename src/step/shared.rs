@@ -47,7 +47,7 @@ impl SharedAnswer {
 
 /// The place of an answer in an [`AnswerTable`], good until the next `insert`.
 #[derive(Clone, Copy)]
-pub struct SharedPlace(u32);
+pub struct AnswerOffset(u32);
 
 /// Shared answers, by step and by the values that the request was made from. Each thread has its
 /// own table, so reading takes no lock.
@@ -56,7 +56,7 @@ pub struct SharedPlace(u32);
 /// followed costs as much as scanning a record. So an answer is one run of bytes: the fields of
 /// `Head`, the key, and then each value behind its length.
 pub struct AnswerTable {
-    steps: Vec<HashTable<SharedPlace>>,
+    steps: Vec<HashTable<AnswerOffset>>,
     hasher: RandomState,
     bytes: Vec<u8>,
     /// Of the answers that have more to say than their values.
@@ -127,7 +127,7 @@ impl AnswerTable {
             | outcome << 64
             | (key.len() as u128) << 96
             | (extraction.values.len() as u128) << 112;
-        let (place, bytes) = (SharedPlace(self.bytes.len() as u32), &mut self.bytes);
+        let (place, bytes) = (AnswerOffset(self.bytes.len() as u32), &mut self.bytes);
         bytes.extend_from_slice(&head.to_le_bytes());
         bytes.extend_from_slice(key);
         for value in &extraction.values {
@@ -145,7 +145,7 @@ impl AnswerTable {
     }
 
     #[inline]
-    pub fn find(&self, step: usize, key: &[u8]) -> Option<SharedPlace> {
+    pub fn find(&self, step: usize, key: &[u8]) -> Option<AnswerOffset> {
         let place = *self.steps[step].find(self.hasher.hash_one(key), |known| {
             key_at(&self.bytes, *known) == key
         })?;
@@ -153,7 +153,7 @@ impl AnswerTable {
     }
 
     #[inline]
-    pub fn values(&self, place: SharedPlace) -> impl Iterator<Item = &[u8]> {
+    pub fn values(&self, place: AnswerOffset) -> impl Iterator<Item = &[u8]> {
         let head = head_at(&self.bytes, place);
         let mut rest = &self.bytes[place.0 as usize + HEAD + usize::from(head.key_length)..];
         (0..head.values).map_while(move |_| {
@@ -165,12 +165,12 @@ impl AnswerTable {
 
     /// All but the values, if there is any more.
     #[inline]
-    pub fn rest(&self, place: SharedPlace) -> Option<&Outcome> {
+    pub fn rest(&self, place: AnswerOffset) -> Option<&Outcome> {
         self.outcomes
             .get((head_at(&self.bytes, place).outcome as usize).checked_sub(1)?)
     }
 
-    pub fn copy(&self, place: SharedPlace) -> Outcome {
+    pub fn copy(&self, place: AnswerOffset) -> Outcome {
         let rest = self
             .rest(place)
             .cloned()
@@ -183,7 +183,7 @@ impl AnswerTable {
 }
 
 #[inline]
-fn head_at(bytes: &[u8], place: SharedPlace) -> Head {
+fn head_at(bytes: &[u8], place: AnswerOffset) -> Head {
     let head = bytes[place.0 as usize..]
         .first_chunk()
         .map_or(0, |head| u128::from_le_bytes(*head));
@@ -196,6 +196,6 @@ fn head_at(bytes: &[u8], place: SharedPlace) -> Head {
 }
 
 #[inline]
-fn key_at(bytes: &[u8], place: SharedPlace) -> &[u8] {
+fn key_at(bytes: &[u8], place: AnswerOffset) -> &[u8] {
     &bytes[place.0 as usize + HEAD..][..head_at(bytes, place).key_length.into()]
 }

@@ -268,20 +268,29 @@ fn mark_query_parts(parts: &mut [Part], is_value: bool) {
     }
 }
 
+/// The place of the first `${...}`, if it closes.
+pub fn first_placeholder(text: &str) -> Option<Range<usize>> {
+    let (open, _) = text
+        .match_indices("${")
+        .find(|(open, _)| !text[..*open].ends_with('$'))?;
+    Some(
+        open..open
+            + 2
+            + pieces(&text[open + 2..])?
+                .iter()
+                .map(|piece| piece.len() + 1)
+                .sum::<usize>(),
+    )
+}
+
 /// Splits an option at its own `:` or `=`.
 pub fn split_outside_placeholders(text: &str, separator: char) -> Option<(&str, &str)> {
     let mut from = 0;
     loop {
         let at = from + text[from..].find(separator)?;
-        let Some(open) = text[from..at].find("${").map(|open| from + open) else {
+        if !text[from..at].replace("$${", "").contains("${") {
             return Some((&text[..at], &text[at + 1..]));
-        };
-        from = open + 2;
-        if !text[..open].ends_with('$') {
-            from += pieces(&text[from..])?
-                .iter()
-                .map(|piece| piece.len() + 1)
-                .sum::<usize>();
         }
+        from += first_placeholder(&text[from..])?.end;
     }
 }

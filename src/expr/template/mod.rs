@@ -12,7 +12,7 @@ mod layout;
 mod placeholder;
 mod value;
 
-pub use self::draft::{Draft, split_outside_placeholders};
+pub use self::draft::{Draft, first_placeholder, split_outside_placeholders};
 pub use self::escape::Position;
 pub use self::fill::{Rendering, Secrecy, Template, Values, push_bytes};
 pub use self::layout::{UrlLayout, json_positions, proxy_url, xml_positions};

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Host, HostContext};
 use crate::host::breaker::{Cause, OpenCircuit};
 use crate::host::event::{AttemptResult, Health, Next, Work};
-use crate::host::evidence::Doubt;
+use crate::host::evidence::ThrottleBlame;
 use crate::host::headers::RateLimitHeaders;
 use crate::host::notice::LastFailure;
 use crate::host::policy::{Origin, Policy};
@@ -185,8 +185,8 @@ impl<J: Work> Host<J> {
             return;
         }
         step.evidence.has_limit |= ticket.budget.was_throttled;
-        if ticket.budget.was_throttled && step.evidence.doubt != Doubt::None {
-            step.evidence.doubt = Doubt::None;
+        if ticket.budget.was_throttled && step.evidence.doubt != ThrottleBlame::None {
+            step.evidence.doubt = ThrottleBlame::None;
             step.queue.refund(step.evidence.well, Refund::Throttled);
         }
         if ticket.budget.attempts() > 0 && self.limit.is_overloaded() {
@@ -227,7 +227,7 @@ impl<J: Work> Host<J> {
             Cause::Throttled => {
                 let is_cured = ticket.budget.was_throttled && attempt.health != Health::Trouble;
                 if !is_cured {
-                    step.evidence.doubt = Doubt::Repeats;
+                    step.evidence.doubt = ThrottleBlame::Repeats;
                 }
                 // A host that reports its quota needs no guessing.
                 let was_told = open.told_until.is_some();
@@ -246,9 +246,9 @@ impl<J: Work> Host<J> {
         let step = &mut self.steps[attempt.index];
         let is_doubted = match step.evidence.doubt {
             _ if policy.side_effects || policy.never_retries() => false,
-            Doubt::None => false,
-            Doubt::Repeats => ticket.budget.was_throttled,
-            Doubt::All => true,
+            ThrottleBlame::None => false,
+            ThrottleBlame::Repeats => ticket.budget.was_throttled,
+            ThrottleBlame::All => true,
         };
         let pauses = match step.breaker.open {
             Some(_) => true,
@@ -258,8 +258,8 @@ impl<J: Work> Host<J> {
         if !pauses {
             return false;
         }
-        if step.evidence.doubt == Doubt::All {
-            step.evidence.doubt = Doubt::None;
+        if step.evidence.doubt == ThrottleBlame::All {
+            step.evidence.doubt = ThrottleBlame::None;
         }
         let delay = told.map_or_else(|| self.limit.pause(now), |_| Duration::ZERO);
         let open = step.breaker.trip(

@@ -64,7 +64,7 @@ impl<J: Work> Host<J> {
             can_be_checked: may_be_hosts && step.evidence.has_probes(),
             enough_attempts: step.evidence.enough_attempts(),
             host_has_answered: step.has_answered(),
-            host_is_on_notice: matches!(step.deadline(policy), Some((_, WaitLimit::RetryFor))),
+            host_deadline_runs: matches!(step.deadline(policy), Some((_, WaitLimit::RetryFor))),
         };
         match job
             .budget

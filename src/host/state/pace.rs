@@ -28,6 +28,13 @@ impl<J> Host<J> {
             .for_each(|limiter| limiter.recall(sent));
     }
 
+    pub fn quota_left(&self, max_wait: Duration, now: Instant) -> Option<u64> {
+        self.limiters
+            .iter()
+            .filter_map(|limiter| limiter.left(max_wait, now))
+            .min()
+    }
+
     /// Takes in a finished hop. The reset in `limits` becomes the time until one more may go.
     pub(super) fn update_pace(
         &mut self,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::step::HostStep;
 use super::{Host, HostContext};
 use crate::host::breaker::{Cause, FAIL_FAST_PAUSE};
-use crate::host::evidence::Doubt;
+use crate::host::evidence::ThrottleBlame;
 use crate::host::notice;
 use crate::host::ticket::Rank;
 
@@ -139,8 +139,8 @@ impl<J> Host<J> {
         let step = &mut self.steps[index];
         while let Some(ended) = step.queue.unpark(well) {
             // Its pauses were not about the pace, and the next record of its kind should cause none.
-            if ended.budget.is_throttled && step.evidence.doubt == Doubt::Repeats {
-                step.evidence.doubt = Doubt::All;
+            if ended.budget.is_throttled && step.evidence.doubt == ThrottleBlame::Repeats {
+                step.evidence.doubt = ThrottleBlame::All;
                 self.limit.lift(now);
             }
             context.events.give_up(ended.job, None);
@@ -165,7 +165,8 @@ impl<J> Host<J> {
         let rate = self.slowest_limiter().filter(|_| self.in_flight == 0);
         let rate = rate.filter(|&(limiter, opens)| opens - now > policy.max_wait + limiter.margin);
         let rate = rate.map(|(limiter, opens)| (limiter.rate, opens - now));
-        if policy.fails_fast() {
+        let awaits_later_run = rate.is_some() && policy.has_stored_quota && !policy.keep_going;
+        if policy.fails_fast() && !awaits_later_run {
             let why = if told > FAIL_FAST_PAUSE.min(policy.max_wait) || spent > policy.max_wait {
                 notice::unsent_while_paused(origin, told.max(spent))
             } else if let Some((_, wait)) = rate {

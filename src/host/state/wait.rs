@@ -31,7 +31,12 @@ impl<J> Host<J> {
                 .is_some_and(|open| now >= open.began + LONG_OUTAGE),
             Reason::Forbidden(_) => true,
             Reason::Quota | Reason::Told | Reason::Throttled => wait.left >= LONG_PAUSE,
-            Reason::Rate(_) | Reason::Backoff(_) => wait.left >= LONG_DELAY,
+            // A longer one is not waited out.
+            Reason::Rate(_) => self.slowest_limiter().is_some_and(|(limiter, _)| {
+                (LONG_DELAY..=context.policies[step.step].max_wait + limiter.margin)
+                    .contains(&wait.left)
+            }),
+            Reason::Backoff(_) => wait.left >= LONG_DELAY,
         };
         let kind = discriminant(&wait.reason);
         let is_repeat = self

@@ -5,8 +5,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::{ms, secs};
+use crate::duration::FOREVER;
 use crate::host::headers::RateLimitHeaders;
-use crate::host::rate::FOREVER;
 
 /// 1,800,000,000 seconds after the epoch. The local clock is 100 seconds behind it.
 const DATE: &str = "date: Fri, 15 Jan 2027 08:00:00 GMT";

@@ -292,7 +292,7 @@ fn max_wait_bounds_the_wait_for_a_rate_less_its_margin() {
         3,
     )
     .run(|_| reply(200));
-    outcome.assert_stopped(&["--rate 2/d", "come back in 1day", "--max-wait 2s"]);
+    outcome.assert_stopped(&["--rate 2/d", "come back in 1d", "--max-wait 2s"]);
     assert_eq!((outcome.answered(), outcome.took < secs(1)), (2, true));
     Simulation::new(at_rates(&["2/h"]), 5)
         .run(|_| reply(200))

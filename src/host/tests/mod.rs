@@ -28,6 +28,7 @@ fn lookups() -> Policy {
         jobs: 16,
         auto_jobs: false,
         side_effects: false,
+        has_stored_quota: false,
         rates: Vec::new(),
         retry_for: secs(120),
         retries: None,

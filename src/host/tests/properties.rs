@@ -26,6 +26,7 @@ fn any_policy(random: &mut Rng, rates: &[(usize, &str, u64)]) -> Policy {
         jobs: pick(random, &[1, 2, 16, 64]),
         auto_jobs: random.u8(..4) == 0,
         side_effects: random.u8(..4) == 0,
+        has_stored_quota: false,
         rates: rates
             .iter()
             .map(|(count, unit, _)| format!("{count}/{unit}").parse().unwrap())

@@ -12,6 +12,8 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
 use super::node::{ConfigNode, unknown};
+use crate::capsule::json;
+use crate::expr::first_placeholder;
 use crate::settings::cli;
 use crate::settings::options::HttpOptions;
 
@@ -173,13 +175,24 @@ fn pairs(name: &str, separator: &str, values: &ConfigNode) -> Result<Vec<String>
 
 /// A map or list as a template: its JSON, with the placeholders in its strings unescaped.
 fn template(node: &ConfigNode) -> String {
-    static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"\$\$\{|\$\{(?:[^}"\\]|\\.)*\}"#).expect("the pattern is a valid constant")
+    static STRING: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#""(?:[^"\\]|\\.)*""#).expect("the pattern is a valid constant")
     });
     let unescape = |found: &Captures| {
-        serde_json::from_str(&format!("\"{}\"", &found[0])).unwrap_or_else(|_| found[0].to_owned())
+        let Some(text) = json::text_of(found[0].as_bytes()).filter(|text| text.contains("${"))
+        else {
+            return found[0].to_owned();
+        };
+        let (mut out, mut rest) = (b"\"".to_vec(), &*text);
+        while let Some(placeholder) = first_placeholder(rest) {
+            json::escape_into(&rest.as_bytes()[..placeholder.start], &mut out);
+            out.extend_from_slice(rest[placeholder.clone()].as_bytes());
+            rest = &rest[placeholder.end..];
+        }
+        json::escape_into(rest.as_bytes(), &mut out);
+        format!("{}\"", String::from_utf8_lossy(&out))
     };
-    PLACEHOLDER
+    STRING
         .replace_all(&String::from_utf8_lossy(node.json), unescape)
         .into_owned()
 }

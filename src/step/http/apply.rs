@@ -20,12 +20,7 @@ impl Http {
         requests: &mut StepRequests,
         workspace: &Workspace,
     ) {
-        let text = capsule.data.text();
-        let record = if capsule.data.is_json() {
-            Cow::Borrowed(text)
-        } else {
-            json::quote(text).into()
-        };
+        let record = capsule.data.as_json();
         for slot in &mut requests.slots {
             if let Some(answer) = slot
                 .extraction(&workspace.answers)

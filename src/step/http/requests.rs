@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use crate::failure::Failure;
 use crate::step::endpoint::{RequestId, RequestKey};
 use crate::step::response::{Extraction, Outcome};
-use crate::step::shared::{AnswerTable, SharedPlace};
+use crate::step::shared::{AnswerOffset, AnswerTable};
 
 #[derive(Default)]
 pub struct StepRequests {
@@ -22,7 +22,7 @@ pub enum RequestSlot {
     /// An element that needs no request.
     Skipped,
     /// Answered by the thread's `AnswerTable`.
-    Shared(SharedPlace),
+    Shared(AnswerOffset),
     /// With its id, once it has been asked for and must be waited for.
     Unanswered(RequestKey, Option<RequestId>),
     Answered {
@@ -39,7 +39,7 @@ impl RequestSlot {
         }
     }
 
-    /// A shared answer's has no values, and there is none if those are all that it has.
+    /// For a shared answer: all but its values, or `None` if it has only values.
     #[inline]
     pub fn outcome<'a>(&'a self, shared: &'a AnswerTable) -> Option<&'a Outcome> {
         match self {

@@ -38,10 +38,39 @@ impl BodyTemplate {
                 None,
             ));
         }
-        if let Some(text) = &options.body {
-            let (template, content_type) =
-                template(text, declared, !options.data.is_empty(), vault).context("--body")?;
-            return Ok((Self::Template(template), Some(content_type)));
+        let written = match (&options.body, &options.json, &options.data[..]) {
+            (Some(text), ..) => Some(("--body", read(text, vault), None)),
+            (_, Some(text), _) => Some(("--json", read(text, vault), Some(JSON))),
+            (_, _, []) => None,
+            (_, _, pieces) => {
+                // As in curl, a file's last line ending is no part of a form.
+                let pieces = pieces
+                    .iter()
+                    .map(|piece| read(piece, vault))
+                    .collect::<Result<Vec<_>>>();
+                // Escaped as a form's, the values in JSON would arrive mangled.
+                let is_json = pieces
+                    .as_ref()
+                    .is_ok_and(|pieces| pieces[0].trim_start().starts_with(['{', '[']));
+                let trimmed = |piece: &String| {
+                    if is_json {
+                        piece.clone()
+                    } else {
+                        piece.trim_end_matches(['\r', '\n']).into()
+                    }
+                };
+                Some((
+                    "--data",
+                    pieces.map(|pieces| Vec::from_iter(pieces.iter().map(trimmed)).join("&")),
+                    (!is_json).then_some(FORM),
+                ))
+            }
+        };
+        if let Some((flag, text, usual)) = written {
+            let compiled = text
+                .and_then(|text| template(&text, declared.or(usual), usual == Some(FORM), vault));
+            let (template, guessed) = compiled.context(flag)?;
+            return Ok((Self::Template(template), Some(usual.unwrap_or(guessed))));
         }
         let form = Pairs::new("--form", &options.form, Position::Form, vault)?;
         Ok(if form.is_empty() {
@@ -118,16 +147,19 @@ impl BodyTemplate {
     }
 }
 
+/// `@FILE` stands for that file's text.
+fn read(text: &str, vault: &mut Vault) -> Result<String> {
+    text.strip_prefix('@')
+        .map_or_else(|| Ok(text.into()), |path| vault.read_file(path))
+}
+
 fn template(
     text: &str,
     declared: Option<&str>,
     is_data: bool,
     vault: &mut Vault,
 ) -> Result<(Template, &'static str)> {
-    let mut draft = match text.strip_prefix('@') {
-        Some(path) => Draft::parse(&vault.read_file(path)?, vault)?,
-        None => Draft::parse(text, vault)?,
-    };
+    let mut draft = Draft::parse(text, vault)?;
     if draft.is_ndjson() {
         return Ok((draft.finish(Position::Text, vault)?, NDJSON));
     }

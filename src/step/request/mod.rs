@@ -12,7 +12,7 @@ use std::time::Instant;
 use ::url::Url;
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method};
 
 pub use self::body::json_template;
@@ -85,6 +85,9 @@ impl RequestTemplate {
             BodyTemplate::new(options, headers.content_type().as_deref(), vault)?;
         if let Some(content_type) = content_type {
             headers.add_default(CONTENT_TYPE, content_type);
+        }
+        if options.json.is_some() {
+            headers.add_default(ACCEPT, "application/json");
         }
         let method = match &options.method {
             Some(name) => Method::from_bytes(name.to_ascii_uppercase().as_bytes())

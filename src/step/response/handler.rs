@@ -63,6 +63,15 @@ impl ResponseHandler {
         }
     }
 
+    /// Whether `--merge` may set members that it does not name.
+    pub fn merges_others(&self) -> bool {
+        self.merged.is_some()
+            && self
+                .sources()
+                .last()
+                .is_some_and(|source| source.member_names().has_others)
+    }
+
     pub fn reads_body(&self) -> bool {
         let filters = [&self.miss_when, &self.fail_when, &self.retry_when];
         !matches!(self.output, Output::Sources(_))

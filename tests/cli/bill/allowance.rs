@@ -215,3 +215,83 @@ fn a_batch_costs_once_and_an_answer_that_does_not_tell_costs_the_mean() {
         .assert_stderr_has("21 is spent")
         .assert_stderr_has("counted at the mean");
 }
+
+#[test]
+fn records_that_take_several_requests_are_finished_before_others_start() {
+    let server = Server::start(|request| match request.query("page").as_deref() {
+        Some("4") => Reply::json(r#"{"v":[],"usage":10}"#),
+        _ => Reply::json(json!({"v": [request.target], "usage": 10})).after_ms(5),
+    });
+    let step = |path| {
+        http_step(
+            server.url(path),
+            json!({"set_key": "a"}),
+            json!({"cost": ".usage"}),
+        )
+    };
+    let (paged, two) = (
+        server.url("/${.k}?page=${@page}"),
+        json!([step("/a/${.k}"), step("/b/${.k}")]),
+    );
+    for (job, each) in [
+        (&[&paged, "--set=v=.v", "--cost=.usage"][..], 4),
+        (&["--config", "two.json"], 2),
+    ] {
+        for limit in ["--max-requests=20", "--budget=200", "--rate=20/d"] {
+            let (dir, before) = (with_input(0..40), server.count());
+            let output = dir
+                .write("two.json", two.to_string())
+                .enrich(job)
+                .args(&["in", limit])
+                .args(&CACHE)
+                .run();
+            assert_eq!(
+                (output.assert_code(3).lines().len(), server.count() - before),
+                (20 / each, 20),
+                "{output}"
+            );
+        }
+    }
+}
+
+#[test]
+fn an_allowance_of_the_estimate_finishes_a_job_with_batches() {
+    let server = Server::start(|request| match request.query("ids") {
+        Some(ids) => Reply::json(format!("[{ids}]")),
+        None => answer(request),
+    });
+    let batch = json!({"batch": 10, "batch_match": "position", "batch_wait": "1m"});
+    let steps = json!([
+        http_step(server.url("/${.k}"), json!({"set_key": "a"}), json!({})),
+        http_step(
+            server.url("/?ids=${batch}"),
+            json!({"key": ".k", "set_key": "b"}),
+            batch
+        ),
+    ]);
+    with_input(0..40)
+        .write("c.json", steps.to_string())
+        .enrich(&["--config", "c.json", "in", "--max-requests", "44"])
+        .run()
+        .assert_code(0);
+}
+
+#[test]
+fn a_miss_costs_what_it_tells_and_a_write_that_was_held_back_is_not_in_doubt() {
+    let (server, dir) = (
+        Server::start(|request| answer(request).with_status(404)),
+        with_input(0..10),
+    );
+    let output = lookup(
+        &dir,
+        &server,
+        &[
+            "-X", "POST", "--miss", "404", "--cost", ".usage", "--budget", "25",
+        ],
+    )
+    .run();
+    output
+        .assert_code(3)
+        .assert_stderr_has("20 is spent")
+        .assert_stderr_lacks("may have been sent");
+}

@@ -81,3 +81,22 @@ fn a_request_is_noted_before_it_is_sent_and_side_effects_count_too() {
     job().run().assert_code(3).assert_stdout(enriched(0..2));
     assert_eq!(server.count(), 3);
 }
+
+#[test]
+fn a_host_that_records_choose_stops_the_run_too() {
+    let (server, dir) = (Server::start(answer), with_input([]));
+    let urls = Vec::from_iter((0..5).map(|key| server.url(&format!("/{key}"))));
+    let output = dir
+        .enrich(&["${data}", "--allow-host", "127.0.0.1", "--rate", "2/d"])
+        .args(&CACHE)
+        .lines(&urls)
+        .run();
+    assert_eq!(
+        output
+            .assert_code(3)
+            .assert_stderr_lacks("waiting")
+            .lines()
+            .len(),
+        2
+    );
+}

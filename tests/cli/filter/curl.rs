@@ -99,3 +99,47 @@ fn a_secret_in_a_form_is_masked() {
     .run();
     assert_eq!(output.records()[0]["body"], "a=1&api_key=***");
 }
+
+#[test]
+fn data_from_a_file_is_a_form_without_its_line_ending_or_is_json() {
+    for (file, body, media) in [
+        ("a=1&b=2\r\n", "a=1&b=2", "urlencoded"),
+        ("{}\n", "{}\n", "json"),
+    ] {
+        let output = enrich(&["-n", "http://127.0.0.1:1/", "-d", "@f", "--dry-run"])
+            .file("f", file)
+            .run();
+        let request = &output.records()[0];
+        assert!(
+            request["body"] == body
+                && request["headers"]["Content-Type"]
+                    .as_str()
+                    .unwrap()
+                    .ends_with(media),
+            "{output}"
+        );
+    }
+}
+
+#[test]
+fn a_url_inside_an_expression_is_not_taken_for_curl_s() {
+    assert_eq!(
+        request_for(
+            r#"{"u":"https://a"}"#,
+            "/${data}",
+            &["-k", r#".u | ltrimstr("https://")"#]
+        )
+        .path(),
+        "/a"
+    );
+}
+
+#[test]
+fn a_body_in_a_config_may_hold_jq_with_braces() {
+    let config = r#"[{"type":"http","settings":{"options":{"url":"http://127.0.0.1:1/","json":{"q":"\"${{a: .u} | .a + \"s\"}"}}}}]"#;
+    let output = enrich(&["--config", "c.json", "--dry-run"])
+        .file("c.json", config)
+        .lines(&[r#"{"u":"x"}"#])
+        .run();
+    assert_eq!(output.records()[0]["body"], r#"{"q":"\"xs"}"#);
+}

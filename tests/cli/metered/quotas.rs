@@ -33,7 +33,7 @@ fn a_rate_that_would_wait_past_max_wait_stops_the_run_and_says_when_to_come_back
         .run()
         .assert_code(3)
         .assert_lines(&enriched(0..2))
-        .assert_stderr_has("come back in 1day");
+        .assert_stderr_has("come back in 1d");
 }
 
 #[test]
