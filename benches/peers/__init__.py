@@ -45,7 +45,9 @@ def curl_parallel(base: str, source: Input, jobs: int) -> Speed:
         keys = [json.loads(line)["ip"] for line in lines]
     config = WORK / "curl.config"
     config.write_text("".join(f"url = {base}{key}\n" for key in keys))
-    cost = Command(["curl", "-fsS", "--parallel", "--parallel-immediate", "--parallel-max", jobs, "-K", config]).cost(OUTPUT)
+    cost = Command(["curl", "-fsS", "--parallel", "--parallel-immediate", "--parallel-max", jobs, "-K", config]).cost(
+        OUTPUT
+    )
     if sorted(OUTPUT.read_text().split("}")) != sorted("".join(map(answer, keys)).split("}")):
         raise Wrong(f"wrong output, kept in {OUTPUT}, from curl")
     return Speed("curl --parallel", source.records, source.records / cost.seconds, cost.mib)

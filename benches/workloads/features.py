@@ -36,7 +36,14 @@ def requests(count: int) -> Input:
             lines = log.read().splitlines()
         for number, line in enumerate(islice(cycle(lines), count)):
             words = line.split()
-            yield {"id": number, "ip": words[0], "time": words[3][1:], "path": words[6], "status": words[8], "line": line}
+            yield {
+                "id": number,
+                "ip": words[0],
+                "time": words[3][1:],
+                "path": words[6],
+                "status": words[8],
+                "line": line,
+            }
 
     return inputs.written(f"requests-{count}", count, records)
 

@@ -103,7 +103,9 @@ def https(bench: Bench) -> Result:
     speeds = beside_scripts(bench, base, source, 64, "--cacert", str(CA))
     with bench.nginx.traffic() as traffic:
         bench.lookup(base, source, "-j", 64, "--cacert", CA).seconds()
-    return Result([*against_peers(speeds, 1.1), Figure("connections", traffic.connections, COUNT, "at most", 64)], speeds)
+    return Result(
+        [*against_peers(speeds, 1.1), Figure("connections", traffic.connections, COUNT, "at most", 64)], speeds
+    )
 
 
 def many_jobs(bench: Bench) -> Result:
@@ -112,7 +114,9 @@ def many_jobs(bench: Bench) -> Result:
     commands = {"enrich": bench.lookup(base, source, "-j", 2048), peers.STRONGEST: peers.reqwest(base, source, 2048)}
     commands["enrich"].check(source.expected)
     costs = bench.medians(*commands.values())
-    speeds = [Speed(tool, source.records, source.records / c.seconds, c.mib) for tool, c in zip(commands, costs, strict=True)]
+    speeds = [
+        Speed(tool, source.records, source.records / c.seconds, c.mib) for tool, c in zip(commands, costs, strict=True)
+    ]
     share = share_of_limit(source.records * DELAY, 2048, costs[0].seconds, 0.85)
     return Result([share, Figure("peak memory", costs[0].mib, MIB, "under", 160)], speeds)
 

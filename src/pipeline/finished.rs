@@ -236,6 +236,8 @@ impl FinishedRecords {
             lacks_value |= is_missing && self.plan.steps[*step].http().is_some();
             let example = || match capsule.data.member_names().join(", ").replace('\n', " ") {
                 _ if !is_missing => remark.example.clone(),
+                // A row holds only the columns that are read, and its header has been checked.
+                _ if capsule.is_row => None,
                 names if names.is_empty() => Some("no fields".into()),
                 names => Some(
                     format!(

@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 
 use crate::step::{Answer, Endpoint, MemoryKey, Outcome};
 
-/// The map's node and table slot, and the allocations' headers.
-const OVERHEAD: usize = 320;
+/// The map's node and table slot, the allocations' headers, and the gaps that evictions leave.
+const OVERHEAD: usize = 384;
 
 /// A scanner that has an answer no longer asks for it, so further hits mean that it must be shared again.
 const SHARE_EVERY: u8 = 4;

@@ -29,6 +29,16 @@ fn each_cause_is_counted_with_an_example() {
 }
 
 #[test]
+fn an_empty_cell_is_not_listed_as_a_field_of_its_row() {
+    look_up(&status_server())
+        .args(&["--from", "csv"])
+        .lines(&["name,k", "x,a", "y,"])
+        .run()
+        .assert_code(0)
+        .assert_stderr_has("1 skipped with no value at .k; first at stdin:3\n");
+}
+
+#[test]
 fn errors_that_come_with_a_200_are_pointed_out() {
     let server = Server::start(|request| match request.path() {
         "/0" => echo(request),
