@@ -49,7 +49,7 @@ pub fn frame_twice(
     let header = |framed: &Framed| {
         let header = framed.header.clone()?;
         Some((
-            header.has_mark,
+            header.has_bom,
             header.text,
             header.line_end,
             header.dialect,
