@@ -268,11 +268,16 @@ fn mark_query_parts(parts: &mut [Part], is_value: bool) {
     }
 }
 
+/// The place of the first `${` that is not escaped.
+fn first_opening(text: &str) -> Option<usize> {
+    text.match_indices("${")
+        .map(|(open, _)| open)
+        .find(|open| !text[..*open].ends_with('$'))
+}
+
 /// The place of the first `${...}`, if it closes.
 pub fn first_placeholder(text: &str) -> Option<Range<usize>> {
-    let (open, _) = text
-        .match_indices("${")
-        .find(|(open, _)| !text[..*open].ends_with('$'))?;
+    let open = first_opening(text)?;
     Some(
         open..open
             + 2
@@ -288,7 +293,7 @@ pub fn split_outside_placeholders(text: &str, separator: char) -> Option<(&str, 
     let mut from = 0;
     loop {
         let at = from + text[from..].find(separator)?;
-        if !text[from..at].replace("$${", "").contains("${") {
+        if first_opening(&text[from..at]).is_none() {
             return Some((&text[..at], &text[at + 1..]));
         }
         from += first_placeholder(&text[from..])?.end;

@@ -115,6 +115,12 @@ fn a_doubled_dollar_is_a_literal_one() {
 }
 
 #[test]
+fn an_escape_between_a_dollar_and_a_brace_opens_no_placeholder() {
+    let request = request_for(&record("x"), "/", &["--query", "$$${{a=${.k}"]);
+    assert_eq!(request.target, "/?%24%24%7B%7Ba=x");
+}
+
+#[test]
 fn what_the_user_wrote_in_a_url_is_encoded_only_where_it_must_be() {
     assert_eq!(
         target("a", "/a%2Fb/é x/${.k}?f=a,b&g=%20#part"),
