@@ -44,8 +44,10 @@ libfuzzer_sys::fuzz_target!(|input: &str| -> Corpus {
 
     let capsule = capsule(record);
     let scope = Scope::new(&capsule, Scope::data(&capsule, None).unwrap(), 0);
+    // Secrets are masked, and constants become text.
+    let holes = whole.skeleton().matches('\0').count();
     if let Ok(plain) = whole.finish(Position::Text, &vault)
-        && plain.secrets().next().is_none()
+        && plain.placeholders().count() == holes
     {
         assert_eq!(plain.describe(), text);
     }

@@ -48,12 +48,7 @@ pub fn frame_twice(
     let split = frame(dribble, settings);
     let header = |framed: &Framed| {
         let header = framed.header.clone()?;
-        Some((
-            header.has_bom,
-            header.text,
-            header.line_end,
-            header.dialect,
-        ))
+        Some((header.has_bom, header.text, header.line_end, header.dialect))
     };
     assert_eq!(header(&split), header(&whole));
     assert_eq!(

@@ -33,13 +33,9 @@ def test_each_record_has_its_own_cookies(httpbin):
     assert run.answers() == [{"c0": "v"}, {"c1": "v"}, {"c2": "v"}]
 
 
-@pytest.mark.parametrize(("path", "field"), [("gzip", "gzipped"), ("brotli", "brotli")])
+@pytest.mark.parametrize(("path", "field"), [("gzip", "gzipped"), ("brotli", "brotli"), ("deflate", "deflated")])
 def test_a_compressed_body_is_decoded(httpbin, path, field):
     assert enrich(f"{httpbin}/{path}", "--select", field).answers() == [True]
-
-
-def test_an_encoding_that_was_not_asked_for_fails(httpbin):
-    enrich(f"{httpbin}/deflate").assert_failed("deflate")
 
 
 def test_a_slow_body_outlasts_the_read_timeout_but_not_the_whole_timeout(httpbin):
