@@ -131,7 +131,7 @@ pub(super) struct Limiter {
     pub rate: Rate,
     interval: Duration,
     /// The most by which a wait is longer than the rate demands.
-    pub margin: Duration,
+    margin: Duration,
     spacer: Option<Spacer>,
     window: Option<RateWindow>,
 }
@@ -216,6 +216,11 @@ impl Limiter {
         if self.rate.window <= MINUTE {
             self.spacer.get_or_insert_default();
         }
+    }
+
+    /// The longest wait for it that `max_wait` allows, which does not count the margin.
+    pub fn longest_wait(&self, max_wait: Duration) -> Duration {
+        max_wait + self.margin
     }
 
     /// How many requests may go before one must wait longer than `max_wait`.

@@ -154,7 +154,6 @@ impl Coordinator {
             ..
         } = &self.state;
         // Nothing tells of the moment at which the last hop has ended.
-
         let stopping = (stop.is_some() || load.is_short && !self.pipeline.window.is_empty())
             .then(|| now + STOPPING_CHECK);
         let wake_at = [load.wake_at, self.pipeline.wake_at, stopping, *report_at]

@@ -391,11 +391,11 @@ impl WorkerState {
         })?;
         self.allowance.begin(ticket.step);
         self.quota_left = self.quota_left.map(|left| left.saturating_sub(1));
-        ticket
-            .order()
-            .filter(|_| left.is_some())
-            .into_iter()
-            .for_each(|order| self.reserve.sent(order));
+        if left.is_some()
+            && let Some(order) = ticket.order()
+        {
+            self.reserve.sent(order);
+        }
         self.reserve.under_way += u64::from(!job.has_begun());
         if job.endpoint.policy.side_effects
             && self

@@ -163,7 +163,8 @@ impl<J> Host<J> {
         let left = |until: Option<Instant>| until.map_or(Duration::ZERO, |until| until - now);
         let (told, spent) = (left(self.told_until), left(self.spent_until(step)));
         let rate = self.slowest_limiter().filter(|_| self.in_flight == 0);
-        let rate = rate.filter(|&(limiter, opens)| opens - now > policy.max_wait + limiter.margin);
+        let rate =
+            rate.filter(|&(limiter, opens)| opens - now > limiter.longest_wait(policy.max_wait));
         let rate = rate.map(|(limiter, opens)| (limiter.rate, opens - now));
         let awaits_later_run = rate.is_some() && policy.has_stored_quota && !policy.keep_going;
         if policy.fails_fast() && !awaits_later_run {

@@ -33,8 +33,8 @@ impl<J> Host<J> {
             Reason::Quota | Reason::Told | Reason::Throttled => wait.left >= LONG_PAUSE,
             // A longer one is not waited out.
             Reason::Rate(_) => self.slowest_limiter().is_some_and(|(limiter, _)| {
-                (LONG_DELAY..=context.policies[step.step].max_wait + limiter.margin)
-                    .contains(&wait.left)
+                let longest = limiter.longest_wait(context.policies[step.step].max_wait);
+                (LONG_DELAY..=longest).contains(&wait.left)
             }),
             Reason::Backoff(_) => wait.left >= LONG_DELAY,
         };

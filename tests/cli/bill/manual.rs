@@ -12,12 +12,6 @@ fn the_examples_print_what_the_page_shows() {
         ))
     });
     let page = Page::open("docs/bill.md").stand_in("https://api.example.com", &server);
-    for example in page.examples() {
-        example
-            .command()
-            .run()
-            .assert_code(0)
-            .assert_stdout(example.shown());
-    }
+    page.assert_examples_print_what_is_shown();
     assert_eq!(server.count(), 2);
 }

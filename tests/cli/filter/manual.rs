@@ -62,13 +62,7 @@ fn the_reference_s_examples_print_what_it_shows() {
         _ => Reply::status(400),
     });
     let page = Page::open("docs/reference.md").stand_in("https://api.example.com", &server);
-    for example in page.examples() {
-        example
-            .command()
-            .run()
-            .assert_code(0)
-            .assert_stdout(example.shown());
-    }
+    page.assert_examples_print_what_is_shown();
 }
 
 #[test]

@@ -65,6 +65,17 @@ impl Page {
         indexes.map(|index| Example { page: self, index }).collect()
     }
 
+    #[track_caller]
+    pub fn assert_examples_print_what_is_shown(&self) {
+        for example in self.examples() {
+            example
+                .command()
+                .run()
+                .assert_code(0)
+                .assert_stdout(example.shown());
+        }
+    }
+
     /// The one example that holds this text.
     #[track_caller]
     pub fn example(&self, text: &str) -> Example<'_> {
