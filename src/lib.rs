@@ -2,10 +2,13 @@
 //!
 //! The library exists for the `enrich` binary and its fuzzers; it is not a stable API.
 
+#![cfg_attr(not(test), deny(clippy::disallowed_methods))]
+
 mod address;
 mod cache;
 mod capsule;
 mod client;
+mod coroutine;
 mod digest;
 mod duration;
 mod expr;
@@ -59,6 +62,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
     exit.code().into()
 }
 
+#[expect(clippy::disallowed_methods, reason = "it runs at start")]
 fn execute(args: impl IntoIterator<Item = OsString>) -> Result<Exit> {
     let args = Vec::from_iter(args);
     let matches = settings::command()

@@ -1,18 +1,23 @@
-//! Waits on a file descriptor.
+//! Asks the kernel whether a file descriptor is ready.
+
+#![expect(
+    clippy::disallowed_methods,
+    reason = "only `wait_for` waits, and it is disallowed too"
+)]
 
 use std::os::fd::AsFd;
-use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-/// Waits until `fd` is ready for `events`, hung up or in error, and says which. Empty at the timeout.
-pub fn wait_for(
-    fd: impl AsFd,
-    events: PollFlags,
-    timeout: Option<Duration>,
-) -> std::io::Result<PollFlags> {
-    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+/// Blocks until `fd` is ready for `events`, hung up or in error, and says which.
+pub fn wait_for(fd: impl AsFd, events: PollFlags) -> std::io::Result<PollFlags> {
     let mut fds = [PollFd::new(&fd, events)];
-    rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
+    rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
     Ok(fds[0].revents())
+}
+
+/// Whether `wait_for` would return at once.
+pub fn is_ready(fd: impl AsFd, events: PollFlags) -> bool {
+    let mut fds = [PollFd::new(&fd, events)];
+    rustix::io::retry_on_intr(|| poll(&mut fds, Some(&Timespec::default()))) != Ok(0)
 }

@@ -5,6 +5,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 /// UTF-8, or UTF-16 with a byte order mark.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "a coroutine calls it inside `run_blocking`"
+)]
 pub fn read(path: &Path) -> Result<String> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);

@@ -1,5 +1,10 @@
 //! Recognises, creates and opens the database.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "only plain threads run this file"
+)]
+
 use std::fs::{self, File, Permissions};
 use std::io::Read;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};

@@ -1,17 +1,17 @@
 //! The one thread that uses the cache file. Others send it work.
 
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
 use crossbeam_channel::{Receiver, Sender, select};
 
 use super::answers::{CacheFile, to_stored};
 use super::codec::{FileKey, StoredAnswer};
+use crate::coroutine::{Condvar, run_blocking};
 use crate::fetch::Completion;
 use crate::report::Reporter;
 use crate::step::Endpoint;
-use crate::threads;
+use crate::threads::{self, lock};
 
 type Task = Box<dyn FnOnce(&mut CacheFile) + Send>;
 type Unstored = (Vec<(FileKey, StoredAnswer)>, Completion);
@@ -19,31 +19,48 @@ type Unstored = (Vec<(FileKey, StoredAnswer)>, Completion);
 pub struct CacheThread {
     tasks: Sender<Task>,
     writes: Sender<Unstored>,
-    unstored: Arc<AtomicUsize>,
+    backlog: Arc<Backlog>,
     reporter: &'static Reporter,
 }
 
+/// The jobs whose answers have come, and have not been stored and delivered yet.
+struct Backlog {
+    jobs: Mutex<usize>,
+    /// How many are stored in one commit. As many again may wait for the next commit.
+    commit_size: usize,
+    shrunk: Condvar,
+}
+
 impl CacheThread {
-    /// With `room` jobs waiting to be stored, workers wait too. That bounds what a crash can lose.
+    /// With twice `commit_size` jobs unstored, workers wait. That bounds what a crash can lose.
     pub fn start(
         mut file: CacheFile,
-        room: usize,
+        commit_size: usize,
         deliver: impl Fn(Completion) + Send + 'static,
     ) -> io::Result<Self> {
         let (tasks, task_inbox) = crossbeam_channel::unbounded::<Task>();
-        let (writes, write_inbox) = crossbeam_channel::bounded::<Unstored>(room);
-        let unstored = Arc::<AtomicUsize>::default();
-        let (count, reporter) = (unstored.clone(), file.reporter);
+        let (writes, write_inbox) = crossbeam_channel::unbounded::<Unstored>();
+        let backlog = Arc::new(Backlog {
+            jobs: Mutex::new(0),
+            commit_size,
+            shrunk: Condvar::default(),
+        });
+        let thread = Self {
+            tasks,
+            writes,
+            backlog: backlog.clone(),
+            reporter: file.reporter,
+        };
         let store = move |file: &mut CacheFile, first: Unstored, inbox: &Receiver<Unstored>| {
-            wait_for_more_writes(inbox);
-            let jobs = std::iter::once(first).chain(inbox.try_iter().take(room - 1));
+            wait_for_more_writes(inbox, commit_size);
+            let jobs = std::iter::once(first).chain(inbox.try_iter().take(commit_size - 1));
             let (entries, completions): (Vec<_>, Vec<_>) = jobs.unzip();
             let entries: Vec<_> = entries.into_iter().flatten().collect();
             file.or_warn(|store| store.put(&entries));
-            for completion in completions {
-                deliver(completion);
-                count.fetch_sub(1, SeqCst);
-            }
+            let stored = completions.len();
+            completions.into_iter().for_each(&deliver);
+            *lock(&backlog.jobs) -= stored;
+            backlog.shrunk.notify_all();
         };
         let work = move || loop {
             let served = select! {
@@ -55,25 +72,24 @@ impl CacheThread {
             }
         };
         threads::spawn("cache", work)?;
-        Ok(Self {
-            tasks,
-            writes,
-            unstored,
-            reporter,
-        })
+        Ok(thread)
     }
 
     /// A record gets an answer only once it is stored, so that a crash cannot make a later run pay
     /// for a record that was written.
     pub fn store_and_deliver(&self, endpoint: &Endpoint, mut completion: Completion) {
         let entries = self.entries(endpoint, &mut completion);
-        self.unstored.fetch_add(1, SeqCst);
+        let backlog = &self.backlog;
+        let is_full = |jobs: &mut usize| *jobs >= 2 * backlog.commit_size;
+        *backlog
+            .shrunk
+            .wait_while(lock(&backlog.jobs), None, is_full) += 1;
         self.writes.send((entries, completion)).ok();
     }
 
     /// For a large answer, which would take too much memory while it waited for others.
     pub fn store_now(&self, endpoint: &Endpoint, completion: &mut Completion) {
-        let entries = self.entries(endpoint, completion);
+        let entries = run_blocking(|| self.entries(endpoint, completion));
         self.call(move |file| file.or_warn(|store| store.put(&entries)));
     }
 
@@ -89,7 +105,7 @@ impl CacheThread {
     }
 
     pub fn is_storing(&self) -> bool {
-        self.unstored.load(SeqCst) > 0
+        *lock(&self.backlog.jobs) > 0
     }
 
     /// Tasks run in the order that they are sent.
@@ -98,21 +114,33 @@ impl CacheThread {
     }
 
     /// Sends a task, and waits for its result.
-    pub fn call<T: Default + Send + 'static>(
+    pub fn call<T: Send + 'static>(
         &self,
         task: impl FnOnce(&mut CacheFile) -> T + Send + 'static,
     ) -> T {
-        let (reply, result) = crossbeam_channel::bounded(1);
-        self.send(move |file| drop(reply.send(task(file))));
-        result.recv().unwrap_or_default()
+        let reply = Arc::new((Mutex::new(None), Condvar::default()));
+        let shared = reply.clone();
+        self.send(move |file| {
+            let (result, arrived) = &*shared;
+            let value = task(file);
+            *lock(result) = Some(value);
+            arrived.notify_one();
+        });
+        let (result, arrived) = &*reply;
+        let mut result = arrived.wait_while(lock(result), None, |result| result.is_none());
+        result.take().expect("the wait ends with a result")
     }
 }
 
 /// A commit costs as much as twenty answers. Workers that are ready to run get to add theirs; with
 /// none, this costs no time.
-fn wait_for_more_writes(inbox: &Receiver<Unstored>) {
+#[expect(
+    clippy::disallowed_methods,
+    reason = "only the cache's thread calls it"
+)]
+fn wait_for_more_writes(inbox: &Receiver<Unstored>, commit_size: usize) {
     let mut before = None;
-    while before.replace(inbox.len()) != before && !inbox.is_full() {
+    while before.replace(inbox.len()) != before && inbox.len() < commit_size {
         std::thread::yield_now();
     }
 }

@@ -13,13 +13,15 @@ use super::decode::{decoded, encoding};
 use super::error::{Cause, TransportError, cause};
 use super::hop::{Body, BodySink};
 use super::link::Link;
+use crate::coroutine::run_blocking;
 use crate::failure::Kind;
 
 const EXCERPT: u64 = 64 << 10;
 /// A Content-Length is believed this far before any of the body has come.
 const RESERVE: u64 = 1 << 20;
-/// How much of a body is read into memory before there must be room for more.
-const STEP: u64 = 256 << 10;
+/// From this size on, a body is large. It is read on a plain thread, in steps of this size, and there
+/// must be room in memory for each step.
+pub const LARGE_BODY: u64 = 256 << 10;
 const COPY_BUFFER: usize = 256 << 10;
 
 pub fn read(
@@ -27,7 +29,7 @@ pub fn read(
     headers: &HeaderMap,
     body: ureq::Body,
     sink: BodySink,
-    make_room: &dyn Fn(u64),
+    make_room: &(dyn Fn(u64) + Sync),
 ) -> Result<Body, TransportError> {
     match sink {
         BodySink::Excerpt => {
@@ -49,17 +51,30 @@ pub fn read(
             let mut bytes = Vec::with_capacity(length.min(RESERVE) as usize);
             decoded(link, headers, body, |reader| {
                 let mut reader = reader.take(limit.saturating_add(1));
-                while reader.by_ref().take(STEP).read_to_end(&mut bytes)? as u64 == STEP {
-                    make_room(STEP);
+                let mut read_step = || {
+                    let size = reader.by_ref().take(LARGE_BODY).read_to_end(&mut bytes);
+                    size.map(|size| size as u64 == LARGE_BODY)
+                };
+                if !read_step()? {
+                    return Ok(());
                 }
-                Ok(())
+                run_blocking(|| {
+                    loop {
+                        make_room(LARGE_BODY);
+                        if !read_step()? {
+                            return Ok(());
+                        }
+                    }
+                })
             })?;
             if bytes.len() as u64 > limit {
                 return Err(too_large(limit));
             }
             Ok(exact(bytes))
         }
-        BodySink::File { dir } => decoded(link, headers, body, |reader| save(reader, dir)),
+        BodySink::File { dir } => {
+            run_blocking(|| decoded(link, headers, body, |reader| save(reader, dir)))
+        }
     }
 }
 
@@ -74,6 +89,10 @@ fn exact(bytes: Vec<u8>) -> Body {
     Body::Bytes(Bytes::from(bytes.into_boxed_slice()))
 }
 
+#[expect(
+    clippy::disallowed_methods,
+    reason = "a coroutine calls it inside `run_blocking`"
+)]
 fn save(reader: &mut dyn Read, dir: &Path) -> io::Result<Body> {
     let disk = |error: io::Error| {
         let message = format!("cannot write in {}: {}", dir.display(), cause(&error));

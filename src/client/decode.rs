@@ -15,7 +15,7 @@ pub fn decoded<T>(
     link: &Link,
     headers: &HeaderMap,
     body: ureq::Body,
-    consume: impl FnOnce(&mut dyn Read) -> io::Result<T>,
+    consume: impl FnOnce(&mut (dyn Read + Send)) -> io::Result<T>,
 ) -> Result<T, TransportError> {
     let mut encoded = Encoded {
         reader: body.into_reader(),
@@ -58,8 +58,8 @@ pub fn encoding(headers: &HeaderMap) -> Option<String> {
 
 fn decode<T>(
     encoding: &str,
-    mut encoded: impl BufRead,
-    consume: impl FnOnce(&mut dyn Read) -> io::Result<T>,
+    mut encoded: impl BufRead + Send,
+    consume: impl FnOnce(&mut (dyn Read + Send)) -> io::Result<T>,
 ) -> io::Result<T> {
     // Servers label empty bodies too.
     if encoded.fill_buf()?.is_empty() {

@@ -18,11 +18,11 @@ pub struct Hop<'a> {
     pub body: Option<&'a [u8]>,
     pub credentials: Option<&'a Credentials>,
     /// Asked where the body goes, once the status and headers are in.
-    pub sink: &'a dyn Fn(u16, &HeaderMap) -> BodySink<'a>,
-    /// Called before so many more bytes of a large body are read into memory. It may block.
-    pub make_room: &'a dyn Fn(u64),
+    pub sink: &'a (dyn Fn(u16, &HeaderMap) -> BodySink<'a> + Sync),
+    /// Called before so many more bytes of a large body are read into memory. It may wait.
+    pub make_room: &'a (dyn Fn(u64) + Sync),
     /// Asked before each request that the hop takes.
-    pub may_send: &'a dyn Fn() -> bool,
+    pub may_send: &'a (dyn Fn() -> bool + Sync),
 }
 
 /// Where a response's body goes.

@@ -16,6 +16,7 @@ use super::hop::Hop;
 use super::net::{
     AUTHORIZATION_ALIAS, Activity, Dialer, KeepAlive, MAX_RESPONSE_HEAD, Reach, ResolveOnConnect,
 };
+use super::proxy::is_socks;
 use crate::duration;
 
 /// What requests say that they accept.
@@ -30,16 +31,18 @@ pub struct Link {
     activity: Arc<Activity>,
     /// Responses received since the session last took the count.
     pub exchanges: u32,
+    pub uses_socks: bool,
 }
 
 impl Link {
     pub fn new(context: &Arc<ClientContext>, url: &Url) -> Link {
         let settings = &context.settings;
+        let proxy = context.proxies.for_url(url);
         let config = Agent::config_builder()
             .http_status_as_error(false)
             .max_redirects(0)
             .allow_non_standard_methods(true)
-            .proxy(context.proxies.for_url(url).cloned())
+            .proxy(proxy.cloned())
             .user_agent(concat!("enrich/", env!("CARGO_PKG_VERSION")))
             .accept_encoding(ENCODINGS)
             .timeout_global(settings.timeout)
@@ -57,14 +60,15 @@ impl Link {
         } else {
             KeepAlive::LOOKUPS
         };
-        let activity = Arc::new(Activity::new(reuse));
-        let dialer = Dialer::new(Arc::clone(context), Arc::clone(&activity));
+        let activity = Arc::<Activity>::default();
+        let dialer = Dialer::new(Arc::clone(context), Arc::clone(&activity), reuse);
         Link {
             context: Arc::clone(context),
             origin: url[..Position::BeforePath].to_owned(),
             agent: Agent::with_parts(config, dialer, ResolveOnConnect),
             activity,
             exchanges: 0,
+            uses_socks: proxy.is_some_and(is_socks),
         }
     }
 
@@ -106,11 +110,11 @@ impl Link {
 
     /// Whether a lookup failed only because the server had closed a kept connection.
     fn found_dead(&self, error: &TransportError) -> bool {
-        let seen = self.activity.get();
+        let seen = &self.activity;
         error.kind == Cause::Connection
             && !self.context.settings.side_effects
-            && !seen.connected
-            && !seen.received
+            && !seen.connected.get()
+            && !seen.received.get()
     }
 
     fn run(
@@ -172,7 +176,7 @@ impl Link {
         if let Some(error) = TransportError::inside(&error) {
             return error;
         }
-        let seen = self.activity.get();
+        let seen = &self.activity;
         let settings = &self.context.settings;
         let (kind, message) = match error {
             Error::Timeout(Timeout::PerRead | Timeout::PerWrite) => {
@@ -196,7 +200,7 @@ impl Link {
                     format!("the response's headers are larger than {limit} KiB"),
                 )
             }
-            Error::Protocol(error) if !seen.written => (
+            Error::Protocol(error) if !seen.written.get() => (
                 Cause::Unsendable,
                 format!("the request cannot be sent: {error}"),
             ),
@@ -209,11 +213,11 @@ impl Link {
                 Cause::Connection,
                 format!("the response is not valid HTTP: {error}"),
             ),
-            _ if seen.ended && seen.received => (
+            _ if seen.ended.get() && seen.received.get() => (
                 Cause::Connection,
                 "the response was cut off: the server closed the connection".to_owned(),
             ),
-            _ if seen.ended => (
+            _ if seen.ended.get() => (
                 Cause::Connection,
                 "the server closed the connection without a response".to_owned(),
             ),
@@ -222,7 +226,7 @@ impl Link {
         };
         TransportError {
             kind,
-            sent: seen.written,
+            sent: seen.written.get(),
             message,
         }
     }

@@ -21,6 +21,7 @@ use std::sync::Arc;
 pub use self::auth::{AWS_ALGORITHM, AwsLogin, Credentials, Login, refusal_hint, refuses_secret};
 #[cfg(feature = "fuzzing")]
 pub use self::auth::{Challenge, parse_challenges};
+pub use self::body::LARGE_BODY;
 pub use self::error::{Cause, TransportError};
 pub use self::hop::{Body, BodySink, Hop, HopResponse};
 pub use self::netrc::Netrc;
@@ -64,7 +65,7 @@ impl Client {
         self.context.proxies.any()
     }
 
-    /// Connections for one thread.
+    /// Connections for one worker at a time.
     pub fn session(&self) -> Session {
         Session::new(self.context.clone(), self.tokens.clone())
     }

@@ -19,6 +19,7 @@ struct Machine {
 
 impl Netrc {
     /// Reads `$NETRC`, or else `~/.netrc`.
+    #[expect(clippy::disallowed_methods, reason = "it runs at start")]
     pub fn load() -> anyhow::Result<Netrc> {
         let path = std::env::var_os("NETRC")
             .filter(|path| !path.is_empty())

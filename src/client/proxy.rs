@@ -82,6 +82,10 @@ impl Proxies {
     }
 }
 
+pub fn is_socks(proxy: &Proxy) -> bool {
+    !matches!(proxy.protocol(), ProxyProtocol::Http | ProxyProtocol::Https)
+}
+
 /// No message quotes the text, since it may hold a password.
 fn parse(text: &str) -> anyhow::Result<Proxy> {
     const SHAPE: &str =

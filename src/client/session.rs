@@ -1,4 +1,4 @@
-//! One thread's connections, and the course of a hop over them.
+//! One worker's connections, and the course of a hop over them.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use super::context::ClientContext;
 use super::error::TransportError;
 use super::hop::{Hop, HopResponse};
 use super::link::Link;
+use crate::coroutine::run_blocking_if;
 
 /// Enough for a service and the hosts it redirects to, with many workers under one limit on
 /// open files.
@@ -39,17 +40,19 @@ impl Session {
         let index = self.link_for(hop, credentials);
         let (link, state) = &mut self.links[index];
         link.exchanges = 0;
-        let response = state.exchange(&self.context, &self.tokens, link, hop)?;
-
-        let (head, body) = response.into_parts();
-        let status = head.status.as_u16();
-        let sink = (hop.sink)(status, &head.headers);
-        let body = body::read(link, &head.headers, body, sink, hop.make_room)?;
-        Ok(HopResponse {
-            status,
-            headers: head.headers,
-            body,
-            exchanges: link.exchanges,
+        // ureq opens the socket to a SOCKS proxy itself, and blocks on it.
+        run_blocking_if(link.uses_socks, || {
+            let response = state.exchange(&self.context, &self.tokens, link, hop)?;
+            let (head, body) = response.into_parts();
+            let status = head.status.as_u16();
+            let sink = (hop.sink)(status, &head.headers);
+            let body = body::read(link, &head.headers, body, sink, hop.make_room)?;
+            Ok(HopResponse {
+                status,
+                headers: head.headers,
+                body,
+                exchanges: link.exchanges,
+            })
         })
     }
 

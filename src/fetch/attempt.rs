@@ -1,6 +1,5 @@
 //! Sends a job's next hop, and reads the response: an answer, a redirect, a page or an error.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
@@ -14,7 +13,8 @@ use super::redirect::RedirectChain;
 use super::regroup::JobEnd;
 use super::retry::{AttemptError, RetryDecision};
 use super::revalidation;
-use crate::client::{Body, BodySink, Cause, Hop, HopResponse, Session, TransportError};
+use crate::client::{Body, BodySink, Cause, Hop, HopResponse, LARGE_BODY, Session, TransportError};
+use crate::coroutine::{run_blocking_if, yield_now};
 use crate::expr::Secrecy;
 use crate::failure::{Failure, Kind};
 use crate::host::{AttemptResult, Health, Next, RateLimitHeaders};
@@ -31,8 +31,8 @@ pub struct AttemptContext {
 }
 
 /// Keeps the bill of one hop.
-pub trait Meter {
-    /// Asked before each request to the service. It may block.
+pub trait Meter: Sync {
+    /// Asked before each request to the service. It may wait.
     fn may_send(&self, url: &url::Url) -> bool;
     /// An error may tell a cost too, but only an answer is expected to.
     fn answered(&self, page: &Response, is_answer: bool);
@@ -44,7 +44,7 @@ impl Job {
         mut self: Box<Self>,
         session: &mut Session,
         context: &AttemptContext,
-        share: &RefCell<BodyShare>,
+        share: &BodyShare,
         meter: &dyn Meter,
         wants_probe: bool,
     ) -> (AttemptResult<Box<Self>>, Option<JobEnd>) {
@@ -82,8 +82,10 @@ impl Job {
             .filter(|_| result.health == Health::Succeeded);
         let decision = match hop {
             Ok(Some(answer)) => {
-                let completion = self.answered(answer, |failure| under_way.with_request(failure));
-                return (result, Some(completion));
+                let end = run_blocking_if(answer.is_large(), || {
+                    self.answered(answer, |failure| under_way.with_request(failure))
+                });
+                return (result, Some(end));
             }
             Ok(None) if self.is_probe => return (result, None),
             Ok(None) => {
@@ -159,7 +161,7 @@ impl Job {
         under_way: &mut UnderWay,
         session: &mut Session,
         context: &AttemptContext,
-        share: &RefCell<BodyShare>,
+        share: &BodyShare,
         meter: &dyn Meter,
         result: &mut AttemptResult<Box<Self>>,
     ) -> Result<Option<Answer>, AttemptError> {
@@ -191,7 +193,13 @@ impl Job {
             true => Health::Redirected,
             false => Health::Succeeded,
         };
-        let mut read = self.read(response, under_way, &result.limits, context, meter);
+        let is_large = match &response.body {
+            Body::Bytes(body) => body.len() as u64 >= LARGE_BODY,
+            Body::File(_) => true,
+        };
+        let mut read = run_blocking_if(is_large, || {
+            self.read(response, under_way, &result.limits, context, meter)
+        });
         if let (Err(error), Some(cause)) = (&mut read, renewal_error) {
             error.failure.cause = format!("{}; {cause}", error.failure.cause);
         }
@@ -204,7 +212,7 @@ impl Job {
         under_way: &mut UnderWay,
         session: &mut Session,
         context: &AttemptContext,
-        share: &RefCell<BodyShare>,
+        share: &BodyShare,
         meter: &dyn Meter,
         all_exchanges: &mut u32,
     ) -> Result<HopResponse, TransportError> {
@@ -222,12 +230,14 @@ impl Job {
             body: request.body.as_deref(),
             credentials: request.credentials.as_ref(),
             may_send: &|| meter.may_send(&request.url),
-            make_room: &|bytes| share.borrow_mut().grow(bytes, endpoint.policy.side_effects),
+            make_room: &|bytes| share.grow(bytes, endpoint.policy.side_effects),
             sink: &|status, headers| match self.is_probe {
                 true => BodySink::Excerpt,
                 false => sink(endpoint, status, headers),
             },
         });
+        // The cohort parses all of its responses before it judges any.
+        yield_now();
         if response
             .as_ref()
             .is_err_and(|error| error.kind == Cause::Denied)

@@ -1,9 +1,10 @@
 //! One bound on the memory of the large bodies that are being read, over all workers.
 
 use std::collections::BTreeSet;
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use crate::coroutine::Condvar;
 use crate::threads::lock;
 
 const BUDGET: u64 = 128 << 20;
@@ -40,19 +41,28 @@ pub struct WindowRoom {
 /// One hop's share, which it holds until its answer has been read and stored.
 pub struct BodyShare<'a> {
     budget: &'a BodyBudget,
-    order: u64,
     began: Instant,
-    /// Its place among the readers, and the bytes that it has taken.
-    taken: Option<(u64, u64)>,
+    reader: Mutex<Reader>,
+}
+
+#[derive(Clone, Copy)]
+struct Reader {
+    order: u64,
+    /// Given when it first takes any bytes.
+    arrival: Option<u64>,
+    taken: u64,
 }
 
 impl BodyBudget {
     pub fn share(&self, order: u64) -> BodyShare<'_> {
         BodyShare {
             budget: self,
-            order,
             began: Instant::now(),
-            taken: None,
+            reader: Mutex::new(Reader {
+                order,
+                arrival: None,
+                taken: 0,
+            }),
         }
     }
 
@@ -66,53 +76,54 @@ impl BodyBudget {
 
 impl BodyShare<'_> {
     pub fn is_large(&self) -> bool {
-        self.taken.is_some()
+        lock(&self.reader).arrival.is_some()
     }
 
     /// Waits until there is room for more bytes. The reader for the oldest record may go past the
     /// budget, so that some body is always finished.
-    pub fn grow(&mut self, bytes: u64, is_side_effect: bool) {
+    pub fn grow(&self, bytes: u64, is_side_effect: bool) {
+        let mut reader = *lock(&self.reader);
         let mut state = lock(&self.budget.state);
-        let (arrival, taken) = self.taken.get_or_insert_with(|| {
+        let arrival = *reader.arrival.get_or_insert_with(|| {
             state.arrivals += 1;
-            (state.arrivals, 0)
+            state.arrivals
         });
-        let key = (self.order, *arrival);
+        let key = (reader.order, arrival);
         state.readers.insert(key);
-        let began = Instant::now();
-        loop {
+        let overdue_at = Instant::now() + LONGEST_HOLD;
+        let impatient_at = is_side_effect.then(|| self.began + SIDE_EFFECT_PATIENCE);
+        let must_wait = |state: &mut State| {
             let is_first = state.readers.first() == Some(&key);
-            let is_admissible = state
-                .window
-                .last_admissible
-                .is_none_or(|last| self.order <= last);
-            let is_overdue = began.elapsed() >= LONGEST_HOLD && !state.window.waits_for_writer;
-            if is_admissible && (is_first || state.used + bytes <= BUDGET)
-                || is_first && is_overdue
-                || is_side_effect && self.began.elapsed() >= SIDE_EFFECT_PATIENCE
-            {
-                break;
-            }
-            let waited = self.budget.changed.wait_timeout(state, LONGEST_HOLD);
-            state = waited.unwrap_or_else(PoisonError::into_inner).0;
-        }
+            let last_admissible = state.window.last_admissible;
+            let is_admissible = last_admissible.is_none_or(|last| reader.order <= last);
+            let is_overdue = Instant::now() >= overdue_at && !state.window.waits_for_writer;
+            let fits = state.used + bytes <= BUDGET;
+            !(is_admissible && (is_first || fits) || is_first && is_overdue)
+        };
+        // Nothing notifies the reader when it becomes overdue, so the first wait ends then.
+        let changed = &self.budget.changed;
+        let first_deadline = impatient_at.map_or(overdue_at, |at| at.min(overdue_at));
+        state = changed.wait_while(state, Some(first_deadline), must_wait);
+        state = changed.wait_while(state, impatient_at, must_wait);
         // Having been let past, it goes on to its end.
-        if began.elapsed() >= LONGEST_HOLD && state.readers.first() == Some(&key) {
+        if Instant::now() >= overdue_at && state.readers.first() == Some(&key) {
             state.readers.remove(&key);
-            self.order = 0;
-            state.readers.insert((0, key.1));
+            reader.order = 0;
+            state.readers.insert((0, arrival));
         }
         state.used += bytes;
-        *taken += bytes;
+        reader.taken += bytes;
+        *lock(&self.reader) = reader;
     }
 }
 
 impl Drop for BodyShare<'_> {
     fn drop(&mut self) {
-        if let Some((arrival, taken)) = self.taken {
+        let reader = *lock(&self.reader);
+        if let Some(arrival) = reader.arrival {
             let mut state = lock(&self.budget.state);
-            state.readers.remove(&(self.order, arrival));
-            state.used -= taken;
+            state.readers.remove(&(reader.order, arrival));
+            state.used -= reader.taken;
             self.budget.changed.notify_all();
         }
     }

@@ -36,6 +36,10 @@ impl Completion {
         }
     }
 
+    pub fn has_large_answer(&self) -> bool {
+        self.to_store.iter().any(|(_, answer)| answer.is_large())
+    }
+
     pub fn receipts(&self) -> impl Iterator<Item = &JournalEntry> {
         self.deliveries
             .iter()
@@ -209,6 +213,10 @@ fn unreadable(error: std::io::Error) -> Failure {
 }
 
 /// A download, with its content when a source reads it or the cache file has room for it.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "a coroutine calls it inside `run_blocking`"
+)]
 pub fn stage(
     file: TempPath,
     endpoint: &Endpoint,

@@ -133,6 +133,10 @@ impl RateLimitHeaders {
 
 /// What stands before and after `ratelimit` in a header's name, less any `x-`.
 fn rate_limit_field(name: &str) -> Option<(&str, &str)> {
+    // Most headers have a name that is too short, and every response has several of those.
+    if name.len() < "ratelimit-limit".len() {
+        return None;
+    }
     let mut hyphens = name.bytes().enumerate().filter(|&(_, byte)| byte == b'-');
     hyphens.find_map(|(at, _)| {
         let before = &name[..at];

@@ -1,5 +1,10 @@
 //! Where the bytes come from: opening, decompressing and decoding to UTF-8.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "only plain threads run this file"
+)]
+
 use std::fs::{self, File};
 use std::io::{self, Cursor, ErrorKind, Read, Seek};
 use std::os::fd::AsFd;
@@ -189,7 +194,7 @@ impl Read for Counted {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 // A parent process may have left the pipe non-blocking.
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    wait_for(&self.file, PollFlags::IN, None)?;
+                    wait_for(&self.file, PollFlags::IN)?;
                 }
                 Err(error) => return Err(error),
             }

@@ -5,6 +5,11 @@
 //! mark. All but the first are JSON behind a checksum, so a torn write reads as absent. The file
 //! never grows, so it can still be written when the disk is full.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "a coroutine reaches the I/O in this file only inside `run_blocking`"
+)]
+
 use std::fs::{File, TryLockError};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;

@@ -4,6 +4,11 @@
 //! tells one file from another, and then each sector's last byte, since a power cut loses sectors
 //! or their ends.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "only plain threads run this file"
+)]
+
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::Path;

@@ -6,14 +6,14 @@
 use std::fs::{File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use bytes::Bytes;
 use tempfile::TempPath;
 
-use crate::threads::lock;
+use crate::coroutine::{Mutex, run_blocking};
 
 #[derive(Clone)]
 pub enum DownloadContent {
@@ -37,6 +37,10 @@ impl DownloadContent {
 
     /// Inlined, its buffer of 64 KiB would be touched on the stack of every worker.
     #[inline(never)]
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "a coroutine calls it inside `run_blocking`"
+    )]
     pub fn hash_into(&self, hasher: &mut blake3::Hasher) -> io::Result<()> {
         match self {
             Self::File(file) => hasher.update_reader(File::open(file.path())?)?,
@@ -60,6 +64,10 @@ struct CurrentFile {
 }
 
 impl DownloadFile {
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "a coroutine calls it inside `run_blocking`"
+    )]
     pub fn new(staged: TempPath) -> io::Result<Self> {
         let metadata = staged.metadata()?;
         let current = CurrentFile {
@@ -69,32 +77,36 @@ impl DownloadFile {
         };
         Ok(Self {
             length: metadata.len(),
-            current: current.into(),
+            current: Mutex::new(current),
             is_lost: false.into(),
         })
     }
 
     pub fn path(&self) -> PathBuf {
-        lock(&self.current).path.clone()
+        self.current.lock().path.clone()
     }
 
     pub fn is_staged(&self) -> bool {
-        lock(&self.current).staged.is_some()
+        self.current.lock().staged.is_some()
     }
 
     /// The user may have deleted or edited a saved file since.
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "the call is inside `run_blocking`"
+    )]
     pub fn is_intact(&self) -> bool {
-        let current = lock(&self.current);
+        let current = self.current.lock();
         let is_same =
             |now: Metadata| now.len() == self.length && now.modified().ok() == current.modified;
-        let is_intact = current.path.metadata().is_ok_and(is_same);
+        let is_intact = run_blocking(|| current.path.metadata()).is_ok_and(is_same);
         self.is_lost.store(!is_intact, Relaxed);
         is_intact
     }
 
     /// `saved` describes the file at `path`, which has this content.
     pub fn move_to(&self, path: &Path, saved: &Metadata) {
-        *lock(&self.current) = CurrentFile {
+        *self.current.lock() = CurrentFile {
             path: path.to_owned(),
             modified: saved.modified().ok(),
             staged: None,

@@ -5,12 +5,17 @@
 //! is its record's number and JSON behind a checksum. Lines are appended, and dropped once their
 //! record is safely in the output.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "a coroutine reaches the I/O in this file only inside `run_blocking`"
+)]
+
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
 use serde::de::DeserializeOwned;
@@ -19,7 +24,7 @@ use serde::{Deserialize, Serialize};
 use super::checkpoint::{Checkpoint, Progress, checked_line, read_checked_line, sync_directory_of};
 use super::position::item_numbers;
 use super::targets::journal_path;
-use crate::threads::lock;
+use crate::coroutine::{Mutex, run_blocking};
 
 const SIGNATURE: &str = "enrich journal 1";
 /// The file is rewritten once it has grown to this, and to twice what was last kept.
@@ -79,16 +84,17 @@ impl Journal {
     /// Call before sending. Returns once the number would survive a power cut.
     pub fn note(&self, record: u64) -> io::Result<()> {
         self.wanted.fetch_max(record, Ordering::Relaxed);
-        let mut durable = lock(&self.durable);
+        let mut durable = self.durable.lock();
         if *durable < Some(record) {
             let wanted = self.wanted.load(Ordering::Relaxed);
-            let written = self.checkpoint.write_sent(wanted);
-            written
-                .and_then(|()| self.checkpoint.sync())
-                .map_err(|error| {
-                    let message = format!("{}: {error}", self.checkpoint.cannot_write());
-                    io::Error::new(error.kind(), message)
-                })?;
+            let write = || {
+                self.checkpoint.write_sent(wanted)?;
+                self.checkpoint.sync()
+            };
+            run_blocking(write).map_err(|error| {
+                let message = format!("{}: {error}", self.checkpoint.cannot_write());
+                io::Error::new(error.kind(), message)
+            })?;
             *durable = Some(wanted);
         }
         Ok(())
@@ -118,8 +124,8 @@ impl Journal {
         if lines.is_empty() {
             return Ok(());
         }
-        let mut answers = lock(&self.answers);
-        let mut write = || {
+        let write = || {
+            let mut answers = self.answers.lock();
             // A rewrite also drops a line that a crash tore, which would spoil the next.
             let file = answers
                 .file
@@ -128,13 +134,13 @@ impl Journal {
             (answers.length, answers.is_dirty) = (answers.length + lines.len() as u64, true);
             answers.file.insert(file).write_all(&lines)
         };
-        write().with_context(|| self.cannot_write())
+        run_blocking(write).with_context(|| self.cannot_write())
     }
 
     /// Makes the answers survive a power cut. The records that are `written` already would.
     pub(super) fn sync(&self, written: &Progress) -> anyhow::Result<()> {
         let sync = || {
-            let mut answers = lock(&self.answers);
+            let mut answers = self.answers.lock();
             if answers.length > LEAST_TO_PRUNE.max(2 * answers.kept) {
                 answers.file = Some(self.rewrite(written, &mut answers)?);
             }
@@ -152,7 +158,7 @@ impl Journal {
 
     /// Removes the file if the records that are `written` are all that it is about.
     pub(super) fn remove_if_done(&self, written: &Progress) {
-        let _answers = lock(&self.answers);
+        let _answers = self.answers.lock();
         if self.lines_from(written).is_ok_and(|lines| lines.is_empty()) && self.is_ours() {
             // One that stays does no harm.
             fs::remove_file(&self.path).ok();

@@ -196,10 +196,11 @@ impl Outputs {
 }
 
 /// Blocks until stdout's reader has gone. False at once when stdout cannot close that way.
+#[expect(clippy::disallowed_methods, reason = "it has a thread of its own")]
 pub fn wait_until_stdout_closes() -> bool {
     let kind = rustix::fs::fstat(io::stdout()).map(|stat| FileType::from_raw_mode(stat.st_mode));
     matches!(kind, Ok(FileType::Fifo | FileType::Socket))
-        && wait_for(io::stdout(), PollFlags::empty(), None)
+        && wait_for(io::stdout(), PollFlags::empty())
             .is_ok_and(|events| events.intersects(PollFlags::ERR | PollFlags::HUP))
 }
 

@@ -4,6 +4,11 @@
 //! enough after `kill -9`. Behind it a thread syncs the outputs and then a synced mark. A mark holds
 //! each output's checksum, so after a power cut the recent one is used only if its output is there.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "only plain threads run this file"
+)]
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

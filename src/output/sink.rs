@@ -1,5 +1,10 @@
 //! One open output.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "only plain threads run this file"
+)]
+
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
@@ -83,7 +88,7 @@ impl Sink {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 // A parent process may have left the pipe non-blocking.
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    wait_for(&self.file, PollFlags::OUT, None)?;
+                    wait_for(&self.file, PollFlags::OUT)?;
                 }
                 Err(error) => return Err(error),
             }

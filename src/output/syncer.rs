@@ -1,5 +1,10 @@
 //! The thread that makes marks survive a power cut: it syncs the outputs, and then the mark.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "only plain threads run this file"
+)]
+
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};

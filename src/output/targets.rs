@@ -1,5 +1,10 @@
 //! Refuses an output that is also an input or another output, by whatever name.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "only plain threads run this file"
+)]
+
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
 use std::io;

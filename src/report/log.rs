@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -11,9 +10,9 @@ use serde::Serialize;
 
 use super::tally::StepResult;
 use crate::capsule::{Location, json};
+use crate::coroutine::{Mutex, run_blocking_if};
 use crate::failure::Failure;
 use crate::step::Request;
-use crate::threads::lock;
 
 const BEFORE_TIME: &str = "{\"time\":\"";
 const NO_TIME: &str = "0000-00-00T00:00:00.000Z";
@@ -39,6 +38,7 @@ pub struct Log {
 
 impl Log {
     /// A resumed run adds to the log, since the earlier attempts did happen.
+    #[expect(clippy::disallowed_methods, reason = "it runs at start")]
     pub fn create(path: &Path, append: bool, uuid_seed: u128) -> Result<Self> {
         let file = File::options()
             .create(true)
@@ -48,7 +48,7 @@ impl Log {
             .open(path);
         let file = file.with_context(|| format!("--log: cannot write {}", path.display()))?;
         Ok(Self {
-            file: BufWriter::with_capacity(64 << 10, file).into(),
+            file: Mutex::new(BufWriter::with_capacity(64 << 10, file)),
             uuid_seed,
         })
     }
@@ -97,12 +97,14 @@ impl Log {
                 .for_each(|(place, byte)| *place = byte);
             start += length + 1;
         }
+        let file = &mut *self.file.lock();
+        let fills_buffer = file.buffer().len() + lines.len() >= file.capacity();
         // One call, so that the buffer is only ever emptied between lines.
-        lock(&self.file).write_all(lines)
+        run_blocking_if(fills_buffer, || file.write_all(lines))
     }
 
     pub(super) fn flush(&self) -> io::Result<()> {
-        lock(&self.file).flush()
+        self.file.lock().flush()
     }
 }
 

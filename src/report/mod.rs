@@ -21,6 +21,7 @@ use self::latency::Latencies;
 use self::progress::ProgressLine;
 
 use crate::capsule::Location;
+use crate::coroutine::run_blocking;
 use crate::failure::{Failure, Kind};
 use crate::host::rounded;
 use crate::secret::Secrets;
@@ -57,6 +58,10 @@ struct Traffic {
 }
 
 /// One write, so that lines from several threads stay whole. A closed stderr is no reason to stop.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "a coroutine calls it inside `run_blocking`"
+)]
 pub fn print(message: &str) {
     // Text from a record or a server must not steer the terminal.
     let message = message.replace(
@@ -69,6 +74,7 @@ pub fn print(message: &str) {
 }
 
 impl Reporter {
+    #[expect(clippy::disallowed_methods, reason = "it runs at start")]
     pub fn new(
         verbosity: Verbosity,
         steps: usize,
@@ -92,10 +98,11 @@ impl Reporter {
 
     /// Said even under `--quiet`.
     pub fn fatal(&self, message: &str) {
-        match &self.progress {
+        // A write to stderr blocks for as long as nobody reads it.
+        run_blocking(|| match &self.progress {
             Some(progress) => progress.above(|| print(message)),
             None => print(message),
-        }
+        });
     }
 
     pub fn say(&self, message: &str) {
@@ -105,7 +112,8 @@ impl Reporter {
     }
 
     pub fn warn_once(&self, topic: &'static str, message: impl FnOnce() -> String) {
-        if lock(&self.warned).insert(topic) {
+        let is_first = lock(&self.warned).insert(topic);
+        if is_first {
             self.say(&message());
         }
     }

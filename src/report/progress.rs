@@ -25,6 +25,7 @@ impl ProgressLine {
         Self(ProgressBar::no_length().with_style(style("")))
     }
 
+    #[expect(clippy::disallowed_methods, reason = "only the coordinator calls it")]
     pub fn show(&self, snapshot: &Snapshot) {
         let (bar, counts) = (&self.0, snapshot.counts);
         if bar.position() == 0 {

@@ -1,6 +1,11 @@
 //! The event loop: it feeds the pipeline, and hands its commands to the other threads. It waits on
 //! nothing but its inbox and its timers.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "only plain threads run this file"
+)]
+
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};

@@ -9,6 +9,7 @@ const MOST_FOR_A_JOB: usize = 4;
 
 /// Returns how many jobs there is room for. Call it before any thread starts: later, each doubling
 /// of the kernel's table would stall every new connection for some 20 ms.
+#[expect(clippy::disallowed_methods, reason = "it runs at start")]
 pub fn reserve(jobs: usize) -> usize {
     let limit = getrlimit(Resource::Nofile);
     let current = limit.maximum;

@@ -36,6 +36,7 @@ use crate::report::{Log, Reporter, Tally};
 use crate::settings::Plan;
 
 /// An error means that nothing was sent.
+#[expect(clippy::disallowed_methods, reason = "it runs at start")]
 pub fn run(mut plan: Plan) -> Result<Exit> {
     let began = Instant::now();
     let room = descriptors::reserve(plan.jobs());

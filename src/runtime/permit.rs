@@ -1,14 +1,16 @@
 //! One hop's leave to spend: it is asked before each request, and told what each answer cost.
 
-use std::cell::{Cell, RefCell};
+use std::sync::Mutex;
+use std::time::Instant;
 
 use url::Url;
 
 use super::context::RunContext;
-use super::quotas;
+use super::quotas::{self, Halted};
 use crate::fetch::Meter;
 use crate::host::{Cost, Rate};
 use crate::step::{Content, Endpoint, Response, origin_of};
+use crate::threads::lock;
 
 pub struct Permit<'a> {
     pub context: &'static RunContext,
@@ -16,22 +18,23 @@ pub struct Permit<'a> {
     /// Those that the cache file keeps.
     pub rates: &'a [Rate],
     /// Takes one more request from the allowance. The first was taken when the hop was admitted.
-    pub take_another: &'a dyn Fn() -> bool,
-    pub is_stopping: &'a dyn Fn() -> bool,
-    pub spent: HopUsage,
+    pub take_another: &'a (dyn Fn() -> bool + Sync),
+    pub sleep_until: &'a (dyn Fn(Instant) -> Result<(), Halted> + Sync),
+    pub spent: Mutex<HopUsage>,
 }
 
 #[derive(Default)]
 pub struct HopUsage {
-    has_sent: Cell<bool>,
-    pub cost: Cell<Cost>,
+    has_sent: bool,
+    pub cost: Cost,
     /// A request was held back, so the hop has no result. With the reason, if the allowance does not know it.
-    pub denial: RefCell<Option<Option<String>>>,
+    pub denial: Option<Option<String>>,
 }
 
 impl Meter for Permit<'_> {
     fn may_send(&self, url: &Url) -> bool {
-        let allowed = match self.spent.has_sent.replace(true) && !(self.take_another)() {
+        let has_sent = std::mem::replace(&mut lock(&self.spent).has_sent, true);
+        let allowed = match has_sent && !(self.take_another)() {
             true => Err(None),
             false if self.rates.is_empty() => Ok(()),
             false => quotas::spend(
@@ -39,11 +42,11 @@ impl Meter for Permit<'_> {
                 self.endpoint,
                 self.rates,
                 &origin_of(url),
-                self.is_stopping,
+                self.sleep_until,
             ),
         };
         allowed
-            .map_err(|reason| self.spent.denial.replace(Some(reason)))
+            .map_err(|reason| lock(&self.spent).denial = Some(reason))
             .is_ok()
     }
 
@@ -61,7 +64,7 @@ impl Meter for Permit<'_> {
                 .parse::<f64>()
                 .ok()
         });
-        let mut cost = self.spent.cost.get();
+        let mut cost = lock(&self.spent).cost;
         match told.filter(|told| told.is_finite() && *told >= 0.0) {
             Some(told) => (cost.sum, cost.told) = (cost.sum + told, cost.told + 1),
             None if !is_answer => {}
@@ -76,6 +79,6 @@ impl Meter for Permit<'_> {
                 self.context.attempts.reporter.warn_once("cost", warning);
             }
         }
-        self.spent.cost.set(cost);
+        lock(&self.spent).cost = cost;
     }
 }

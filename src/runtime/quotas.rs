@@ -12,7 +12,8 @@ use crate::host::{Rate, rate_too_low};
 use crate::settings::Plan;
 use crate::step::Endpoint;
 
-const CHECK_EVERY: Duration = Duration::from_millis(50);
+/// A wait has been cut short, because the run is stopping.
+pub struct Halted;
 
 /// A step's rates bind the other steps that name its host.
 pub fn rates_at(plan: &Plan, endpoint: &Endpoint) -> Vec<Rate> {
@@ -52,7 +53,7 @@ pub fn spend(
     endpoint: &Endpoint,
     rates: &[Rate],
     origin: &str,
-    is_stopping: impl Fn() -> bool,
+    sleep_until: impl Fn(Instant) -> Result<(), Halted>,
 ) -> Result<(), Option<String>> {
     let Some(cache) = &context.cache else {
         return Ok(());
@@ -60,13 +61,13 @@ pub fn spend(
     let key = key(endpoint, origin);
     loop {
         let windows = Vec::from_iter(rates.iter().filter_map(|rate| rate.lasting()));
-        let (rate, wait) = match cache.call(move |file| Some(file.store.spend(&key, &windows))) {
-            Some(Ok(None)) => return Ok(()),
-            Some(Ok(Some((index, wait)))) => (rates[index], wait),
-            failed => {
-                return Err(failed
-                    .and_then(Result::err)
-                    .map(|error| format!("cannot note a request under --rate: {error:#}")));
+        let (rate, wait) = match cache.call(move |file| file.store.spend(&key, &windows)) {
+            Ok(None) => return Ok(()),
+            Ok(Some((index, wait))) => (rates[index], wait),
+            Err(error) => {
+                return Err(Some(format!(
+                    "cannot note a request under --rate: {error:#}"
+                )));
             }
         };
         if wait > endpoint.policy.max_wait {
@@ -77,12 +78,6 @@ pub fn spend(
                 format!("{origin}: waiting to keep to --rate {rate}, which other runs share")
             });
         }
-        let until = Instant::now() + wait;
-        while Instant::now() < until {
-            if is_stopping() {
-                return Err(None);
-            }
-            std::thread::sleep(CHECK_EVERY);
-        }
+        sleep_until(Instant::now() + wait).map_err(|Halted| None)?;
     }
 }

@@ -1,5 +1,10 @@
 //! The input as numbered records: from files, from `--null-input`, or from where a run left off.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "only plain threads run this file"
+)]
+
 use std::time::Instant;
 
 use anyhow::{Result, ensure};

@@ -1,5 +1,10 @@
 //! The threads that take turns to read a chunk, and then scan it.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "only plain threads run this file"
+)]
+
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;

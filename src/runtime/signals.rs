@@ -1,5 +1,10 @@
 //! Tells the coordinator of signals and of a closed stdout.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "only plain threads run this file"
+)]
+
 use std::time::Duration;
 use std::{io, process, thread};
 

@@ -1,29 +1,34 @@
-//! The threads that send hops, and the scheduler that they share.
+//! The coroutines that send hops, and the scheduler that they share.
 //!
 //! A worker that finishes a hop takes its next one from the scheduler itself, so a busy run needs no
 //! round trip through the coordinator.
 
-use std::cell::RefCell;
 use std::collections::{HashSet, VecDeque};
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::context::{Message, RunContext};
 use super::permit::{HopUsage, Permit};
-use super::quotas;
+use super::quotas::{self, Halted};
 use crate::capsule::Location;
 use crate::client::Session;
+use crate::coroutine::{Condvar, Executors, yield_now};
 use crate::fetch::{Job, JobEnd, NewRequest, StaleAnswer};
 use crate::host::{
     Allowance, Demand, Health, HostEvent, Next, Origin, Rate, Reserve, Scheduler, Ticket, Wait,
 };
 use crate::pipeline::{Event, Pipeline};
 use crate::step::Step;
-use crate::threads::{self, lock};
+use crate::threads::lock;
+
+/// The workers share one scheduler, so more threads than this would only wait for its lock.
+const MOST_EXECUTORS: usize = 4;
 
 pub struct Workers {
     state: Mutex<WorkerState>,
     work_arrived: Condvar,
+    run_halted: Condvar,
+    executors: Mutex<Executors>,
     context: &'static RunContext,
     /// By step, the rates that the cache file keeps.
     lasting_rates: Vec<Vec<Rate>>,
@@ -45,8 +50,10 @@ struct WorkerState {
     admitted: VecDeque<(Ticket, Box<Job>)>,
     /// Idle connections for each step, the most recently used last.
     sessions: Vec<VecDeque<Session>>,
-    threads: usize,
-    /// Threads that are waiting or starting.
+    workers: usize,
+    /// Set once a worker could not be started. No more hops are then in flight than there are workers.
+    is_at_system_limit: bool,
+    /// Workers that are waiting or starting.
     idle: usize,
     /// When the coordinator will next call `tick` unasked.
     alarm: Option<Instant>,
@@ -57,8 +64,8 @@ struct WorkerState {
 #[derive(Default)]
 struct Deferred {
     events: Vec<HostEvent<Box<Job>>>,
-    threads_to_wake: usize,
-    threads_to_start: usize,
+    workers_to_wake: usize,
+    workers_to_start: usize,
     alarm_moved: bool,
 }
 
@@ -137,14 +144,18 @@ impl Workers {
             last_side_effect: None,
             admitted: VecDeque::new(),
             sessions: plan.steps.iter().map(|_| VecDeque::new()).collect(),
-            threads: 0,
+            workers: 0,
+            is_at_system_limit: false,
             idle: 0,
             alarm: None,
             halted: false,
         };
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             state: state.into(),
-            work_arrived: Condvar::new(),
+            work_arrived: Condvar::default(),
+            run_halted: Condvar::default(),
+            executors: Executors::new(cores.min(MOST_EXECUTORS)).into(),
             lasting_rates: plan.steps.iter().map(lasting_rates).collect(),
             context,
         }
@@ -209,6 +220,14 @@ impl Workers {
     /// Nothing more is sent. Hops in flight still finish.
     pub fn halt(&self) {
         lock(&self.state).halted = true;
+        self.run_halted.notify_all();
+    }
+
+    fn sleep_until(&self, deadline: Instant) -> Result<(), Halted> {
+        let goes_on = |state: &mut WorkerState| !state.halted;
+        let state = lock(&self.state);
+        let state = self.run_halted.wait_while(state, Some(deadline), goes_on);
+        if state.halted { Err(Halted) } else { Ok(()) }
     }
 
     pub fn keep_probe(&self, request: NewRequest) {
@@ -241,10 +260,10 @@ impl Workers {
                 state.idle += 1;
                 drop(state);
                 self.run_deferred(std::mem::take(&mut deferred));
-                let waited = self
+                let has_no_work = |state: &mut WorkerState| state.admitted.is_empty();
+                state = self
                     .work_arrived
-                    .wait_while(lock(&self.state), |state| state.admitted.is_empty());
-                state = waited.unwrap_or_else(PoisonError::into_inner);
+                    .wait_while(lock(&self.state), None, has_no_work);
                 state.idle -= 1;
                 continue;
             };
@@ -263,14 +282,14 @@ impl Workers {
                     StaleAnswer::Known(answer.into())
                 });
             }
-            let share = RefCell::new(context.attempts.bodies.share(job.order));
+            let share = context.attempts.bodies.share(job.order);
             let permit = Permit {
                 context,
                 endpoint,
                 rates: &self.lasting_rates[endpoint.step],
                 take_another: &|| lock(&self.state).allowance.take_another(),
-                is_stopping: &|| lock(&self.state).halted,
-                spent: HopUsage::default(),
+                sleep_until: &|deadline| self.sleep_until(deadline),
+                spent: Mutex::default(),
             };
             let (mut result, mut end) = job.run(
                 &mut session,
@@ -279,7 +298,7 @@ impl Workers {
                 &permit,
                 ticket.wants_probe,
             );
-            let denial = permit.spent.denial.take();
+            let HopUsage { cost, denial, .. } = std::mem::take(&mut *lock(&permit.spent));
             if denial.is_some() {
                 // Its record has not failed: the run stops before it.
                 (result.next, end) = (Next::Done, None);
@@ -294,7 +313,9 @@ impl Workers {
             // This comes before the scheduler is told. Otherwise a run that is stopping could see
             // nothing in flight, and end while this answer is still on its way.
             match (completion, &context.cache) {
-                (Some(mut completion), Some(cache)) if share.borrow().is_large() => {
+                (Some(mut completion), Some(cache))
+                    if share.is_large() || completion.has_large_answer() =>
+                {
                     cache.store_now(endpoint, &mut completion);
                     context.notify(Event::Completed(completion));
                 }
@@ -305,6 +326,8 @@ impl Workers {
                 (None, _) => {}
             }
             drop(share);
+            // The cohort delivers all of its answers before it asks the scheduler for more work.
+            yield_now();
             state = lock(&self.state);
             let now = Instant::now();
             // A host that limits connections serves only those that it has already taken.
@@ -312,10 +335,7 @@ impl Workers {
                 Health::Trouble => state.sessions[endpoint.step].push_front(session),
                 _ => state.sessions[endpoint.step].push_back(session),
             }
-            if let Some(cost) = state
-                .allowance
-                .finish(endpoint.step, permit.spent.cost.get())
-            {
+            if let Some(cost) = state.allowance.finish(endpoint.step, cost) {
                 context.attempts.reporter.add_cost(endpoint.step, cost);
             }
             state.reserve.under_way -=
@@ -331,7 +351,7 @@ impl Workers {
 
     fn run_deferred(&'static self, deferred: Deferred) {
         let context = self.context;
-        (0..deferred.threads_to_wake).for_each(|_| self.work_arrived.notify_one());
+        (0..deferred.workers_to_wake).for_each(|_| self.work_arrived.notify_one());
         for event in deferred.events {
             match event {
                 HostEvent::GaveUp { job, unsent: None } if job.was_refused_before_renewal() => {
@@ -354,21 +374,29 @@ impl Workers {
         if deferred.alarm_moved {
             context.send(Message::Wake);
         }
-        (0..deferred.threads_to_start).for_each(|_| self.start_thread());
+        (0..deferred.workers_to_start).for_each(|_| self.start_worker());
     }
 
-    fn start_thread(&'static self) {
-        let Err(error) = threads::spawn("worker", || self.work()) else {
+    fn start_worker(&'static self) {
+        let Err(error) = lock(&self.executors).spawn(|| self.work()) else {
             return;
         };
         let mut state = lock(&self.state);
-        state.threads -= 1;
+        state.workers -= 1;
         state.idle -= 1;
-        // The threads that there are will get through the work, only later.
-        if state.threads == 0 {
-            self.context.send(Message::CannotContinue(format!(
-                "cannot start a thread: {error}"
-            )));
+        state.is_at_system_limit = true;
+        let has_workers = state.workers > 0;
+        drop(state);
+        if has_workers {
+            // The workers that there are will get through the work, only later.
+            self.context.attempts.reporter.warn_once("workers", || {
+                format!(
+                    "running fewer jobs than --jobs asks for, since no more can be started: {error}"
+                )
+            });
+        } else {
+            let reason = format!("cannot start a worker: {error}");
+            self.context.send(Message::CannotContinue(reason));
         }
     }
 }
@@ -408,20 +436,25 @@ impl WorkerState {
         Some((ticket, job))
     }
 
+    fn may_admit(&self) -> bool {
+        let lacks_workers = self.is_at_system_limit && self.scheduler.in_flight() >= self.workers;
+        !self.halted && !lacks_workers
+    }
+
     /// Admits what may go. The caller itself takes `own_share` of it.
     fn admit(&mut self, now: Instant, own_share: usize) -> Deferred {
         let before = self.admitted.len();
-        while !self.halted
+        while self.may_admit()
             && let Some(hop) = self.next_hop(now)
         {
             self.admitted.push_back(hop);
         }
-        let threads_to_start = self.admitted.len().saturating_sub(own_share + self.idle);
-        let threads_to_wake = (self.admitted.len() - before)
+        let workers_to_start = self.admitted.len().saturating_sub(own_share + self.idle);
+        let workers_to_wake = (self.admitted.len() - before)
             .saturating_sub(own_share)
             .min(self.idle);
-        self.threads += threads_to_start;
-        self.idle += threads_to_start;
+        self.workers += workers_to_start;
+        self.idle += workers_to_start;
         let wake_at = self.scheduler.next_wakeup();
         let alarm_moved = wake_at.is_some_and(|at| self.alarm.is_none_or(|alarm| at < alarm));
         if alarm_moved {
@@ -432,8 +465,8 @@ impl WorkerState {
         self.reserve.under_way -= events.iter().filter(was_sent).count() as u64;
         Deferred {
             events,
-            threads_to_wake,
-            threads_to_start,
+            workers_to_wake,
+            workers_to_start,
             alarm_moved,
         }
     }

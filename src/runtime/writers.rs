@@ -1,6 +1,11 @@
 //! The threads that write records and save downloads, so that a stalled pipe or disk stops neither
 //! timers nor signals.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "only plain threads run this file"
+)]
+
 use std::io;
 
 use crossbeam_channel::Sender;

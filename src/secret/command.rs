@@ -1,5 +1,10 @@
 //! Runs a command whose output is a secret.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "a coroutine reaches the I/O in this file only inside `run_blocking`"
+)]
+
 use std::io::{self, ErrorKind, Read};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};

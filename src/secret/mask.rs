@@ -1,5 +1,10 @@
 //! Finds the secrets of a run in text that a server sends back.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "the lock is held only to match or to compile a pattern, which every worker needs"
+)]
+
 use crate::digest;
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Write;

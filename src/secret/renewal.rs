@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::mask::Secrets;
 use super::source::SecretSource;
+use crate::coroutine::{self, run_blocking};
 use crate::threads::lock;
 
 /// After a renewal that did not help, a command is not run again for this long.
@@ -26,7 +27,7 @@ pub struct Renewable {
     source: SecretSource,
     secrets: &'static Secrets,
     /// Held while the source is read, so that one renewal serves every job.
-    value: Mutex<String>,
+    value: coroutine::Mutex<String>,
     state: Mutex<State>,
 }
 
@@ -56,7 +57,7 @@ impl Renewable {
         Arc::new(Self {
             source,
             secrets,
-            value: value.to_owned().into(),
+            value: coroutine::Mutex::new(value.to_owned()),
             state: state.into(),
         })
     }
@@ -74,7 +75,7 @@ impl Renewable {
     }
 
     fn renew_if_due(&self) {
-        let mut value = lock(&self.value);
+        let mut value = self.value.lock();
         let due = lock(&self.state).due;
         if due.is_some_and(|due| due <= SystemTime::now()) {
             self.read(&mut value);
@@ -82,7 +83,7 @@ impl Renewable {
     }
 
     fn renew(&self, sent_at: Instant, is_sure: bool) -> Option<String> {
-        let mut value = lock(&self.value);
+        let mut value = self.value.lock();
         if lock(&self.state).allows_renewal(sent_at, is_sure) && !self.read(&mut value) {
             self.pause();
         }
@@ -97,7 +98,7 @@ impl Renewable {
 
     /// Says whether there is a new value. One that cannot be read or used leaves the old in place.
     fn read(&self, value: &mut String) -> bool {
-        let result = self.source.read(self.secrets).and_then(|new| {
+        let result = run_blocking(|| self.source.read(self.secrets)).and_then(|new| {
             let is_new = new != *value;
             if is_new {
                 self.adopt(&new)?;

@@ -32,7 +32,7 @@ pub fn read(options: &InputOptions, vault: &mut Vault) -> Result<()> {
             let value = match flag {
                 "--arg" => Ok(json::quote(given)),
                 "--argjson" => json::validate(given.as_bytes())
-                    .map(|()| json::compact(given.as_bytes()))
+                    .map(|()| json::compact(given.as_bytes()).into_owned())
                     .map_err(|error| {
                         anyhow!("invalid JSON at {}", error.describe(given.as_bytes()))
                     }),

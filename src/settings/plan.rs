@@ -289,6 +289,7 @@ impl Plan {
     }
 
     /// For `--dry-run` and `--estimate`. They read a cache file that is there.
+    #[expect(clippy::disallowed_methods, reason = "it runs at start")]
     pub fn touching_no_file(self) -> Self {
         let is_there =
             |cache: &CacheSettings| cache.path.metadata().is_ok_and(|file| file.len() > 0);
@@ -418,6 +419,7 @@ fn pattern(text: &str) -> Result<Regex> {
 }
 
 /// Whether all the input is in files. No file, or `-`, is stdin.
+#[expect(clippy::disallowed_methods, reason = "it runs at start")]
 fn are_regular(files: &[PathBuf]) -> bool {
     let is_stdin_regular = || {
         let stat = rustix::fs::fstat(std::io::stdin());

@@ -12,6 +12,7 @@ use crate::digest;
 use crate::secret::{Role, Vault};
 use crate::step::{Endpoint, Paging, RequestTemplate, ResponseHandler, Reuse};
 
+#[expect(clippy::disallowed_methods, reason = "it runs at start")]
 pub fn build(
     template: &RequestTemplate,
     origin: Option<&str>,

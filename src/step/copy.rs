@@ -17,7 +17,7 @@ impl CopyStep {
     pub fn apply(&self, capsule: &mut Capsule, value: &mut Vec<u8>) -> Result<bool, Failure> {
         let found = match &self.key {
             Some(key) => key.get(capsule)?,
-            None => Some(json::compact(&capsule.data.as_json()).into()),
+            None => Some(json::compact(&capsule.data.as_json()).into_owned().into()),
         };
         let Some(found) = found else {
             return Ok(false);

@@ -9,4 +9,5 @@ mod jq;
 mod long_jobs;
 mod metered;
 mod split;
+mod stalls;
 mod support;

@@ -68,8 +68,8 @@ pub fn quote(text: impl AsRef<[u8]>) -> Vec<u8> {
 }
 
 /// The same tokens with no white space between them.
-pub fn compact(json: &[u8]) -> Vec<u8> {
-    let mut out = Vec::with_capacity(json.len());
+pub fn compact(json: &[u8]) -> Cow<'_, [u8]> {
+    let mut out = Vec::new();
     let (mut kept_from, mut at) = (0, 0);
     while let Some(&byte) = json.get(at) {
         if byte == b'"' {
@@ -83,9 +83,12 @@ pub fn compact(json: &[u8]) -> Vec<u8> {
         }
         at += 1;
     }
+    if kept_from == 0 {
+        return Cow::Borrowed(json);
+    }
     out.extend_from_slice(&json[kept_from..]);
     out.shrink_to_fit();
-    out
+    Cow::Owned(out)
 }
 
 pub fn array(elements: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {

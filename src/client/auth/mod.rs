@@ -60,6 +60,21 @@ impl AuthState {
         link: &mut Link,
         hop: &Hop,
     ) -> Result<RawResponse, TransportError> {
+        match self.credentials {
+            None => link.exchange(hop, None),
+            Some(_) => self.exchange_with_login(context, tokens, link, hop),
+        }
+    }
+
+    /// Inlined, the schemes' variables would enlarge the stack of every worker.
+    #[inline(never)]
+    fn exchange_with_login(
+        &mut self,
+        context: &Arc<ClientContext>,
+        tokens: &Tokens,
+        link: &mut Link,
+        hop: &Hop,
+    ) -> Result<RawResponse, TransportError> {
         match &self.credentials {
             Some(Credentials::Digest(login)) => {
                 return digest::exchange(link, hop, login, &mut self.nonce);

@@ -1,6 +1,6 @@
 //! OAuth2 client credentials (RFC 6749, section 4.4): one token for all workers.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::HeaderValue;
@@ -13,7 +13,7 @@ use crate::client::context::ClientContext;
 use crate::client::error::{Cause, TransportError};
 use crate::client::hop::Hop;
 use crate::client::link::{Link, RawResponse, is_challenge};
-use crate::threads::lock;
+use crate::coroutine::{Mutex, run_blocking};
 
 /// An endpoint may lock a client out, so a refused secret is not offered again for this long.
 const REFUSAL_STANDS: Duration = Duration::from_secs(60);
@@ -60,7 +60,7 @@ fn current_token(
     refused: Option<&Token>,
 ) -> Result<Token, TransportError> {
     let wanted_at = Instant::now();
-    let mut state = lock(&tokens.0);
+    let mut state = tokens.0.lock();
     if let Some((answer, came_at)) = &state.last {
         let stands = match answer {
             Ok(token) => {
@@ -99,7 +99,8 @@ fn fetch(
         ));
     };
     let asked_at = Instant::now();
-    let (token, expires_in) = endpoint.token(context, oauth2)?;
+    // The way to the endpoint may lead through a SOCKS proxy, whose socket blocks.
+    let (token, expires_in) = run_blocking(|| endpoint.token(context, oauth2))?;
     settings.secrets.learn(&token);
     Ok(Token {
         header: authorization("Bearer", token)?,

@@ -1,9 +1,9 @@
-//! A connection's buffers. They start small and grow for a long head or a fast download.
+//! A connection's buffers. They start small and grow for a long head or a fast transfer.
 
 use ureq::unversioned::transport::Buffers;
 
-const SMALL: usize = 4 << 10;
-/// Larger reads than this no longer speed a download up.
+const SMALL: usize = 1 << 10;
+/// Larger reads and writes than this no longer speed a transfer up.
 const LARGE: usize = 256 << 10;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub struct Growing {
 impl Growing {
     /// Makes room for a line of the request's head, with its method, version and line ends.
     pub fn fit_line(&mut self, length: usize) {
-        let size = SMALL.max(self.queued + length + 1024);
+        let size = self.queued + length + SMALL;
         if self.output.len() < size {
             self.output.resize(size, 0);
         }
@@ -30,7 +30,13 @@ impl Growing {
     /// Holds back output. Returns whether enough has gathered to be sent.
     pub fn queue(&mut self, amount: usize) -> bool {
         self.queued += amount;
-        self.queued >= SMALL / 2
+        if self.queued >= LARGE {
+            return true;
+        }
+        if self.queued == self.output.len() {
+            self.output.resize(2 * self.queued, 0);
+        }
+        false
     }
 
     pub fn take_queued(&mut self) -> &[u8] {

@@ -9,12 +9,12 @@ use rustls::ClientConnection;
 use ureq::Error;
 use ureq::unversioned::transport::{Buffers, NextTimeout, Transport, TransportAdapter};
 
-use super::activity::AUTHORIZATION_ALIAS;
-use super::activity::{Activity, Reach};
+use super::activity::{AUTHORIZATION_ALIAS, Activity, KeepAlive};
 use super::buffers::Growing;
 use super::socket::Socket;
 use crate::client::error::{Cause, TransportError, cause};
 use crate::client::tls;
+use crate::coroutine;
 
 pub const MAX_RESPONSE_HEAD: usize = 256 << 10;
 
@@ -68,21 +68,28 @@ impl Write for Wire {
 
 pub struct Connection {
     wire: Wire,
-    tls: Option<ClientConnection>,
+    tls: Option<Box<ClientConnection>>,
     buffers: Growing,
     activity: Arc<Activity>,
+    reuse: KeepAlive,
     last_read: Instant,
     /// The server stopped listening. It may still have said why, as with a 413.
     write_refused: bool,
 }
 
 impl Connection {
-    pub fn new(wire: Wire, tls: Option<ClientConnection>, activity: Arc<Activity>) -> Connection {
+    pub fn new(
+        wire: Wire,
+        tls: Option<Box<ClientConnection>>,
+        activity: Arc<Activity>,
+        reuse: KeepAlive,
+    ) -> Connection {
         Connection {
             wire,
             tls,
             buffers: Growing::default(),
             activity,
+            reuse,
             last_read: Instant::now(),
             write_refused: false,
         }
@@ -93,7 +100,7 @@ impl Connection {
         if bytes.is_empty() || self.write_refused {
             return Ok(());
         }
-        self.activity.update(|seen| seen.written = true);
+        self.activity.written.set(true);
         let result = match &mut self.tls {
             Some(tls) => write_tls(tls, &mut self.wire, bytes),
             None => self.wire.write_all(bytes),
@@ -111,26 +118,24 @@ impl Connection {
             result => result.map_err(failure),
         }
     }
-}
 
-impl Connection {
     fn restore_authorization(&mut self, amount: usize) {
         let mut lines = self.buffers.output()[..amount].split_mut(|byte| *byte == b'\n');
         if let Some(line) = lines.find(|line| line.starts_with(AUTHORIZATION_ALIAS.as_bytes())) {
             line[..AUTHORIZATION_ALIAS.len()].copy_from_slice(b"authorization");
-            self.activity.update(|seen| seen.has_alias = false);
+            self.activity.has_alias.set(false);
         }
     }
 }
 
 impl Transport for Connection {
     fn buffers(&mut self) -> &mut dyn Buffers {
-        self.buffers.fit_line(self.activity.get().longest_line);
+        self.buffers.fit_line(self.activity.longest_line());
         &mut self.buffers
     }
 
     fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Result<(), Error> {
-        if self.activity.get().has_alias {
+        if self.activity.has_alias.get() {
             self.restore_authorization(amount);
         }
         if self.buffers.queue(amount) {
@@ -156,26 +161,36 @@ impl Transport for Connection {
         let amount = result.map_err(failure)?;
         self.buffers.input_appended(amount);
         self.last_read = Instant::now();
-        self.activity.update(|seen| {
-            seen.received |= amount > 0;
-            seen.ended = amount == 0;
-        });
+        if amount > 0 {
+            self.activity.received.set(true);
+        }
+        self.activity.ended.set(amount == 0);
         Ok(amount > 0)
     }
 
+    /// ureq asks before it sends a request on a kept connection, and again after the response.
     fn is_open(&mut self) -> bool {
-        let reuse = self.activity.reuse;
-        let idle = self.last_read.elapsed();
-        if self.write_refused || idle > reuse.max_idle && self.activity.get().reach != Reach::Pinned
-        {
+        // rustls stops wanting input when it holds unread text or the peer has sent close_notify.
+        let has_unread_input = !self.buffers.input().is_empty()
+            || self.tls.as_ref().is_some_and(|tls| !tls.wants_read());
+        if self.write_refused || has_unread_input {
             return false;
         }
-        // Bytes that nothing asked for would be taken for the next response. The kernel is asked
-        // only before a request, not also after one. rustls stops wanting input when it holds
-        // unread text or the peer has sent close_notify.
-        self.buffers.input().is_empty()
-            && self.tls.as_ref().is_none_or(|tls| tls.wants_read())
-            && (self.activity.get().written && reuse.sees_exchanges || self.wire.is_quiet())
+        if self.reuse.sees_exchanges && self.activity.written.get() {
+            return true;
+        }
+        // The cohort builds all of its requests before it sends any. It gathers here, and not at
+        // the write, so that no other coroutine runs between the checks below and the request.
+        coroutine::yield_now();
+        let has_idled = self
+            .reuse
+            .max_idle
+            .is_some_and(|most| self.last_read.elapsed() > most);
+        if has_idled && !self.activity.is_pinned.get() {
+            return false;
+        }
+        // Bytes that nothing asked for would be taken for the next response.
+        self.wire.is_quiet()
     }
 
     fn is_tls(&self) -> bool {

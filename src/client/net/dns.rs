@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
-use std::sync::{Arc, Condvar, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use http::Uri;
@@ -13,6 +13,7 @@ use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::NextTimeout;
 
 use crate::client::error::{Cause, TransportError};
+use crate::coroutine::Condvar;
 use crate::threads::lock;
 
 const TTL: Duration = Duration::from_secs(60);
@@ -91,7 +92,7 @@ fn current_query(host: &str) -> Result<Arc<Query>, Error> {
         started: Instant::now(),
         resolved_before,
         found: Mutex::new(None),
-        done: Condvar::new(),
+        done: Condvar::default(),
     });
     let (running, name) = (Arc::clone(&query), host.to_owned());
     std::thread::Builder::new().spawn(move || running.run(&name))?;
@@ -100,6 +101,7 @@ fn current_query(host: &str) -> Result<Arc<Query>, Error> {
 }
 
 impl Query {
+    #[expect(clippy::disallowed_methods, reason = "it has a thread of its own")]
     fn run(&self, host: &str) {
         let addresses = (host, 0)
             .to_socket_addrs()
@@ -134,11 +136,12 @@ impl Query {
     }
 
     fn wait(&self, limit: Duration) -> Option<Resolved> {
+        let deadline = Instant::now().checked_add(limit);
         let found = lock(&self.found);
-        let waited = self
+        let found = self
             .done
-            .wait_timeout_while(found, limit, |found| found.is_none());
-        waited.unwrap_or_else(PoisonError::into_inner).0.clone()
+            .wait_while(found, deadline, |found| found.is_none());
+        found.clone()
     }
 }
 
@@ -176,7 +179,7 @@ mod tests {
                 started: Instant::now(),
                 resolved_before,
                 found: Mutex::new(None),
-                done: Condvar::new(),
+                done: Condvar::default(),
             };
             let error =
                 std::io::Error::other(format!("failed to lookup address information: {cause}"));

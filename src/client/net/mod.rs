@@ -13,13 +13,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::Uri;
+use rustls::ClientConnection;
 use ureq::config::Config;
 use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{
     ConnectProxyConnector, ConnectionDetails, Connector, NextTimeout, SocksConnector, Transport,
     TransportAdapter,
 };
-use ureq::{Error, Proxy, ProxyProtocol, Timeout};
+use ureq::{Error, Proxy, Timeout};
 
 pub use self::activity::{AUTHORIZATION_ALIAS, Activity, KeepAlive, Reach};
 pub use self::connection::MAX_RESPONSE_HEAD;
@@ -28,6 +29,7 @@ use self::connection::{Connection, Wire};
 use self::socket::Socket;
 use super::context::ClientContext;
 use super::error::{Cause, TransportError, cause};
+use super::proxy::is_socks;
 use super::tls;
 use crate::address::is_public;
 use crate::duration;
@@ -46,6 +48,7 @@ impl Resolver for ResolveOnConnect {
 pub struct Dialer {
     context: Arc<ClientContext>,
     activity: Arc<Activity>,
+    reuse: KeepAlive,
 }
 
 impl Connector for Dialer {
@@ -56,12 +59,12 @@ impl Connector for Dialer {
         details: &ConnectionDetails,
         _: Option<()>,
     ) -> Result<Option<Connection>, Error> {
-        if self.activity.get().reach != Reach::Any {
+        if !self.activity.may_connect.get() {
             return Err(
                 TransportError::unsent(Cause::Connect, "the connection has gone").into_ureq(),
             );
         }
-        self.activity.update(|seen| seen.connected = true);
+        self.activity.connected.set(true);
         self.open(details)
             .map(Some)
             .map_err(|error| self.error(details, error).into_ureq())
@@ -69,8 +72,12 @@ impl Connector for Dialer {
 }
 
 impl Dialer {
-    pub fn new(context: Arc<ClientContext>, activity: Arc<Activity>) -> Dialer {
-        Dialer { context, activity }
+    pub fn new(context: Arc<ClientContext>, activity: Arc<Activity>, reuse: KeepAlive) -> Dialer {
+        Dialer {
+            context,
+            activity,
+            reuse,
+        }
     }
 
     fn open(&self, details: &ConnectionDetails) -> Result<Connection, Error> {
@@ -97,18 +104,24 @@ impl Dialer {
         };
         let mut session = None;
         if details.needs_tls() {
-            let mut tls = self
-                .context
-                .tls
-                .start(host(details.uri))
-                .map_err(TransportError::into_ureq)?;
             wire.set_timeout(left());
-            while tls.is_handshaking() {
-                tls.complete_io(&mut wire)?;
-            }
-            session = Some(tls);
+            session = Some(self.shake_hands(&mut wire, details.uri)?);
         }
-        Ok(Connection::new(wire, session, Arc::clone(&self.activity)))
+        Ok(Connection::new(
+            wire,
+            session,
+            Arc::clone(&self.activity),
+            self.reuse,
+        ))
+    }
+
+    fn shake_hands(&self, wire: &mut Wire, uri: &Uri) -> Result<Box<ClientConnection>, Error> {
+        let started = self.context.tls.start(host(uri));
+        let mut tls = started.map_err(TransportError::into_ureq)?;
+        while tls.is_handshaking() {
+            tls.complete_io(wire)?;
+        }
+        Ok(tls)
     }
 
     /// The guard looks at the very addresses that will be dialled, so no name can lead past it.
@@ -126,7 +139,8 @@ impl Dialer {
         Ok(addresses)
     }
 
-    /// Runs ureq's own CONNECT or SOCKS handshake.
+    /// Runs ureq's own CONNECT or SOCKS handshake. Inlined, it would enlarge every worker's stack.
+    #[inline(never)]
     fn through(
         &self,
         proxy: &Proxy,
@@ -144,10 +158,7 @@ impl Dialer {
                     .unwrap_or(&addresses[0]),
             );
         }
-        let to_proxy = Dialer::new(
-            Arc::clone(&self.context),
-            Arc::new(Activity::new(KeepAlive::TUNNEL)),
-        );
+        let to_proxy = Dialer::new(Arc::clone(&self.context), Arc::default(), KeepAlive::TUNNEL);
         let details = ConnectionDetails {
             uri: details.uri,
             addrs,
@@ -162,13 +173,14 @@ impl Dialer {
             }),
             register_shutdown: Arc::clone(&details.register_shutdown),
         };
-        let transport = match proxy.protocol() {
-            ProxyProtocol::Http | ProxyProtocol::Https => ConnectProxyConnector::default()
+        let transport = if is_socks(proxy) {
+            SocksConnector::default()
                 .connect(&details, None::<()>)
-                .map(|made| made.map(Transport::boxed)),
-            _ => SocksConnector::default()
+                .map(|made| made.map(Transport::boxed))
+        } else {
+            ConnectProxyConnector::default()
                 .connect(&details, None::<()>)
-                .map(|made| made.map(Transport::boxed)),
+                .map(|made| made.map(Transport::boxed))
         };
         let transport = transport.map_err(|error| {
             let error = proxy_refusal(proxy, &error).unwrap_or_else(|| self.error(&details, error));

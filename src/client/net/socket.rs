@@ -1,30 +1,31 @@
-//! A TCP socket whose timeouts cost no system call from one request to the next.
+//! A TCP socket with ureq's timeouts, which waits without blocking a coroutine's thread.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::PollFlags;
 use rustix::io::Errno;
 use socket2::{Domain, TcpKeepalive, Type};
 use ureq::Error;
 use ureq::unversioned::transport::NextTimeout;
 
-/// The kernel's timeout stays at this, and longer waits are made of several.
-const SLICE: Duration = Duration::from_secs(1);
+use crate::coroutine::{self, Interest, WatchedSocket};
+
 /// How long one address has before the next is tried beside it (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
 
 pub struct Socket {
-    stream: TcpStream,
+    socket: WatchedSocket,
     timeout: NextTimeout,
     timeout_set: Instant,
-    /// The timeout that the kernel has.
-    armed: Duration,
+    /// The last read took all the input that there was, so the next must first wait for more.
+    is_drained: bool,
+    has_just_written: bool,
 }
 
 impl Socket {
-    /// Connects to whichever of the addresses answers first.
+    /// Connects to whichever address answers first.
     pub fn connect(addresses: &[SocketAddr], timeout: NextTimeout) -> Result<Socket, Error> {
         let started = Instant::now();
         let mut untried = addresses.iter();
@@ -32,7 +33,7 @@ impl Socket {
         let mut failure = io::Error::from(ErrorKind::AddrNotAvailable);
         loop {
             match untried.next().map(start) {
-                Some(Ok(socket)) => pending.push(socket),
+                Some(Ok(stream)) => pending.push(WatchedSocket::new(stream)),
                 Some(Err(error)) => {
                     failure = error;
                     continue;
@@ -44,24 +45,24 @@ impl Socket {
             if left.is_zero() {
                 return Err(Error::Timeout(timeout.reason));
             }
-            if let Some(index) = first_ready(&pending, PollFlags::OUT, left.min(HEAD_START))? {
-                let socket = pending.swap_remove(index);
-                match socket.take_error()? {
-                    Some(error) => failure = error,
-                    None => return Ok(Socket::new(socket, timeout)?),
-                }
+            let deadline = Some(Instant::now() + left.min(HEAD_START));
+            let Some(index) = WatchedSocket::wait_for_any(&mut pending, Interest::Write, deadline)?
+            else {
+                continue;
+            };
+            if let Some(error) = pending[index].stream.take_error()? {
+                pending.swap_remove(index);
+                failure = error;
+            } else {
+                return Ok(Socket {
+                    socket: pending.swap_remove(index),
+                    timeout,
+                    timeout_set: Instant::now(),
+                    is_drained: true,
+                    has_just_written: false,
+                });
             }
         }
-    }
-
-    fn new(stream: TcpStream, timeout: NextTimeout) -> io::Result<Socket> {
-        stream.set_nonblocking(false)?;
-        Ok(Socket {
-            stream,
-            timeout,
-            timeout_set: Instant::now(),
-            armed: Duration::ZERO,
-        })
     }
 
     pub fn set_timeout(&mut self, timeout: NextTimeout) {
@@ -69,56 +70,64 @@ impl Socket {
         self.timeout_set = Instant::now();
     }
 
+    /// Whether the peer has neither closed the socket nor sent anything that is still unread.
     pub fn is_quiet(&self) -> bool {
-        let ready = first_ready(
-            std::slice::from_ref(&self.stream),
-            PollFlags::IN,
-            Duration::ZERO,
-        );
-        matches!(ready, Ok(None))
+        !crate::poll::is_ready(&self.socket.stream, PollFlags::IN)
     }
 
-    /// Repeats a blocking call until it does something or time is up.
-    fn with_timeout(
-        &mut self,
-        mut call: impl FnMut(&mut TcpStream) -> io::Result<usize>,
-    ) -> io::Result<usize> {
-        let started = Instant::now();
+    /// Waits until the socket may be ready, for as long as the timeouts allow a silence to last.
+    fn wait(&mut self, interest: Interest) -> io::Result<()> {
+        let now = Instant::now();
         let mut timeout = self.timeout;
-        timeout.after = timeout
-            .after
-            .saturating_sub(started - self.timeout_set)
-            .into();
+        timeout.after = timeout.after.saturating_sub(now - self.timeout_set).into();
         // Reads and writes have the same limit on silence.
         let timeout = timeout.for_read();
-        let mut left = *timeout.after;
-        while !left.is_zero() {
-            let slice = left.min(SLICE);
-            if slice != self.armed {
-                self.stream.set_read_timeout(Some(slice))?;
-                self.stream.set_write_timeout(Some(slice))?;
-                self.armed = slice;
-            }
-            match call(&mut self.stream) {
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
-                result => return result,
-            }
-            left = timeout.after.saturating_sub(started.elapsed());
+        let socket = std::slice::from_mut(&mut self.socket);
+        let deadline = now.checked_add(*timeout.after);
+        if timeout.after.is_zero()
+            || WatchedSocket::wait_for_any(socket, interest, deadline)?.is_none()
+        {
+            return Err(Error::Timeout(timeout.reason).into_io());
         }
-        Err(Error::Timeout(timeout.reason).into_io())
+        Ok(())
     }
 }
 
 impl Read for Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.with_timeout(|stream| stream.read(buffer))
+        self.has_just_written = false;
+        loop {
+            if self.is_drained {
+                self.wait(Interest::Read)?;
+            }
+            match self.socket.stream.read(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_drained = true,
+                Err(error) => return Err(error),
+                Ok(size) => {
+                    self.is_drained = size < buffer.len();
+                    // The cohort reads all of its sockets before it parses any response.
+                    coroutine::yield_now();
+                    return Ok(size);
+                }
+            }
+        }
     }
 }
 
 impl Write for Socket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.with_timeout(|stream| stream.write(bytes))
+        // A peer that reads as fast as it is written to would never make this coroutine wait.
+        if std::mem::replace(&mut self.has_just_written, true) {
+            coroutine::yield_now();
+        }
+        loop {
+            match self.socket.stream.write(bytes) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    self.wait(Interest::Write)?
+                }
+                result => return result,
+            }
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -136,20 +145,4 @@ fn start(address: &SocketAddr) -> io::Result<TcpStream> {
         Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => Err(error),
         _ => Ok(socket.into()),
     }
-}
-
-fn first_ready(
-    sockets: &[TcpStream],
-    event: PollFlags,
-    wait: Duration,
-) -> io::Result<Option<usize>> {
-    let mut polled: Vec<_> = sockets
-        .iter()
-        .map(|socket| PollFd::new(socket, event))
-        .collect();
-    let wait = Timespec::try_from(wait).map_err(io::Error::other)?;
-    rustix::io::retry_on_intr(|| poll(&mut polled, Some(&wait)))?;
-    Ok(polled
-        .iter()
-        .position(|socket| !socket.revents().is_empty()))
 }

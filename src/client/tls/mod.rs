@@ -4,7 +4,7 @@ mod verify;
 
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use rustls::crypto::CryptoProvider;
@@ -16,6 +16,7 @@ use rustls::{AlertDescription, CertificateError, ClientConfig, ClientConnection}
 use self::verify::{Authorities, Verifier};
 use super::error::{Cause, TransportError, cause};
 use super::settings::ClientSettings;
+use crate::coroutine::{Mutex, run_blocking};
 
 #[expect(
     deprecated,
@@ -35,7 +36,8 @@ pub struct Tls {
     insecure: bool,
     cacert: Option<Arc<Authorities>>,
     identity: Option<Arc<CertifiedKey>>,
-    config: OnceLock<Arc<ClientConfig>>,
+    /// Made for the first connection, which may have to read the system's authorities from disk.
+    config: Mutex<Option<Arc<ClientConfig>>>,
 }
 
 impl Tls {
@@ -53,17 +55,20 @@ impl Tls {
             insecure: settings.insecure,
             cacert: cacert.transpose()?.map(Arc::new),
             identity,
-            config: OnceLock::new(),
+            config: Mutex::default(),
         })
     }
 
     /// A session that has yet to shake hands.
-    pub fn start(&self, host: &str) -> Result<ClientConnection, TransportError> {
+    pub fn start(&self, host: &str) -> Result<Box<ClientConnection>, TransportError> {
         let name = ServerName::try_from(host.trim_end_matches('.').to_owned()).map_err(|_| {
             TransportError::unsent(Cause::Tls, "the host's name is not valid in TLS")
         })?;
-        let config = self.config.get_or_init(|| Arc::new(self.configure()));
-        ClientConnection::new(Arc::clone(config), name).map_err(|error| explain(&error))
+        let configure = || Arc::new(run_blocking(|| self.configure()));
+        let config = self.config.lock().get_or_insert_with(configure).clone();
+        ClientConnection::new(config, name)
+            .map(Box::new)
+            .map_err(|error| explain(&error))
     }
 
     fn configure(&self) -> ClientConfig {
@@ -88,6 +93,7 @@ impl Tls {
     }
 }
 
+#[expect(clippy::disallowed_methods, reason = "it runs at start")]
 fn read_pem(path: &Path) -> anyhow::Result<Vec<u8>> {
     let bytes =
         std::fs::read(path).map_err(|error| anyhow!("cannot read it: {}", cause(&error)))?;

@@ -3,17 +3,25 @@
 
 use std::cell::Cell;
 
+use crate::coroutine;
+
 /// In bytes built. A step of a loop counts as a small value.
 const ALLOWANCE: usize = 128 << 20;
 const PER_INPUT_BYTE: usize = 64;
 pub const STEP: usize = 16;
 /// Half of a thread's stack.
 const MOST_STACK: usize = 1 << 20;
+/// A few milliseconds' work. The coroutines of a thread use this up together, over any number of
+/// evaluations, and the one that meets its end goes to a plain thread. The others can then run.
+const COROUTINE_ALLOWANCE: usize = 256 << 10;
+/// The pages of its stack that a coroutine has once touched stay in memory.
+const COROUTINE_STACK: usize = 64 << 10;
 pub const EXCEEDED: &str = "it loops, nests or builds too much";
 
 thread_local! {
     static LEFT: Cell<usize> = const { Cell::new(0) };
-    static STACK_BASE: Cell<usize> = const { Cell::new(0) };
+    /// The stack grows downwards, and must stay above this address.
+    static STACK_LIMIT: Cell<usize> = const { Cell::new(0) };
 }
 
 #[inline(always)]
@@ -22,9 +30,27 @@ fn stack_position() -> usize {
     std::ptr::from_ref(std::hint::black_box(&marker)).addr()
 }
 
-pub fn start(input_bytes: usize) {
-    LEFT.set(ALLOWANCE.saturating_add(input_bytes.saturating_mul(PER_INPUT_BYTE)));
-    STACK_BASE.set(stack_position());
+/// Returns `None` if the evaluation exceeds its budget. An evaluation that is too much for a
+/// coroutine starts again on a plain thread, so it must have no side effects.
+#[inline(always)]
+pub fn run<T: Send>(input_bytes: usize, evaluate: impl Fn() -> T + Sync) -> Option<T> {
+    let attempt = || {
+        if coroutine::is_running() {
+            if is_spent() {
+                LEFT.set(COROUTINE_ALLOWANCE);
+            }
+            STACK_LIMIT.set(stack_position().saturating_sub(COROUTINE_STACK));
+        } else {
+            LEFT.set(ALLOWANCE.saturating_add(input_bytes.saturating_mul(PER_INPUT_BYTE)));
+            STACK_LIMIT.set(stack_position().saturating_sub(MOST_STACK));
+        }
+        let result = evaluate();
+        if is_spent() { None } else { Some(result) }
+    };
+    match attempt() {
+        None if coroutine::is_running() => coroutine::run_blocking(attempt),
+        result => result,
+    }
 }
 
 /// False once the budget is gone, and from then on.
@@ -37,12 +63,12 @@ pub fn left() -> usize {
     LEFT.get()
 }
 
-pub fn is_spent() -> bool {
+fn is_spent() -> bool {
     LEFT.get() == 0
 }
 
 /// For each call of a recursive function.
 pub fn descend() -> bool {
-    let is_too_deep = STACK_BASE.get().abs_diff(stack_position()) > MOST_STACK;
+    let is_too_deep = stack_position() < STACK_LIMIT.get();
     spend(if is_too_deep { usize::MAX } else { STEP })
 }

@@ -248,13 +248,13 @@ impl Jq {
     }
 
     /// An error could quote what the expression has made of a credential, where no mask would find it.
-    fn run<T>(
+    fn run<T: Send>(
         &self,
         text: &[u8],
         outline: &Outline,
         given: Variables,
         hint: Option<&'static str>,
-        finish: impl Fn(&[Value]) -> Outcome<T>,
+        finish: impl Fn(&[Value]) -> Outcome<T> + Sync,
     ) -> Result<T, Failure> {
         self.evaluate(text, outline, given, hint, &finish)
             .map_err(|failure| {
@@ -268,7 +268,20 @@ impl Jq {
     }
 
     /// With a hint, a second output is a failure.
-    fn evaluate<T>(
+    fn evaluate<T: Send>(
+        &self,
+        text: &[u8],
+        outline: &Outline,
+        given: Variables,
+        hint: Option<&'static str>,
+        finish: impl Fn(&[Value]) -> Outcome<T> + Sync,
+    ) -> Result<T, Failure> {
+        let input_bytes = text.len() + given.record.map_or(0, <[u8]>::len);
+        let evaluate = || self.evaluate_once(text, outline, given, hint, &finish);
+        budget::run(input_bytes, evaluate).unwrap_or_else(|| Err(self.failure(budget::EXCEEDED)))
+    }
+
+    fn evaluate_once<T>(
         &self,
         text: &[u8],
         outline: &Outline,
@@ -276,7 +289,6 @@ impl Jq {
         hint: Option<&'static str>,
         finish: impl FnOnce(&[Value]) -> Outcome<T>,
     ) -> Result<T, Failure> {
-        budget::start(text.len() + given.record.map_or(0, <[u8]>::len));
         let mut outputs = SmallVec::<[Value; 1]>::new();
         let evaluate = || {
             let variables = self
@@ -305,7 +317,6 @@ impl Jq {
             finish(&outputs)
         };
         match { evaluate }() {
-            _ if budget::is_spent() => Err(self.failure(budget::EXCEEDED)),
             Ok(result) => Ok(result),
             Err(error) => {
                 let error = error.into_val();

@@ -14,6 +14,11 @@ use xpath_eval::{EvalError, EvaluationContext, Expr, Node, Value};
 pub use self::encoding::decode;
 
 use self::node::{NearestSibling, XmlNode};
+use crate::coroutine::run_blocking_if;
+
+/// An expression can take time that grows with a power of the document's size. So only a document
+/// up to this size is read by a coroutine, which shares its thread.
+const SMALL_DOCUMENT: usize = 4 << 10;
 
 /// A checked expression. A relative path starts at the root element.
 #[derive(Clone, Debug)]
@@ -30,6 +35,16 @@ impl XPath {
 /// Parses `body` once, and gives each expression's result as JSON text, or `None` where nothing
 /// matched. `charset` is the Content-Type's.
 pub fn evaluate(
+    body: &[u8],
+    charset: Option<&str>,
+    expressions: &[&XPath],
+) -> Result<Vec<Option<Vec<u8>>>, String> {
+    run_blocking_if(body.len() > SMALL_DOCUMENT, || {
+        parse_and_run(body, charset, expressions)
+    })
+}
+
+fn parse_and_run(
     body: &[u8],
     charset: Option<&str>,
     expressions: &[&XPath],

@@ -24,6 +24,7 @@ pub fn load(path: &Path) -> Result<Vec<Processor>> {
 }
 
 /// The file as compact JSON, with its numbers as written.
+#[expect(clippy::disallowed_methods, reason = "it runs at start")]
 fn read(path: &Path) -> Result<Vec<u8>> {
     let bytes = std::fs::read(path)?;
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
@@ -51,5 +52,5 @@ fn read(path: &Path) -> Result<Vec<u8>> {
         yaml::to_json(&text)?
     };
     json::validate(&json).map_err(|error| anyhow!("invalid JSON at {}", error.describe(&json)))?;
-    Ok(json::compact(&json))
+    Ok(json::compact(&json).into_owned())
 }

@@ -1,5 +1,10 @@
 //! The members of `--merge` that its expression does not name. They fill only what the record lacks.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "only plain threads run this file"
+)]
+
 use std::collections::HashMap;
 use std::sync::RwLock;
 

@@ -98,7 +98,7 @@ impl Http {
             });
         path.is_some_and(|path| {
             let list = Path::at(path.place().clone()).get(capsule).ok().flatten();
-            list.is_none_or(|list| json::compact(&list) != b"[]")
+            list.is_none_or(|list| *json::compact(&list) != *b"[]")
         })
     }
 

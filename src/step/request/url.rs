@@ -1,6 +1,6 @@
 //! The URL: its template, `--query` and `--base-url`.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, ensure};
 use percent_encoding::percent_decode_str;
@@ -22,6 +22,8 @@ pub struct UrlTemplate {
     /// A parser would resolve `..`, which lets a value climb out of its place.
     refuses_dot_segments: bool,
     has_secrets: bool,
+    /// The first URL that was built, cut off after the slash that follows its host.
+    root: OnceLock<Url>,
 }
 
 impl UrlTemplate {
@@ -51,6 +53,7 @@ impl UrlTemplate {
             query,
             base,
             has_secrets,
+            root: OnceLock::new(),
         })
     }
 
@@ -110,7 +113,7 @@ impl UrlTemplate {
             .then(|| text(&mut with.clone(), Secrecy::Masked))
             .transpose()?;
         let real = text(with, Secrecy::Revealed)?;
-        let url = parse(&real).map_err(|cause| {
+        let url = self.parse(&real).map_err(|cause| {
             let shown: String = masked.as_ref().unwrap_or(&real).chars().take(200).collect();
             Failure::new(
                 Kind::Template,
@@ -118,10 +121,24 @@ impl UrlTemplate {
             )
         })?;
         let shown = match masked {
-            Some(masked) => parse(&masked).map_or(masked, without_login),
+            Some(masked) => self.parse(&masked).map_or(masked, without_login),
             None => without_login(url.clone()),
         };
         Ok((url, shown))
+    }
+
+    /// Parsing the host is half the work of parsing a URL, and nearly every step has only one host.
+    fn parse(&self, text: &str) -> Result<Url, String> {
+        if let Some(url) = self.root.get().and_then(|root| parse_below(root, text)) {
+            return Ok(url);
+        }
+        let url = parse(text)?;
+        if self.root.get().is_none()
+            && let Ok(root) = url.join("/")
+        {
+            self.root.set(root).ok();
+        }
+        Ok(url)
     }
 }
 
@@ -137,6 +154,18 @@ fn parse(text: &str) -> Result<Url, String> {
     }
     url.set_fragment(None);
     Ok(url)
+}
+
+/// `None` unless the text begins with `root`, and plainly goes on with a path or a query.
+fn parse_below(root: &Url, text: &str) -> Option<Url> {
+    let rest = text.strip_prefix(root.as_str())?;
+    // A second slash or a backslash would begin another host, even after a tab, which parsers drop.
+    if !rest.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '?') {
+        return None;
+    }
+    let mut url = root.join(&text[root.as_str().len() - 1..]).ok()?;
+    url.set_fragment(None);
+    Some(url)
 }
 
 fn base(text: &str) -> Result<String> {
@@ -213,4 +242,37 @@ pub fn take_login(url: &mut Url) -> Option<Login> {
 /// `scheme://host:port`, which names a host to the scheduler and bounds where credentials go.
 pub fn origin_of(url: &Url) -> Arc<str> {
     url.origin().ascii_serialization().into()
+}
+
+#[test]
+fn a_url_is_the_same_whether_or_not_its_host_is_parsed_again() {
+    let pieces = [
+        "/",
+        "\\",
+        "\t",
+        " ",
+        "a",
+        "1",
+        "?",
+        "#",
+        "..",
+        "%2e",
+        "@",
+        ":",
+        "é",
+        "evil.test",
+    ];
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut shortcuts = 0;
+    for root in ["http://a.test/", "https://user:pw@[::1]:8/"] {
+        for _ in 0..5000 {
+            let rest = (0..random.usize(..6)).map(|_| pieces[random.usize(..pieces.len())]);
+            let text = String::from_iter([root].into_iter().chain(rest.collect::<Vec<_>>()));
+            if let Some(url) = parse_below(&root.parse().unwrap(), &text) {
+                assert_eq!(Ok(url), parse(&text), "{text:?}");
+                shortcuts += 1;
+            }
+        }
+    }
+    assert!(shortcuts > 1000);
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use smallvec::SmallVec;
 
+use crate::client::LARGE_BODY;
 use crate::expr::PageCount;
 use crate::failure::Failure;
 use crate::output::{DownloadFile, PagePosition};
@@ -45,6 +46,12 @@ impl Answer {
             file: None,
             stream: None,
         }
+    }
+
+    /// Whether reading it may take long, or needs the disk.
+    pub fn is_large(&self) -> bool {
+        let bytes: usize = self.pages.iter().map(|page| page.body.len()).sum();
+        self.file.is_some() || bytes as u64 >= LARGE_BODY
     }
 
     pub fn weight(&self) -> usize {

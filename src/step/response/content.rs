@@ -252,10 +252,8 @@ fn compacted(text: Bytes) -> Result<Decoded, Failure> {
             Failure::new(Kind::Response, cause).with_hint("--response text takes it as a string")
         );
     }
-    let compact = json::compact(&text);
-    Ok(Decoded::Json(if compact.len() == text.len() {
-        text
-    } else {
-        compact.into()
+    Ok(Decoded::Json(match json::compact(&text) {
+        Cow::Borrowed(_) => text,
+        Cow::Owned(compact) => compact.into(),
     }))
 }

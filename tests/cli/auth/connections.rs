@@ -63,6 +63,28 @@ fn only_a_lookup_uses_a_connection_that_has_sat_idle() {
 }
 
 #[test]
+fn a_response_that_nothing_asked_for_reaches_no_record() {
+    let response = |body: &str| format!("HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n{body}");
+    let answer = move |listener: &TcpListener, body| {
+        let (mut stream, _) = listener.accept().unwrap();
+        let mut lines = BufReader::new(&stream).lines();
+        lines.find(|line| line.as_ref().unwrap().is_empty());
+        stream.write_all(response(body).as_bytes()).unwrap();
+        stream
+    };
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/${{data}}", listener.local_addr().unwrap());
+    let mut running = enrich(&[&url, "-j", "1"]).spawn();
+    running.send_line("a");
+    let mut kept = answer(&listener, "first");
+    assert_eq!(running.read_line(), "first");
+    kept.write_all(response("stray").as_bytes()).unwrap();
+    thread::spawn(move || answer(&listener, "right"));
+    running.send_line("b");
+    assert_eq!(running.read_line(), "right");
+}
+
+#[test]
 fn a_post_with_no_body_says_so() {
     let server = Server::echo();
     enrich(&[&server.url("/a"), "-n", "-X", "POST"])
