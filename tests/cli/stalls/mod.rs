@@ -63,6 +63,22 @@ impl Service {
     }
 }
 
+/// The order of the records cannot show that no part of a long computation ran on a shared thread.
+/// The processor time that Linux has counted for each thread can.
+fn assert_plain_threads_did_the_work(running: &Running) {
+    let ticks_of = |name: &str| -> u64 {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", running.id())).unwrap();
+        let stats = threads.flat_map(|thread| std::fs::read_to_string(thread?.path().join("stat")));
+        let user_time = |stat: String| stat.split(' ').nth(13).unwrap().parse::<u64>().unwrap();
+        stats
+            .filter(|stat| stat.contains(name))
+            .map(user_time)
+            .sum()
+    };
+    let (shared, plain) = (ticks_of("(executor)"), ticks_of("(blocking)"));
+    assert!(shared * 10 < plain, "{shared} ticks against {plain}");
+}
+
 /// The binary, on a disk that stalls at the first write to a path that contains `part`.
 fn on_stalling_disk(dir: &Scratch, part: &str) -> Command {
     Command::new("cc")
@@ -90,12 +106,15 @@ fn others_finish_while_a_download_waits_for_the_disk() {
 
 #[test]
 fn lookups_go_on_while_a_receipt_waits_for_the_disk() {
-    let (dir, latch) = (Scratch::new(), Latch::new());
-    let held = latch.clone();
-    let lookups = Server::start(move |request| match request.last_segment().as_str() {
-        "0" => Reply::json(1),
-        _ => Reply::json(1).held(&held),
-    });
+    let (dir, first_wave, second_wave) = (Scratch::new(), Latch::new(), Latch::new());
+    let latches = (first_wave.clone(), second_wave.clone());
+    let lookups = Server::start(
+        move |request| match request.last_segment().parse().unwrap() {
+            0 => Reply::json(1),
+            1..=OTHERS => Reply::json(1).held(&latches.0),
+            _ => Reply::json(1).held(&latches.1),
+        },
+    );
     let writes = Server::always(Reply::json(2));
     let step = |options| serde_json::json!({"type": "http", "settings": {"set_key": "a", "options": options}});
     let config = serde_json::json!([
@@ -110,10 +129,10 @@ fn lookups_go_on_while_a_receipt_waits_for_the_disk() {
         .spawn();
     wait_until("the disk stalls", || dir.exists("stalled"));
     lookups.wait_for_requests(OTHERS + 1);
-    let connections = lookups.connections();
-    latch.release();
+    first_wave.release();
+    // The whole second wave can be in flight only once the whole first wave has finished.
     lookups.wait_for_requests(2 * OTHERS + 1);
-    assert_eq!(lookups.connections(), connections);
+    second_wave.release();
     dir.write("recovered", "");
     running.finish().assert_code(0);
     assert_eq!(dir.read("out").lines().count(), records.len());
@@ -125,9 +144,9 @@ fn others_finish_while_jq_works_on_one_answer() {
     let answer = serde_json::json!({"n": 1_500_000, "padding": " ".repeat(200_000)});
     let service = Service::start(Reply::json(answer));
     let mut running = service.run(enrich(&["--set", "last=last(range(.n))"]));
-    std::thread::sleep(std::time::Duration::from_millis(50));
     service.assert_others_finish(&mut running);
     assert_eq!(running.read_line(), r#"{"k":"slow","last":1499999}"#);
+    assert_plain_threads_did_the_work(&running);
     running.finish().assert_code(0);
 }
 
@@ -138,9 +157,9 @@ fn others_finish_while_one_answer_inflates_to_60_megabytes() {
     let reply = Reply::bytes("application/json", parts.concat()).header("Content-Encoding", "gzip");
     let service = Service::start(reply);
     let mut running = service.run(enrich(&["--set", "n=.n"]));
-    std::thread::sleep(std::time::Duration::from_millis(50));
     service.assert_others_finish(&mut running);
     assert_eq!(running.read_line(), r#"{"k":"slow","n":2}"#);
+    assert_plain_threads_did_the_work(&running);
     running.finish().assert_code(0);
 }
 
