@@ -5,11 +5,12 @@ from collections.abc import Callable
 from measure import Bench
 from results import Result
 
-from . import cluster, features, flows, long_jobs, lookups, metered, shapes, soak
+from . import cluster, features, flows, instructions, long_jobs, lookups, metered, shapes, soak
 
 WORKLOADS: dict[str, Callable[[Bench], Result]] = {
     "unique": lookups.unique,
     "repeats": lookups.repeats,
+    "instructions": instructions.instructions,
     "shapes": shapes.shapes,
     "features": features.features,
     "export": shapes.export,

@@ -50,8 +50,8 @@ def share_of_limit(waiting: float, jobs: int, seconds: float, bound: float) -> F
     return Figure("share of the limit", waiting / jobs / seconds, PERCENT, "at least", bound)
 
 
-def wrk_rate(url: str) -> float:
-    report = subprocess.check_output(["wrk", "-t1", "-c64", "-d3s", url], text=True)
+def wrk_rate(url: str, connections: int = 64) -> float:
+    report = subprocess.check_output(["wrk", "-t1", f"-c{connections}", "-d3s", url], text=True)
     return float(re.findall(r"Requests/sec:\s*(\S+)", report)[0])
 
 
@@ -118,7 +118,9 @@ def many_jobs(bench: Bench) -> Result:
         Speed(tool, source.records, source.records / c.seconds, c.mib) for tool, c in zip(commands, costs, strict=True)
     ]
     share = share_of_limit(source.records * DELAY, 2048, costs[0].seconds, 0.85)
-    return Result([share, Figure("peak memory", costs[0].mib, MIB, "under", 160)], speeds)
+    lead = Figure("speed against reqwest", costs[1].seconds / costs[0].seconds, TIMES, "at least", 1.15)
+    wrk_lead = Figure("wrk's rate against reqwest", wrk_rate(base + "10.0.0.1", 2048) / speeds[1].records_per_s, TIMES)
+    return Result([lead, wrk_lead, share, Figure("peak memory", costs[0].mib, MIB, "under", 160)], speeds)
 
 
 def estimate(bench: Bench) -> Result:

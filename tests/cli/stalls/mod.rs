@@ -37,15 +37,16 @@ impl Service {
         }
     }
 
-    /// Returns once the slow request has been answered. Any timeout would fail its record.
+    /// Returns once the slow request has been answered, with stdin still open. Any timeout would fail its record.
     fn run(&self, command: Command) -> Running {
         let keys = std::iter::once("slow".to_owned()).chain((0..OTHERS).map(|key| key.to_string()));
-        let records = Vec::from_iter(keys.map(|key| format!(r#"{{"k":"{key}"}}"#)));
-        let running = command
+        let mut running = command
             .arg(self.server.url("/${.k}"))
             .args(&["-j", "32", "--retries", "0", "--unordered"])
-            .lines(&records)
             .spawn();
+        for key in keys {
+            running.send_line(&format!(r#"{{"k":"{key}"}}"#));
+        }
         self.server.wait_for_requests(OTHERS + 1);
         self.slow.release();
         running
@@ -124,7 +125,15 @@ fn lookups_go_on_while_a_receipt_waits_for_the_disk() {
     let records = Vec::from_iter((0..=2 * OTHERS).map(|key| format!(r#"{{"k":{key}}}"#)));
     let running = on_stalling_disk(&dir, "journal")
         .file("job.json", config.to_string())
-        .args(&["--config", "job.json", "-o", "out", "--resume"])
+        .args(&[
+            "--config",
+            "job.json",
+            "-o",
+            "out",
+            "--resume",
+            "--retries",
+            "0",
+        ])
         .lines(&records)
         .spawn();
     wait_until("the disk stalls", || dir.exists("stalled"));
@@ -136,16 +145,20 @@ fn lookups_go_on_while_a_receipt_waits_for_the_disk() {
     dir.write("recovered", "");
     running.finish().assert_code(0);
     assert_eq!(dir.read("out").lines().count(), records.len());
+    assert_eq!(lookups.most_in_flight(), OTHERS);
 }
 
 #[test]
 fn others_finish_while_jq_works_on_one_answer() {
     // The budget for jq grows with the answer, and this one is just short of counting as large.
-    let answer = serde_json::json!({"n": 1_500_000, "padding": " ".repeat(200_000)});
+    let answer = serde_json::json!({"n": 1_000_000, "padding": " ".repeat(200_000)});
     let service = Service::start(Reply::json(answer));
-    let mut running = service.run(enrich(&["--set", "last=last(range(.n))"]));
+    let mut running = service.run(enrich(&[
+        "--set",
+        "sum=reduce range(.n) as $i (0; . + $i % 2)",
+    ]));
     service.assert_others_finish(&mut running);
-    assert_eq!(running.read_line(), r#"{"k":"slow","last":1499999}"#);
+    assert_eq!(running.read_line(), r#"{"k":"slow","sum":500000}"#);
     assert_plain_threads_did_the_work(&running);
     running.finish().assert_code(0);
 }
