@@ -16,6 +16,8 @@ pub use self::location::Location;
 pub use self::place::Place;
 pub use self::splice::Splice;
 
+const NO_METADATA: &[u8] = b"{}";
+
 /// One record, and metadata that travels with it and is never printed.
 pub struct Capsule {
     pub location: Location,
@@ -75,9 +77,14 @@ impl Capsule {
         self.metadata.as_deref()
     }
 
+    /// The metadata as JSON, which is an empty object until something has been set in it.
+    pub fn metadata_text(&self) -> &[u8] {
+        self.metadata().map_or(NO_METADATA, Document::text)
+    }
+
     pub fn metadata_mut(&mut self) -> &mut Document {
         self.metadata
-            .get_or_insert_with(|| Document::new(Bytes::from_static(b"{}")).into())
+            .get_or_insert_with(|| Document::new(Bytes::from_static(NO_METADATA)).into())
     }
 
     /// The text line inside, if the record was made an object by `wrap`.

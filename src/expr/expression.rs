@@ -96,9 +96,13 @@ impl Expr {
             .is_some_and(|path| path.is_whole() && !path.in_metadata())
     }
 
-    /// Whether it is about the fields of a record that is JSON.
+    /// Whether it looks inside the record, which must then be JSON.
     pub fn is_field(&self) -> bool {
-        self.as_path().is_none_or(Path::is_field)
+        match self {
+            Self::Path(path) => path.is_field(),
+            Self::Jq(jq) => jq.reads_input(),
+            Self::Filter(..) => true,
+        }
     }
 
     pub fn is_plural(&self) -> bool {
@@ -113,8 +117,8 @@ impl Expr {
     pub fn places(&self) -> Vec<Path> {
         match self {
             Self::Path(path) => vec![path.clone()],
-            Self::Jq(jq) if !jq.reads_whole => jq.fields().cloned().map(Path::at).collect(),
-            _ => vec![Path::at(Default::default())],
+            Self::Jq(jq) => jq.places(),
+            Self::Filter(..) => vec![Path::at(Default::default())],
         }
     }
 
@@ -169,7 +173,7 @@ impl Expr {
             Self::Path(path) => path.get(capsule),
             _ => self.with_input(capsule, |text, outline| {
                 Ok(self
-                    .read(text, outline, Variables::default())?
+                    .read(text, outline, Variables::of(capsule))?
                     .map(|value| value.into_owned().into()))
             }),
         }
@@ -177,7 +181,7 @@ impl Expr {
 
     pub fn holds_for(&self, capsule: &Capsule) -> Result<bool, Failure> {
         self.with_input(capsule, |text, outline| {
-            self.holds(text, outline, Variables::default())
+            self.holds(text, outline, Variables::of(capsule))
         })
     }
 
@@ -188,12 +192,18 @@ impl Expr {
         capsule: &Capsule,
         run: impl FnOnce(&[u8], &Outline) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let (data, takes_text) = (&capsule.data, || {
-            self.as_jq().is_some_and(|jq| jq.fields().next().is_none())
-        });
-        if !data.is_json() && takes_text() && !data.text().trim_ascii_start().starts_with(b"{") {
-            let text = json::quote(data.text());
-            return run(&text, &Outline::of_valid(&text));
+        let data = &capsule.data;
+        if let Self::Jq(jq) = self {
+            if !jq.reads_input() {
+                return run(json::NULL, &Outline::of_valid(json::NULL));
+            }
+            if !data.is_json()
+                && jq.fields().next().is_none()
+                && !data.text().trim_ascii_start().starts_with(b"{")
+            {
+                let text = json::quote(data.text());
+                return run(&text, &Outline::of_valid(&text));
+            }
         }
         run(data.text(), data.outline()?)
     }

@@ -118,6 +118,15 @@ impl Path {
         }
     }
 
+    pub fn in_metadata_at(place: Place) -> Self {
+        let path = Self::at(place);
+        Self {
+            text: format!("$metadata{path}"),
+            in_metadata: true,
+            ..path
+        }
+    }
+
     /// The member of exactly this name, at the top of the record.
     pub fn member(name: &str) -> Self {
         let mut place = Place::default();
@@ -167,7 +176,7 @@ impl Path {
         let document = match self.in_metadata.then(|| capsule.metadata()) {
             None => &capsule.data,
             Some(Some(metadata)) => metadata,
-            Some(None) => return Ok(self.read_in(b"{}")),
+            Some(None) => return Ok(self.read_in(capsule.metadata_text())),
         };
         if self.is_whole() && !document.is_json() {
             return Ok(Some(json::quote(document.text()).into()));

@@ -2,7 +2,7 @@
 
 use super::config::{Processor, ProcessorAction, WrittenValue};
 use super::http_step::HttpDraft;
-use crate::expr::{Draft, Expr, Path, Placeholder, Position, Side, Source};
+use crate::expr::{Draft, Expr, Path, Placeholder, Position, Side};
 use crate::secret::{CredentialName, Vault};
 
 #[derive(Default)]
@@ -37,11 +37,8 @@ fn places_of(key: Option<&str>, vault: &Vault) -> Vec<Path> {
 }
 
 fn places_read(placeholder: &Placeholder, key: Option<&str>, vault: &Vault) -> Vec<Path> {
-    match &placeholder.source {
-        Source::Data => places_of(key, vault),
-        Source::Expr(expr) | Source::Paged(expr) => expr.places(),
-        _ => Vec::new(),
-    }
+    let key = key.and_then(|key| Expr::parse(key, Side::Record, vault).ok());
+    placeholder.places(key.as_ref())
 }
 
 /// Under a name that leaves a doubt, a request that is the same for every record is taken for a login.
@@ -100,7 +97,11 @@ pub fn trace(processors: &[Processor], drafts: &mut [HttpDraft], vault: &mut Vau
                 next_draft += 1;
                 continue;
             }
-            ProcessorAction::Copy | ProcessorAction::Jq(_) => reads.extend(places_of(key, vault)),
+            ProcessorAction::Copy => reads.extend(places_of(key, vault)),
+            ProcessorAction::Jq(query) => {
+                reads.extend(places_of(None, vault));
+                reads.extend(places_of(Some(query), vault));
+            }
             ProcessorAction::Insert(WrittenValue::Template(text)) => {
                 let template =
                     Draft::parse(text, vault).and_then(|draft| draft.finish(Position::Text, vault));

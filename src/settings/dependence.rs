@@ -1,7 +1,7 @@
 //! Finds the steps whose work depends on an earlier answer, which a run that sends nothing may lack.
 
 use crate::capsule::Place;
-use crate::expr::{Expr, Path, Placeholder, Source};
+use crate::expr::{Expr, Path, Placeholder};
 use crate::step::{Action, Dependence, Effect, Inserted, Step};
 
 fn whole() -> Path {
@@ -12,11 +12,7 @@ fn filled_from<'a>(
     placeholders: impl Iterator<Item = &'a Placeholder>,
     key: Option<&Expr>,
 ) -> Vec<Path> {
-    let places = |used: &Placeholder| match used.source {
-        Source::Data => key.map_or_else(|| vec![whole()], Expr::places),
-        _ => used.source.expr().map(Expr::places).unwrap_or_default(),
-    };
-    placeholders.flat_map(places).collect()
+    placeholders.flat_map(|used| used.places(key)).collect()
 }
 
 /// The places that an action reads, and those that it sets.
@@ -55,7 +51,7 @@ fn access(action: &Action) -> (Vec<Path>, Vec<Path>) {
             Inserted::Json(_) => (Vec::new(), vec![insert.set_key.clone()]),
         },
         Action::Delete(path) => (Vec::new(), vec![path.clone()]),
-        Action::Jq(_) => (vec![whole()], vec![whole()]),
+        Action::Jq(jq) => ([vec![whole()], jq.places()].concat(), vec![whole()]),
         Action::Route(_) | Action::Drop | Action::Pipeline(_) => Default::default(),
     }
 }

@@ -155,7 +155,7 @@ impl FormatOptions {
         let records = self
             .records
             .as_deref()
-            .map(|text| Expr::parse(Expr::as_list(text), Side::Record, vault))
+            .map(|text| Expr::parse(Expr::as_list(text), Side::Value, vault))
             .transpose()
             .context("--records")?;
         let is_json = matches!(format, None | Some(InputFormat::Json | InputFormat::Jsonl));

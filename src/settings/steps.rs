@@ -211,8 +211,13 @@ impl Compiled {
             ProcessorAction::Pipeline(length) => (Action::Pipeline(length), Access::default()),
             action => edit(action, key.as_deref(), set_key.as_deref(), vault)?,
         };
+        let when = when
+            .as_deref()
+            .map(|text| When::parse(text, vault))
+            .transpose()
+            .context("--when")?;
         let reads = access.reads
-            || when.is_some()
+            || when.as_ref().is_some_and(|when| when.test.is_field())
             || condition
                 .as_ref()
                 .is_some_and(|condition| condition.reads_fields());
@@ -220,11 +225,7 @@ impl Compiled {
         let is_copy = matches!(action, Action::Copy(_));
         self.steps.push(Step {
             condition,
-            when: when
-                .as_deref()
-                .map(|text| When::parse(text, vault))
-                .transpose()
-                .context("--when")?,
+            when,
             wraps_lines: access.sets && !reads && !is_copy,
             error_key: error_key
                 .as_deref()

@@ -5,7 +5,7 @@ use crate::expr::Jq;
 use crate::failure::Failure;
 
 pub fn apply_jq(query: &Jq, capsule: &mut Capsule) -> Result<bool, Failure> {
-    let mut outputs = query.all(capsule.data.text(), capsule.data.outline()?)?;
+    let mut outputs = query.all(capsule)?;
     let record = match outputs.len() {
         0 => {
             return Err(query

@@ -7,7 +7,7 @@ use jaq_core::load::{self, Arena, File, Loader};
 use jaq_core::{Compiler, Filter, native};
 
 use super::builtins::{self, Data};
-use super::rewrite::bound_recursion;
+use super::rewrite::{METADATA, bound_recursion};
 use super::syntax::{Term, error_at};
 
 /// These would reach outside the expression: to the environment, files, stderr or the process.
@@ -76,6 +76,9 @@ pub fn compile(text: &str, body: Term, variables: &[&'static str]) -> Result<Fil
                 }
                 _ if ["$record", "$status", "$headers", "$page", "$offset"].contains(name) => {
                     format!("{name} is not known here")
+                }
+                _ if *name == METADATA => {
+                    format!("{name} can be read only in an expression on a record; it is used")
                 }
                 Undefined::Var => format!("{name} is not defined (see --arg)"),
                 _ => format!("`{name}` is not defined"),

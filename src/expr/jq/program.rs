@@ -14,10 +14,11 @@ use super::builtins::Data;
 use super::compile::compile;
 use super::lists::list_gone_through;
 use super::members::MemberNames;
-use super::rewrite::{Reads, apply_our_rules, walk};
+use super::rewrite::{METADATA, Reads, apply_our_rules, walk};
 use super::syntax::{self, Term};
 use super::value::{Error, Outcome, Value};
-use crate::capsule::{Outline, Place, json};
+use crate::capsule::{Capsule, Outline, Place, json};
+use crate::expr::path::Path;
 use crate::failure::{Failure, Kind};
 use crate::secret::{Secrets, Vault};
 
@@ -26,6 +27,8 @@ const LONGEST_MESSAGE: usize = 200;
 /// Where an expression stands, which decides the variables that it has.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Side {
+    /// Its input belongs to no one record, as a batch does.
+    Value,
     Record,
     /// In a template, which may be filled for each page.
     Request,
@@ -38,8 +41,20 @@ pub enum Side {
 pub struct Variables<'a> {
     /// As JSON.
     pub record: Option<&'a [u8]>,
+    /// As JSON.
+    pub metadata: Option<&'a [u8]>,
     pub response: Option<(u16, &'a HeaderMap)>,
     pub page: PageCount,
+}
+
+impl<'a> Variables<'a> {
+    /// For an expression on this record.
+    pub fn of(capsule: &'a Capsule) -> Self {
+        Self {
+            metadata: Some(capsule.metadata_text()),
+            ..Self::default()
+        }
+    }
 }
 
 /// How far the pages of an answer have come.
@@ -53,6 +68,7 @@ pub struct PageCount {
 
 enum Variable {
     Field(Place),
+    Metadata(Place),
     Constant(Value),
     Record,
     Status,
@@ -98,6 +114,16 @@ impl Jq {
         let (members, mut reads) = (MemberNames::unknown().after(&term), Reads::default());
         let (mut named, mut assigns) = (Vec::new(), false);
         let list = list_gone_through(&term).map(place_of);
+        let constant = |name: &str| {
+            vault
+                .constants
+                .iter()
+                .rfind(|(known, _)| *known == name[1..])
+        };
+        let has_metadata = matches!(side, Side::Record | Side::Request);
+        if has_metadata && constant(METADATA).is_none() {
+            reads.take_metadata(&mut term);
+        }
         walk(&mut term, &mut |term| match term {
             Term::Var(name) if !named.contains(name) => named.push(*name),
             Term::BinOp(_, BinaryOp::Assign, _) => assigns = true,
@@ -108,16 +134,13 @@ impl Jq {
 
         let mut variables = Vec::new();
         for name in named {
-            let constant = vault
-                .constants
-                .iter()
-                .rfind(|(known, _)| *known == name[1..]);
             variables.push((
                 name,
-                match (name, constant) {
+                match (name, constant(name)) {
                     (_, Some((_, json))) => Variable::Constant(
                         Value::parse(json).map_err(|error| anyhow!("{name}: {error}"))?,
                     ),
+                    (METADATA, _) if has_metadata => Variable::Metadata(Place::default()),
                     ("$record", _) if side >= Side::Job => {
                         ensure!(
                             side == Side::Answer,
@@ -133,9 +156,14 @@ impl Jq {
                 },
             ));
         }
-        let fields = reads.fields.into_iter();
-        variables
-            .extend(fields.map(|(variable, names)| (variable, Variable::Field(place_of(names)))));
+        for (name, field) in reads.fields {
+            let place = place_of(field.names);
+            if field.in_metadata {
+                variables.push((name, Variable::Metadata(place)));
+            } else {
+                variables.push((name, Variable::Field(place)));
+            }
+        }
         let (names, variables): (Vec<_>, Vec<_>) = variables.into_iter().unzip();
         let filter = compile(text, term, &names)?;
         Ok(Self {
@@ -156,6 +184,28 @@ impl Jq {
             Variable::Field(place) => Some(place),
             _ => None,
         })
+    }
+
+    /// Places that hold all that it reads, of its input and of the metadata.
+    pub fn places(&self) -> Vec<Path> {
+        let mut places = Vec::new();
+        if self.reads_whole {
+            places.push(Path::at(Place::default()));
+        }
+        for variable in &self.variables {
+            match variable {
+                Variable::Field(place) if !self.reads_whole => places.push(Path::at(place.clone())),
+                Variable::Metadata(place) => places.push(Path::in_metadata_at(place.clone())),
+                _ => {}
+            }
+        }
+        places
+    }
+
+    pub fn reads_metadata(&self) -> bool {
+        self.variables
+            .iter()
+            .any(|variable| matches!(variable, Variable::Metadata(_)))
     }
 
     pub fn reads_input(&self) -> bool {
@@ -241,8 +291,10 @@ impl Jq {
         })
     }
 
-    pub fn all(&self, text: &[u8], outline: &Outline) -> Result<Vec<Vec<u8>>, Failure> {
-        self.run(text, outline, Variables::default(), None, |outputs| {
+    /// Each of its outputs for a record, as JSON.
+    pub fn all(&self, capsule: &Capsule) -> Result<Vec<Vec<u8>>, Failure> {
+        let (text, outline) = (capsule.data.text(), capsule.data.outline()?);
+        self.run(text, outline, Variables::of(capsule), None, |outputs| {
             outputs.iter().map(Value::to_json).collect()
         })
     }
@@ -258,10 +310,17 @@ impl Jq {
     ) -> Result<T, Failure> {
         self.evaluate(text, outline, given, hint, &finish)
             .map_err(|failure| {
-                let Some(masked) = self.masked(text) else {
+                let masked_text = self.masked(text);
+                let masked_metadata = given.metadata.and_then(|metadata| self.masked(metadata));
+                if masked_text.is_none() && masked_metadata.is_none() {
                     return failure;
+                }
+                let text = masked_text.as_deref().unwrap_or(text);
+                let given = Variables {
+                    metadata: masked_metadata.as_deref().or(given.metadata),
+                    ..given
                 };
-                self.evaluate(&masked, &Outline::of_valid(&masked), given, hint, &finish)
+                self.evaluate(text, &Outline::of_valid(text), given, hint, &finish)
                     .err()
                     .unwrap_or_else(|| self.failure("it fails on a credential"))
             })
@@ -276,7 +335,7 @@ impl Jq {
         hint: Option<&'static str>,
         finish: impl Fn(&[Value]) -> Outcome<T> + Sync,
     ) -> Result<T, Failure> {
-        let input_bytes = text.len() + given.record.map_or(0, <[u8]>::len);
+        let input_bytes = text.len() + given.record.or(given.metadata).map_or(0, <[u8]>::len);
         let evaluate = || self.evaluate_once(text, outline, given, hint, &finish);
         budget::run(input_bytes, evaluate).unwrap_or_else(|| Err(self.failure(budget::EXCEEDED)))
     }
@@ -343,6 +402,13 @@ impl Jq {
         match (variable, given.response) {
             (Variable::Field(place), _) => {
                 Value::parse(place.read(text, outline).unwrap_or(json::NULL))
+            }
+            (Variable::Metadata(place), _) => {
+                let metadata = given.metadata.unwrap_or(json::NULL);
+                let outline = Outline::of(metadata).map_err(|error| {
+                    Error::str(format_args!("{METADATA}, {}", error.describe(metadata)))
+                })?;
+                Value::parse(place.read(metadata, &outline).unwrap_or(json::NULL))
             }
             (Variable::Page, _) => Ok((given.page.before as usize + 1).into()),
             (Variable::Offset, _) => Ok((given.page.items as usize).into()),

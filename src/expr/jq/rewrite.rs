@@ -7,6 +7,8 @@ use jaq_core::path::{Opt, Part, Path};
 use super::builtins::NAME_SEPARATOR;
 use super::syntax::Term;
 
+pub const METADATA: &str = "$metadata";
+
 /// Calls `visit` on every term, inner ones first.
 pub fn walk(term: &mut Term, visit: &mut impl FnMut(&mut Term)) {
     children(term)
@@ -148,11 +150,36 @@ fn may_be_field_and_number(left: &Term, right: &Term) -> bool {
     !is_other_literal(left) && !is_other_literal(right)
 }
 
-/// What an expression reads of its input.
+/// Whether the term makes a variable of this name, which hides ours.
+fn binds(term: &Term, name: &str) -> bool {
+    fn is_in(pattern: &Pattern<&str>, name: &str) -> bool {
+        match pattern {
+            Pattern::Var(bound) => *bound == name,
+            Pattern::Arr(elements) => elements.iter().any(|inner| is_in(inner, name)),
+            Pattern::Obj(members) => members.iter().any(|(_, inner)| is_in(inner, name)),
+        }
+    }
+    match term {
+        Term::BinOp(_, BinaryOp::Pipe(Some(pattern)), _) | Term::Fold(_, _, pattern, _) => {
+            is_in(pattern, name)
+        }
+        Term::Def(definitions, _) => definitions.iter().any(|own| own.args.contains(&name)),
+        _ => false,
+    }
+}
+
+/// The names that lead to a value.
+#[derive(PartialEq)]
+pub struct Field {
+    pub in_metadata: bool,
+    pub names: Vec<&'static str>,
+}
+
+/// What an expression reads of its input and of the metadata.
 #[derive(Default)]
 pub struct Reads {
     /// Each with the variable that now stands for it.
-    pub fields: Vec<(&'static str, Vec<&'static str>)>,
+    pub fields: Vec<(&'static str, Field)>,
     /// It needs more than those.
     pub whole: bool,
 }
@@ -164,19 +191,8 @@ impl Reads {
             Term::Path(start, Path(parts))
                 if matches!(**start, Term::Id) && !leading_names(parts).is_empty() =>
             {
-                let names = leading_names(parts);
-                let (count, variable) = (names.len(), self.variable(names));
-                // A variable cannot tell `null` from a parent that has no members, as `?` does.
-                if parts[..count]
-                    .iter()
-                    .any(|(_, opt)| matches!(opt, Opt::Optional))
-                {
+                if !self.take_path(term, false) {
                     return self.whole = true;
-                }
-                parts.drain(..count);
-                **start = variable;
-                if parts.is_empty() {
-                    *term = std::mem::take(start);
                 }
             }
             Term::Obj(members) => {
@@ -184,7 +200,7 @@ impl Reads {
                     .iter_mut()
                     .filter(|(name, value)| value.is_none() && !matches!(name, Term::Var(_)))
                 {
-                    *value = literal(name).map(|name| self.variable(vec![name]));
+                    *value = literal(name).map(|name| self.variable(vec![name], false));
                     self.whole |= value.is_none();
                 }
             }
@@ -215,11 +231,48 @@ impl Reads {
             .for_each(|child| self.take_fields(child));
     }
 
-    fn variable(&mut self, names: Vec<&'static str>) -> Term {
-        let known = self.fields.iter().position(|(_, known)| *known == names);
+    /// Puts variables in place of paths such as `$metadata.a.b`.
+    pub fn take_metadata(&mut self, term: &mut Term) {
+        let mut is_hidden = false;
+        walk(term, &mut |term| is_hidden |= binds(term, METADATA));
+        if is_hidden {
+            return;
+        }
+        walk(term, &mut |term| {
+            if matches!(term, Term::Path(start, _) if matches!(**start, Term::Var(METADATA))) {
+                self.take_path(term, true);
+            }
+        });
+    }
+
+    /// Puts a variable in place of the start of a path and its leading names. Says whether it could.
+    fn take_path(&mut self, term: &mut Term, in_metadata: bool) -> bool {
+        let Term::Path(start, Path(parts)) = term else {
+            return false;
+        };
+        let names = leading_names(parts);
+        let (count, variable) = (names.len(), self.variable(names, in_metadata));
+        // A variable cannot tell `null` from a parent that has no members, as `?` does.
+        if parts[..count]
+            .iter()
+            .any(|(_, opt)| matches!(opt, Opt::Optional))
+        {
+            return false;
+        }
+        parts.drain(..count);
+        **start = variable;
+        if parts.is_empty() {
+            *term = std::mem::take(start);
+        }
+        true
+    }
+
+    fn variable(&mut self, names: Vec<&'static str>, in_metadata: bool) -> Term {
+        let field = Field { in_metadata, names };
+        let known = self.fields.iter().position(|(_, known)| *known == field);
         let index = known.unwrap_or_else(|| {
             self.fields
-                .push((format!("${}", self.fields.len()).leak(), names));
+                .push((format!("${}", self.fields.len()).leak(), field));
             self.fields.len() - 1
         });
         Term::Var(self.fields[index].0)

@@ -44,14 +44,18 @@ impl Hole {
             "a secret takes only the filters or:TEXT, lower, trim, base64, base64url, json, path and raw"
         );
         let is_named = Source::named(first).is_some() || first.starts_with("!metadata");
+        let side = match Source::named(first) {
+            Some(source) if source.is_late() => Side::Value,
+            _ => Side::Record,
+        };
         let program = (is_named && !rest.is_empty())
-            .then(|| Expr::jq(&rest.join("|"), Side::Record, vault))
+            .then(|| Expr::jq(&rest.join("|"), side, vault))
             .transpose()?;
         let text = pieces[..if is_named { 1 } else { 1 + rest.len() }].join("|");
         let content = match is_secret {
             true => HoleContent::Secret(vault.read(first)?),
             false => match Source::parse(text.trim(), vault)? {
-                Source::Expr(expr) if expr.as_jq().is_some_and(|jq| !jq.reads_input()) => {
+                Source::Expr(expr) if expr.places().is_empty() => {
                     let value = expr.read_in(json::NULL, Variables::default())?;
                     HoleContent::Constant(value.map(Vec::from))
                 }

@@ -10,9 +10,10 @@ use bytes::Bytes;
 
 use super::escape::Position;
 use super::value::Value;
-use crate::capsule::{Capsule, Location, json};
+use crate::capsule::{Capsule, Location, Place, json};
 use crate::expr::expression::Expr;
 use crate::expr::jq::{Jq, PageCount, Side, Variables};
+use crate::expr::path::Path;
 use crate::failure::{Failure, Kind};
 use crate::secret::{CredentialName, Vault};
 
@@ -108,11 +109,7 @@ impl Source {
     }
 
     pub fn is_field(&self) -> bool {
-        match self {
-            Self::Expr(expr) => expr.is_field(),
-            Self::Paged(expr) => expr.as_jq().is_some_and(Jq::reads_input),
-            _ => false,
-        }
+        self.expr().is_some_and(Expr::is_field)
     }
 
     pub fn is_record_value(&self) -> bool {
@@ -214,6 +211,25 @@ impl Placeholder {
             .any(|filter| matches!(filter, ValueFilter::Or(_)))
     }
 
+    /// Places that hold all that it reads. `key` is what `${data}` stands for.
+    pub fn places(&self, key: Option<&Expr>) -> Vec<Path> {
+        let mut places = match (&self.source, key) {
+            (Source::Data, None) => vec![Path::at(Place::default())],
+            (Source::Data, Some(expr)) | (Source::Expr(expr) | Source::Paged(expr), _) => {
+                expr.places()
+            }
+            _ => Vec::new(),
+        };
+        // The program's input is the value of the source, so only the metadata is new.
+        let of_program = self.program.iter().flat_map(Expr::places);
+        places.extend(of_program.filter(Path::in_metadata));
+        places
+    }
+
+    fn reads_metadata_for_each_page(&self) -> bool {
+        matches!(&self.source, Source::Paged(Expr::Jq(jq)) if jq.reads_metadata())
+    }
+
     /// The value before any filter.
     #[inline(always)]
     fn read<'a>(&self, scope: &'a Scope<'a>) -> Result<Option<Value<'a>>, Failure> {
@@ -245,18 +261,22 @@ impl Placeholder {
         if self.program.is_none() {
             Ok(value)
         } else {
-            self.computed(value)
+            self.computed(value, Variables::of(scope.capsule))
         }
     }
 
     #[inline(never)]
-    fn computed<'a>(&self, value: Option<Value<'a>>) -> Result<Option<Value<'a>>, Failure> {
+    fn computed<'a>(
+        &self,
+        value: Option<Value<'a>>,
+        variables: Variables,
+    ) -> Result<Option<Value<'a>>, Failure> {
         let (Some(program), Some(value)) = (&self.program, &value) else {
             return Ok(value);
         };
         let input = value.json().map_err(|cause| self.failure(cause))?;
         Ok(program
-            .read_in(&input, Variables::default())?
+            .read_in(&input, variables)?
             .map(|output| Value::Json(output.into_owned().into())))
     }
 
@@ -278,7 +298,12 @@ impl Placeholder {
             } else {
                 json::NULL
             });
-            out.extend_from_slice(&record.json().map_err(|cause| self.failure(cause))?);
+            let record = record.json().map_err(|cause| self.failure(cause))?;
+            if self.reads_metadata_for_each_page() {
+                json::write_array([&record, scope.capsule.metadata_text()], out);
+            } else {
+                out.extend_from_slice(&record);
+            }
             return Ok(());
         }
         let value = match self.filtered(scope)? {
@@ -316,7 +341,7 @@ impl Placeholder {
                 Value::Text(uuid.to_string().into())
             }),
         };
-        let value = self.computed(value)?;
+        let value = self.computed(value, Variables::default())?;
         let is_list = matches!(self.source, Source::Batch)
             && self.position.takes_list()
             && !self.filters.contains(&ValueFilter::Json);
@@ -332,21 +357,29 @@ impl Placeholder {
         self.write_or_leave_empty(value, out)
     }
 
-    /// `record` is what the first stage kept for the expression.
+    /// `kept` is what the first stage kept for the expression: the record, or an array of the record
+    /// and its metadata.
     pub(super) fn write_paged(
         &self,
-        record: &[u8],
+        kept: &[u8],
         late: &LateValues,
         out: &mut Vec<u8>,
     ) -> Result<(), Failure> {
         let Some(expr) = self.source.expr().filter(|_| !late.is_key) else {
             out.extend_from_slice(format!("{self}").as_bytes());
-            out.extend_from_slice(record);
+            out.extend_from_slice(kept);
             return Ok(());
+        };
+        let (record, metadata) = match json::elements(kept) {
+            Some(mut pair) if self.reads_metadata_for_each_page() => {
+                (pair.next().unwrap_or(json::NULL), pair.next())
+            }
+            _ => (kept, None),
         };
         let value = expr.read_in(
             record,
             Variables {
+                metadata,
                 page: late.page,
                 ..Variables::default()
             },

@@ -105,6 +105,7 @@ impl<'a> Content<'a> {
 
     pub fn variables(&self) -> Variables<'a> {
         Variables {
+            metadata: None,
             record: self.record,
             page: self.count,
             response: Some((self.page.status, &self.page.headers)),
