@@ -5,11 +5,12 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 
+use super::inspectors::Condition;
 use super::jq::{Jq, Side, Variables, iterates};
 use super::jsonpath::Filter;
 use super::path::Path;
 use crate::capsule::{Capsule, Outline, json};
-use crate::failure::Failure;
+use crate::failure::{Failure, Kind};
 use crate::secret::Vault;
 
 #[derive(Debug)]
@@ -18,6 +19,8 @@ pub enum Expr {
     Jq(Box<Jq>),
     /// A JSONPath filter, with its text.
     Filter(Box<Filter>, String),
+    /// A config's `condition`. It can test only a record, through [`Self::holds_for`].
+    Inspectors(Condition),
 }
 
 impl Expr {
@@ -73,6 +76,7 @@ impl Expr {
             Self::Path(path) => path.as_str(),
             Self::Jq(jq) => jq.text,
             Self::Filter(_, text) => text,
+            Self::Inspectors(_) => "condition",
         }
     }
 
@@ -102,6 +106,7 @@ impl Expr {
             Self::Path(path) => path.is_field(),
             Self::Jq(jq) => jq.reads_input(),
             Self::Filter(..) => true,
+            Self::Inspectors(condition) => condition.places().iter().any(Path::is_field),
         }
     }
 
@@ -119,6 +124,7 @@ impl Expr {
             Self::Path(path) => vec![path.clone()],
             Self::Jq(jq) => jq.places(),
             Self::Filter(..) => vec![Path::at(Default::default())],
+            Self::Inspectors(condition) => condition.places(),
         }
     }
 
@@ -132,7 +138,7 @@ impl Expr {
         Ok(match self {
             Self::Path(path) => path.read(text, outline),
             Self::Jq(jq) => jq.one(text, outline, variables)?.map(Cow::Owned),
-            Self::Filter(..) => Some(
+            Self::Filter(..) | Self::Inspectors(_) => Some(
                 self.holds(text, outline, variables)?
                     .to_string()
                     .into_bytes()
@@ -163,6 +169,7 @@ impl Expr {
             Self::Path(path) => Ok(path
                 .read(text, outline)
                 .is_some_and(|value| !matches!(&*value, b"null" | b"false"))),
+            Self::Inspectors(_) => Err(Failure::new(Kind::Expression, "inspectors need a record")),
         }
     }
 
@@ -180,6 +187,9 @@ impl Expr {
     }
 
     pub fn holds_for(&self, capsule: &Capsule) -> Result<bool, Failure> {
+        if let Self::Inspectors(condition) = self {
+            return condition.holds(capsule);
+        }
         self.with_input(capsule, |text, outline| {
             self.holds(text, outline, Variables::of(capsule))
         })

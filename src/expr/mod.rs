@@ -1,6 +1,7 @@
-//! The languages in which users name values: paths, jq, JSONPath, XPath and templates.
+//! The languages in which users name values: paths, jq, JSONPath, inspectors, XPath and templates.
 
 mod expression;
+mod inspectors;
 mod jq;
 mod jsonpath;
 mod path;
@@ -8,6 +9,7 @@ mod template;
 pub mod xpath;
 
 pub use self::expression::Expr;
+pub use self::inspectors::Condition;
 pub use self::jq::{Jq, MemberNames, PageCount, Side, Variables};
 pub use self::path::Path;
 pub use self::template::{

@@ -60,11 +60,7 @@ pub fn trace(steps: &mut [Step], changed_only: bool) {
     let (mut answers, mut doubtful_until) = (Vec::<Path>::new(), 0);
     for (index, step) in steps.iter_mut().enumerate() {
         let (reads, sets) = access(&step.action);
-        let keys = step
-            .condition
-            .iter()
-            .flat_map(|condition| condition.keys())
-            .map(|key| key.cloned().unwrap_or_else(whole));
+        let keys = step.condition.iter().flat_map(Expr::places);
         let existing = step
             .http()
             .filter(|http| http.skip_existing)

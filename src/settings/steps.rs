@@ -216,11 +216,10 @@ impl Compiled {
             .map(|text| When::parse(text, vault))
             .transpose()
             .context("--when")?;
+        let condition = condition.map(Expr::Inspectors);
         let reads = access.reads
             || when.as_ref().is_some_and(|when| when.test.is_field())
-            || condition
-                .as_ref()
-                .is_some_and(|condition| condition.reads_fields());
+            || condition.as_ref().is_some_and(Expr::is_field);
         self.reads_json |= reads || access.sets;
         let is_copy = matches!(action, Action::Copy(_));
         self.steps.push(Step {

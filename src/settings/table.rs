@@ -51,11 +51,8 @@ impl TableUse {
             step.when
                 .iter()
                 .for_each(|when| uses.reads(&when.test, Need::Tested));
-            for key in step.condition.iter().flat_map(|condition| condition.keys()) {
-                uses.reads_place(
-                    key.cloned().unwrap_or(Path::at(Place::default())),
-                    Need::Tested,
-                );
+            if let Some(condition) = &step.condition {
+                uses.reads(condition, Need::Tested);
             }
             match &step.action {
                 Action::Http(http) => uses.add_http(http, is_raw)?,

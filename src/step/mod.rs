@@ -16,7 +16,7 @@ mod shared;
 mod workspace;
 
 pub use self::batching::{Batching, Correlation, Rejection};
-pub use self::condition::{Condition, When};
+pub use self::condition::When;
 pub use self::copy::CopyStep;
 pub use self::dependence::Dependence;
 pub use self::endpoint::{Endpoint, MemoryKey, RequestId, RequestKey, Reuse, SideEffectId};
@@ -41,7 +41,7 @@ use crate::expr::{Expr, Jq, Path, Placeholder};
 use crate::failure::Failure;
 
 pub struct Step {
-    pub condition: Option<Condition>,
+    pub condition: Option<Expr>,
     pub when: Option<When>,
     /// A line that is not a JSON object becomes one first, to have room for what is set.
     pub wraps_lines: bool,
@@ -98,7 +98,7 @@ impl Step {
 
     pub fn applies_to(&self, capsule: &Capsule) -> Result<bool, Failure> {
         if let Some(condition) = &self.condition
-            && !condition.holds(capsule)?
+            && !condition.holds_for(capsule)?
         {
             return Ok(false);
         }

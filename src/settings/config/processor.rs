@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use super::flags::{self, Flag, HttpEntries};
 use super::node::{ConfigNode, object};
 use crate::capsule::json;
-use crate::step::Condition;
+use crate::expr::Condition;
 
 #[derive(Debug)]
 pub struct Processor {

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::ip::IpKind;
 use super::pattern::Pattern;
 use crate::capsule::{Capsule, json};
-use crate::expr::Path;
+use crate::expr::path::Path;
 use crate::failure::Failure;
 
 /// Inspectors, and how many of them must hold.
@@ -71,14 +71,9 @@ impl Condition {
         Ok(!outcome)
     }
 
-    /// Whether it looks inside a record, which must then be JSON.
-    pub fn reads_fields(&self) -> bool {
-        self.keys().into_iter().flatten().any(Path::is_field)
-    }
-
-    /// What each inspector reads. `None` is the whole record.
-    pub fn keys(&self) -> Vec<Option<&Path>> {
-        self.inspectors.iter().flat_map(Inspector::keys).collect()
+    /// The place that each inspector reads.
+    pub fn places(&self) -> Vec<Path> {
+        self.inspectors.iter().flat_map(Inspector::places).collect()
     }
 }
 
@@ -216,16 +211,17 @@ impl Inspector {
         })
     }
 
-    fn keys(&self) -> Vec<Option<&Path>> {
+    fn places(&self) -> Vec<Path> {
         match self {
             Inspector::Ip(InspectorSettings { key, .. })
             | Inspector::Strings(InspectorSettings { key, .. })
             | Inspector::Regexp(InspectorSettings { key, .. })
-            | Inspector::Length(InspectorSettings { key, .. }) => {
-                vec![key.as_ref().map(|InspectedPath(path)| path)]
-            }
+            | Inspector::Length(InspectorSettings { key, .. }) => match key {
+                Some(InspectedPath(path)) => vec![path.clone()],
+                None => vec![Path::at(Default::default())],
+            },
             Inspector::JsonValid(_) => Vec::new(),
-            Inspector::Condition(inner) => inner.options.keys(),
+            Inspector::Condition(inner) => inner.options.places(),
         }
     }
 }
