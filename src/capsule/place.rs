@@ -30,6 +30,13 @@ impl Segment {
 }
 
 impl Place {
+    /// A place of one segment.
+    pub fn of(name: Option<&str>, index: Option<i64>) -> Self {
+        let mut place = Self::default();
+        place.push(name, index);
+        place
+    }
+
     pub fn push(&mut self, name: Option<&str>, index: Option<i64>) {
         let quoted = json::quote(name.unwrap_or_default());
         let name = name.map(|name| {

@@ -164,11 +164,11 @@ impl Expr {
         variables: Variables,
     ) -> Result<bool, Failure> {
         match self {
-            Self::Filter(filter, _) => Ok(filter.matches_scanned(text, outline)),
+            Self::Filter(filter, _) => Ok(filter.matches(text, outline)),
             Self::Jq(jq) => jq.holds(text, outline, variables),
             Self::Path(path) => Ok(path
                 .read(text, outline)
-                .is_some_and(|value| !matches!(&*value, b"null" | b"false"))),
+                .is_some_and(|value| json::is_truthy(&value))),
             Self::Inspectors(_) => Err(Failure::new(Kind::Expression, "inspectors need a record")),
         }
     }

@@ -14,14 +14,10 @@ use crate::failure::{Failure, Kind};
 pub struct Path {
     text: String,
     in_metadata: bool,
-    route: Route,
-}
-
-#[derive(Clone, Debug)]
-enum Route {
-    One(Place),
-    /// With the place that holds all its matches.
-    Many(Query, Place),
+    /// For a path that can match several values, the place that holds them.
+    place: Place,
+    /// It is there only if the path can match several values.
+    query: Option<Box<Query>>,
 }
 
 /// GJSON has these, which would be taken for members that are never there.
@@ -36,17 +32,21 @@ impl Path {
             .strip_prefix("!metadata")
             .filter(|rest| rest.is_empty() || rest.starts_with(' '))
             .map(str::trim);
-        let route = match metadata.unwrap_or(text) {
+        let mut query = None;
+        let place = match metadata.unwrap_or(text) {
             "" if metadata.is_none() => bail!("a path cannot be empty"),
-            "" | "@this" | "." => Ok(Route::One(Place::default())),
-            rest if rest.starts_with('$') => jsonpath(rest),
-            rest if rest.starts_with('.') => jq(rest).map(Route::One),
-            rest => substation(rest).map(Route::One),
+            "" | "@this" | "." => Ok(Place::default()),
+            rest if rest.starts_with('$') => {
+                Query::parse(rest).map(|parsed| query.insert(Box::new(parsed)).stem().clone())
+            }
+            rest if rest.starts_with('.') => jq(rest),
+            rest => substation(rest),
         };
         Ok(Self {
             text: text.to_owned(),
             in_metadata: metadata.is_some(),
-            route: route.with_context(|| format!("path `{text}`"))?,
+            place: place.with_context(|| format!("path `{text}`"))?,
+            query: query.filter(|query| !query.is_singular()),
         })
     }
 
@@ -114,7 +114,8 @@ impl Path {
         Self {
             text,
             in_metadata: false,
-            route: Route::One(place),
+            place,
+            query: None,
         }
     }
 
@@ -129,9 +130,7 @@ impl Path {
 
     /// The member of exactly this name, at the top of the record.
     pub fn member(name: &str) -> Self {
-        let mut place = Place::default();
-        place.push(Some(name), None);
-        Self::at(place)
+        Self::at(Place::of(Some(name), None))
     }
 
     pub fn as_str(&self) -> &str {
@@ -143,12 +142,12 @@ impl Path {
     }
 
     pub fn is_plural(&self) -> bool {
-        matches!(self.route, Route::Many(..))
+        self.query.is_some()
     }
 
     /// Whether it names the whole record, or all the metadata.
     pub fn is_whole(&self) -> bool {
-        matches!(&self.route, Route::One(segments) if segments.is_whole())
+        self.place.is_whole() && !self.is_plural()
     }
 
     /// Whether using it needs the record to be JSON.
@@ -159,15 +158,10 @@ impl Path {
     /// The value here. A path that can match several values always gives an array.
     #[inline(always)]
     pub fn read<'a>(&self, text: &'a [u8], outline: &Outline) -> Option<Cow<'a, [u8]>> {
-        match &self.route {
-            Route::Many(query, _) => Some(json::array(query.select(text)).into()),
-            Route::One(place) => place.read(text, outline).map(Cow::Borrowed),
+        match &self.query {
+            Some(query) => Some(json::array(query.select(text, outline)).into()),
+            None => self.place.read(text, outline).map(Cow::Borrowed),
         }
-    }
-
-    /// As `read`, for text that has not been scanned yet.
-    pub fn read_in<'a>(&self, text: &'a [u8]) -> Option<Cow<'a, [u8]>> {
-        self.read(text, &Outline::of(text).ok()?)
     }
 
     /// The value in a record. The whole record is its JSON value, or else its text as a string.
@@ -176,7 +170,10 @@ impl Path {
         let document = match self.in_metadata.then(|| capsule.metadata()) {
             None => &capsule.data,
             Some(Some(metadata)) => metadata,
-            Some(None) => return Ok(self.read_in(capsule.metadata_text())),
+            Some(None) => {
+                let empty = capsule.metadata_text();
+                return Ok(self.read(empty, &Outline::of_valid(empty)));
+            }
         };
         if self.is_whole() && !document.is_json() {
             return Ok(Some(json::quote(document.text()).into()));
@@ -246,9 +243,7 @@ impl Path {
 
     /// For a path that can match several values, the place that holds them.
     pub fn place(&self) -> &Place {
-        match &self.route {
-            Route::One(place) | Route::Many(_, place) => place,
-        }
+        &self.place
     }
 }
 
@@ -273,14 +268,6 @@ fn has_only(text: &str, others: &[u8]) -> bool {
             || b"_-@$.[]\"\\".contains(&byte)
             || others.contains(&byte)
     })
-}
-
-fn jsonpath(text: &str) -> Result<Route> {
-    let query = Query::parse(text)?;
-    let stem = query.stem();
-    Ok(query
-        .singular()
-        .map_or(Route::Many(query, stem), Route::One))
 }
 
 fn jq(text: &str) -> Result<Place> {

@@ -120,12 +120,7 @@ impl TableEncoder {
 /// A string's content, or any other value as JSON.
 #[inline]
 fn cell_text(value: &[u8]) -> Cow<'_, [u8]> {
-    use Cow::{Borrowed, Owned};
-    match value {
-        [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => Borrowed(inner),
-        [b'"', ..] => json::bytes_of(value).map_or(Borrowed(value), Owned),
-        _ => Borrowed(value),
-    }
+    json::bytes_of(value).unwrap_or(Cow::Borrowed(value))
 }
 
 /// A sign with only a number or a phone number behind it does no harm.

@@ -5,6 +5,6 @@ mod text;
 
 pub use self::scan::{Member, NULL, Outline, Shape, SyntaxError, elements, validate};
 pub use self::text::{
-    array, bytes_of, compact, escape_into, is_named, quote, spells_number, text_in_record, text_of,
-    write_array,
+    array, bytes_of, compact, escape_into, is_named, is_truthy, quote, spells_number,
+    text_in_record, text_of, write_array,
 };

@@ -60,7 +60,7 @@ impl Member {
     }
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outline {
     pub shape: Shape,
     /// The value, less the white space around it.

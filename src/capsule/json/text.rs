@@ -18,8 +18,8 @@ pub fn text_of(json: &[u8]) -> Option<Cow<'_, str>> {
     }
 }
 
-/// A string's content, even if it is not UTF-8.
-pub fn bytes_of(string: &[u8]) -> Option<Vec<u8>> {
+/// A string's content, even if it is not UTF-8. `None` for any other value.
+pub fn bytes_of(json: &[u8]) -> Option<Cow<'_, [u8]>> {
     use serde::Deserializer;
     struct AsBytes;
     impl serde::de::Visitor<'_> for AsBytes {
@@ -31,9 +31,12 @@ pub fn bytes_of(string: &[u8]) -> Option<Vec<u8>> {
             Ok(bytes.to_vec())
         }
     }
-    serde_json::Deserializer::from_slice(string)
-        .deserialize_bytes(AsBytes)
-        .ok()
+    let content = json.strip_prefix(b"\"")?.strip_suffix(b"\"")?;
+    if !content.contains(&b'\\') {
+        return Some(Cow::Borrowed(content));
+    }
+    let mut reader = serde_json::Deserializer::from_slice(json);
+    reader.deserialize_bytes(AsBytes).ok().map(Cow::Owned)
 }
 
 /// As `text_of`, for a value of a record.
@@ -130,6 +133,10 @@ impl Outline {
                 && is_named(&text[member.name()], name)
         })
     }
+}
+
+pub fn is_truthy(json: &[u8]) -> bool {
+    !matches!(json, b"false" | b"null")
 }
 
 /// As in JSON, but zeros may lead.

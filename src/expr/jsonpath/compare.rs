@@ -3,25 +3,24 @@
 use std::cmp::Ordering;
 
 use super::text;
-use crate::capsule::json;
+use crate::capsule::{Outline, json};
 
 pub fn equal(left: &[u8], right: &[u8]) -> bool {
     match (left.first(), right.first()) {
         _ if left == right => true,
         (Some(b'['), Some(b'[')) => {
-            let mut others = text::elements(right);
-            text::elements(left).all(|one| others.next().is_some_and(|other| equal(one, other)))
-                && others.next().is_none()
+            let [left, right] =
+                [left, right].map(|array| text::children(array, &Outline::of_valid(array)));
+            left.len() == right.len()
+                && std::iter::zip(left, right).all(|(one, other)| equal(one, other))
         }
         (Some(b'{'), Some(b'{')) => {
-            let [left, right] = [left, right].map(|object| {
-                let mut members = text::members(object);
-                members.sort_unstable();
-                members
-            });
+            let [left, right] =
+                [left, right].map(|object| text::members(object, &Outline::of_valid(object)));
             left.len() == right.len()
-                && std::iter::zip(left, right)
-                    .all(|(one, other)| one.0 == other.0 && equal(one.1, other.1))
+                && left
+                    .iter()
+                    .all(|(name, one)| right.get(name).is_some_and(|other| equal(one, other)))
         }
         _ => order(left, right) == Some(Ordering::Equal),
     }
@@ -30,7 +29,7 @@ pub fn equal(left: &[u8], right: &[u8]) -> bool {
 /// The order of two numbers or two strings. No other pair has one.
 pub fn order(left: &[u8], right: &[u8]) -> Option<Ordering> {
     match (left.first()?, right.first()?) {
-        (b'"', b'"') => Some(text::string(left)?.cmp(&text::string(right)?)),
+        (b'"', b'"') => Some(json::bytes_of(left)?.cmp(&json::bytes_of(right)?)),
         (b'-' | b'0'..=b'9', b'-' | b'0'..=b'9') => {
             let (left, right) = (str::from_utf8(left).ok()?, str::from_utf8(right).ok()?);
             Some(match (left.parse::<i64>(), right.parse::<i64>()) {

@@ -1,7 +1,5 @@
 //! From the parser's tree to one that is well typed, with its patterns compiled.
 
-use std::sync::Arc;
-
 use anyhow::{Context, Result, bail};
 use jsonpath_rust::parser::model as ast;
 use regex::Regex;
@@ -9,20 +7,13 @@ use regex::Regex;
 use super::pattern;
 use crate::capsule::Place;
 
-/// One step of a query that names at most one place.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Selector {
-    /// A member, by its unescaped name.
-    Name(String),
-    /// An element; a negative index counts from the end.
-    Index(i64),
-}
-
 #[derive(Clone, Debug)]
 pub struct QueryPath {
     /// Starts at `$` rather than `@`.
     pub absolute: bool,
-    pub segments: Vec<QuerySegment>,
+    /// The names and indexes that it starts with.
+    pub stem: Place,
+    pub rest: Vec<QuerySegment>,
 }
 
 #[derive(Clone, Debug)]
@@ -33,7 +24,7 @@ pub struct QuerySegment {
 
 #[derive(Clone, Debug)]
 pub enum Pick {
-    One(Selector),
+    One(Place),
     All,
     Slice(Option<i64>, Option<i64>, i64),
     Where(Test),
@@ -79,8 +70,6 @@ pub enum Rules {
 pub enum Operand {
     Literal(String),
     First(QueryPath),
-    /// The path, or else the same names as templates read them.
-    Dotted(QueryPath, Arc<Place>),
     Only(QueryPath),
     Count(QueryPath),
     Length(Box<Operand>),
@@ -88,33 +77,19 @@ pub enum Operand {
     Constant(usize, Box<Operand>),
 }
 
-impl QuerySegment {
-    pub fn singular(&self) -> Option<&Selector> {
-        match &self.picks[..] {
-            [Pick::One(selector)] if !self.descend => Some(selector),
-            _ => None,
-        }
-    }
-}
-
 impl QueryPath {
-    pub fn singular(&self) -> Option<Vec<Selector>> {
-        self.segments
-            .iter()
-            .map(|segment| segment.singular().cloned())
-            .collect()
-    }
-}
-
-pub fn place_of(selectors: &[Selector]) -> Place {
-    let mut place = Place::default();
-    for selector in selectors {
-        match selector {
-            Selector::Name(name) => place.push(Some(name), None),
-            Selector::Index(index) => place.push(None, Some(*index)),
+    fn new(absolute: bool) -> Self {
+        Self {
+            absolute,
+            stem: Place::default(),
+            rest: Vec::new(),
         }
     }
-    place
+
+    /// Whether it names at most one place.
+    pub fn is_singular(&self) -> bool {
+        self.rest.is_empty()
+    }
 }
 
 pub struct Compiler<'a> {
@@ -133,11 +108,19 @@ impl<'a> Compiler<'a> {
     }
 
     pub fn path(&mut self, absolute: bool, segments: &[ast::Segment]) -> Result<QueryPath> {
-        let segments = segments.iter().map(|segment| self.segment(segment, false));
-        Ok(QueryPath {
-            absolute,
-            segments: segments.collect::<Result<_>>()?,
-        })
+        let mut path = QueryPath::new(absolute);
+        for segment in segments {
+            match segment {
+                ast::Segment::Selector(ast::Selector::Name(name)) if path.is_singular() => {
+                    path.stem.push(Some(name), None);
+                }
+                ast::Segment::Selector(ast::Selector::Index(index)) if path.is_singular() => {
+                    path.stem.push(None, Some(*index));
+                }
+                _ => path.rest.push(self.segment(segment, false)?),
+            }
+        }
+        Ok(path)
     }
 
     fn segment(&mut self, segment: &ast::Segment, descend: bool) -> Result<QuerySegment> {
@@ -148,8 +131,8 @@ impl<'a> Compiler<'a> {
         };
         let picks = selectors.iter().map(|selector| {
             Ok(match selector {
-                ast::Selector::Name(name) => Pick::One(Selector::Name(name.clone())),
-                ast::Selector::Index(index) => Pick::One(Selector::Index(*index)),
+                ast::Selector::Name(name) => Pick::One(Place::of(Some(name), None)),
+                ast::Selector::Index(index) => Pick::One(Place::of(None, Some(*index))),
                 ast::Selector::Wildcard => Pick::All,
                 ast::Selector::Slice(start, end, step) => {
                     Pick::Slice(*start, *end, step.unwrap_or(1))
@@ -209,7 +192,7 @@ impl<'a> Compiler<'a> {
             let path = self.query(test)?;
             return Ok(match self.rules {
                 Rules::Standard => Test::Exists(self.first(path)),
-                Rules::Condition if path.singular().is_some() => Test::Truthy(self.first(path)),
+                Rules::Condition if path.is_singular() => Test::Truthy(self.first(path)),
                 Rules::Condition => Test::AnyTruthy(path),
             });
         };
@@ -250,18 +233,14 @@ impl<'a> Compiler<'a> {
             ast::Comparable::SingularQuery(ast::SingularQuery::Current(steps)) => (false, steps),
             ast::Comparable::SingularQuery(ast::SingularQuery::Root(steps)) => (true, steps),
         };
-        let segment = |step: &ast::SingularQuerySegment| {
-            let selector = match step {
-                ast::SingularQuerySegment::Name(name) => Selector::Name(name.clone()),
-                ast::SingularQuerySegment::Index(index) => Selector::Index(*index),
-            };
-            QuerySegment {
-                descend: false,
-                picks: vec![Pick::One(selector)],
+        let mut path = QueryPath::new(absolute);
+        for step in steps {
+            match step {
+                ast::SingularQuerySegment::Name(name) => path.stem.push(Some(name), None),
+                ast::SingularQuerySegment::Index(index) => path.stem.push(None, Some(*index)),
             }
-        };
-        let segments = steps.iter().map(segment).collect();
-        Ok(self.first(QueryPath { absolute, segments }))
+        }
+        Ok(self.first(path))
     }
 
     fn call(&mut self, function: &ast::TestFunction) -> Result<Operand> {
@@ -297,7 +276,7 @@ impl<'a> Compiler<'a> {
             return self.call(function);
         }
         let path = self.query(test)?;
-        if path.singular().is_none() {
+        if !path.is_singular() {
             bail!("length(), match() and search() take a query that names one place");
         }
         Ok(self.first(path))
@@ -320,15 +299,9 @@ impl<'a> Compiler<'a> {
         self.constant_if(path.absolute, operand(path))
     }
 
-    fn first(&mut self, path: QueryPath) -> Operand {
-        match path.singular() {
-            Some(selectors) if self.rules == Rules::Condition && selectors.len() > 1 => {
-                let mut place = place_of(&selectors);
-                place.joins = true;
-                Operand::Dotted(path, place.into())
-            }
-            _ => self.reading(path, Operand::First),
-        }
+    fn first(&mut self, mut path: QueryPath) -> Operand {
+        path.stem.joins = self.rules == Rules::Condition;
+        self.reading(path, Operand::First)
     }
 
     fn constant_if(&mut self, constant: bool, operand: Operand) -> Operand {

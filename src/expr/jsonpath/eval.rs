@@ -5,37 +5,63 @@ use std::cmp::Ordering;
 
 use foldhash::HashMap;
 use regex::Regex;
+use smallvec::SmallVec;
 
-use super::compile::{Operand, Pick, QueryPath, QuerySegment, Relation, Rules, Selector, Test};
+use super::compile::{Operand, Pick, QueryPath, QuerySegment, Relation, Rules, Test};
 use super::{compare, pattern, text};
-use crate::capsule::Outline;
+use crate::capsule::{Outline, Shape, json};
 
 /// A value's JSON text, or nothing.
 type OperandValue<'v> = Option<Cow<'v, [u8]>>;
 
+/// The text of each value that a query has found.
+pub type Found<'json> = SmallVec<[&'json [u8]; 4]>;
+
 /// `'v` is how long both the document and the query live.
 pub struct Evaluation<'json, 'v> {
+    /// The document with the white space around it, as `outline` describes it.
     root: &'json [u8],
-    /// The whole text and its outline, where that is known.
-    scanned: Option<(&'json [u8], &'v Outline)>,
+    outline: &'v Outline,
     constants: HashMap<usize, OperandValue<'v>>,
     /// The pattern last taken from the document, which is usually also the next.
     last_pattern: Option<((String, bool), Option<Regex>)>,
 }
 
 impl<'json: 'v, 'v> Evaluation<'json, 'v> {
-    pub fn new(root: &'json [u8], scanned: Option<(&'json [u8], &'v Outline)>) -> Self {
+    pub fn new(root: &'json [u8], outline: &'v Outline) -> Self {
         Evaluation {
             root,
-            scanned,
+            outline,
             constants: HashMap::default(),
             last_pattern: None,
         }
     }
 
-    pub fn select(&mut self, path: &'v QueryPath, current: &'json [u8]) -> Vec<&'json [u8]> {
-        let mut values = vec![if path.absolute { self.root } else { current }];
-        for segment in &path.segments {
+    /// The document has been scanned already. A value inside it is scanned now.
+    #[inline(always)]
+    fn outline_of(&self, value: &[u8]) -> Cow<'v, Outline> {
+        if std::ptr::eq(value, self.root) {
+            Cow::Borrowed(self.outline)
+        } else {
+            Cow::Owned(Outline::of_valid(value))
+        }
+    }
+
+    /// The value at the names and indexes that the path starts with.
+    fn stem(&self, path: &QueryPath, current: &'json [u8]) -> Option<&'json [u8]> {
+        let start = if path.absolute { self.root } else { current };
+        path.stem.read(start, &self.outline_of(start))
+    }
+
+    pub fn select(&mut self, path: &'v QueryPath, current: &'json [u8]) -> Found<'json> {
+        let mut values = Found::new();
+        if path.stem.is_whole() && !path.rest.is_empty() {
+            // Reading the whole would trim the document, which `outline_of` would then scan again.
+            values.push(if path.absolute { self.root } else { current });
+        } else {
+            values.extend(self.stem(path, current));
+        }
+        for segment in &path.rest {
             for value in std::mem::take(&mut values) {
                 self.apply(segment, value, &mut values);
             }
@@ -43,53 +69,32 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
         values
     }
 
-    /// A path of names and indexes, the usual operand, is followed without gathering a list.
-    fn first(&mut self, path: &'v QueryPath, current: &'json [u8]) -> Option<&'json [u8]> {
-        let mut value = if path.absolute { self.root } else { current };
-        for segment in &path.segments {
-            let Some(selector) = segment.singular() else {
-                return self.select(path, current).first().copied();
-            };
-            value = self.child(value, selector)?;
-        }
-        Some(value)
-    }
-
-    fn child(&self, value: &'json [u8], selector: &Selector) -> Option<&'json [u8]> {
-        match (selector, self.scanned) {
-            (Selector::Name(name), Some((json, outline))) if std::ptr::eq(value, self.root) => {
-                Some(&json[outline.members[outline.position_of(json, name.as_bytes())?].value()])
-            }
-            (Selector::Name(name), _) => text::member(value, name),
-            (&Selector::Index(index), _) => {
-                let from = if index < 0 {
-                    text::elements(value).count() as i64
-                } else {
-                    0
-                };
-                text::elements(value).nth(usize::try_from(from + index).ok()?)
-            }
-        }
-    }
-
-    fn apply(
-        &mut self,
-        segment: &'v QuerySegment,
-        value: &'json [u8],
-        found: &mut Vec<&'json [u8]>,
-    ) {
+    fn apply(&mut self, segment: &'v QuerySegment, value: &'json [u8], found: &mut Found<'json>) {
+        let outline = &*self.outline_of(value);
+        let children = || text::children(value, outline);
         for pick in &segment.picks {
             match pick {
-                Pick::One(selector) => found.extend(self.child(value, selector)),
-                Pick::All => found.extend(text::children(value)),
-                Pick::Slice(start, end, step) => slice(value, *start, *end, *step, found),
+                Pick::One(place) => {
+                    if let Some(child) = place.read(value, outline) {
+                        found.push(child);
+                    }
+                }
+                Pick::All => found.extend(children()),
+                Pick::Slice(start, end, step) if outline.shape == Shape::Array => {
+                    slice(&children(), *start, *end, *step, found);
+                }
+                Pick::Slice(..) => {}
                 Pick::Where(test) => {
-                    found.extend(text::children(value).filter(|child| self.holds(test, child)));
+                    found.extend(
+                        children()
+                            .into_iter()
+                            .filter(|child| self.holds(test, child)),
+                    );
                 }
             }
         }
         if segment.descend {
-            for child in text::children(value) {
+            for child in children() {
                 self.apply(segment, child, found);
             }
         }
@@ -102,13 +107,12 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
             Test::All(tests) => tests.iter().all(|test| self.holds(test, current)),
             Test::Not(test) => !self.holds(test, current),
             Test::Exists(operand) => value(operand).is_some(),
-            Test::Truthy(operand) => value(operand).is_some_and(|value| is_truthy(&value)),
-            Test::AnyTruthy(path) => self.select(path, current).into_iter().any(is_truthy),
+            Test::Truthy(operand) => value(operand).is_some_and(|value| json::is_truthy(&value)),
+            Test::AnyTruthy(path) => self.select(path, current).into_iter().any(json::is_truthy),
             Test::Compare(left, relation, right, rules) => {
                 let (left, right) = (value(left), value(right));
                 // In a condition, as in jq, what is missing is `null`.
-                let missing =
-                    matches!(rules, Rules::Condition).then_some(crate::capsule::json::NULL);
+                let missing = matches!(rules, Rules::Condition).then_some(json::NULL);
                 let (Some(left), Some(right)) =
                     (left.as_deref().or(missing), right.as_deref().or(missing))
                 else {
@@ -157,14 +161,13 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
         let number = |count: usize| Cow::Owned(count.to_string().into_bytes());
         match operand {
             Operand::Literal(json) => Some(json.as_bytes().into()),
-            Operand::First(path) => self.first(path, current).map(Cow::Borrowed),
-            Operand::Dotted(path, place) => {
-                let found = self.first(path, current).or_else(|| match self.scanned {
-                    Some((json, outline)) => place.read(json, outline),
-                    None => place.read(self.root, &Outline::of(self.root).ok()?),
-                });
-                found.map(Cow::Borrowed)
+            Operand::First(path) if path.is_singular() => {
+                self.stem(path, current).map(Cow::Borrowed)
             }
+            Operand::First(path) => self
+                .select(path, current)
+                .first()
+                .map(|first| Cow::Borrowed(*first)),
             Operand::Only(path) => match self.select(path, current)[..] {
                 [only] => Some(only.into()),
                 _ => None,
@@ -183,13 +186,12 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
 }
 
 fn slice<'a>(
-    value: &'a [u8],
+    elements: &[&'a [u8]],
     start: Option<i64>,
     end: Option<i64>,
     step: i64,
-    found: &mut Vec<&'a [u8]>,
+    found: &mut Found<'a>,
 ) {
-    let elements: Vec<_> = text::elements(value).collect();
     let length = elements.len() as i64;
     // Going backwards, the range is shifted by one: it takes in `start` and stops above `end`.
     let bound = |index: i64| {
@@ -198,7 +200,7 @@ fn slice<'a>(
     };
     let (low, high) = if step < 0 { (end, start) } else { (start, end) };
     let range = low.map_or(0, bound)..high.map_or(elements.len(), bound);
-    let within = elements.get(range).unwrap_or_default().iter();
+    let within = elements.get(range).unwrap_or_default().iter().copied();
     let stride = usize::try_from(step.unsigned_abs()).unwrap_or(usize::MAX);
     match step.cmp(&0) {
         Ordering::Greater => found.extend(within.step_by(stride)),
@@ -207,18 +209,19 @@ fn slice<'a>(
     }
 }
 
-fn is_truthy(value: &[u8]) -> bool {
-    !matches!(value, b"false" | b"null")
-}
-
 fn string(value: &OperandValue) -> Option<String> {
-    Some(String::from_utf8_lossy(&text::string(value.as_ref()?)?).into_owned())
+    Some(String::from_utf8_lossy(&json::bytes_of(value.as_ref()?)?).into_owned())
 }
 
 fn length(value: &[u8]) -> Option<usize> {
     if let Some(b'[' | b'{') = value.first() {
-        return Some(text::children(value).count());
+        return Some(text::children(value, &Outline::of_valid(value)).len());
     }
     let starts_character = |byte: &&u8| !(0x80..0xc0).contains(*byte);
-    Some(text::string(value)?.iter().filter(starts_character).count())
+    Some(
+        json::bytes_of(value)?
+            .iter()
+            .filter(starts_character)
+            .count(),
+    )
 }

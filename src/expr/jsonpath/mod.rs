@@ -16,8 +16,8 @@ mod text;
 use anyhow::{Context, Result, bail};
 use jsonpath_rust::parser::model as ast;
 
-use self::compile::{Compiler, QueryPath, Rules, Test, place_of};
-use self::eval::Evaluation;
+use self::compile::{Compiler, QueryPath, Rules, Test};
+use self::eval::{Evaluation, Found};
 use crate::capsule::{Outline, Place};
 
 /// A query such as `$.items[?@.price < 10].id`.
@@ -37,25 +37,19 @@ impl Query {
         parse().with_context(|| format!("invalid JSONPath `{source}`"))
     }
 
-    /// The place, when the query names at most one.
-    pub fn singular(&self) -> Option<Place> {
-        self.path.singular().as_deref().map(place_of)
+    /// Whether it names at most one place.
+    pub fn is_singular(&self) -> bool {
+        self.path.is_singular()
     }
 
     /// The place that holds all that the query can match.
-    pub fn stem(&self) -> Place {
-        let selectors = self
-            .path
-            .segments
-            .iter()
-            .map_while(|segment| segment.singular().cloned());
-        place_of(&selectors.collect::<Vec<_>>())
+    pub fn stem(&self) -> &Place {
+        &self.path.stem
     }
 
     /// The text of each value that matches, in the order that RFC 9535 gives.
-    pub fn select<'a>(&self, json: &'a [u8]) -> Vec<&'a [u8]> {
-        let root = json.trim_ascii();
-        Evaluation::new(root, None).select(&self.path, root)
+    pub fn select<'a>(&self, json: &'a [u8], outline: &Outline) -> Found<'a> {
+        Evaluation::new(json, outline).select(&self.path, json)
     }
 }
 
@@ -79,13 +73,7 @@ impl Filter {
         parse().with_context(|| format!("invalid filter `{source}`"))
     }
 
-    #[cfg(any(test, feature = "fuzzing"))]
-    pub fn matches(&self, json: &[u8]) -> bool {
-        self.matches_scanned(json, &Outline::of_valid(json))
-    }
-
-    pub fn matches_scanned(&self, json: &[u8], outline: &Outline) -> bool {
-        let root = &json[outline.span.clone()];
-        Evaluation::new(root, Some((json, outline))).holds(&self.test, root)
+    pub fn matches(&self, json: &[u8], outline: &Outline) -> bool {
+        Evaluation::new(json, outline).holds(&self.test, json)
     }
 }

@@ -1,13 +1,19 @@
-use super::compile::Selector;
 use super::{Filter, Query};
+use crate::capsule::Outline;
 
 fn select(query: &str, json: &str) -> String {
-    let found = Query::parse(query).unwrap().select(json.as_bytes());
+    let outline = Outline::of_valid(json.as_bytes());
+    let found = Query::parse(query)
+        .unwrap()
+        .select(json.as_bytes(), &outline);
     String::from_utf8(found.join(&b' ')).unwrap()
 }
 
 fn holds(filter: &str, json: &str) -> bool {
-    Filter::parse(filter).unwrap().matches(json.as_bytes())
+    let outline = Outline::of_valid(json.as_bytes());
+    Filter::parse(filter)
+        .unwrap()
+        .matches(json.as_bytes(), &outline)
 }
 
 #[test]
@@ -19,7 +25,11 @@ fn results_keep_their_bytes() {
     );
     assert_eq!(select("$..b", json), "[ ]");
     let query = Query::parse("$[?@ != 'a']").unwrap();
-    assert_eq!(query.select(b"[\"a\",\"\xff\\n\"]"), [b"\"\xff\\n\""]);
+    let json = b"[\"a\",\"\xff\\n\"]";
+    assert_eq!(
+        query.select(json, &Outline::of_valid(json))[..],
+        [b"\"\xff\\n\""]
+    );
 }
 
 #[test]
@@ -94,12 +104,16 @@ fn a_filter_sees_the_whole_document() {
 
 #[test]
 fn only_names_and_indexes_are_singular() {
-    let singular = |query| Query::parse(query).unwrap().path.singular();
-    let steps = vec![Selector::Name("a\"b".into()), Selector::Index(-1)];
-    assert_eq!(singular(r#"$["a\"b"][-1]"#), Some(steps));
-    assert_eq!(singular("$"), Some(vec![]));
+    let query = Query::parse(r#"$["a\"b"][-1]"#).unwrap();
+    let stem = query.stem();
+    let steps =
+        Vec::from_iter((0..stem.list.len()).map(|at| (stem.name(at, at), stem.list[at].index)));
+    assert!(query.is_singular());
+    assert_eq!(steps, [(Some(&b"a\"b"[..]), None), (None, Some(-1))]);
+    let query = Query::parse("$").unwrap();
+    assert!(query.is_singular() && query.stem().is_whole());
     for query in ["$.*", "$..a", "$[0,1]", "$[0:1]", "$[?@]"] {
-        assert_eq!(singular(query), None, "{query}");
+        assert!(!Query::parse(query).unwrap().is_singular(), "{query}");
     }
 }
 
