@@ -6,6 +6,7 @@ mod jq;
 mod jsonpath;
 mod path;
 mod template;
+mod text_functions;
 pub mod xpath;
 
 pub use self::expression::Expr;

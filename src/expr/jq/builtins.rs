@@ -1,7 +1,7 @@
 //! The functions written in Rust: ours, and those of jq that jaq lacks or does not bound.
 
 use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use base64::engine::general_purpose::STANDARD_NO_PAD;
 use jaq_core::box_iter::box_once;
 use jaq_core::data::JustLut;
 use jaq_core::native::{Filter, bome, unary, v};
@@ -17,6 +17,7 @@ use super::operators::compare;
 use super::patterns::Pattern;
 use super::value::{Error, Outcome, Step, Value, spend};
 use crate::capsule::json;
+use crate::expr::text_functions::TextFunction;
 
 pub type Data = JustLut<Value>;
 type Outputs<'a> = ValXs<'a, Value>;
@@ -80,27 +81,13 @@ pub fn all() -> Vec<Filter<RunPtr<Data>>> {
             [Bind::Var(()), Bind::Fun(()), Bind::Var(())].into(),
             |cv| box_once(substitute(cv)),
         ),
-        ("lower", v(0), |cv| {
-            of_text(cv, |text| text.to_lowercase().into())
-        }),
-        ("trim", v(0), |cv| {
-            of_text(cv, |text| Value::string(text.trim()))
-        }),
-        ("base64", v(0), |cv| {
-            of_text(cv, |text| STANDARD.encode(text).into())
-        }),
-        ("base64url", v(0), |cv| {
-            of_text(cv, |text| URL_SAFE_NO_PAD.encode(text).into())
-        }),
-        ("md5", v(0), |cv| {
-            of_text(cv, |text| hex::encode(md5::Md5::digest(text)).into())
-        }),
-        ("sha1", v(0), |cv| {
-            of_text(cv, |text| hex::encode(sha1::Sha1::digest(text)).into())
-        }),
-        ("sha256", v(0), |cv| {
-            of_text(cv, |text| hex::encode(sha2::Sha256::digest(text)).into())
-        }),
+        ("lower", v(0), |cv| apply(cv, TextFunction::Lower)),
+        ("trim", v(0), |cv| apply(cv, TextFunction::Trim)),
+        ("base64", v(0), |cv| apply(cv, TextFunction::Base64)),
+        ("base64url", v(0), |cv| apply(cv, TextFunction::Base64Url)),
+        ("md5", v(0), hash::<md5::Md5>),
+        ("sha1", v(0), hash::<sha1::Sha1>),
+        ("sha256", v(0), hash::<sha2::Sha256>),
         ("ips", v(0), |cv| {
             of_text(cv, |text| {
                 network::addresses(text).map(Value::string).collect()
@@ -115,11 +102,19 @@ pub fn all() -> Vec<Filter<RunPtr<Data>>> {
 }
 
 /// A missing value stays missing, rather than become the hash of `null`.
-fn of_text(cv: Cv<Data>, function: fn(&str) -> Value) -> Outputs {
+fn of_text(cv: Cv<Data>, function: impl Fn(&str) -> Value) -> Outputs {
     bome(match cv.1.is_null() {
         true => Ok(cv.1),
         false => cv.1.into_string().text().map(function),
     })
+}
+
+fn apply(cv: Cv<Data>, function: TextFunction) -> Outputs {
+    of_text(cv, |text| function.apply(text).into())
+}
+
+fn hash<Hasher: Digest>(cv: Cv<Data>) -> Outputs {
+    of_text(cv, |text| hex::encode(Hasher::digest(text)).into())
 }
 
 fn comparison(mut cv: Cv<Data>, operator: Cmp) -> Outputs {

@@ -66,6 +66,16 @@ pub struct PageCount {
     pub items: u64,
 }
 
+/// All that one evaluation is given. `text` is valid JSON, and `outline` its outline.
+#[derive(Clone, Copy)]
+struct Input<'a> {
+    text: &'a [u8],
+    outline: &'a Outline,
+    variables: Variables<'a>,
+    /// If there is a hint, a second output is a failure, which gets this hint.
+    hint: Option<&'static str>,
+}
+
 enum Variable {
     Field(Place),
     Metadata(Place),
@@ -76,6 +86,9 @@ enum Variable {
     Page,
     Offset,
 }
+
+/// Makes the result of an evaluation from its outputs.
+type Finish<T> = fn(&[Value]) -> Outcome<T>;
 
 pub struct Jq {
     pub text: &'static str,
@@ -239,25 +252,25 @@ impl Jq {
         outline: &Outline,
         variables: Variables,
     ) -> Result<Option<Vec<u8>>, Failure> {
-        let hint = "write [...] around it for an array, or first(...)";
+        let hint = Some("write [...] around it for an array, or first(...)");
+        let input = Input {
+            text,
+            outline,
+            variables,
+            hint,
+        };
         let first = |outputs: &[Value]| outputs.first().map(Value::to_json).transpose();
-        let result = self.run(text, outline, variables, Some(hint), first)?;
-        let Some(masked) = self.hides_credentials.then(|| self.masked(text)).flatten() else {
+        let result = self.run(input, first)?;
+        if !self.hides_credentials {
+            return Ok(result);
+        }
+        let Some(hidden) = self.evaluate_masked(input, first) else {
             return Ok(result);
         };
+        let hidden = hidden.map_err(|failure| {
+            failure.with_hint("the answer repeats a credential, which is masked for an expression")
+        })?;
         // A credential that comes through whole is masked as the record is written, which also tells of it.
-        let hidden = self
-            .evaluate(
-                &masked,
-                &Outline::of_valid(&masked),
-                variables,
-                Some(hint),
-                first,
-            )
-            .map_err(|failure| {
-                failure
-                    .with_hint("the answer repeats a credential, which is masked for an expression")
-            })?;
         let is_whole = result.as_ref().is_some_and(|result| {
             self.masked(result)
                 .is_some_and(|result| Some(result) == hidden)
@@ -285,75 +298,75 @@ impl Jq {
         outline: &Outline,
         variables: Variables,
     ) -> Result<bool, Failure> {
-        let hint = "write [...] around it, then | any or | all";
-        self.run(text, outline, variables, Some(hint), |outputs| {
+        let hint = Some("write [...] around it, then | any or | all");
+        let input = Input {
+            text,
+            outline,
+            variables,
+            hint,
+        };
+        self.run(input, |outputs| {
             Ok(outputs.first().is_some_and(Value::as_bool))
         })
     }
 
     /// Each of its outputs for a record, as JSON.
     pub fn all(&self, capsule: &Capsule) -> Result<Vec<Vec<u8>>, Failure> {
-        let (text, outline) = (capsule.data.text(), capsule.data.outline()?);
-        self.run(text, outline, Variables::of(capsule), None, |outputs| {
+        let input = Input {
+            text: capsule.data.text(),
+            outline: capsule.data.outline()?,
+            variables: Variables::of(capsule),
+            hint: None,
+        };
+        self.run(input, |outputs| {
             outputs.iter().map(Value::to_json).collect()
         })
     }
 
     /// An error could quote what the expression has made of a credential, where no mask would find it.
-    fn run<T: Send>(
-        &self,
-        text: &[u8],
-        outline: &Outline,
-        given: Variables,
-        hint: Option<&'static str>,
-        finish: impl Fn(&[Value]) -> Outcome<T> + Sync,
-    ) -> Result<T, Failure> {
-        self.evaluate(text, outline, given, hint, &finish)
-            .map_err(|failure| {
-                let masked_text = self.masked(text);
-                let masked_metadata = given.metadata.and_then(|metadata| self.masked(metadata));
-                if masked_text.is_none() && masked_metadata.is_none() {
-                    return failure;
-                }
-                let text = masked_text.as_deref().unwrap_or(text);
-                let given = Variables {
-                    metadata: masked_metadata.as_deref().or(given.metadata),
-                    ..given
-                };
-                self.evaluate(text, &Outline::of_valid(text), given, hint, &finish)
-                    .err()
-                    .unwrap_or_else(|| self.failure("it fails on a credential"))
+    fn run<T: Send>(&self, input: Input, finish: Finish<T>) -> Result<T, Failure> {
+        self.evaluate(input, finish)
+            .map_err(|failure| match self.evaluate_masked(input, finish) {
+                None => failure,
+                Some(Err(masked_failure)) => masked_failure,
+                Some(Ok(_)) => self.failure("it fails on a credential"),
             })
     }
 
-    /// With a hint, a second output is a failure.
-    fn evaluate<T: Send>(
+    /// Evaluates it with the credentials in the input masked. `None` if there are none.
+    fn evaluate_masked<T: Send>(
         &self,
-        text: &[u8],
-        outline: &Outline,
-        given: Variables,
-        hint: Option<&'static str>,
-        finish: impl Fn(&[Value]) -> Outcome<T> + Sync,
-    ) -> Result<T, Failure> {
-        let input_bytes = text.len() + given.record.or(given.metadata).map_or(0, <[u8]>::len);
-        let evaluate = || self.evaluate_once(text, outline, given, hint, &finish);
-        budget::run(input_bytes, evaluate).unwrap_or_else(|| Err(self.failure(budget::EXCEEDED)))
+        input: Input,
+        finish: Finish<T>,
+    ) -> Option<Result<T, Failure>> {
+        let text = self.masked(input.text);
+        let metadata = input.variables.metadata.and_then(|json| self.masked(json));
+        if text.is_none() && metadata.is_none() {
+            return None;
+        }
+        let mut masked = input;
+        masked.text = text.as_deref().unwrap_or(input.text);
+        masked.variables.metadata = metadata.as_deref().or(input.variables.metadata);
+        let outline = Outline::of_valid(masked.text);
+        masked.outline = &outline;
+        Some(self.evaluate(masked, finish))
     }
 
-    fn evaluate_once<T>(
-        &self,
-        text: &[u8],
-        outline: &Outline,
-        given: Variables,
-        hint: Option<&'static str>,
-        finish: impl FnOnce(&[Value]) -> Outcome<T>,
-    ) -> Result<T, Failure> {
+    fn evaluate<T: Send>(&self, input: Input, finish: Finish<T>) -> Result<T, Failure> {
+        let others = input.variables.record.or(input.variables.metadata);
+        let input_bytes = input.text.len() + others.map_or(0, <[u8]>::len);
+        budget::run(input_bytes, || self.evaluate_once(input, finish))
+            .unwrap_or_else(|| Err(self.failure(budget::EXCEEDED)))
+    }
+
+    fn evaluate_once<T>(&self, input: Input, finish: Finish<T>) -> Result<T, Failure> {
+        let Input { text, hint, .. } = input;
         let mut outputs = SmallVec::<[Value; 1]>::new();
         let evaluate = || {
             let variables = self
                 .variables
                 .iter()
-                .map(|variable| self.value_of(variable, text, outline, given));
+                .map(|variable| self.value_of(variable, input));
             let variables = variables.collect::<Outcome<SmallVec<[_; 4]>>>()?;
             let input = if self.reads_whole {
                 Value::parse(text)?
@@ -392,16 +405,11 @@ impl Jq {
         }
     }
 
-    fn value_of(
-        &self,
-        variable: &Variable,
-        text: &[u8],
-        outline: &Outline,
-        given: Variables,
-    ) -> Outcome {
+    fn value_of(&self, variable: &Variable, input: Input) -> Outcome {
+        let given = input.variables;
         match (variable, given.response) {
             (Variable::Field(place), _) => {
-                Value::parse(place.read(text, outline).unwrap_or(json::NULL))
+                Value::parse(place.read(input.text, input.outline).unwrap_or(json::NULL))
             }
             (Variable::Metadata(place), _) => {
                 let metadata = given.metadata.unwrap_or(json::NULL);

@@ -49,7 +49,7 @@ impl Draft {
                     .unwrap_or_default();
                 format!("${{{start} has no closing }}; write $${{ for the text itself")
             })?;
-            let written = &inside[..pieces.iter().map(|piece| piece.len() + 1).sum::<usize>() - 1];
+            let written = &pieces.join("|");
             draft.skeleton.push_str(before);
             let hole = Hole::parse(draft.skeleton.len(), written, &pieces, vault);
             draft
@@ -278,14 +278,8 @@ fn first_opening(text: &str) -> Option<usize> {
 /// The place of the first `${...}`, if it closes.
 pub fn first_placeholder(text: &str) -> Option<Range<usize>> {
     let open = first_opening(text)?;
-    Some(
-        open..open
-            + 2
-            + pieces(&text[open + 2..])?
-                .iter()
-                .map(|piece| piece.len() + 1)
-                .sum::<usize>(),
-    )
+    let written = pieces(&text[open + 2..])?.join("|");
+    Some(open..open + written.len() + "${}".len())
 }
 
 /// Splits an option at its own `:` or `=`.

@@ -4,8 +4,6 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Result, anyhow};
-use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use bytes::Bytes;
 
 use super::escape::Position;
@@ -14,6 +12,7 @@ use crate::capsule::{Capsule, Location, Place, json};
 use crate::expr::expression::Expr;
 use crate::expr::jq::{Jq, PageCount, Side, Variables};
 use crate::expr::path::Path;
+use crate::expr::text_functions::TextFunction;
 use crate::failure::{Failure, Kind};
 use crate::secret::{CredentialName, Vault};
 
@@ -120,10 +119,7 @@ impl Source {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum ValueFilter {
     Or(String),
-    Lower,
-    Trim,
-    Base64,
-    Base64Url,
+    Text(TextFunction),
     Json,
     Path,
     Raw,
@@ -135,10 +131,10 @@ impl ValueFilter {
             return Some(Self::Or(default.to_owned()));
         }
         Some(match text.trim() {
-            "lower" => Self::Lower,
-            "trim" => Self::Trim,
-            "base64" => Self::Base64,
-            "base64url" => Self::Base64Url,
+            "lower" => Self::Text(TextFunction::Lower),
+            "trim" => Self::Text(TextFunction::Trim),
+            "base64" => Self::Text(TextFunction::Base64),
+            "base64url" => Self::Text(TextFunction::Base64Url),
             "json" => Self::Json,
             "path" => Self::Path,
             "raw" => Self::Raw,
@@ -438,14 +434,7 @@ pub(super) fn apply<'a>(
                     .or(Some(Value::Untyped(default.as_bytes())))
             }
             (_, None) => None,
-            (ValueFilter::Lower, Some(value)) => Some(retext(value, str::to_lowercase)?),
-            (ValueFilter::Trim, Some(value)) => Some(retext(value, |text| text.trim().to_owned())?),
-            (ValueFilter::Base64, Some(value)) => {
-                Some(Value::Text(STANDARD.encode(&*value.text()?).into()))
-            }
-            (ValueFilter::Base64Url, Some(value)) => {
-                Some(Value::Text(URL_SAFE_NO_PAD.encode(&*value.text()?).into()))
-            }
+            (ValueFilter::Text(function), Some(value)) => Some(retext(value, *function)?),
             (ValueFilter::Json, Some(value)) if position != Position::JsonValue => Some(
                 Value::Text(String::from_utf8_lossy(&value.json()?).into_owned().into()),
             ),
@@ -455,10 +444,10 @@ pub(super) fn apply<'a>(
     Ok(value.filter(|value| defaulted || present(value)))
 }
 
-/// A value that the change leaves alone, such as a number, keeps its type.
-fn retext(value: Value, change: impl Fn(&str) -> String) -> Result<Value, &'static str> {
+/// A value that the function leaves alone, such as a number, keeps its type.
+fn retext(value: Value, function: TextFunction) -> Result<Value, &'static str> {
     let text = value.text()?;
-    let changed = change(&text);
+    let changed = function.apply(&text);
     Ok(if changed == text {
         value
     } else {
