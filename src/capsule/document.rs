@@ -58,6 +58,10 @@ impl Document {
         if self.text().len() < size_of::<Outline>() {
             self.outline.take();
         }
+        // The weight does not count an index, which is built again if it is needed.
+        if let Some(Ok(outline)) = self.outline.get_mut() {
+            outline.index = Default::default();
+        }
         if detach {
             self.source = Bytes::copy_from_slice(self.original());
             self.range = 0..self.source.len();
@@ -179,7 +183,7 @@ impl Document {
     pub fn rebuild(&mut self, fill: impl FnOnce(&[u8], &mut ObjectWriter)) {
         self.forget_outline();
         let mut outline = self.spare_outline.take().unwrap_or_default();
-        outline.members.clear();
+        outline.clear();
         self.rewrite(|text, out| {
             out.reserve(text.len() + 64);
             out.push(b'{');

@@ -62,7 +62,8 @@ impl Place {
             .any(|(own, theirs)| own != theirs)
     }
 
-    fn leading_names(&self) -> impl Iterator<Item = &str> {
+    /// The names before the first index, each split at its dots.
+    pub fn leading_names(&self) -> impl Iterator<Item = &str> {
         let names = self
             .list
             .iter()

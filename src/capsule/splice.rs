@@ -151,6 +151,8 @@ impl Splice {
             (0, Shape::Object) => {
                 let comma = usize::from(!outline.members.is_empty());
                 let span = start + comma..start.wrapping_add_signed(growth);
+                let name = path.name(0, 0).unwrap_or_default();
+                outline.index.add(name, outline.members.len());
                 outline
                     .members
                     .push(Member::written_at(span, &path.list[0].quoted));

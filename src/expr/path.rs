@@ -191,12 +191,14 @@ impl Path {
         self.in_metadata == other.in_metadata && !self.place().is_apart_from(other.place())
     }
 
+    /// Two paths overlap if the leading names of one start with those of the other. Sorting by
+    /// those names puts some such pair side by side, so the other pairs need no test.
     pub fn any_overlap(targets: &[Self]) -> bool {
-        (0..targets.len()).any(|at| {
-            targets[..at]
-                .iter()
-                .any(|earlier| earlier.overlaps(&targets[at]))
-        })
+        let mut sorted = Vec::from_iter(targets);
+        sorted.sort_by_cached_key(|path| {
+            (path.in_metadata, Vec::from_iter(path.place.leading_names()))
+        });
+        sorted.windows(2).any(|pair| pair[0].overlaps(pair[1]))
     }
 
     pub fn set(&self, capsule: &mut Capsule, value: &[u8]) -> Result<(), Failure> {
@@ -345,4 +347,22 @@ fn bare_name<'a>(text: &'a str, segments: &mut Place) -> Result<&'a str> {
         .filter(|index: &i64| *index >= -1 && index.to_string() == written);
     segments.push(Some(&name), index);
     Ok(&text[end..])
+}
+
+#[test]
+fn any_overlap_agrees_with_testing_every_pair() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let names = ["a", "b", "ab", "a-", r"a\.b", "0"];
+    for _ in 0..2000 {
+        let mut paths = Vec::new();
+        for _ in 0..rng.usize(..5) {
+            let segments = (0..rng.usize(1..4)).map(|_| names[rng.usize(..names.len())]);
+            let text = Vec::from_iter(segments).join(".");
+            let prefix = if rng.bool() { "!metadata " } else { "" };
+            paths.push(Path::parse(&format!("{prefix}{text}")).unwrap());
+        }
+        let overlaps_earlier = |at: usize| paths[..at].iter().any(|path| path.overlaps(&paths[at]));
+        let expected = (0..paths.len()).any(overlaps_earlier);
+        assert_eq!(Path::any_overlap(&paths), expected, "{paths:?}");
+    }
 }

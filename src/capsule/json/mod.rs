@@ -1,5 +1,6 @@
 //! JSON as text. Nothing here builds a tree, so every byte can be kept as it was written.
 
+mod index;
 mod scan;
 mod text;
 

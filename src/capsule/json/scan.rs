@@ -9,6 +9,8 @@ use std::ops::Range;
 use smallvec::SmallVec;
 use wide::u8x16;
 
+use super::index::NameIndex;
+
 pub const NULL: &[u8] = b"null";
 
 const MAX_DEPTH: u32 = 128;
@@ -66,6 +68,7 @@ pub struct Outline {
     /// The value, less the white space around it.
     pub span: Range<usize>,
     pub members: SmallVec<[Member; 16]>,
+    pub(in crate::capsule) index: NameIndex,
 }
 
 impl Outline {
@@ -89,8 +92,15 @@ impl Outline {
         self.scan_levels(json, MAX_DEPTH)
     }
 
-    fn scan_levels(&mut self, json: &[u8], levels: u32) -> Result<(), SyntaxError> {
+    /// Forgets the members, and keeps the memory that they took.
+    #[inline]
+    pub fn clear(&mut self) {
         self.members.clear();
+        self.index = NameIndex::default();
+    }
+
+    fn scan_levels(&mut self, json: &[u8], levels: u32) -> Result<(), SyntaxError> {
+        self.clear();
         self.span = document(json, levels, |member| self.members.push(member))?;
         self.shape = match json[self.span.start] {
             b'{' => Shape::Object,

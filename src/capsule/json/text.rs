@@ -4,8 +4,11 @@ use std::borrow::Cow;
 
 use anyhow::Result;
 
-use super::scan::{Outline, Shape, next_special};
+use super::scan::{Member, Outline, Shape, next_special};
 use crate::failure::{Failure, Kind};
+
+/// Going through this many members is about as quick as hashing a name.
+const FEW_MEMBERS: usize = 32;
 
 /// A string's content, or any other value as written. `None` unless it is valid Unicode.
 pub fn text_of(json: &[u8]) -> Option<Cow<'_, str>> {
@@ -125,13 +128,26 @@ impl Outline {
     /// The position of an object's last member of this name. `text` is what was scanned.
     #[inline(always)]
     pub fn position_of(&self, text: &[u8], name: &[u8]) -> Option<usize> {
-        let members = (self.shape == Shape::Object).then_some(&self.members)?;
+        if self.shape != Shape::Object {
+            return None;
+        }
+        let members = &self.members[..];
+        if members.len() > FEW_MEMBERS {
+            let name_of = |member: &Member| bytes_of(&text[member.name()]).unwrap_or_default();
+            if let Some(positions) = self.index.get(members.iter().map(name_of)) {
+                return positions.get(name).copied();
+            }
+        }
         // The first byte rules out most members, unless it starts an escape.
         let first = name.first().copied().unwrap_or(b'"');
-        members.iter().rposition(|member| {
-            (member.initial == first || member.initial == b'\\')
+        for (position, member) in members.iter().enumerate().rev() {
+            if (member.initial == first || member.initial == b'\\')
                 && is_named(&text[member.name()], name)
-        })
+            {
+                return Some(position);
+            }
+        }
+        None
     }
 }
 

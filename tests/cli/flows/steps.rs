@@ -322,3 +322,40 @@ fn substation_s_move_and_drop_run_and_a_pipeline_s_condition_is_tested_once() {
         .assert_stderr_empty()
         .assert_lines(&[r#"{"event":{"b":1,"moved":true}}"#, r#"{"event":{"c":1}}"#]);
 }
+
+/// An object that is large and is searched often gets an index, which every edit must keep true.
+#[test]
+fn many_steps_find_the_members_of_a_wide_record() {
+    let copy = |key: &str, set_key: &str| step("copy", json!({"key": key, "set_key": set_key}));
+    let mut steps = Vec::new();
+    for n in 0..100 {
+        steps.push(copy(&format!("m{n}"), &format!("new{n}")));
+        steps.push(copy(&format!("new{n}"), "last"));
+        if n == 50 {
+            steps.push(step("delete", json!({"key": "m0"})));
+        }
+    }
+    steps.push(copy("twice", "last"));
+    steps.push(copy("é", "twice"));
+    let members = |name: &str, numbers: &[u32]| {
+        String::from_iter(numbers.iter().map(|n| format!(r#""{name}{n}":{n},"#)))
+    };
+    let ascending = Vec::from_iter(0..100);
+    let descending = Vec::from_iter((0..100).rev());
+    let (mut records, mut expected) = (Vec::new(), Vec::new());
+    for order in [&ascending, &descending, &ascending] {
+        let own = members("m", order);
+        records.push(format!(r#"{{"twice":1,{own}"\u00e9":3,"twice":2}}"#));
+        let kept = own.replace(r#""m0":0,"#, "");
+        let new = members("new", &ascending[1..]);
+        let new = new.trim_end_matches(',');
+        expected.push(format!(
+            r#"{{"twice":1,{kept}"\u00e9":3,"twice":3,"new0":0,"last":2,{new}}}"#
+        ));
+    }
+    configured(json!(steps))
+        .lines(&records)
+        .run()
+        .assert_code(0)
+        .assert_lines(&expected);
+}
