@@ -5,9 +5,9 @@ use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use super::json::{self, Member, Outline, Shape, SyntaxError};
-use super::place::Place;
 use super::splice::Splice;
 use crate::failure::{Failure, Kind};
 
@@ -17,8 +17,6 @@ pub struct Document {
     range: Range<usize>,
     is_edited: bool,
     edited: Vec<u8>,
-    /// The next edit is written here, and the two buffers swap.
-    spare: Vec<u8>,
     outline: OnceCell<Result<Box<Outline>, SyntaxError>>,
     /// The next scan uses its memory.
     spare_outline: Cell<Option<Box<Outline>>>,
@@ -31,7 +29,6 @@ impl Document {
             source,
             is_edited: false,
             edited: Vec::new(),
-            spare: Vec::new(),
             outline: OnceCell::new(),
             spare_outline: Cell::new(None),
         }
@@ -50,7 +47,7 @@ impl Document {
 
     /// Frees what only further edits would use. With `detach` it lets go of the rest of its source.
     pub fn shrink(&mut self, detach: bool) {
-        (self.spare, self.spare_outline) = Default::default();
+        self.spare_outline.take();
         self.edited
             .truncate(if self.is_edited { usize::MAX } else { 0 });
         self.edited.shrink_to_fit();
@@ -72,9 +69,10 @@ impl Document {
         let outline = self.outline.get().into_iter().flatten();
         let outline =
             outline.map(|outline| size_of::<Outline>().max(size_of_val(&*outline.members)));
-        self.range.len() + self.edited.capacity() + self.spare.capacity() + outline.sum::<usize>()
+        self.range.len() + self.edited.capacity() + outline.sum::<usize>()
     }
 
+    #[inline]
     pub fn original(&self) -> &[u8] {
         &self.source[self.range.clone()]
     }
@@ -83,6 +81,7 @@ impl Document {
         self.is_edited
     }
 
+    #[inline]
     pub fn text(&self) -> &[u8] {
         if self.is_edited {
             &self.edited
@@ -91,6 +90,7 @@ impl Document {
         }
     }
 
+    #[inline]
     fn forget_outline(&mut self) {
         if let Some(Ok(outline)) = self.outline.take() {
             self.spare_outline.set(Some(outline));
@@ -138,41 +138,37 @@ impl Document {
             .collect()
     }
 
-    fn rewrite(&mut self, write: impl FnOnce(&[u8], &mut Vec<u8>)) {
-        let mut out = std::mem::take(&mut self.spare);
-        out.clear();
-        write(self.text(), &mut out);
-        self.spare = std::mem::replace(&mut self.edited, out);
-        self.is_edited = true;
-    }
-
     pub fn replace(&mut self, text: &[u8]) {
-        self.rewrite(|_, out| out.extend_from_slice(text));
+        text.clone_into(&mut self.edited);
+        self.is_edited = true;
         self.forget_outline();
     }
 
-    /// `splice` was made for this text and `place`. `value` is valid JSON.
+    /// `splice` was made for this text. `value` is valid JSON.
     #[inline(always)]
-    pub fn splice(&mut self, splice: Splice, place: &Place, value: &[u8]) {
-        let (before, range, out) = (self.text().len(), splice.range(), &mut self.edited);
-        // Most values go at the end, so after the first edit little is moved.
-        let tail = if std::mem::replace(&mut self.is_edited, true) {
-            self.spare.clear();
-            self.spare.extend_from_slice(&out[range.end..]);
+    pub fn splice(&mut self, splice: &Splice, value: &[u8]) {
+        let (range, out) = (&splice.range, &mut self.edited);
+        let before;
+        if self.is_edited {
+            before = out.len();
+            // Most values go at the end, so the text after them is short.
+            let tail = SmallVec::<[u8; 16]>::from_slice(&out[range.end..]);
             out.truncate(range.start);
-            &self.spare
+            splice.write(value, out);
+            out.extend_from_slice(&tail);
         } else {
             let original = &self.source[self.range.clone()];
+            before = original.len();
             out.clear();
             out.reserve(before + value.len() + 32);
             out.extend_from_slice(&original[..range.start]);
-            &original[range.end..]
-        };
-        splice.write(place, value, out);
-        out.extend_from_slice(tail);
+            splice.write(value, out);
+            out.extend_from_slice(&original[range.end..]);
+            self.is_edited = true;
+        }
         let growth = self.edited.len() as isize - before as isize;
         let is_current = match self.outline.get_mut() {
-            Some(Ok(outline)) => splice.update(place, growth, outline),
+            Some(Ok(outline)) => splice.update(growth, outline),
             _ => false,
         };
         self.keep_outline(is_current);
@@ -184,24 +180,33 @@ impl Document {
         self.forget_outline();
         let mut outline = self.spare_outline.take().unwrap_or_default();
         outline.clear();
-        self.rewrite(|text, out| {
-            out.reserve(text.len() + 64);
-            out.push(b'{');
-            fill(
-                text,
-                &mut ObjectWriter {
-                    out,
-                    outline: &mut outline,
-                },
-            );
-            out.push(b'}');
-        });
+        let earlier;
+        let text = if self.is_edited {
+            earlier = std::mem::take(&mut self.edited);
+            &earlier
+        } else {
+            &self.source[self.range.clone()]
+        };
+        let out = &mut self.edited;
+        out.clear();
+        out.reserve(text.len() + 64);
+        out.push(b'{');
+        fill(
+            text,
+            &mut ObjectWriter {
+                out,
+                outline: &mut outline,
+            },
+        );
+        out.push(b'}');
+        self.is_edited = true;
         (outline.shape, outline.span) = (Shape::Object, 0..self.edited.len());
         self.outline = Ok(outline).into();
         self.keep_outline(true);
     }
 
-    /// Becomes a copy of `other`, and keeps its buffers.
+    /// Becomes a copy of `other`, and keeps its buffers. `other` is scanned if it has not been, so
+    /// that its many copies need no scan.
     pub fn copy_from(&mut self, other: &Self) {
         if !std::ptr::eq(&*self.source, &*other.source) {
             self.source = other.source.clone();
@@ -210,8 +215,17 @@ impl Document {
         if other.is_edited {
             self.replace(&other.edited);
         }
+        if let Ok(theirs) = other.scanned() {
+            let mut outline = self.spare_outline.take().unwrap_or_default();
+            outline.clear();
+            outline.shape = theirs.shape;
+            outline.span = theirs.span.clone();
+            outline.members.extend_from_slice(&theirs.members);
+            self.outline = Ok(outline).into();
+        }
     }
 
+    #[inline]
     fn keep_outline(&mut self, is_current: bool) {
         // Its offsets have 32 bits, and a scan refuses a text that is too long for them.
         if is_current && u32::try_from(self.edited.len()).is_ok() {

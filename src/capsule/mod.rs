@@ -24,8 +24,10 @@ pub struct Capsule {
     pub data: Document,
     /// Boxed, because few plans use it.
     metadata: Option<Box<Document>>,
-    /// The text line that `wrap` built the data around.
-    line: Option<WrappedLine>,
+    /// The data is an object that `wrap` built around a text line.
+    is_wrapped: bool,
+    /// That line, unless it is the line as it was read.
+    edited_line: Option<Box<[u8]>>,
     /// The line as it was read was made an object, and that is how a failed record is written.
     was_wrapped: bool,
     /// It is a row of a table, in which an empty cell is a missing value.
@@ -36,19 +38,14 @@ pub struct Capsule {
     pub is_binary: bool,
 }
 
-#[derive(Clone)]
-enum WrappedLine {
-    Original,
-    Edited(Box<[u8]>),
-}
-
 impl Capsule {
     pub fn new(location: Location, source: Bytes) -> Self {
         Self {
             location,
             data: Document::new(source),
             metadata: None,
-            line: None,
+            is_wrapped: false,
+            edited_line: None,
             was_wrapped: false,
             is_row: false,
             keeps_quotes: false,
@@ -62,13 +59,16 @@ impl Capsule {
         self.metadata
             .iter_mut()
             .for_each(|metadata| metadata.revert());
-        (self.line, self.was_wrapped, self.is_binary) = (None, false, false);
+        self.is_wrapped = false;
+        self.was_wrapped = false;
+        self.is_binary = false;
     }
 
     /// Undoes every edit of the data. Says whether the line must be wrapped again.
     pub fn revert(&mut self) -> bool {
         self.data.revert();
-        (self.line, self.is_binary) = (None, false);
+        self.is_wrapped = false;
+        self.is_binary = false;
         self.was_wrapped
     }
 
@@ -88,14 +88,16 @@ impl Capsule {
     }
 
     /// The text line inside, if the record was made an object by `wrap`.
+    #[inline]
     pub fn wrapped_line(&self) -> Option<&[u8]> {
-        self.line.as_ref().map(|line| match line {
-            WrappedLine::Original => self.data.original(),
-            WrappedLine::Edited(line) => line,
-        })
+        if !self.is_wrapped {
+            return None;
+        }
+        Some(self.edited_line.as_deref().unwrap_or(self.data.original()))
     }
 
     /// What `${data}` is when there is no key.
+    #[inline]
     pub fn line(&self) -> &[u8] {
         self.wrapped_line().unwrap_or(self.data.text())
     }
@@ -111,10 +113,8 @@ impl Capsule {
     /// Makes a text line `{"data":LINE}`, with a member for each of `groups`.
     pub fn wrap<'a>(&mut self, groups: impl IntoIterator<Item = (&'a str, Range<usize>)>) {
         self.was_wrapped |= !self.data.is_edited();
-        self.line = Some(match self.data.is_edited() {
-            true => WrappedLine::Edited(self.data.text().into()),
-            false => WrappedLine::Original,
-        });
+        self.is_wrapped = true;
+        self.edited_line = self.data.is_edited().then(|| self.data.text().into());
         let is_string = self.is_string(self.data.text());
         self.data.rebuild(|text, object| {
             match is_string {
@@ -151,13 +151,15 @@ impl Capsule {
                 .iter_mut()
                 .for_each(|metadata| metadata.revert()),
         }
-        self.line.clone_from(&other.line);
+        self.is_wrapped = other.is_wrapped;
+        self.edited_line.clone_from(&other.edited_line);
         (self.was_wrapped, self.is_row, self.is_binary) =
             (other.was_wrapped, other.is_row, other.is_binary);
     }
 
     pub fn replace(&mut self, data: &[u8], is_binary: bool) {
         self.data.replace(data);
-        (self.line, self.is_binary) = (None, is_binary);
+        self.is_wrapped = false;
+        self.is_binary = is_binary;
     }
 }

@@ -24,8 +24,30 @@ pub struct Segment {
 }
 
 impl Segment {
+    pub(super) fn is_name(&self) -> bool {
+        self.name.is_some()
+    }
+
     pub fn appends(&self) -> bool {
         self.name.is_some() && self.index == Some(-1)
+    }
+
+    /// The nulls that go before its element in an array of this length. `None` if it has no index.
+    pub(super) fn padding(&self, length: usize) -> Option<usize> {
+        let nulls = self.index?.saturating_sub(length as i64);
+        if self.appends() {
+            return Some(0);
+        }
+        Some(usize::try_from(nulls).unwrap_or(usize::MAX))
+    }
+
+    /// As `padding`, in a container that is made for it. `None` if that container is an object.
+    pub(super) fn padding_if_new(&self) -> Option<usize> {
+        // A new `years.2024` is a name: nobody wants 2,024 nulls.
+        if self.index? > 0 && self.name.is_some() {
+            return None;
+        }
+        self.padding(0)
     }
 }
 
@@ -51,6 +73,7 @@ impl Place {
         });
     }
 
+    #[inline]
     pub fn is_whole(&self) -> bool {
         self.list.is_empty()
     }
@@ -124,6 +147,7 @@ impl Place {
     }
 
     /// The member name that the segments `first..=last` spell together.
+    #[inline]
     pub fn name(&self, first: usize, last: usize) -> Option<&[u8]> {
         let start = self.list[first].name.as_ref()?.start;
         Some(&self.dotted.as_bytes()[start..self.list[last].name.as_ref()?.end])

@@ -5,36 +5,38 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::json::{self, Member, Outline, Shape};
-use super::place::{Located, Place};
+use super::place::{Located, Place, Segment};
 
 /// Setting `.a[n]` past an array's end fills the gap with at most this many nulls.
 const MAX_PADDING: usize = 1024;
 
 /// The bytes of a document that a value replaces, and the containers that it needs around it.
-#[derive(Clone, Copy, Debug)]
-pub struct Splice {
-    start: u32,
-    end: u32,
-    /// The first segment that must be created.
-    missing: u32,
-    /// The container that the first missing segment joins.
-    existing: Option<Existing>,
+#[derive(Debug)]
+pub struct Splice<'a> {
+    /// The bytes that it replaces.
+    pub range: Range<usize>,
+    /// What it adds to a container that is there already.
+    addition: Option<Addition<'a>>,
+    /// The segments after that, for each of which a container is made.
+    created: &'a [Segment],
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Existing {
-    is_array: bool,
-    members: u32,
+#[derive(Debug)]
+struct Addition<'a> {
+    segment: &'a Segment,
+    /// The nulls that go before an element. `None` for a member.
+    padding: Option<usize>,
+    needs_comma: bool,
+    /// The container is the document itself.
+    is_at_top: bool,
 }
 
-impl Splice {
-    /// An error says why the document has no room for a value at `path`, which is not the whole.
+impl<'a> Splice<'a> {
+    /// An error says why the document has no room for a value at `place`, which is not the whole.
     #[inline(always)]
-    pub fn new(path: &Place, text: &[u8], outline: &Outline) -> Result<Splice, &'static str> {
-        let (segment, parent, shape, members, end) = match path.locate(text, outline, true) {
-            Located::Present { value, .. } => {
-                return Ok(Splice::replacing(value, path.list.len()));
-            }
+    pub fn new(place: &'a Place, text: &[u8], outline: &Outline) -> Result<Self, &'static str> {
+        let (at, parent, shape, members, end) = match place.locate(text, outline, true) {
+            Located::Present { value, .. } => return Self::creating(value, &[]),
             Located::Absent {
                 segment,
                 parent,
@@ -43,123 +45,106 @@ impl Splice {
                 end,
             } => (segment, parent, shape, members, end),
         };
-        let existing = match shape {
-            Shape::Scalar if segment > 0 && &text[parent.clone()] == json::NULL => None,
-            Shape::Scalar if segment == 0 => return Err("the record is not an object"),
+        let segment = &place.list[at];
+        let padding = match shape {
+            Shape::Object if segment.is_name() => None,
+            Shape::Object => return Err("an object stands where an array is needed"),
+            Shape::Array if segment.index.is_some() => in_range(segment.padding(members))?,
+            Shape::Array => return Err("an array stands where an object is needed"),
+            Shape::Scalar if at == 0 => return Err("the record is not an object"),
+            Shape::Scalar if &text[parent.clone()] == json::NULL => {
+                return Self::creating(parent, &place.list[at..]);
+            }
             Shape::Scalar => return Err("a parent holds a scalar"),
-            Shape::Object if path.name(segment, segment).is_none() => {
-                return Err("an object stands where an array is needed");
-            }
-            Shape::Array if path.list[segment].index.is_none() => {
-                return Err("an array stands where an object is needed");
-            }
-            _ => Some(Existing {
-                is_array: shape == Shape::Array,
-                members: members as u32,
+        };
+        Ok(Self {
+            addition: Some(Addition {
+                segment,
+                padding,
+                needs_comma: members > 0,
+                is_at_top: at == 0,
             }),
-        };
-        let splice = match existing {
-            Some(_) => Splice {
-                existing,
-                ..Splice::replacing(end..end, segment)
-            },
-            None => Splice::replacing(parent, segment),
-        };
-        let fits = |at| {
-            splice
-                .padding(path, at)
-                .is_none_or(|nulls| nulls <= MAX_PADDING)
-        };
-        if (segment..path.list.len()).all(fits) {
-            Ok(splice)
-        } else {
-            Err("the index is out of range")
-        }
+            ..Self::creating(end..end, &place.list[at + 1..])?
+        })
     }
 
-    fn replacing(range: Range<usize>, missing: usize) -> Self {
-        Self {
-            start: range.start as u32,
-            end: range.end as u32,
-            missing: missing as u32,
-            existing: None,
-        }
-    }
-
-    fn joined(&self, segment: usize) -> Option<Existing> {
-        self.existing.filter(|_| segment == self.missing as usize)
-    }
-
-    /// The nulls that go before a missing segment's element; `None` if it is a member.
-    fn padding(&self, path: &Place, at: usize) -> Option<usize> {
-        let (segment, joined) = (&path.list[at], self.joined(at));
-        let index = segment.index?;
-        // A new `years.2024` is a name: nobody wants 2,024 nulls.
-        let starts_array = index <= 0 || path.name(at, at).is_none();
-        if !joined.map_or(starts_array, |container| container.is_array) {
-            return None;
-        }
-        let before = i64::from(joined.map_or(0, |container| container.members));
-        let nulls = if segment.appends() {
-            0
-        } else {
-            index.saturating_sub(before)
-        };
-        Some(usize::try_from(nulls).unwrap_or(usize::MAX))
-    }
-
-    /// The bytes that it replaces.
-    pub fn range(&self) -> Range<usize> {
-        self.start as usize..self.end as usize
-    }
-
-    /// Writes what takes their place. `path` is the one that it was made for.
     #[inline(always)]
-    pub fn write(&self, path: &Place, value: &[u8], out: &mut Vec<u8>) {
-        let created = self.missing as usize..path.list.len();
+    fn creating(range: Range<usize>, created: &'a [Segment]) -> Result<Self, &'static str> {
+        for segment in created {
+            in_range(segment.padding_if_new())?;
+        }
+        Ok(Self {
+            range,
+            addition: None,
+            created,
+        })
+    }
 
-        for at in created.clone() {
-            let padding = self.padding(path, at);
-            match self.joined(at) {
-                Some(Existing { members: 0, .. }) => {}
-                Some(_) => out.push(b','),
-                None => out.push(if padding.is_some() { b'[' } else { b'{' }),
+    /// Writes what takes the place of its range.
+    #[inline(always)]
+    pub fn write(&self, value: &[u8], out: &mut Vec<u8>) {
+        if let Some(addition) = &self.addition {
+            if addition.needs_comma {
+                out.push(b',');
             }
-            if let Some(nulls) = padding {
-                out.extend_from_slice(&b"null,".repeat(nulls));
-            } else {
-                out.extend_from_slice(&path.list[at].quoted);
-                out.push(b':');
-            }
+            write_before_value(addition.segment, addition.padding, out);
+        }
+        for segment in self.created {
+            let padding = segment.padding_if_new();
+            out.push(if padding.is_some() { b'[' } else { b'{' });
+            write_before_value(segment, padding, out);
         }
         out.extend_from_slice(value);
-        for at in created.rev().filter(|at| self.joined(*at).is_none()) {
-            out.push(if self.padding(path, at).is_some() {
-                b']'
-            } else {
-                b'}'
-            });
+        for segment in self.created.iter().rev() {
+            let padding = segment.padding_if_new();
+            out.push(if padding.is_some() { b']' } else { b'}' });
         }
     }
 
     /// Brings the document's outline up to date after `write`, so that it need not be scanned
     /// again. False where it must be.
-    pub fn update(&self, path: &Place, growth: isize, outline: &mut Outline) -> bool {
-        let start = self.start as usize;
+    #[inline(always)]
+    pub fn update(&self, growth: isize, outline: &mut Outline) -> bool {
+        let start = self.range.start;
         outline.span.end = outline.span.end.wrapping_add_signed(growth);
-        match (self.missing, outline.shape) {
-            (0, Shape::Object) => {
-                let comma = usize::from(!outline.members.is_empty());
-                let span = start + comma..start.wrapping_add_signed(growth);
-                let name = path.name(0, 0).unwrap_or_default();
-                outline.index.add(name, outline.members.len());
-                outline
-                    .members
-                    .push(Member::written_at(span, &path.list[0].quoted));
+        match &self.addition {
+            Some(addition) if addition.is_at_top => {
+                if outline.shape != Shape::Object {
+                    return false;
+                }
+                let name_start = if addition.needs_comma {
+                    start + 1
+                } else {
+                    start
+                };
+                let span = name_start..start.wrapping_add_signed(growth);
+                let quoted = &addition.segment.quoted;
+                if let Some(positions) = outline.index.built() {
+                    let name = json::bytes_of(quoted).unwrap_or_default();
+                    positions.insert(name.into(), outline.members.len());
+                }
+                outline.members.push(Member::written_at(span, quoted));
             }
-            (0, _) => return false,
             _ => outline.shift(start, growth),
         }
         true
+    }
+}
+
+fn in_range(padding: Option<usize>) -> Result<Option<usize>, &'static str> {
+    match padding {
+        Some(nulls) if nulls > MAX_PADDING => Err("the index is out of range"),
+        _ => Ok(padding),
+    }
+}
+
+/// Writes the nulls before an element, or the name of a member.
+#[inline(always)]
+fn write_before_value(segment: &Segment, padding: Option<usize>, out: &mut Vec<u8>) {
+    if let Some(nulls) = padding {
+        out.extend_from_slice(&b"null,".repeat(nulls));
+    } else {
+        out.extend_from_slice(&segment.quoted);
+        out.push(b':');
     }
 }

@@ -178,12 +178,17 @@ impl Expr {
     pub fn get<'a>(&self, capsule: &'a Capsule) -> Result<Option<Cow<'a, [u8]>>, Failure> {
         match self {
             Self::Path(path) => path.get(capsule),
-            _ => self.with_input(capsule, |text, outline| {
-                Ok(self
-                    .read(text, outline, Variables::of(capsule))?
-                    .map(|value| value.into_owned().into()))
-            }),
+            _ => Ok(self.compute(capsule)?.map(Cow::Owned)),
         }
+    }
+
+    /// It is kept out of line, so that `get` is small where it is inlined.
+    #[inline(never)]
+    fn compute(&self, capsule: &Capsule) -> Result<Option<Vec<u8>>, Failure> {
+        self.with_input(capsule, |text, outline| {
+            let value = self.read(text, outline, Variables::of(capsule))?;
+            Ok(value.map(Cow::into_owned))
+        })
     }
 
     pub fn holds_for(&self, capsule: &Capsule) -> Result<bool, Failure> {

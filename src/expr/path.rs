@@ -159,7 +159,7 @@ impl Path {
     #[inline(always)]
     pub fn read<'a>(&self, text: &'a [u8], outline: &Outline) -> Option<Cow<'a, [u8]>> {
         match &self.query {
-            Some(query) => Some(json::array(query.select(text, outline)).into()),
+            Some(query) => Some(query.array(text, outline).into()),
             None => self.place.read(text, outline).map(Cow::Borrowed),
         }
     }
@@ -204,7 +204,7 @@ impl Path {
     pub fn set(&self, capsule: &mut Capsule, value: &[u8]) -> Result<(), Failure> {
         let document = self.document(capsule);
         match self.splice(document)? {
-            Some(splice) => document.splice(splice, self.place(), value),
+            Some(splice) => document.splice(&splice, value),
             None => document.replace(value),
         }
         capsule.is_binary &= self.in_metadata;
@@ -233,14 +233,17 @@ impl Path {
 
     /// `None` for the whole document.
     #[inline(always)]
-    fn splice(&self, document: &Document) -> Result<Option<Splice>, Failure> {
+    fn splice(&self, document: &Document) -> Result<Option<Splice<'_>>, Failure> {
         if self.is_whole() {
             return Ok(None);
         }
         let splice = Splice::new(self.place(), document.text(), document.outline()?);
-        splice
-            .map(Some)
-            .map_err(|cause| Failure::new(Kind::Input, format!("cannot set {self}: {cause}")))
+        splice.map(Some).map_err(|cause| self.no_room(cause))
+    }
+
+    #[cold]
+    fn no_room(&self, cause: &str) -> Failure {
+        Failure::new(Kind::Input, format!("cannot set {self}: {cause}"))
     }
 
     /// For a path that can match several values, the place that holds them.

@@ -29,12 +29,10 @@ impl NameIndex {
         Some(self.positions.get_or_init(build))
     }
 
-    /// Follows the addition of a member.
+    /// The index, if there is one yet. Whoever adds a member must add it here too.
     #[inline]
-    pub fn add(&mut self, name: &[u8], position: usize) {
-        if let Some(positions) = self.positions.get_mut() {
-            positions.insert(name.into(), position);
-        }
+    pub fn built(&mut self) -> Option<&mut Positions> {
+        self.positions.get_mut().map(Box::as_mut)
     }
 }
 

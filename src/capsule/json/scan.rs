@@ -36,6 +36,7 @@ pub struct Member {
 
 impl Member {
     /// A member that was written as `name:value` at `span`. The name has its quotes.
+    #[inline]
     pub fn written_at(span: Range<usize>, name: &[u8]) -> Self {
         let name_end = (span.start + name.len()) as u32;
         Self {

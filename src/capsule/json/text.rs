@@ -106,7 +106,9 @@ pub fn array(elements: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {
 pub fn write_array(elements: impl IntoIterator<Item = impl AsRef<[u8]>>, out: &mut Vec<u8>) {
     out.push(b'[');
     for (index, element) in elements.into_iter().enumerate() {
-        out.extend((index > 0).then_some(b','));
+        if index > 0 {
+            out.push(b',');
+        }
         out.extend_from_slice(element.as_ref());
     }
     out.push(b']');
@@ -140,12 +142,14 @@ impl Outline {
         }
         // The first byte rules out most members, unless it starts an escape.
         let first = name.first().copied().unwrap_or(b'"');
-        for (position, member) in members.iter().enumerate().rev() {
+        let mut unseen = members;
+        while let [earlier @ .., member] = unseen {
             if (member.initial == first || member.initial == b'\\')
                 && is_named(&text[member.name()], name)
             {
-                return Some(position);
+                return Some(earlier.len());
             }
+            unseen = earlier;
         }
         None
     }

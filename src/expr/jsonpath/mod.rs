@@ -18,7 +18,7 @@ use jsonpath_rust::parser::model as ast;
 
 use self::compile::{Compiler, QueryPath, Rules, Test};
 use self::eval::{Evaluation, Found};
-use crate::capsule::{Outline, Place};
+use crate::capsule::{Outline, Place, json};
 
 /// A query such as `$.items[?@.price < 10].id`.
 #[derive(Clone, Debug)]
@@ -48,8 +48,17 @@ impl Query {
     }
 
     /// The text of each value that matches, in the order that RFC 9535 gives.
-    pub fn select<'a>(&self, json: &'a [u8], outline: &Outline) -> Found<'a> {
+    fn select<'a>(&self, json: &'a [u8], outline: &Outline) -> Found<'a> {
         Evaluation::new(json, outline).select(&self.path, json)
+    }
+
+    /// Those values as an array.
+    pub fn array(&self, text: &[u8], outline: &Outline) -> Vec<u8> {
+        let found = self.select(text, outline);
+        let length: usize = found.iter().map(|value| value.len() + ",".len()).sum();
+        let mut array = Vec::with_capacity(length + "[]".len());
+        json::write_array(&found, &mut array);
+        array
     }
 }
 

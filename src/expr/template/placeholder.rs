@@ -167,6 +167,20 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// The value of a source that is no part of the record's text. `None` if the sender supplies it.
+    #[inline(never)]
+    fn fact(&self, source: &Source) -> Option<Value<'a>> {
+        let location = &self.capsule.location;
+        Some(match source {
+            Source::Line => Value::Json(location.line.to_string().into_bytes().into()),
+            Source::File => Value::Text((*location.file).into()),
+            Source::Filename => Value::Text(self.filename.into()),
+            Source::Match if self.matched => Value::Text("matched".into()),
+            Source::Match => Value::Text("unmatched".into()),
+            _ => return None,
+        })
+    }
+
     /// `${data}`: the value at the key, or with no key the whole line.
     #[inline(always)]
     pub fn data(capsule: &'a Capsule, key: Option<&Expr>) -> Result<Option<Value<'a>>, Failure> {
@@ -229,30 +243,13 @@ impl Placeholder {
     /// The value before any filter.
     #[inline(always)]
     fn read<'a>(&self, scope: &'a Scope<'a>) -> Result<Option<Value<'a>>, Failure> {
-        let location = &scope.capsule.location;
         let value = match &self.source {
             Source::Data => scope.data.clone(),
             Source::Expr(expr) if expr.is_record() => {
                 Some(Value::of_line(scope.capsule.data.text(), scope.capsule))
             }
             Source::Expr(expr) => expr.get(scope.capsule)?.map(Value::Json),
-            Source::Line => Some(Value::Json(location.line.to_string().into_bytes().into())),
-            Source::File => Some(Value::Text((*location.file).into())),
-            Source::Filename => Some(Value::Text(scope.filename.into())),
-            Source::Match => Some(Value::Text(
-                if scope.matched {
-                    "matched"
-                } else {
-                    "unmatched"
-                }
-                .into(),
-            )),
-            Source::Uuid
-            | Source::Cursor
-            | Source::Page
-            | Source::Offset
-            | Source::Paged(_)
-            | Source::Batch => None,
+            source => scope.fact(source),
         };
         if self.program.is_none() {
             Ok(value)
@@ -277,40 +274,62 @@ impl Placeholder {
     }
 
     /// The value after the filters, before it is escaped. `null` counts as missing.
-    #[inline(always)]
     pub fn filtered<'a>(&'a self, scope: &'a Scope<'a>) -> Result<Option<Value<'a>>, Failure> {
-        let value = self.read(scope)?.filter(|value| !value.is_null());
-        if self.filters.is_empty() {
-            return Ok(value.filter(|value| self.position.takes(value)));
-        }
+        self.filter(self.read(scope)?)
+    }
+
+    fn filter<'a>(&'a self, value: Option<Value<'a>>) -> Result<Option<Value<'a>>, Failure> {
+        let value = value.filter(|value| !value.is_null());
         apply(&self.filters, value, self.position).map_err(|cause| self.failure(cause))
     }
 
     #[inline(never)]
     pub(super) fn write_from(&self, scope: &Scope, out: &mut Vec<u8>) -> Result<(), FillError<'_>> {
         if let Source::Paged(_) = self.source {
-            let record = Value::Untyped(if self.source.is_field() {
-                scope.capsule.data.text()
-            } else {
-                json::NULL
-            });
-            let record = record.json().map_err(|cause| self.failure(cause))?;
-            if self.reads_metadata_for_each_page() {
-                json::write_array([&record, scope.capsule.metadata_text()], out);
-            } else {
-                out.extend_from_slice(&record);
-            }
-            return Ok(());
+            return Ok(self.keep_for_pages(scope.capsule, out)?);
         }
-        let value = match self.filtered(scope)? {
-            None if scope.sends_null && self.position == Position::JsonValue => self.read(scope)?,
-            value => value,
+        let read = self.read(scope)?;
+        let filtered;
+        let value = match &read {
+            Some(value) if self.stays_as_read(value, scope) => value,
+            _ => {
+                filtered = self.filter(read)?;
+                filtered
+                    .as_ref()
+                    .ok_or_else(|| FillError::Missing(self.name()))?
+            }
         };
-        let value = value.ok_or_else(|| FillError::Missing(self.name()))?;
         Ok(self
             .position
-            .write(&value, out)
+            .write(value, out)
             .map_err(|cause| self.failure(cause))?)
+    }
+
+    /// Whether the value is written as it is, so that it need not go through the filters.
+    #[inline(always)]
+    fn stays_as_read(&self, value: &Value, scope: &Scope) -> bool {
+        if value.is_null() {
+            scope.sends_null && self.position == Position::JsonValue && !self.has_default()
+        } else {
+            self.filters.is_empty() && self.position.takes(value)
+        }
+    }
+
+    /// Writes what `write_paged` will run the expression on.
+    #[inline(never)]
+    fn keep_for_pages(&self, capsule: &Capsule, out: &mut Vec<u8>) -> Result<(), Failure> {
+        let record = Value::Untyped(if self.source.is_field() {
+            capsule.data.text()
+        } else {
+            json::NULL
+        });
+        let record = record.json().map_err(|cause| self.failure(cause))?;
+        if self.reads_metadata_for_each_page() {
+            json::write_array([&record, capsule.metadata_text()], out);
+        } else {
+            out.extend_from_slice(&record);
+        }
+        Ok(())
     }
 
     pub(super) fn write_late(&self, late: &LateValues, out: &mut Vec<u8>) -> Result<(), Failure> {
