@@ -80,7 +80,8 @@ struct Parked {
 pub(super) struct SocketEvents {
     pub became_readable: bool,
     pub became_writable: bool,
-    /// The peer has closed the socket, or it has failed. No further report will come.
+    /// The peer has closed its side of the socket, or the socket has failed. The kernel may have
+    /// reported that together with the last data, and will not report it again.
     pub has_ended: bool,
     pub waiter: Option<CoroutineId>,
 }

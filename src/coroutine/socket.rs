@@ -17,6 +17,15 @@ pub enum Interest {
     Write,
 }
 
+impl Interest {
+    fn flags(self) -> PollFlags {
+        match self {
+            Self::Read => PollFlags::IN,
+            Self::Write => PollFlags::OUT,
+        }
+    }
+}
+
 /// A socket that coroutines and plain threads may use one after another.
 pub struct WatchedSocket {
     pub stream: TcpStream,
@@ -71,7 +80,10 @@ impl WatchedSocket {
                 Interest::Read => &mut events.became_readable,
                 Interest::Write => &mut events.became_writable,
             };
-            let is_ready = std::mem::take(became_ready) || events.has_ended;
+            // A socket that the peer has closed may still have no room for a write, so the kernel
+            // is asked. Otherwise the caller would try again for ever, and never be suspended.
+            let is_ready = std::mem::take(became_ready)
+                || events.has_ended && crate::poll::is_ready(&self.stream, interest.flags());
             if !is_ready {
                 events.waiter = Some(running.id);
             }
@@ -110,10 +122,7 @@ fn block_for_any(
     interest: Interest,
     deadline: Option<Instant>,
 ) -> io::Result<Option<usize>> {
-    let flags = match interest {
-        Interest::Read => PollFlags::IN,
-        Interest::Write => PollFlags::OUT,
-    };
+    let flags = interest.flags();
     let polled = sockets.iter();
     let mut polled = Vec::from_iter(polled.map(|socket| PollFd::new(&socket.stream, flags)));
     rustix::io::retry_on_intr(|| {

@@ -1,12 +1,15 @@
 //! Kept connections, and messages of odd sizes and endings.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+
 use super::numbers;
-use crate::support::{Reply, Server, enrich, gzip};
+use crate::support::{Authority, Reply, Server, enrich, gzip};
 
 /// A server for one request, which gets the connection as soon as the head has been read.
 fn serve_once(answer: impl FnOnce(&TcpStream) + Send + 'static) -> String {
@@ -62,26 +65,69 @@ fn only_a_lookup_uses_a_connection_that_has_sat_idle() {
     }
 }
 
+/// Answers one request on a new connection, and returns what can write a second response on it.
+/// If the client asks for a tunnel, the server plays both the proxy and the origin.
+fn answer_one(
+    listener: &TcpListener,
+    tls: Option<Arc<ServerConfig>>,
+    is_tunnel: bool,
+    body: &str,
+) -> impl FnMut(&str) + use<> {
+    fn read_head(stream: impl Read) {
+        let mut lines = BufReader::new(stream).lines();
+        lines.find(|line| line.as_ref().unwrap().is_empty());
+    }
+    let (mut socket, _) = listener.accept().unwrap();
+    socket.set_nodelay(true).unwrap();
+    if is_tunnel {
+        read_head(&socket);
+        socket.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+    }
+    let mut stream: Box<dyn Write> = if let Some(config) = tls {
+        let mut stream = StreamOwned::new(ServerConnection::new(config).unwrap(), socket);
+        read_head(&mut stream);
+        Box::new(stream)
+    } else {
+        read_head(&socket);
+        Box::new(socket)
+    };
+    let mut respond = move |body: &str| {
+        let response = format!("HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n{body}");
+        stream.write_all(response.as_bytes()).unwrap();
+        stream.flush().unwrap();
+    };
+    respond(body);
+    respond
+}
+
 #[test]
 fn a_response_that_nothing_asked_for_reaches_no_record() {
-    let response = |body: &str| format!("HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n{body}");
-    let answer = move |listener: &TcpListener, body| {
-        let (mut stream, _) = listener.accept().unwrap();
-        let mut lines = BufReader::new(&stream).lines();
-        lines.find(|line| line.as_ref().unwrap().is_empty());
-        stream.write_all(response(body).as_bytes()).unwrap();
-        stream
-    };
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}/${{data}}", listener.local_addr().unwrap());
-    let mut running = enrich(&[&url, "-j", "1"]).spawn();
-    running.send_line("a");
-    let mut kept = answer(&listener, "first");
-    assert_eq!(running.read_line(), "first");
-    kept.write_all(response("stray").as_bytes()).unwrap();
-    thread::spawn(move || answer(&listener, "right"));
-    running.send_line("b");
-    assert_eq!(running.read_line(), "right");
+    let authority = Authority::new();
+    for (scheme, has_proxy) in [
+        ("http", false),
+        ("http", true),
+        ("https", false),
+        ("https", true),
+    ] {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let mut command = enrich(&[&format!("{scheme}://{address}/${{data}}"), "-j", "1"])
+            .args(&["--cacert", "ca.pem"])
+            .file("ca.pem", authority.pem());
+        if has_proxy {
+            command = command.args(&["--proxy", &address.to_string()]);
+        }
+        let tls = (scheme == "https").then(|| authority.server());
+        let is_tunnel = has_proxy && tls.is_some();
+        let mut running = command.spawn();
+        running.send_line("a");
+        let mut respond = answer_one(&listener, tls.clone(), is_tunnel, "first");
+        assert_eq!(running.read_line(), "first");
+        respond("stray");
+        thread::spawn(move || drop(answer_one(&listener, tls, is_tunnel, "right")));
+        running.send_line("b");
+        assert_eq!(running.read_line(), "right", "{scheme}, {has_proxy}");
+    }
 }
 
 #[test]
@@ -233,6 +279,20 @@ fn a_refusal_that_comes_before_the_body_is_sent_is_reported() {
         .run()
         .assert_code(1)
         .assert_stderr_has("413");
+}
+
+#[test]
+fn an_upload_times_out_when_the_server_has_closed_its_side_and_reads_no_more() {
+    let (_test_is_running, test_has_ended) = std::sync::mpsc::channel::<()>();
+    let url = serve_once(move |stream| {
+        stream.shutdown(Shutdown::Write).unwrap();
+        test_has_ended.recv().ok();
+    });
+    enrich(&[&url, "--body", "=${data}", "--read-timeout", "300ms"])
+        .lines(&["x".repeat(12 << 20)])
+        .run()
+        .assert_code(1)
+        .assert_stderr_has("--read-timeout");
 }
 
 #[test]
