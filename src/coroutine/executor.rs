@@ -42,6 +42,8 @@ pub struct Executors {
     started: VecDeque<&'static Executor>,
     most: usize,
     reserve: Option<DefaultStack>,
+    /// A stack has been refused. Further stacks would use up the reserve that was given back.
+    is_out_of_memory: bool,
 }
 
 /// The part of an executor that other threads can reach.
@@ -105,13 +107,20 @@ impl Executors {
             started: VecDeque::new(),
             most,
             reserve: DefaultStack::new(RESERVE_SIZE).ok(),
+            is_out_of_memory: false,
         }
     }
 
     /// Runs `work` as a new coroutine. It fails if there is no memory for a stack, or if not even
     /// one executor can be started.
     pub fn spawn(&mut self, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-        let stack = DefaultStack::new(STACK_SIZE).inspect_err(|_| self.reserve = None)?;
+        if self.is_out_of_memory {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        let stack = DefaultStack::new(STACK_SIZE).inspect_err(|_| {
+            self.reserve = None;
+            self.is_out_of_memory = true;
+        })?;
         if self.started.len() < self.most {
             match Executor::start() {
                 Ok(executor) => self.started.push_front(executor),

@@ -8,9 +8,18 @@ fn a_stack_that_cannot_be_had_means_fewer_jobs() {
     let keys = Vec::from_iter((1..=900).map(|key| key.to_string()));
     let url = server.url("/${data}");
     // This much address space does not hold 900 stacks of 1 MiB.
-    Command::bash(&format!("ulimit -v 900000; enrich '{url}' -j 900"))
-        .lines(&keys)
-        .run()
+    let mut running =
+        Command::bash(&format!("ulimit -v 900000; exec enrich '{url}' -j 900")).spawn();
+    running.send_line(&keys.join("\n"));
+    for _ in &keys {
+        running.read_line();
+    }
+    let sizes = std::fs::read_to_string(format!("/proc/{}/status", running.id())).unwrap();
+    let mut words = sizes.split_once("VmSize:").unwrap().1.split_whitespace();
+    let used: u64 = words.next().unwrap().parse().unwrap();
+    assert!(used < 890_000, "the stacks left no memory: {used} KiB used");
+    running
+        .finish()
         .assert_code(0)
         .assert_lines(&keys)
         .assert_stderr_has("running fewer jobs than --jobs asks for");
