@@ -76,8 +76,10 @@ impl ThreadPool {
     fn submit(&'static self, call: Call) -> std::io::Result<()> {
         let mut state = lock(&self.state);
         if state.calls.len() >= state.idle_threads {
-            drop(state);
-            return threads::spawn("blocking", move || self.serve(call));
+            // A new thread takes its first call from the queue too. As an argument of `serve`, the
+            // call's reference would have to stay valid until the thread ends, and it does not.
+            threads::spawn("blocking", move || self.serve())?;
+            state.idle_threads += 1;
         }
         state.calls.push_back(call);
         drop(state);
@@ -85,19 +87,22 @@ impl ThreadPool {
         Ok(())
     }
 
-    fn serve(&self, first: Call) {
-        let mut next = Some(first);
-        while let Some(Call { work, caller }) = next {
+    fn serve(&self) {
+        while let Some(Call { work, caller }) = self.next_call() {
             work();
             // The thread counts as idle first, so that the caller's next call starts no other thread.
             lock(&self.state).idle_threads += 1;
             caller.notify();
-            let deadline = Some(Instant::now() + KEEP_ALIVE);
-            let has_no_call = |state: &mut PoolState| state.calls.is_empty();
-            let state = lock(&self.state);
-            let mut state = self.call_arrived.wait_while(state, deadline, has_no_call);
-            state.idle_threads -= 1;
-            next = state.calls.pop_front();
         }
+    }
+
+    /// Returns `None` if no call came in time. Either way, the thread no longer counts as idle.
+    fn next_call(&self) -> Option<Call> {
+        let deadline = Some(Instant::now() + KEEP_ALIVE);
+        let has_no_call = |state: &mut PoolState| state.calls.is_empty();
+        let state = lock(&self.state);
+        let mut state = self.call_arrived.wait_while(state, deadline, has_no_call);
+        state.idle_threads -= 1;
+        state.calls.pop_front()
     }
 }
