@@ -32,6 +32,8 @@ pub struct Link {
     /// Responses received since the session last took the count.
     pub exchanges: u32,
     pub uses_socks: bool,
+    /// An upper bound on the length of the proxy's login, which ureq adds to a forwarded request.
+    proxy_login_length: usize,
 }
 
 impl Link {
@@ -69,6 +71,11 @@ impl Link {
             activity,
             exchanges: 0,
             uses_socks: proxy.is_some_and(is_socks),
+            proxy_login_length: proxy.map_or(0, |proxy| {
+                let parts = [proxy.username(), proxy.password()].into_iter().flatten();
+                // Base64 makes a text longer by a third.
+                2 * parts.map(str::len).sum::<usize>()
+            }),
         }
     }
 
@@ -151,12 +158,9 @@ impl Link {
         let longest_header = headers
             .iter()
             .map(|(name, value)| name.as_str().len() + value.len())
-            .max();
-        self.activity.begin(
-            reach,
-            longest_header.unwrap_or(0).max(hop.url.as_str().len()),
-            has_alias,
-        );
+            .fold(self.proxy_login_length, usize::max);
+        let longest_line = longest_header.max(hop.url.as_str().len());
+        self.activity.begin(reach, longest_line, has_alias);
 
         // Without a body ureq would send these chunked, which many servers refuse.
         let needs_length = matches!(

@@ -23,6 +23,23 @@ fn http_is_forwarded_with_the_login() {
 }
 
 #[test]
+fn a_long_login_is_forwarded_whole() {
+    for length in [1000, 10_000] {
+        let (proxy, origin) = (Server::echo(), Server::never_called());
+        let login = format!("ann:{}", "x".repeat(length));
+        let proxy_url = proxy.origin().replace("//", &format!("//{login}@"));
+        enrich(&[&origin.url("/a"), "-n", "--proxy", &proxy_url])
+            .run()
+            .assert_code(0);
+        let request = proxy.only_request();
+        assert_eq!(
+            request.header("proxy-authorization").unwrap(),
+            basic(&login)
+        );
+    }
+}
+
+#[test]
 fn no_proxy_keeps_a_host_from_the_proxy() {
     let (proxy, origin) = (Server::never_called(), Server::echo());
     for (list, host) in [
