@@ -1,23 +1,16 @@
 //! Finds the secrets of a run in text that a server sends back.
 
-#![expect(
-    clippy::disallowed_methods,
-    reason = "the lock is held only to match or to compile a pattern, which every worker needs"
-)]
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
 
+use bstr::{ByteSlice, ByteVec};
+
+use super::pattern::{DISTINCTIVE, SecretPattern};
 use crate::digest;
-use std::collections::{BTreeMap, VecDeque};
-use std::fmt::Write;
-use std::sync::{OnceLock, PoisonError, RwLock};
-
-use base64::Engine;
-use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
-use regex::bytes::Captures;
-use regex::bytes::{Regex, RegexBuilder};
+use crate::threads::lock;
 
 pub const MASK: &str = "***";
-/// Shorter secrets turn up in any text by chance, so they count only as whole words.
-const DISTINCTIVE: usize = 4;
 
 /// The least length of a part of a secret that is masked by itself: with a digit, and without.
 const PART: usize = 6;
@@ -40,28 +33,39 @@ pub struct Secrets {
     credentials: SecretSet,
 }
 
+/// The oldest secret comes first. A search works on a copy of the `Arc`, so it holds no lock.
 #[derive(Default)]
-struct SecretSet(RwLock<Known>);
+struct SecretSet(Mutex<Arc<Vec<Entry>>>);
 
-#[derive(Default)]
-struct Known {
-    configured: Vec<String>,
-    learned: VecDeque<String>,
-    /// By source, the forms of each value. Kept apart, so that no other secret displaces a current one.
-    renewed: BTreeMap<String, VecDeque<Vec<String>>>,
-    /// Built on first use, since most runs never need it.
-    pattern: OnceLock<Option<Regex>>,
+type Entry = (Origin, Arc<SecretPattern>);
+
+/// A new secret displaces only an old one of the same origin.
+#[derive(Clone, PartialEq)]
+enum Origin {
+    Configured,
+    Learned,
+    /// With the name of the secret's source.
+    Renewed(String),
 }
 
 impl Secrets {
     pub fn add(&self, secret: &str) {
-        self.all.add(secret);
+        self.all.add(Origin::Configured, [secret]);
     }
 
     pub fn add_credential(&self, secret: &str) {
-        self.all.add(secret);
-        if secret.trim().len() >= MASKED_IN_RECORDS {
-            self.credentials.add(secret);
+        self.add_credential_from(Origin::Configured, secret);
+    }
+
+    /// Adds a credential that came up during the run, such as a token.
+    pub fn learn(&self, secret: &str) {
+        self.add_credential_from(Origin::Learned, secret);
+    }
+
+    fn add_credential_from(&self, origin: Origin, secret: &str) {
+        self.all.add(origin.clone(), [secret]);
+        if is_masked_in_records(secret) {
+            self.credentials.add(origin, [secret]);
         }
     }
 
@@ -73,29 +77,19 @@ impl Secrets {
 
     /// Adds the forms of a secret's new value, each with whether it is a credential.
     pub(super) fn add_renewed(&self, source: &str, forms: &[(String, bool)]) {
+        let origin = Origin::Renewed(source.to_owned());
         let whole = forms.iter().map(|(form, _)| form.trim());
         self.all
-            .add_renewed(source, whole.clone().chain(whole.flat_map(parts)));
-        let credentials = forms.iter().filter(|(_, is_credential)| *is_credential);
-        let credentials = credentials.map(|(form, _)| form.trim());
-        self.credentials.add_renewed(
-            source,
-            credentials.filter(|form| form.len() >= MASKED_IN_RECORDS),
-        );
-    }
-
-    /// Adds a credential that came up during the run, such as a token.
-    pub fn learn(&self, secret: &str) {
-        self.all.learn(secret);
-        if secret.len() >= MASKED_IN_RECORDS {
-            self.credentials.learn(secret);
-        }
+            .add(origin.clone(), whole.clone().chain(whole.flat_map(parts)));
+        let credentials = forms
+            .iter()
+            .filter(|(form, is_credential)| *is_credential && is_masked_in_records(form));
+        self.credentials
+            .add(origin, credentials.map(|(form, _)| form.as_str()));
     }
 
     pub fn has_credential(&self, text: &[u8]) -> bool {
-        self.credentials
-            .with_pattern(|pattern| pattern.is_match(text))
-            .unwrap_or(false)
+        !self.credentials.find_all(text).is_empty()
     }
 
     /// `None` if the text holds no credential. What is in `own` too came with the input, and stays.
@@ -106,27 +100,24 @@ impl Secrets {
         own: &[u8],
         is_json: impl Fn(&[u8]) -> bool,
     ) -> Option<Vec<u8>> {
-        let replaced = |pattern: &Regex, mask: &[u8]| {
-            let is_own = |found: &[u8]| memchr::memmem::find(own, found).is_some();
-            pattern
-                .replace_all(text, |found: &Captures| {
-                    if is_own(&found[0]) { &found[0] } else { mask }.to_vec()
-                })
-                .into_owned()
-        };
-        self.credentials
-            .with_pattern(|pattern| match replaced(pattern, MASK.as_bytes()) {
-                masked if masked == text => None,
-                masked if is_json(&masked) || !is_json(text) => Some(masked),
-                _ => Some(replaced(pattern, b"0")),
-            })?
+        let mut found = self.credentials.find_all(text);
+        found.retain(|range| !own.contains_str(&text[range.clone()]));
+        if found.is_empty() {
+            return None;
+        }
+        let masked = replace_ranges(text, &found, MASK);
+        if is_json(&masked) || !is_json(text) {
+            Some(masked)
+        } else {
+            Some(replace_ranges(text, &found, "0"))
+        }
     }
 
     /// Puts a hash in place of each secret, which [`Self::reveal`] undoes in a run that has it too.
     pub fn conceal(&self, text: &[u8], salt: &[u8]) -> Vec<u8> {
         let hashes = self.hashes(salt);
         hashes.iter().fold(text.to_vec(), |text, (secret, hash)| {
-            replace(&text, secret, hash)
+            text.replace(secret, hash)
         })
     }
 
@@ -136,42 +127,43 @@ impl Secrets {
             .iter()
             .rev()
             .fold(text.to_vec(), |text, (secret, hash)| {
-                replace(&text, hash, secret)
+                text.replace(hash, secret)
             })
     }
 
     /// The longest secret first, since it may hold another.
     fn hashes(&self, salt: &[u8]) -> Vec<(String, String)> {
-        let known = self.all.0.read().unwrap_or_else(PoisonError::into_inner);
+        let known = self.all.entries();
         let hash = |secret: &str| {
             format!(
                 "{MASK}{}",
                 hex::encode(&digest::short(&digest::of([salt, secret.as_bytes()]))[..8])
             )
         };
-        let secrets = known.given().filter(|secret| secret.len() >= DISTINCTIVE);
+        let given = known
+            .iter()
+            .filter(|(origin, _)| *origin != Origin::Learned);
+        let secrets = given
+            .flat_map(|(_, pattern)| &pattern.secrets)
+            .filter(|secret| secret.len() >= DISTINCTIVE);
         let mut hashes = Vec::from_iter(secrets.map(|secret| (secret.clone(), hash(secret))));
-        hashes.sort_by_key(|(secret, _)| std::cmp::Reverse(secret.len()));
+        hashes.sort_by_key(|(secret, _)| Reverse(secret.len()));
         hashes
     }
 
     pub fn found_in(&self, text: &[u8]) -> bool {
-        self.all
-            .with_pattern(|pattern| {
-                pattern
-                    .find_iter(text)
-                    .any(|found| found.len() >= DISTINCTIVE)
-            })
-            .unwrap_or(false)
+        let found = self.all.find_all(text);
+        found.iter().any(|range| range.len() >= DISTINCTIVE)
     }
 
     pub fn scrub(&self, text: impl AsRef<[u8]>) -> String {
         let text = text.as_ref();
-        let scrubbed = self
-            .all
-            .with_pattern(|pattern| pattern.replace_all(text, MASK.as_bytes()));
-        String::from_utf8_lossy(scrubbed.as_deref().unwrap_or(text)).into_owned()
+        replace_ranges(text, &self.all.find_all(text), MASK).into_string_lossy()
     }
+}
+
+fn is_masked_in_records(credential: &str) -> bool {
+    credential.trim().len() >= MASKED_IN_RECORDS
 }
 
 /// The parts of a secret that a server may echo by themselves.
@@ -187,150 +179,100 @@ fn parts(secret: &str) -> impl Iterator<Item = &str> {
         .filter(looks_random)
 }
 
-fn replace(text: &[u8], old: &str, new: &str) -> Vec<u8> {
-    let (mut out, mut from) = (Vec::with_capacity(text.len()), 0);
-    for at in memchr::memmem::find_iter(text, old) {
-        out.extend([&text[from..at], new.as_bytes()].concat());
-        from = at + old.len();
+/// The ranges are in order, and do not overlap.
+fn replace_ranges(text: &[u8], ranges: &[Range<usize>], mask: &str) -> Vec<u8> {
+    let mut out = Vec::with_capacity(text.len());
+    let mut from = 0;
+    for range in ranges {
+        out.extend_from_slice(&text[from..range.start]);
+        out.extend_from_slice(mask.as_bytes());
+        from = range.end;
     }
     out.extend_from_slice(&text[from..]);
     out
 }
 
 impl SecretSet {
-    fn add(&self, secret: &str) {
+    /// A secret that is known already becomes the newest, and keeps its compiled pattern.
+    fn add<'a>(&self, origin: Origin, forms: impl IntoIterator<Item = &'a str>) {
         // Servers trim what they echo.
-        let secret = secret.trim();
-        self.change(secret, |known| known.configured.push(secret.to_owned()));
-    }
-
-    fn learn(&self, secret: &str) {
-        self.change(secret, |known| {
-            if known.learned.len() == MOST_LEARNED {
-                known.learned.pop_front();
-            }
-            known.learned.push_back(secret.to_owned());
-        });
-    }
-
-    fn add_renewed<'a>(&self, source: &str, forms: impl Iterator<Item = &'a str>) {
-        let mut forms = Vec::from_iter(forms.filter(|form| !form.is_empty()).map(str::to_owned));
+        let mut forms = Vec::from_iter(forms.into_iter().map(|form| form.trim().to_owned()));
+        forms.retain(|form| !form.is_empty());
         forms.sort();
         forms.dedup();
-        let mut known = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        let values = known.renewed.entry(source.to_owned()).or_default();
-        values.truncate(MOST_RENEWED - 1);
-        values.push_front(forms);
-        known.pattern = OnceLock::new();
-    }
-
-    fn change(&self, secret: &str, add: impl FnOnce(&mut Known)) {
-        let mut known = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        if !secret.is_empty() && !known.all().any(|other| other == secret) {
-            add(&mut known);
-            known.pattern = OnceLock::new();
-        }
-    }
-
-    fn with_pattern<T>(&self, work: impl FnOnce(&Regex) -> T) -> Option<T> {
-        let known = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        known
-            .pattern
-            .get_or_init(|| known.compile())
-            .as_ref()
-            .map(work)
-    }
-}
-
-impl Known {
-    /// Those that the user's settings gave, at start or since.
-    fn given(&self) -> impl Iterator<Item = &String> {
-        self.configured
-            .iter()
-            .chain(self.renewed.values().flatten().flatten())
-    }
-
-    fn all(&self) -> impl Iterator<Item = &String> {
-        self.given().chain(&self.learned)
-    }
-
-    fn compile(&self) -> Option<Regex> {
-        let mut forms: Vec<String> = self.all().flat_map(|secret| base64_forms(secret)).collect();
-        forms.extend(self.all().cloned());
-        // Many servers read headers as Latin-1.
-        let misread = self.all().filter(|secret| !secret.is_ascii());
-        forms.extend(misread.map(|secret| secret.bytes().map(char::from).collect::<String>()));
-        // Longest first, so that a secret inside another leaves no remainder.
-        forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
-        let alternatives: Vec<String> = forms.iter().map(|form| any_spelling(form)).collect();
-        (!alternatives.is_empty()).then(|| {
-            RegexBuilder::new(&alternatives.join("|"))
-                .size_limit(usize::MAX)
-                .build()
-                .expect("the pattern is escaped text, with no size limit")
-        })
-    }
-}
-
-/// The secret's base64, alone and at each alignment inside a longer text.
-fn base64_forms(secret: &str) -> Vec<String> {
-    let mut forms = Vec::new();
-    for engine in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {
-        if secret.len() >= DISTINCTIVE {
-            forms.push(engine.encode(secret));
-        }
-        for skipped in 0..3 {
-            let rest = secret.as_bytes().get(skipped..).unwrap_or_default();
-            if rest.len() >= 6 {
-                forms.push(engine.encode(&rest[..rest.len() / 3 * 3]));
-            }
-        }
-    }
-    forms.sort();
-    forms.dedup();
-    forms
-}
-
-/// A pattern for `text` however a URL, JSON or XML has escaped each of its characters.
-fn any_spelling(text: &str) -> String {
-    let mut pattern = String::new();
-    for character in text.chars() {
-        if character.is_ascii_alphanumeric() {
-            pattern.push(character);
-            continue;
-        }
-        let literal = character.to_string();
-        let percent: String = literal
-            .bytes()
-            .map(|byte| format!("%(?:25)?{byte:02x}"))
-            .collect();
-        let unicode: String = literal
-            .encode_utf16()
-            .map(|unit| format!(r"\\+u{unit:04x}"))
-            .collect();
-        let code = u32::from(character);
-        let named = match character {
-            ' ' => r"|\+",
-            '\n' => r"|\\+n",
-            '\r' => r"|\\+r",
-            '\t' => r"|\\+t",
-            '&' => "|&amp;",
-            '<' => "|&lt;",
-            '>' => "|&gt;",
-            '"' => "|&quot;",
-            '\'' => "|&apos;",
-            _ => "",
+        let most = match origin {
+            Origin::Configured => usize::MAX,
+            Origin::Learned => MOST_LEARNED,
+            Origin::Renewed(_) => MOST_RENEWED,
         };
-        let literal = regex::escape(&literal);
-        write!(
-            pattern,
-            r"(?:(?i-u:{percent}|{unicode}|&#0*{code};|&#x0*{code:x};){named}|\\*{literal})"
-        )
-        .expect("a String takes any text");
+        let mut shared = lock(&self.0);
+        let entries = Arc::make_mut(&mut shared);
+        let peers = Vec::from_iter((0..entries.len()).filter(|&at| entries[at].0 == origin));
+        if let Some(&known) = peers.iter().find(|&&at| entries[at].1.secrets == forms) {
+            entries[known..].rotate_left(1);
+            return;
+        }
+        if peers.len() == most {
+            entries.remove(peers[0]);
+        }
+        entries.push((origin, Arc::new(SecretPattern::new(forms))));
     }
-    if text.len() < DISTINCTIVE {
-        format!(r"(?-u:\b{{start-half}}){pattern}(?-u:\b{{end-half}})")
-    } else {
-        pattern
+
+    fn entries(&self) -> Arc<Vec<Entry>> {
+        lock(&self.0).clone()
+    }
+
+    /// Returns the ranges in order. Secrets that overlap make one range, so none leaves a remainder.
+    fn find_all(&self, text: &[u8]) -> Vec<Range<usize>> {
+        let mut found = Vec::new();
+        for (_, pattern) in self.entries().iter() {
+            found.extend(pattern.find_all(text));
+        }
+        found.sort_by_key(|range| range.start);
+        found.dedup_by(|next, previous| {
+            let overlaps = next.start < previous.end;
+            if overlaps {
+                previous.end = previous.end.max(next.end);
+            }
+            overlaps
+        });
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_that_overlap_leave_no_remainder() {
+        let secrets = Secrets::default();
+        secrets.add("first-shared");
+        secrets.learn("shared-second");
+        secrets.add("irst");
+        let text = "a first-shared-second b shared-secondfirst-shared c";
+        assert_eq!(secrets.scrub(text), "a *** b ****** c");
+    }
+
+    #[test]
+    fn a_new_token_displaces_only_the_token_that_was_learned_longest_ago() {
+        let secrets = Secrets::default();
+        secrets.add("configured");
+        for number in 0..=MOST_LEARNED {
+            secrets.learn("in-use");
+            secrets.learn(&format!("token{number}x"));
+        }
+        let text = "configured in-use token1x token2x";
+        assert_eq!(secrets.scrub(text), "*** *** token1x ***");
+    }
+
+    #[test]
+    fn a_new_token_leaves_the_other_patterns_compiled() {
+        let secrets = Secrets::default();
+        secrets.learn("first");
+        let before = secrets.all.entries();
+        secrets.learn("second");
+        secrets.learn("first");
+        assert!(Arc::ptr_eq(&before[0].1, &secrets.all.entries()[1].1));
     }
 }

@@ -3,6 +3,7 @@
 mod command;
 mod mask;
 mod name;
+mod pattern;
 mod renewal;
 mod source;
 mod value;
