@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Method};
 use url::Url;
 
-use super::auth::Credentials;
+use super::credentials::Credentials;
 
 /// One request to one URL.
 pub struct Hop<'a> {

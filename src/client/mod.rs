@@ -5,6 +5,7 @@
 mod auth;
 mod body;
 mod context;
+mod credentials;
 mod decode;
 mod error;
 mod hop;
@@ -18,10 +19,11 @@ mod tls;
 
 use std::sync::Arc;
 
-pub use self::auth::{AWS_ALGORITHM, AwsLogin, Credentials, Login, refusal_hint, refuses_secret};
+pub use self::auth::{AWS_ALGORITHM, refusal_hint, refuses_secret};
 #[cfg(feature = "fuzzing")]
 pub use self::auth::{Challenge, parse_challenges};
 pub use self::body::LARGE_BODY;
+pub use self::credentials::{AwsLogin, Credentials, Login};
 pub use self::error::{Cause, TransportError};
 pub use self::hop::{Body, BodySink, Hop, HopResponse};
 pub use self::netrc::Netrc;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail};
 
-use super::auth::Login;
+use super::credentials::Login;
 use super::error::cause;
 
 pub struct Netrc {

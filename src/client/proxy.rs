@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use ureq::{Proxy, ProxyProtocol};
 use url::{Host, Url};
 
-use super::auth::basic_token;
+use super::credentials::basic_token;
 
 pub struct Proxies {
     http: Option<Proxy>,

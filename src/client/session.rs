@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use http::header::AUTHORIZATION;
 
-use super::auth::{AuthState, Credentials, Tokens};
+use super::auth::{AuthState, Tokens};
 use super::body;
 use super::context::ClientContext;
+use super::credentials::Credentials;
 use super::error::TransportError;
 use super::hop::{Hop, HopResponse};
 use super::link::Link;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use http::HeaderMap;
 use url::Url;
 
 use crate::secret::{Secret, Secrets};
@@ -24,6 +25,8 @@ pub struct ClientSettings {
     /// Refuse to connect to addresses that are not public.
     pub public_only: bool,
     pub oauth2: Option<OAuth2>,
+    /// Reads from a token endpoint's status and headers how long it asks to be left alone.
+    pub requested_pause: fn(u16, &HeaderMap) -> Option<Duration>,
     /// Requests are never resent, nor put on a connection that has sat idle.
     pub side_effects: bool,
     /// Told of each secret that the client learns or derives, so that it can be masked.

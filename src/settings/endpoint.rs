@@ -156,6 +156,10 @@ fn client(
         proxy: proxy.map(|proxy| proxy.expose().to_owned()),
         public_only,
         oauth2: template.logins.oauth2(),
+        requested_pause: |status, headers| {
+            crate::host::RateLimitHeaders::read(status, headers, std::time::SystemTime::now)
+                .come_back()
+        },
         side_effects,
         secrets,
     };

@@ -5,8 +5,8 @@ use sha2::Digest;
 use url::Position;
 
 use super::challenge::{Challenge, bytes_of, latin1, offered, parse_challenges};
-use super::credentials::{Login, authorization, random};
 use crate::client::body;
+use crate::client::credentials::{Login, authorization, random};
 use crate::client::error::TransportError;
 use crate::client::hop::Hop;
 use crate::client::link::{Link, RawResponse, is_challenge};

@@ -1,7 +1,6 @@
-//! Credentials, and the exchanges it takes to present them.
+//! The exchanges that it takes to present credentials.
 
 mod challenge;
-mod credentials;
 mod digest;
 mod ntlm;
 mod oauth2;
@@ -14,12 +13,11 @@ use http::{HeaderMap, HeaderValue};
 
 #[cfg(feature = "fuzzing")]
 pub use self::challenge::{Challenge, parse_challenges};
-pub use self::credentials::{AwsLogin, Credentials, Login, basic_token};
 pub use self::oauth2::Tokens;
 pub use self::sigv4::AWS_ALGORITHM;
 
-use self::credentials::authorization;
 use super::context::ClientContext;
+use super::credentials::{Credentials, authorization, basic_token};
 use super::error::TransportError;
 use super::hop::Hop;
 use super::link::{Link, RawResponse};

@@ -7,8 +7,8 @@ use hmac::{Hmac, KeyInit, Mac};
 use md4::{Digest, Md4};
 
 use super::challenge::offered;
-use super::credentials::{Login, authorization, random};
 use crate::client::body;
+use crate::client::credentials::{Login, authorization, random};
 use crate::client::error::{Cause, TransportError};
 use crate::client::hop::Hop;
 use crate::client::link::{Link, RawResponse, is_challenge};

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use http::HeaderValue;
 use serde_json::Value;
 
-use super::credentials::authorization;
 use super::token_endpoint::TokenEndpoint;
 use crate::client::body;
 use crate::client::context::ClientContext;
+use crate::client::credentials::authorization;
 use crate::client::error::{Cause, TransportError};
 use crate::client::hop::Hop;
 use crate::client::link::{Link, RawResponse, is_challenge};

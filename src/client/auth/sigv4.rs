@@ -10,7 +10,7 @@ use percent_encoding::{percent_decode_str, percent_encode};
 use sha2::{Digest, Sha256};
 use url::{Position, Url};
 
-use super::credentials::{AwsLogin, RESERVED, authorization};
+use crate::client::credentials::{AwsLogin, RESERVED, authorization};
 use crate::client::error::{Cause, TransportError};
 use crate::client::hop::Hop;
 use crate::client::link::{Link, RawResponse};

@@ -1,7 +1,7 @@
 //! Asks an OAuth2 endpoint for a token, and explains why it gave none.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
@@ -10,14 +10,13 @@ use percent_encoding::utf8_percent_encode;
 use serde_json::Value;
 use url::form_urlencoded;
 
-use super::credentials::{RESERVED, authorization, basic_token};
 use crate::client::body;
 use crate::client::context::ClientContext;
+use crate::client::credentials::{RESERVED, authorization, basic_token};
 use crate::client::error::{Cause, TransportError};
 use crate::client::hop::{Body, BodySink, Hop};
 use crate::client::link::Link;
 use crate::client::settings::OAuth2;
-use crate::host::RateLimitHeaders;
 use crate::secret::{Renewables, Secret, Secrets};
 
 /// The errors of RFC 6749 and RFC 8707 that are about something other than the client.
@@ -38,7 +37,8 @@ pub struct TokenEndpoint {
 
 struct Reply {
     status: u16,
-    headers: HeaderMap,
+    /// How long the endpoint asks to be left alone.
+    pause: Option<Duration>,
     body: Bytes,
     json: Value,
 }
@@ -157,7 +157,7 @@ fn post(
     };
     Ok(Reply {
         status,
-        headers: head.headers,
+        pause: (context.settings.requested_pause)(status, &head.headers),
         json: serde_json::from_slice(&body).unwrap_or_default(),
         body,
     })
@@ -170,11 +170,7 @@ impl Reply {
     }
 
     fn cause(&self) -> Cause {
-        let limits = RateLimitHeaders::read(self.status, &self.headers, SystemTime::now);
-        match (
-            self.status,
-            limits.come_back().filter(|pause| !pause.is_zero()),
-        ) {
+        match (self.status, self.pause.filter(|pause| !pause.is_zero())) {
             (403 | 408 | 429 | 500.., Some(pause)) => Cause::TokenDelayed(pause),
             (408 | 429 | 500.., None) => Cause::Connect,
             (407, _) => Cause::ProxyRefused,

@@ -53,9 +53,14 @@ impl Resolver for Cached {
     }
 }
 
+/// A URI's host, without the brackets of an IPv6 address.
+pub fn host(uri: &Uri) -> &str {
+    uri.host().unwrap_or_default().trim_matches(['[', ']'])
+}
+
 /// At least one address.
 pub fn resolve(uri: &Uri, timeout: NextTimeout) -> Result<Vec<SocketAddr>, Error> {
-    let host = super::host(uri);
+    let host = host(uri);
     let is_https = uri.scheme() == Some(&Scheme::HTTPS);
     let port = uri.port_u16().unwrap_or(if is_https { 443 } else { 80 });
     let addresses = if let Ok(address) = host.parse() {

@@ -116,7 +116,7 @@ impl Dialer {
     }
 
     fn shake_hands(&self, wire: &mut Wire, uri: &Uri) -> Result<Box<ClientConnection>, Error> {
-        let started = self.context.tls.start(host(uri));
+        let started = self.context.tls.start(dns::host(uri));
         let mut tls = started.map_err(TransportError::into_ureq)?;
         while tls.is_handshaking() {
             tls.complete_io(wire)?;
@@ -258,9 +258,4 @@ fn proxy_refusal(proxy: &Proxy, error: &Error) -> Option<TransportError> {
 
 fn connect_status(reason: &str) -> Option<u16> {
     reason.rsplit_once('/')?.1.parse().ok()
-}
-
-/// A URI's host, without the brackets of an IPv6 address.
-fn host(uri: &Uri) -> &str {
-    uri.host().unwrap_or_default().trim_matches(['[', ']'])
 }

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderValue;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
-use crate::client::error::{Cause, TransportError};
+use super::error::{Cause, TransportError};
 
 pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
