@@ -16,6 +16,7 @@ mod failure;
 mod fetch;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod header;
 mod host;
 mod input;
 mod output;

@@ -25,6 +25,8 @@ const MOST_LEARNED: usize = 64;
 /// Likewise the values of each renewed secret, besides its first.
 const MOST_RENEWED: usize = 16;
 
+const EXCERPT_CHARACTERS: usize = 300;
+
 /// Every secret of the run.
 #[derive(Default)]
 pub struct Secrets {
@@ -159,6 +161,23 @@ impl Secrets {
     pub fn scrub(&self, text: impl AsRef<[u8]>) -> String {
         let text = text.as_ref();
         replace_ranges(text, &self.all.find_all(text), MASK).into_string_lossy()
+    }
+
+    /// A short, printable piece of what a server said. It is scrubbed before it is cut, since the
+    /// first half of a secret would not be found.
+    pub fn excerpt(&self, body: &[u8]) -> String {
+        let text = self.scrub(body);
+        let words =
+            text.split(|character: char| character.is_whitespace() || character.is_control());
+        let mut characters = words
+            .filter(|word| !word.is_empty())
+            .flat_map(|word| " ".chars().chain(word.chars()))
+            .skip(1);
+        let mut excerpt: String = characters.by_ref().take(EXCERPT_CHARACTERS).collect();
+        if characters.next().is_some() {
+            excerpt.push_str("...");
+        }
+        excerpt
     }
 }
 

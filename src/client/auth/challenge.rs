@@ -3,6 +3,8 @@
 use http::HeaderMap;
 use http::header::WWW_AUTHENTICATE;
 
+use crate::header::{name_and_value, split_list};
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Challenge {
     /// In lower case.
@@ -43,10 +45,10 @@ pub(super) fn offered(headers: &HeaderMap) -> Vec<Challenge> {
 /// Reads one header's value, passing over what makes no sense.
 pub fn parse_challenges(header: &str) -> Vec<Challenge> {
     let mut challenges: Vec<Challenge> = Vec::new();
-    for mut element in elements(header) {
+    for mut element in split_list(header, ',') {
         let (word, rest) =
             element.split_at(element.find([' ', '\t', '=']).unwrap_or(element.len()));
-        let rest = rest.trim_start();
+        let rest = rest.trim_ascii_start();
         if !rest.starts_with('=') {
             let is_token = !rest.is_empty() && !rest.trim_end_matches('=').contains('=');
             let token = is_token.then(|| rest.to_owned());
@@ -57,46 +59,11 @@ pub fn parse_challenges(header: &str) -> Vec<Challenge> {
             });
             element = if is_token { "" } else { rest };
         }
-        if let (Some(challenge), Some((name, value))) =
-            (challenges.last_mut(), element.split_once('='))
-        {
-            challenge
-                .parameters
-                .push((name.trim().to_ascii_lowercase(), unquote(value.trim())));
+        if let Some(challenge) = challenges.last_mut() {
+            challenge.parameters.extend(name_and_value(element));
         }
     }
     challenges
-}
-
-/// Splits at the commas outside quotes.
-fn elements(header: &str) -> impl Iterator<Item = &str> {
-    let (mut quoted, mut escaped) = (false, false);
-    let is_separator = move |character| {
-        match character {
-            _ if escaped => escaped = false,
-            '\\' => escaped = quoted,
-            '"' => quoted = !quoted,
-            _ => {}
-        }
-        character == ',' && !quoted
-    };
-    header
-        .split(is_separator)
-        .map(str::trim)
-        .filter(|element| !element.is_empty())
-}
-
-fn unquote(value: &str) -> String {
-    let Some(quoted) = value.strip_prefix('"') else {
-        return value.to_owned();
-    };
-    let mut characters = quoted.chars();
-    std::iter::from_fn(|| match characters.next()? {
-        '"' => None,
-        '\\' => characters.next(),
-        other => Some(other),
-    })
-    .collect()
 }
 
 #[cfg(test)]

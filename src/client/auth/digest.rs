@@ -4,12 +4,13 @@
 use sha2::Digest;
 use url::Position;
 
-use super::challenge::{Challenge, bytes_of, latin1, offered, parse_challenges};
+use super::challenge::{Challenge, bytes_of, latin1, offered};
 use crate::client::body;
 use crate::client::credentials::{Login, authorization, random};
 use crate::client::error::TransportError;
 use crate::client::hop::Hop;
 use crate::client::link::{Link, RawResponse, is_challenge};
+use crate::header::{self, split_list};
 
 /// A challenge that can be answered, and how often it has been.
 pub struct Nonce {
@@ -79,17 +80,8 @@ pub fn exchange(
 }
 
 fn next_nonce(response: &RawResponse) -> Option<String> {
-    let info = response
-        .headers()
-        .get("authentication-info")?
-        .to_str()
-        .ok()?;
-    Some(
-        parse_challenges(&format!("Digest {info}"))
-            .first()?
-            .parameter("nextnonce")?
-            .to_owned(),
-    )
+    let info = response.headers().get("authentication-info")?;
+    header::parameter(&latin1(info.as_bytes()), ',', "nextnonce")
 }
 
 impl Nonce {
@@ -109,10 +101,8 @@ impl Nonce {
         };
         let qop = match challenge.parameter("qop") {
             Some(list) => {
-                let listed = |qop: &&str| {
-                    list.split(',')
-                        .any(|offer| offer.trim().eq_ignore_ascii_case(qop))
-                };
+                let listed =
+                    |qop: &&str| split_list(list, ',').any(|offer| offer.eq_ignore_ascii_case(qop));
                 Some(["auth", "auth-int"].into_iter().find(listed)?)
             }
             None => None,
@@ -220,6 +210,7 @@ fn quoted(name: &str, value: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use super::super::challenge::parse_challenges;
     use super::*;
 
     fn answer(challenge: &str, user: &str, password: &str, cnonce: &str) -> Challenge {

@@ -26,7 +26,6 @@ const NOT_THE_CLIENT: [&str; 4] = [
     "invalid_target",
     "unsupported_grant_type",
 ];
-const LONGEST_REASON: usize = 300;
 
 /// What has been learnt of where the endpoint wants the client's id and secret.
 #[derive(Default)]
@@ -195,7 +194,10 @@ impl Reply {
             Cause::TokenRefused => "; is that the token endpoint?",
             _ => "",
         };
-        let reason = self.reason(secrets);
+        let mut reason = self.reason(secrets);
+        if !reason.is_empty() {
+            reason.insert_str(0, ": ");
+        }
         TransportError::unsent(
             cause,
             format!("--oauth2-token-url answered {status} with no access_token{reason}{hint}"),
@@ -205,21 +207,13 @@ impl Reply {
     /// The standard members, or else the start of an error's body. Any other body may hold a token.
     fn reason(&self, secrets: &Secrets) -> String {
         let members = ["error", "error_description"].map(|name| self.json[name].as_str());
-        let mut texts = Vec::from_iter(
-            members
-                .into_iter()
-                .flatten()
-                .map(|text| secrets.scrub(text)),
-        );
+        let members = Vec::from_iter(members.into_iter().flatten()).join(": ");
         let body = self.body.trim_ascii();
-        if texts.is_empty() && self.status >= 400 && !body.starts_with(b"<") {
-            texts.push(Vec::from_iter(secrets.scrub(body).split_whitespace()).join(" "));
+        if members.is_empty() && self.status >= 400 && !body.starts_with(b"<") {
+            return secrets.excerpt(body);
         }
-        let lines = texts.iter().filter_map(|text| text.lines().next());
-        let characters = lines.flat_map(|line| ": ".chars().chain(line.chars()));
-        characters
-            .filter(|character| !character.is_control())
-            .take(LONGEST_REASON)
-            .collect()
+        // Further lines hold ids of the request, which would make equal failures look different.
+        let members = secrets.scrub(members);
+        secrets.excerpt(members.lines().next().unwrap_or_default().as_bytes())
     }
 }

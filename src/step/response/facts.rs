@@ -8,9 +8,8 @@ use percent_encoding::percent_decode_str;
 
 use super::answer::Response;
 use crate::failure::{Failure, Kind};
+use crate::header::{self, split_list};
 use crate::secret::Secrets;
-
-const EXCERPT_CHARACTERS: usize = 300;
 
 /// In lower case, without parameters.
 pub fn media_type(headers: &HeaderMap) -> Option<Cow<'_, str>> {
@@ -31,51 +30,16 @@ pub fn media_type(headers: &HeaderMap) -> Option<Cow<'_, str>> {
     })
 }
 
-/// Splits at a separator that stands outside quotes and angle brackets.
-fn split_list(text: &str, separator: char) -> impl Iterator<Item = &str> {
-    let (mut closer, mut escaped) = (None, false);
-    text.split(move |character| {
-        match (closer, character) {
-            _ if escaped => escaped = false,
-            (Some('"'), '\\') => escaped = true,
-            (Some(wanted), _) if wanted == character => closer = None,
-            (Some(_), _) => {}
-            (None, '"') => closer = Some('"'),
-            (None, '<') => closer = Some('>'),
-            (None, _) => return character == separator,
-        }
-        false
-    })
-}
-
-/// The value of `; name=value` in a header.
+/// The value of `; name=value` in a header. The name must be in lower case.
 pub fn parameter(header: &str, name: &str) -> Option<String> {
-    let mut parameters = split_list(header, ';').filter_map(|parameter| parameter.split_once('='));
-    let value = parameters
-        .find(|(found, _)| found.trim().eq_ignore_ascii_case(name))?
-        .1
-        .trim();
-    let Some(quoted) = value.strip_prefix('"') else {
-        return Some(value.to_owned());
-    };
-    let mut characters = quoted.strip_suffix('"').unwrap_or(quoted).chars();
-    let unescaped = || {
-        characters.next().and_then(|next| {
-            if next == '\\' {
-                characters.next()
-            } else {
-                Some(next)
-            }
-        })
-    };
-    Some(std::iter::from_fn(unescaped).collect())
+    header::parameter(header, ';', name)
 }
 
 /// The target of `Link: <...>; rel=next`.
 pub fn next_link(headers: &HeaderMap) -> Option<String> {
     headers.get_all(LINK).iter().find_map(|header| {
         split_list(&String::from_utf8_lossy(header.as_bytes()), ',').find_map(|link| {
-            let (target, parameters) = link.trim().strip_prefix('<')?.split_once('>')?;
+            let (target, parameters) = link.strip_prefix('<')?.split_once('>')?;
             let relations = parameter(parameters, "rel")?;
             relations
                 .split_whitespace()
@@ -126,17 +90,7 @@ fn extended(value: &str) -> Option<String> {
 
 /// A short, printable piece of what a server said. It is scrubbed before it is cut.
 pub fn excerpt(body: &[u8], secrets: &Secrets) -> String {
-    let text = secrets.scrub(body);
-    let words = text.split(|character: char| character.is_whitespace() || character.is_control());
-    let mut characters = words
-        .filter(|word| !word.is_empty())
-        .flat_map(|word| " ".chars().chain(word.chars()))
-        .skip(1);
-    let mut excerpt: String = characters.by_ref().take(EXCERPT_CHARACTERS).collect();
-    if characters.next().is_some() {
-        excerpt.push_str("...");
-    }
-    excerpt
+    secrets.excerpt(body)
 }
 
 pub fn status_failure(page: &Response, secrets: &Secrets) -> Failure {
