@@ -3,6 +3,7 @@
 //! ureq cannot pin a connection, so a link is an agent with a pool of one.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http::header::AUTHORIZATION;
@@ -13,9 +14,7 @@ use url::{Position, Url};
 use super::context::ClientContext;
 use super::error::{Cause, TransportError, cause};
 use super::hop::Hop;
-use super::net::{
-    AUTHORIZATION_ALIAS, Activity, Dialer, KeepAlive, MAX_RESPONSE_HEAD, Reach, ResolveOnConnect,
-};
+use super::net::{AUTHORIZATION_ALIAS, Activity, Dialer, MAX_RESPONSE_HEAD, ResolveOnConnect};
 use super::proxy::is_socks;
 use crate::duration;
 
@@ -57,13 +56,11 @@ impl Link {
             .max_idle_connections(1)
             .max_idle_age(Duration::from_secs(60))
             .build();
-        let reuse = if settings.side_effects {
-            KeepAlive::SIDE_EFFECTS
-        } else {
-            KeepAlive::LOOKUPS
-        };
         let activity = Arc::<Activity>::default();
-        let dialer = Dialer::new(Arc::clone(context), Arc::clone(&activity), reuse);
+        let dialer = Dialer {
+            context: Arc::clone(context),
+            activity: Arc::clone(&activity),
+        };
         Link {
             context: Arc::clone(context),
             origin: url[..Position::BeforePath].to_owned(),
@@ -89,8 +86,12 @@ impl Link {
         hop: &Hop,
         authorization: Option<&HeaderValue>,
     ) -> Result<RawResponse, TransportError> {
-        match self.run(hop, authorization, Reach::Any) {
-            Err(error) if self.found_dead(&error) => self.run(hop, authorization, Reach::Any),
+        self.activity.may_connect.set(true);
+        self.activity
+            .needs_recent
+            .set(self.context.settings.side_effects);
+        match self.run(hop, authorization) {
+            Err(error) if self.found_dead(&error) => self.run(hop, authorization),
             result => result,
         }
     }
@@ -102,13 +103,11 @@ impl Link {
         hop: &Hop,
         authorization: Option<&HeaderValue>,
     ) -> Result<Option<RawResponse>, TransportError> {
+        self.activity.may_connect.set(false);
         // The last leg of a handshake has no other connection to go on, however long it took.
-        let reach = if authorization.is_some() {
-            Reach::Pinned
-        } else {
-            Reach::Open
-        };
-        match self.run(hop, authorization, reach) {
+        let needs_recent = self.context.settings.side_effects && authorization.is_none();
+        self.activity.needs_recent.set(needs_recent);
+        match self.run(hop, authorization) {
             Ok(response) => Ok(Some(response)),
             Err(error) if error.kind == Cause::Connect || self.found_dead(&error) => Ok(None),
             Err(error) => Err(error),
@@ -128,7 +127,6 @@ impl Link {
         &mut self,
         hop: &Hop,
         authorization: Option<&HeaderValue>,
-        reach: Reach,
     ) -> Result<RawResponse, TransportError> {
         if !(hop.may_send)() {
             return Err(TransportError::unsent(
@@ -160,7 +158,9 @@ impl Link {
             .map(|(name, value)| name.as_str().len() + value.len())
             .fold(self.proxy_login_length, usize::max);
         let longest_line = longest_header.max(hop.url.as_str().len());
-        self.activity.begin(reach, longest_line, has_alias);
+        self.activity.begin();
+        self.activity.longest_line.store(longest_line, Relaxed);
+        self.activity.has_alias.set(has_alias);
 
         // Without a body ureq would send these chunked, which many servers refuse.
         let needs_length = matches!(

@@ -3,75 +3,30 @@
 use std::fmt;
 use std::io::{self, ErrorKind, Read, Write};
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use rustls::ClientConnection;
 use ureq::Error;
-use ureq::unversioned::transport::{Buffers, NextTimeout, Transport, TransportAdapter};
+use ureq::unversioned::transport::{Buffers, NextTimeout, Transport};
 
-use super::activity::{AUTHORIZATION_ALIAS, Activity, KeepAlive};
+use super::activity::{AUTHORIZATION_ALIAS, Activity};
 use super::buffers::Growing;
-use super::socket::Socket;
+use super::wire::Wire;
 use crate::client::error::{Cause, TransportError, cause};
 use crate::client::tls;
 use crate::coroutine;
 
 pub const MAX_RESPONSE_HEAD: usize = 256 << 10;
-
-/// What carries the bytes, below TLS.
-pub enum Wire {
-    Direct(Socket),
-    Proxied(TransportAdapter),
-}
-
-impl Wire {
-    pub fn set_timeout(&mut self, timeout: NextTimeout) {
-        match self {
-            Wire::Direct(socket) => socket.set_timeout(timeout),
-            Wire::Proxied(adapter) => adapter.set_timeout(timeout),
-        }
-    }
-
-    /// Whether the peer has neither closed it nor sent anything unasked.
-    fn is_quiet(&mut self) -> bool {
-        match self {
-            Wire::Direct(socket) => socket.is_quiet(),
-            Wire::Proxied(adapter) => {
-                let carrier = adapter.get_mut();
-                carrier.buffers().input().is_empty() && carrier.is_open()
-            }
-        }
-    }
-}
-
-impl Read for Wire {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self {
-            Wire::Direct(socket) => socket.read(buffer),
-            Wire::Proxied(adapter) => adapter.read(buffer),
-        }
-    }
-}
-
-impl Write for Wire {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match self {
-            Wire::Direct(socket) => socket.write(bytes),
-            Wire::Proxied(adapter) => adapter.write(bytes),
-        }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
+/// A side effect does not use a connection that has been idle for longer. This is well below any
+/// server's keep-alive time, so that the server's close cannot cross the request.
+const RECENT: Duration = Duration::from_millis(100);
 
 pub struct Connection {
-    wire: Wire,
+    wire: Box<dyn Wire>,
     tls: Option<Box<ClientConnection>>,
     buffers: Growing,
     activity: Arc<Activity>,
-    reuse: KeepAlive,
     last_read: Instant,
     /// The server stopped listening. It may still have said why, as with a 413.
     write_refused: bool,
@@ -79,17 +34,15 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(
-        wire: Wire,
+        wire: Box<dyn Wire>,
         tls: Option<Box<ClientConnection>>,
         activity: Arc<Activity>,
-        reuse: KeepAlive,
     ) -> Connection {
         Connection {
             wire,
             tls,
             buffers: Growing::default(),
             activity,
-            reuse,
             last_read: Instant::now(),
             write_refused: false,
         }
@@ -102,7 +55,7 @@ impl Connection {
         }
         self.activity.written.set(true);
         let result = match &mut self.tls {
-            Some(tls) => write_tls(tls, &mut self.wire, bytes),
+            Some(tls) => write_tls(tls, &mut *self.wire, bytes),
             None => self.wire.write_all(bytes),
         };
         match result {
@@ -130,7 +83,8 @@ impl Connection {
 
 impl Transport for Connection {
     fn buffers(&mut self) -> &mut dyn Buffers {
-        self.buffers.fit_line(self.activity.longest_line());
+        self.buffers
+            .fit_line(self.activity.longest_line.load(Relaxed));
         &mut self.buffers
     }
 
@@ -155,7 +109,7 @@ impl Transport for Connection {
         }
         let buffer = self.buffers.input_append_buf();
         let result = match &mut self.tls {
-            Some(tls) => read_tls(tls, &mut self.wire, buffer),
+            Some(tls) => read_tls(tls, &mut *self.wire, buffer),
             None => self.wire.read(buffer),
         };
         let amount = result.map_err(failure)?;
@@ -176,17 +130,16 @@ impl Transport for Connection {
         if self.write_refused || has_unread_input {
             return false;
         }
-        if self.reuse.sees_exchanges && self.activity.written.get() {
+        if self.activity.is_to_proxy {
+            return self.wire.is_quiet();
+        }
+        if self.activity.written.get() {
             return true;
         }
         // The cohort builds all of its requests before it sends any. It gathers here, and not at
         // the write, so that no other coroutine runs between the checks below and the request.
         coroutine::yield_now();
-        let has_idled = self
-            .reuse
-            .max_idle
-            .is_some_and(|most| self.last_read.elapsed() > most);
-        if has_idled && !self.activity.is_pinned.get() {
+        if self.activity.needs_recent.get() && self.last_read.elapsed() > RECENT {
             return false;
         }
         // Bytes that nothing asked for would be taken for the next response.
@@ -204,7 +157,7 @@ impl fmt::Debug for Connection {
     }
 }
 
-fn write_tls(tls: &mut ClientConnection, wire: &mut Wire, mut bytes: &[u8]) -> io::Result<()> {
+fn write_tls(tls: &mut ClientConnection, wire: &mut dyn Wire, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         bytes = &bytes[tls.writer().write(bytes)?..];
         while tls.wants_write() {
@@ -214,7 +167,11 @@ fn write_tls(tls: &mut ClientConnection, wire: &mut Wire, mut bytes: &[u8]) -> i
     Ok(())
 }
 
-fn read_tls(tls: &mut ClientConnection, wire: &mut Wire, buffer: &mut [u8]) -> io::Result<usize> {
+fn read_tls(
+    tls: &mut ClientConnection,
+    wire: &mut dyn Wire,
+    buffer: &mut [u8],
+) -> io::Result<usize> {
     loop {
         match tls.reader().read(buffer) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}

@@ -5,6 +5,7 @@ mod buffers;
 mod connection;
 mod dns;
 mod socket;
+mod wire;
 
 use std::fmt;
 use std::io::ErrorKind;
@@ -22,11 +23,12 @@ use ureq::unversioned::transport::{
 };
 use ureq::{Error, Proxy, Timeout};
 
-pub use self::activity::{AUTHORIZATION_ALIAS, Activity, KeepAlive, Reach};
+pub use self::activity::{AUTHORIZATION_ALIAS, Activity};
 pub use self::connection::MAX_RESPONSE_HEAD;
 
-use self::connection::{Connection, Wire};
+use self::connection::Connection;
 use self::socket::Socket;
+use self::wire::Wire;
 use super::context::ClientContext;
 use super::error::{Cause, TransportError, cause};
 use super::proxy::is_socks;
@@ -46,9 +48,8 @@ impl Resolver for ResolveOnConnect {
 
 /// Opens one link's connections. Each of its errors is a [`TransportError`] that says "not sent".
 pub struct Dialer {
-    context: Arc<ClientContext>,
-    activity: Arc<Activity>,
-    reuse: KeepAlive,
+    pub context: Arc<ClientContext>,
+    pub activity: Arc<Activity>,
 }
 
 impl Connector for Dialer {
@@ -72,14 +73,6 @@ impl Connector for Dialer {
 }
 
 impl Dialer {
-    pub fn new(context: Arc<ClientContext>, activity: Arc<Activity>, reuse: KeepAlive) -> Dialer {
-        Dialer {
-            context,
-            activity,
-            reuse,
-        }
-    }
-
     fn open(&self, details: &ConnectionDetails) -> Result<Connection, Error> {
         let started = Instant::now();
         // Until the connection stands, only the connect timeout counts.
@@ -92,14 +85,14 @@ impl Dialer {
             reason: details.timeout.reason,
             ..NextTimeout::default()
         };
-        let mut wire = match details.config.proxy() {
-            Some(proxy) => Wire::Proxied(TransportAdapter::new(
+        let mut wire: Box<dyn Wire> = match details.config.proxy() {
+            Some(proxy) => Box::new(TransportAdapter::new(
                 self.through(proxy, details, left())?,
                 Arc::clone(&details.current_time),
             )),
             None => {
                 let addresses = self.addresses(details.uri, left())?;
-                Wire::Direct(Socket::connect(&addresses, left())?)
+                Box::new(Socket::connect(&addresses, left())?)
             }
         };
         let mut session = None;
@@ -107,15 +100,14 @@ impl Dialer {
             wire.set_timeout(left());
             session = Some(self.shake_hands(&mut wire, details.uri)?);
         }
-        Ok(Connection::new(
-            wire,
-            session,
-            Arc::clone(&self.activity),
-            self.reuse,
-        ))
+        Ok(Connection::new(wire, session, Arc::clone(&self.activity)))
     }
 
-    fn shake_hands(&self, wire: &mut Wire, uri: &Uri) -> Result<Box<ClientConnection>, Error> {
+    fn shake_hands(
+        &self,
+        wire: &mut Box<dyn Wire>,
+        uri: &Uri,
+    ) -> Result<Box<ClientConnection>, Error> {
         let started = self.context.tls.start(dns::host(uri));
         let mut tls = started.map_err(TransportError::into_ureq)?;
         while tls.is_handshaking() {
@@ -158,7 +150,13 @@ impl Dialer {
                     .unwrap_or(&addresses[0]),
             );
         }
-        let to_proxy = Dialer::new(Arc::clone(&self.context), Arc::default(), KeepAlive::TUNNEL);
+        let to_proxy = Dialer {
+            context: Arc::clone(&self.context),
+            activity: Arc::new(Activity {
+                is_to_proxy: true,
+                ..Activity::default()
+            }),
+        };
         let details = ConnectionDetails {
             uri: details.uri,
             addrs,

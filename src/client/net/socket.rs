@@ -10,6 +10,7 @@ use socket2::{Domain, TcpKeepalive, Type};
 use ureq::Error;
 use ureq::unversioned::transport::NextTimeout;
 
+use super::wire::Wire;
 use crate::coroutine::{self, Interest, WatchedSocket};
 
 /// How long one address has before the next is tried beside it (RFC 8305).
@@ -65,16 +66,6 @@ impl Socket {
         }
     }
 
-    pub fn set_timeout(&mut self, timeout: NextTimeout) {
-        self.timeout = timeout;
-        self.timeout_set = Instant::now();
-    }
-
-    /// Whether the peer has neither closed the socket nor sent anything that is still unread.
-    pub fn is_quiet(&self) -> bool {
-        !crate::poll::is_ready(&self.socket.stream, PollFlags::IN)
-    }
-
     /// Waits until the socket may be ready, for as long as the timeouts allow a silence to last.
     fn wait(&mut self, interest: Interest) -> io::Result<()> {
         let now = Instant::now();
@@ -90,6 +81,17 @@ impl Socket {
             return Err(Error::Timeout(timeout.reason).into_io());
         }
         Ok(())
+    }
+}
+
+impl Wire for Socket {
+    fn set_timeout(&mut self, timeout: NextTimeout) {
+        self.timeout = timeout;
+        self.timeout_set = Instant::now();
+    }
+
+    fn is_quiet(&mut self) -> bool {
+        !crate::poll::is_ready(&self.socket.stream, PollFlags::IN)
     }
 }
 
