@@ -11,8 +11,8 @@ use http::HeaderMap;
 
 use super::decode::{decoded, encoding};
 use super::error::{Cause, TransportError, cause};
-use super::hop::{Body, BodySink};
-use super::link::Link;
+use super::hop::{Body, BodySink, Hop, HopResponse};
+use super::link::{Link, RawResponse};
 use crate::coroutine::run_blocking;
 use crate::failure::Kind;
 
@@ -24,7 +24,24 @@ const RESERVE: u64 = 1 << 20;
 pub const LARGE_BODY: u64 = 256 << 10;
 const COPY_BUFFER: usize = 256 << 10;
 
-pub fn read(
+/// Reads the response's body into the sink that the hop chooses for it.
+pub fn receive(
+    link: &Link,
+    hop: &Hop,
+    response: RawResponse,
+) -> Result<HopResponse, TransportError> {
+    let (head, body) = response.into_parts();
+    let status = head.status.as_u16();
+    let sink = (hop.sink)(status, &head.headers);
+    Ok(HopResponse {
+        status,
+        body: read(link, &head.headers, body, sink, hop.make_room)?,
+        headers: head.headers,
+        exchanges: link.exchanges,
+    })
+}
+
+fn read(
     link: &Link,
     headers: &HeaderMap,
     body: ureq::Body,
@@ -79,7 +96,7 @@ pub fn read(
 }
 
 /// Reads past a challenge's body, so that its connection can carry the answer.
-pub fn discard(response: http::Response<ureq::Body>) {
+pub fn discard(response: RawResponse) {
     let mut reader = response.into_body().into_reader().take(RESERVE);
     // Trouble costs only the connection.
     let _ = io::copy(&mut reader, &mut io::sink());

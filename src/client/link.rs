@@ -24,7 +24,7 @@ const ENCODINGS: &str = "gzip, br";
 pub type RawResponse = http::Response<ureq::Body>;
 
 pub struct Link {
-    context: Arc<ClientContext>,
+    pub context: Arc<ClientContext>,
     origin: String,
     agent: Agent,
     activity: Arc<Activity>,

@@ -7,7 +7,6 @@ use http::header::AUTHORIZATION;
 use super::auth::{AuthState, Tokens};
 use super::body;
 use super::context::ClientContext;
-use super::credentials::Credentials;
 use super::error::TransportError;
 use super::hop::{Hop, HopResponse};
 use super::link::Link;
@@ -21,7 +20,7 @@ pub struct Session {
     context: Arc<ClientContext>,
     tokens: Arc<Tokens>,
     /// The most recently used comes last.
-    links: Vec<(Link, AuthState)>,
+    links: Vec<(Link, Option<AuthState>)>,
 }
 
 impl Session {
@@ -38,26 +37,27 @@ impl Session {
         let credentials = hop
             .credentials
             .filter(|_| !hop.headers.contains_key(AUTHORIZATION));
-        let index = self.link_for(hop, credentials);
-        let (link, state) = &mut self.links[index];
+        let index = self.link_for(hop);
+        let (link, login) = &mut self.links[index];
+        if login.as_ref().map(|login| &login.credentials) != credentials {
+            if login.as_ref().is_some_and(AuthState::owns_connection) {
+                *link = Link::new(&self.context, hop.url);
+            }
+            *login = credentials.map(AuthState::new);
+        }
         link.exchanges = 0;
         // ureq opens the socket to a SOCKS proxy itself, and blocks on it.
         run_blocking_if(link.uses_socks, || {
-            let response = state.exchange(&self.context, &self.tokens, link, hop)?;
-            let (head, body) = response.into_parts();
-            let status = head.status.as_u16();
-            let sink = (hop.sink)(status, &head.headers);
-            let body = body::read(link, &head.headers, body, sink, hop.make_room)?;
-            Ok(HopResponse {
-                status,
-                headers: head.headers,
-                body,
-                exchanges: link.exchanges,
-            })
+            let response = match login {
+                Some(login) => login.exchange(&self.tokens, link, hop)?,
+                None => link.exchange(hop, None)?,
+            };
+            body::receive(link, hop, response)
         })
     }
 
-    fn link_for(&mut self, hop: &Hop, credentials: Option<&Credentials>) -> usize {
+    /// Returns the index of the link to the hop's origin, which is made if there is none.
+    fn link_for(&mut self, hop: &Hop) -> usize {
         let found = self
             .links
             .iter()
@@ -68,18 +68,9 @@ impl Session {
                 if self.links.len() == MAX_LINKS {
                     self.links.remove(0);
                 }
-                self.links
-                    .push((Link::new(&self.context, hop.url), AuthState::default()));
+                self.links.push((Link::new(&self.context, hop.url), None));
             }
         }
-        let last = self.links.len() - 1;
-        let (link, state) = &mut self.links[last];
-        if !state.is_for(credentials) {
-            if state.owns_connection() {
-                *link = Link::new(&self.context, hop.url);
-            }
-            *state = AuthState::new(credentials);
-        }
-        last
+        self.links.len() - 1
     }
 }

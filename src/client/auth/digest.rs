@@ -16,7 +16,8 @@ use crate::header::{self, split_list};
 pub struct Nonce {
     challenge: Challenge,
     value: String,
-    hash: Hash,
+    /// The algorithm's index in [`HASHES`].
+    strength: usize,
     /// The algorithm is a `-sess` one.
     session: bool,
     qop: Option<&'static str>,
@@ -25,13 +26,16 @@ pub struct Nonce {
     cnonce: String,
 }
 
+type HexHash = fn(&[u8]) -> String;
+
 /// From the weakest to the strongest.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Hash {
-    Md5,
-    Sha256,
-    Sha512_256,
-}
+const HASHES: [(&str, HexHash); 3] = [
+    ("md5", |data| hex::encode(md5::Md5::digest(data))),
+    ("sha-256", |data| hex::encode(sha2::Sha256::digest(data))),
+    ("sha-512-256", |data| {
+        hex::encode(sha2::Sha512_256::digest(data))
+    }),
+];
 
 pub fn exchange(
     link: &mut Link,
@@ -67,7 +71,7 @@ pub fn exchange(
             .filter_map(|challenge| Nonce::new(challenge, &cnonce));
         // Many servers do not say that a kept nonce is stale, so the first challenge is always
         // answered. After that a 401 means a wrong password, unless it says "stale".
-        let strongest = usable.max_by_key(|nonce| nonce.hash);
+        let strongest = usable.max_by_key(|nonce| nonce.strength);
         match strongest {
             Some(nonce) if challenges == 0 || challenges < 3 && nonce.says("stale") => {
                 *kept = Some(nonce)
@@ -93,12 +97,8 @@ impl Nonce {
             .parameter("algorithm")
             .unwrap_or("md5")
             .to_ascii_lowercase();
-        let hash = match algorithm.trim_end_matches("-sess") {
-            "md5" => Hash::Md5,
-            "sha-256" => Hash::Sha256,
-            "sha-512-256" => Hash::Sha512_256,
-            _ => return None,
-        };
+        let name = algorithm.trim_end_matches("-sess");
+        let strength = HASHES.iter().position(|(known, _)| *known == name)?;
         let qop = match challenge.parameter("qop") {
             Some(list) => {
                 let listed =
@@ -112,7 +112,7 @@ impl Nonce {
         Some(Nonce {
             challenge,
             value,
-            hash,
+            strength,
             session,
             qop,
             count: 0,
@@ -133,18 +133,6 @@ impl Nonce {
         }
     }
 
-    fn hex(&self, text: String) -> String {
-        self.hex_of(&bytes_of(&text))
-    }
-
-    fn hex_of(&self, data: &[u8]) -> String {
-        match self.hash {
-            Hash::Md5 => hex::encode(md5::Md5::digest(data)),
-            Hash::Sha256 => hex::encode(sha2::Sha256::digest(data)),
-            Hash::Sha512_256 => hex::encode(sha2::Sha512_256::digest(data)),
-        }
-    }
-
     /// The parameters of an `Authorization` header.
     fn answer(&mut self, login: &Login, method: &str, target: &str, body: &[u8]) -> String {
         self.count = self.count.wrapping_add(1);
@@ -157,24 +145,27 @@ impl Nonce {
         let [user, password] = &[&login.user, &login.password].map(|text| latin1(text.as_bytes()));
         let realm = self.challenge.parameter("realm").unwrap_or_default();
 
-        let mut key = self.hex(format!("{user}:{realm}:{password}"));
+        let hash_bytes = HASHES[self.strength].1;
+        let hash = |text: String| hash_bytes(&bytes_of(&text));
+
+        let mut key = hash(format!("{user}:{realm}:{password}"));
         if self.session {
-            key = self.hex(format!("{key}:{nonce}:{cnonce}"));
+            key = hash(format!("{key}:{nonce}:{cnonce}"));
         }
         let request = match self.qop {
-            Some("auth-int") => self.hex(format!("{method}:{target}:{}", self.hex_of(body))),
-            _ => self.hex(format!("{method}:{target}")),
+            Some("auth-int") => hash(format!("{method}:{target}:{}", hash_bytes(body))),
+            _ => hash(format!("{method}:{target}")),
         };
         let response = match self.qop {
-            Some(qop) => self.hex(format!(
+            Some(qop) => hash(format!(
                 "{key}:{nonce}:{count:08x}:{cnonce}:{qop}:{request}"
             )),
-            None => self.hex(format!("{key}:{nonce}:{request}")),
+            None => hash(format!("{key}:{nonce}:{request}")),
         };
 
         let hashed_user = self
             .says("userhash")
-            .then(|| self.hex(format!("{user}:{realm}")));
+            .then(|| hash(format!("{user}:{realm}")));
         let mut parameters = vec![
             quoted("username", hashed_user.as_ref().unwrap_or(user)),
             quoted("realm", realm),

@@ -7,8 +7,6 @@ mod oauth2;
 mod sigv4;
 mod token_endpoint;
 
-use std::sync::Arc;
-
 use http::{HeaderMap, HeaderValue};
 
 #[cfg(feature = "fuzzing")]
@@ -16,16 +14,14 @@ pub use self::challenge::{Challenge, parse_challenges};
 pub use self::oauth2::Tokens;
 pub use self::sigv4::AWS_ALGORITHM;
 
-use super::context::ClientContext;
 use super::credentials::{Credentials, authorization, basic_token};
 use super::error::TransportError;
 use super::hop::Hop;
 use super::link::{Link, RawResponse};
 
 /// What one link has learnt about presenting one set of credentials.
-#[derive(Default)]
 pub(super) struct AuthState {
-    credentials: Option<Credentials>,
+    pub credentials: Credentials,
     /// The header of a scheme that sends the same one every time.
     fixed: Option<HeaderValue>,
     nonce: Option<digest::Nonce>,
@@ -34,65 +30,48 @@ pub(super) struct AuthState {
 }
 
 impl AuthState {
-    pub fn new(credentials: Option<&Credentials>) -> AuthState {
+    pub fn new(credentials: &Credentials) -> AuthState {
         AuthState {
-            credentials: credentials.cloned(),
-            ..AuthState::default()
+            credentials: credentials.clone(),
+            fixed: None,
+            nonce: None,
+            logged_in: false,
         }
-    }
-
-    pub fn is_for(&self, credentials: Option<&Credentials>) -> bool {
-        self.credentials.as_ref() == credentials
     }
 
     /// Whether any request on the connection would be taken for this user's.
     pub fn owns_connection(&self) -> bool {
-        matches!(self.credentials, Some(Credentials::Ntlm(_)))
+        matches!(self.credentials, Credentials::Ntlm(_))
     }
 
     /// Sends the request as often as its scheme needs, and returns the last response unread.
-    pub fn exchange(
-        &mut self,
-        context: &Arc<ClientContext>,
-        tokens: &Tokens,
-        link: &mut Link,
-        hop: &Hop,
-    ) -> Result<RawResponse, TransportError> {
-        match self.credentials {
-            None => link.exchange(hop, None),
-            Some(_) => self.exchange_with_login(context, tokens, link, hop),
-        }
-    }
-
+    ///
     /// Inlined, the schemes' variables would enlarge the stack of every worker.
     #[inline(never)]
-    fn exchange_with_login(
+    pub fn exchange(
         &mut self,
-        context: &Arc<ClientContext>,
         tokens: &Tokens,
         link: &mut Link,
         hop: &Hop,
     ) -> Result<RawResponse, TransportError> {
-        match &self.credentials {
-            Some(Credentials::Digest(login)) => {
+        let header = match &self.credentials {
+            _ if self.fixed.is_some() => return link.exchange(hop, self.fixed.as_ref()),
+            Credentials::Digest(login) => {
                 return digest::exchange(link, hop, login, &mut self.nonce);
             }
-            Some(Credentials::Ntlm(login)) => {
+            Credentials::Ntlm(login) => {
                 return ntlm::exchange(link, hop, login, &mut self.logged_in);
             }
-            Some(Credentials::OAuth2) => return oauth2::exchange(context, tokens, link, hop),
-            Some(Credentials::Aws(login)) => return sigv4::exchange(link, hop, login),
-            Some(Credentials::Basic(login)) if self.fixed.is_none() => {
+            Credentials::OAuth2 => return oauth2::exchange(tokens, link, hop),
+            Credentials::Aws(login) => return sigv4::exchange(link, hop, login),
+            Credentials::Basic(login) => {
                 let token = basic_token(&login.user, &login.password);
-                context.settings.secrets.learn(&token);
-                self.fixed = Some(authorization("Basic", &token)?);
+                link.context.settings.secrets.learn(&token);
+                authorization("Basic", &token)?
             }
-            Some(Credentials::Bearer(token)) if self.fixed.is_none() => {
-                self.fixed = Some(authorization("Bearer", token)?);
-            }
-            _ => {}
-        }
-        link.exchange(hop, self.fixed.as_ref())
+            Credentials::Bearer(token) => authorization("Bearer", token)?,
+        };
+        link.exchange(hop, Some(self.fixed.insert(header)))
     }
 }
 

@@ -38,18 +38,17 @@ struct TokenState {
 }
 
 pub fn exchange(
-    context: &Arc<ClientContext>,
     tokens: &Tokens,
     link: &mut Link,
     hop: &Hop,
 ) -> Result<RawResponse, TransportError> {
-    let token = current_token(context, tokens, None)?;
+    let token = current_token(&link.context, tokens, None)?;
     let response = link.exchange(hop, Some(&token.header))?;
     if !is_challenge(&response) {
         return Ok(response);
     }
     body::discard(response);
-    let token = current_token(context, tokens, Some(&token))?;
+    let token = current_token(&link.context, tokens, Some(&token))?;
     link.exchange(hop, Some(&token.header))
 }
 
@@ -92,12 +91,10 @@ fn fetch(
     endpoint: &mut TokenEndpoint,
 ) -> Result<Token, TransportError> {
     let settings = &context.settings;
-    let Some(oauth2) = &settings.oauth2 else {
-        return Err(TransportError::unsent(
-            Cause::TokenRefused,
-            "OAuth2 needs --oauth2-token-url",
-        ));
-    };
+    let oauth2 = settings
+        .oauth2
+        .as_ref()
+        .expect("a step's OAuth2 credentials come from these settings");
     let asked_at = Instant::now();
     // The way to the endpoint may lead through a SOCKS proxy, whose socket blocks.
     let (token, expires_in) = run_blocking(|| endpoint.token(context, oauth2))?;

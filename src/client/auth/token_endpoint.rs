@@ -147,16 +147,15 @@ fn post(
         sink: &|_, _| BodySink::Memory { limit: 1 << 20 },
     };
     let mut link = Link::new(context, hop.url);
-    let (head, body) = link.exchange(&hop, login.as_ref())?.into_parts();
-    let status = head.status.as_u16();
-    let sink = (hop.sink)(status, &head.headers);
-    let body = match body::read(&link, &head.headers, body, sink, hop.make_room)? {
+    let response = link.exchange(&hop, login.as_ref())?;
+    let response = body::receive(&link, &hop, response)?;
+    let body = match response.body {
         Body::Bytes(bytes) => bytes,
         Body::File(_) => Bytes::new(),
     };
     Ok(Reply {
-        status,
-        pause: (context.settings.requested_pause)(status, &head.headers),
+        status: response.status,
+        pause: (context.settings.requested_pause)(response.status, &response.headers),
         json: serde_json::from_slice(&body).unwrap_or_default(),
         body,
     })
