@@ -270,21 +270,11 @@ fn time_until(text: &str, date: impl FnOnce() -> SystemTime) -> Option<Duration>
     )
 }
 
-/// RFC 3339, or one of the three forms that HTTP has.
+/// RFC 3339, one of the three forms that HTTP has, or RFC 2822, which allows a day of one digit.
 fn date_in(text: &str) -> Option<SystemTime> {
-    let in_http_form = |form| {
-        jiff::civil::DateTime::strptime(form, text)
-            .and_then(|time| jiff::tz::Offset::UTC.to_timestamp(time))
-            .ok()
-    };
-    let forms = [
-        "%a, %d %b %Y %H:%M:%S GMT",
-        "%A, %d-%b-%y %H:%M:%S GMT",
-        "%a %b %e %H:%M:%S %Y",
-    ];
-    forms
-        .into_iter()
-        .find_map(in_http_form)
-        .or_else(|| text.parse().ok())
-        .map(SystemTime::from)
+    httpdate::parse_http_date(text).ok().or_else(|| {
+        let parser = jiff::fmt::rfc2822::DateTimeParser::new();
+        let time = parser.parse_timestamp(text).or_else(|_| text.parse());
+        time.ok().map(SystemTime::from)
+    })
 }

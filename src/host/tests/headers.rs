@@ -89,6 +89,9 @@ fn every_format_of_a_time_is_read_against_the_date() {
         ("2027-01-15T08:06:00Z", secs(360)),
         ("2027-01-15T09:06:00.250+01:00", ms(360_250)),
         ("Fri, 15 Jan 2027 08:06:00 GMT", secs(360)),
+        ("Friday, 15-Jan-27 08:06:00 GMT", secs(360)),
+        ("Fri Jan 15 08:06:00 2027", secs(360)),
+        ("Mon, 1 Feb 2027 08:00:00 GMT", secs(17 * 86_400)),
         ("Fri, 15 Jan 2027 07:00:00 GMT", secs(0)),
     ] {
         let reset = format!("x-ratelimit-reset: {text}");
