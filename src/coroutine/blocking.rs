@@ -7,12 +7,15 @@ use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
+use super::address_space;
 use super::executor::is_running;
 use super::sync::{Condvar, Waiter};
 use crate::threads::{self, ExitOnPanic, lock};
 
 /// A thread that has had no call for this long ends.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
+/// No thread is started if less address space than this is free.
+const FREE_FOR_A_THREAD: u64 = 32 << 20;
 
 static POOL: LazyLock<ThreadPool> = LazyLock::new(ThreadPool::default);
 
@@ -76,6 +79,7 @@ impl ThreadPool {
     fn submit(&'static self, call: Call) -> std::io::Result<()> {
         let mut state = lock(&self.state);
         if state.calls.len() >= state.idle_threads {
+            address_space::ensure_free(FREE_FOR_A_THREAD)?;
             // A new thread takes its first call from the queue too. As an argument of `serve`, the
             // call's reference would have to stay valid until the thread ends, and it does not.
             threads::spawn("blocking", move || self.serve())?;

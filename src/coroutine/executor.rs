@@ -17,13 +17,15 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, Yielder};
 use mio::{Events, Poll, Registry, Token};
 
+use super::address_space;
 use crate::threads::{self, lock};
 
 /// Only the pages that a coroutine touches take memory. A guard page lies below the stack.
 const STACK_SIZE: usize = 1 << 20;
-/// This much address space is set aside, and given back when a stack cannot be had. Otherwise the
-/// stacks would take the last of it, and the next allocation of memory would end the process.
-const RESERVE_SIZE: usize = 128 << 20;
+/// A stack is refused if less address space than this is free.
+const FREE_FOR_A_STACK: u64 = 128 << 20;
+/// These few coroutines start however little is free, since a run with fewer would crawl.
+const LEAST_COROUTINES: usize = 16;
 /// The stacks and buffers of more coroutines would not fit in the processor's cache.
 const COHORT_SIZE: usize = 32;
 /// A coroutine that has yielded this often without waiting goes to the back of the queue, so that a
@@ -41,9 +43,7 @@ pub struct Executors {
     /// The executor whose turn it is to get a new coroutine comes first.
     started: VecDeque<&'static Executor>,
     most: usize,
-    reserve: Option<DefaultStack>,
-    /// A stack has been refused. Further stacks would use up the reserve that was given back.
-    is_out_of_memory: bool,
+    coroutines: usize,
 }
 
 /// The part of an executor that other threads can reach.
@@ -106,21 +106,17 @@ impl Executors {
         Self {
             started: VecDeque::new(),
             most,
-            reserve: DefaultStack::new(RESERVE_SIZE).ok(),
-            is_out_of_memory: false,
+            coroutines: 0,
         }
     }
 
     /// Runs `work` as a new coroutine. It fails if there is no memory for a stack, or if not even
     /// one executor can be started.
     pub fn spawn(&mut self, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-        if self.is_out_of_memory {
-            return Err(io::ErrorKind::OutOfMemory.into());
+        if self.coroutines >= LEAST_COROUTINES {
+            address_space::ensure_free(FREE_FOR_A_STACK)?;
         }
-        let stack = DefaultStack::new(STACK_SIZE).inspect_err(|_| {
-            self.reserve = None;
-            self.is_out_of_memory = true;
-        })?;
+        let stack = DefaultStack::new(STACK_SIZE)?;
         if self.started.len() < self.most {
             match Executor::start() {
                 Ok(executor) => self.started.push_front(executor),
@@ -130,6 +126,7 @@ impl Executors {
         }
         self.started[0].send(Message::Start(stack, Box::new(work)));
         self.started.rotate_left(1);
+        self.coroutines += 1;
         Ok(())
     }
 }

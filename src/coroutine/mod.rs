@@ -21,6 +21,7 @@
     reason = "this module makes the waits that replace the standard ones"
 )]
 
+mod address_space;
 mod blocking;
 mod executor;
 mod socket;
