@@ -7,12 +7,15 @@ use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
+use super::address_space;
 use super::executor::is_running;
 use super::sync::{Condvar, Waiter};
 use crate::threads::{self, ExitOnPanic, lock};
 
 /// A thread that has had no call for this long ends.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
+/// No thread is started if less address space than this is free.
+const FREE_FOR_A_THREAD: u64 = 32 << 20;
 
 static POOL: LazyLock<ThreadPool> = LazyLock::new(ThreadPool::default);
 
@@ -76,8 +79,11 @@ impl ThreadPool {
     fn submit(&'static self, call: Call) -> std::io::Result<()> {
         let mut state = lock(&self.state);
         if state.calls.len() >= state.idle_threads {
-            drop(state);
-            return threads::spawn("blocking", move || self.serve(call));
+            address_space::ensure_free(FREE_FOR_A_THREAD)?;
+            // A new thread takes its first call from the queue too. As an argument of `serve`, the
+            // call's reference would have to stay valid until the thread ends, and it does not.
+            threads::spawn("blocking", move || self.serve())?;
+            state.idle_threads += 1;
         }
         state.calls.push_back(call);
         drop(state);
@@ -85,19 +91,22 @@ impl ThreadPool {
         Ok(())
     }
 
-    fn serve(&self, first: Call) {
-        let mut next = Some(first);
-        while let Some(Call { work, caller }) = next {
+    fn serve(&self) {
+        while let Some(Call { work, caller }) = self.next_call() {
             work();
             // The thread counts as idle first, so that the caller's next call starts no other thread.
             lock(&self.state).idle_threads += 1;
             caller.notify();
-            let deadline = Some(Instant::now() + KEEP_ALIVE);
-            let has_no_call = |state: &mut PoolState| state.calls.is_empty();
-            let state = lock(&self.state);
-            let mut state = self.call_arrived.wait_while(state, deadline, has_no_call);
-            state.idle_threads -= 1;
-            next = state.calls.pop_front();
         }
+    }
+
+    /// Returns `None` if no call came in time. Either way, the thread no longer counts as idle.
+    fn next_call(&self) -> Option<Call> {
+        let deadline = Some(Instant::now() + KEEP_ALIVE);
+        let has_no_call = |state: &mut PoolState| state.calls.is_empty();
+        let state = lock(&self.state);
+        let mut state = self.call_arrived.wait_while(state, deadline, has_no_call);
+        state.idle_threads -= 1;
+        state.calls.pop_front()
     }
 }

@@ -17,13 +17,15 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, Yielder};
 use mio::{Events, Poll, Registry, Token};
 
+use super::address_space;
 use crate::threads::{self, lock};
 
 /// Only the pages that a coroutine touches take memory. A guard page lies below the stack.
 const STACK_SIZE: usize = 1 << 20;
-/// This much address space is set aside, and given back when a stack cannot be had. Otherwise the
-/// stacks would take the last of it, and the next allocation of memory would end the process.
-const RESERVE_SIZE: usize = 128 << 20;
+/// A stack is refused if less address space than this is free.
+const FREE_FOR_A_STACK: u64 = 128 << 20;
+/// These few coroutines start however little is free, since a run with fewer would crawl.
+const LEAST_COROUTINES: usize = 16;
 /// The stacks and buffers of more coroutines would not fit in the processor's cache.
 const COHORT_SIZE: usize = 32;
 /// A coroutine that has yielded this often without waiting goes to the back of the queue, so that a
@@ -41,7 +43,7 @@ pub struct Executors {
     /// The executor whose turn it is to get a new coroutine comes first.
     started: VecDeque<&'static Executor>,
     most: usize,
-    reserve: Option<DefaultStack>,
+    coroutines: usize,
 }
 
 /// The part of an executor that other threads can reach.
@@ -80,7 +82,8 @@ struct Parked {
 pub(super) struct SocketEvents {
     pub became_readable: bool,
     pub became_writable: bool,
-    /// The peer has closed the socket, or it has failed. No further report will come.
+    /// The peer has closed its side of the socket, or the socket has failed. The kernel may have
+    /// reported that together with the last data, and will not report it again.
     pub has_ended: bool,
     pub waiter: Option<CoroutineId>,
 }
@@ -103,14 +106,17 @@ impl Executors {
         Self {
             started: VecDeque::new(),
             most,
-            reserve: DefaultStack::new(RESERVE_SIZE).ok(),
+            coroutines: 0,
         }
     }
 
     /// Runs `work` as a new coroutine. It fails if there is no memory for a stack, or if not even
     /// one executor can be started.
     pub fn spawn(&mut self, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-        let stack = DefaultStack::new(STACK_SIZE).inspect_err(|_| self.reserve = None)?;
+        if self.coroutines >= LEAST_COROUTINES {
+            address_space::ensure_free(FREE_FOR_A_STACK)?;
+        }
+        let stack = DefaultStack::new(STACK_SIZE)?;
         if self.started.len() < self.most {
             match Executor::start() {
                 Ok(executor) => self.started.push_front(executor),
@@ -120,6 +126,7 @@ impl Executors {
         }
         self.started[0].send(Message::Start(stack, Box::new(work)));
         self.started.rotate_left(1);
+        self.coroutines += 1;
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! Asks an OAuth2 endpoint for a token, and explains why it gave none.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
@@ -10,14 +10,13 @@ use percent_encoding::utf8_percent_encode;
 use serde_json::Value;
 use url::form_urlencoded;
 
-use super::credentials::{RESERVED, authorization, basic_token};
 use crate::client::body;
 use crate::client::context::ClientContext;
+use crate::client::credentials::{RESERVED, authorization, basic_token};
 use crate::client::error::{Cause, TransportError};
 use crate::client::hop::{Body, BodySink, Hop};
 use crate::client::link::Link;
 use crate::client::settings::OAuth2;
-use crate::host::RateLimitHeaders;
 use crate::secret::{Renewables, Secret, Secrets};
 
 /// The errors of RFC 6749 and RFC 8707 that are about something other than the client.
@@ -27,7 +26,6 @@ const NOT_THE_CLIENT: [&str; 4] = [
     "invalid_target",
     "unsupported_grant_type",
 ];
-const LONGEST_REASON: usize = 300;
 
 /// What has been learnt of where the endpoint wants the client's id and secret.
 #[derive(Default)]
@@ -38,7 +36,8 @@ pub struct TokenEndpoint {
 
 struct Reply {
     status: u16,
-    headers: HeaderMap,
+    /// How long the endpoint asks to be left alone.
+    pause: Option<Duration>,
     body: Bytes,
     json: Value,
 }
@@ -148,16 +147,15 @@ fn post(
         sink: &|_, _| BodySink::Memory { limit: 1 << 20 },
     };
     let mut link = Link::new(context, hop.url);
-    let (head, body) = link.exchange(&hop, login.as_ref())?.into_parts();
-    let status = head.status.as_u16();
-    let sink = (hop.sink)(status, &head.headers);
-    let body = match body::read(&link, &head.headers, body, sink, hop.make_room)? {
+    let response = link.exchange(&hop, login.as_ref())?;
+    let response = body::receive(&link, &hop, response)?;
+    let body = match response.body {
         Body::Bytes(bytes) => bytes,
         Body::File(_) => Bytes::new(),
     };
     Ok(Reply {
-        status,
-        headers: head.headers,
+        status: response.status,
+        pause: (context.settings.requested_pause)(response.status, &response.headers),
         json: serde_json::from_slice(&body).unwrap_or_default(),
         body,
     })
@@ -170,11 +168,7 @@ impl Reply {
     }
 
     fn cause(&self) -> Cause {
-        let limits = RateLimitHeaders::read(self.status, &self.headers, SystemTime::now);
-        match (
-            self.status,
-            limits.come_back().filter(|pause| !pause.is_zero()),
-        ) {
+        match (self.status, self.pause.filter(|pause| !pause.is_zero())) {
             (403 | 408 | 429 | 500.., Some(pause)) => Cause::TokenDelayed(pause),
             (408 | 429 | 500.., None) => Cause::Connect,
             (407, _) => Cause::ProxyRefused,
@@ -199,7 +193,10 @@ impl Reply {
             Cause::TokenRefused => "; is that the token endpoint?",
             _ => "",
         };
-        let reason = self.reason(secrets);
+        let mut reason = self.reason(secrets);
+        if !reason.is_empty() {
+            reason.insert_str(0, ": ");
+        }
         TransportError::unsent(
             cause,
             format!("--oauth2-token-url answered {status} with no access_token{reason}{hint}"),
@@ -209,21 +206,13 @@ impl Reply {
     /// The standard members, or else the start of an error's body. Any other body may hold a token.
     fn reason(&self, secrets: &Secrets) -> String {
         let members = ["error", "error_description"].map(|name| self.json[name].as_str());
-        let mut texts = Vec::from_iter(
-            members
-                .into_iter()
-                .flatten()
-                .map(|text| secrets.scrub(text)),
-        );
+        let members = Vec::from_iter(members.into_iter().flatten()).join(": ");
         let body = self.body.trim_ascii();
-        if texts.is_empty() && self.status >= 400 && !body.starts_with(b"<") {
-            texts.push(Vec::from_iter(secrets.scrub(body).split_whitespace()).join(" "));
+        if members.is_empty() && self.status >= 400 && !body.starts_with(b"<") {
+            return secrets.excerpt(body);
         }
-        let lines = texts.iter().filter_map(|text| text.lines().next());
-        let characters = lines.flat_map(|line| ": ".chars().chain(line.chars()));
-        characters
-            .filter(|character| !character.is_control())
-            .take(LONGEST_REASON)
-            .collect()
+        // Further lines hold ids of the request, which would make equal failures look different.
+        let members = secrets.scrub(members);
+        secrets.excerpt(members.lines().next().unwrap_or_default().as_bytes())
     }
 }
