@@ -1,4 +1,4 @@
-"""Fails if files in src/ import each other in a circle, or if the pure modules name I/O or a clock."""
+"""Fails if files or folders in src/ import each other in a circle, or if the pure modules name I/O or a clock."""
 
 import graphlib
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 Module = tuple[str, ...]
 
-PURE = {"pipeline", "resolve", "host"}
+PURE = {"operation", "pipeline", "resolve", "host"}
 IMPURE = re.compile(r"std::(\{[^;]*)?\b(fs|io|net|thread|process)\b|crossbeam|::now\(|\.elapsed\(|e?print(ln)?!")
 USE = re.compile(r"^(pub )?use ([^;]+);", re.MULTILINE)
 
@@ -48,14 +48,32 @@ def needs(module: Module) -> set[Module]:
     return {home(path) for path in [*paths, *qualified] if path not in files} - {module}
 
 
-def problems() -> Iterator[str]:
+def circle(graph: dict[Module, set[Module]]) -> list[Module]:
     try:
-        graphlib.TopologicalSorter({module: needs(module) for module in files}).prepare()
+        graphlib.TopologicalSorter(graph).prepare()
     except graphlib.CycleError as error:
-        yield "a circle of imports: " + " <- ".join(str(files[module]) for module in error.args[1])
+        return list(error.args[1])
+    return []
+
+
+def folder_needs() -> dict[Module, set[Module]]:
+    """What each folder or file at the top of src/ names of the others. Tests may name any."""
+    graph: dict[Module, set[Module]] = {}
     for module, source in sources.items():
-        if PURE & set(module[:1]) and "tests" not in module and (found := IMPURE.search(source)):
-            yield f"{files[module]} must do no I/O and read no clock, but has `{found[0]}`"
+        if module and "tests" not in module:
+            named = {(name,) for name in re.findall(r"\bcrate::(\w+)", source.partition("#[cfg(test)]\nmod tests {")[0])}
+            graph.setdefault(module[:1], set()).update(named - {module[:1]})
+    return graph
+
+
+def problems() -> Iterator[str]:
+    if found := circle({module: needs(module) for module in files}):
+        yield "a circle of imports: " + " <- ".join(str(files[module]) for module in found)
+    if found := circle(folder_needs()):
+        yield "a circle of folders: " + " <- ".join(folder[0] for folder in found)
+    for module, source in sources.items():
+        if PURE & set(module[:1]) and "tests" not in module and (impure := IMPURE.search(source)):
+            yield f"{files[module]} must do no I/O and read no clock, but has `{impure[0]}`"
 
 
 sys.exit("\n".join(problems()) or None)

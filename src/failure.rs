@@ -70,6 +70,10 @@ impl Failure {
         }
     }
 
+    pub fn of_unreadable_download(error: io::Error) -> Self {
+        Self::new(Kind::Save, format!("cannot read the download: {error}"))
+    }
+
     pub fn with_hint(mut self, hint: &'static str) -> Self {
         self.hint = Some(hint);
         self

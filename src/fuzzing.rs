@@ -11,5 +11,5 @@ pub use crate::input::{
     TableOptions,
 };
 pub use crate::output::{Column, TableEncoder};
+pub use crate::response::next_link;
 pub use crate::secret::{Secrets, Vault};
-pub use crate::step::next_link;

@@ -19,17 +19,20 @@ pub mod fuzzing;
 mod header;
 mod host;
 mod input;
+mod operation;
 mod output;
 mod pipeline;
+mod plan;
 mod poll;
 mod pool;
 mod problem;
 mod report;
+mod request;
 mod resolve;
+mod response;
 mod runtime;
 mod secret;
 mod settings;
-mod step;
 mod text_file;
 mod threads;
 
@@ -41,7 +44,7 @@ use anyhow::{Error, Result};
 use clap::FromArgMatches;
 
 use self::runtime::Exit;
-use self::settings::{Cli, Plan, curl};
+use self::settings::{Cli, curl};
 
 /// Runs one command on the process's stdin and stdout. Call it once: its threads and its memory
 /// last until the process ends.
@@ -94,7 +97,7 @@ fn execute(args: impl IntoIterator<Item = OsString>) -> Result<Exit> {
     } else if cli.print.man {
         clap_mangen::Man::new(settings::command_for_manual()).render(&mut text)?;
     } else {
-        return runtime::run(Plan::new(cli, &matches)?);
+        return runtime::run(settings::compile(cli, &matches)?);
     }
     match std::io::stdout().write_all(&text) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(Exit::Closed),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::failure::Kind;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Problem {
     /// With the status, if there was one.
     Failed(Kind, Option<u16>),
@@ -12,6 +12,8 @@ pub enum Problem {
     Missing(&'static str),
     /// Under `--public-ips`.
     NotAnAddress,
+    /// Under `--public-ips`. It is what the user expects, so the summary does not list it.
+    PrivateAddress,
     Miss,
     /// The list of `--split` is empty.
     NoItems,
@@ -20,7 +22,11 @@ pub enum Problem {
     /// The whole body was taken, and it has a member that reports an error.
     ErrorInBody,
     /// `--merge` had another value for this member of the record.
-    Clash(&'static str),
+    Clash(Arc<str>),
+    /// The run sends nothing, and the step needs an earlier answer.
+    NeedsAnswer,
+    /// The run sends nothing, so the items that the step would make are not known.
+    UnknownItems,
 }
 
 /// A problem, and what shows it.
@@ -29,6 +35,12 @@ pub struct Remark {
     pub problem: Problem,
     /// Already masked.
     pub example: Option<Arc<str>>,
+}
+
+impl Remark {
+    pub fn weight(&self) -> usize {
+        self.example.as_deref().map_or(0, str::len)
+    }
 }
 
 impl From<Problem> for Remark {

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::step::Response;
+use crate::response::Response;
 
 /// A hash: its bits must be evenly spread.
 pub type FileKey = [u8; 16];

@@ -1,8 +1,8 @@
-//! The cache file: answers and `--changed-only` marks in one SQLite database, shared between processes.
+//! The cache file: answers, marks and quotas in one SQLite database, shared between processes.
 
-mod answers;
 mod codec;
 mod file;
+mod marks;
 mod spending;
 mod store;
 mod tables;
@@ -10,7 +10,7 @@ mod tables;
 mod tests;
 mod thread;
 
-pub use self::answers::{CacheFile, Findings, Freshness};
-pub use self::codec::FileKey;
+pub use self::codec::{FileKey, StoredAnswer};
+pub use self::marks::{Mark, RecentMarks, StoredMark};
 pub use self::store::Store;
-pub use self::thread::CacheThread;
+pub use self::thread::{CacheFile, CacheThread};

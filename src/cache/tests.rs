@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use super::codec::{FileKey, StoredAnswer};
 use super::store::Store;
 use super::*;
-use crate::step::Response;
+use crate::response::Response;
 
 const ROOMY: u64 = 1 << 30;
 

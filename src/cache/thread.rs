@@ -5,22 +5,37 @@ use std::sync::{Arc, Mutex};
 
 use crossbeam_channel::{Receiver, Sender, select};
 
-use super::answers::{CacheFile, to_stored};
 use super::codec::{FileKey, StoredAnswer};
-use crate::coroutine::{Condvar, run_blocking};
-use crate::fetch::Completion;
+use super::store::Store;
+use crate::coroutine::Condvar;
 use crate::report::Reporter;
-use crate::step::Endpoint;
 use crate::threads::{self, lock};
 
 type Task = Box<dyn FnOnce(&mut CacheFile) + Send>;
-type Unstored = (Vec<(FileKey, StoredAnswer)>, Completion);
+/// The answers of one job, and what to do once they are stored.
+type Unstored = (Vec<(FileKey, StoredAnswer)>, Box<dyn FnOnce() + Send>);
+
+pub struct CacheFile {
+    pub store: Store,
+    pub reporter: &'static Reporter,
+}
+
+impl CacheFile {
+    /// On an error it warns, once, and carries on as if the file held nothing.
+    pub fn or_warn<T: Default>(&mut self, work: impl FnOnce(&mut Store) -> anyhow::Result<T>) -> T {
+        work(&mut self.store).unwrap_or_else(|error| {
+            self.reporter.warn_once("cache", || {
+                format!("trouble with the cache file costs requests: {error:#}")
+            });
+            T::default()
+        })
+    }
+}
 
 pub struct CacheThread {
     tasks: Sender<Task>,
     writes: Sender<Unstored>,
     backlog: Arc<Backlog>,
-    reporter: &'static Reporter,
 }
 
 /// The jobs whose answers have come, and have not been stored and delivered yet.
@@ -33,11 +48,7 @@ struct Backlog {
 
 impl CacheThread {
     /// With twice `commit_size` jobs unstored, workers wait. That bounds what a crash can lose.
-    pub fn start(
-        mut file: CacheFile,
-        commit_size: usize,
-        deliver: impl Fn(Completion) + Send + 'static,
-    ) -> io::Result<Self> {
+    pub fn start(mut file: CacheFile, commit_size: usize) -> io::Result<Self> {
         let (tasks, task_inbox) = crossbeam_channel::unbounded::<Task>();
         let (writes, write_inbox) = crossbeam_channel::unbounded::<Unstored>();
         let backlog = Arc::new(Backlog {
@@ -49,16 +60,15 @@ impl CacheThread {
             tasks,
             writes,
             backlog: backlog.clone(),
-            reporter: file.reporter,
         };
         let store = move |file: &mut CacheFile, first: Unstored, inbox: &Receiver<Unstored>| {
             wait_for_more_writes(inbox, commit_size);
             let jobs = std::iter::once(first).chain(inbox.try_iter().take(commit_size - 1));
-            let (entries, completions): (Vec<_>, Vec<_>) = jobs.unzip();
+            let (entries, deliveries): (Vec<_>, Vec<_>) = jobs.unzip();
             let entries: Vec<_> = entries.into_iter().flatten().collect();
             file.or_warn(|store| store.put(&entries));
-            let stored = completions.len();
-            completions.into_iter().for_each(&deliver);
+            let stored = deliveries.len();
+            deliveries.into_iter().for_each(|deliver| deliver());
             *lock(&backlog.jobs) -= stored;
             backlog.shrunk.notify_all();
         };
@@ -77,31 +87,17 @@ impl CacheThread {
 
     /// A record gets an answer only once it is stored, so that a crash cannot make a later run pay
     /// for a record that was written.
-    pub fn store_and_deliver(&self, endpoint: &Endpoint, mut completion: Completion) {
-        let entries = self.entries(endpoint, &mut completion);
+    pub fn store_and_deliver(
+        &self,
+        entries: Vec<(FileKey, StoredAnswer)>,
+        deliver: impl FnOnce() + Send + 'static,
+    ) {
         let backlog = &self.backlog;
         let is_full = |jobs: &mut usize| *jobs >= 2 * backlog.commit_size;
         *backlog
             .shrunk
             .wait_while(lock(&backlog.jobs), None, is_full) += 1;
-        self.writes.send((entries, completion)).ok();
-    }
-
-    /// For a large answer, which would take too much memory while it waited for others.
-    pub fn store_now(&self, endpoint: &Endpoint, completion: &mut Completion) {
-        let entries = run_blocking(|| self.entries(endpoint, completion));
-        self.call(move |file| file.or_warn(|store| store.put(&entries)));
-    }
-
-    fn entries(
-        &self,
-        endpoint: &Endpoint,
-        completion: &mut Completion,
-    ) -> Vec<(FileKey, StoredAnswer)> {
-        let answers = completion.to_store.drain(..);
-        answers
-            .filter_map(|(values, answer)| to_stored(self.reporter, endpoint, &values, &answer))
-            .collect()
+        self.writes.send((entries, Box::new(deliver))).ok();
     }
 
     pub fn is_storing(&self) -> bool {

@@ -15,7 +15,7 @@ pub use self::jq::{Jq, MemberNames, PageCount, Side, Variables};
 pub use self::path::Path;
 pub use self::template::{
     Draft, FillError, LateValues, Placeholder, Position, Rendering, Scope, Secrecy, Source,
-    Template, UrlLayout, Value, Values, first_placeholder, json_positions, proxy_url, push_bytes,
-    split_outside_placeholders, xml_positions,
+    Template, UrlLayout, Uuids, Value, Values, first_placeholder, json_positions, proxy_url,
+    push_bytes, split_outside_placeholders, xml_positions,
 };
 pub use self::xpath::XPath;

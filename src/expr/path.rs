@@ -128,6 +128,10 @@ impl Path {
         }
     }
 
+    pub fn whole() -> Self {
+        Self::at(Place::default())
+    }
+
     /// The member of exactly this name, at the top of the record.
     pub fn member(name: &str) -> Self {
         Self::at(Place::of(Some(name), None))

@@ -1,186 +1,232 @@
 //! Sends a job's next hop, and reads the response: an answer, a redirect, a page or an error.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant, SystemTime};
 
+use bytes::Bytes;
 use http::HeaderMap;
+use tempfile::TempPath;
 
-use super::body_budget::{BodyBudget, BodyShare};
-use super::delivery;
+use super::budget::MemoryBudget;
+use super::end::{Fetched, JobEnd, LastHop, Standing};
+use super::endpoint::Endpoint;
+use super::freshness::CacheControl;
 use super::job::{Job, StaleAnswer, UnderWay};
 use super::pages::Pages;
 use super::redirect::RedirectChain;
-use super::regroup::JobEnd;
 use super::retry::{AttemptError, RetryDecision};
 use super::revalidation;
-use crate::client::{Body, BodySink, Cause, Hop, HopResponse, LARGE_BODY, Session, TransportError};
+use crate::client::{Body, BodySink, Cause, Hop, HopResponse, LARGE_BODY, TransportError};
 use crate::coroutine::{run_blocking_if, yield_now};
-use crate::expr::Secrecy;
+use crate::digest;
 use crate::failure::{Failure, Kind};
 use crate::host::{AttemptResult, Health, Next, RateLimitHeaders};
-use crate::output::{Journal, PagePosition};
-use crate::report::{Attempt, Reporter};
-use crate::step::{Answer, Endpoint, Meaning, Response, origin_of};
+use crate::output::{DownloadFile, PagePosition};
+use crate::request::{Request, origin_of};
+use crate::response::{Answer, Meaning, Response, media_type};
 
-/// What every attempt of a run needs.
-pub struct AttemptContext {
-    pub uuid_seed: u128,
-    pub reporter: &'static Reporter,
-    pub journal: Option<Arc<Journal>>,
-    pub bodies: BodyBudget,
+/// What a job needs to send one hop.
+pub struct HopContext<'a> {
+    pub send: &'a mut dyn FnMut(&Hop) -> Result<HopResponse, TransportError>,
+    pub observer: &'a dyn HopObserver,
+    pub memory: &'static MemoryBudget,
+    /// If the hop succeeds, its host would like to keep it as a probe.
+    pub wants_probe: bool,
 }
 
-/// Keeps the bill of one hop.
-pub trait Meter: Sync {
-    /// Asked before each request to the service. It may wait.
+/// Keeps the bill and the log of one hop.
+pub trait HopObserver: Sync {
+    /// Asked before each request to the service. If it says no, the hop goes back into the queue.
     fn may_send(&self, url: &url::Url) -> bool;
+    fn attempted(&self, attempt: &Attempt);
     /// An error may tell a cost too, but only an answer is expected to.
     fn answered(&self, page: &Response, is_answer: bool);
 }
 
-impl Job {
-    /// Sends one hop. There is more than a result if that ends the job.
+/// One hop, sent once.
+pub struct Attempt<'a> {
+    pub request: &'a Request,
+    pub number: u32,
+    pub is_probe: bool,
+    /// Above one when a login took a challenge.
+    pub exchanges: u32,
+    pub took: Duration,
+    /// The status, or why there is none.
+    pub result: Result<u16, &'a str>,
+}
+
+impl<R: Clone + Send + Sync> Job<R> {
+    /// Sends one hop. It also returns the results of any requests that this hop has ended.
     pub fn run(
         mut self: Box<Self>,
-        session: &mut Session,
-        context: &AttemptContext,
-        share: &BodyShare,
-        meter: &dyn Meter,
-        wants_probe: bool,
-    ) -> (AttemptResult<Box<Self>>, Option<JobEnd>) {
-        let mut result = AttemptResult {
-            health: Health::Unknown,
-            limits: RateLimitHeaders::default(),
-            exchanges: 0,
-            next: Next::Done,
-            probe: None,
-        };
+        context: &mut HopContext,
+    ) -> (AttemptResult<Box<Self>>, Option<JobEnd<R>>) {
+        let mut result = AttemptResult::default();
         let under_way = self.under_way.take();
-        let mut under_way = match under_way.map_or_else(|| self.begin(context), Ok) {
+        let mut under_way = match under_way.map_or_else(|| self.begin(), Ok) {
             Ok(under_way) => under_way,
-            Err(failure) => return (result, Some(self.fail(failure).into())),
+            Err(failure) => return (result, Some(self.fail(failure))),
         };
-        let probe = (wants_probe || self.is_probe)
-            .then(|| self.probe_of_hop(&under_way.chain, context.uuid_seed));
-        let first_request = self.is_probe.then(|| under_way.chain.request.clone());
-        let mut hop = self.hop(&mut under_way, session, context, share, meter, &mut result);
-        if let Some(first) = first_request {
-            // The redirect itself shows nothing, and where it leads may expire.
-            while matches!(hop, Ok(None)) && result.health == Health::Redirected {
-                hop = self.hop(&mut under_way, session, context, share, meter, &mut result);
-            }
-            under_way.chain = RedirectChain::new(first);
-        }
+        let probe =
+            (context.wants_probe || self.is_probe).then(|| self.probe_of_hop(&under_way.chain));
+        let mut hop = self.hop_or_probe(&mut under_way, context, &mut result);
         if let Err(error) = &mut hop {
             if self.may_expire && error.health == Health::Refused {
-                (error.health, error.decision) = (Health::Answered, RetryDecision::None);
+                error.health = Health::Answered;
+                error.decision = RetryDecision::None;
             }
             result.health = error.health;
         }
-        result.probe = probe
-            .flatten()
-            .filter(|_| result.health == Health::Succeeded);
-        let decision = match hop {
+        if result.health == Health::Succeeded {
+            result.probe = probe;
+        }
+        let error = match hop {
             Ok(Some(answer)) => {
-                let end = run_blocking_if(answer.is_large(), || {
-                    self.answered(answer, |failure| under_way.with_request(failure))
-                });
+                let is_large = answer.is_large();
+                let end = run_blocking_if(is_large, || self.answered(answer, under_way));
+                if end.is_partial {
+                    result.health = Health::Pending;
+                    result.next = Next::Retry(self);
+                }
                 return (result, Some(end));
             }
             Ok(None) if self.is_probe => return (result, None),
             Ok(None) => {
-                (under_way.attempts, under_way.failure) = (0, None);
-                None
+                under_way.attempts = 0;
+                under_way.failure = None;
+                let origin = origin_of(&under_way.chain.request.url);
+                result.next = Next::Follow(origin, self.waiting(under_way));
+                return (result, None);
             }
-            Err(error) => {
-                let failure = under_way.with_request(error.failure);
-                if error.decision == RetryDecision::None {
-                    let acted = under_way.chain.only_reads()
-                        || matches!(failure.kind, Kind::TooLarge | Kind::Response | Kind::Save);
-                    return (
-                        result,
-                        (!self.is_probe).then(|| self.rejected(failure, acted)),
-                    );
-                }
-                under_way.failure = Some(failure);
-                // Under `--keep-going` nothing has shown that a refusal is about its record.
-                under_way.is_passing = match error.decision {
-                    RetryDecision::Refused => self.endpoint.policy.keep_going,
-                    decision => decision == RetryDecision::Retry,
-                };
-                Some(error.decision)
+            Err(error) => error,
+        };
+        let failure = under_way.with_request(error.failure);
+        let next = match error.decision {
+            RetryDecision::None if self.is_probe => return (result, None),
+            RetryDecision::None => {
+                let acted = under_way.chain.only_reads()
+                    || matches!(failure.kind, Kind::TooLarge | Kind::Response | Kind::Save);
+                return (result, Some(self.rejected(failure, acted)));
             }
+            RetryDecision::Denied => {
+                result.next = Next::Denied(self.waiting(under_way));
+                return (result, None);
+            }
+            RetryDecision::Retry => Next::Retry,
+            RetryDecision::RetryIfHostFailed => Next::RetryIfHostFailed,
+            RetryDecision::Refused => Next::Refused,
         };
-        let url = &self.under_way.insert(under_way).chain.request.url;
-        result.next = match decision {
-            None => Next::Follow(origin_of(url), self),
-            Some(RetryDecision::Retry) => Next::Retry(self),
-            Some(RetryDecision::RetryIfHostFailed) => Next::RetryIfHostFailed(self),
-            Some(_) => Next::Refused(self),
+        under_way.failure = Some(failure);
+        under_way.is_passing = match error.decision {
+            // Under `--keep-going` nothing has shown that a refusal is about its request.
+            RetryDecision::Refused => self.endpoint.policy.keep_going,
+            decision => decision == RetryDecision::Retry,
         };
+        result.next = next(self.waiting(under_way));
         (result, None)
     }
 
-    fn begin(&mut self, context: &AttemptContext) -> Result<Box<UnderWay>, Failure> {
+    /// Makes the job ready to go back into the queue.
+    fn waiting(mut self: Box<Self>, under_way: Box<UnderWay>) -> Box<Self> {
+        under_way.memory.stop_reading();
+        self.under_way = Some(under_way);
+        self
+    }
+
+    fn begin(&mut self) -> Result<Box<UnderWay>, Failure> {
         self.seal();
-        let endpoint = self.endpoint;
-        let mut request = self.request(None, context.uuid_seed, Secrecy::Revealed)?;
+        let mut request = self.request(None)?;
         if let StaleAnswer::Known(answer) = &self.earlier
-            && !revalidation::add_validators(answer, &mut request, endpoint)
+            && !revalidation::add_validators(answer, &mut request, self.endpoint)
         {
             self.earlier = StaleAnswer::None;
         }
-        if let Some(journal) = context
-            .journal
-            .as_ref()
-            .filter(|_| endpoint.policy.side_effects)
-        {
-            let last = self.items.iter().map(|item| item.record).fold(0, u64::max);
-            let cannot = |error| {
-                Failure::new(
-                    Kind::of_write(&error),
-                    format!("not sent, since the checkpoint cannot be written: {error}"),
-                )
-            };
-            journal.note(last).map_err(cannot)?;
-        }
         let mut under_way = UnderWay::new(request);
-        if endpoint.paging.is_some() {
-            let page = self.items[0].page.take().unwrap_or_default();
+        if self.endpoint.paging.is_some() {
+            let page = self.requests[0].page.take().unwrap_or_default();
             if page.position.count.before > 0 {
-                self.go_to_page(&page.position, &mut under_way.chain, context)?;
+                self.go_to_page(&page.position, &mut under_way.chain)?;
             }
             under_way.pages = Some(Pages::starting_at(*page).into());
         }
         Ok(under_way)
     }
 
+    /// Gives the answer to the job's requests. If some of a batch are to be asked again, they stay.
+    fn answered(&mut self, answer: Answer, mut under_way: Box<UnderWay>) -> JobEnd<R> {
+        let mut end = match &self.endpoint.batching {
+            Some(batching) => self.share_out(batching, &answer.pages[0], &under_way),
+            None => JobEnd {
+                cache_control: CacheControl::of(&answer.pages[0].headers),
+                results: [(self.requests.remove(0), Fetched::Answer(answer))].into(),
+                ..JobEnd::default()
+            },
+        };
+        end._memory = std::mem::take(&mut under_way.memory);
+        let Request { method, shown, .. } = under_way.chain.request;
+        end.last_hop = Some(LastHop {
+            method,
+            url: shown,
+            attempts: under_way.attempts,
+        });
+        if let Some(first) = self.requests.first_mut() {
+            // The smaller batch is another request, so it must not have the same idempotency key.
+            if let Some(uuids) = &mut first.uuids {
+                let attempt = under_way.attempts.to_le_bytes();
+                let hash = digest::short(&digest::of([uuids.in_header.as_bytes(), &attempt[..]]));
+                uuids.in_header = uuid::Builder::from_random_bytes(hash).into_uuid();
+            }
+            let failure = first.failure.as_deref().cloned();
+            match self.request(None) {
+                Ok(request) => {
+                    let again = self.under_way.insert(UnderWay::new(request));
+                    again.attempts = under_way.attempts;
+                    again.failure = failure;
+                    again.is_passing = true;
+                    end.is_partial = true;
+                }
+                Err(failure) => {
+                    let failed = JobEnd::failed(self.requests.drain(..), &failure, Standing::Final);
+                    end.results.extend(failed.results);
+                }
+            }
+        }
+        end
+    }
+
+    /// A probe follows redirects within its host, since a redirect itself shows nothing. It starts
+    /// from its first request each time, since the place that a redirect leads to may expire.
+    fn hop_or_probe(
+        &self,
+        under_way: &mut UnderWay,
+        context: &mut HopContext,
+        result: &mut AttemptResult<Box<Self>>,
+    ) -> Result<Option<Answer>, AttemptError> {
+        if !self.is_probe {
+            return self.hop(under_way, context, result);
+        }
+        let first = under_way.chain.request.clone();
+        let mut hop = self.hop(under_way, context, result);
+        while matches!(hop, Ok(None)) && result.health == Health::Redirected {
+            hop = self.hop(under_way, context, result);
+        }
+        under_way.chain = RedirectChain::new(first);
+        hop
+    }
+
     /// `None` if another hop must follow (a redirect, or the next page), or if a probe has passed.
     fn hop(
         &self,
         under_way: &mut UnderWay,
-        session: &mut Session,
-        context: &AttemptContext,
-        share: &BodyShare,
-        meter: &dyn Meter,
+        context: &mut HopContext,
         result: &mut AttemptResult<Box<Self>>,
     ) -> Result<Option<Answer>, AttemptError> {
         let endpoint = self.endpoint;
-        endpoint
-            .guard
-            .check(&under_way.chain.request.url)
-            .map_err(|failure| AttemptError::without_retry(failure, Health::Unknown))?;
-        let (response, renewal_error) =
-            self.send_renewing(under_way, context.uuid_seed, |under_way| {
-                self.send(
-                    under_way,
-                    session,
-                    context,
-                    share,
-                    meter,
-                    &mut result.exchanges,
-                )
-            });
+        let allowed = endpoint.guard.check(&under_way.chain.request.url);
+        allowed.map_err(|failure| AttemptError::without_retry(failure, Health::Unknown))?;
+        let send = |under_way: &mut UnderWay| self.send(under_way, context, &mut result.exchanges);
+        let (response, renewal_error) = self.send_renewing(under_way, send);
         let response = response.map_err(|error| {
             if let Cause::TokenDelayed(pause) = error.kind {
                 result.limits = RateLimitHeaders::pause(pause);
@@ -189,16 +235,18 @@ impl Job {
         })?;
         result.limits = RateLimitHeaders::read(response.status, &response.headers, SystemTime::now);
         let is_redirect = RedirectChain::is_redirect(response.status, &response.headers, endpoint);
-        result.health = match is_redirect && under_way.chain.stays_at_host(&response.headers) {
-            true => Health::Redirected,
-            false => Health::Succeeded,
+        result.health = if is_redirect && under_way.chain.stays_at_host(&response.headers) {
+            Health::Redirected
+        } else {
+            Health::Succeeded
         };
         let is_large = match &response.body {
             Body::Bytes(body) => body.len() as u64 >= LARGE_BODY,
             Body::File(_) => true,
         };
+        let (limits, observer) = (&result.limits, context.observer);
         let mut read = run_blocking_if(is_large, || {
-            self.read(response, under_way, &result.limits, context, meter)
+            self.read(response, under_way, limits, observer)
         });
         if let (Err(error), Some(cause)) = (&mut read, renewal_error) {
             error.failure.cause = format!("{}; {cause}", error.failure.cause);
@@ -210,31 +258,29 @@ impl Job {
     fn send(
         &self,
         under_way: &mut UnderWay,
-        session: &mut Session,
-        context: &AttemptContext,
-        share: &BodyShare,
-        meter: &dyn Meter,
+        context: &mut HopContext,
         all_exchanges: &mut u32,
     ) -> Result<HopResponse, TransportError> {
         let (endpoint, request) = (self.endpoint, &under_way.chain.request);
-        under_way.attempts = if self.is_probe {
-            1
-        } else {
-            under_way.attempts + 1
-        };
+        let (observer, memory) = (context.observer, context.memory);
         let began = Instant::now();
-        let response = session.send(&Hop {
+        let sent_side_effect = endpoint.policy.side_effects.then_some(began);
+        let response = (context.send)(&Hop {
             method: &request.method,
             url: &request.url,
             headers: &request.headers,
             body: request.body.as_deref(),
             credentials: request.credentials.as_ref(),
-            may_send: &|| meter.may_send(&request.url),
-            make_room: &|bytes| share.grow(bytes, endpoint.policy.side_effects),
-            sink: &|status, headers| match self.is_probe {
-                true => BodySink::Excerpt,
-                false => sink(endpoint, status, headers),
+            may_send: &|| observer.may_send(&request.url),
+            make_room: &|bytes| {
+                memory.grow(
+                    &under_way.memory,
+                    self.order,
+                    bytes as usize,
+                    sent_side_effect,
+                )
             },
+            sink: &|status, headers| self.sink(status, headers),
         });
         // The cohort parses all of its responses before it judges any.
         yield_now();
@@ -244,22 +290,43 @@ impl Job {
         {
             return response;
         }
+        under_way.attempts = if self.is_probe {
+            1
+        } else {
+            under_way.attempts + 1
+        };
         let exchanges = response.as_ref().map_or(1, |response| response.exchanges);
         *all_exchanges += exchanges;
-        context.reporter.attempt(&Attempt {
-            exchanges,
-            step: endpoint.step,
-            record: &self.record,
+        observer.attempted(&Attempt {
             request,
             number: under_way.attempts,
             is_probe: self.is_probe,
+            exchanges,
             took: began.elapsed(),
-            result: response
-                .as_ref()
-                .map(|response| response.status)
-                .map_err(|error| error.message.as_str()),
+            result: match &response {
+                Ok(response) => Ok(response.status),
+                Err(error) => Err(&error.message),
+            },
         });
         response
+    }
+
+    fn sink(&self, status: u16, headers: &HeaderMap) -> BodySink<'static> {
+        let endpoint = self.endpoint;
+        if self.is_probe || RedirectChain::is_redirect(status, headers, endpoint) {
+            return BodySink::Excerpt;
+        }
+        let memory = BodySink::Memory {
+            limit: endpoint.max_response,
+        };
+        match (endpoint.rules.statuses.meaning(status), &endpoint.staging) {
+            (Some(Meaning::Answer), Some(staging)) => BodySink::File {
+                dir: staging.directory(),
+            },
+            (Some(Meaning::Answer), None) if endpoint.bodies.is_kept => memory,
+            (Some(Meaning::Miss), _) if endpoint.bodies.keeps_misses => memory,
+            _ => BodySink::Excerpt,
+        }
     }
 
     fn read(
@@ -267,14 +334,13 @@ impl Job {
         response: HopResponse,
         under_way: &mut UnderWay,
         limits: &RateLimitHeaders,
-        context: &AttemptContext,
-        meter: &dyn Meter,
+        observer: &dyn HopObserver,
     ) -> Result<Option<Answer>, AttemptError> {
         let (endpoint, chain) = (self.endpoint, &mut under_way.chain);
         let fatal = |failure| AttemptError::without_retry(failure, Health::Answered);
         let (body, file) = match response.body {
             Body::Bytes(body) => (body, None),
-            Body::File(file) => delivery::stage(file, endpoint).map_err(fatal)?,
+            Body::File(file) => stage(file, endpoint).map_err(fatal)?,
         };
         let page = Response {
             status: response.status,
@@ -282,39 +348,38 @@ impl Job {
             headers: response.headers,
             body,
         };
+        let is_redirect = RedirectChain::is_redirect(page.status, &page.headers, endpoint);
+        let meaning = endpoint.rules.statuses.meaning(page.status);
+        if !is_redirect {
+            observer.answered(&page, meaning == Some(Meaning::Answer));
+        }
         if let (304, StaleAnswer::Known(answer)) = (page.status, &self.earlier) {
             return Ok(Some(revalidation::confirmed(answer, &page.headers)));
         }
-        let is_redirect = RedirectChain::is_redirect(page.status, &page.headers, endpoint);
-        let meaning = endpoint.handler.statuses.meaning(page.status);
-        if !is_redirect {
-            meter.answered(&page, meaning == Some(Meaning::Answer));
-        }
-        let has_passed = || match is_redirect {
-            true => !chain.stays_at_host(&page.headers),
-            false => matches!(meaning, Some(Meaning::Answer | Meaning::Miss)),
-        };
-        if self.is_probe && has_passed() {
+        if is_redirect {
+            if !self.is_probe || chain.stays_at_host(&page.headers) {
+                chain.follow_redirect(&page, endpoint).map_err(fatal)?;
+            }
             return Ok(None);
         }
-        if is_redirect {
-            return chain
-                .follow_redirect(&page, endpoint)
-                .map(|()| None)
-                .map_err(fatal);
+        if !matches!(meaning, Some(Meaning::Answer | Meaning::Miss)) {
+            return Err(AttemptError::of_status(&page, limits, chain, endpoint));
         }
-        match meaning {
-            Some(Meaning::Miss) => {}
-            Some(Meaning::Answer) => {
-                if let Some(failure) = endpoint.handler.not_ready(&page) {
-                    return Err(AttemptError {
-                        failure,
-                        health: Health::Pending,
-                        decision: RetryDecision::Retry,
-                    });
-                }
+        if self.is_probe {
+            return Ok(None);
+        }
+        if meaning == Some(Meaning::Answer) {
+            // The results of a batch are judged one by one, once they are tied to their requests.
+            let has_results =
+                (endpoint.batching.as_ref()).is_some_and(|batching| batching.correlation.is_some());
+            if !has_results && let Some(failure) = endpoint.rules.not_ready(&page) {
+                return Err(AttemptError {
+                    failure,
+                    health: Health::Pending,
+                    decision: RetryDecision::Retry,
+                });
             }
-            _ => return Err(AttemptError::of_status(&page, limits, chain, endpoint)),
+            self.check_format(&page).map_err(fatal)?;
         }
         let (Some(paging), Some(pages)) = (&endpoint.paging, &mut under_way.pages) else {
             return Ok(Some(Answer {
@@ -324,45 +389,68 @@ impl Job {
         };
         let answer = pages.add(page, chain, paging, endpoint).map_err(fatal)?;
         if answer.is_none() {
-            self.go_to_page(&pages.current.position, chain, context)
+            self.go_to_page(&pages.current.position, chain)
                 .map_err(fatal)?;
         }
         Ok(answer)
     }
 
-    fn go_to_page(
-        &self,
-        page: &PagePosition,
-        chain: &mut RedirectChain,
-        context: &AttemptContext,
-    ) -> Result<(), Failure> {
+    /// Fails a page of HTML from a service that has answered with JSON, since it is a login page or
+    /// an error page. The body may be only an excerpt.
+    fn check_format(&self, page: &Response) -> Result<(), Failure> {
+        let rules = &self.endpoint.rules;
+        if !rules.expects_one_format || !(200..300).contains(&page.status) || page.body.is_empty() {
+            return Ok(());
+        }
+        let has_answered_json = self.state.has_answered_json.load(Relaxed);
+        if has_answered_json && matches!(page.body.trim_ascii_start(), [b'{' | b'[', ..]) {
+            return Ok(());
+        }
+        match media_type(&page.headers).as_deref() {
+            Some("text/html" | "application/xhtml+xml")
+                if has_answered_json
+                    && !rules.is_miss(&rules.content(page))
+                    && !rules.is_declared_failure(page) =>
+            {
+                let failure = rules.unfit("a page of HTML, where the answers have been JSON", page);
+                return Err(failure.with_hint("--response text takes any body"));
+            }
+            Some(media) if media.ends_with("json") => {
+                self.state.has_answered_json.store(true, Relaxed)
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn go_to_page(&self, page: &PagePosition, chain: &mut RedirectChain) -> Result<(), Failure> {
         if let Some(link) = &page.link {
             chain.has_crossed_origin |= page.has_crossed_origin;
             return chain.follow_page(link, self.endpoint);
         }
-        *chain =
-            RedirectChain::new(self.request(Some(page), context.uuid_seed, Secrecy::Revealed)?);
+        *chain = RedirectChain::new(self.request(Some(page))?);
         Ok(())
     }
 }
 
-fn sink(endpoint: &'static Endpoint, status: u16, headers: &HeaderMap) -> BodySink<'static> {
-    let meaning = endpoint
-        .handler
-        .statuses
-        .meaning(status)
-        .filter(|_| !RedirectChain::is_redirect(status, headers, endpoint));
-    match (meaning, &endpoint.staging) {
-        (Some(Meaning::Answer), Some(staging)) => BodySink::File {
-            dir: staging.directory(),
-        },
-        (Some(Meaning::Answer), None) if endpoint.reuse.keeps_bodies => BodySink::Memory {
-            limit: endpoint.max_response,
-        },
-        // The cache file keeps the body of a miss, for a later command that has --accept for that status.
-        (Some(Meaning::Miss), _) if endpoint.reuse.uses_cache_file => BodySink::Memory {
-            limit: endpoint.max_response,
-        },
-        _ => BodySink::Excerpt,
-    }
+/// A download, with its content when a source reads it or the cache file has room for it.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "a coroutine calls it inside `run_blocking`"
+)]
+fn stage(
+    file: TempPath,
+    endpoint: &Endpoint,
+) -> Result<(Bytes, Option<Arc<DownloadFile>>), Failure> {
+    let file = DownloadFile::new(file).map_err(Failure::of_unreadable_download)?;
+    let most = endpoint.max_response;
+    let body = if endpoint.bodies.is_kept && file.length <= most {
+        std::fs::read(file.path()).map_err(Failure::of_unreadable_download)?
+    } else if endpoint.bodies.is_read {
+        let cause = format!("the body must be read, and is over {most} bytes (--max-response)");
+        return Err(Failure::new(Kind::TooLarge, cause));
+    } else {
+        Vec::new()
+    };
+    Ok((body.into(), Some(file.into())))
 }

@@ -1,75 +1,65 @@
-//! The requests that a job carries: one, or a batch of them.
+//! A batch of requests while it fills.
 
 use std::collections::HashMap;
 
-use crate::expr::Values;
-use crate::step::{Batching, PageRequest, RequestId, SideEffectId};
+use super::batching::Batching;
+use super::request::{BatchValues, JobRequest};
 
-#[derive(Default)]
-pub struct Batch {
-    items: Vec<JobRequest>,
-    /// Where results are matched by name, the item that each name stands for.
+pub struct Batch<R> {
+    requests: Vec<JobRequest<R>>,
+    /// Where results are matched by name, the index of the request that each name stands for.
     echoes: HashMap<Vec<u8>, usize>,
-    /// A worker has taken it; until then it keeps filling.
-    sealed: bool,
+    /// The most requests that it takes. It is 0 once a worker has taken them.
+    size: usize,
 }
 
-/// A record's request, less what is the same in all requests of its step.
-pub struct JobRequest {
-    pub id: RequestId,
-    pub values: Values,
-    /// The number of the first record that asked.
-    pub record: u64,
-    pub side_effect: Option<Box<SideEffectId>>,
-    pub page: Option<Box<PageRequest>>,
-}
-
-impl JobRequest {
-    pub fn batch_value(&self) -> &[u8] {
-        self.values.reader().take().unwrap_or_default()
+impl<R> Batch<R> {
+    pub(super) fn new(size: usize) -> Self {
+        Self {
+            requests: Vec::new(),
+            echoes: HashMap::new(),
+            size,
+        }
     }
 
-    /// The text by which a result names this value.
-    pub fn echo(&self) -> &[u8] {
-        let mut values = self.values.reader();
-        values.take();
-        values.take().unwrap_or_default()
-    }
-}
-
-impl Batch {
-    /// Gives the item back if it must go into another batch.
+    /// Gives the request back if it must go into another batch.
     pub fn add(
         &mut self,
-        item: JobRequest,
+        request: JobRequest<R>,
         batching: &Batching,
         is_lookup: bool,
-    ) -> Result<(), JobRequest> {
-        if self.sealed || self.items.len() >= batching.size() {
-            return Err(item);
+    ) -> Option<JobRequest<R>> {
+        if self.is_closed() {
+            return Some(request);
         }
         if batching.correlates_by_name() {
+            let own = BatchValues::of(&request.values);
             let first = self
                 .echoes
-                .entry(item.echo().to_vec())
-                .or_insert(self.items.len());
+                .entry(own.echo.to_vec())
+                .or_insert(self.requests.len());
             // The response cannot tell two values with one name apart, but equal lookups may share.
-            let may_share =
-                |other: &JobRequest| is_lookup && other.batch_value() == item.batch_value();
-            if !self.items.get(*first).is_none_or(may_share) {
-                return Err(item);
+            if let Some(other) = self.requests.get(*first)
+                && !(is_lookup && BatchValues::of(&other.values).item == own.item)
+            {
+                return Some(request);
             }
         }
-        self.items.push(item);
-        Ok(())
+        self.requests.push(request);
+        None
     }
 
-    pub fn items(&self) -> &[JobRequest] {
-        &self.items
+    /// Whether it is full, or has been taken.
+    pub fn is_closed(&self) -> bool {
+        self.requests.len() >= self.size
     }
 
-    pub fn seal(&mut self) -> Vec<JobRequest> {
-        self.sealed = true;
-        std::mem::take(&mut self.items)
+    pub fn requests(&self) -> &[JobRequest<R>] {
+        &self.requests
+    }
+
+    pub(super) fn seal(&mut self) -> Vec<JobRequest<R>> {
+        self.size = 0;
+        std::mem::take(&mut self.requests)
     }
 }

@@ -9,19 +9,19 @@ use bytes::Bytes;
 use http::HeaderValue;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 
-use super::batch::JobRequest;
+use super::batching::{Batching, Correlation};
+use super::endpoint::Endpoint;
+use super::request::BatchValues;
 use crate::capsule::{Outline, Shape, json};
 use crate::expr::{Expr, Variables};
 use crate::failure::{Failure, Kind};
-use crate::step::{
-    Answer, Batching, Content, Correlation, Endpoint, Meaning, Response, excerpt, reports_error,
-};
+use crate::response::{Answer, Meaning, Response, excerpt, reports_error};
 
 impl Batching {
     /// What is sent for these items.
-    pub fn values(&self, items: &[JobRequest]) -> Vec<Bytes> {
+    pub fn values(&self, items: &[BatchValues]) -> Vec<Bytes> {
         let mut seen = HashSet::new();
-        let values = items.iter().map(JobRequest::batch_value);
+        let values = items.iter().map(|values| values.item);
         values
             .filter(|value| !self.correlates_by_name() || seen.insert(*value))
             .map(Bytes::copy_from_slice)
@@ -32,11 +32,11 @@ impl Batching {
     pub fn split(
         &self,
         page: &Response,
-        items: &[JobRequest],
+        items: &[BatchValues],
         endpoint: &Endpoint,
         were_left_out: bool,
     ) -> Result<Vec<Option<Result<Answer, Failure>>>, Failure> {
-        let answered = endpoint.handler.statuses.meaning(page.status) == Some(Meaning::Answer);
+        let answered = endpoint.rules.statuses.meaning(page.status) == Some(Meaning::Answer);
         let Some(correlation) = self.correlation.as_ref().filter(|_| answered) else {
             return Ok(items
                 .iter()
@@ -54,10 +54,16 @@ impl Batching {
                 .collect());
         };
         let failure = |cause: &str| {
-            let cause = format!("{cause}: {}", excerpt(&page.body, endpoint.handler.secrets));
+            let cause = format!("{cause}: {}", excerpt(&page.body, endpoint.rules.secrets));
             Failure::new(Kind::Batch, cause).with_status(page.status)
         };
-        let content = Content::new(page, endpoint.handler.format);
+        if matches!(correlation, Correlation::All) && self.results.is_none() {
+            return Ok(items
+                .iter()
+                .map(|_| Some(Ok(Answer::of([page.clone()]))))
+                .collect());
+        }
+        let content = endpoint.rules.content(page);
         let body = content.json()?;
         let is_single = self.values(items).len() == 1;
         let results = match &self.results {
@@ -92,7 +98,8 @@ impl Batching {
                 return Ok(items.iter().map(|_| None).collect());
             }
             _ if !is_single || !results.starts_with(b"{") => results,
-            Correlation::Keys => keyed(results, items[0].echo()),
+            Correlation::All => results,
+            Correlation::Keys => keyed(results, items[0].echo),
             _ => json::array([results]).into(),
         };
         let mut headers = page.headers.clone();
@@ -100,13 +107,18 @@ impl Batching {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         let ambiguous =
             LazyCell::new(|| failure("the response has several different results for this value"));
+        let whole = LazyCell::new(|| Bytes::copy_from_slice(&results));
         let answer = |result: Correlated| {
             Some(match result {
                 Correlated::Nothing => return None,
                 Correlated::Ambiguous => Err(ambiguous.clone()),
                 Correlated::One(b"null") => Ok(Answer::default()),
                 Correlated::One(result) => {
-                    let body = Bytes::copy_from_slice(result);
+                    // A copy of one result does not keep the whole response in memory.
+                    let body = match correlation {
+                        Correlation::All => whole.clone(),
+                        _ => Bytes::copy_from_slice(result),
+                    };
                     Ok(Answer::of([Response {
                         status: page.status,
                         url: page.url.clone(),
@@ -162,10 +174,13 @@ impl Correlation {
     fn results<'a>(
         &self,
         results: &'a [u8],
-        items: &[JobRequest],
+        items: &[BatchValues],
         were_left_out: bool,
         variables: Variables,
     ) -> Result<Vec<Correlated<'a>>, Failure> {
+        if matches!(self, Self::All) {
+            return Ok(vec![Correlated::One(results); items.len()]);
+        }
         let (shape, noun) = if matches!(self, Self::Keys) {
             (Shape::Object, "object")
         } else {
@@ -199,7 +214,7 @@ impl Correlation {
                         .map(|member| Correlated::One(&results[member.value()]))
                         .collect());
                 }
-                Self::Position | Self::Index(_) => break,
+                Self::Position | Self::Index(_) | Self::All => break,
                 Self::Keys => Some(results[member.name()].into()),
                 Self::Echo(path) => path.read_in(result, variables)?,
             };
@@ -268,9 +283,9 @@ fn by_index<'a>(
     }
 }
 
-fn by_name<'a>(named: &[(String, &'a [u8])], items: &[JobRequest]) -> Vec<Correlated<'a>> {
+fn by_name<'a>(named: &[(String, &'a [u8])], items: &[BatchValues]) -> Vec<Correlated<'a>> {
     let lower = |name: &[u8]| String::from_utf8_lossy(name).to_lowercase();
-    let sent: HashSet<_> = items.iter().map(JobRequest::echo).collect();
+    let sent: HashSet<_> = items.iter().map(|values| values.echo).collect();
     let (mut as_written, mut as_address, mut in_any_case) =
         (HashMap::new(), HashMap::new(), HashMap::new());
     for (name, result) in named {
@@ -306,11 +321,11 @@ fn by_name<'a>(named: &[(String, &'a [u8])], items: &[JobRequest]) -> Vec<Correl
             in_any_case.remove(&repeated);
         }
     }
-    let result = |item: &JobRequest| {
-        let found = as_written.get(item.echo());
-        let found = found.or_else(|| as_address.get(&address(item.echo())?));
+    let result = |item: &BatchValues| {
+        let found = as_written.get(item.echo);
+        let found = found.or_else(|| as_address.get(&address(item.echo)?));
         found
-            .or_else(|| in_any_case.get(&lower(item.echo())))
+            .or_else(|| in_any_case.get(&lower(item.echo)))
             .copied()
     };
     items

@@ -1,46 +1,35 @@
 //! One job while it waits: what it asks, for whom, and how it ends if it is never answered.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::batch::{Batch, JobRequest};
-use super::delivery::{self, Completion, FAILURE_TTL, PASSING_FAILURE_TTL};
+use super::batch::Batch;
+use super::batching::Batching;
+use super::budget::BodyShare;
+use super::endpoint::{Endpoint, EndpointState};
 use super::pages::Pages;
 use super::redirect::RedirectChain;
-use crate::capsule::Location;
-use crate::expr::{LateValues, Rendering, Secrecy, Values};
-use crate::failure::{Failure, Kind};
-use crate::host::Work;
+use super::request::{BatchValues, JobRequest, batch_values};
+use crate::expr::{LateValues, Rendering, Secrecy};
+use crate::failure::Failure;
+use crate::host::{Origin, Work};
 use crate::output::PagePosition;
-use crate::step::{Answer, Batching, Endpoint, Request};
+use crate::request::Request;
+use crate::response::Answer;
 use crate::threads::lock;
 
-/// A request that memory could not answer, on its way to the cache file or into a job.
-pub struct NewRequest {
+pub struct Job<R> {
     pub endpoint: &'static Endpoint,
-    /// The position in the window of the first record that asked.
+    pub(super) state: &'static EndpointState,
+    /// Its place in the queue, in which the lowest goes first.
     pub order: u64,
-    pub record: Location,
-    pub item: JobRequest,
-}
-
-pub type JobQueue = VecDeque<Box<Job>>;
-
-pub struct Job {
-    pub endpoint: &'static Endpoint,
-    /// Its place in the queue: no later than any record that it is for.
-    pub order: u64,
-    /// The first record that asked.
-    pub record: Location,
-    pub items: SmallVec<[JobRequest; 1]>,
-    /// Where the items are until the first hop.
-    pub(super) batch: Option<Arc<Mutex<Batch>>>,
+    pub requests: SmallVec<[JobRequest<R>; 1]>,
+    /// Where the requests are until the first hop, so that others may join them.
+    pub(super) batch: Option<Box<OpenBatch<R>>>,
     pub earlier: StaleAnswer,
     pub(super) under_way: Option<Box<UnderWay>>,
-    /// It is one hop, and for no record.
+    /// It is one hop, whose answer is for nobody.
     pub(super) is_probe: bool,
     /// A probe of a URL that a redirect gave, whose refusal may only mean that it is too old.
     pub(super) may_expire: bool,
@@ -48,10 +37,15 @@ pub struct Job {
     pub(super) was_left_out: bool,
 }
 
+pub(super) struct OpenBatch<R> {
+    shared: Arc<Mutex<Batch<R>>>,
+    first: JobRequest<R>,
+}
+
 /// An expired answer that the server may confirm.
 pub enum StaleAnswer {
     None,
-    /// Read only when it is needed, since many jobs may wait.
+    /// It is read only when it is needed, since many jobs may wait.
     InCacheFile,
     Known(Arc<Answer>),
 }
@@ -59,6 +53,7 @@ pub enum StaleAnswer {
 pub struct UnderWay {
     pub chain: RedirectChain,
     pub pages: Option<Box<Pages>>,
+    pub memory: BodyShare,
     /// At the present hop.
     pub attempts: u32,
     pub failure: Option<Failure>,
@@ -71,6 +66,7 @@ impl UnderWay {
         Box::new(Self {
             chain: RedirectChain::new(request),
             pages: None,
+            memory: BodyShare::default(),
             attempts: 0,
             failure: None,
             is_passing: false,
@@ -86,102 +82,97 @@ impl UnderWay {
     }
 }
 
-impl Work for Box<Job> {
+impl<R> Work for Box<Job<R>> {
     fn last_failure(&self) -> String {
-        self.under_way
+        let failure = self
+            .under_way
             .as_ref()
-            .and_then(|under_way| under_way.failure.as_ref())
-            .map(Failure::to_string)
-            .unwrap_or_default()
+            .and_then(|under_way| under_way.failure.as_ref());
+        failure.map(Failure::to_string).unwrap_or_default()
+    }
+
+    fn has_begun(&self) -> bool {
+        self.under_way.is_some()
     }
 }
 
-impl Job {
-    pub fn new(request: NewRequest, earlier: StaleAnswer) -> Box<Self> {
-        let NewRequest {
+impl<R: Clone> Job<R> {
+    pub fn new(
+        endpoint: &'static Endpoint,
+        state: &'static EndpointState,
+        order: u64,
+        requests: impl IntoIterator<Item = JobRequest<R>>,
+    ) -> Self {
+        Self {
             endpoint,
+            state,
             order,
-            record,
-            item,
-        } = request;
-        Box::new(Self {
-            endpoint,
-            order,
-            record,
-            items: [item].into(),
+            requests: requests.into_iter().collect(),
             batch: None,
-            earlier,
+            earlier: StaleAnswer::None,
             under_way: None,
             is_probe: false,
             may_expire: false,
             was_left_out: false,
-        })
-    }
-
-    /// Moves its item into a new batch, which others may join.
-    pub fn open_batch(&mut self, batching: &Batching) -> Arc<Mutex<Batch>> {
-        let mut batch = Batch::default();
-        self.items
-            .drain(..)
-            .for_each(|item| drop(batch.add(item, batching, true)));
-        self.batch.insert(Arc::new(batch.into())).clone()
-    }
-
-    /// What to look up, if the cache file has an expired answer that the server could confirm.
-    pub fn needs_stored_answer(&self) -> Option<Values> {
-        matches!(self.earlier, StaleAnswer::InCacheFile).then(|| self.items[0].values.clone())
-    }
-
-    /// Whether any hop of it has been tried. A probe is made as one that has.
-    pub fn has_begun(&self) -> bool {
-        self.under_way.is_some()
-    }
-
-    pub fn origin(&self) -> Result<Arc<str>, Failure> {
-        self.endpoint.origin_for(
-            self.items
-                .first()
-                .map_or(&Values::default(), |item| &item.values),
-        )
-    }
-
-    /// Takes the items out of the batch, which until now could take more.
-    pub fn seal(&mut self) {
-        if let Some(batch) = self.batch.take() {
-            self.items = lock(&batch).seal().into();
         }
     }
 
-    /// Without a `page`, it is for the first.
-    pub fn request(
-        &self,
-        page: Option<&PagePosition>,
-        uuid_seed: u128,
-        secrecy: Secrecy,
-    ) -> Result<Request, Failure> {
-        self.request_for(&self.items, page, uuid_seed, secrecy)
+    /// Moves its one request into a new batch, which others may join.
+    pub fn open_batch(&mut self, batching: &Batching) -> Arc<Mutex<Batch<R>>> {
+        let first = self.requests.remove(0);
+        let mut batch = Batch::new(lock(&self.state.batches).size(batching));
+        batch.add(first.clone(), batching, true);
+        let shared = Arc::new(Mutex::new(batch));
+        self.batch = Some(Box::new(OpenBatch {
+            shared: shared.clone(),
+            first,
+        }));
+        shared
     }
 
-    pub(super) fn request_for(
+    /// Takes the requests out of the batch, which until now could take more.
+    pub fn seal(&mut self) {
+        if let Some(batch) = self.batch.take() {
+            self.requests = lock(&batch.shared).seal().into();
+        }
+    }
+
+    pub fn first(&self) -> &JobRequest<R> {
+        match &self.batch {
+            Some(batch) => &batch.first,
+            None => &self.requests[0],
+        }
+    }
+
+    pub fn origin(&self) -> Result<Origin, Failure> {
+        self.endpoint.origin_for(&self.first().values)
+    }
+
+    /// Without a `page`, it is for the first.
+    pub(super) fn request(&self, page: Option<&PagePosition>) -> Result<Request, Failure> {
+        self.render(&self.requests, page, Secrecy::Revealed)
+    }
+
+    pub(super) fn render(
         &self,
-        items: &[JobRequest],
+        requests: &[JobRequest<R>],
         page: Option<&PagePosition>,
-        uuid_seed: u128,
         secrecy: Secrecy,
     ) -> Result<Request, Failure> {
-        let (record, none) = (Some((&self.record, uuid_seed)), Values::default());
+        let first = &requests[0];
         let (values, batch) = match &self.endpoint.batching {
-            Some(batching) => (&none, &batching.values(items)),
-            None => (&items[0].values, &Vec::new()),
+            Some(batching) => (
+                &BatchValues::of(&first.values).rest(),
+                batching.values(&batch_values(requests)),
+            ),
+            None => (&first.values, Vec::new()),
         };
-        let later = items[0].side_effect.as_ref().filter(|id| !id.is_first);
         let late = LateValues {
-            record,
-            later_side_effect: later.map(|id| (self.endpoint.step, id.element)),
+            uuids: first.uuids.as_deref().copied(),
             cursor: page
                 .and_then(|page| page.cursor.as_deref())
                 .map(str::as_bytes),
-            batch,
+            batch: &batch,
             page: page.map(|page| page.count).unwrap_or_default(),
             is_key: false,
         };
@@ -190,67 +181,28 @@ impl Job {
         if rendering.tokens.is_empty() {
             return request;
         }
-        let secrets = self.endpoint.handler.secrets;
-        rendering
-            .tokens
-            .iter()
-            .for_each(|token| secrets.learn(String::from_utf8_lossy(token).trim_matches('"')));
-        let request = request.map_err(|failure| Failure {
-            cause: secrets.scrub(&failure.cause),
-            ..failure
-        })?;
-        Ok(Request {
-            shown: secrets.scrub(&request.shown),
-            ..request
-        })
-    }
-
-    /// The request as `--dry-run` prints it.
-    pub fn preview(&mut self, uuid_seed: u128) -> Result<serde_json::Value, Failure> {
-        self.seal();
-        let request = self.request(None, uuid_seed, Secrecy::Masked)?;
-        self.endpoint.guard.check(&request.url)?;
-        Ok(self.endpoint.template.preview(&request))
-    }
-
-    /// Ends it with its last failure, or with the reason why it was never tried.
-    pub fn give_up(mut self, unsent: Option<String>, uuid_seed: u128) -> Completion {
-        let ttl = match &self.under_way {
-            // It was never sent, and the host may be back a moment later.
-            _ if unsent.is_some() => Duration::ZERO,
-            Some(under_way) if under_way.is_passing => PASSING_FAILURE_TTL,
-            _ => FAILURE_TTL,
-        };
-        let last = self
-            .under_way
-            .as_mut()
-            .and_then(|under_way| under_way.failure.take());
-        let failure = last.unwrap_or_else(|| {
-            self.seal();
-            let request = self.request(None, uuid_seed, Secrecy::Revealed);
-            let cause = self
-                .endpoint
-                .handler
-                .secrets
-                .scrub(unsent.unwrap_or_default());
-            Failure {
-                request: request.ok().map(|request| request.describe()),
-                ..Failure::new(Kind::Outage, cause)
-            }
-        });
-        // After a 303 the server has acted, though what it pointed to could not be had.
-        match self
-            .under_way
-            .is_some_and(|under_way| under_way.chain.only_reads())
-            && self.endpoint.policy.side_effects
-        {
-            true => delivery::failed(self.endpoint, &self.items, failure, true),
-            false => delivery::to_all(self.endpoint, &self.items, Err(failure), ttl),
+        // The request holds the answer of a login, which from now on is a secret like any other.
+        let secrets = self.endpoint.rules.secrets;
+        for token in &rendering.tokens {
+            secrets.learn(String::from_utf8_lossy(token).trim_matches('"'));
+        }
+        match request {
+            Ok(request) => Ok(Request {
+                shown: secrets.scrub(&request.shown),
+                ..request
+            }),
+            Err(failure) => Err(Failure {
+                cause: secrets.scrub(&failure.cause),
+                ..failure
+            }),
         }
     }
 
-    pub fn fail(mut self, failure: Failure) -> Completion {
+    /// The request as `--dry-run` prints it.
+    pub fn preview(&mut self) -> Result<serde_json::Value, Failure> {
         self.seal();
-        delivery::to_all(self.endpoint, &self.items, Err(failure), FAILURE_TTL)
+        let request = self.render(&self.requests, None, Secrecy::Masked)?;
+        self.endpoint.guard.check(&request.url)?;
+        Ok(self.endpoint.template.preview(&request))
     }
 }

@@ -1,24 +1,34 @@
-//! One job's life: its attempts, redirects and pages, and the answers that come of it.
+//! One job's life: its attempts, redirects and pages, up to the answers for its requests.
+//!
+//! Nothing here knows what a request is for. Each request carries a requester of the caller's own
+//! type `R`, which comes back with its result.
 
 mod attempt;
 mod batch;
-mod body_budget;
+mod batching;
+mod budget;
 mod correlation;
-mod delivery;
+mod end;
+mod endpoint;
 mod freshness;
 mod job;
 mod pages;
+mod paging;
 mod probe;
 mod redirect;
 mod regroup;
 mod renewal;
+mod request;
 mod retry;
 mod revalidation;
 
-pub use self::attempt::{AttemptContext, Meter};
-pub use self::batch::{Batch, JobRequest};
-pub use self::body_budget::{BodyBudget, WindowRoom};
-pub use self::delivery::{Completion, Delivery};
-pub use self::freshness::DEFAULT_TTL;
-pub use self::job::{Job, JobQueue, NewRequest, StaleAnswer};
-pub use self::regroup::JobEnd;
+pub use self::attempt::{Attempt, HopContext, HopObserver};
+pub use self::batch::Batch;
+pub use self::batching::{Batching, Correlation};
+pub use self::budget::{MEMORY_BOUND, MemoryBudget, WindowRoom};
+pub use self::end::{Fetched, JobEnd, Standing};
+pub use self::endpoint::{BodyUse, Endpoint, EndpointState};
+pub use self::freshness::{CacheControl, DEFAULT_TTL};
+pub use self::job::{Job, StaleAnswer};
+pub use self::paging::Paging;
+pub use self::request::{BatchValues, JobRequest};

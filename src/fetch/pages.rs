@@ -3,13 +3,15 @@
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::endpoint::Endpoint;
+use super::paging::Paging;
 use super::redirect::RedirectChain;
 use crate::capsule::json;
 use crate::expr::PageCount;
 use crate::failure::{Failure, Kind};
 use crate::output::PagePosition;
-use crate::step::{
-    Answer, Content, Endpoint, Meaning, PageRequest, Paging, Response, ResponseSource, StreamedPage,
+use crate::response::{
+    Answer, Meaning, PageList, PageRequest, Response, ResponseSource, StreamedPage,
 };
 use crate::threads::lock;
 
@@ -19,6 +21,8 @@ pub struct Pages {
     pub current: PageRequest,
     gathered: Vec<Response>,
     bytes: u64,
+    /// See [`Answer::lacks_next`].
+    lacks_next: bool,
 }
 
 impl Pages {
@@ -50,32 +54,36 @@ impl Pages {
         if paging.streams {
             return Ok(Some(Answer {
                 stream: Some(judged.into()),
+                lacks_next: self.lacks_next,
                 ..Answer::of([page])
             }));
         }
         // The miss that ends counted pages is not one of them.
         let is_past_end = judged.is_counted
             && !self.gathered.is_empty()
-            && endpoint
-                .handler
-                .is_miss(&Content::new(&page, endpoint.handler.format));
-        self.gathered.extend((!is_past_end).then_some(page));
+            && endpoint.rules.is_miss(&endpoint.rules.content(&page));
+        if !is_past_end {
+            self.gathered.push(page);
+        }
         let Some(next) = judged.next? else {
-            return Ok(Some(Answer::of(self.gathered.drain(..))));
+            return Ok(Some(Answer {
+                lacks_next: self.lacks_next,
+                ..Answer::of(self.gathered.drain(..))
+            }));
         };
         self.current = next;
         Ok(None)
     }
 
     fn judge(
-        &self,
+        &mut self,
         page: &Response,
         chain: &RedirectChain,
         paging: &Paging,
         endpoint: &Endpoint,
     ) -> Result<StreamedPage, Failure> {
-        let (handler, mut count) = (&endpoint.handler, self.current.position.count);
-        let is_answered = handler.statuses.meaning(page.status) == Some(Meaning::Answer);
+        let (rules, mut count) = (&endpoint.rules, self.current.position.count);
+        let is_answered = rules.statuses.meaning(page.status) == Some(Meaning::Answer);
         // --accept and --miss speak of the first page: a list must not lose its end unnoticed.
         // But a request that counts has only a miss or an empty page to tell it of the end.
         if count.before > 0
@@ -95,13 +103,13 @@ impl Pages {
             })
         };
         let last = |count| judged(count, Ok(None));
-        let mut content = Content::new(page, handler.format);
+        let mut content = rules.content(page);
         content.count = count;
-        if !is_answered || paging.next.is_none() && handler.is_miss(&content) {
+        if !is_answered || paging.next.is_none() && rules.is_miss(&content) {
             return last(count);
         }
-        let list = match handler.page_list(&content) {
-            // The handler will fail on it too, and an answer that an expression fails on is worth keeping.
+        let list = match PageList::among(paging.lists, &content) {
+            // Reading the answer will fail on it too, and an answer that an expression fails on is worth keeping.
             Err(failure)
                 if failure.kind == Kind::Expression && !paging.streams && paging.next.is_some() =>
             {
@@ -122,14 +130,17 @@ impl Pages {
             ..PagePosition::default()
         };
         match &paging.next {
-            Some(source) => match next_value(source, &content)? {
-                Some(value) => {
-                    if let Err(failure) = address(&mut next, &value, source, paging, chain) {
-                        return judged(count, Err(failure));
-                    }
+            Some(source) => {
+                let found = source.read(&content)?;
+                // A single page has no link, and the name of that header cannot be misspelt.
+                self.lacks_next = count.before == 0 && found.is_none() && source.written != "@link";
+                let Some(value) = found.and_then(next_value) else {
+                    return last(count);
+                };
+                if let Err(failure) = address(&mut next, &value, source, paging, chain) {
+                    return judged(count, Err(failure));
                 }
-                None => return last(count),
-            },
+            }
             None if list.is_object && paging.goes_on.is_none() => {
                 let failure = Failure::new(
                     Kind::Pages,
@@ -182,19 +193,14 @@ impl Pages {
 }
 
 /// What `--next` finds, unless that is one of the ways to say that there is no more.
-fn next_value(source: &ResponseSource, content: &Content) -> Result<Option<Bytes>, Failure> {
-    let found = source.read(content)?;
-    // A single page has no link, and the name of that header cannot be misspelt.
-    if source.written != "@link" {
-        source.note(found.is_some());
-    }
+fn next_value(found: Bytes) -> Option<Bytes> {
     let is_end = |value: &Bytes| {
         matches!(
             &**value,
             b"null" | b"false" | b"0" | b"\"\"" | b"\"null\"" | b"\"0\""
         )
     };
-    Ok(found.and_then(only_value).filter(|value| !is_end(value)))
+    only_value(found).filter(|value| !is_end(value))
 }
 
 /// A JSONPath filter gives an array even for one match.

@@ -10,9 +10,11 @@ use http::header::{
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use url::Url;
 
+use super::endpoint::Endpoint;
 use crate::failure::{Failure, Kind};
+use crate::request::{Request, take_login};
+use crate::response::{Response, excerpt};
 use crate::secret::Secrets;
-use crate::step::{Endpoint, Request, Response, excerpt, take_login};
 
 /// The headers that go to another origin. The validators are ours, not the user's.
 const HARMLESS: [HeaderName; 6] = [
@@ -51,7 +53,7 @@ impl RedirectChain {
         matches!(status, 301..=303 | 307 | 308)
             && endpoint.max_redirects > 0
             && headers.contains_key(LOCATION)
-            && !endpoint.handler.statuses.singles_out(status)
+            && !endpoint.rules.statuses.singles_out(status)
     }
 
     pub fn stays_at_host(&self, redirect: &HeaderMap) -> bool {
@@ -62,7 +64,7 @@ impl RedirectChain {
     pub fn follow_redirect(&mut self, page: &Response, endpoint: &Endpoint) -> Result<(), Failure> {
         let refuse = |cause: String| Failure::new(Kind::Redirect, cause).with_status(page.status);
         let location = String::from_utf8_lossy(page.headers[LOCATION].as_bytes());
-        let shown = || excerpt(location.as_bytes(), endpoint.handler.secrets);
+        let shown = || excerpt(location.as_bytes(), endpoint.rules.secrets);
         if self.has_side_effects(endpoint) && page.status < 303 {
             let failure = refuse(format!(
                 "a request with side effects is not redirected to {}",
@@ -101,7 +103,7 @@ impl RedirectChain {
             .ok_or_else(|| refuse("the next page is not an HTTP URL".into()))?;
         let first = self.first.as_deref().unwrap_or(&self.request);
         if !self.has_crossed_origin && url.origin() == first.url.origin() {
-            carry_query_secrets(&first.url, &mut url, endpoint.handler.secrets);
+            carry_query_secrets(&first.url, &mut url, endpoint.rules.secrets);
         }
         self.redirects = 0;
         let (method, keeps_body) = (self.request.method.clone(), self.request.body.is_some());
@@ -145,7 +147,7 @@ impl RedirectChain {
         keeps_body: bool,
         endpoint: &Endpoint,
     ) -> Result<(), String> {
-        let secrets = endpoint.handler.secrets;
+        let secrets = endpoint.rules.secrets;
         let first = self
             .first
             .get_or_insert_with(|| self.request.clone().into());

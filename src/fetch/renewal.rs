@@ -5,20 +5,18 @@ use std::time::Instant;
 use super::job::{Job, StaleAnswer, UnderWay};
 use super::revalidation;
 use crate::client::{Body, HopResponse, TransportError, refuses_secret};
-use crate::expr::Secrecy;
-use crate::step::Request;
+use crate::request::Request;
 
 /// A hop that has been sent this often is not sent again for a renewal that another job made.
 const MOST_ATTEMPTS: u32 = 10;
 
 type HopResult = Result<HopResponse, TransportError>;
 
-impl Job {
+impl<R: Clone> Job<R> {
     /// Returns what `send` got last, and why a refused secret could not be renewed.
     pub(super) fn send_renewing(
         &self,
         under_way: &mut UnderWay,
-        uuid_seed: u128,
         mut send: impl FnMut(&mut UnderWay) -> HopResult,
     ) -> (HopResult, Option<String>) {
         if under_way.chain.request.secrets_read_at.is_none() {
@@ -37,7 +35,7 @@ impl Job {
             (result, is_refused.then_some(sent_at))
         };
         renewables.renew_if_due();
-        self.rebuild(under_way, uuid_seed);
+        self.rebuild(under_way);
         let (result, refused) = attempt(under_way, false);
         let Some(sent_at) = refused else {
             return (result, None);
@@ -45,7 +43,7 @@ impl Job {
         // A probe is known to succeed, and a side effect that stays refused stops the run.
         let is_sure = self.is_probe || policy.side_effects && !policy.keep_going;
         let error = renewables.renew(sent_at, is_sure);
-        if !self.rebuild(under_way, uuid_seed) {
+        if !self.rebuild(under_way) {
             return (result, error);
         }
         let (result, refused) = attempt(under_way, true);
@@ -77,7 +75,7 @@ impl Job {
     }
 
     /// Says whether the hop had an old value, and now has the new.
-    fn rebuild(&self, under_way: &mut UnderWay, uuid_seed: u128) -> bool {
+    fn rebuild(&self, under_way: &mut UnderWay) -> bool {
         if !self.is_outdated(&under_way.chain.request) {
             return false;
         }
@@ -86,7 +84,7 @@ impl Job {
             .as_ref()
             .map(|pages| &pages.current.position);
         let page = page.filter(|page| page.link.is_none());
-        let Ok(mut first) = self.request(page, uuid_seed, Secrecy::Revealed) else {
+        let Ok(mut first) = self.request(page) else {
             return false;
         };
         if let StaleAnswer::Known(answer) = &self.earlier {

@@ -1,10 +1,11 @@
 //! Which failures are tried again, and what each says of the host.
 
+use super::endpoint::Endpoint;
 use super::redirect::RedirectChain;
 use crate::client::{Cause, TransportError, refusal_hint, refuses_secret};
 use crate::failure::{Failure, Kind};
 use crate::host::{Health, RateLimitHeaders};
-use crate::step::{Endpoint, Meaning, Response, RetryCause, status_failure};
+use crate::response::{Meaning, Response, RetryCause, status_failure};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RetryDecision {
@@ -12,6 +13,8 @@ pub enum RetryDecision {
     RetryIfHostFailed,
     /// Final, but the scheduler first sees whether other requests are refused too.
     Refused,
+    /// The request was held back by the allowance or a quota, so it has not failed.
+    Denied,
     None,
 }
 
@@ -36,7 +39,7 @@ impl AttemptError {
         chain: &RedirectChain,
         endpoint: &Endpoint,
     ) -> Self {
-        let (status, mut failure) = (page.status, status_failure(page, endpoint.handler.secrets));
+        let (status, mut failure) = (page.status, status_failure(page, endpoint.rules.secrets));
         let credentials = chain.request.credentials.as_ref();
         let is_refused = matches!(status, 402 | 403 | 407)
             || refuses_secret(status, &page.headers, &page.body, credentials);
@@ -44,7 +47,7 @@ impl AttemptError {
             failure.cause = format!(
                 "{} ({})",
                 failure.cause,
-                endpoint.handler.secrets.scrub(advice)
+                endpoint.rules.secrets.scrub(advice)
             );
         }
         let passing = match status {
@@ -53,7 +56,7 @@ impl AttemptError {
             408 | 500..600 => !chain.has_side_effects(endpoint),
             _ => false,
         };
-        let (health, decision) = match endpoint.handler.statuses.meaning(status) {
+        let (health, decision) = match endpoint.rules.statuses.meaning(status) {
             Some(Meaning::Fail) => (Health::Answered, RetryDecision::None),
             _ if status == 429 || matches!(status, 403 | 503) && limits.says_when() => {
                 (Health::Throttled, RetryDecision::Retry)
@@ -103,8 +106,9 @@ impl AttemptError {
             Cause::Unsendable => (Kind::Template, false),
             Cause::Disk(kind) => (kind, false),
         };
-        let mut failure = Failure::new(kind, endpoint.handler.secrets.scrub(&error.message));
+        let mut failure = Failure::new(kind, endpoint.rules.secrets.scrub(&error.message));
         let (health, decision) = match kind {
+            _ if error.kind == Cause::Denied => (Health::Unknown, RetryDecision::Denied),
             _ if matches!(error.kind, Cause::TokenDelayed(_)) => {
                 (Health::Throttled, RetryDecision::Retry)
             }

@@ -5,7 +5,9 @@ use http::header::{
     CONTENT_LENGTH, CONTENT_TYPE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED,
 };
 
-use crate::step::{Answer, Endpoint, Request};
+use super::endpoint::Endpoint;
+use crate::request::Request;
+use crate::response::Answer;
 
 /// A longer validator is ignored.
 const LONGEST_VALIDATOR: usize = 1024;
@@ -56,6 +58,6 @@ pub fn confirmed(earlier: &Answer, fresh: &HeaderMap) -> Answer {
     Answer {
         pages,
         file: earlier.file.clone(),
-        stream: None,
+        ..Answer::default()
     }
 }

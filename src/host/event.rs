@@ -1,13 +1,21 @@
 //! What the scheduler is told of each attempt, and what it tells in turn.
 
+use std::ops::Range;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
 use super::headers::RateLimitHeaders;
 use super::notice::Wait;
 use super::policy::Origin;
+use super::rate::Rate;
 
 /// What the scheduler needs to know of a job.
 pub trait Work {
     /// The last failure with the server's reason, secrets masked.
     fn last_failure(&self) -> String;
+    /// Whether any hop of it has been tried.
+    fn has_begun(&self) -> bool;
 }
 
 /// How a hop ended.
@@ -19,6 +27,40 @@ pub struct AttemptResult<J> {
     pub next: Next<J>,
     /// A job that sends this hop again, if it succeeded and its ticket asked for one.
     pub probe: Option<J>,
+    pub cost: Cost,
+    /// Set if a stored quota held a request of the hop back.
+    pub denial: Option<Denial>,
+}
+
+impl<J> Default for AttemptResult<J> {
+    fn default() -> Self {
+        Self {
+            health: Health::Unknown,
+            limits: RateLimitHeaders::default(),
+            exchanges: 0,
+            next: Next::Done,
+            probe: None,
+            cost: Cost::default(),
+            denial: None,
+        }
+    }
+}
+
+/// What some answers said that they cost.
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    pub sum: f64,
+    /// How many answers told a cost, and how many did not.
+    pub told: u64,
+    pub untold: u64,
+}
+
+/// Why the cache file did not let a request go.
+pub enum Denial {
+    /// Other runs have used up this rate for so long.
+    Spent(Rate, Duration),
+    /// The request could not be noted, for this reason.
+    Unrecorded(String),
 }
 
 /// What a hop showed of its host.
@@ -58,6 +100,8 @@ pub enum Next<J> {
     /// Handed back through [`HostEvent::GaveUp`] once the refusal is known to be about this job, so
     /// that a wrong or expired key stops the run before any record is written as failed.
     Refused(J),
+    /// The allowance or a stored quota held a request back, so the hop goes back into the queue.
+    Denied(J),
 }
 
 /// What the scheduler has to tell.
@@ -72,13 +116,17 @@ pub enum HostEvent<J> {
 }
 
 /// What the scheduler is told of the records that wait for it.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Demand {
     /// While memory is short, only jobs of this order or less may go.
     pub last_admissible: u64,
     /// False once every job of the run has been submitted. It matters only at a host that has never
     /// answered, where the run ends with exit 1 if every record has had its retries.
     pub more_to_come: bool,
+    /// The orders of the records in the window, as ranges. The oldest record's range is the first.
+    pub open: SmallVec<[Range<u64>; 2]>,
+    /// The oldest record needs no job of a higher order.
+    pub needed_by_oldest: u64,
 }
 
 impl Default for Demand {
@@ -86,6 +134,8 @@ impl Default for Demand {
         Self {
             last_admissible: u64::MAX,
             more_to_come: true,
+            open: SmallVec::from_elem(0..u64::MAX, 1),
+            needed_by_oldest: 0,
         }
     }
 }

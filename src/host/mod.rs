@@ -4,7 +4,6 @@
 //! says which job may send its next hop, and is told how that attempt ended.
 
 mod adaptive;
-mod allowance;
 mod breaker;
 mod concurrency;
 mod event;
@@ -12,12 +11,12 @@ mod evidence;
 mod guard;
 mod headers;
 mod in_flight;
+mod ledger;
 mod notice;
 mod policy;
 mod queue;
 mod quota;
 mod rate;
-mod reserve;
 mod reset;
 mod retry;
 mod scheduler;
@@ -26,14 +25,13 @@ mod state;
 mod tests;
 mod ticket;
 
-pub use self::allowance::{Allowance, Cost, rounded};
-pub use self::event::{AttemptResult, Demand, Health, HostEvent, Next, Work};
+pub use self::event::{AttemptResult, Cost, Demand, Denial, Health, HostEvent, Next, Work};
 pub use self::evidence::PROBES_KEPT;
 pub use self::guard::HostGuard;
 pub use self::headers::RateLimitHeaders;
-pub use self::notice::{Wait, rate_too_low};
+pub use self::ledger::{Allowance, rounded};
+pub use self::notice::Wait;
 pub use self::policy::{Origin, Policy};
 pub use self::rate::{Rate, time_for};
-pub use self::reserve::Reserve;
 pub use self::scheduler::Scheduler;
 pub use self::ticket::Ticket;

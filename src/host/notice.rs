@@ -115,7 +115,7 @@ pub(super) fn pause_too_long(
     format!("{cause} (that is more than --max-wait {most}; raise it to wait; {KEEP_GOING})")
 }
 
-pub fn rate_too_low(origin: &str, rate: Rate, wait: Duration, policy: &Policy) -> String {
+pub(super) fn rate_too_low(origin: &str, rate: Rate, wait: Duration, policy: &Policy) -> String {
     format!(
         "--rate {rate} allows no more requests to {origin}; come back in {} (that is more than --max-wait {}; raise it to wait)",
         span(wait),

@@ -28,6 +28,11 @@ pub struct Policy {
     /// From `--max-failures`, which must also bound the tries of a wrong password.
     pub max_failures: Option<u64>,
     pub has_password: bool,
+    /// Its answers tell what they cost.
+    pub has_cost: bool,
+    pub sends_batches: bool,
+    /// One answer may well take several requests, as with pages or polls.
+    pub is_open_ended: bool,
 }
 
 impl Policy {

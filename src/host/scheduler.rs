@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use super::concurrency::Concurrency;
-use super::event::{AttemptResult, Demand, Health, HostEvent, Work};
-use super::notice::Wait;
+use super::event::{AttemptResult, Demand, Denial, Health, HostEvent, Next, Work};
+use super::ledger::{Allowance, Ledger};
+use super::notice::{Wait, rate_too_low};
 use super::policy::{Origin, Policy};
 use super::queue::QueuedJob;
 use super::retry::{Delays, RetryBudget};
-use super::state::{EventQueue, Host, HostContext};
+use super::state::{EventQueue, Host, HostContext, Supply};
 use super::ticket::{HostId, Rank, Ticket};
 use crate::duration::FOREVER;
 
@@ -30,12 +31,20 @@ struct StepState {
 pub struct Scheduler<J> {
     context: HostContext<J>,
     steps: Vec<StepState>,
+    /// The steps that may have a job which is ready to go.
+    ready_steps: BTreeSet<usize>,
+    in_flight: usize,
+    /// The sum of the steps' limits on hops in flight.
+    jobs: usize,
+    ledger: Ledger,
+    /// The declared hosts with a rate that may run out, each with a step that asks there.
+    rationed: Vec<(usize, HostId)>,
     hosts: HashMap<HostId, Box<Host<J>>>,
     ids: HashMap<Origin, HostId>,
     timers: BTreeSet<(Instant, HostId)>,
-    /// The hosts to review when the demand changes, and whether that is due.
+    demand: Demand,
+    /// The hosts to review when the supply of jobs changes.
     watching_demand: BTreeSet<HostId>,
-    demand_changed: bool,
     /// The source of host ids, and of the second half of a rank.
     counter: u64,
     sweep_at: usize,
@@ -45,12 +54,20 @@ pub struct Scheduler<J> {
 
 impl<J: Work> Scheduler<J> {
     /// `seed` decides the jitter.
-    pub fn new(mut steps: Vec<Policy>, seed: u64) -> Self {
+    pub fn new(mut steps: Vec<Policy>, allowance: Allowance, seed: u64) -> Self {
         for policy in &mut steps {
             policy.retry_for = policy.retry_for.min(FOREVER);
             policy.max_wait = policy.max_wait.min(FOREVER);
         }
         Scheduler {
+            ready_steps: BTreeSet::new(),
+            in_flight: 0,
+            jobs: steps
+                .iter()
+                .map(|policy| Concurrency::new(policy).limit)
+                .sum(),
+            ledger: Ledger::new(allowance, &steps),
+            rationed: Vec::new(),
             steps: steps
                 .iter()
                 .map(|policy| StepState {
@@ -62,7 +79,10 @@ impl<J: Work> Scheduler<J> {
             context: HostContext {
                 policies: steps,
                 delays: Delays::new(seed),
-                demand: Demand::default(),
+                supply: Supply {
+                    last_admissible: u64::MAX,
+                    more_to_come: true,
+                },
                 events: EventQueue {
                     events: VecDeque::new(),
                     unfinished: 0,
@@ -73,7 +93,7 @@ impl<J: Work> Scheduler<J> {
             ids: HashMap::default(),
             timers: BTreeSet::new(),
             watching_demand: BTreeSet::new(),
-            demand_changed: false,
+            demand: Demand::default(),
             counter: 0,
             sweep_at: HOSTS_KEPT,
             latest_time: None,
@@ -82,7 +102,10 @@ impl<J: Work> Scheduler<J> {
 
     /// Says which host a step will ask, so that its rates bind earlier steps from the start.
     pub fn declare(&mut self, step: usize, origin: Origin, now: Instant) {
-        self.join(step, origin, true, now);
+        let id = self.join(step, origin, true, now);
+        if !self.context.policies[step].rates.is_empty() {
+            self.rationed.push((step, id));
+        }
     }
 
     /// Tells a declared host when other runs sent their requests, the earliest first.
@@ -92,9 +115,32 @@ impl<J: Work> Scheduler<J> {
         }
     }
 
-    /// How many requests a declared host's rates allow before a step would stop the run.
-    pub fn quota_left(&self, step: usize, origin: &Origin, now: Instant) -> Option<u64> {
-        self.hosts[self.ids.get(origin)?].quota_left(self.context.policies[step].max_wait, now)
+    /// How many more requests the run is likely to be allowed, if anything bounds them. A rate counts
+    /// if waiting for it would stop the run.
+    fn requests_left(&self, now: Instant) -> Option<u64> {
+        let by_rate = |(step, id): &(usize, HostId)| {
+            self.hosts[id].quota_left(self.context.policies[*step].max_wait, now)
+        };
+        self.rationed
+            .iter()
+            .filter_map(by_rate)
+            .chain(self.ledger.requests_left())
+            .min()
+    }
+
+    /// For a further request within a hop, such as the second leg of a login.
+    pub fn take_another(&mut self) -> bool {
+        self.ledger.take_another()
+    }
+
+    /// Whether some step may send no more, so that the run may have to stop.
+    pub fn is_short(&self) -> bool {
+        self.ledger.is_short()
+    }
+
+    /// Why this step may not send, while nothing is in flight.
+    pub fn shortage(&self, step: usize) -> Option<String> {
+        self.ledger.shortage(step)
     }
 
     /// Gives a step a lookup that succeeded in an earlier run.
@@ -109,6 +155,9 @@ impl<J: Work> Scheduler<J> {
     pub fn submit(&mut self, step: usize, order: u64, origin: Origin, job: J, now: Instant) {
         let now = self.advance(now);
         self.context.events.unfinished += 1;
+        if job.has_begun() {
+            self.ledger.jobs_under_way += 1;
+        }
         self.counter += 1;
         let rank = (order, self.counter);
         let id = self.join(
@@ -120,20 +169,19 @@ impl<J: Work> Scheduler<J> {
         self.enqueue(id, step, rank, job, now);
     }
 
-    #[cfg(test)]
+    /// Does what is due, and gives a job that may be sent now. Call it until it gives `None` after
+    /// every other call, and at [`Self::next_wakeup`].
     pub fn admit(&mut self, now: Instant) -> Option<(Ticket, J)> {
-        self.admit_if(now, |_| true)
-    }
-
-    /// Does what is due, and gives a job that may be sent now, of a step that `is_allowed`. Call it
-    /// until it gives `None` after every other call, and at [`Self::next_wakeup`].
-    pub fn admit_if(
-        &mut self,
-        now: Instant,
-        is_allowed: impl Fn(usize) -> bool,
-    ) -> Option<(Ticket, J)> {
         let now = self.advance(now);
-        if std::mem::take(&mut self.demand_changed) {
+        let left = self.requests_left(now);
+        let last_affordable = left.map_or(u64::MAX, |left| {
+            self.ledger.last_affordable(left, &self.demand)
+        });
+        let supply = Supply {
+            last_admissible: self.demand.last_admissible.min(last_affordable),
+            more_to_come: self.demand.more_to_come,
+        };
+        if std::mem::replace(&mut self.context.supply, supply) != supply {
             for id in self.watching_demand.clone() {
                 self.review(id, now);
             }
@@ -144,29 +192,58 @@ impl<J: Work> Scheduler<J> {
         if self.context.events.has_stopped {
             return None;
         }
-        let (_, id, step) = (self.steps.iter().enumerate())
-            .filter(|(index, step)| step.in_flight < step.concurrency.limit && is_allowed(*index))
-            .filter_map(|(index, step)| {
-                step.ready
-                    .first_key_value()
-                    .map(|(&rank, &id)| (rank, id, index))
-            })
-            .min()
-            .filter(|((order, _), ..)| *order <= self.context.demand.last_admissible)?;
-        let admitted = host(&mut self.hosts, id).take(step, &mut self.context, now);
+        let ((order, _), id, step) = self.first_ready()?;
+        if order > supply.last_admissible {
+            return None;
+        }
+        let (ticket, job) = host(&mut self.hosts, id).take(step, &mut self.context, now);
         self.steps[step].in_flight += 1;
+        self.in_flight += 1;
+        self.ledger.begin(step, left.and(ticket.order()));
+        if !job.has_begun() && !ticket.is_probe() {
+            self.ledger.jobs_under_way += 1;
+        }
         self.review(id, now);
-        Some(admitted)
+        Some((ticket, job))
     }
 
-    pub fn finish(&mut self, ticket: Ticket, result: AttemptResult<J>, now: Instant) {
+    /// The job of the lowest rank among the steps that may send: its rank, its host and its step.
+    fn first_ready(&mut self) -> Option<(Rank, HostId, usize)> {
+        self.ready_steps
+            .retain(|step| !self.steps[*step].ready.is_empty());
+        let first_of = |&index: &usize| {
+            let step = &self.steps[index];
+            let (&rank, &id) = step.ready.first_key_value()?;
+            let may_send = step.in_flight < step.concurrency.limit && self.ledger.allows(index);
+            may_send.then_some((rank, id, index))
+        };
+        self.ready_steps.iter().filter_map(first_of).min()
+    }
+
+    /// Returns what the hop is counted at, if its step has `--cost`.
+    pub fn finish(
+        &mut self,
+        ticket: Ticket,
+        mut result: AttemptResult<J>,
+        now: Instant,
+    ) -> Option<f64> {
         let now = self.advance(now);
+        let cost = self.ledger.finish(ticket.step, result.cost);
+        if matches!(result.next, Next::Done) && !ticket.is_probe() {
+            self.ledger.jobs_under_way -= 1;
+        }
+        if let Some(denial) = result.denial.take() {
+            self.note_denial(&ticket, denial, now);
+        }
+        self.jobs -= self.steps[ticket.step].concurrency.limit;
         let step = &mut self.steps[ticket.step];
         let was_awaited = step.in_flight >= step.concurrency.limit && !step.ready.is_empty();
         let answered = !matches!(result.health, Health::Throttled | Health::Trouble);
         step.concurrency
             .finished(now - ticket.sent.at, answered, was_awaited, now);
         step.in_flight -= 1;
+        self.in_flight -= 1;
+        self.jobs += step.concurrency.limit;
         let follow =
             host(&mut self.hosts, ticket.host).finish(&ticket, result, &mut self.context, now);
         if let Some((origin, job)) = follow {
@@ -175,9 +252,28 @@ impl<J: Work> Scheduler<J> {
         }
         self.review(ticket.host, now);
         self.forget_idle_hosts(now);
+        cost
     }
 
-    /// When [`Self::admit_if`] must be called even if nothing else happens.
+    /// The host waits until the stored quota has room again, unless that takes longer than `--max-wait`.
+    fn note_denial(&mut self, ticket: &Ticket, denial: Denial, now: Instant) {
+        self.ledger.refund();
+        let (host, policy) = (
+            host(&mut self.hosts, ticket.host),
+            &self.context.policies[ticket.step],
+        );
+        match denial {
+            Denial::Spent(_, wait) if wait <= policy.max_wait => {
+                host.spent_elsewhere_until = Some(now + wait)
+            }
+            Denial::Spent(rate, wait) => {
+                self.ledger.denial = Some(rate_too_low(&host.origin, rate, wait, policy))
+            }
+            Denial::Unrecorded(reason) => self.ledger.denial = Some(reason),
+        }
+    }
+
+    /// When [`Self::admit`] must be called even if nothing else happens.
     pub fn next_wakeup(&self) -> Option<Instant> {
         self.timers
             .first()
@@ -186,20 +282,25 @@ impl<J: Work> Scheduler<J> {
     }
 
     pub fn next_event(&mut self) -> Option<HostEvent<J>> {
-        self.context.events.events.pop_front()
+        let event = self.context.events.events.pop_front()?;
+        if matches!(&event, HostEvent::GaveUp { job, .. } if job.has_begun()) {
+            self.ledger.jobs_under_way -= 1;
+        }
+        Some(event)
     }
 
     pub fn set_demand(&mut self, demand: Demand) {
-        self.demand_changed |= std::mem::replace(&mut self.context.demand, demand) != demand;
+        self.ledger.close_records(&demand);
+        self.demand = demand;
     }
 
     pub fn in_flight(&self) -> usize {
-        self.steps.iter().map(|step| step.in_flight).sum()
+        self.in_flight
     }
 
     /// The most requests that may be in flight now.
     pub fn jobs(&self) -> usize {
-        self.steps.iter().map(|step| step.concurrency.limit).sum()
+        self.jobs
     }
 
     /// The `--jobs` of a step that nothing else held back in a run of this length.
@@ -265,7 +366,10 @@ impl<J: Work> Scheduler<J> {
                 if let Some(old) = std::mem::replace(&mut step.listed, review.ready) {
                     ready.remove(&old);
                 }
-                ready.extend(review.ready.map(|rank| (rank, id)));
+                if let Some(rank) = review.ready {
+                    ready.insert(rank, id);
+                    self.ready_steps.insert(step.step);
+                }
             }
         }
         if host.timer != timer {

@@ -46,7 +46,7 @@ pub struct Ticket {
 
 impl Ticket {
     /// That of its job, unless it is a probe.
-    pub fn order(&self) -> Option<u64> {
+    pub(super) fn order(&self) -> Option<u64> {
         (!self.is_probe()).then_some(self.rank.0)
     }
 

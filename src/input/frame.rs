@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 pub const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Chunk {
     /// As typed, or `stdin`.
     pub file: Arc<str>,

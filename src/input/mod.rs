@@ -60,6 +60,15 @@ impl Input {
         Ok(Input::new(files.collect::<Result<_>>()?, settings))
     }
 
+    /// Opens the files anew. A table must have the header that it had before.
+    pub fn start_over(&mut self, files: &[PathBuf]) -> Result<()> {
+        *self = Input {
+            header: self.header.take(),
+            ..Input::open(files, self.settings)?
+        };
+        Ok(())
+    }
+
     /// Frames what `reader` gives as a file called `name`.
     #[cfg(any(test, feature = "fuzzing"))]
     pub fn from_reader(

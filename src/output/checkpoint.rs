@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::checksum::Extent;
-use super::position::{ItemPosition, ROOM_FOR_A_SPLIT};
+use super::position::{ItemPosition, ROOM_FOR_A_SPLIT, item_numbers};
 use super::targets::{Targets, checkpoint_path};
 
 /// How far a run has come.
@@ -39,9 +39,22 @@ pub struct Progress {
     /// A salted hash of the secrets that are no credentials. Format 1 has none, and takes any.
     #[serde(default)]
     pub secrets: Option<String>,
+    /// The `--from` of the job, or "" for none. A checkpoint that does not say takes any.
+    #[serde(default)]
+    pub format: Option<String>,
     /// How far into the next record the output goes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub within: Vec<ItemPosition>,
+}
+
+impl Progress {
+    /// Whether the output has yet to get all of this record, or of the item of it that has these
+    /// numbers. That is also true of each item that the next item to be written is inside.
+    pub fn is_before(&self, record: u64, item: &[u64]) -> bool {
+        let next_item = item_numbers(&self.within);
+        let depth = item.len().min(next_item.len());
+        (record, &item[..depth]) >= (self.records, &next_item[..depth])
+    }
 }
 
 const SIGNATURE: &str = "enrich checkpoint ";

@@ -22,7 +22,6 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::{Checkpoint, Progress, checked_line, read_checked_line, sync_directory_of};
-use super::position::item_numbers;
 use super::targets::journal_path;
 use crate::coroutine::{Mutex, run_blocking};
 
@@ -181,16 +180,11 @@ impl Journal {
         let lines = text
             .strip_prefix(self.first_line.as_bytes())
             .unwrap_or_default();
-        let next_item = item_numbers(&written.within);
         let is_wanted = |line: &&[u8]| {
             let entry = line
                 .strip_suffix(b"\n")
                 .and_then(read_checked_line::<(u64, OfItem)>);
-            // The receipts of the items above the next are still needed.
-            entry.is_some_and(|(record, OfItem { item })| {
-                let depth = item.len().min(next_item.len());
-                (record, &item[..depth]) >= (written.records, &next_item[..depth])
-            })
+            entry.is_some_and(|(record, OfItem { item })| written.is_before(record, &item))
         };
         Ok(lines
             .split_inclusive(|byte| *byte == b'\n')

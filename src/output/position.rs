@@ -25,7 +25,7 @@ pub struct PagePosition {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ItemPosition {
     pub step: usize,
-    /// A hash of the request, less its credentials.
+    /// A hash of the request, less its credentials. It is all zeros if the list was at hand.
     #[serde(with = "hex")]
     pub request: [u8; 16],
     pub page: PagePosition,
@@ -35,6 +35,16 @@ pub struct ItemPosition {
     pub first: u64,
     /// The items of this page before the place.
     pub done: u64,
+    /// A page has failed here, the failure was ignored, and the record itself has gone on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_cut_short: bool,
+}
+
+impl ItemPosition {
+    /// If either list was at hand, only the hashes of the lists can tell them apart.
+    pub fn is_of_request(&self, request: [u8; 16]) -> bool {
+        self.request == request || self.request == [0; 16] || request == [0; 16]
+    }
 }
 
 /// The number of the item at each place, from 0.

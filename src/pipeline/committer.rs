@@ -2,20 +2,23 @@
 
 use std::collections::VecDeque;
 
-use super::changes::ChangeDigests;
+use super::execution::{Execution, State, StepFailure};
 use super::finished::{FinishedRecords, MAIN};
 use super::message::{Command, StopCause};
-use super::record::{Record, RecordState};
 use super::window::WindowEntry;
-use crate::cache::FileKey;
+use crate::cache::{FileKey, RecentMarks};
 use crate::capsule::Location;
 use crate::digest::chain;
-use crate::failure::{Failure, Kind};
+use crate::failure::Kind;
+use crate::operation::Fate;
 use crate::output::{Progress, WriteBatch, encode_preview};
+use crate::plan::Plan;
 use crate::pool::Pool;
+use crate::problem::Problem;
 use crate::secret::MASK;
-use crate::settings::Plan;
 
+/// A run stops when an expression has failed on this many answers of a step, and has worked on none.
+const EXPRESSION_FAILURES_TO_STOP: u32 = 20;
 const FULL_BATCH: usize = 256 << 10;
 const MOST_UNDER_WAY: usize = 4;
 
@@ -25,7 +28,8 @@ pub struct Committer {
     /// The next batch. Its tally is that of the whole run.
     pub filling: FinishedRecords,
     new_marks: Vec<(FileKey, Vec<u8>)>,
-    pub marks: ChangeDigests,
+    /// By step, the answers that were paid for and that an expression has failed on.
+    expression_failures: Vec<u32>,
     pub progress: Progress,
     /// The first record of each batch that is being written.
     under_way: VecDeque<Option<Location>>,
@@ -43,7 +47,7 @@ impl Committer {
             pool,
             filling,
             new_marks: Vec::new(),
-            marks: ChangeDigests::new(progress.uuid_seed),
+            expression_failures: vec![0; plan.program.steps.len()],
             progress,
             under_way: VecDeque::new(),
             is_inside_record: false,
@@ -74,51 +78,75 @@ impl Committer {
     }
 
     /// An error is why the run stops at this record, which is not written.
-    pub fn commit(&mut self, record: &Record) -> Result<(), StopCause> {
-        let (plan, mut failures) = (self.plan, record.failures.iter());
-        if let Some((_, failure)) = failures.find(|(_, failure)| failure.kind == Kind::DiskFull) {
-            return Err(StopCause::Unwritable(failure.to_string()));
+    pub fn commit(
+        &mut self,
+        execution: &Execution,
+        marks: &mut RecentMarks,
+    ) -> Result<(), StopCause> {
+        let has_failed = !execution.failures.is_empty();
+        if has_failed {
+            self.check_failures(execution)?;
         }
-        let is_hopeless = |(step, failure): &&(usize, Failure)| {
-            failure.kind == Kind::Expression
-                && plan.steps[*step]
-                    .http()
-                    .is_some_and(|http| http.endpoint.handler.always_fails())
-        };
-        if let Some((_, failure)) = record.failures.iter().find(is_hopeless) {
-            return Err(StopCause::Expression(format!(
-                "an expression has failed on every answer so far, as in {}",
-                failure.cause
-            )));
-        }
-        // As a failure it would end the job, and only starting over could get the rest.
-        if let Some((_, failure)) = record.failures.last().filter(|_| {
-            record.is_cut_short
-                && plan.resume
-                && plan.null_input
-                && record.item_positions.is_empty()
-        }) {
-            return Err(StopCause::CannotContinue(failure.to_string()));
-        }
-        let has_failed = !record.failures.is_empty();
-        if has_failed && record.kind.starts_record() && self.next_failure_stops() {
-            self.filling.report(record, record.result());
-            return Err(StopCause::TooManyFailures);
-        }
-        let change = record.change.as_deref();
-        let is_unchanged = record.state == RecordState::Unchanged
-            || change.is_some_and(|change| self.marks.is_unchanged(change));
-        let output = self.filling.add(record, is_unchanged && !has_failed);
-        change.inspect(|change| self.marks.settle(change));
-        if let Some((change, output)) = change.zip(output) {
+        let mark = execution.record.mark.as_deref();
+        let is_unchanged = execution.state == State::Ended(Fate::Unchanged)
+            || mark.is_some_and(|mark| marks.is_unchanged(mark));
+        let output = self.filling.add(execution, is_unchanged && !has_failed);
+        if let Some(mark) = mark {
+            marks.release_claim(mark);
             // Whoever was shown an error must be shown the recovery too.
-            let shows_error = |(step, _): &(usize, _)| plan.steps[*step].error_key.is_some();
-            if !has_failed || output == MAIN && record.failures.iter().any(shows_error) {
-                self.new_marks.push(self.marks.mark(change, has_failed));
+            let shows_error =
+                |failed: &StepFailure| self.plan.program.steps[failed.step].error_key.is_some();
+            if output.is_some() && !has_failed
+                || output == Some(MAIN) && execution.failures.iter().any(shows_error)
+            {
+                self.new_marks.push(marks.record(mark, has_failed));
             }
         }
-        self.is_inside_record = !record.kind.ends_record();
+        self.is_inside_record = !execution.kind.ends_record();
         Ok(())
+    }
+
+    fn check_failures(&mut self, execution: &Execution) -> Result<(), StopCause> {
+        for StepFailure {
+            step,
+            failure,
+            was_paid_for,
+        } in &execution.failures
+        {
+            if failure.kind == Kind::DiskFull {
+                return Err(StopCause::Unwritable(failure.to_string()));
+            }
+            if failure.kind == Kind::Expression && *was_paid_for && self.is_hopeless(*step) {
+                let cause = &failure.cause;
+                return Err(StopCause::Expression(format!(
+                    "an expression has failed on every answer so far, as in {cause}"
+                )));
+            }
+        }
+        // As a failure, a lost page of the only record would end the job, and only starting over could get the rest.
+        let is_only_record = self.plan.null_input && execution.location().item == 0;
+        if execution.is_cut_short
+            && self.plan.resume
+            && is_only_record
+            && let Some(last) = execution.failures.last()
+        {
+            return Err(StopCause::CannotContinue(last.failure.to_string()));
+        }
+        if execution.kind.starts_record() && self.next_failure_stops() {
+            self.filling.report(execution, execution.result());
+            return Err(StopCause::TooManyFailures);
+        }
+        Ok(())
+    }
+
+    /// Counts one more answer that an expression has failed on.
+    fn is_hopeless(&mut self, step: usize) -> bool {
+        self.expression_failures[step] += 1;
+        let counts = &self.filling.tally.steps[step];
+        // No expression is tried on a miss.
+        let has_worked =
+            counts.enriched + counts.unmatched > self.filling.problems.count(step, &Problem::Miss);
+        !has_worked && self.expression_failures[step] >= EXPRESSION_FAILURES_TO_STOP
     }
 
     pub fn preview(&mut self, request: &serde_json::Value) {
@@ -156,7 +184,7 @@ impl Committer {
             .drain(..)
             .fold(self.progress.input_hash, chain);
         self.progress.records += std::mem::take(&mut filling.inputs);
-        if let Some(mut within) = filling.within.take().filter(|_| self.plan.resume) {
+        if let Some(mut within) = filling.within.take() {
             within
                 .iter_mut()
                 .for_each(|at| at.page.conceal(self.plan.secrets, &at.request));

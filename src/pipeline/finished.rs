@@ -3,17 +3,18 @@
 use memchr::memmem;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::record::{Record, RecordState};
+use super::execution::{Execution, State, StepFailure};
 use super::replay::SideEffectLog;
 use crate::capsule::{Document, Location, json};
 use crate::failure::Failure;
 use crate::input::{CellReader, FrameKind};
-use crate::output::{Encoder, ItemPosition, Written};
+use crate::operation::Fate;
+use crate::output::{Encoder, ItemPosition, Written, item_numbers};
+use crate::plan::Plan;
 use crate::pool::Pool;
 use crate::problem::Problem;
 use crate::report::{Problems, StepResult, Tally, outcome_line};
 use crate::secret::MASK;
-use crate::settings::Plan;
 
 pub const MAIN: usize = 0;
 const LONGEST_EXAMPLE: usize = 300;
@@ -47,7 +48,7 @@ impl FinishedRecords {
             plan,
             first: None,
             parts: vec![Vec::new(); 1 + plan.side_outputs.len()],
-            tally: Tally::new(plan.steps.len()),
+            tally: Tally::new(plan.program.steps.len()),
             hashes: Vec::new(),
             failures: Vec::new(),
             log: Vec::new(),
@@ -69,56 +70,60 @@ impl FinishedRecords {
     }
 
     /// Returns the output that the record went to. One that `is_unchanged` is only counted.
-    pub fn add(&mut self, record: &Record, is_unchanged: bool) -> Option<usize> {
-        let (plan, capsule, result) = (self.plan, &record.capsule, record.result());
+    pub fn add(&mut self, execution: &Execution, is_unchanged: bool) -> Option<usize> {
+        let (plan, capsule, result) = (self.plan, &execution.record.capsule, execution.result());
         self.first.get_or_insert_with(|| capsule.location.clone());
         if capsule.location.item == 0 {
-            self.inputs += u64::from(record.kind.ends_record());
+            if execution.kind.ends_record() {
+                self.inputs += 1;
+            }
             if plan.resume {
-                self.hashes.push(xxh3_64(record.as_read()));
+                self.hashes.push(xxh3_64(execution.as_read()));
                 self.within = Some(Vec::new());
             }
-        } else if !record.item_positions.is_empty() {
+        } else if plan.resume
+            && let Some(own) = execution
+                .item_positions
+                .iter()
+                .rposition(|at| !at.is_cut_short)
+        {
             self.within
-                .insert(record.item_positions.clone())
-                .last_mut()
-                .into_iter()
-                .for_each(|at| at.done += 1);
+                .insert(execution.item_positions[..=own].to_vec())[own]
+                .done += 1;
         }
-        if record.kind.starts_record() && record.kind != FrameKind::Blank {
-            self.count(record, result, is_unchanged);
+        if execution.kind.starts_record() && execution.kind != FrameKind::Blank {
+            self.count(execution, result, is_unchanged);
         }
-        let output = match (result, record.state) {
+        let State::Ended(fate) = execution.state else {
+            unreachable!("only a record that has ended is written");
+        };
+        let output = match (result, fate) {
             _ if is_unchanged || plan.dry_run => return None,
             (StepResult::Failed, _) if plan.failed_output.is_some() => plan.failed_output?,
-            (
-                _,
-                RecordState::Failed { left_out: true } | RecordState::Dropped | RecordState::Split,
-            ) => return None,
-            (_, RecordState::Empty) => plan.unmatched_output?,
-            (_, RecordState::Routed(output)) => output as usize,
+            (_, Fate::Failed { left_out: true } | Fate::Dropped | Fate::Split) => return None,
+            (_, Fate::Empty) => plan.unmatched_output?,
+            (_, Fate::Routed(output)) => output as usize,
             (StepResult::Unmatched, _) => plan.unmatched_output.unwrap_or(MAIN),
             _ => MAIN,
         };
         // The failed file must be fit to feed back in, so at most the error is added there.
-        let is_reverted = || {
-            matches!(record.state, RecordState::Failed { .. }) && capsule.wrapped_line().is_none()
-        };
+        let is_reverted =
+            || matches!(fate, Fate::Failed { .. }) && capsule.wrapped_line().is_none();
         let is_as_read = Some(output) == plan.failed_output
             && !is_reverted()
             && capsule.location.item == 0
             && !capsule.is_row;
         let written = Written {
             capsule,
-            kind: record.kind,
+            kind: execution.kind,
             values: (!is_as_read).then_some(&capsule.data),
             receipts: b"",
         };
-        match record.has_credential
-            || record.side_effects.is_some()
-            || !plan.credential_places.is_empty()
+        match execution.record.has_credential
+            || execution.side_effects.is_some()
+            || !plan.program.credential_paths.is_empty()
         {
-            true => self.write_amended(record, written, output),
+            true => self.write_amended(execution, written, output),
             false => {
                 plan.encoders[output].encode(written, &mut self.cells, &mut self.parts[output])
             }
@@ -128,11 +133,11 @@ impl FinishedRecords {
 
     /// Writes a record with its credentials masked and its receipts added.
     #[inline(never)]
-    fn write_amended(&mut self, record: &Record, written: Written, output: usize) {
+    fn write_amended(&mut self, execution: &Execution, written: Written, output: usize) {
         let (plan, encoder) = (self.plan, &self.plan.encoders[output]);
         let masked = written
             .values
-            .and_then(|values| masked(record, values.text()));
+            .and_then(|values| masked(execution, values.text()));
         self.has_masked |= masked.is_some();
         let masked = masked.map(|text| Document::new(text.into()));
         let written = Written {
@@ -143,10 +148,10 @@ impl FinishedRecords {
         encoder.encode(written, &mut self.cells, &mut text);
         let is_fed_back =
             |log: &&SideEffectLog| Some(output) == plan.failed_output || log.as_read.is_some();
-        let log = record
+        let log = execution
             .side_effects
             .as_deref()
-            .filter(|_| !record.failures.is_empty())
+            .filter(|_| !execution.failures.is_empty())
             .filter(is_fed_back);
         let out = &mut self.parts[output];
         match (log, encoder) {
@@ -175,41 +180,42 @@ impl FinishedRecords {
         }
     }
 
-    fn count(&mut self, record: &Record, result: StepResult, is_unchanged: bool) {
+    fn count(&mut self, execution: &Execution, result: StepResult, is_unchanged: bool) {
         let (plan, tally) = (self.plan, &mut self.tally);
         // Its items are counted in its place.
-        let is_counted = record.state != RecordState::Split || result == StepResult::Failed;
+        let is_counted =
+            execution.state != State::Ended(Fate::Split) || result == StepResult::Failed;
         if is_counted {
             tally.run.add(result);
         }
         for (counts, result) in tally
             .steps
             .iter_mut()
-            .zip(&record.results)
-            .skip(record.first_step)
+            .zip(&execution.results)
+            .skip(execution.first_step as usize)
         {
             counts.add(*result);
         }
         tally.unchanged += u64::from(is_unchanged);
         tally.errors += u64::from(
-            record
+            execution
                 .failures
                 .iter()
-                .any(|(step, _)| !plan.steps[*step].ignore_errors),
+                .any(|failed| !plan.program.steps[failed.step].ignore_errors),
         );
-        if !record.remarks.is_empty() || !record.failures.is_empty() {
-            self.count_problems(record, result);
+        if !execution.record.remarks.is_empty() || !execution.failures.is_empty() {
+            self.count_problems(execution, result);
         }
         if plan.log.is_some() && is_counted || result == StepResult::Failed {
-            self.report(record, result);
+            self.report(execution, result);
         }
     }
 
     #[inline(never)]
-    pub fn report(&mut self, record: &Record, result: StepResult) {
+    pub fn report(&mut self, execution: &Execution, result: StepResult) {
         let (location, failures) = (
-            &record.capsule.location,
-            record.failures.iter().map(|(_, failure)| failure),
+            execution.location(),
+            execution.failures.iter().map(|failed| &failed.failure),
         );
         self.failures.extend(
             failures
@@ -220,7 +226,7 @@ impl FinishedRecords {
             outcome_line(
                 location,
                 result,
-                &record.results,
+                &execution.results,
                 failures.clone().next_back(),
                 self.uuid_seed,
                 &mut self.log,
@@ -229,11 +235,11 @@ impl FinishedRecords {
     }
 
     #[inline(never)]
-    fn count_problems(&mut self, record: &Record, result: StepResult) {
-        let (capsule, mut lacks_value) = (&record.capsule, false);
-        for (step, remark) in &record.remarks {
+    fn count_problems(&mut self, execution: &Execution, result: StepResult) {
+        let (capsule, mut lacks_value) = (&execution.record.capsule, false);
+        for (step, remark) in &execution.record.remarks {
             let is_missing = matches!(remark.problem, Problem::Missing(_));
-            lacks_value |= is_missing && self.plan.steps[*step].http().is_some();
+            lacks_value |= is_missing && self.plan.program.steps[*step].question.is_some();
             let example = || match capsule.data.member_names().join(", ").replace('\n', " ") {
                 _ if !is_missing => remark.example.clone(),
                 // A row holds only the columns that are read, and its header has been checked.
@@ -248,15 +254,21 @@ impl FinishedRecords {
                 ),
             };
             self.problems
-                .add(*step, remark.problem, &capsule.location, example);
+                .add(*step, remark.problem.clone(), &capsule.location, example);
         }
         self.tally.missing += u64::from(lacks_value && result == StepResult::Skipped);
-        for (step, failure) in &record.failures {
+        for StepFailure { step, failure, .. } in &execution.failures {
             let problem = Problem::Failed(failure.kind, failure.status);
             self.problems.add(*step, problem, &capsule.location, || {
                 Some(failure.cause.as_str().into())
             });
         }
+    }
+
+    /// Whether these records end among the items of the item at this position.
+    pub fn is_inside(&self, item: &[ItemPosition]) -> bool {
+        let within = self.within.as_deref().unwrap_or_default();
+        within.len() > item.len() && item_numbers(&within[..item.len()]) == item_numbers(item)
     }
 
     /// Moves the records of `other` behind these. It keeps buffers that it can fill again.
@@ -297,11 +309,12 @@ impl FinishedRecords {
 }
 
 /// The record's text with its credentials masked, if it has any.
-fn masked(record: &Record, text: &[u8]) -> Option<Vec<u8>> {
-    let (plan, capsule) = (record.plan, &record.capsule);
+fn masked(execution: &Execution, text: &[u8]) -> Option<Vec<u8>> {
+    let (plan, capsule) = (execution.plan, &execution.record.capsule);
     let (mut masked, original) = (text.to_vec(), capsule.data.original());
     let tokens = plan
-        .credential_places
+        .program
+        .credential_paths
         .iter()
         .filter_map(|place| place.get(capsule).ok()?);
     // One that came with the input is the user's own.
@@ -316,7 +329,9 @@ fn masked(record: &Record, text: &[u8]) -> Option<Vec<u8>> {
             masked.splice(at + 1..at + token.len() - 1, MASK.bytes());
         }
     }
-    if capsule.data.is_edited() && (record.has_credential || !plan.credential_places.is_empty()) {
+    if capsule.data.is_edited()
+        && (execution.record.has_credential || !plan.program.credential_paths.is_empty())
+    {
         masked = plan
             .secrets
             .mask_credentials(&masked, original, |text| json::validate(text).is_ok())

@@ -1,13 +1,12 @@
 //! What the pipeline is told, and what it asks to have done.
 
 use super::scanner::ScannedChunk;
-use crate::cache::Findings;
+use crate::cache::FileKey;
 use crate::capsule::Location;
 use crate::failure::Failure;
-use crate::fetch::{Completion, Job, NewRequest};
 use crate::host::Origin;
 use crate::output::{SaveError, SaveJob, WriteBatch};
-use crate::step::{JournalEntry, SharedAnswer};
+use crate::resolve::{Completion, Findings, Job, JournalEntry, NewRequest, SharedAnswer};
 
 pub enum Event {
     /// The chunk of this index; `None` for the end of the input.
@@ -16,23 +15,26 @@ pub enum Event {
     /// Requests that must be asked for again: values of a batch, or a lookup whose secret was renewed.
     Requeued(Box<Job>),
     CacheRead(Findings),
+    /// For each position in the window, the mark that the cache file has.
+    MarksRead(Vec<(u64, Option<Vec<u8>>)>),
     Saved(Vec<(u64, Result<(), SaveError>)>),
     /// The oldest batch under way has been written.
     Written,
 }
 
-/// `Scan`, `Fetch`, `ReadCache`, `Save` and `Write` each lead to an [`Event`].
+/// `Scan`, `Fetch`, `ReadCache`, `ReadMarks`, `Save` and `Write` each lead to an [`Event`].
 pub enum Command {
     /// Read and scan one more chunk.
     Scan,
     Fetch(Origin, Box<Job>),
     ReadCache(Vec<NewRequest>),
+    ReadMarks(Vec<(u64, FileKey)>),
     Save(Vec<SaveJob>),
     Write(WriteBatch),
     /// Give the scanners an answer.
     Share(SharedAnswer),
     /// Give a host a request that is known to have succeeded.
-    KeepProbe(NewRequest),
+    KeepProbe(Box<Job>),
     Journal(JournalEntry),
     Report(Location, Failure),
     /// Lines for `--log`.

@@ -1,74 +1,59 @@
 //! The window of records, and every decision about them: when to read, ask, send and write.
 //!
-//! It does no I/O and reads no clock. It takes [`Event`]s, and each [`Pipeline::tick`] leaves
+//! It does no I/O and reads no clock. It takes [`Event`]s, and each [`Pipeline::tick`] returns
 //! [`Command`]s for the runtime. While the window holds a record, some command is unanswered or
-//! `wake_at` is set; the simulation in `tests.rs` checks that.
+//! `wake_at` is set. The simulation in `tests` checks that.
 
-mod advance;
-mod changes;
+mod asker;
 mod committer;
 mod dispatch;
+mod driver;
+mod earlier;
+mod entries;
+mod execution;
 mod finished;
-mod item;
+mod intake;
 mod message;
-mod pages;
-mod record;
 mod replay;
 mod scanner;
 mod side_effects;
-mod split;
+mod splitting;
 #[cfg(test)]
 mod tests;
 mod window;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Instant;
 
+pub use self::earlier::EarlierRuns;
 pub use self::finished::FinishedRecords;
 pub use self::message::{Command, Event, StopCause};
-pub use self::replay::EarlierRuns;
-pub use self::scanner::{ScannedChunk, Scanner};
-pub use self::window::WindowEntry;
+pub use self::scanner::Scanner;
+pub use self::window::Pressure;
 
 use self::committer::Committer;
-use self::record::RecordState;
-use self::side_effects::SideEffectOrder;
-use self::window::Window;
+use self::dispatch::Dispatch;
+use self::driver::Driver;
+use self::execution::{Execution, State};
+use self::intake::Intake;
+use self::window::{Window, WindowEntry};
 use crate::capsule::Location;
-use crate::fetch::Completion;
+use crate::fetch::WindowRoom;
 use crate::host::Demand;
-use crate::output::{Progress, SaveJob, item_numbers};
+use crate::operation::Matches;
+use crate::output::{Progress, item_numbers};
+use crate::plan::Plan;
 use crate::pool::Pool;
-use crate::resolve::Resolver;
-use crate::settings::Plan;
-use crate::step::{JournalEntry, Workspace};
+use crate::resolve::{JournalEntry, Resolver};
 
 pub struct Pipeline {
     plan: &'static Plan,
-    pub window: Window,
-    pub resolver: Resolver,
+    pub intake: Intake,
+    driver: Driver,
     pub committer: Committer,
-    pub input: InputState,
-    workspace: Workspace,
-    side_effects: Vec<SideEffectOrder>,
-    earlier: EarlierRuns,
-    /// Answered, and left so while memory is short.
-    deferred: BTreeSet<u64>,
-    /// By step, how many records wait for answers.
-    waiting: Vec<usize>,
-    /// Under `--unordered`, the entries in the order that they became ready.
-    ready: VecDeque<u64>,
-    /// Under `--limit`, how many more items the last split may give.
-    items_left: Option<u64>,
-    saves: Vec<SaveJob>,
-    /// Records whose files are being saved.
-    pub saving: usize,
-    /// Set by the runtime: the workers have so much to do that reading on would only take memory.
-    pub is_saturated: bool,
-    /// Set by the runtime: the most requests that may be in flight.
-    pub jobs: usize,
     phase: Phase,
-    pub commands: Vec<Command>,
+    /// A round of `--poll` has been read, and the next is asked for once the window is empty.
+    is_between_rounds: bool,
+    commands: Vec<Command>,
     pub demand: Demand,
     /// When to call `tick` even if nothing happens.
     pub wake_at: Option<Instant>,
@@ -82,68 +67,28 @@ pub enum Phase {
     Stopped,
 }
 
-#[derive(Default)]
-pub struct InputState {
-    /// Scanners finish out of order.
-    arrived: BTreeMap<u64, anyhow::Result<Option<ScannedChunk>>>,
-    next: u64,
-    pub has_ended: bool,
-    error: Option<anyhow::Error>,
-    busy_at: Option<Instant>,
-    /// Under `--poll`, the next chunk is asked for only once the window is empty.
-    is_scan_deferred: bool,
-    pub records: u64,
-    pub consumed: u64,
-}
-
 impl Pipeline {
-    /// The runtime reads the first chunks unasked. Each that is taken in leads to one `Scan`.
+    /// The runtime reads the first chunks unasked. Each chunk that is taken in leads to one `Scan`.
     pub fn new(
         plan: &'static Plan,
         progress: Progress,
         earlier: EarlierRuns,
         pool: &'static Pool,
     ) -> Self {
-        let with_side_effects = || {
-            plan.endpoints()
-                .filter(|endpoint| endpoint.policy.side_effects)
-        };
         let committer = Committer::new(plan, progress, pool);
-        let (seed, written) = (
-            committer.progress.uuid_seed,
-            committer.filling.tally.run.records,
-        );
         Self {
             plan,
-            items_left: plan
-                .bill
-                .limit
-                .filter(|_| plan.splits() > 0)
-                .map(|limit| limit.saturating_sub(written)),
-            window: Window::new(1 + plan.splits()),
-            resolver: Resolver::new(plan),
-            workspace: plan.workspace(seed),
+            intake: Intake::default(),
+            driver: Driver::new(
+                plan,
+                &committer.progress,
+                committer.filling.tally.run.records,
+                earlier,
+                pool,
+            ),
             committer,
-            input: InputState::default(),
-            side_effects: with_side_effects()
-                .map(|endpoint| {
-                    SideEffectOrder::new(
-                        endpoint,
-                        plan.steps[endpoint.step].stage,
-                        with_side_effects().count(),
-                    )
-                })
-                .collect(),
-            earlier,
-            deferred: BTreeSet::new(),
-            waiting: vec![0; plan.steps.len()],
-            ready: VecDeque::new(),
-            saves: Vec::new(),
-            saving: 0,
-            is_saturated: false,
-            jobs: plan.jobs(),
-
             phase: Phase::Running,
+            is_between_rounds: false,
             commands: Vec::new(),
             demand: Demand::default(),
             wake_at: None,
@@ -151,27 +96,31 @@ impl Pipeline {
     }
 
     pub fn handle(&mut self, event: Event, now: Instant) {
+        let driver = &mut self.driver;
         match event {
-            Event::Scanned(index, chunk) => drop(self.input.arrived.insert(index, chunk)),
-            Event::Completed(Completion {
-                step, deliveries, ..
-            }) => {
-                let mut orders = self.side_effects.iter_mut();
-                if let Some(order) = orders.find(|order| order.endpoint.step == step) {
-                    order.unfinished -= 1;
+            Event::Scanned(index, chunk) => self.intake.add(index, chunk),
+            Event::Completed(completion) => {
+                if completion.ends_job {
+                    driver.side_effects.job_ended(completion.step);
                 }
-                self.deliver(deliveries, now);
+                driver.deliver(completion.deliveries, false, now);
             }
-            Event::Requeued(job) => self.resolver.ready.push_back(job),
+            Event::Requeued(job) => driver.asker.resolver.ready.push_back(job),
             Event::CacheRead(findings) => {
-                let hits = self
+                let hits = driver
+                    .asker
                     .resolver
-                    .cache_read(findings, self.window.oldest(), now);
-                self.deliver(hits, now);
+                    .cache_read(findings, driver.window.oldest(), now);
+                driver.deliver(hits, true, now);
+            }
+            Event::MarksRead(marks) => {
+                for (position, stored) in marks {
+                    driver.mark_read(position, stored, now);
+                }
             }
             Event::Saved(results) => {
                 for (position, result) in results {
-                    self.saved(position, result, now);
+                    driver.saved(position, result, now);
                 }
             }
             Event::Written => self.committer.written(),
@@ -179,32 +128,126 @@ impl Pipeline {
     }
 
     /// Does all that the events so far allow. With `flush`, a batch that is not full is written too.
-    pub fn tick(&mut self, flush: bool, now: Instant) {
+    pub fn tick(&mut self, pressure: Pressure, flush: bool, now: Instant) -> Vec<Command> {
+        self.driver.window.pressure = pressure;
         loop {
             self.commit();
-            let is_running = self.phase == Phase::Running;
-            if !(self.catch_up(now) || is_running && (self.admit(now) || self.dispatch(now))) {
+            let has_moved = self.driver.catch_up(self.phase != Phase::Stopped, now)
+                || self.phase == Phase::Running && (self.admit(now) || self.dispatch(now));
+            if !has_moved {
                 break;
             }
         }
-        if !self.saves.is_empty() {
-            self.commands
-                .push(Command::Save(std::mem::take(&mut self.saves)));
-        }
+        self.driver.take_commands(&mut self.commands);
         if flush && self.committer.can_send() {
             self.committer.flush(&mut self.commands);
         }
         self.committer.report(&mut self.commands);
-        if self.window.is_empty() {
-            self.commands
-                .extend(std::mem::take(&mut self.input.is_scan_deferred).then_some(Command::Scan));
-            if let Some(error) = self.input.error.take() {
+        if self.driver.window.is_empty() {
+            if std::mem::take(&mut self.is_between_rounds) {
+                self.commands.push(Command::Scan);
+            }
+            if let Some(error) = self.intake.error.take() {
                 self.commands.push(Command::Stop(
                     StopCause::Unreadable(format!("{error:#}")),
                     None,
                 ));
             }
         }
+        std::mem::take(&mut self.commands)
+    }
+
+    /// Takes in the next chunk, if it has arrived and there is room for it.
+    fn admit(&mut self, now: Instant) -> bool {
+        if self.intake.take_end() {
+            return true;
+        }
+        if self.driver.window.pressure.is_saturated || !self.has_room_for_input() {
+            return false;
+        }
+        let Some(mut chunk) = self.intake.take_chunk(now) else {
+            return false;
+        };
+        if self.plan.poll.is_some() && chunk.entries.is_empty() {
+            self.is_between_rounds = true;
+        } else {
+            self.commands.push(Command::Scan);
+        }
+        self.committer
+            .filling
+            .tally
+            .add_cache_hits(&mut chunk.cache_hits);
+        self.driver.builder.workspace.matches.merge(&chunk.matches);
+        self.driver.push(0, chunk.entries, now);
+        true
+    }
+
+    /// Says whether a job has ended without a request, so that records can move again.
+    fn dispatch(&mut self, now: Instant) -> bool {
+        let mut dispatch = Dispatch {
+            plan: self.plan,
+            intake: &self.intake,
+            driver: &mut self.driver,
+            committer: &mut self.committer,
+            commands: &mut self.commands,
+        };
+        dispatch.read_cache();
+        self.wake_at = dispatch.release_batches(now);
+        let unsent = dispatch.send_jobs();
+        self.demand = dispatch.demand();
+        let has_unsent = !unsent.is_empty();
+        for completion in unsent {
+            self.handle(Event::Completed(completion), now);
+        }
+        has_unsent
+    }
+
+    fn commit(&mut self) {
+        for step in self.driver.asker.cache_hits.drain(..) {
+            self.committer.filling.tally.add_cache_hit(step);
+        }
+        while self.phase != Phase::Stopped {
+            let Driver { window, ready, .. } = &mut self.driver;
+            let position = match ready.front() {
+                Some(&position) if !self.committer.is_inside_record => position,
+                _ => window.oldest_in(window.last_stage()),
+            };
+            let next = window.get(position).filter(|entry| entry.is_ready());
+            if !next.is_some_and(|entry| self.committer.make_room(entry, &mut self.commands)) {
+                break;
+            }
+            ready.pop_front_if(|first| *first == position);
+            match window.take(position) {
+                WindowEntry::Record(mut execution) => self.commit_record(&mut execution),
+                WindowEntry::Finished(records) => self.committer.commit_finished(records),
+            }
+        }
+    }
+
+    fn commit_record(&mut self, execution: &mut Execution) {
+        let workspace = &mut self.driver.builder.workspace;
+        if execution.state == State::Resumable {
+            execution.resume(workspace);
+        }
+        if !execution.failures.is_empty() {
+            self.driver.earlier.hand_over(execution);
+        }
+        let Err(cause) = self.committer.commit(execution, &mut workspace.marks) else {
+            return;
+        };
+        self.halt(Phase::Stopped);
+        // Whoever resumes after `--max-failures` has mended the cause, and wants another try.
+        if execution.side_effects.is_some() {
+            self.commands.push(Command::Journal(JournalEntry {
+                record: execution.location().number,
+                step: 0,
+                input: 0,
+                item: item_numbers(&execution.item_positions),
+                receipt: None,
+            }));
+        }
+        self.commands
+            .push(Command::Stop(cause, Some(execution.location().clone())));
     }
 
     pub fn halt(&mut self, phase: Phase) {
@@ -212,147 +255,64 @@ impl Pipeline {
         self.wake_at = None;
     }
 
-    /// Every record has been committed.
+    pub fn window(&self) -> &Window {
+        &self.driver.window
+    }
+
+    pub fn resolver(&self) -> &Resolver {
+        &self.driver.asker.resolver
+    }
+
+    pub fn matches(&self) -> &Matches {
+        &self.driver.builder.workspace.matches
+    }
+
+    /// Whether every record has been committed.
     pub fn is_done(&self) -> bool {
-        self.input.has_ended && self.window.is_empty()
-            || self.items_left == Some(0) && self.window.len_of(self.window.last_stage()) == 0
+        let window = self.window();
+        self.intake.has_ended && window.is_empty()
+            || self.driver.items_left == Some(0) && window.len_of(window.last_stage()) == 0
     }
 
-    fn has_room(&self, stage: usize) -> bool {
-        self.window.has_room(stage, 2 * self.jobs)
+    pub fn has_room_for_input(&self) -> bool {
+        !self.intake.has_ended && !self.window().is_reading_blocked()
     }
 
-    /// The oldest record is ready, and waits only for the writer.
-    pub fn is_output_stalled(&self) -> bool {
-        self.window
-            .get(self.window.oldest_in(self.window.last_stage()))
-            .is_some_and(WindowEntry::is_ready)
+    pub fn is_saving(&self) -> bool {
+        self.driver.saving > 0
     }
 
-    fn is_reading_blocked(&self) -> bool {
-        !self.has_room(0) || self.is_output_stalled()
-    }
-
-    pub fn wants_input(&self) -> bool {
-        !self.input.has_ended && !self.is_saturated && !self.is_reading_blocked()
-    }
-
-    /// Takes in the next chunk, if it has arrived and there is room for it.
-    fn admit(&mut self, now: Instant) -> bool {
-        let next = self.input.arrived.get(&self.input.next);
-        if next.is_none_or(|chunk| matches!(chunk, Ok(Some(_))) && !self.wants_input()) {
-            return false;
+    /// What the jobs that read large bodies must know of the window.
+    pub fn room(&self) -> WindowRoom {
+        WindowRoom {
+            bytes: self.window().bytes(),
+            last_admissible: Some(self.demand.last_admissible).filter(|&last| last < u64::MAX),
+            waits_for_writer: self.window().is_output_stalled(),
         }
-        let input = &mut self.input;
-        let mut chunk = match input.arrived.remove(&input.next) {
-            Some(Ok(Some(chunk))) => chunk,
-            end => {
-                (input.has_ended, input.error) = (true, end.and_then(Result::err));
-                return true;
-            }
-        };
-        (input.next, input.records, input.consumed) =
-            (input.next + 1, chunk.records, chunk.consumed);
-        input.busy_at = chunk.is_busy.then_some(now);
-        input.is_scan_deferred = self.plan.poll.is_some();
-        self.commands
-            .extend((!input.is_scan_deferred).then_some(Command::Scan));
-        self.committer
-            .filling
-            .tally
-            .add_cache_hits(&mut chunk.cache_hits);
-        for entry in chunk.entries {
-            let position = self.window.push(0, entry);
-            self.enter(position, now);
-        }
-        true
     }
 
-    fn commit(&mut self) {
-        self.committer
-            .filling
-            .tally
-            .add_cache_hits(&mut self.resolver.cache_hits);
-        while self.phase != Phase::Stopped {
-            let out_of_order = self
-                .ready
-                .front()
-                .filter(|_| !self.committer.is_inside_record);
-            let position = out_of_order
-                .copied()
-                .unwrap_or(self.window.oldest_in(self.window.last_stage()));
-            let next = self.window.get(position).filter(|entry| entry.is_ready());
-            if !next.is_some_and(|entry| self.committer.make_room(entry, &mut self.commands)) {
-                break;
-            }
-            self.ready.pop_front_if(|first| *first == position);
-            let mut record = match self.window.take(position) {
-                WindowEntry::Record(record) => record,
-                WindowEntry::Finished(records) => {
-                    self.committer.commit_finished(records);
-                    continue;
-                }
-            };
-            if record.state == RecordState::LastAnswered {
-                record.resume(Ok(()), &mut self.workspace);
-            }
-            if !record.failures.is_empty() {
-                self.earlier.hand_over(
-                    record.capsule.location.number,
-                    &record.item_positions,
-                    &mut record.side_effects,
-                );
-            }
-            if let Err(cause) = self.committer.commit(&record) {
-                self.halt(Phase::Stopped);
-                // Whoever resumes after `--max-failures` has mended the cause, and wants another try.
-                if record.side_effects.is_some() {
-                    let (record, step, item) = (
-                        record.capsule.location.number,
-                        0,
-                        item_numbers(&record.item_positions),
-                    );
-                    self.commands.push(Command::Journal(JournalEntry {
-                        record,
-                        step,
-                        input: 0,
-                        item,
-                        receipt: None,
-                    }));
-                }
-                self.commands
-                    .push(Command::Stop(cause, Some(record.capsule.location)));
-            }
+    /// The step that must send a request before the oldest record can go on. `None` while the cache
+    /// file may yet answer that request.
+    pub fn step_awaited(&mut self) -> Option<usize> {
+        let Driver { window, asker, .. } = &mut self.driver;
+        if asker.resolver.cache_queue.is_reading() {
+            return None;
         }
+        let id = asker::oldest_request(window, window.oldest_stage())?;
+        Some(asker.resolver.first_waiter(id).question.step())
     }
 
     /// The first record that is not known to be written.
     pub fn first_unwritten(&self) -> Option<&Location> {
-        let arrived = || {
-            self.input
-                .arrived
-                .get(&self.input.next)?
-                .as_ref()
-                .ok()?
-                .as_ref()?
-                .entries
-                .first()
-        };
-        let oldest = || {
-            self.window
-                .get(self.window.oldest())
-                .or_else(arrived)?
-                .location()
-        };
-        self.committer.first_unwritten().or_else(oldest)
+        let in_window = || self.window().get(self.window().oldest())?.location();
+        self.committer
+            .first_unwritten()
+            .or_else(in_window)
+            .or_else(|| self.intake.next_record())
     }
 
     /// The last record, from `first` on, whose side effect may have been sent.
     pub fn last_side_effect(&self, first: &Location) -> Option<Location> {
-        let last = self
-            .side_effects
-            .iter()
-            .filter_map(|order| order.last_sent(first));
-        last.max_by_key(|record| record.number).cloned()
+        self.driver.side_effects.last_sent(first)
     }
 }

@@ -1,119 +1,25 @@
-//! Side effects that an earlier run has had answered. Their receipts come from the journal, or from
-//! the `_enrich` member that a failed record carries.
-
-use std::collections::HashMap;
+//! The receipts of one record's side effects, and the `_enrich` member in which a failed record
+//! carries them.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::capsule::{Outline, Place, Shape, json};
-use crate::output::{ItemPosition, Progress, item_numbers};
-use crate::step::{JournalEntry, KeptBytes, RECEIPTS_MEMBER, Receipt, SideEffectId};
+use crate::resolve::{KeptBytes, RECEIPTS_MEMBER, Receipt, SideEffectId};
 
-/// What the checkpoint and the journal say of the records that are not yet written.
-#[derive(Default)]
-pub struct EarlierRuns {
-    /// The highest record for which a side effect may have been sent.
-    pub sent_before: Option<u64>,
-    entries: HashMap<u64, Vec<JournalEntry>>,
-    /// The first record that is not written, and how far into it the output goes.
-    record: u64,
-    within: Vec<ItemPosition>,
-}
-
-impl EarlierRuns {
-    pub fn new(written: &Progress, sent_before: Option<u64>, journal: Vec<JournalEntry>) -> Self {
-        let mut entries = HashMap::<_, Vec<JournalEntry>>::new();
-        for entry in journal {
-            let of_record = entries.entry(entry.record).or_default();
-            match entry.receipt {
-                Some(_) => of_record.push(entry),
-                None => of_record
-                    .retain(|entry| entry.receipt.as_ref().is_some_and(|receipt| receipt.acted)),
-            }
-        }
-        Self {
-            sent_before,
-            entries,
-            record: written.records,
-            within: written.within.clone(),
-        }
-    }
-
-    /// Where the output ends among the items that this record has at this step.
-    pub fn place_in(
-        &self,
-        record: u64,
-        item_positions: &[ItemPosition],
-        step: usize,
-    ) -> Option<&ItemPosition> {
-        let (above, [own, ..]) = self.within.split_at_checked(item_positions.len())? else {
-            return None;
-        };
-        (record == self.record
-            && own.step == step
-            && item_numbers(above) == item_numbers(item_positions))
-        .then_some(own)
-    }
-
-    /// `has_uuid` says that equal requests of two items are still not the same.
-    pub fn take(
-        &mut self,
-        record: u64,
-        step: usize,
-        id: &SideEffectId,
-        has_uuid: bool,
-    ) -> Option<Receipt> {
-        let entries = self.entries.get_mut(&record)?;
-        let is_for = |entry: &JournalEntry| {
-            entry.step == step
-                && entry
-                    .receipt
-                    .as_ref()
-                    .is_some_and(|receipt| is_same(receipt, id, entry.input == id.input))
-        };
-        // Several items may make equal requests. Only in a list that has shifted is another's theirs.
-        let own = entries
-            .iter()
-            .position(|entry| is_for(entry) && entry.item == id.item);
-        entries
-            .remove(own.or_else(|| {
-                entries
-                    .iter()
-                    .position(|entry| is_for(entry) && !(has_uuid && entry.item > id.item))
-            })?)
-            .receipt
-    }
-
-    /// A record that failed before it came to its side effects must still carry their receipts.
-    pub fn hand_over(
-        &mut self,
-        record: u64,
-        item_positions: &[ItemPosition],
-        log: &mut Option<Box<SideEffectLog>>,
-    ) {
-        let (entries, item) = (self.entries.get_mut(&record), item_numbers(item_positions));
-        for entry in entries
-            .into_iter()
-            .flat_map(|entries| entries.extract_if(.., |entry| entry.item == item))
-        {
-            log.get_or_insert_default().carried.extend(entry.receipt);
-        }
-    }
-}
-
-fn is_same(receipt: &Receipt, id: &SideEffectId, is_same_record: bool) -> bool {
+/// `is_same_record` says that the receipt was made for a record with the same text as this one.
+pub fn is_receipt_of(receipt: &Receipt, id: &SideEffectId, is_same_record: bool) -> bool {
     receipt.request == id.request || is_same_record && receipt.place == id.place
 }
 
 /// One record's side effects.
 #[derive(Default)]
 pub struct SideEffectLog {
-    pub started: u32,
+    pub has_started: bool,
     pub receipts: Vec<Receipt>,
     /// The record as it was read, if it carried receipts, and those that have not been used yet.
     pub as_read: Option<Bytes>,
-    carried: Vec<Receipt>,
+    pub carried: Vec<Receipt>,
     /// The record is as it was when they were attached.
     is_unedited: bool,
 }
@@ -208,7 +114,7 @@ impl SideEffectLog {
         let index = self
             .carried
             .iter()
-            .position(|receipt| is_same(receipt, id, self.is_unedited))?;
+            .position(|receipt| is_receipt_of(receipt, id, self.is_unedited))?;
         Some(self.carried.remove(index))
     }
 

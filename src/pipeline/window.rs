@@ -5,27 +5,39 @@
 
 use std::collections::VecDeque;
 
+use super::execution::Execution;
 use super::finished::FinishedRecords;
-use super::record::Record;
 use crate::capsule::Location;
+use crate::fetch::MEMORY_BOUND;
 
 /// Far enough to see past repeats, and past one slow record, to keep every worker busy.
 const READ_AHEAD: usize = 16 << 20;
 /// The bits of a position below those that tell its stage.
 const STAGE_SHIFT: u32 = 48;
 
+/// How busy the workers are.
+#[derive(Clone, Copy, Default)]
+pub struct Pressure {
+    /// The most requests that may be in flight.
+    pub jobs: usize,
+    /// The workers have so much to do that reading on would only take memory.
+    pub is_saturated: bool,
+    /// The bytes of the large bodies that jobs hold.
+    pub body_bytes: usize,
+}
+
 pub enum WindowEntry {
-    Record(Box<Record>),
+    Record(Box<Execution>),
     /// Records in a row that a scanner has finished.
     Finished(Box<FinishedRecords>),
 }
 
 impl WindowEntry {
     pub fn is_ready(&self) -> bool {
-        self.record().is_none_or(Record::is_ready)
+        self.execution().is_none_or(Execution::is_ready)
     }
 
-    pub fn record(&self) -> Option<&Record> {
+    pub fn execution(&self) -> Option<&Execution> {
         match self {
             Self::Record(record) => Some(record),
             Self::Finished(_) => None,
@@ -34,7 +46,7 @@ impl WindowEntry {
 
     pub fn location(&self) -> Option<&Location> {
         match self {
-            Self::Record(record) => Some(&record.capsule.location),
+            Self::Record(record) => Some(record.location()),
             Self::Finished(records) => records.first.as_ref(),
         }
     }
@@ -71,6 +83,8 @@ pub struct Window {
     /// By stage.
     queues: Vec<Queue>,
     pub read_ahead: usize,
+    pub memory_bound: usize,
+    pub pressure: Pressure,
 }
 
 impl Window {
@@ -83,6 +97,8 @@ impl Window {
         Self {
             queues: (0..stages as u64).rev().map(queue).collect(),
             read_ahead: READ_AHEAD,
+            memory_bound: MEMORY_BOUND,
+            pressure: Pressure::default(),
         }
     }
 
@@ -140,16 +156,31 @@ impl Window {
             .all(|queue| queue.entries.is_empty())
     }
 
-    /// Large records may go past the read-ahead until there are `wanted` of them.
-    pub fn has_room(&self, stage: usize, wanted: usize) -> bool {
-        let queue = &self.queues[stage];
-        queue.held() < self.read_ahead
-            || queue.entries.len() < wanted && !self.is_over_budget(stage)
+    pub fn bytes(&self) -> usize {
+        self.queues.iter().map(Queue::held).sum()
     }
 
-    /// Answers have made it so large that only what its oldest record needs may be fetched.
+    /// Large records may go past the read-ahead until there are enough to keep the workers busy.
+    pub fn has_room(&self, stage: usize) -> bool {
+        let queue = &self.queues[stage];
+        queue.held() < self.read_ahead
+            || queue.entries.len() < 2 * self.pressure.jobs && !self.is_over_budget(stage)
+    }
+
+    /// Whether the oldest record is ready, and waits only for the writer.
+    pub fn is_output_stalled(&self) -> bool {
+        self.get(self.oldest_in(self.last_stage()))
+            .is_some_and(WindowEntry::is_ready)
+    }
+
+    pub fn is_reading_blocked(&self) -> bool {
+        !self.has_room(0) || self.is_output_stalled()
+    }
+
+    /// Whether the stage and the jobs hold so much that only what its oldest record needs may be fetched.
     pub fn is_over_budget(&self, stage: usize) -> bool {
-        self.queues[stage].held() > 4 * self.read_ahead
+        let queue = &self.queues[stage];
+        !queue.entries.is_empty() && queue.held() + self.pressure.body_bytes > self.memory_bound
     }
 
     pub fn last_over_budget(&self) -> Option<usize> {
@@ -186,7 +217,7 @@ impl Window {
         )
     }
 
-    pub fn record(&mut self, position: u64) -> &mut Record {
+    pub fn execution(&mut self, position: u64) -> &mut Execution {
         match &mut self.charged(position).0.entry {
             WindowEntry::Record(record) => record,
             WindowEntry::Finished(_) => unreachable!("finished records wait for nothing"),

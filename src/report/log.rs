@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -12,24 +11,10 @@ use super::tally::StepResult;
 use crate::capsule::{Location, json};
 use crate::coroutine::{Mutex, run_blocking_if};
 use crate::failure::Failure;
-use crate::step::Request;
+use crate::fetch::Attempt;
 
 const BEFORE_TIME: &str = "{\"time\":\"";
 const NO_TIME: &str = "0000-00-00T00:00:00.000Z";
-
-/// One hop, sent once.
-pub struct Attempt<'a> {
-    pub step: usize,
-    pub record: &'a Location,
-    pub request: &'a Request,
-    pub number: u32,
-    pub is_probe: bool,
-    /// Above one when a login took a challenge.
-    pub exchanges: u32,
-    pub took: Duration,
-    /// The status, or why there is none.
-    pub result: Result<u16, &'a str>,
-}
 
 pub struct Log {
     file: Mutex<BufWriter<File>>,
@@ -53,7 +38,13 @@ impl Log {
         })
     }
 
-    pub(super) fn attempt(&self, attempt: &Attempt, error: Option<String>) -> io::Result<()> {
+    pub(super) fn attempt(
+        &self,
+        step: usize,
+        record: &Location,
+        attempt: &Attempt,
+        error: Option<String>,
+    ) -> io::Result<()> {
         #[derive(Serialize)]
         struct Details<'a> {
             step: usize,
@@ -67,12 +58,12 @@ impl Log {
         let mut line = Vec::with_capacity(512);
         begin_line(
             if attempt.is_probe { "probe" } else { "attempt" },
-            attempt.record,
+            record,
             self.uuid_seed,
             &mut line,
         );
         let details = Details {
-            step: attempt.step,
+            step,
             attempt: attempt.number,
             method: attempt.request.method.as_str(),
             url: &attempt.request.shown,

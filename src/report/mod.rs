@@ -9,10 +9,13 @@ mod tally;
 use std::collections::{HashMap, HashSet};
 use std::io::{IsTerminal, Write};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicBool, AtomicU64,
+    Ordering::{Acquire, Relaxed, Release},
+};
 use std::time::Duration;
 
-pub use self::log::{Attempt, Log, outcome_line};
+pub use self::log::{Log, outcome_line};
 pub use self::problems::{ProblemCount, Problems};
 pub use self::progress::Snapshot;
 pub use self::tally::{Counts, StepResult, Tally};
@@ -23,6 +26,7 @@ use self::progress::ProgressLine;
 use crate::capsule::Location;
 use crate::coroutine::run_blocking;
 use crate::failure::{Failure, Kind};
+use crate::fetch::Attempt;
 use crate::host::rounded;
 use crate::secret::Secrets;
 use crate::threads::lock;
@@ -50,6 +54,8 @@ pub struct Reporter {
 
 #[derive(Default)]
 struct Traffic {
+    /// Something has been counted since the tally last took the counts.
+    has_news: AtomicBool,
     requests: AtomicU64,
     retries: AtomicU64,
     probes: AtomicU64,
@@ -118,8 +124,8 @@ impl Reporter {
         }
     }
 
-    pub fn attempt(&self, attempt: &Attempt) {
-        let traffic = &self.traffic[attempt.step];
+    pub fn attempt(&self, step: usize, record: &Location, attempt: &Attempt) {
+        let traffic = &self.traffic[step];
         traffic
             .requests
             .fetch_add(attempt.exchanges.into(), Relaxed);
@@ -129,6 +135,7 @@ impl Reporter {
         if attempt.is_probe {
             traffic.probes.fetch_add(1, Relaxed);
         }
+        traffic.has_news.store(true, Release);
         traffic.latencies.add(attempt.took);
         let error = attempt.result.err().map(|cause| self.secrets.scrub(cause));
         if self.verbosity == Verbosity::Verbose {
@@ -136,11 +143,7 @@ impl Reporter {
                 |_| error.clone().unwrap_or_default(),
                 |status| status.to_string(),
             );
-            let (record, request, took) = (
-                attempt.record,
-                attempt.request.describe(),
-                attempt.took.as_millis(),
-            );
+            let (request, took) = (attempt.request.describe(), attempt.took.as_millis());
             let which = match attempt.is_probe {
                 true => "probe".into(),
                 false => format!("attempt {}", attempt.number),
@@ -150,12 +153,13 @@ impl Reporter {
             ));
         }
         if let Some(log) = &self.log {
-            self.check_log(log.attempt(attempt, error));
+            self.check_log(log.attempt(step, record, attempt, error));
         }
     }
 
     pub fn add_cost(&self, step: usize, cost: f64) {
         *lock(&self.traffic[step].cost).get_or_insert(0.0) += cost;
+        self.traffic[step].has_news.store(true, Release);
     }
 
     /// `lines` were made by [`outcome_line`].
@@ -211,6 +215,9 @@ impl Reporter {
     /// Moves the requests counted since the last call into the tally.
     pub fn count_traffic(&self, tally: &mut Tally) {
         for (step, traffic) in self.traffic.iter().enumerate() {
+            if !traffic.has_news.load(Relaxed) || !traffic.has_news.swap(false, Acquire) {
+                continue;
+            }
             let [requests, retries, probes] =
                 [&traffic.requests, &traffic.retries, &traffic.probes]
                     .map(|count| count.swap(0, Relaxed));

@@ -9,6 +9,9 @@ use smallvec::SmallVec;
 #[serde(rename_all = "snake_case")]
 pub enum StepResult {
     Skipped,
+    /// The step was unmatched, and a later step has made up for that.
+    #[serde(rename = "unmatched")]
+    MadeUpFor,
     Enriched,
     Unmatched,
     Failed,
@@ -49,7 +52,7 @@ impl Counts {
         *match result {
             StepResult::Enriched => &mut self.enriched,
             StepResult::Skipped => &mut self.skipped,
-            StepResult::Unmatched => &mut self.unmatched,
+            StepResult::Unmatched | StepResult::MadeUpFor => &mut self.unmatched,
             StepResult::Failed => &mut self.failed,
         } += 1;
     }
@@ -105,6 +108,11 @@ impl Tally {
         self.fields()
             .zip(other.fields())
             .for_each(|(own, theirs)| *own += std::mem::take(theirs));
+    }
+
+    pub fn add_cache_hit(&mut self, step: usize) {
+        self.run.cache_hits += 1;
+        self.steps[step].cache_hits += 1;
     }
 
     pub fn add_cache_hits(&mut self, by_step: &mut [u64]) {

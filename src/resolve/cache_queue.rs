@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::cache::Findings;
-use crate::fetch::NewRequest;
+use super::delivery::Delivery;
+use super::request::{NewRequest, RequestId};
 
 /// Two rounds under way keep the cache thread busy.
 const ROUNDS: usize = 2;
@@ -11,10 +11,19 @@ const FIRST_ROUND: usize = 8;
 const MOST_IN_A_ROUND: usize = 1024;
 const BYTES_IN_A_ROUND: usize = 4 << 20;
 
+/// What the cache file has for one round of requests.
+#[derive(Default)]
+pub struct Findings {
+    pub hits: Vec<(NewRequest, Delivery)>,
+    /// Each with whether an expired answer is there.
+    pub misses: Vec<(NewRequest, bool)>,
+    pub bytes: usize,
+}
+
 #[derive(Default)]
 pub struct CacheQueue {
     /// The oldest record's come first.
-    queue: BTreeMap<(u64, u64), NewRequest>,
+    queue: BTreeMap<(u64, RequestId), NewRequest>,
     under_way: usize,
     /// Follows the size of the answers, so that large ones do not flood memory.
     round_size: Option<usize>,
@@ -22,8 +31,7 @@ pub struct CacheQueue {
 
 impl CacheQueue {
     pub fn add(&mut self, request: NewRequest) {
-        self.queue
-            .insert((request.order, request.item.id.0), request);
+        self.queue.insert((request.order, request.id()), request);
     }
 
     pub fn is_reading(&self) -> bool {

@@ -1,11 +1,8 @@
 //! Counts the requests of a run that sends nothing. It remembers every key, in eight bytes.
 
-use std::num::NonZeroU64;
-use std::sync::Arc;
-
 use foldhash::HashSet;
 
-use crate::step::{Extraction, MemoryKey, Outcome};
+use super::question::MemoryKey;
 
 pub struct Estimate {
     /// The lookups that the cache file answers, and those that it does not.
@@ -48,13 +45,4 @@ impl Estimate {
             self.steps[step].cached += u64::from(is_cached);
         }
     }
-}
-
-/// The outcome of a request that is not sent. Equal requests have an equal `hash`.
-pub fn unknown(hash: u64) -> Arc<Outcome> {
-    Ok(Extraction {
-        unknown: Some(NonZeroU64::MIN | hash),
-        ..Extraction::default()
-    })
-    .into()
 }

@@ -7,7 +7,8 @@ use foldhash::fast::RandomState;
 use hashlink::LruCache;
 use smallvec::SmallVec;
 
-use crate::step::{Answer, Endpoint, MemoryKey, Outcome};
+use super::question::{MemoryKey, Question};
+use crate::response::{Answer, Extraction, Outcome};
 
 /// The map's node and table slot, the allocations' headers, and the gaps that evictions leave.
 const OVERHEAD: usize = 384;
@@ -60,24 +61,24 @@ impl CacheEntry {
 
     pub fn is_fresh(&self, now: Instant) -> bool {
         let extractions = self.outcomes.iter().flat_map(|(_, outcome, _)| &**outcome);
-        let mut downloads = extractions.flat_map(|extraction| &extraction.download);
+        let mut downloads = extractions.filter_map(Extraction::download);
         now < self.expires && !downloads.any(|download| download.content.is_lost())
     }
 
     /// What it means to this step, and whether it is used often enough to be shared with the
     /// scanners.
-    pub fn hit(&mut self, endpoint: &Endpoint) -> (Arc<Outcome>, bool) {
+    pub fn hit(&mut self, question: &Question) -> (Arc<Outcome>, bool) {
         let known = self
             .outcomes
             .iter()
-            .position(|(step, ..)| *step == endpoint.step);
+            .position(|(step, ..)| *step == question.step());
         if known.is_none() {
             let outcome = match &self.answer {
-                Some(answer) => Arc::new(endpoint.handler.handle(answer)),
+                Some(answer) => Arc::new(question.read(answer)),
                 // The request itself failed, as it would have for this step.
                 None => self.outcomes[0].1.clone(),
             };
-            self.outcomes.push((endpoint.step, outcome, 0));
+            self.outcomes.push((question.step(), outcome, 0));
         }
         let index = known.unwrap_or(self.outcomes.len() - 1);
         let (_, outcome, hits) = &mut self.outcomes[index];

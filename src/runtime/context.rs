@@ -1,14 +1,17 @@
 //! What the threads of a run share, and how they reach the coordinator.
 
+use std::sync::Arc;
+
 use crossbeam_channel::Sender;
 
 use crate::cache::CacheThread;
-use crate::fetch::AttemptContext;
-use crate::output::WriteError;
+use crate::fetch::MemoryBudget;
+use crate::output::{Journal, WriteError};
 use crate::pipeline::Event;
+use crate::plan::Plan;
 use crate::pool::Pool;
-use crate::settings::Plan;
-use crate::step::JournalEntry;
+use crate::report::Reporter;
+use crate::resolve::JournalEntry;
 
 /// All that the coordinator ever waits for.
 pub enum Message {
@@ -23,7 +26,9 @@ pub enum Message {
 
 pub struct RunContext {
     pub plan: &'static Plan,
-    pub attempts: AttemptContext,
+    pub reporter: &'static Reporter,
+    pub journal: Option<Arc<Journal>>,
+    pub memory: MemoryBudget,
     pub cache: Option<CacheThread>,
     /// Buffers for output.
     pub pool: &'static Pool,
@@ -41,11 +46,8 @@ impl RunContext {
 
     /// If answers cannot be kept, no more side effects may go: a resumed run would repeat them all.
     pub fn journal<'a>(&self, entries: impl Iterator<Item = &'a JournalEntry>) {
-        if let Some(Err(error)) = self
-            .attempts
-            .journal
-            .as_ref()
-            .map(|journal| journal.append(entries.map(|entry| (entry.record, entry))))
+        if let Some(journal) = &self.journal
+            && let Err(error) = journal.append(entries.map(|entry| (entry.record, entry)))
         {
             self.send(Message::CannotContinue(format!("{error:#}")));
         }

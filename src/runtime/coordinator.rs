@@ -14,21 +14,19 @@ use super::context::{Message, RunContext};
 use super::ending::Stop;
 use super::scanners::Scanners;
 use super::signals::{GRACE, LAST_WRITE};
+use super::stored;
 use super::workers::{Load, Workers};
 use super::writers::WriterMessage;
 use crate::cache::CacheThread;
 use crate::capsule::Location;
-use crate::fetch::WindowRoom;
 use crate::output::{SaveJob, WriteError};
-use crate::pipeline::{Command, Event, InputState, Phase, Pipeline, StopCause};
+use crate::pipeline::{Command, Event, Phase, Pipeline, Pressure, StopCause};
 use crate::report::Snapshot;
 
 /// While workers have a backlog, answers are collected this often rather than woken for.
 const COLLECT_EVERY: Duration = Duration::from_millis(1);
 const REPORT_EVERY: Duration = Duration::from_millis(200);
 const STOPPING_CHECK: Duration = Duration::from_millis(10);
-/// With this many requests waiting for a worker, reading further would only take memory.
-const BACKLOG: usize = 512;
 const MESSAGES_AT_ONCE: usize = 1024;
 
 pub struct Coordinator {
@@ -60,7 +58,7 @@ impl Coordinator {
     pub fn run(&mut self) -> Option<Stop> {
         let mut was_settled = false;
         loop {
-            let (now, was_saturated) = (Instant::now(), self.pipeline.is_saturated);
+            let (now, was_saturated) = (Instant::now(), self.state.load.is_saturated());
             self.tick(self.inbox.is_empty(), now);
             if let Some(stop) = &self.state.stop {
                 let is_settled = self.is_settled();
@@ -76,7 +74,7 @@ impl Coordinator {
             }
             self.report(now);
             // When the backlog has just shrunk, the pipeline can read on without any news.
-            if self.pipeline.is_saturated || !was_saturated {
+            if self.state.load.is_saturated() || !was_saturated {
                 self.wait(now);
             }
         }
@@ -92,7 +90,7 @@ impl Coordinator {
                 .cache
                 .as_ref()
                 .is_some_and(CacheThread::is_storing)
-            && self.pipeline.saving == 0
+            && !self.pipeline.is_saving()
             && self.inbox.is_empty()
     }
 
@@ -104,17 +102,33 @@ impl Coordinator {
     }
 
     fn tick(&mut self, flush: bool, now: Instant) {
-        let (context, reporter) = (self.context, self.context.attempts.reporter);
+        let (context, reporter) = (self.context, self.context.reporter);
         reporter.count_traffic(&mut self.pipeline.committer.filling.tally);
-        self.pipeline.tick(flush, now);
+        let pressure = Pressure {
+            jobs: self.state.load.jobs,
+            is_saturated: self.state.load.is_saturated(),
+            body_bytes: context.memory.body_bytes(),
+        };
         let mut jobs = Vec::new();
-        for command in std::mem::take(&mut self.pipeline.commands) {
+        for command in self.pipeline.tick(pressure, flush, now) {
             match command {
                 Command::Scan => self.scanners.read_on(),
                 Command::Fetch(origin, job) => jobs.push((origin, job)),
                 Command::ReadCache(requests) => {
-                    let cache = context.cache.as_ref().expect("the plan has a cache file");
-                    cache.send(|file| context.notify(Event::CacheRead(file.look_up(requests))));
+                    let freshness = context
+                        .plan
+                        .cache
+                        .as_ref()
+                        .expect("the plan has a cache file")
+                        .freshness;
+                    self.cache().send(move |file| {
+                        context.notify(Event::CacheRead(stored::look_up(file, requests, freshness)))
+                    });
+                }
+                Command::ReadMarks(marks) => {
+                    self.cache().send(|file| {
+                        context.notify(Event::MarksRead(stored::read_marks(file, marks)))
+                    });
                 }
                 Command::Save(saves) => drop(self.saver.send(saves)),
                 Command::Write(batch) => {
@@ -125,8 +139,10 @@ impl Coordinator {
                     self.writer.send(WriterMessage::Write(batch)).ok();
                 }
                 Command::Share(answer) => self.scanners.share(answer),
-                Command::KeepProbe(request) => self.workers.keep_probe(request),
-                Command::Journal(entry) => context.journal([&entry].into_iter()),
+                Command::KeepProbe(probe) => self.workers.keep_probe(probe),
+                Command::Journal(entry) => {
+                    drop(self.writer.send(WriterMessage::Journal(entry.into())))
+                }
                 Command::Report(record, failure) => reporter.failure(&record, &failure),
                 Command::Log(mut lines) => {
                     reporter.log_outcomes(&mut lines);
@@ -136,19 +152,18 @@ impl Coordinator {
                 Command::Stop(cause, first_unwritten) => self.stop(cause, first_unwritten),
             }
         }
-        if self.state.stdout_closed && !self.pipeline.window.is_empty() {
+        if self.state.stdout_closed && !self.pipeline.window().is_empty() {
             self.stop(StopCause::Closed, None);
         }
-        context.attempts.bodies.set_room(WindowRoom {
-            last_admissible: Some(self.pipeline.demand.last_admissible)
-                .filter(|&last| last < u64::MAX),
-            waits_for_writer: self.pipeline.is_output_stalled(),
-        });
-        let load = self.workers.tick(jobs, &mut self.pipeline);
-        self.pipeline.jobs = load.jobs;
-        self.pipeline.is_saturated =
-            load.in_flight >= load.jobs && load.queued >= BACKLOG + load.jobs;
-        self.state.load = load;
+        context.memory.set_room(self.pipeline.room());
+        self.state.load = self.workers.tick(jobs, self.pipeline.demand.clone());
+    }
+
+    fn cache(&self) -> &'static CacheThread {
+        self.context
+            .cache
+            .as_ref()
+            .expect("the plan has a cache file")
     }
 
     fn wait(&mut self, now: Instant) {
@@ -159,14 +174,15 @@ impl Coordinator {
             ..
         } = &self.state;
         // Nothing tells of the moment at which the last hop has ended.
-        let stopping = (stop.is_some() || load.is_short && !self.pipeline.window.is_empty())
+        let stopping = (stop.is_some() || load.is_short && !self.pipeline.window().is_empty())
             .then(|| now + STOPPING_CHECK);
         let wake_at = [load.wake_at, self.pipeline.wake_at, stopping, *report_at]
             .into_iter()
             .flatten()
             .min();
         let has_backlog = load.in_flight > 0 && load.queued > load.in_flight;
-        if has_backlog && !self.pipeline.wants_input() && self.inbox.is_empty() {
+        let wants_input = !load.is_saturated() && self.pipeline.has_room_for_input();
+        if has_backlog && !wants_input && self.inbox.is_empty() {
             std::thread::sleep(wake_at.map_or(COLLECT_EVERY, |at| {
                 COLLECT_EVERY.min(at.saturating_duration_since(now))
             }));
@@ -210,7 +226,7 @@ impl Coordinator {
     fn interrupt(&mut self, signal: i32, now: Instant) {
         if self.state.load.in_flight > 0 && self.state.give_up_at.is_none() {
             let notice = "interrupted; requests in flight get 5s (interrupt again to stop now)";
-            self.context.attempts.reporter.say(notice);
+            self.context.reporter.say(notice);
         }
         let cause = StopCause::Signal(signal);
         let give_up_at = now + self.grace(&cause) + LAST_WRITE;
@@ -274,6 +290,7 @@ impl Coordinator {
             let has_batches = self
                 .context
                 .plan
+                .program
                 .endpoints()
                 .any(|endpoint| endpoint.policy.side_effects && endpoint.batching.is_some());
             stop.last_side_effect = first.as_ref().and_then(|first| match has_batches {
@@ -295,7 +312,7 @@ impl Coordinator {
 
     /// Tells the reporter how far the run is, and why it waits.
     fn report(&mut self, now: Instant) {
-        let (plan, reporter) = (self.context.plan, self.context.attempts.reporter);
+        let (plan, reporter) = (self.context.plan, self.context.reporter);
         if !reporter.shows_progress() && plan.log.is_none() {
             return;
         }
@@ -305,15 +322,12 @@ impl Coordinator {
         }
         *due = now + REPORT_EVERY;
         reporter.flush_log();
-        let InputState {
-            has_ended,
-            records,
-            consumed,
-            ..
-        } = self.pipeline.input;
+        let intake = &self.pipeline.intake;
+        let (has_ended, records, consumed) = (intake.has_ended, intake.records, intake.consumed);
         let estimate = |size: u64| (records as f64 * size as f64 / consumed.max(1) as f64) as u64;
         let stall = || {
             self.pipeline
+                .window()
                 .is_output_stalled()
                 .then(|| "waiting for the output to be read".into())
         };
@@ -326,8 +340,8 @@ impl Coordinator {
             total: has_ended
                 .then_some(records)
                 .or(self.input_size.filter(|_| records > 0).map(estimate))
-                .map(|total| total.min(plan.bill.limit.unwrap_or(total)))
-                .filter(|_| plan.splits() == 0),
+                .map(|total| total.min(plan.limit.unwrap_or(total)))
+                .filter(|_| plan.program.splits == 0),
             wait: wait.or_else(stall),
         });
     }

@@ -17,7 +17,6 @@ use super::workers::Workers;
 use crate::capsule::Location;
 use crate::output::checkpoint_path;
 use crate::pipeline::{Pipeline, StopCause};
-use crate::step::Step;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -127,7 +126,7 @@ pub fn conclude(
     stats: Option<File>,
     took: Duration,
 ) -> Exit {
-    let (plan, reporter) = (context.plan, context.attempts.reporter);
+    let (plan, reporter) = (context.plan, context.reporter);
     let records = &pipeline.committer.filling;
     let tally = &records.tally;
     reporter.end_progress();
@@ -138,7 +137,8 @@ pub fn conclude(
         None => Exit::Success,
     };
     if let Some(mut file) = stats {
-        let mut figures = reporter.stats(tally, plan.steps.iter().map(Step::kind), took);
+        let mut figures =
+            reporter.stats(tally, plan.program.steps.iter().map(|step| step.kind), took);
         figures["unchanged"] = tally.unchanged.into();
         if let Err(error) = file.write_all(format!("{figures}\n").as_bytes()) {
             reporter.fatal(&format!("--stats: cannot write the file: {error}"));
@@ -146,12 +146,12 @@ pub fn conclude(
         }
     }
     if let Some(estimate) = pipeline
-        .resolver
+        .resolver()
         .estimate
         .as_ref()
-        .filter(|_| plan.bill.estimate && stop.is_none())
+        .filter(|_| plan.estimate && stop.is_none())
     {
-        let figures = Figures::new(context, tally, &estimate.steps);
+        let figures = Figures::new(context, records, &estimate.steps);
         if let Err(error) = writeln!(std::io::stdout(), "{}", serde_json::json!(figures)) {
             reporter.fatal(&format!("cannot write stdout: {error}"));
             exit = Exit::Stopped;
@@ -184,7 +184,7 @@ pub fn conclude(
         records,
         reporter,
     };
-    summary.advise(pipeline.resolver.forced);
+    summary.advise(pipeline.matches(), pipeline.resolver().forced);
     if stop.is_none() && summary.found_idle_step() && exit == Exit::Success {
         exit = Exit::RecordsFailed;
     }

@@ -1,6 +1,6 @@
 //! `--estimate`: what the job would send, as JSON and as a sentence.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -9,9 +9,10 @@ use super::context::RunContext;
 use super::quotas;
 use crate::duration::show_roughly;
 use crate::host::time_for;
-use crate::report::{Counts, Tally};
-use crate::resolve::StepEstimate;
-use crate::step::{Endpoint, Step};
+use crate::pipeline::FinishedRecords;
+use crate::problem::Problem;
+use crate::report::Counts;
+use crate::resolve::{Question, StepEstimate};
 
 #[derive(Serialize)]
 pub struct Figures {
@@ -49,88 +50,95 @@ impl Bound {
             _ => Self::None,
         }
     }
-
-    fn of(steps: &[Step], index: usize, requests: u64) -> Self {
-        let Some(http) = steps[index].http() else {
-            return Self::Exact;
-        };
-        let has_guessed = steps[..=index]
-            .iter()
-            .any(|step| step.dependence.has_guessed.load(Relaxed));
-        // The items of a split bear on the steps after it, and the elements of --each on its own.
-        let lacks_list = |(at, step): (usize, &Step)| {
-            step.dependence.has_lacked_list.load(Relaxed) && (at < index) == step.splits()
-        };
-        let may_be_more = http.endpoint.is_open_ended() && requests > 0
-            || steps[..=index].iter().enumerate().any(lacks_list);
-        let mark = |holds, bound| if holds { bound } else { Self::Exact };
-        mark(has_guessed && requests > 0, Self::Upper).and(mark(may_be_more, Self::Lower))
-    }
 }
 
 impl Figures {
-    pub fn new(context: &RunContext, tally: &Tally, counted: &[StepEstimate]) -> Self {
-        let plan = context.plan;
-        let figures = |counts: &Counts, counted: &[StepEstimate]| Self {
+    fn of(counts: &Counts, counted: StepEstimate) -> Self {
+        Self {
             kind: None,
             records: counts.records,
             skipped: counts.skipped,
             failed: counts.failed,
-            distinct: counted.iter().map(|step| step.distinct).sum(),
-            cached: counted.iter().map(|step| step.cached).sum(),
-            requests: counted.iter().map(|step| step.requests).sum(),
+            distinct: counted.distinct,
+            cached: counted.cached,
+            requests: counted.requests,
             bound: Bound::Exact,
             seconds: None,
             steps: Vec::new(),
-        };
-        let seconds = |endpoint: &Endpoint, requests| {
-            let rates = Some(quotas::rates_at(plan, endpoint))
-                .filter(|rates| !rates.is_empty() && endpoint.origin.is_some())?;
-            Some(
-                time_for(
-                    requests,
-                    &rates,
-                    &quotas::recall(context, endpoint),
-                    Instant::now(),
-                )
-                .as_millis() as f64
-                    / 1000.0,
-            )
-        };
-        let of_step = |(index, step): (usize, &Step)| Self {
-            kind: Some(step.kind()),
-            // Under `--limit`, the first parents may have items enough.
-            bound: Bound::of(&plan.steps, index, counted[index].requests).and(
-                if plan.bill.limit.is_some() && step.splits() && counted[index].requests > 1 {
-                    Bound::Upper
-                } else {
-                    Bound::Exact
-                },
-            ),
-            seconds: step
-                .http()
-                .and_then(|http| seconds(http.endpoint, counted[index].requests)),
-            ..figures(&tally.steps[index], &counted[index..=index])
-        };
-        let steps = Vec::from_iter(plan.steps.iter().enumerate().map(of_step));
-        let at_its_host = |endpoint: &Endpoint| {
-            let sharers = plan
-                .endpoints()
-                .filter(|other| other.origin == endpoint.origin);
-            seconds(
-                endpoint,
-                sharers.map(|other| counted[other.step].requests).sum(),
-            )
-        };
-        Self {
-            bound: steps
-                .iter()
-                .map(|step| step.bound)
-                .fold(Bound::Exact, Bound::and),
-            seconds: plan.endpoints().filter_map(at_its_host).reduce(f64::max),
-            steps,
-            ..figures(&tally.run, counted)
         }
+    }
+
+    /// A step that needs an unknown answer is counted as one request for each record.
+    pub fn new(context: &RunContext, records: &FinishedRecords, counted: &[StepEstimate]) -> Self {
+        let (plan, problems) = (context.plan, &records.problems);
+        let rates = quotas::binding_rates(&plan.program);
+        let seconds = |question: &Question, requests| {
+            let rates = &rates[question.step()];
+            if rates.is_empty() || question.endpoint.origin.is_none() {
+                return None;
+            }
+            let time = time_for(
+                requests,
+                rates,
+                &quotas::recall(context, question, rates),
+                Instant::now(),
+            );
+            Some(time.as_millis() as f64 / 1000.0)
+        };
+        let mut run = Self::of(&records.tally.run, StepEstimate::default());
+        let mut by_origin = HashMap::<_, u64>::new();
+        let (mut has_left_out, mut lacks_items) = (false, false);
+        for step in plan.program.steps {
+            let left_out = problems.count(step.index, &Problem::NeedsAnswer);
+            has_left_out |= left_out > 0;
+            let mut own = Self {
+                kind: Some(step.kind),
+                ..Self::of(&records.tally.steps[step.index], counted[step.index])
+            };
+            if let Some(question) = &step.question {
+                let endpoint = &question.endpoint;
+                own.distinct += left_out;
+                own.requests += left_out.div_ceil(
+                    endpoint
+                        .batching
+                        .as_ref()
+                        .map_or(1, |batching| batching.size as u64),
+                );
+                // Under `--limit`, the first parents may have items enough.
+                let may_end_early =
+                    plan.limit.is_some() && plan.program.is_split(step) && own.requests > 1;
+                if has_left_out && own.requests > 0 || may_end_early {
+                    own.bound = Bound::Upper;
+                }
+                let lacks_elements = left_out > 0
+                    && plan
+                        .program
+                        .accesses(step)
+                        .any(|access| access.asks_for_each);
+                if lacks_items
+                    || lacks_elements
+                    || endpoint.policy.is_open_ended && own.requests > 0
+                {
+                    own.bound = own.bound.and(Bound::Lower);
+                }
+                own.seconds = seconds(question, own.requests);
+                *by_origin.entry(&endpoint.origin).or_default() += own.requests;
+            }
+            lacks_items |= problems.count(step.index, &Problem::UnknownItems) > 0;
+            run.distinct += own.distinct;
+            run.cached += own.cached;
+            run.requests += own.requests;
+            run.bound = run.bound.and(own.bound);
+            run.steps.push(own);
+        }
+        let at_its_host =
+            |question: &Question| seconds(question, by_origin[&question.endpoint.origin]);
+        run.seconds = plan
+            .program
+            .questions()
+            .filter_map(at_its_host)
+            .reduce(f64::max);
+        run
     }
 
     pub fn sentence(&self) -> String {

@@ -5,11 +5,12 @@ mod coordinator;
 mod descriptors;
 mod ending;
 mod estimate;
-mod permit;
+mod hop;
 mod quotas;
 mod records;
 mod scanners;
 mod signals;
+mod stored;
 mod summary;
 mod workers;
 mod writers;
@@ -21,25 +22,25 @@ use anyhow::{Context as _, Result, ensure};
 
 pub use self::ending::Exit;
 
-use self::context::{Message, RunContext};
+use self::context::RunContext;
 use self::coordinator::{Coordinator, LoopState};
 use self::records::Records;
 use self::scanners::Scanners;
 use self::workers::Workers;
 use self::writers::Stagings;
 use crate::cache::{CacheFile, CacheThread, Store};
-use crate::fetch::{AttemptContext, BodyBudget};
+use crate::fetch::MemoryBudget;
 use crate::output::{Outputs, Progress, checkpoint_path, written_so_far};
-use crate::pipeline::{EarlierRuns, Event, Pipeline};
+use crate::pipeline::{EarlierRuns, Pipeline};
+use crate::plan::Plan;
 use crate::pool::Pool;
 use crate::report::{Log, Reporter, Tally};
-use crate::settings::Plan;
 
 /// An error means that nothing was sent.
 #[expect(clippy::disallowed_methods, reason = "it runs at start")]
 pub fn run(mut plan: Plan) -> Result<Exit> {
     let began = Instant::now();
-    let room = descriptors::reserve(plan.jobs());
+    let room = descriptors::reserve(plan.program.jobs());
     let mut records = Records::open(&plan)?;
     if let Some(header) = records.header()? {
         plan.adopt(header)?;
@@ -60,7 +61,8 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     let fresh = Progress {
         uuid_seed,
         secrets: Some(plan.secrets_digest(uuid_seed)),
-        counters: Tally::new(plan.steps.len()).to_counters(),
+        format: Some(plan.format_name.clone()),
+        counters: Tally::new(plan.program.steps.len()).to_counters(),
         ..Progress::default()
     };
     // What is counted is only what is left to do.
@@ -70,19 +72,7 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     });
     let mut outputs = Outputs::open(plan.targets(), fresh)?;
     let mut progress = outputs.progress().clone();
-    let secrets = plan.secrets_digest(progress.uuid_seed);
-    ensure!(
-        progress
-            .secrets
-            .replace(secrets.clone())
-            .is_none_or(|earlier| earlier == secrets),
-        "--resume: a secret that is no credential has changed, so the answers may be others; to start over, delete {}",
-        plan.output
-            .as_deref()
-            .map(checkpoint_path)
-            .unwrap_or_default()
-            .display()
-    );
+    check_same_job(&mut progress, plan)?;
     records.skip_to(&progress, plan)?;
     let resumed_at = Some(progress.records)
         .filter(|&records| (records > 0 || progress.is_finished) && progress.within.is_empty());
@@ -112,7 +102,7 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     let stats = stats.transpose()?;
     let reporter = leak(Reporter::new(
         plan.verbosity,
-        plan.steps.len(),
+        plan.program.steps.len(),
         plan.output.is_none(),
         log,
         plan.secrets,
@@ -121,44 +111,29 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     outputs.start()?;
 
     let (sender, inbox) = crossbeam_channel::unbounded();
-    let cache = store.zip(plan.cache.as_ref()).map(|(store, settings)| {
-        let (freshness, sender) = (settings.freshness, sender.clone());
-        let deliver =
-            move |completion| drop(sender.send(Message::Event(Event::Completed(completion))));
-        CacheThread::start(
-            CacheFile {
-                store,
-                freshness,
-                reporter,
-            },
-            plan.jobs(),
-            deliver,
-        )
-    });
+    let cache =
+        store.map(|store| CacheThread::start(CacheFile { store, reporter }, plan.program.jobs()));
     let context = leak(RunContext {
         plan,
-        attempts: AttemptContext {
-            uuid_seed: progress.uuid_seed,
-            reporter,
-            journal,
-            bodies: BodyBudget::default(),
-        },
+        reporter,
+        journal,
+        memory: MemoryBudget::default(),
         cache: cache.transpose()?,
         pool: leak(Pool::default()),
         coordinator: sender,
     });
     signals::watch(context)?;
 
+    let workers = leak(Workers::new(context, room));
     let mut coordinator = Coordinator {
         context,
         inbox,
-
-        pipeline: Pipeline::new(plan, progress, earlier, context.pool),
-        workers: leak(Workers::new(context, room)),
+        workers,
         writer: writers::start_writer(outputs, context)?,
         saver: writers::start_saver(context)?,
-        input_size: records.size(),
-        scanners: Scanners::start(records, context)?,
+        input_size: records.size().filter(|_| plan.poll.is_none()),
+        scanners: Scanners::start(records, &progress, context)?,
+        pipeline: Pipeline::new(plan, progress, earlier, context.pool),
         state: LoopState::default(),
     };
     let stop = coordinator.run();
@@ -177,6 +152,36 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     // The process is about to end; freeing every kept answer first would only take time.
     std::mem::forget(coordinator);
     Ok(exit)
+}
+
+/// Checks what the checkpoint's fingerprint does not cover. An older checkpoint that does not say gets
+/// the values of this run.
+fn check_same_job(progress: &mut Progress, plan: &Plan) -> Result<()> {
+    let secrets = plan.secrets_digest(progress.uuid_seed);
+    let checkpoint = plan
+        .output
+        .as_deref()
+        .map(checkpoint_path)
+        .unwrap_or_default();
+    for (stored, own, change) in [
+        (
+            &mut progress.secrets,
+            &secrets,
+            "a secret that is no credential has changed, so the answers may be others",
+        ),
+        (
+            &mut progress.format,
+            &plan.format_name,
+            "--from has changed, so the records may be others",
+        ),
+    ] {
+        ensure!(
+            stored.get_or_insert_with(|| own.clone()) == own,
+            "--resume: {change}; to start over, delete {}",
+            checkpoint.display()
+        );
+    }
+    Ok(())
 }
 
 /// Threads that are never joined may use it until the process ends.

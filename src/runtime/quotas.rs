@@ -3,81 +3,80 @@
 //! The scheduler is told at start what they have left, and so does the waiting. What is checked here
 //! is only what another process has spent since.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::context::RunContext;
 use crate::cache::FileKey;
 use crate::digest;
-use crate::host::{Rate, rate_too_low};
-use crate::settings::Plan;
-use crate::step::Endpoint;
+use crate::host::{Denial, Rate};
+use crate::plan::Program;
+use crate::resolve::Question;
 
-/// A wait has been cut short, because the run is stopping.
-pub struct Halted;
-
-/// A step's rates bind the other steps that name its host.
-pub fn rates_at(plan: &Plan, endpoint: &Endpoint) -> Vec<Rate> {
-    let binds = |other: &&Endpoint| {
-        other.step == endpoint.step || other.origin.is_some() && other.origin == endpoint.origin
-    };
-    plan.endpoints()
-        .filter(binds)
-        .flat_map(|other| other.policy.rates.clone())
-        .collect()
+/// By step, the rates that bind it: its own, and those of the other steps that name its host.
+pub fn binding_rates(program: &Program) -> Vec<Vec<Rate>> {
+    let mut by_origin = HashMap::<_, Vec<Rate>>::new();
+    for endpoint in program.endpoints() {
+        by_origin
+            .entry(&endpoint.origin)
+            .or_default()
+            .extend(&endpoint.policy.rates);
+    }
+    let mut rates = vec![Vec::new(); program.steps.len()];
+    for endpoint in program.endpoints() {
+        rates[endpoint.step] = match endpoint.origin {
+            Some(_) => by_origin[&endpoint.origin].clone(),
+            None => endpoint.policy.rates.clone(),
+        };
+    }
+    rates
 }
 
-fn key(endpoint: &Endpoint, origin: &str) -> FileKey {
+fn key(question: &Question, origin: &str) -> FileKey {
     digest::short(&digest::of(
-        [origin, &endpoint.reuse.scope].map(str::as_bytes),
+        [origin, &question.reuse.scope].map(str::as_bytes),
     ))
 }
 
-/// When other runs sent their requests to the step's host.
-pub fn recall(context: &RunContext, endpoint: &Endpoint) -> Vec<Instant> {
-    let has_quota = rates_at(context.plan, endpoint)
-        .iter()
-        .any(|rate| rate.lasting().is_some());
-    let (Some(cache), Some(origin)) = (
-        &context.cache,
-        endpoint.origin.as_deref().filter(|_| has_quota),
-    ) else {
-        return Vec::new();
-    };
-    let key = key(endpoint, origin);
-    cache.call(move |file| file.or_warn(|store| store.spent(&key)))
+/// When other runs sent their requests to the step's host, if one of `rates` is kept in the cache file.
+pub fn recall(context: &RunContext, question: &Question, rates: &[Rate]) -> Vec<Instant> {
+    match (&context.cache, &question.endpoint.origin) {
+        (Some(cache), Some(origin)) if rates.iter().any(|rate| rate.lasting().is_some()) => {
+            let key = key(question, origin);
+            cache.call(move |file| file.or_warn(|store| store.spent(&key)))
+        }
+        _ => Vec::new(),
+    }
 }
 
-/// Notes a request, once there is room for it. An error is why the run must stop, if it is not stopping yet.
+/// Notes a request, if `rates` have room for it. The cache file keeps each of them.
 pub fn spend(
     context: &RunContext,
-    endpoint: &Endpoint,
+    question: &Question,
     rates: &[Rate],
     origin: &str,
-    sleep_until: impl Fn(Instant) -> Result<(), Halted>,
-) -> Result<(), Option<String>> {
-    let Some(cache) = &context.cache else {
-        return Ok(());
+) -> Result<(), Denial> {
+    let cache = context
+        .cache
+        .as_ref()
+        .expect("only a cache file keeps rates");
+    let (key, windows) = (
+        key(question, origin),
+        Vec::from_iter(rates.iter().filter_map(|rate| rate.lasting())),
+    );
+    let (rate, wait) = match cache.call(move |file| file.store.spend(&key, &windows)) {
+        Ok(None) => return Ok(()),
+        Ok(Some((index, wait))) => (rates[index], wait),
+        Err(error) => {
+            return Err(Denial::Unrecorded(format!(
+                "cannot note a request under --rate: {error:#}"
+            )));
+        }
     };
-    let key = key(endpoint, origin);
-    loop {
-        let windows = Vec::from_iter(rates.iter().filter_map(|rate| rate.lasting()));
-        let (rate, wait) = match cache.call(move |file| file.store.spend(&key, &windows)) {
-            Ok(None) => return Ok(()),
-            Ok(Some((index, wait))) => (rates[index], wait),
-            Err(error) => {
-                return Err(Some(format!(
-                    "cannot note a request under --rate: {error:#}"
-                )));
-            }
-        };
-        if wait > endpoint.policy.max_wait {
-            return Err(Some(rate_too_low(origin, rate, wait, &endpoint.policy)));
-        }
-        if wait > Duration::from_secs(3) {
-            context.attempts.reporter.warn_once("quota", || {
-                format!("{origin}: waiting to keep to --rate {rate}, which other runs share")
-            });
-        }
-        sleep_until(Instant::now() + wait).map_err(|Halted| None)?;
+    if wait > Duration::from_secs(3) && wait <= question.endpoint.policy.max_wait {
+        context.reporter.warn_once("quota", || {
+            format!("{origin}: waiting to keep to --rate {rate}, which other runs share")
+        });
     }
+    Err(Denial::Spent(rate, wait))
 }

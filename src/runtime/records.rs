@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::digest::chain;
 use crate::input::{Chunk, Frame, FrameKind, Header, Input};
 use crate::output::{Progress, checkpoint_path};
-use crate::settings::Plan;
+use crate::plan::Plan;
 
 /// The input, with its records numbered.
 pub struct Records {
@@ -26,12 +26,17 @@ pub struct Records {
     taken: u64,
     chunks: u64,
     has_ended: bool,
+    /// Under `--poll`, when the present round began, and whether it has been read to its end.
+    round_began: Instant,
+    is_between_rounds: bool,
 }
 
 enum RecordSource {
     Files(Box<Input>),
-    /// `--null-input`, and under `--poll` when it was last given.
-    Null(Option<Instant>),
+    /// `--null-input`, and whether its record has been given in this round.
+    Null {
+        is_given: bool,
+    },
 }
 
 /// The `index`th thing that the input gave.
@@ -44,7 +49,7 @@ pub struct NumberedChunk {
 impl Records {
     pub fn open(plan: &Plan) -> Result<Self> {
         let source = match plan.null_input {
-            true => RecordSource::Null(None),
+            true => RecordSource::Null { is_given: false },
             false => RecordSource::Files(Input::open(&plan.files, plan.input)?.into()),
         };
         Ok(Self {
@@ -54,6 +59,8 @@ impl Records {
             taken: 0,
             chunks: 0,
             has_ended: false,
+            round_began: Instant::now(),
+            is_between_rounds: false,
         })
     }
 
@@ -61,7 +68,7 @@ impl Records {
     pub fn header(&mut self) -> Result<Option<&Header>> {
         match &mut self.source {
             RecordSource::Files(input) => input.header(),
-            RecordSource::Null(_) => Ok(None),
+            RecordSource::Null { .. } => Ok(None),
         }
     }
 
@@ -123,12 +130,12 @@ impl Records {
     pub fn size(&self) -> Option<u64> {
         match &self.source {
             RecordSource::Files(input) => input.size(),
-            RecordSource::Null(_) => None,
+            RecordSource::Null { .. } => None,
         }
     }
 
     fn next_within_limit(&mut self, plan: &Plan) -> Result<Option<Chunk>> {
-        let Some(limit) = plan.bill.limit else {
+        let Some(limit) = plan.limit else {
             return self.next_chunk(plan);
         };
         if self.taken >= limit {
@@ -149,29 +156,41 @@ impl Records {
         if let Some(chunk) = self.remainder.take() {
             return Ok(Some(chunk));
         }
-        let last = match &mut self.source {
-            RecordSource::Files(input) => return input.next_chunk(),
-            RecordSource::Null(last) => last,
+        let Some(interval) = plan.poll else {
+            return self.read();
         };
-        match (*last, plan.poll) {
-            (None, _) => {}
-            (Some(_), None) => return Ok(None),
-            (Some(last), Some(interval)) => {
-                std::thread::sleep(interval.saturating_sub(last.elapsed()))
+        if std::mem::take(&mut self.is_between_rounds) {
+            std::thread::sleep(interval.saturating_sub(self.round_began.elapsed()));
+            self.round_began = Instant::now();
+            match &mut self.source {
+                RecordSource::Files(input) => input.start_over(&plan.files)?,
+                RecordSource::Null { is_given } => *is_given = false,
             }
         }
-        *last = Some(Instant::now());
-        let frames = vec![Frame {
-            range: 0..2,
-            line: self.records + 1,
-            kind: FrameKind::Whole,
-        }];
-        Ok(Some(Chunk {
-            file: "null-input".into(),
-            bytes: Bytes::from_static(b"{}"),
-            frames,
-            consumed: 0,
-        }))
+        // A chunk with no frames tells the pipeline that the round is over.
+        let chunk = self.read()?;
+        self.is_between_rounds = chunk.is_none();
+        Ok(Some(chunk.unwrap_or_default()))
+    }
+
+    fn read(&mut self) -> Result<Option<Chunk>> {
+        match &mut self.source {
+            RecordSource::Files(input) => input.next_chunk(),
+            RecordSource::Null { is_given: true } => Ok(None),
+            RecordSource::Null { is_given } => {
+                *is_given = true;
+                Ok(Some(Chunk {
+                    file: "null-input".into(),
+                    bytes: Bytes::from_static(b"{}"),
+                    frames: vec![Frame {
+                        range: 0..2,
+                        line: self.records + 1,
+                        kind: FrameKind::Whole,
+                    }],
+                    consumed: 0,
+                }))
+            }
+        }
     }
 }
 

@@ -13,8 +13,9 @@ use crossbeam_channel::Sender;
 
 use super::context::RunContext;
 use super::records::Records;
-use crate::pipeline::{Event, ScannedChunk, Scanner, WindowEntry};
-use crate::step::SharedAnswer;
+use crate::output::Progress;
+use crate::pipeline::{Event, Scanner};
+use crate::resolve::SharedAnswer;
 use crate::threads::{self, lock};
 
 /// They read one at a time, so more would only wait.
@@ -28,7 +29,11 @@ pub struct Scanners {
 }
 
 impl Scanners {
-    pub fn start(records: Records, context: &'static RunContext) -> io::Result<Self> {
+    pub fn start(
+        records: Records,
+        progress: &Progress,
+        context: &'static RunContext,
+    ) -> io::Result<Self> {
         let plan = context.plan;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let count = if plan.null_input {
@@ -41,7 +46,7 @@ impl Scanners {
             permits,
             answers: Vec::new(),
         };
-        // A poll waits for the one before it.
+        // Under `--poll`, reading ahead would start a round before the last one has ended.
         (0..plan.poll.map_or(CHUNKS_EACH * count, |_| 1)).for_each(|_| scanners.read_on());
         let records = Arc::new(Mutex::new(records));
         for _ in 0..count {
@@ -49,18 +54,11 @@ impl Scanners {
             scanners.answers.push(sender);
             let (records, granted) = (records.clone(), granted.clone());
             let read = move |()| lock(&records).next(plan);
+            let mut scanner = Scanner::new(plan, progress, context.pool);
             threads::spawn("scanner", move || {
-                let mut scanner = Scanner::new(plan, context.attempts.uuid_seed, context.pool);
                 for next in granted.iter().map_while(read) {
-                    for answer in answers.try_iter() {
-                        scanner.workspace.answers.insert(&answer);
-                    }
-                    let scan = |chunk| {
-                        with_marks(
-                            scanner.scan(&chunk, next.first_record, Instant::now()),
-                            context,
-                        )
-                    };
+                    answers.try_iter().for_each(|answer| scanner.learn(&answer));
+                    let scan = |chunk| scanner.scan(&chunk, next.first_record, Instant::now());
                     context.notify(Event::Scanned(
                         next.index,
                         next.chunk.map(|chunk| chunk.map(scan)),
@@ -83,22 +81,4 @@ impl Scanners {
             scanner.try_send(answer.clone()).ok();
         }
     }
-}
-
-/// Adds what the cache file knows for `--changed-only`.
-fn with_marks(mut chunk: ScannedChunk, context: &RunContext) -> ScannedChunk {
-    if let Some(cache) = context.cache.as_ref().filter(|_| context.plan.changed_only) {
-        let changes = chunk.entries.iter_mut().filter_map(|entry| match entry {
-            WindowEntry::Record(record) => record.change.as_mut(),
-            WindowEntry::Finished(_) => None,
-        });
-        let changes: Vec<_> = changes.collect();
-        let keys: Vec<_> = changes.iter().map(|change| change.key).collect();
-        let marks = cache.call(move |file| file.or_warn(|store| store.marks(&keys)));
-        changes
-            .into_iter()
-            .zip(marks)
-            .for_each(|(change, mark)| change.stored = mark);
-    }
-    chunk
 }

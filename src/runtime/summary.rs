@@ -6,15 +6,14 @@
 )]
 
 use std::io::IsTerminal;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::expr::Path;
+use crate::operation::{Matches, Step};
 use crate::pipeline::FinishedRecords;
+use crate::plan::Plan;
 use crate::problem::Problem;
 use crate::report::{ProblemCount, Reporter};
-use crate::settings::Plan;
-use crate::step::Http;
 
 /// Only after a run this long is it worth saying that more jobs would have been faster.
 const LONG_RUN: Duration = Duration::from_secs(10);
@@ -29,11 +28,13 @@ impl Summary<'_> {
     /// `limiting_jobs` is the `--jobs` that alone held the run back.
     pub fn print(&self, took: Duration, limiting_jobs: Option<usize>) {
         let tally = &self.records.tally;
-        // An edit often has nothing to copy, so only one that never had is worth a line.
-        let is_told = |one: &&ProblemCount| {
-            self.plan.steps[one.step].http().is_some()
-                || !matches!(one.problem, Problem::Missing(_))
-                || self.never_ran(one.step)
+        let is_told = |one: &&ProblemCount| match one.problem {
+            Problem::PrivateAddress => false,
+            // An edit often has nothing to copy, so only an edit that never had is worth a line.
+            Problem::Missing(_) => {
+                self.plan.program.steps[one.step].question.is_some() || self.never_ran(one.step)
+            }
+            _ => true,
         };
         let problems: Vec<_> = self
             .records
@@ -78,12 +79,19 @@ impl Summary<'_> {
     pub fn found_idle_step(&self) -> bool {
         let mut problems = self.records.problems.sorted().into_iter();
         let message = problems.find_map(|one| {
-            let http = self.plan.steps[one.step]
-                .http()
-                .filter(|_| self.never_ran(one.step))?;
+            let has_seen_address = self
+                .records
+                .problems
+                .count(one.step, &Problem::PrivateAddress)
+                > 0;
+            if self.plan.program.steps[one.step].question.is_none()
+                || !self.never_ran(one.step)
+                || has_seen_address
+            {
+                return None;
+            }
             let example = one.example.as_deref().unwrap_or_default();
             let reason = match one.problem {
-                _ if http.has_seen_address.load(Relaxed) => return None,
                 Problem::Missing(path) => {
                     format!(
                         "none has a value at {path}{}; the first has {example}",
@@ -106,33 +114,39 @@ impl Summary<'_> {
     }
 
     /// `forced` counts the requests that only Cache-Control made necessary.
-    pub fn advise(&self, forced: u64) {
-        for (index, step) in self.plan.steps.iter().enumerate() {
-            let say = |advice: String| self.reporter.say(&format!("{}{advice}", self.name(index)));
-            if let Some(when) = step.when.as_ref().filter(|when| when.never_matched()) {
-                say(format!(
-                    "--when {} never matched a record{}",
-                    when.written,
-                    Path::hint_for_nothing_at(&when.written)
-                ));
+    pub fn advise(&self, matches: &Matches, forced: u64) {
+        let (program, problems) = (&self.plan.program, &self.records.problems);
+        for step in program.steps {
+            let say = |advice: &str| {
+                self.reporter
+                    .say(&format!("{}{advice}", self.name(step.index)))
+            };
+            let counts = &self.records.tally.steps[step.index];
+            // That nothing matched is no sign of a misspelling if a later step made up for it each time,
+            // or if the condition tests an answer.
+            let was_made_up_for = counts.unmatched > 0 && !problems.has_any(step.index);
+            for index in step.operations.clone().filter(|_| !was_made_up_for) {
+                let planned = &program.operations[index];
+                if planned.needs_answer && planned.operation.access(step).is_condition {
+                    continue;
+                }
+                for &part in matches.never_matched(index) {
+                    planned
+                        .operation
+                        .advice(step, part)
+                        .inspect(|advice| say(advice));
+                }
             }
-            let Some(http) = step.http() else { continue };
-            let next = http
-                .endpoint
-                .paging
-                .as_ref()
-                .and_then(|paging| paging.next.as_ref());
-            let sources = http.endpoint.handler.sources().iter().chain(next);
-            for source in sources.filter(|source| source.never_matched()) {
-                say(format!(
-                    "{} never matched in a response{}",
-                    source.written,
-                    Path::hint_for_nothing_at(&source.written)
-                ));
+            if counts.records - counts.skipped > 1 && self.is_constant_by_mistake(step) {
+                say(
+                    "the request has no placeholder, so every record got the same answer; put the template in single quotes, or the shell expands it",
+                );
             }
-            let counts = &self.records.tally.steps[index];
-            if counts.records - counts.skipped > 1 && !step.splits() && self.is_constant(http) {
-                say("the request has no placeholder, so every record got the same answer; put the template in single quotes, or the shell expands it".into());
+            let left_out = problems.count(step.index, &Problem::NeedsAnswer);
+            if left_out > 0 && step.question.is_some() && !self.plan.estimate {
+                say(&format!(
+                    "left out for {left_out} record(s), since it depends on an answer that a dry run does not have"
+                ));
             }
         }
         if forced > 0 {
@@ -141,13 +155,22 @@ impl Summary<'_> {
     }
 
     /// A request that is the same for every record is on purpose in a poll, or to fill metadata.
-    fn is_constant(&self, http: &Http) -> bool {
-        let template = &http.endpoint.template;
-        let fills_metadata =
-            !http.targets().is_empty() && http.targets().iter().all(|target| target.in_metadata());
-        template.placeholders().next().is_none()
-            && template.body_key().is_none()
-            && !(self.plan.null_input || fills_metadata || http.endpoint.handler.is_secret)
+    fn is_constant_by_mistake(&self, step: &'static Step) -> bool {
+        let (program, Some(question)) = (&self.plan.program, &step.question) else {
+            return false;
+        };
+        let fills_metadata = || {
+            program
+                .targets(step)
+                .map(|target| target.in_metadata())
+                .reduce(|all, one| all && one)
+                == Some(true)
+        };
+        question.endpoint.template.is_constant()
+            && !(self.plan.null_input
+                || question.endpoint.rules.is_secret
+                || program.is_split(step)
+                || fills_metadata())
     }
 
     fn never_ran(&self, step: usize) -> bool {
@@ -156,14 +179,18 @@ impl Summary<'_> {
     }
 
     fn name(&self, step: usize) -> String {
-        match self.plan.steps.len() {
+        match self.plan.program.steps.len() {
             1 => String::new(),
-            _ => format!("step {} ({}): ", step + 1, self.plan.steps[step].kind()),
+            _ => format!(
+                "step {} ({}): ",
+                step + 1,
+                self.plan.program.steps[step].kind
+            ),
         }
     }
 
     fn describe(&self, one: &ProblemCount) -> String {
-        match one.problem {
+        match &one.problem {
             Problem::Failed(_, Some(status)) => format!("failed with {status}"),
             Problem::Failed(kind, None) => format!(
                 "failed ({})",
@@ -177,10 +204,18 @@ impl Summary<'_> {
             Problem::Clash(name) => {
                 format!("kept their own {name:?}, which --merge replaces only if it names it")
             }
+            Problem::PrivateAddress => "skipped with a private address".into(),
+            Problem::NeedsAnswer | Problem::UnknownItems => "left out of the dry run".into(),
+            Problem::NoItems if self.plan.program.steps[one.step].question.is_none() => {
+                "had an empty array".into()
+            }
             Problem::NoItems => "answered with no items".into(),
             Problem::Miss => "unknown to the service".into(),
             Problem::Unmatched(source) => {
-                let source = &self.plan.endpoint(one.step).handler.sources()[source as usize];
+                let source = &self.plan.program.steps[one.step]
+                    .question()
+                    .selection
+                    .sources()[*source as usize];
                 format!("answered with nothing at {}", source.written)
             }
             Problem::ErrorInBody => "answered with an error in the body (see --fail-when)".into(),

@@ -8,42 +8,32 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::context::{Message, RunContext};
-use super::permit::{HopUsage, Permit};
-use super::quotas::{self, Halted};
+use super::hop::{HopRunner, deliver};
+use super::quotas;
 use crate::capsule::Location;
 use crate::client::Session;
 use crate::coroutine::{Condvar, Executors, yield_now};
-use crate::fetch::{Job, JobEnd, NewRequest, StaleAnswer};
-use crate::host::{
-    Allowance, Demand, Health, HostEvent, Next, Origin, Rate, Reserve, Scheduler, Ticket, Wait,
-};
-use crate::pipeline::{Event, Pipeline};
-use crate::step::Step;
+use crate::host::{Demand, Health, HostEvent, Origin, Policy, Rate, Scheduler, Ticket, Wait};
+use crate::pipeline::Event;
+use crate::resolve::Job;
 use crate::threads::lock;
 
+/// With this many requests waiting for a worker, reading further would only take memory.
+const BACKLOG: usize = 512;
 /// The workers share one scheduler, so more threads than this would only wait for its lock.
 const MOST_EXECUTORS: usize = 4;
 
 pub struct Workers {
     state: Mutex<WorkerState>,
     work_arrived: Condvar,
-    run_halted: Condvar,
     executors: Mutex<Executors>,
     context: &'static RunContext,
     /// By step, the rates that the cache file keeps.
-    lasting_rates: Vec<Vec<Rate>>,
+    stored_rates: Vec<Vec<Rate>>,
 }
 
 struct WorkerState {
     scheduler: Scheduler<Box<Job>>,
-    allowance: Allowance,
-    /// Why a quota in the cache file allows no more requests.
-    denial: Option<String>,
-    reserve: Reserve,
-    /// What the rates that would stop the run still allow.
-    quota_left: Option<u64>,
-    demand: Demand,
-    oldest_orders: (u64, u64),
     /// The record of the latest side effect that was let go.
     last_side_effect: Option<Location>,
     /// Admitted, and about to be picked up.
@@ -80,70 +70,53 @@ pub struct Load {
     pub is_short: bool,
 }
 
+impl Load {
+    pub fn is_saturated(&self) -> bool {
+        self.in_flight >= self.jobs && self.queued >= BACKLOG + self.jobs
+    }
+}
+
 impl Workers {
     /// The limit on open files has `room` for this many jobs.
     pub fn new(context: &'static RunContext, room: usize) -> Self {
-        let plan = context.plan;
-        let policy = |step: &Step| step.http().map(|http| http.endpoint.policy.clone());
-        let mut policies: Vec<_> = plan
-            .steps
-            .iter()
-            .map(|step| policy(step).unwrap_or_default())
-            .collect();
-        if room < plan.jobs() {
+        let (plan, wanted) = (context.plan, context.plan.program.jobs());
+        let mut policies = vec![Policy::default(); plan.program.steps.len()];
+        for endpoint in plan.program.endpoints() {
+            policies[endpoint.step] = endpoint.policy.clone();
+        }
+        if room < wanted {
             for policy in policies.iter_mut().filter(|policy| policy.jobs > 0) {
-                policy.jobs = (policy.jobs * room / plan.jobs()).max(1);
+                policy.jobs = (policy.jobs * room / wanted).max(1);
             }
             let warning = format!("the limit on open files (ulimit -n) allows only {room} jobs");
-            context.attempts.reporter.say(&warning);
+            context.reporter.say(&warning);
         }
-        let mut scheduler = Scheduler::new(policies, fastrand::u64(..));
-        for endpoint in plan.endpoints() {
+        let mut scheduler = Scheduler::new(policies, plan.allowance, fastrand::u64(..));
+        for endpoint in plan.program.endpoints() {
             if let Some(origin) = &endpoint.origin {
                 scheduler.declare(endpoint.step, origin.clone(), Instant::now());
             }
         }
+        let mut stored_rates = quotas::binding_rates(&plan.program);
+        for rates in &mut stored_rates {
+            rates.retain(|rate| context.cache.is_some() && rate.lasting().is_some());
+        }
         let mut recalled = HashSet::new();
-        for endpoint in plan.endpoints() {
-            if let Some(origin) = endpoint
-                .origin
-                .as_ref()
-                .filter(|origin| recalled.insert((*origin, &endpoint.reuse.scope)))
+        for question in plan.program.questions() {
+            if let Some(origin) = &question.endpoint.origin
+                && recalled.insert((origin, &question.reuse.scope))
             {
-                scheduler.recall(origin, &quotas::recall(context, endpoint));
+                scheduler.recall(
+                    origin,
+                    &quotas::recall(context, question, &stored_rates[question.step()]),
+                );
             }
         }
-        let lasting_rates = |step: &Step| {
-            let rates = step
-                .http()
-                .filter(|_| context.cache.is_some())
-                .map(|http| quotas::rates_at(plan, http.endpoint));
-            rates
-                .into_iter()
-                .flatten()
-                .filter(|rate| rate.lasting().is_some())
-                .collect()
-        };
-        let has_cost = plan
-            .steps
-            .iter()
-            .map(|step| step.http().is_some_and(|http| http.endpoint.cost.is_some()));
         let state = WorkerState {
             scheduler,
-            allowance: Allowance::new(plan.bill.max_requests, plan.bill.budget, has_cost),
-            denial: None,
-            reserve: Reserve::new(
-                plan.endpoints()
-                    .filter(|endpoint| endpoint.batching.is_none())
-                    .count() as u64,
-                plan.endpoints().any(|endpoint| endpoint.is_open_ended()),
-            ),
-            quota_left: None,
-            demand: Demand::default(),
-            oldest_orders: (0, 0),
             last_side_effect: None,
             admitted: VecDeque::new(),
-            sessions: plan.steps.iter().map(|_| VecDeque::new()).collect(),
+            sessions: plan.program.steps.iter().map(|_| VecDeque::new()).collect(),
             workers: 0,
             is_at_system_limit: false,
             idle: 0,
@@ -154,41 +127,28 @@ impl Workers {
         Self {
             state: state.into(),
             work_arrived: Condvar::default(),
-            run_halted: Condvar::default(),
             executors: Executors::new(cores.min(MOST_EXECUTORS)).into(),
-            lasting_rates: plan.steps.iter().map(lasting_rates).collect(),
+            stored_rates,
             context,
         }
     }
 
-    pub fn tick(&'static self, jobs: Vec<(Origin, Box<Job>)>, pipeline: &mut Pipeline) -> Load {
+    pub fn tick(&'static self, jobs: Vec<(Origin, Box<Job>)>, demand: Demand) -> Load {
         let mut state = lock(&self.state);
         let now = Instant::now();
         for (origin, job) in jobs {
-            // It was given up, and is back for another attempt.
-            state.reserve.under_way += u64::from(job.has_begun());
             state
                 .scheduler
                 .submit(job.endpoint.step, job.order, origin, job, now);
         }
-        let steps = || self.context.plan.endpoints();
-        state.quota_left = steps()
-            .filter_map(|endpoint| {
-                state
-                    .scheduler
-                    .quota_left(endpoint.step, endpoint.origin.as_ref()?, now)
-            })
-            .min();
-        state.reserve.review(|order| pipeline.is_open(order));
-        (state.demand, state.oldest_orders) = (pipeline.demand, pipeline.oldest_orders());
+        state.scheduler.set_demand(demand);
         let deferred = Deferred {
             alarm_moved: false,
             ..state.admit(now, 0)
         };
         state.alarm = state.scheduler.next_wakeup().filter(|_| !state.halted);
         let load = Load {
-            is_short: state.denial.is_some()
-                || steps().any(|endpoint| !state.allowance.allows(endpoint.step)),
+            is_short: state.scheduler.is_short(),
             in_flight: state.scheduler.in_flight(),
             queued: state.scheduler.queued(),
             jobs: state.scheduler.jobs(),
@@ -210,30 +170,16 @@ impl Workers {
 
     /// Why a step may send no more.
     pub fn shortage(&self, step: usize) -> Option<String> {
-        let state = lock(&self.state);
-        state
-            .denial
-            .clone()
-            .or_else(|| state.allowance.shortage(step))
+        lock(&self.state).scheduler.shortage(step)
     }
 
     /// Nothing more is sent. Hops in flight still finish.
     pub fn halt(&self) {
         lock(&self.state).halted = true;
-        self.run_halted.notify_all();
     }
 
-    fn sleep_until(&self, deadline: Instant) -> Result<(), Halted> {
-        let goes_on = |state: &mut WorkerState| !state.halted;
-        let state = lock(&self.state);
-        let state = self.run_halted.wait_while(state, Some(deadline), goes_on);
-        if state.halted { Err(Halted) } else { Ok(()) }
-    }
-
-    pub fn keep_probe(&self, request: NewRequest) {
-        if let Some((origin, probe)) =
-            Job::probe_from_cache(request, self.context.attempts.uuid_seed)
-        {
+    pub fn keep_probe(&self, probe: Box<Job>) {
+        if let Ok(origin) = probe.origin() {
             lock(&self.state).scheduler.add_probe(
                 probe.endpoint.step,
                 origin,
@@ -256,7 +202,7 @@ impl Workers {
         state.idle -= 1;
         let mut deferred = Deferred::default();
         loop {
-            let Some((ticket, mut job)) = state.admitted.pop_front() else {
+            let Some((ticket, job)) = state.admitted.pop_front() else {
                 state.idle += 1;
                 drop(state);
                 self.run_deferred(std::mem::take(&mut deferred));
@@ -273,59 +219,14 @@ impl Workers {
             self.run_deferred(deferred);
 
             let mut session = session.unwrap_or_else(|| endpoint.client.session());
-            let context = self.context;
-            if let Some(cache) = &context.cache
-                && let Some(values) = job.needs_stored_answer()
-            {
-                let stored = cache.call(move |file| file.usable_answer(endpoint, &values));
-                job.earlier = stored.map_or(StaleAnswer::None, |answer| {
-                    StaleAnswer::Known(answer.into())
-                });
-            }
-            let share = context.attempts.bodies.share(job.order);
-            let permit = Permit {
-                context,
-                endpoint,
-                rates: &self.lasting_rates[endpoint.step],
-                take_another: &|| lock(&self.state).allowance.take_another(),
-                sleep_until: &|deadline| self.sleep_until(deadline),
-                spent: Mutex::default(),
+            let runner = HopRunner {
+                context: self.context,
+                stored_rates: &self.stored_rates[endpoint.step],
+                take_another: &|| lock(&self.state).scheduler.take_another(),
             };
-            let (mut result, mut end) = job.run(
-                &mut session,
-                &context.attempts,
-                &share,
-                &permit,
-                ticket.wants_probe,
-            );
-            let HopUsage { cost, denial, .. } = std::mem::take(&mut *lock(&permit.spent));
-            if denial.is_some() {
-                // Its record has not failed: the run stops before it.
-                (result.next, end) = (Next::Done, None);
-            }
-            let completion = end.map(|JobEnd { completion, again }| {
-                again
-                    .into_iter()
-                    .for_each(|job| context.notify(Event::Requeued(job.into())));
-                context.journal(completion.receipts());
-                completion
-            });
-            // This comes before the scheduler is told. Otherwise a run that is stopping could see
-            // nothing in flight, and end while this answer is still on its way.
-            match (completion, &context.cache) {
-                (Some(mut completion), Some(cache))
-                    if share.is_large() || completion.has_large_answer() =>
-                {
-                    cache.store_now(endpoint, &mut completion);
-                    context.notify(Event::Completed(completion));
-                }
-                (Some(completion), Some(cache)) if !completion.to_store.is_empty() => {
-                    cache.store_and_deliver(endpoint, completion)
-                }
-                (Some(completion), _) => context.notify(Event::Completed(completion)),
-                (None, _) => {}
-            }
-            drop(share);
+            // This delivers the answer before the scheduler is told. Otherwise a run that is stopping
+            // could see nothing in flight, and end while this answer is still on its way.
+            let result = runner.run(job, &mut session, ticket.wants_probe);
             // The cohort delivers all of its answers before it asks the scheduler for more work.
             yield_now();
             state = lock(&self.state);
@@ -335,17 +236,12 @@ impl Workers {
                 Health::Trouble => state.sessions[endpoint.step].push_front(session),
                 _ => state.sessions[endpoint.step].push_back(session),
             }
-            if let Some(cost) = state.allowance.finish(endpoint.step, cost) {
-                context.attempts.reporter.add_cost(endpoint.step, cost);
+            if let Some(cost) = state.scheduler.finish(ticket, result, now) {
+                self.context.reporter.add_cost(endpoint.step, cost);
             }
-            state.reserve.under_way -=
-                u64::from(ticket.order().is_some() && matches!(result.next, Next::Done));
-            state.denial = state.denial.take().or(denial.flatten());
-            state.scheduler.finish(ticket, result, now);
             deferred = state.admit(now, 1);
-            // The coordinator may have heard of the answer before the allowance did.
-            deferred.alarm_moved |=
-                state.admitted.is_empty() && state.allowance.requests_left().is_some();
+            // A hop that was denied brings the coordinator no news, and yet the run may have to stop.
+            deferred.alarm_moved |= state.scheduler.in_flight() == 0 && state.scheduler.is_short();
         }
     }
 
@@ -358,12 +254,9 @@ impl Workers {
                     context.notify(Event::Requeued(job))
                 }
                 HostEvent::GaveUp { job, unsent } => {
-                    let completion = job.give_up(unsent, context.attempts.uuid_seed);
-                    context.journal(completion.receipts());
-                    context.notify(Event::Completed(completion));
+                    deliver(context, job.first().requester.question, job.give_up(unsent));
                 }
                 HostEvent::Wait(wait) => context
-                    .attempts
                     .reporter
                     .say(&context.plan.secrets.scrub(wait.to_string())),
                 HostEvent::Stop(reason) => {
@@ -389,7 +282,7 @@ impl Workers {
         drop(state);
         if has_workers {
             // The workers that there are will get through the work, only later.
-            self.context.attempts.reporter.warn_once("workers", || {
+            self.context.reporter.warn_once("workers", || {
                 format!(
                     "running fewer jobs than --jobs asks for, since no more can be started: {error}"
                 )
@@ -403,35 +296,15 @@ impl Workers {
 
 impl WorkerState {
     fn next_hop(&mut self, now: Instant) -> Option<(Ticket, Box<Job>)> {
-        let ((needed, end), mut demand) = (self.oldest_orders, self.demand);
-        let left = self
-            .allowance
-            .requests_left()
-            .into_iter()
-            .chain(self.quota_left)
-            .min();
-        if let Some(last) = left.and_then(|left| self.reserve.last_affordable(left, end)) {
-            demand.last_admissible = demand.last_admissible.min(last.max(needed));
-        }
-        self.scheduler.set_demand(demand);
-        let (ticket, job) = self.scheduler.admit_if(now, |step| {
-            self.denial.is_none() && self.allowance.allows(step)
-        })?;
-        self.allowance.begin(ticket.step);
-        self.quota_left = self.quota_left.map(|left| left.saturating_sub(1));
-        if left.is_some()
-            && let Some(order) = ticket.order()
-        {
-            self.reserve.sent(order);
-        }
-        self.reserve.under_way += u64::from(!job.has_begun());
+        let (ticket, job) = self.scheduler.admit(now)?;
+        let record = &job.first().requester.record;
         if job.endpoint.policy.side_effects
             && self
                 .last_side_effect
                 .as_ref()
-                .is_none_or(|last| last.number <= job.record.number)
+                .is_none_or(|last| last.number <= record.number)
         {
-            self.last_side_effect = Some(job.record.clone());
+            self.last_side_effect = Some(record.clone());
         }
         Some((ticket, job))
     }
@@ -461,8 +334,6 @@ impl WorkerState {
             self.alarm = wake_at;
         }
         let events = Vec::from_iter(std::iter::from_fn(|| self.scheduler.next_event()));
-        let was_sent = |event: &&HostEvent<Box<Job>>| matches!(event, HostEvent::GaveUp { job, .. } if job.has_begun());
-        self.reserve.under_way -= events.iter().filter(was_sent).count() as u64;
         Deferred {
             events,
             workers_to_wake,

@@ -13,15 +13,17 @@ use crossbeam_channel::Sender;
 use super::context::{Message, RunContext};
 use crate::output::{Outputs, SaveJob, Saver, Staging, WriteBatch};
 use crate::pipeline::Event;
-use crate::settings::Plan;
+use crate::plan::Plan;
+use crate::resolve::JournalEntry;
 use crate::threads;
 
 pub enum WriterMessage {
     Write(WriteBatch),
+    Journal(Box<JournalEntry>),
     Close { is_finished: bool },
 }
 
-/// Each message is answered with `Message::Written`.
+/// Each `Write` and `Close` is answered with `Message::Written`.
 pub fn start_writer(
     mut outputs: Outputs,
     context: &'static RunContext,
@@ -36,6 +38,10 @@ pub fn start_writer(
                 after,
             } = match batches.recv() {
                 Ok(WriterMessage::Write(batch)) => batch,
+                Ok(WriterMessage::Journal(entry)) => {
+                    context.journal([&*entry].into_iter());
+                    continue;
+                }
                 Ok(WriterMessage::Close { is_finished }) => break is_finished,
                 Err(_) => break false,
             };
@@ -65,6 +71,7 @@ pub fn start_saver(context: &'static RunContext) -> io::Result<Sender<Vec<SaveJo
     let (sender, rounds) = crossbeam_channel::unbounded::<Vec<SaveJob>>();
     if context
         .plan
+        .program
         .endpoints()
         .any(|endpoint| endpoint.staging.is_some())
     {
@@ -84,6 +91,7 @@ pub struct Stagings(Vec<&'static Staging>);
 impl Stagings {
     pub fn open(plan: &Plan) -> anyhow::Result<Self> {
         let all = plan
+            .program
             .endpoints()
             .filter(|_| !plan.dry_run)
             .filter_map(|endpoint| endpoint.staging.as_ref());

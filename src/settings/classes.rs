@@ -2,9 +2,10 @@
 //! it has a place here.
 
 use super::options::{
-    AnswerOptions, AuthOptions, BulkOptions, ChoiceOptions, HttpOptions, NetworkOptions,
-    OutcomeOptions, PaceOptions, RequestOptions, ReuseOptions,
+    AnswerOptions, BulkOptions, ChoiceOptions, HttpOptions, NetworkOptions, OutcomeOptions,
+    PaceOptions, ReuseOptions,
 };
+use crate::request::{AuthOptions, RequestOptions};
 
 /// Lists of names hold the fields' names, which are the flags' with `_` for `-`.
 pub struct OptionClasses<'a> {

@@ -63,6 +63,17 @@ pub struct Cli {
     pub print: PrintOptions,
 }
 
+impl Cli {
+    pub fn sends_nothing(&self) -> bool {
+        self.output.dry_run || self.bill.estimate
+    }
+
+    /// Whether each record is compared with what was last written for it.
+    pub fn compares_records(&self) -> bool {
+        self.cache.changed_only && !self.sends_nothing()
+    }
+}
+
 pub fn command() -> clap::Command {
     Cli::command()
 }
@@ -102,7 +113,7 @@ pub struct InputOptions {
     pub null_input: bool,
     /// Run the steps in this JSON or YAML file
     #[arg(long, value_name = "FILE")]
-    pub config: Option<PathBuf>,
+    pub config: Vec<PathBuf>,
     /// The largest record
     #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = document_size)]
     pub max_record: u64,
@@ -146,8 +157,8 @@ pub struct CacheOptions {
     /// Write a record only when its answer differs from the one last written for it
     #[arg(long)]
     pub changed_only: bool,
-    /// With --null-input, ask again at this interval
-    #[arg(long, value_name = "DURATION", value_parser = positive_duration, requires = "null_input", conflicts_with_all = ["resume", "dry_run"])]
+    /// Read the input files again, or run --null-input again, at this interval
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration, conflicts_with_all = ["resume", "dry_run"])]
     pub poll: Option<Duration>,
 }
 

@@ -1,5 +1,7 @@
 //! A step's options as they were written, in a config file or on the command line.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, anyhow};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
@@ -48,22 +50,28 @@ impl Flags {
         Self(flags)
     }
 
-    /// A header replaces only the header of its name; any other flag replaces its whole option.
-    pub fn overridden_by(mut self, later: &Self) -> Self {
-        let option = |(name, value): &(String, Option<String>)| {
-            let header = value
-                .as_deref()
-                .filter(|_| name == "header")
-                .and_then(|value| value.split(':').next());
-            (
-                name.clone(),
-                header.map(|header| header.trim().to_ascii_lowercase()),
-            )
+    /// A header replaces only the header of its name, and a condition is added to the earlier ones.
+    /// Any other flag replaces its whole option.
+    pub fn overridden_by(&self, later: &Self) -> Self {
+        let option = |(name, value): &(String, Option<String>)| match (name.as_str(), value) {
+            ("header", Some(header)) => format!(
+                "header {}",
+                header
+                    .split(':')
+                    .next()
+                    .unwrap_or_default()
+                    .trim()
+                    .to_ascii_lowercase()
+            ),
+            ("when", Some(condition)) => format!("when {condition}"),
+            _ => name.clone(),
         };
-        self.0
-            .retain(|flag| !later.0.iter().any(|other| option(other) == option(flag)));
-        self.0.extend(later.0.iter().cloned());
-        self
+        let replaced = HashSet::<_>::from_iter(later.0.iter().map(option));
+        let kept = self
+            .0
+            .iter()
+            .filter(|flag| !replaced.contains(&option(flag)));
+        Self(kept.chain(&later.0).cloned().collect())
     }
 
     pub fn parse(&self) -> Result<HttpOptions> {

@@ -8,8 +8,8 @@ use encoding_rs::Encoding;
 
 use crate::expr::{Expr, Side};
 use crate::input::{Framing, InputSettings, OtherArrays, TableOptions, is_separator};
+use crate::plan::Program;
 use crate::secret::Vault;
-use crate::step::Step;
 
 #[derive(Args)]
 #[command(next_help_heading = "Formats")]
@@ -126,14 +126,13 @@ impl FormatOptions {
         &self,
         format: Option<InputFormat>,
         output: Option<&Path>,
-        steps: &[Step],
+        program: &Program,
     ) -> Result<bool> {
         let named = output.and_then(InputFormat::named_by);
         // Any other last step may write text that is a table already.
-        let sets_fields = steps
-            .last()
-            .and_then(Step::http)
-            .is_some_and(|http| http.targets().iter().any(|target| target.is_field()));
+        let last = program.steps.last().filter(|step| step.question.is_some());
+        let sets_fields =
+            last.is_some_and(|step| program.targets(step).any(|target| target.is_field()));
         ensure!(
             self.to.is_some()
                 || !sets_fields

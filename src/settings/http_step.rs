@@ -1,222 +1,342 @@
-//! Compiles the side of an `http` step that faces the record.
+//! Compiles an `http` step into its question and its operations.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::classes::classify;
-use super::config::Processor;
-use super::context::{Access, StepContext};
-use super::endpoint;
+use super::context::StepContext;
 use super::flags::Flags;
 use super::options::HttpOptions;
-use super::paging::joins_pages;
-use super::response_use::use_of_response;
+use super::question;
+use super::response_use::{Effect, ResponseUse};
 use crate::expr::{Draft, Expr, Path, Placeholder, Position, Side, Source, Template, Values};
-use crate::output::Staging;
-use crate::secret::{Role, Vault};
-use crate::step::{
-    Action, Effect, Endpoint, Http, Merge, RequestTemplate, Save, Subject, json_template, origin_of,
+use crate::host::Origin;
+use crate::operation::{
+    Ask, Changed, CheckFileNames, CheckRoom, ClearError, Digest, Each, Identify,
+    KeepFilesIfUnchanged, Merge, NameFiles, Operation, Prepare, PublicIps, Replace, RequireObject,
+    Save, Select, Set, Split, Step, TakeAnswers, TakeTurn, Test,
 };
+use crate::output::Staging;
+use crate::request::{RequestTemplate, json_template, origin_of};
+use crate::resolve::{Question, Reading};
+use crate::secret::{Role, Vault};
 
-/// A step whose endpoint may still be linked with its equals.
-pub struct HttpDraft {
-    pub endpoint: Endpoint,
-    pub options: HttpOptions,
-    pub description: Vec<String>,
-    /// The origin before `--base-url`.
-    pub written_origin: Option<Arc<str>>,
-    pub key: Option<Expr>,
-    key_is_typed: bool,
-    save: Option<Save>,
-    effect: Effect,
-}
+type Operations = Vec<Box<dyn Operation>>;
 
-impl HttpDraft {
-    pub fn new(
-        url: &str,
-        processor: &Processor,
-        flags: &Flags,
-        context: &StepContext,
-        vault: &mut Vault,
-    ) -> Result<Self> {
-        let (options, typed) = (flags.parse()?, &context.cli.input);
-        let (key, set_key) = (
-            typed.key.as_ref().or(processor.key.as_ref()),
-            typed.set_key.as_ref().or(processor.set_key.as_ref()),
-        );
-        let template = RequestTemplate::new(url, &options.request, &options.auth, vault)?;
-        let side_effects =
-            !options.request.lookup && !matches!(template.method.as_str(), "GET" | "HEAD");
-        let (effect, output) = use_of_response(
-            set_key,
-            &options,
-            side_effects,
-            joins_pages(&options, &template),
-            context,
-            vault,
-        )?;
-        let save = options
-            .answer
-            .save
-            .as_deref()
-            .map(|text| save(text, vault))
-            .transpose()
-            .context("--save")?;
-        ensure!(
-            save.is_some() || !options.answer.overwrite,
-            "--overwrite needs --save"
-        );
-        let (file_name, staging) = save.unzip();
-
-        let written_origin =
-            match RequestTemplate::new(url, &Default::default(), &options.auth, vault) {
-                Ok(plain) if !plain.record_chooses_host() => plain
-                    .url_for(&Values::default())
-                    .ok()
-                    .map(|url| origin_of(&url)),
-                _ => None,
-            };
-        let endpoint = endpoint::build(
-            template,
-            &options,
-            side_effects,
-            output,
-            staging,
-            context,
-            vault,
-        )?;
-        let paths = [key, set_key].map(|path| path.cloned().unwrap_or_default());
-        let request = [
-            endpoint.template.describe(),
-            endpoint.origin.as_deref().unwrap_or_default().to_owned(),
-        ];
-        Ok(Self {
-            description: request
-                .into_iter()
-                .chain(paths)
-                .chain(flags.shaping(&classify(&options)))
-                .chain(
-                    endpoint
-                        .template
-                        .secrets_of(Role::Literal)
-                        .map(str::to_owned),
-                )
-                .collect(),
-            endpoint,
-            written_origin,
-            key: key
-                .map(|key| {
-                    Expr::parse(
-                        if options.choice.each {
-                            Expr::as_list(key)
-                        } else {
-                            key
-                        },
-                        Side::Record,
-                        vault,
-                    )
-                })
-                .transpose()
-                .context("--key")?,
-            key_is_typed: typed.key.is_some() && typed.config.is_none(),
-            save: file_name.map(|template| Save {
-                template,
-                overwrite: options.answer.overwrite,
-            }),
-            effect,
-            options,
-        })
-    }
-
-    pub fn places_set(&self) -> Vec<Path> {
-        let is_anywhere =
-            matches!(self.effect, Effect::Replace { .. }) || self.endpoint.handler.merges_others();
-        let mut places = match &self.effect {
-            Effect::Set(targets) => targets.clone(),
-            _ => Vec::new(),
+/// Fills in `step`, and returns its operations.
+pub fn compile(
+    url: &str,
+    step: &mut Step,
+    context: &StepContext,
+    vault: &mut Vault,
+) -> Result<Operations> {
+    let options = context.options;
+    check_needed_options(options)?;
+    let template = RequestTemplate::new(url, &options.request, &options.auth, vault)?;
+    let side_effects =
+        !options.request.lookup && !matches!(template.method.as_str(), "GET" | "HEAD");
+    let ResponseUse { effect, selection } =
+        ResponseUse::compile(&template, side_effects, context, vault)?;
+    let save = options.answer.save.as_deref().map(|text| save(text, vault));
+    let (file_name, staging) = save.transpose().context("--save")?.unzip();
+    let file_name = file_name.map(leak);
+    let batch_item = batch_item(options, &template, vault)?.map(leak);
+    let mut question = question::build(template, side_effects, selection, staging, context, vault)?;
+    let of_item = batch_item.into_iter().flat_map(Template::placeholders);
+    let has_uuid = question
+        .endpoint
+        .template
+        .placeholders()
+        .chain(of_item)
+        .any(|used| matches!(used.source, Source::Uuid));
+    question.has_uuid = has_uuid;
+    if let Some(key) = context.key {
+        let key = if options.choice.each {
+            Expr::as_list(key)
+        } else {
+            key
         };
-        places.extend(is_anywhere.then(|| Path::at(Default::default())));
-        places
+        step.key = Some(Expr::parse(key, Side::Record, vault).context("--key")?);
     }
+    step.error_key = target(&options.outcome.error_key).context("--error-key")?;
+    step.ignore_errors |= options.outcome.ignore_errors;
+    step.is_raw = options.answer.raw;
+    step.replaces_record = matches!(effect, Effect::Replace { .. });
 
-    pub fn finish(self, vault: &mut Vault) -> Result<(Action, Access)> {
-        let Self {
-            options,
-            key,
-            save,
-            effect,
-            ..
-        } = self;
-        let endpoint = &*Box::leak(Box::new(self.endpoint));
-        let batch_item = batch_item(&options, &endpoint.template, vault)?
-            .map(|template| &*Box::leak(Box::new(template)));
-        let requested: Vec<_> = endpoint
-            .template
-            .placeholders()
-            .chain(batch_item.into_iter().flat_map(Template::placeholders))
-            .collect();
-        let used = || {
-            requested
-                .iter()
-                .copied()
-                .chain(save.iter().flat_map(|save| save.template.placeholders()))
-        };
-        let uses_data = used().any(|used| matches!(used.source, Source::Data));
-        let only_screens =
-            options.choice.public_ips && requested.iter().any(|used| used.source.is_record_value());
-        if self.key_is_typed && !uses_data && !only_screens {
-            bail!(
-                "--key is given, but nothing uses ${{data}}; put the template in single quotes, or the shell expands it"
-            );
-        }
+    let mut operations = Operations::new();
+    for text in &options.choice.when {
+        operations.push(when(text, vault)?);
+    }
+    if options.choice.skip_existing {
         ensure!(
-            !options.choice.each || key.is_some() && uses_data,
-            "--each needs --key, and ${{data}} for each element"
-        );
-        ensure!(
-            !options.choice.skip_existing
-                || matches!(&effect, Effect::Set(targets) if !targets.is_empty()),
+            !effect.targets().is_empty(),
             "--skip-existing needs --set-key or --set, or a --merge that names its members"
         );
-        let public = match (options.choice.public_ips, &key) {
-            (false, _) => None,
-            (true, Some(_)) => Some(Subject::Key),
-            (true, None) => Some(Subject::Field(
-                only_field(endpoint.template.url_placeholders())
-                    .or_else(|| only_field(requested.iter().copied()))
-                    .context("--public-ips needs --key, or a URL with exactly one field")?,
-            )),
-        };
-        let reads = key
-            .iter()
-            .chain(endpoint.template.body_key())
-            .any(Expr::is_field)
-            || used().any(|used| used.source.is_field());
-        let (each, skip_existing) = (options.choice.each, options.choice.skip_existing);
-        let http = Http {
-            endpoint,
-            requires_key: !uses_data,
-            merge: options.answer.merge.is_some().then(Merge::default),
-            reads_record: endpoint.handler.reads_record(),
-            has_seen_address: false.into(),
-            key,
-            each,
-            public,
-            skip_existing,
-            batch_item,
-            save,
-            targets_overlap: matches!(&effect, Effect::Set(targets) if Path::any_overlap(targets)),
-            effect,
-        };
-        let access = Access {
-            reads,
-            sets: http.targets().iter().any(Path::is_field) || http.merge.is_some(),
-        };
-        Ok((Action::Http(http.into()), access))
+        operations.push(Box::new(Test::LacksTarget(effect.targets())));
     }
+    if options.answer.merge.is_some() {
+        operations.push(Box::new(RequireObject));
+    }
+    if step.error_key.is_some() {
+        operations.push(Box::new(ClearError));
+    }
+    prepare(&question, batch_item, file_name, context, &mut operations)?;
+    if let targets @ [_, others @ ..] = effect.targets() {
+        let may_stay_half_set = !others.is_empty() && (step.ignore_errors || step.index > 0);
+        let even_if_answered =
+            may_stay_half_set || Path::any_overlap(targets) || context.cli.sends_nothing();
+        operations.push(Box::new(CheckRoom {
+            targets,
+            even_if_answered,
+        }));
+    }
+    ask(&question, context, &mut operations);
+    use_answers(&question, &effect, file_name, context, &mut operations);
+    step.question = Some(question);
+    Ok(operations)
+}
+
+pub fn target(text: &Option<String>) -> Result<Option<Path>> {
+    text.as_deref().map(Path::parse_target).transpose()
+}
+
+pub fn when(text: &str, vault: &Vault) -> Result<Box<dyn Operation>> {
+    let condition = Expr::condition(text, Side::Record, vault).context("--when")?;
+    Ok(Box::new(Test::Holds(condition)))
+}
+
+/// The parser cannot check these, since one option may be on the command line and the other in a config.
+fn check_needed_options(options: &HttpOptions) -> Result<()> {
+    let HttpOptions {
+        answer,
+        auth,
+        bulk,
+        network,
+        ..
+    } = options;
+    let has_token_url = auth.oauth2_token_url.is_some();
+    let pairs = [
+        (
+            "--batch-item",
+            bulk.batch_item.is_some(),
+            "--batch",
+            bulk.batch.is_some(),
+        ),
+        (
+            "--batch-results",
+            bulk.batch_results.is_some(),
+            "--batch",
+            bulk.batch.is_some(),
+        ),
+        (
+            "--batch-match",
+            bulk.batch_match.is_some(),
+            "--batch",
+            bulk.batch.is_some(),
+        ),
+        (
+            "--cert-key",
+            network.cert_key.is_some(),
+            "--cert",
+            network.cert.is_some(),
+        ),
+        (
+            "--oauth2-token-url",
+            has_token_url,
+            "--oauth2-client",
+            auth.oauth2_client.is_some(),
+        ),
+        (
+            "--oauth2-client",
+            auth.oauth2_client.is_some(),
+            "--oauth2-token-url",
+            has_token_url,
+        ),
+        (
+            "--oauth2-scope",
+            auth.oauth2_scope.is_some(),
+            "--oauth2-token-url",
+            has_token_url,
+        ),
+        (
+            "--oauth2-param",
+            !auth.oauth2_param.is_empty(),
+            "--oauth2-token-url",
+            has_token_url,
+        ),
+        (
+            "--overwrite",
+            answer.overwrite,
+            "--save",
+            answer.save.is_some(),
+        ),
+    ];
+    for (flag, is_given, needed, has_needed) in pairs {
+        ensure!(!is_given || has_needed, "{flag} needs {needed}");
+    }
+    Ok(())
+}
+
+/// Adds the operations that make the record's requests.
+fn prepare(
+    question: &Question,
+    batch_item: Option<&'static Template>,
+    file_name: Option<&'static Template>,
+    context: &StepContext,
+    operations: &mut Operations,
+) -> Result<()> {
+    let (choice, input, template) = (
+        &context.options.choice,
+        &context.cli.input,
+        &question.endpoint.template,
+    );
+    let of_item = batch_item.into_iter().flat_map(Template::placeholders);
+    let requested = Vec::from_iter(template.placeholders().chain(of_item));
+    let in_file_name = file_name.into_iter().flat_map(Template::placeholders);
+    let uses_data = requested
+        .iter()
+        .copied()
+        .chain(in_file_name)
+        .any(|used| matches!(used.source, Source::Data));
+    let only_screens =
+        choice.public_ips && requested.iter().any(|used| used.source.is_record_value());
+    if input.key.is_some() && input.config.is_empty() && !uses_data && !only_screens {
+        bail!(
+            "--key is given, but nothing uses ${{data}}; put the template in single quotes, or the shell expands it"
+        );
+    }
+    if choice.each {
+        ensure!(
+            context.key.is_some() && uses_data,
+            "--each needs --key, and ${{data}} for each element"
+        );
+        operations.push(Box::new(Each));
+    }
+    operations.push(Box::new(Prepare {
+        batch_item,
+        requires_key: !uses_data && context.key.is_some(),
+    }));
+    if choice.public_ips {
+        let mut field = None;
+        if context.key.is_none() {
+            let only = only_field(template.url_placeholders())
+                .or_else(|| only_field(requested.iter().copied()));
+            let only = only.context("--public-ips needs --key, or a URL with exactly one field")?;
+            field = requested.iter().position(|used| std::ptr::eq(*used, only));
+        }
+        operations.push(Box::new(PublicIps { batch_item, field }));
+    }
+    if let Some(template) = file_name {
+        operations.push(Box::new(CheckFileNames(template)));
+    }
+    Ok(())
+}
+
+/// Adds the operations that wait for the answers, and take them in.
+fn ask(question: &Question, context: &StepContext, operations: &mut Operations) {
+    if question.has_side_effects() {
+        operations.push(Box::new(TakeTurn));
+        if context.cli.cache.changed_only {
+            operations.push(Box::new(Changed));
+        }
+    }
+    let splits = matches!(question.reading, Reading::List(_));
+    operations.push(if splits {
+        Box::new(Split)
+    } else {
+        Box::new(Ask)
+    });
+    if splits && context.cli.compares_records() {
+        operations.push(Box::new(Identify::Item));
+    }
+    let reads_record = question.reads_record();
+    if reads_record || splits && !question.selection.is_whole_body() {
+        operations.push(Box::new(Select { reads_record }));
+    }
+    operations.push(Box::new(TakeAnswers));
+}
+
+fn use_answers(
+    question: &Question,
+    effect: &Effect,
+    file_name: Option<&'static Template>,
+    context: &StepContext,
+    operations: &mut Operations,
+) {
+    let (compares, splits) = (
+        context.cli.compares_records(),
+        matches!(question.reading, Reading::List(_)),
+    );
+    if compares && !splits && !question.has_side_effects() {
+        operations.push(Box::new(Digest::Answers));
+    }
+    if !context.cli.sends_nothing()
+        && let Some(template) = file_name
+    {
+        operations.push(Box::new(NameFiles(template)));
+        if compares {
+            operations.push(Box::new(KeepFilesIfUnchanged));
+        }
+        operations.push(Box::new(Save {
+            overwrite: context.options.answer.overwrite,
+        }));
+    }
+    match *effect {
+        Effect::Set {
+            targets,
+            merges_others,
+        } => {
+            operations.push(Box::new(Set(targets)));
+            if merges_others {
+                operations.push(Box::new(Merge {
+                    source: targets.len(),
+                }));
+            }
+        }
+        Effect::Replace { raw } => operations.push(Box::new(Replace { raw })),
+        Effect::Keep => {}
+    }
+    if compares && splits {
+        operations.push(Box::new(Digest::Record));
+    }
+}
+
+/// The texts that decide what the step writes. They and their order are part of the checkpoint's format.
+pub fn description(step: &Step, flags: &Flags, context: &StepContext) -> Vec<String> {
+    let endpoint = &step.question().endpoint;
+    let mut texts = vec![
+        endpoint.template.describe(),
+        endpoint.origin.as_deref().unwrap_or_default().to_owned(),
+    ];
+    texts.extend([context.key, context.set_key].map(|path| path.cloned().unwrap_or_default()));
+    texts.extend(flags.shaping(&classify(context.options)));
+    texts.extend(
+        endpoint
+            .template
+            .secrets_of(Role::Literal)
+            .map(str::to_owned),
+    );
+    texts
+}
+
+/// The origin that the URL has before `--base-url`, unless records choose it.
+pub fn written_origin(url: &str, context: &StepContext, vault: &mut Vault) -> Option<Origin> {
+    let plain =
+        RequestTemplate::new(url, &Default::default(), &context.options.auth, vault).ok()?;
+    if plain.record_chooses_host() {
+        return None;
+    }
+    plain
+        .url_for(&Values::default())
+        .ok()
+        .map(|url| origin_of(&url))
+}
+
+/// Every thread uses the template until the process ends.
+fn leak(template: Template) -> &'static Template {
+    Box::leak(Box::new(template))
 }
 
 fn only_field<'a>(used: impl Iterator<Item = &'a Placeholder>) -> Option<&'a Placeholder> {
@@ -257,13 +377,6 @@ fn batch_item(
     ensure!(
         uses_batch,
         "--batch needs ${{batch}} in the URL or the body; put the template in single quotes"
-    );
-    if let Some(used) = template.placeholders().find(|used| !used.source.is_late()) {
-        bail!("{used} cannot stand in a request for many records; put it in --batch-item");
-    }
-    ensure!(
-        template.body_key().is_none() && !template.record_chooses_host(),
-        "a batch cannot take its body or host from one record"
     );
     let draft = Draft::parse(
         options.bulk.batch_item.as_deref().unwrap_or(Source::DATA),

@@ -7,7 +7,8 @@ use clap::{Args, ValueEnum, value_parser};
 
 use super::values::{Jobs, document_size, duration, jobs, positive_duration};
 use crate::host::Rate;
-use crate::step::{Format, RetryCause, Statuses};
+use crate::request::{AuthOptions, RequestOptions};
+use crate::response::{Format, RetryCause, Statuses};
 
 #[derive(Args)]
 pub struct HttpOptions {
@@ -72,9 +73,9 @@ pub struct AnswerOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Choosing what to ask")]
 pub struct ChoiceOptions {
-    /// Ask only for records that pass this condition, such as '.status >= 400'
+    /// Ask only for records that pass this condition, such as '.status >= 400' (repeatable)
     #[arg(long, value_name = "EXPR")]
-    pub when: Option<String>,
+    pub when: Vec<String>,
     /// Ask only about globally routable addresses
     #[arg(long)]
     pub public_ips: bool,
@@ -84,46 +85,6 @@ pub struct ChoiceOptions {
     /// Ask once for each element of the key, and set an array
     #[arg(long)]
     pub each: bool,
-}
-
-#[derive(Args, Default)]
-#[command(next_help_heading = "The request")]
-pub struct RequestOptions {
-    /// The method [default: GET, or POST with a body]
-    #[arg(short = 'X', long, visible_alias = "request")]
-    pub method: Option<String>,
-    /// Send this header (repeatable)
-    #[arg(short = 'H', long, value_name = "NAME: TEMPLATE")]
-    pub header: Vec<String>,
-    /// The User-Agent header [default: enrich/VERSION]
-    #[arg(short = 'A', long, value_name = "TEMPLATE")]
-    pub user_agent: Option<String>,
-    /// Append a parameter to the URL's query (repeatable)
-    #[arg(long, value_name = "NAME=TEMPLATE")]
-    pub query: Vec<String>,
-    /// Send this body; @FILE reads the template from a file
-    #[arg(long, value_name = "TEMPLATE", conflicts_with_all = ["body_key", "form"])]
-    pub body: Option<String>,
-    /// Send the value at this path as the body; @this is the record
-    #[arg(long, value_name = "PATH", conflicts_with = "form")]
-    pub body_key: Option<String>,
-    /// Send a URL-encoded form with this field (repeatable)
-    #[arg(long, value_name = "NAME=TEMPLATE", alias = "data-urlencode")]
-    pub form: Vec<String>,
-
-    /// Send this form as it is written, such as 'a=${.a}&b=1', as in curl (repeatable)
-    #[arg(short, long, value_name = "TEMPLATE", aliases = ["data-raw", "data-binary"], conflicts_with_all = ["body", "body_key", "form"])]
-    pub data: Vec<String>,
-
-    /// Send this JSON, and accept JSON, as in curl
-    #[arg(long, value_name = "TEMPLATE", conflicts_with_all = ["body", "body_key", "form", "data"])]
-    pub json: Option<String>,
-    /// Replace the URL's scheme, host and port, and prefix its path
-    #[arg(long, value_name = "URL")]
-    pub base_url: Option<String>,
-    /// The request only reads, so it may be retried, reused and sent in parallel like a GET
-    #[arg(long)]
-    pub lookup: bool,
 }
 
 #[derive(Args)]
@@ -145,7 +106,7 @@ pub struct OutcomeOptions {
     #[arg(long, value_name = "EXPR")]
     pub fail_when: Option<String>,
     /// Ask again while the body passes this filter
-    #[arg(long, value_name = "EXPR", conflicts_with = "batch")]
+    #[arg(long, value_name = "EXPR")]
     pub retry_when: Option<String>,
     /// Set the error here in a failed record
     #[arg(long, value_name = "PATH")]
@@ -201,13 +162,13 @@ pub struct BulkOptions {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), conflicts_with = "next")]
     pub batch: Option<u32>,
     /// The JSON template of one value [default: ${data}]
-    #[arg(long, value_name = "TEMPLATE", requires = "batch")]
+    #[arg(long, value_name = "TEMPLATE")]
     pub batch_item: Option<String>,
     /// Where the results are in the response [default: the whole]
-    #[arg(long, value_name = "PATH", requires = "batch")]
+    #[arg(long, value_name = "PATH")]
     pub batch_results: Option<String>,
-    /// How results are tied to values: position, position:PATH, keys, or the path in a result that echoes its value
-    #[arg(long, value_name = "HOW", requires = "batch")]
+    /// How results are tied to values: position, position:PATH, keys, all, or the path in a result that echoes its value
+    #[arg(long, value_name = "HOW")]
     pub batch_match: Option<String>,
     /// How long a part-filled batch waits for more input
     #[arg(long, value_name = "DURATION", default_value = "200ms", value_parser = duration)]
@@ -225,47 +186,6 @@ pub struct BulkOptions {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Credentials")]
-pub struct AuthOptions {
-    /// Log in with this; DOMAIN\user for NTLM
-    #[arg(short, long, value_name = "USER:PASSWORD", conflicts_with_all = ["bearer", "oauth2_token_url"])]
-    pub user: Option<String>,
-    /// How to log in [default: basic]
-    #[arg(long, value_enum, value_name = "SCHEME")]
-    pub auth: Option<AuthScheme>,
-    /// Take the login from ~/.netrc, or the file that $NETRC names
-    #[arg(long)]
-    pub netrc: bool,
-    /// Send this bearer token
-    #[arg(long, value_name = "TOKEN", conflicts_with = "oauth2_token_url")]
-    pub bearer: Option<String>,
-    /// Get a token here, with OAuth2 client credentials
-    #[arg(long, value_name = "URL", requires = "oauth2_client")]
-    pub oauth2_token_url: Option<String>,
-    /// The OAuth2 client
-    #[arg(long, value_name = "ID:SECRET", requires = "oauth2_token_url")]
-    pub oauth2_client: Option<String>,
-    /// The OAuth2 scope to ask for
-    #[arg(long, value_name = "SCOPE", requires = "oauth2_token_url")]
-    pub oauth2_scope: Option<String>,
-
-    /// Send this to the token endpoint too, such as audience=URL (repeatable)
-    #[arg(long, value_name = "NAME=VALUE", requires = "oauth2_token_url")]
-    pub oauth2_param: Vec<String>,
-
-    /// Sign requests for AWS, as in curl: aws:amz:REGION:SERVICE
-    #[arg(long, value_name = "PROVIDER", conflicts_with_all = ["bearer", "oauth2_token_url", "auth", "netrc"])]
-    pub aws_sigv4: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum AuthScheme {
-    Basic,
-    Digest,
-    Ntlm,
-}
-
-#[derive(Args)]
 #[command(next_help_heading = "TLS, proxies and redirects")]
 pub struct NetworkOptions {
     /// Trust the certificates in this PEM file instead of the system's
@@ -275,7 +195,7 @@ pub struct NetworkOptions {
     #[arg(long, value_name = "FILE")]
     pub cert: Option<PathBuf>,
     /// The client certificate's key, if it is in a file of its own
-    #[arg(long, value_name = "FILE", requires = "cert")]
+    #[arg(long, value_name = "FILE")]
     pub cert_key: Option<PathBuf>,
     /// Do not check the server's certificate
     #[arg(long)]

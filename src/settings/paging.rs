@@ -4,8 +4,10 @@ use anyhow::{Context, Result, ensure};
 
 use super::options::HttpOptions;
 use crate::expr::{Expr, Side, Source};
+use crate::fetch::Paging;
+use crate::request::RequestTemplate;
+use crate::response::ResponseSource;
 use crate::secret::Vault;
-use crate::step::{Paging, RequestTemplate, ResponseSource};
 
 const DEFAULT_MAX_PAGES: u32 = 1000;
 
@@ -13,6 +15,7 @@ pub fn build(
     options: &HttpOptions,
     template: &RequestTemplate,
     side_effects: bool,
+    lists: &'static [ResponseSource],
     vault: &Vault,
 ) -> Result<Option<Paging>> {
     let (bulk, streams) = (&options.bulk, options.answer.split.is_some());
@@ -69,6 +72,7 @@ pub fn build(
             .transpose()
             .context("--while")?,
         max_pages: bulk.max_pages.or((!streams).then_some(DEFAULT_MAX_PAGES)),
+        lists,
         streams,
     }))
 }

@@ -3,19 +3,74 @@
 use anyhow::{Context, Result, ensure};
 
 use super::context::StepContext;
-use super::options::HttpOptions;
+use super::paging;
 use crate::expr::{Expr, Path, Side};
+use crate::request::RequestTemplate;
+use crate::response::{Format, Output, ResponseSource, Selection};
 use crate::secret::Vault;
-use crate::step::{Effect, Output, ResponseSource, response};
 
-pub fn use_of_response(
-    set_key: Option<&String>,
-    options: &HttpOptions,
+pub struct ResponseUse {
+    pub effect: Effect,
+    pub selection: Selection,
+}
+
+/// What the selected values do to the record.
+pub enum Effect {
+    Set {
+        /// One for each source, and for each member that `--merge` names.
+        targets: &'static [Path],
+        /// `--merge` may also set members that it does not name.
+        merges_others: bool,
+    },
+    Replace {
+        raw: bool,
+    },
+    Keep,
+}
+
+impl Effect {
+    pub fn targets(&self) -> &'static [Path] {
+        match self {
+            Self::Set { targets, .. } => targets,
+            Self::Replace { .. } | Self::Keep => &[],
+        }
+    }
+}
+
+impl ResponseUse {
+    pub fn compile(
+        template: &RequestTemplate,
+        side_effects: bool,
+        context: &StepContext,
+        vault: &Vault,
+    ) -> Result<Self> {
+        let answer = &context.options.answer;
+        let joins_pages = paging::joins_pages(context.options, template);
+        let (effect, output) = effect_and_output(side_effects, joins_pages, context, vault)?;
+        let mut selection = Selection {
+            output,
+            merged: None,
+            joins_pages,
+            saves: answer.save.is_some(),
+            digests_downloads: context.cli.cache.changed_only,
+        };
+        if answer.merge.is_some() {
+            selection.merged = selection
+                .sources()
+                .last()
+                .map(|merged| merged.member_names().literal);
+        }
+        Ok(Self { effect, selection })
+    }
+}
+
+fn effect_and_output(
     side_effects: bool,
     joins_pages: bool,
     context: &StepContext,
     vault: &Vault,
 ) -> Result<(Effect, Output)> {
+    let (options, set_key) = (context.options, context.set_key);
     let answer = &options.answer;
     let source = |text: &str| {
         let text = if joins_pages {
@@ -57,9 +112,11 @@ pub fn use_of_response(
             .any(|target| target.is_whole() && !target.in_metadata()),
         "setting the whole record would lose it; --merge . adds the answer's members to it, and with nothing to set the answer replaces it"
     );
+    let mut merges_others = false;
     if let Some(text) = &answer.merge {
         let merged = source(text).context("--merge")?;
         targets.extend(merged.member_names().literal.into_iter().map(Path::member));
+        merges_others = merged.member_names().has_others;
         sources.push(merged);
     }
     if !sources.is_empty() {
@@ -67,25 +124,31 @@ pub fn use_of_response(
             set_key.is_some() || answer.select.is_none(),
             "--select narrows what --set-key sets; give --set its whole path"
         );
-        return Ok((Effect::Set(targets), Output::Sources(sources)));
+        return Ok((
+            Effect::Set {
+                targets: targets.leak(),
+                merges_others,
+            },
+            Output::Sources(sources.leak()),
+        ));
     }
     if answer.select.is_none()
         && answer.split.is_none()
         && (answer.save.is_some() || side_effects && !context.has_no_records)
     {
-        return Ok((Effect::Keep, Output::Sources(Vec::new())));
+        return Ok((Effect::Keep, Output::Sources(&[])));
     }
     if answer.select.is_some() || options.choice.each || joins_pages {
         return Ok((
             Effect::Replace { raw: answer.raw },
-            Output::Sources(vec![selected()?]),
+            Output::Sources(vec![selected()?].leak()),
         ));
     }
     let is_download = context.has_no_records
         && context.is_last
         && answer.split.is_none()
         && !answer.raw
-        && answer.response == response::Format::Auto
+        && answer.response == Format::Auto
         && options.bulk.batch.is_none();
     Ok((
         Effect::Replace { raw: false },

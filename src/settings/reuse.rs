@@ -1,47 +1,38 @@
 //! Works out which of a step's requests are equal, and what must be kept of their answers.
 
+use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 
 use anyhow::{Context, Result, ensure};
+use http::header::SET_COOKIE;
 
 use super::classes::classify;
 use super::constants;
 use super::context::StepContext;
-use super::options::HttpOptions;
 use crate::digest;
+use crate::fetch::Endpoint;
+use crate::plan::CompiledStep;
+use crate::resolve::{Question, Reuse};
+use crate::response::Meaning;
 use crate::secret::{Role, Vault};
-use crate::step::{Endpoint, Paging, RequestTemplate, ResponseHandler, Reuse};
 
 #[expect(clippy::disallowed_methods, reason = "it runs at start")]
-pub fn build(
-    template: &RequestTemplate,
-    origin: Option<&str>,
-    options: &HttpOptions,
-    side_effects: bool,
-    (handler, paging): (&ResponseHandler, Option<&Paging>),
-    context: &StepContext,
-    vault: &Vault,
-) -> Result<Reuse> {
-    let (cache, bulk, network, ttl) = (
+pub fn build(endpoint: &Endpoint, context: &StepContext, vault: &Vault) -> Result<Reuse> {
+    let (options, template, side_effects) = (
+        context.options,
+        &endpoint.template,
+        endpoint.policy.side_effects,
+    );
+    let (cache, network, ttl) = (
         &context.cli.cache,
-        &options.bulk,
         &options.network,
         options.reuse.cache_ttl,
     );
-    let has_file =
-        cache.cache.is_some() && !side_effects && !paging.is_some_and(|paging| paging.streams);
+    let uses_cache_file = cache.cache.is_some() && !side_effects && !endpoint.streams();
     ensure!(
-        !has_file || ttl.is_some() || cache.offline || cache.changed_only,
+        !uses_cache_file || ttl.is_some() || cache.offline || cache.changed_only,
         "--cache needs --cache-ttl, such as 7d, or --offline or --changed-only"
     );
-    // Cookies are never stored, so a step that reads them must always ask.
-    let cookie = &http::header::SET_COOKIE;
-    let uses_cache_file = has_file
-        && !handler.reads_header(cookie)
-        && !paging.is_some_and(|paging| paging.next.iter().any(|next| next.reads_header(cookie)));
-
-    let keeps_receipts =
-        side_effects && (context.cli.output.resume || context.cli.output.failed.is_some());
     let certificate = network
         .cert
         .as_ref()
@@ -56,16 +47,8 @@ pub fn build(
     ));
     let constant_part = template.constant_part();
     let classes = classify(options);
-    // What ends the pages decides what the answer is.
-    let counted = handler
-        .list_sources()
-        .filter(|_| paging.is_some_and(|paging| paging.next.is_none()));
-    let ending = Vec::from_iter(
-        bulk.r#while
-            .iter()
-            .chain(counted.map(|list| &list.written))
-            .map(String::as_str),
-    );
+    let ending = page_ending(endpoint, context);
+    let ending = Vec::from_iter(ending.iter().map(String::as_str));
     let paged = Vec::from_iter(
         template
             .placeholders()
@@ -81,13 +64,16 @@ pub fn build(
     .concat();
     let constants = Vec::from_iter(constants::used_in(&expressions, vault).map(<[u8]>::to_vec));
     let request = || {
-        [&constant_part, origin.unwrap_or_default()]
-            .into_iter()
-            .chain(classes.key_texts)
-            .map(str::as_bytes)
-            .chain([&classes.key_switches[..]])
-            .chain(constants.iter().map(Vec::as_slice))
-            .chain(ending.iter().map(|text| text.as_bytes()))
+        [
+            &constant_part,
+            endpoint.origin.as_deref().unwrap_or_default(),
+        ]
+        .into_iter()
+        .chain(classes.key_texts)
+        .map(str::as_bytes)
+        .chain([&classes.key_switches[..]])
+        .chain(constants.iter().map(Vec::as_slice))
+        .chain(ending.iter().map(|text| text.as_bytes()))
     };
     let scope = options
         .reuse
@@ -110,46 +96,99 @@ pub fn build(
     request()
         .chain([&credentials[..]])
         .for_each(|part| part.hash(&mut memory_prefix));
-    // A digest is made where the answer arrives, for the step that asked, so no other can use it.
-    let own_step = cache.changed_only.then_some(context.step);
-    (&handler.statuses, &classes.shape_answer, own_step).hash(&mut memory_prefix);
+    // A download's digest is made where it arrives, for the step that asked, so no other step can use it.
+    let own_step = (cache.changed_only && endpoint.staging.is_some()).then_some(context.step);
+    (&endpoint.rules.statuses, &classes.shape_answer, own_step).hash(&mut memory_prefix);
     Ok(Reuse {
         ttl,
         has_live_input: context.has_live_input,
         always_revalidates: cache.poll.is_some() || cache.changed_only,
-        keeps_bodies: handler.reads_body()
-            || options.pace.cost.is_some()
-            || keeps_receipts && handler.saves
-            || uses_cache_file
-            || paging.is_some()
-            || bulk.batch_match.is_some(),
         keeps_answers: cache.poll.is_some(),
         uses_cache_file,
         scope: options.reuse.cache_scope.clone().unwrap_or_default(),
         memory_prefix,
         failure_class: context.hasher.hash(classes.shape_failure.as_bytes()).h1,
-        digests: cache.changed_only,
         // With no scope, the digest of the credentials covers the referenced secrets too.
         file_prefix: prefix(scope, options.reuse.cache_scope.is_some()),
         receipt_prefix: prefix(&b"receipt"[..], true),
-        keeps_receipts,
+        keeps_receipts: side_effects
+            && (context.cli.output.resume || context.cli.output.failed.is_some()),
     })
 }
 
+/// The texts that decide where the pages end, and so what the answer is. They are part of the keys in
+/// the cache file and in checkpoints.
+fn page_ending(endpoint: &Endpoint, context: &StepContext) -> Vec<String> {
+    let mut texts = Vec::from_iter(context.options.bulk.r#while.clone());
+    let Some(counted) = endpoint
+        .paging
+        .as_ref()
+        .filter(|paging| paging.next.is_none())
+    else {
+        return texts;
+    };
+    let lists = counted.lists.iter().filter(|list| list.reads_body());
+    texts.extend(lists.map(|list| list.written.clone()));
+    // A miss ends counted pages too. Pages that stream are never cached, and a page that is not found
+    // is the end for every command.
+    if !counted.streams {
+        texts.extend(
+            context
+                .options
+                .outcome
+                .miss_when
+                .iter()
+                .map(|text| format!("--miss-when={text}")),
+        );
+        let is_miss = |status: &u16| {
+            !matches!(status, 404 | 410)
+                && endpoint.rules.statuses.meaning(*status) == Some(Meaning::Miss)
+        };
+        texts.extend(
+            (100..600)
+                .filter(is_miss)
+                .map(|status| format!("--miss={status}")),
+        );
+    }
+    texts
+}
+
+/// Makes the endpoint keep the bodies that go into the cache file or into receipts.
+pub fn keep_what_is_stored(question: &mut Question) {
+    // Cookies are never stored, so a step that reads them must always ask.
+    let next = question
+        .endpoint
+        .paging
+        .as_ref()
+        .and_then(|paging| paging.next.as_ref());
+    if question.reads_header(&SET_COOKIE) || next.is_some_and(|next| next.reads_header(&SET_COOKIE))
+    {
+        question.reuse.uses_cache_file = false;
+    }
+    let (reuse, bodies) = (&question.reuse, &mut question.endpoint.bodies);
+    bodies.is_kept |= reuse.uses_cache_file || reuse.keeps_receipts && question.selection.saves;
+    bodies.keeps_misses = reuse.uses_cache_file;
+}
+
 /// Steps that may make the same request keep whole answers, for each other to read.
-pub fn link_equal_steps(endpoints: &mut [&mut Endpoint]) {
-    let kinds: Vec<_> = endpoints
-        .iter()
-        .map(|endpoint| {
-            (
-                endpoint.reuse.memory_prefix.finish(),
-                endpoint.reuse.keeps_bodies,
-            )
-        })
-        .collect();
-    for (endpoint, (own, _)) in endpoints.iter_mut().zip(&kinds) {
-        let equals = || kinds.iter().filter(|(kind, _)| kind == own);
-        endpoint.reuse.keeps_answers |= equals().count() > 1;
-        endpoint.reuse.keeps_bodies = equals().any(|(_, keeps_bodies)| *keeps_bodies);
+pub fn link_equal_steps(steps: &mut [CompiledStep]) {
+    let mut by_kind = HashMap::<_, Vec<&mut Question>>::new();
+    for question in steps
+        .iter_mut()
+        .filter_map(|compiled| compiled.step.question.as_mut())
+    {
+        by_kind
+            .entry(question.reuse.memory_prefix.finish())
+            .or_default()
+            .push(question);
+    }
+    for equals in by_kind.into_values().filter(|equals| equals.len() > 1) {
+        let keeps_bodies = equals
+            .iter()
+            .any(|question| question.endpoint.bodies.is_kept);
+        for question in equals {
+            question.reuse.keeps_answers = true;
+            question.endpoint.bodies.is_kept = keeps_bodies;
+        }
     }
 }

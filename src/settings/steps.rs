@@ -1,4 +1,4 @@
-//! Compiles processors into steps. The command line is one processor, a config several.
+//! Compiles processors into steps and their operations. The command line is one processor.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -8,303 +8,369 @@ use siphasher::sip128::SipHasher13;
 
 use super::classes::classify;
 use super::cli::Cli;
-use super::config::{Processor, ProcessorAction, WrittenValue};
-use super::context::{Access, StepContext};
+use super::config::{HttpEntries, Processor, ProcessorKind, StepSettings};
+use super::context::StepContext;
 use super::flags::Flags;
-use super::http_step::{HttpDraft, only_record_values};
+use super::http_step::{self, only_record_values, target};
 use super::reuse::link_equal_steps;
-use super::{dataflow, dependence};
+use crate::capsule::json;
 use crate::expr::{Draft, Expr, Jq, Path, Position, Side};
+use crate::host::Origin;
+use crate::operation::{
+    CopyValue, Delete, Digest, DropRecord, Identify, Insert, Inserted, Operation, ReadArray,
+    Replace, Route, RunJq, Set, Split, Step, TakeAnswers, Test, Wrap,
+};
+use crate::plan::CompiledStep;
 use crate::secret::Vault;
-use crate::step::{Action, CopyStep, Endpoint, InsertStep, Inserted, Step, When};
 
-pub struct Compiled {
-    pub steps: Vec<Step>,
+pub struct StepCompiler<'a> {
+    cli: &'a Cli,
+    /// The options of an `http` step that were given on the command line.
+    typed: Flags,
+    vault: &'a mut Vault,
+    has_live_input: bool,
+    hasher: SipHasher13,
+    has_split: bool,
+    /// For each `http` step, its origin before `--base-url`, unless records choose it.
+    written_origins: HashSet<Option<Origin>>,
+    pub steps: Vec<CompiledStep>,
     /// The files of the `route` steps, which are the outputs from number 1 on.
     pub routes: Vec<PathBuf>,
-    /// Whether a field is read or set.
-    pub reads_json: bool,
+    /// The texts that decide what is written for a record. They are part of the checkpoint's format.
     pub description: Vec<String>,
-    pub credential_places: Vec<Path>,
 }
 
-pub fn from_url(url: &str) -> Processor {
-    Processor {
-        place: String::new(),
-        key: None,
-        set_key: None,
-        condition: None,
-        when: None,
-        ignore_errors: false,
-        action: ProcessorAction::Http {
-            url: url.to_owned(),
-            flags: Vec::new(),
-        },
-        source: String::new(),
+impl<'a> StepCompiler<'a> {
+    pub fn new(
+        cli: &'a Cli,
+        typed: Flags,
+        has_live_input: bool,
+        vault: &'a mut Vault,
+    ) -> Result<Self> {
+        let mut key = [0; 16];
+        getrandom::fill(&mut key)?;
+        Ok(Self {
+            cli,
+            typed,
+            vault,
+            has_live_input,
+            hasher: SipHasher13::new_with_key(&key),
+            has_split: false,
+            written_origins: HashSet::new(),
+            steps: Vec::new(),
+            routes: Vec::new(),
+            description: Vec::new(),
+        })
     }
-}
 
-fn at<T>(place: &str, result: Result<T>) -> Result<T> {
-    if place.is_empty() {
-        result
-    } else {
-        result.context(place.to_owned())
-    }
-}
-
-pub fn compile(
-    processors: Vec<Processor>,
-    flags: &Flags,
-    cli: &Cli,
-    has_live_input: bool,
-    vault: &mut Vault,
-) -> Result<Compiled> {
-    let mut key = [0; 16];
-    getrandom::fill(&mut key)?;
-    let mut drafts = Vec::<HttpDraft>::new();
-    for (step, processor) in processors.iter().enumerate() {
-        if let ProcessorAction::Http { url, flags: own } = &processor.action {
-            let is_last = step + 1 == processors.len();
-            let context = StepContext {
-                cli,
-                step,
-                is_last,
-                has_no_records: cli.input.null_input
-                    && drafts
-                        .iter()
-                        .all(|draft| draft.options.answer.split.is_none()),
-                has_live_input,
-                earlier_clients: drafts.iter().map(|draft| &draft.endpoint.client).collect(),
-                hasher: SipHasher13::new_with_key(&key),
-            };
-            let flags = Flags(own.clone()).overridden_by(flags);
-            drafts.push(at(
-                &processor.place,
-                HttpDraft::new(url, processor, &flags, &context, vault),
-            )?);
+    pub fn add_all(&mut self, processors: Vec<Processor>) -> Result<()> {
+        let count = processors.len();
+        for (index, mut processor) in processors.into_iter().enumerate() {
+            let place = processor.place.take();
+            let added = self.add(processor, index + 1 == count);
+            match place {
+                Some(place) => added.context(place)?,
+                None => added?,
+            }
         }
-    }
-    check_together(&drafts, flags, cli)?;
-    let flow = dataflow::trace(&processors, &mut drafts, vault);
-    link_equal_steps(
-        &mut drafts
-            .iter_mut()
-            .map(|draft| &mut draft.endpoint)
-            .collect::<Vec<_>>(),
-    );
-
-    let mut compiled = Compiled {
-        steps: Vec::new(),
-        routes: Vec::new(),
-        reads_json: false,
-        description: Vec::new(),
-        credential_places: flow.credentials,
-    };
-    let mut drafts = drafts.into_iter();
-    for (processor, reads_answers) in processors.into_iter().zip(flow.reads_answers) {
-        let place = processor.place.clone();
-        at(
-            &place,
-            compiled.add(processor, reads_answers, &mut drafts, cli, vault),
-        )?;
-    }
-    dependence::trace(&mut compiled.steps, cli.cache.changed_only);
-    Ok(compiled)
-}
-
-fn check_together(drafts: &[HttpDraft], flags: &Flags, cli: &Cli) -> Result<()> {
-    let endpoints = || drafts.iter().map(|draft| &draft.endpoint);
-    let mut hosts = HashSet::new();
-    for draft in drafts.iter().filter(|_| drafts.len() > 1) {
-        hosts.insert(draft.written_origin.as_deref());
-    }
-    if let Some(flag) = flags
-        .host_bound(&classify(&cli.http))
-        .filter(|_| hosts.len() > 1)
-    {
-        bail!(
-            "--{flag} would go to every step, and the steps name different hosts; put it in the config"
-        );
-    }
-    ensure!(
-        cli.bill.budget.is_none() || endpoints().any(|endpoint| endpoint.cost.is_some()),
-        "--budget needs --cost, which says where an answer tells what it cost"
-    );
-    if cli.output.lookups_only && endpoints().any(|endpoint| endpoint.policy.side_effects) {
-        bail!("--lookups-only: a request has side effects; if it only reads, say so with --lookup");
-    }
-    let looks_up = endpoints().any(|endpoint| !endpoint.policy.side_effects);
-    ensure!(
-        looks_up || !cli.cache.changed_only,
-        "--changed-only needs a lookup; for a POST that only reads, add --lookup"
-    );
-    let is_lookup = |endpoint: &&Endpoint| !endpoint.policy.side_effects;
-    let mut from_first_lookup = endpoints().skip_while(|endpoint| !is_lookup(endpoint));
-    let is_between = from_first_lookup.any(|endpoint| !is_lookup(&endpoint))
-        && from_first_lookup.any(|endpoint| is_lookup(&endpoint));
-    ensure!(
-        !(cli.cache.changed_only && is_between),
-        "--changed-only cannot tell whether to send a request with side effects that stands between two lookups; put it last, or mark it as a lookup"
-    );
-    ensure!(
-        looks_up
-            || cli.cache.cache.is_none()
-            || endpoints()
-                .flat_map(|endpoint| &endpoint.policy.rates)
-                .any(|rate| rate.lasting().is_some()),
-        "--cache keeps only lookups; for a POST that only reads, add --lookup"
-    );
-    Ok(())
-}
-
-impl Compiled {
-    fn add(
-        &mut self,
-        processor: Processor,
-        reads_answers: bool,
-        drafts: &mut impl Iterator<Item = HttpDraft>,
-        cli: &Cli,
-        vault: &mut Vault,
-    ) -> Result<()> {
-        let Processor {
-            key,
-            set_key,
-            condition,
-            mut when,
-            mut ignore_errors,
-            action,
-            source,
-            ..
-        } = processor;
-        let mut error_key = cli.http.outcome.error_key.clone();
-        ignore_errors |= cli.http.outcome.ignore_errors;
-        self.description.push(source);
-        let mut is_raw = cli.http.answer.raw;
-        let (action, access) = match action {
-            ProcessorAction::Http { .. } => {
-                let mut draft = drafts.next().expect("each http processor has a draft");
-                when = draft.options.choice.when.clone().or(when);
-                error_key = draft.options.outcome.error_key.clone();
-                ignore_errors |= draft.options.outcome.ignore_errors;
-                is_raw = draft.options.answer.raw;
-                self.description.append(&mut draft.description);
-                draft.finish(vault)?
-            }
-            ProcessorAction::Route(path) => {
-                ensure!(
-                    path.as_os_str() != "-" && !path.to_string_lossy().contains("${"),
-                    "options.path must name one file; it is no template, and cannot be stdout"
-                );
-                (Action::Route(self.route(path)), Access::default())
-            }
-            ProcessorAction::Jq(query) => {
-                let query = Jq::parse(&query, Side::Record, vault).context("options.query")?;
-                (
-                    Action::Jq(query.into()),
-                    Access {
-                        reads: true,
-                        sets: false,
-                    },
-                )
-            }
-            ProcessorAction::Drop => (Action::Drop, Access::default()),
-            ProcessorAction::Pipeline(length) => (Action::Pipeline(length), Access::default()),
-            action => edit(action, key.as_deref(), set_key.as_deref(), vault)?,
-        };
-        let when = when
-            .as_deref()
-            .map(|text| When::parse(text, vault))
-            .transpose()
-            .context("--when")?;
-        let condition = condition.map(Expr::Inspectors);
-        let reads = access.reads
-            || when.as_ref().is_some_and(|when| when.test.is_field())
-            || condition.as_ref().is_some_and(Expr::is_field);
-        self.reads_json |= reads || access.sets;
-        let is_copy = matches!(action, Action::Copy(_));
-        self.steps.push(Step {
-            condition,
-            when,
-            wraps_lines: access.sets && !reads && !is_copy,
-            error_key: error_key
-                .as_deref()
-                .map(Path::parse_target)
-                .transpose()
-                .context("--error-key")?,
-            ignore_errors,
-            reads_answers,
-            dependence: Default::default(),
-            stage: self.steps.iter().filter(|step| step.splits()).count(),
-            is_raw,
-            action,
-        });
+        self.check_together()?;
+        link_equal_steps(&mut self.steps);
+        if self.cli.compares_records() {
+            self.steps[0]
+                .operations
+                .insert(0, Box::new(Identify::Record));
+        }
         Ok(())
     }
 
-    fn route(&mut self, path: PathBuf) -> usize {
-        let absolute = |path: &PathBuf| std::path::absolute(path).ok();
+    fn add(&mut self, processor: Processor, is_last: bool) -> Result<()> {
+        let Processor {
+            source,
+            encloses,
+            ignores_errors,
+            kind,
+            ..
+        } = processor;
+        self.description.push(source);
+        let typed = &self.cli.http;
+        let mut step = Step {
+            index: self.steps.len(),
+            encloses,
+            error_key: target(&typed.outcome.error_key).context("--error-key")?,
+            ignore_errors: ignores_errors || typed.outcome.ignore_errors,
+            is_raw: typed.answer.raw,
+            ..Step::default()
+        };
+        let mut operations = match kind {
+            ProcessorKind::Http(settings) => self.http(&mut step, settings, is_last)?,
+            ProcessorKind::Copy(settings) => {
+                let target = self.read_keys(&mut step, &settings)?;
+                ensure!(
+                    step.key.is_some() || target.is_some(),
+                    "`key` or `set_key` is missing"
+                );
+                self.guarded(
+                    &mut step,
+                    "copy",
+                    settings,
+                    vec![Box::new(CopyValue { target })],
+                )?
+            }
+            ProcessorKind::Insert(settings) => {
+                let target = self
+                    .read_keys(&mut step, &settings)?
+                    .context("`set_key` is missing")?;
+                let value = self
+                    .inserted(settings.options.value.get())
+                    .context("options.value")?;
+                self.guarded(
+                    &mut step,
+                    "insert",
+                    settings,
+                    vec![Box::new(Insert { target, value })],
+                )?
+            }
+            ProcessorKind::Delete(settings) => {
+                self.read_keys(&mut step, &settings)?;
+                let path = match step.key.take().context("`key` is missing")? {
+                    Expr::Path(path) if !path.is_plural() => path,
+                    key => bail!(
+                        "key: `{key}` can match several values, but must name one place; a `jq` step can use del(...)"
+                    ),
+                };
+                self.guarded(&mut step, "delete", settings, vec![Box::new(Delete(path))])?
+            }
+            ProcessorKind::Split(settings) => {
+                let operations = self.split(&mut step, &settings)?;
+                self.guarded(&mut step, "split", settings, operations)?
+            }
+            ProcessorKind::Jq(settings) => {
+                ensure!(
+                    !settings.has_keys(),
+                    "a `jq` step works on the whole record; `copy` takes a jq expression as its `key`"
+                );
+                let query = Jq::parse(&settings.options.query, Side::Record, self.vault)
+                    .context("options.query")?;
+                self.guarded(&mut step, "jq", settings, vec![Box::new(RunJq(query))])?
+            }
+            ProcessorKind::Route(settings) => {
+                let output = self.route(&settings.options.path)?;
+                self.guarded(&mut step, "route", settings, vec![Box::new(Route(output))])?
+            }
+            ProcessorKind::Drop(settings) => self.guarded(
+                &mut step,
+                "drop",
+                settings.unwrap_or_default(),
+                vec![Box::new(DropRecord)],
+            )?,
+            ProcessorKind::Pipeline(settings) => {
+                ensure!(
+                    !settings.has_keys(),
+                    "a `pipeline` works on the whole record; give its steps the `key` and `set_key`"
+                );
+                self.guarded(&mut step, "pipeline", settings, Vec::new())?
+            }
+        };
+        let accesses = Vec::from_iter(operations.iter().map(|operation| operation.access(&step)));
+        self.has_split |= accesses.iter().any(|access| access.splits);
+        // A line of text needs room for the fields that the step sets. A `copy` makes that room itself.
+        let sets_fields = accesses.iter().any(|access| access.sets_fields());
+        if sets_fields && !accesses.iter().any(|access| access.reads_fields) && step.kind != "copy"
+        {
+            operations.insert(0, Box::new(Wrap));
+        }
+        self.steps.push(CompiledStep { step, operations });
+        Ok(())
+    }
+
+    /// Puts the tests of the step's conditions before its own operations.
+    fn guarded<Options>(
+        &self,
+        step: &mut Step,
+        kind: &'static str,
+        settings: StepSettings<Options>,
+        own: Vec<Box<dyn Operation>>,
+    ) -> Result<Vec<Box<dyn Operation>>> {
+        step.kind = kind;
+        step.ignore_errors |= settings.ignore_errors == Some(true);
+        let mut operations = Vec::<Box<dyn Operation>>::new();
+        if let Some(condition) = settings.condition {
+            operations.push(Box::new(Test::Holds(Expr::Inspectors(condition))));
+        }
+        if let Some(when) = &settings.when {
+            operations.push(http_step::when(when, self.vault)?);
+        }
+        operations.extend(own);
+        Ok(operations)
+    }
+
+    fn http(
+        &mut self,
+        step: &mut Step,
+        settings: StepSettings<HttpEntries>,
+        is_last: bool,
+    ) -> Result<Vec<Box<dyn Operation>>> {
+        let (cli, written) = (self.cli, &settings.options);
+        let flags = written.flags.overridden_by(&self.typed);
+        let from_config = cli
+            .input
+            .config
+            .first()
+            .map(|_| flags.parse())
+            .transpose()?;
+        let earlier = self
+            .steps
+            .iter()
+            .filter_map(|earlier| earlier.step.question.as_ref());
+        let context = StepContext {
+            cli,
+            options: from_config.as_ref().unwrap_or(&cli.http),
+            key: cli.input.key.as_ref().or(settings.key.as_ref()),
+            set_key: cli.input.set_key.as_ref().or(settings.set_key.as_ref()),
+            step: step.index,
+            is_last,
+            has_no_records: cli.input.null_input && !self.has_split,
+            has_live_input: self.has_live_input,
+            earlier_clients: earlier.map(|question| &question.endpoint.client).collect(),
+            hasher: self.hasher,
+        };
+        let operations = http_step::compile(&written.url, step, &context, self.vault)?;
+        self.description
+            .extend(http_step::description(step, &flags, &context));
+        self.written_origins.insert(http_step::written_origin(
+            &written.url,
+            &context,
+            self.vault,
+        ));
+        self.guarded(step, "http", settings, operations)
+    }
+
+    fn split<Options>(
+        &self,
+        step: &mut Step,
+        settings: &StepSettings<Options>,
+    ) -> Result<Vec<Box<dyn Operation>>> {
+        let key = settings.key.as_deref().context("`key` is missing")?;
+        let array = Expr::parse(Expr::as_list(key), Side::Record, self.vault).context("key")?;
+        let target = target(&settings.set_key).context("set_key")?;
+        step.replaces_record = target.is_none();
+        let mut operations: Vec<Box<dyn Operation>> =
+            vec![Box::new(ReadArray(array)), Box::new(Split)];
+        if self.cli.compares_records() {
+            operations.push(Box::new(Identify::Item));
+        }
+        operations.push(Box::new(TakeAnswers));
+        operations.push(match target {
+            Some(target) => Box::new(Set(vec![target].leak())),
+            None => Box::new(Replace { raw: step.is_raw }),
+        });
+        if self.cli.compares_records() {
+            operations.push(Box::new(Digest::Record));
+        }
+        Ok(operations)
+    }
+
+    /// Gives the step its `key`, and returns its `set_key`.
+    fn read_keys<Options>(
+        &self,
+        step: &mut Step,
+        settings: &StepSettings<Options>,
+    ) -> Result<Option<Path>> {
+        let key = settings
+            .key
+            .as_deref()
+            .map(|text| Expr::parse(text, Side::Record, self.vault));
+        step.key = key.transpose().context("key")?;
+        target(&settings.set_key).context("set_key")
+    }
+
+    /// A string is a template, and any other JSON is inserted as it is.
+    fn inserted(&mut self, value: &str) -> Result<Inserted> {
+        if !value.starts_with('"') {
+            return Ok(Inserted::Json(value.into()));
+        }
+        let text = json::text_of(value.as_bytes()).context("not valid Unicode")?;
+        let template = Draft::parse(&text, self.vault)?.finish(Position::Text, self.vault)?;
+        only_record_values(template, false).map(Inserted::Template)
+    }
+
+    /// Returns the number of the output.
+    fn route(&mut self, path: &std::path::Path) -> Result<u32> {
+        ensure!(!path.as_os_str().is_empty(), "`options.path` is missing");
+        ensure!(
+            path.as_os_str() != "-" && !path.to_string_lossy().contains("${"),
+            "options.path must name one file; it is no template, and cannot be stdout"
+        );
+        let absolute = std::path::absolute(path).ok();
         let known = self
             .routes
             .iter()
-            .position(|known| absolute(known) == absolute(&path));
-        1 + known.unwrap_or_else(|| {
-            self.routes.push(path);
-            self.routes.len() - 1
-        })
+            .position(|known| std::path::absolute(known).ok() == absolute);
+        let index = known.unwrap_or(self.routes.len());
+        if known.is_none() {
+            self.routes.push(path.into());
+        }
+        Ok(1 + index as u32)
     }
-}
 
-fn edit(
-    action: ProcessorAction,
-    key: Option<&str>,
-    set_key: Option<&str>,
-    vault: &mut Vault,
-) -> Result<(Action, Access)> {
-    let key = key
-        .map(|text| Expr::parse(text, Side::Record, vault))
-        .transpose()
-        .context("key")?;
-    let set_key = set_key
-        .map(Path::parse_target)
-        .transpose()
-        .context("set_key")?;
-    let mut access = Access {
-        reads: key.as_ref().is_some_and(Expr::is_field),
-        sets: set_key.as_ref().is_some_and(Path::is_field),
-    };
-    let edit = match action {
-        ProcessorAction::Delete => match key.context("delete needs a key")? {
-            Expr::Path(path) if !path.is_plural() => Action::Delete(path),
-            key => bail!(
-                "key: `{key}` can match several values, but must name one place; a `jq` step can use del(...)"
-            ),
-        },
-        ProcessorAction::Insert(inserted) => {
-            let value = match inserted {
-                WrittenValue::Json(json) => Inserted::Json(json),
-                WrittenValue::Template(text) => {
-                    let template = Draft::parse(&text, vault)
-                        .and_then(|draft| draft.finish(Position::Text, vault));
-                    let template = template
-                        .and_then(|template| only_record_values(template, false))
-                        .context("options.value")?;
-                    access.reads |= template.placeholders().any(|used| used.source.is_field());
-                    Inserted::Template(template)
-                }
-            };
-            Action::Insert(InsertStep {
-                key,
-                set_key: set_key.context("insert needs a set_key")?,
-                value,
-            })
-        }
-        _ => {
-            ensure!(
-                key.is_some() || set_key.is_some(),
-                "copy needs a key or a set_key"
+    /// Checks what no step can check by itself.
+    fn check_together(&self) -> Result<()> {
+        let cli = self.cli;
+        let questions = || {
+            self.steps
+                .iter()
+                .filter_map(|compiled| compiled.step.question.as_ref())
+        };
+        if self.written_origins.len() > 1
+            && let Some(flag) = self.typed.host_bound(&classify(&cli.http))
+        {
+            bail!(
+                "--{flag} would go to every step, and the steps name different hosts; put it in the config"
             );
-            Action::Copy(CopyStep { key, set_key })
         }
-    };
-    Ok((edit, access))
+        ensure!(
+            cli.bill.budget.is_none() || questions().any(|question| question.cost.is_some()),
+            "--budget needs --cost, which says where an answer tells what it cost"
+        );
+        ensure!(
+            !cli.output.lookups_only || questions().all(|question| !question.has_side_effects()),
+            "--lookups-only: a request has side effects; if it only reads, say so with --lookup"
+        );
+        let looks_up = questions().any(|question| !question.has_side_effects());
+        let mut rates = questions().flat_map(|question| &question.endpoint.policy.rates);
+        if cli.cache.changed_only {
+            ensure!(
+                looks_up,
+                "--changed-only needs a lookup; for a POST that only reads, add --lookup"
+            );
+            self.check_side_effects_come_last()?;
+        }
+        ensure!(
+            looks_up || cli.cache.cache.is_none() || rates.any(|rate| rate.lasting().is_some()),
+            "--cache keeps only lookups; for a POST that only reads, add --lookup"
+        );
+        Ok(())
+    }
+
+    /// A side effect is sent only for a change, so all that can show a change must come before it.
+    /// One before the first lookup, such as a login, is always sent.
+    fn check_side_effects_come_last(&self) -> Result<()> {
+        let (mut has_looked_up, mut has_acted) = (false, false);
+        for compiled in &self.steps {
+            let has_side_effects = compiled
+                .step
+                .question
+                .as_ref()
+                .map(|question| question.has_side_effects());
+            has_acted |= has_looked_up && has_side_effects == Some(true);
+            if has_side_effects == Some(false) || compiled.accesses().any(|access| access.splits) {
+                ensure!(
+                    !has_acted,
+                    "--changed-only cannot tell whether to send a request with side effects that stands between two lookups, or before a split; put it last, or mark it as a lookup"
+                );
+                has_looked_up = true;
+            }
+        }
+        Ok(())
+    }
 }

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::escape::Position;
-use super::placeholder::{FillError, LateValues, Placeholder, Scope};
+use super::placeholder::{FillError, LateValues, Placeholder, Scope, Source, Uuids};
 use crate::failure::Failure;
 use crate::secret::{MASK, Role, Secret};
 
@@ -65,6 +65,11 @@ pub fn push_bytes(filled: &mut Vec<u8>, value: &[u8]) {
 pub struct ValueReader<'a>(&'a [u8]);
 
 impl<'a> ValueReader<'a> {
+    /// The values that have not been taken.
+    pub fn rest(&self) -> &'a [u8] {
+        self.0
+    }
+
     pub fn take(&mut self) -> Option<&'a [u8]> {
         let (length, rest) = self.0.split_first_chunk()?;
         let (value, rest) = rest.split_at(u64::from_le_bytes(*length) as usize);
@@ -218,14 +223,14 @@ impl Template {
     pub fn render(&self, scope: &Scope) -> Result<Vec<u8>, FillError<'_>> {
         let mut filled = Vec::new();
         self.fill(scope, &mut filled)?;
-        let record = Some((&scope.capsule.location, scope.uuid_seed));
-        Ok(self.revealed(
-            &filled,
-            LateValues {
-                record,
-                ..LateValues::default()
-            },
-        )?)
+        let mut late = LateValues::default();
+        if self
+            .placeholders()
+            .any(|used| matches!(used.source, Source::Uuid))
+        {
+            late.uuids = Some(Uuids::of_record(scope));
+        }
+        Ok(self.revealed(&filled, late)?)
     }
 
     /// The text with a sample for each placeholder.

@@ -16,5 +16,5 @@ pub use self::draft::{Draft, first_placeholder, split_outside_placeholders};
 pub use self::escape::Position;
 pub use self::fill::{Rendering, Secrecy, Template, Values, push_bytes};
 pub use self::layout::{UrlLayout, json_positions, proxy_url, xml_positions};
-pub use self::placeholder::{FillError, LateValues, Placeholder, Scope, Source};
+pub use self::placeholder::{FillError, LateValues, Placeholder, Scope, Source, Uuids};
 pub use self::value::Value;

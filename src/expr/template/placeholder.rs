@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::escape::Position;
 use super::value::Value;
-use crate::capsule::{Capsule, Location, Place, json};
+use crate::capsule::{Capsule, Place, json};
 use crate::expr::expression::Expr;
 use crate::expr::jq::{Jq, PageCount, Side, Variables};
 use crate::expr::path::Path;
@@ -191,13 +191,28 @@ impl<'a> Scope<'a> {
     }
 }
 
+/// The values of `${@uuid}` in one request.
+#[derive(Clone, Copy)]
+pub struct Uuids {
+    /// In a header it is an idempotency key, so each side effect of a record has another.
+    pub in_header: uuid::Uuid,
+    pub elsewhere: uuid::Uuid,
+}
+
+impl Uuids {
+    pub fn of_record(scope: &Scope) -> Self {
+        let uuid = scope.capsule.location.uuid(scope.uuid_seed);
+        Self {
+            in_header: uuid,
+            elsewhere: uuid,
+        }
+    }
+}
+
 /// What the sender supplies.
 #[derive(Clone, Copy, Default)]
 pub struct LateValues<'a> {
-    /// The record and the run's seed, for `${@uuid}`.
-    pub record: Option<(&'a Location, u128)>,
-    /// The step and element of a side effect that is not its record's first.
-    pub later_side_effect: Option<(usize, u32)>,
+    pub uuids: Option<Uuids>,
     /// JSON values.
     pub cursor: Option<&'a [u8]>,
     pub batch: &'a [Bytes],
@@ -344,14 +359,10 @@ impl Placeholder {
             Source::Batch if late.batch.is_empty() && self.program.is_some() => None,
             Source::Batch => Some(Value::Json(json::array(late.batch).into())),
             Source::Cursor => late.cursor.map(|cursor| Value::Json(cursor.into())),
-            // In a header it is an idempotency key, and a server would drop a second request with the same.
-            _ => late.record.map(|(record, seed)| {
-                let uuid = match late
-                    .later_side_effect
-                    .filter(|_| self.position == Position::Header)
-                {
-                    Some((step, element)) => record.uuid_within(seed, step, element),
-                    None => record.uuid(seed),
+            _ => late.uuids.map(|uuids| {
+                let uuid = match self.position {
+                    Position::Header => uuids.in_header,
+                    _ => uuids.elsewhere,
                 };
                 Value::Text(uuid.to_string().into())
             }),

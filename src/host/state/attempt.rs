@@ -9,6 +9,7 @@ use crate::host::evidence::ThrottleBlame;
 use crate::host::headers::RateLimitHeaders;
 use crate::host::notice::LastFailure;
 use crate::host::policy::{Origin, Policy};
+use crate::host::queue::QueuedJob;
 use crate::host::retry::{FIRST_DELAY, Refund};
 use crate::host::ticket::{Ticket, Trial};
 
@@ -44,6 +45,7 @@ impl<J: Work> Host<J> {
             exchanges,
             next,
             probe,
+            ..
         } = result;
         let index = self.index_of(ticket.step);
         self.update_pace(
@@ -83,7 +85,10 @@ impl<J: Work> Host<J> {
         if ticket.is_probe() {
             context.events.unfinished -= 1;
             evidence.return_probe(match next {
-                Next::Retry(job) | Next::RetryIfHostFailed(job) | Next::Refused(job) => Some(job),
+                Next::Retry(job)
+                | Next::RetryIfHostFailed(job)
+                | Next::Refused(job)
+                | Next::Denied(job) => Some(job),
                 Next::Done | Next::Follow(..) => probe,
             });
             return None;
@@ -97,6 +102,11 @@ impl<J: Work> Host<J> {
             Next::Retry(job) => self.retry(&attempt, job, is_excused, true, context),
             Next::RetryIfHostFailed(job) => self.retry(&attempt, job, is_excused, false, context),
             Next::Refused(job) => self.refuse(&attempt, job, context),
+            Next::Denied(job) => self.steps[index].queue.push(QueuedJob {
+                rank: ticket.rank,
+                budget: ticket.budget,
+                job,
+            }),
         }
         None
     }
@@ -156,7 +166,7 @@ impl<J: Work> Host<J> {
             );
         }
         let is_waiting_out = (step.breaker.is_down() || step.breaker.is_paused())
-            && step.sends_trials(policy, context.demand);
+            && step.sends_trials(policy, context.supply.more_to_come);
         self.stop_if_credentials_expired(attempt, context);
         is_excused || is_waiting_out && !context.policies[ticket.step].fails_fast()
     }

@@ -13,7 +13,7 @@ use std::time::Instant;
 
 use self::step::HostStep;
 use super::adaptive::AdaptiveLimit;
-use super::event::{Demand, HostEvent};
+use super::event::HostEvent;
 use super::notice::Reason;
 use super::policy::{Origin, Policy};
 use super::queue::QueuedJob;
@@ -22,11 +22,20 @@ use super::rate::Limiter;
 use super::retry::{Delays, RetryBudget};
 use super::ticket::{HostId, Stamp, Ticket, Trial};
 
+/// Which jobs a host can count on getting.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Supply {
+    /// Only jobs of this order or less may go, because memory or the allowance is short.
+    pub last_admissible: u64,
+    /// See [`super::Demand::more_to_come`].
+    pub more_to_come: bool,
+}
+
 /// What all hosts share.
 pub(super) struct HostContext<J> {
     pub policies: Vec<Policy>,
     pub delays: Delays,
-    pub demand: Demand,
+    pub supply: Supply,
     pub events: EventQueue<J>,
 }
 
@@ -67,6 +76,8 @@ pub(super) struct Host<J> {
     limit: AdaptiveLimit,
     /// The time to come back that the latest refusals gave.
     told_until: Option<Instant>,
+    /// Until when other runs have used up a stored quota.
+    pub spent_elsewhere_until: Option<Instant>,
     /// The kind of wait last announced, and when.
     announced: Option<(Discriminant<Reason>, Instant)>,
 }
@@ -85,6 +96,7 @@ impl<J> Host<J> {
             quotas: Vec::new(),
             limit: AdaptiveLimit::new(now),
             told_until: None,
+            spent_elsewhere_until: None,
             announced: None,
         }
     }
@@ -190,12 +202,12 @@ impl<J> HostStep<J> {
         context: &mut HostContext<J>,
     ) -> Option<(Option<Trial>, QueuedJob<J>)> {
         let policy = &context.policies[self.step];
-        if !self.sends_trials(policy, context.demand) {
+        if !self.sends_trials(policy, context.supply.more_to_come) {
             // Only first attempts can tell an outage from a few bad records.
             let untried = self.queue.oldest_untried().filter(|&(order, _)| {
                 self.evidence.is_failing
                     && !policy.side_effects
-                    && order <= context.demand.last_admissible
+                    && order <= context.supply.last_admissible
             });
             return Some((None, self.queue.take(untried.or(self.queue.oldest())?)?));
         }

@@ -136,7 +136,14 @@ impl<J> Host<J> {
             .opens(self.in_flight, self.latest.at)
             .filter(|_| !step.breaker.is_down());
         let limit = limit.map(|at| at.min(self.latest.at + policy.max_wait));
-        let times = [reset, first, rate, limit, self.told_until];
+        let times = [
+            reset,
+            first,
+            rate,
+            limit,
+            self.told_until,
+            self.spent_elsewhere_until,
+        ];
         Some(times.into_iter().flatten().fold(now, Instant::max))
     }
 }

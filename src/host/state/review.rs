@@ -50,7 +50,9 @@ impl<J> Host<J> {
         let ready = match opens.filter(|&opens| opens <= now) {
             None => None,
             // A trial passes a shortage of memory: the oldest records may be the very ones that fail.
-            Some(_) if step.sends_trials(&context.policies[step.step], context.demand) => {
+            Some(_)
+                if step.sends_trials(&context.policies[step.step], context.supply.more_to_come) =>
+            {
                 // No two hosts may be listed under one rank.
                 step.has_trial().then_some((0, self.id))
             }
@@ -75,7 +77,7 @@ impl<J> Host<J> {
         {
             return None;
         }
-        let trial = match step.sends_trials(policy, context.demand) {
+        let trial = match step.sends_trials(policy, context.supply.more_to_come) {
             true => step.trial_opens(policy)?,
             false => now,
         };
@@ -99,8 +101,9 @@ impl<J> Host<J> {
         let can_go = step
             .queue
             .oldest()
-            .is_some_and(|(order, _)| order <= context.demand.last_admissible);
-        let sends_trials = step.sends_trials(&context.policies[step.step], context.demand);
+            .is_some_and(|(order, _)| order <= context.supply.last_admissible);
+        let sends_trials =
+            step.sends_trials(&context.policies[step.step], context.supply.more_to_come);
         if step.in_flight > 0
             || if sends_trials {
                 step.has_trial()

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use crate::host::breaker::{CircuitBreaker, FAIL_FAST_TROUBLE, WaitLimit};
-use crate::host::event::Demand;
 use crate::host::evidence::Evidence;
 use crate::host::notice::LastFailure;
 use crate::host::policy::Policy;
@@ -82,9 +81,8 @@ impl<J> HostStep<J> {
 
     /// Whether the circuit is open, so that only trials go. At a host that has never answered, and
     /// once every record has been tried, there is nothing left to protect: each has its retries.
-    pub(super) fn sends_trials(&self, policy: &Policy, demand: Demand) -> bool {
-        let has_tried_all =
-            || !(self.has_answered() || self.queue.has_untried() || demand.more_to_come);
+    pub(super) fn sends_trials(&self, policy: &Policy, more_to_come: bool) -> bool {
+        let has_tried_all = || !(self.has_answered() || self.queue.has_untried() || more_to_come);
         self.breaker.open.is_some()
             && (self.breaker.is_paused() || policy.fails_fast() || !has_tried_all())
     }

@@ -63,7 +63,7 @@ impl<J> Host<J> {
             .breaker
             .open
             .as_ref()
-            .filter(|_| step.sends_trials(policy, context.demand))
+            .filter(|_| step.sends_trials(policy, context.supply.more_to_come))
             .map(|open| open.cause);
         let deadline = step.deadline(policy).map(|(at, _)| at);
         let (reason, until) = if let Some(until) = ahead(self.told_until) {

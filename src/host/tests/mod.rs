@@ -1,5 +1,6 @@
 //! The scheduler on a simulated clock, against simulated hosts.
 
+mod allowance;
 mod concurrency;
 mod headers;
 mod hosts;
@@ -26,17 +27,9 @@ fn secs(count: u64) -> Duration {
 fn lookups() -> Policy {
     Policy {
         jobs: 16,
-        auto_jobs: false,
-        side_effects: false,
-        has_stored_quota: false,
-        rates: Vec::new(),
         retry_for: secs(120),
-        retries: None,
         max_wait: secs(3600),
-        keep_going: false,
-        record_chosen_hosts: false,
-        max_failures: None,
-        has_password: false,
+        ..Policy::default()
     }
 }
 

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::simulation::{Outcome, Reply, Simulation, reply};
 use super::{ms, secs};
-use crate::host::policy::Policy;
+use crate::host::{Allowance, Policy};
 
 const RATES: [(usize, &str, u64); 6] = [
     (3, "s", 1),
@@ -26,13 +26,10 @@ fn any_policy(random: &mut Rng, rates: &[(usize, &str, u64)]) -> Policy {
         jobs: pick(random, &[1, 2, 16, 64]),
         auto_jobs: random.u8(..4) == 0,
         side_effects: random.u8(..4) == 0,
-        has_stored_quota: false,
         rates: rates
             .iter()
             .map(|(count, unit, _)| format!("{count}/{unit}").parse().unwrap())
             .collect(),
-        max_failures: None,
-        has_password: false,
         retry_for: pick(random, &[ms(0), ms(300), secs(120), secs(120)]),
         retries: pick(
             random,
@@ -44,6 +41,7 @@ fn any_policy(random: &mut Rng, rates: &[(usize, &str, u64)]) -> Policy {
         ),
         keep_going: random.u8(..4) == 0,
         record_chosen_hosts: random.u8(..6) == 0,
+        ..Policy::default()
     }
 }
 
@@ -106,6 +104,10 @@ fn check(seed: u64) -> Outcome {
         window: pick(&mut random, &[1, 20, usize::MAX]),
         hold: pick(&mut random, &[None, None, Some(0), Some(10)]),
         cached: None,
+        allowance: Allowance {
+            max_requests: pick(&mut random, &[None, None, None, None, Some(30), Some(900)]),
+            budget: None,
+        },
         seed,
     };
     let fault_share = pick(&mut random, &[0.0, 0.05, 0.4, 0.9]);
@@ -117,12 +119,18 @@ fn check(seed: u64) -> Outcome {
     });
 
     assert!(outcome.stop.is_some() || outcome.ends.iter().all(Option::is_some));
-    assert!(outcome.stop.is_none() || !setup.steps.iter().all(Policy::fails_fast));
+    let (sent, most) = (
+        outcome.hops.len() as u64,
+        setup.allowance.max_requests.unwrap_or(u64::MAX),
+    );
+    assert!(sent <= most);
+    assert!(outcome.stop.is_none() || sent == most || !setup.steps.iter().all(Policy::fails_fast));
     for (limit, _, seconds) in rates {
         assert_within(&outcome, setup.hosts, limit, secs(seconds));
     }
     if setup.steps[0].side_effects && setup.steps[0].jobs == 1 {
-        assert!(outcome.hops.is_sorted_by_key(|hop| hop.record));
+        let for_records = outcome.hops.iter().filter(|hop| !hop.is_probe);
+        assert!(for_records.is_sorted_by_key(|hop| hop.record));
     }
     outcome
 }

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use http::HeaderMap;
 
 use super::{ms, secs};
-use crate::host::event::{AttemptResult, Demand, Health, HostEvent, Next, Work};
+use crate::host::event::{AttemptResult, Cost, Demand, Denial, Health, HostEvent, Next, Work};
 use crate::host::headers::RateLimitHeaders;
+use crate::host::ledger::Allowance;
 use crate::host::policy::{Origin, Policy};
 use crate::host::scheduler::Scheduler;
 use crate::host::ticket::Ticket;
@@ -34,6 +35,9 @@ pub struct Reply {
     headers: HeaderMap,
     pub takes: Duration,
     exchanges: u32,
+    cost: Cost,
+    /// The request was not sent after all.
+    denial: Option<Denial>,
 }
 
 pub fn reply(status: u16) -> Reply {
@@ -42,6 +46,8 @@ pub fn reply(status: u16) -> Reply {
         headers: HeaderMap::new(),
         takes: Duration::ZERO,
         exchanges: 1,
+        cost: Cost::default(),
+        denial: None,
     }
 }
 
@@ -54,6 +60,24 @@ impl Reply {
 
     pub fn after(self, takes: Duration) -> Reply {
         Reply { takes, ..self }
+    }
+
+    pub fn costing(self, sum: f64) -> Reply {
+        Reply {
+            cost: Cost {
+                sum,
+                told: 1,
+                untold: 0,
+            },
+            ..self
+        }
+    }
+
+    pub fn denied(self, denial: Denial) -> Reply {
+        Reply {
+            denial: Some(denial),
+            ..self
+        }
     }
 
     pub fn exchanges(self, exchanges: u32) -> Reply {
@@ -83,6 +107,7 @@ pub struct Simulation {
     pub hold: Option<u64>,
     /// A record whose answer the cache file has, and which so serves as a probe.
     pub cached: Option<usize>,
+    pub allowance: Allowance,
     pub seed: u64,
 }
 
@@ -153,6 +178,10 @@ impl Work for Hop {
     fn last_failure(&self) -> String {
         format!("status {}", self.status)
     }
+
+    fn has_begun(&self) -> bool {
+        self.attempt > 0
+    }
 }
 
 enum Step {
@@ -171,6 +200,8 @@ struct Run<'s> {
     oldest: usize,
     ended: usize,
     in_flight: Vec<usize>,
+    /// By record, the step that it is at.
+    reached: Vec<usize>,
     outcome: Outcome,
 }
 
@@ -186,6 +217,7 @@ impl Simulation {
             window: usize::MAX,
             hold: None,
             cached: None,
+            allowance: Allowance::default(),
             seed: 1,
         }
     }
@@ -194,7 +226,7 @@ impl Simulation {
     pub fn run(&self, mut host: impl FnMut(&Hop) -> Reply) -> Outcome {
         let mut run = Run {
             setup: self,
-            scheduler: Scheduler::new(self.steps.clone(), self.seed),
+            scheduler: Scheduler::new(self.steps.clone(), self.allowance, self.seed),
             start: Instant::now(),
             now: Duration::ZERO,
             steps: BTreeMap::new(),
@@ -203,6 +235,7 @@ impl Simulation {
             oldest: 0,
             ended: 0,
             in_flight: vec![0; self.steps.len()],
+            reached: vec![0; self.records],
             outcome: Outcome {
                 ends: vec![None; self.records],
                 ..Outcome::default()
@@ -266,6 +299,7 @@ impl Run<'_> {
 
     fn submit(&mut self, record: usize, step: usize) {
         let hop = self.hop(record, step);
+        self.reached[record] = step;
         self.scheduler.submit(
             step,
             record as u64,
@@ -287,7 +321,8 @@ impl Run<'_> {
         }
         self.scheduler.set_demand(Demand {
             more_to_come: self.read < self.setup.records,
-
+            open: std::iter::once(self.oldest as u64..self.read as u64).collect(),
+            needed_by_oldest: self.oldest as u64,
             last_admissible: self
                 .setup
                 .hold
@@ -313,6 +348,13 @@ impl Run<'_> {
                 HostEvent::Wait(wait) => self.outcome.waits.push(wait.to_string()),
                 HostEvent::Stop(message) => assert_eq!(self.outcome.stop.replace(message), None),
             }
+        }
+        if self.outcome.stop.is_none()
+            && self.ended == ended
+            && self.steps.is_empty()
+            && self.oldest < self.read
+        {
+            self.outcome.stop = self.scheduler.shortage(self.reached[self.oldest]);
         }
         self.ended > ended
     }
@@ -344,15 +386,16 @@ impl Run<'_> {
                 self.steps
                     .insert((finishes, index), Step::Finish(ticket, hop, reply));
             }
-            Step::Finish(ticket, hop, reply) => self.finish(ticket, hop, &reply),
+            Step::Finish(ticket, hop, reply) => self.finish(ticket, hop, reply),
         }
     }
 
-    fn finish(&mut self, ticket: Ticket, hop: Hop, reply: &Reply) {
+    fn finish(&mut self, ticket: Ticket, hop: Hop, reply: Reply) {
         self.in_flight[hop.step] -= 1;
         let limits = RateLimitHeaders::read(reply.status, &reply.headers, || UNIX_EPOCH);
         let side_effects = self.setup.steps[hop.step].side_effects;
         let (health, next) = match reply.status {
+            _ if reply.denial.is_some() => (Health::Unknown, Next::Denied(hop)),
             202 => (Health::Pending, Next::Retry(hop)),
             302 => {
                 let host = (hop.host + 1) % self.setup.hosts;
@@ -384,6 +427,8 @@ impl Run<'_> {
             exchanges: reply.exchanges,
             next,
             probe,
+            cost: reply.cost,
+            denial: reply.denial,
         };
         self.scheduler.finish(ticket, result, self.start + self.now);
         match health {

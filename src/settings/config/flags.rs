@@ -15,10 +15,8 @@ use super::node::{ConfigNode, unknown};
 use crate::capsule::json;
 use crate::expr::first_placeholder;
 use crate::settings::cli;
+use crate::settings::flags::Flags;
 use crate::settings::options::HttpOptions;
-
-/// A long flag's name, and its value unless it is a switch.
-pub type Flag = (String, Option<String>);
 
 /// What an option's value may be.
 #[derive(Clone, Copy)]
@@ -77,23 +75,42 @@ fn shape(arg: &Arg) -> OptionShape {
     }
 }
 
-/// The step's URL, and its other options as flags.
-pub fn read(options: &ConfigNode) -> Result<(String, Vec<Flag>)> {
-    let mut url = None;
-    let mut flags = Vec::new();
-    for (name, value) in options.members()? {
-        match ENTRIES.iter().find(|entry| entry.name == name) {
-            _ if value.is_null() => {}
-            None if name != "url" => return Err(value.error(unknown_option(&name))),
-            _ if value.is_absent() => {}
-            None => url = Some(value.text()?),
-            Some(entry) => {
-                let values = values(entry.shape, &value)?;
-                flags.extend(values.into_iter().map(|value| (entry.flag.clone(), value)));
+/// The `options` of an `http` step. Serde passes over them, and [`Self::read`] then reads them.
+#[derive(Default, Deserialize)]
+#[serde(from = "IgnoredAny")]
+pub struct HttpEntries {
+    pub url: String,
+    pub flags: Flags,
+}
+
+impl From<IgnoredAny> for HttpEntries {
+    fn from(_: IgnoredAny) -> Self {
+        Self::default()
+    }
+}
+
+impl HttpEntries {
+    pub(super) fn read(options: &ConfigNode) -> Result<Self> {
+        let mut url = None;
+        let mut flags = Vec::new();
+        for (name, value) in options.members()? {
+            match ENTRIES.iter().find(|entry| entry.name == name) {
+                _ if value.is_null() => {}
+                None if name != "url" => return Err(value.error(unknown_option(&name))),
+                _ if value.is_absent() => {}
+                None => url = Some(value.text()?),
+                Some(entry) => {
+                    let values = values(entry.shape, &value)?;
+                    flags.extend(values.into_iter().map(|value| (entry.flag.clone(), value)));
+                }
             }
         }
+        let url = url.ok_or_else(|| options.error("`url` is missing"))?;
+        Ok(Self {
+            url,
+            flags: Flags(flags),
+        })
     }
-    Ok((url.ok_or_else(|| options.error("`url` is missing"))?, flags))
 }
 
 fn unknown_option(name: &str) -> String {
@@ -196,10 +213,6 @@ fn template(node: &ConfigNode) -> String {
         .replace_all(&String::from_utf8_lossy(node.json), unescape)
         .into_owned()
 }
-
-/// Stands for an `http` step's options among the config's types; [`read`] reads them.
-#[derive(Deserialize)]
-pub struct HttpEntries(IgnoredAny);
 
 impl JsonSchema for HttpEntries {
     fn schema_name() -> Cow<'static, str> {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::node::ConfigNode;
-use super::processor::{WrittenProcessor, canonical};
+use super::processor::{ProcessorKind, canonical};
 
 // These types check the outer names and give the schema. Processors are read one by one, from
 // their nodes, so that each knows its place.
@@ -17,8 +17,8 @@ use super::processor::{WrittenProcessor, canonical};
 #[schemars(untagged, title = "enrich config")]
 #[expect(dead_code, reason = "only its schema is used")]
 enum ConfigLayout {
-    One(WrittenProcessor),
-    List(Vec<WrittenProcessor>),
+    One(ProcessorKind),
+    List(Vec<ProcessorKind>),
     Whole(Application),
 }
 
@@ -28,7 +28,7 @@ enum ConfigLayout {
 struct Application {
     #[serde(rename = "$schema")]
     schema: Option<String>,
-    #[schemars(with = "Option<Vec<WrittenProcessor>>")]
+    #[schemars(with = "Option<Vec<ProcessorKind>>")]
     processors: Option<Vec<IgnoredAny>>,
     transform: Option<Transform>,
     sink: Option<SinkConfig>,
@@ -55,7 +55,7 @@ enum TransformKind {
 #[serde(deny_unknown_fields)]
 #[expect(dead_code, reason = "checked, not read")]
 struct TransformSettings {
-    #[schemars(with = "Vec<WrittenProcessor>")]
+    #[schemars(with = "Vec<ProcessorKind>")]
     processors: Vec<IgnoredAny>,
 }
 

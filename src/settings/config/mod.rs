@@ -10,8 +10,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+pub use self::flags::HttpEntries;
 pub use self::layout::schema;
-pub use self::processor::{Processor, ProcessorAction, WrittenValue};
+pub use self::processor::{Processor, ProcessorKind, StepSettings};
 
 use self::node::ConfigNode;
 use crate::capsule::json;
@@ -19,8 +20,11 @@ use crate::capsule::json;
 pub fn load(path: &Path) -> Result<Vec<Processor>> {
     let file = path.display().to_string();
     let json = read(path).with_context(|| file.clone())?;
-    let processors = layout::processors(ConfigNode::root(&file, &json))?;
-    Processor::read_all(&processors)
+    let mut processors = Vec::new();
+    for node in layout::processors(ConfigNode::root(&file, &json))? {
+        Processor::read(&node, false, &mut processors)?;
+    }
+    Ok(processors)
 }
 
 /// The file as compact JSON, with its numbers as written.

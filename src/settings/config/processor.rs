@@ -1,4 +1,4 @@
-//! One processor: as it is written, and as the plan takes it.
+//! One processor, as a config file has it.
 
 use std::path::PathBuf;
 
@@ -8,49 +8,24 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::flags::{self, Flag, HttpEntries};
+use super::flags::HttpEntries;
 use super::node::{ConfigNode, object};
 use crate::capsule::json;
 use crate::expr::Condition;
 
-#[derive(Debug)]
+/// Substation's `move` of the whole record empties it by copying this key, which is never there.
+const NEVER_SET: &str = "!metadata __null";
+
 pub struct Processor {
-    /// Such as `pipeline.json: processors[2]`.
-    pub place: String,
-    pub key: Option<String>,
-    pub set_key: Option<String>,
-    pub condition: Option<Condition>,
-    pub when: Option<String>,
-    pub ignore_errors: bool,
-    pub action: ProcessorAction,
-    /// Its canonical JSON less an `http` step's options, for the checkpoint's fingerprint.
+    /// Such as `pipeline.json: processors[2].settings`, unless it is the command line.
+    pub place: Option<String>,
+    pub kind: ProcessorKind,
+    /// For a `pipeline`, how many of the processors after it are inside it.
+    pub encloses: usize,
+    /// A `pipeline` around it has `ignore_errors`.
+    pub ignores_errors: bool,
+    /// Its canonical JSON, for the checkpoint's fingerprint.
     pub source: String,
-}
-
-#[derive(Debug)]
-pub enum ProcessorAction {
-    Http {
-        url: String,
-        flags: Vec<Flag>,
-    },
-    /// Has a `key`, a `set_key`, or both.
-    Copy,
-    /// Has a `set_key`.
-    Insert(WrittenValue),
-    /// Has a `key`.
-    Delete,
-    /// With its query.
-    Jq(String),
-    Route(PathBuf),
-    Drop,
-    /// Its condition holds for this many steps after it.
-    Pipeline(usize),
-}
-
-#[derive(Debug)]
-pub enum WrittenValue {
-    Template(String),
-    Json(Vec<u8>),
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -61,7 +36,7 @@ pub enum WrittenValue {
     deny_unknown_fields
 )]
 #[schemars(rename = "Processor")]
-pub enum WrittenProcessor {
+pub enum ProcessorKind {
     /// Send a request, and use the response.
     Http(StepSettings<HttpEntries>),
     /// Copy key to set_key, key over the record, or the record to set_key.
@@ -70,6 +45,8 @@ pub enum WrittenProcessor {
     Insert(StepSettings<InsertOptions>),
     /// Remove key.
     Delete(StepSettings<Option<NoStepOptions>>),
+    /// Make a record of each element of the array at key. The element is set at set_key, or else replaces the record.
+    Split(StepSettings<Option<NoStepOptions>>),
     /// Write the record to a file, and take it out of the stream.
     Route(StepSettings<RouteOptions>),
     /// Take the record out of the stream.
@@ -85,19 +62,19 @@ pub enum WrittenProcessor {
 #[schemars(inline)]
 pub struct StepSettings<Options> {
     /// The path or jq expression that the step reads.
-    key: Option<String>,
+    pub key: Option<String>,
     /// The path that the step writes.
-    set_key: Option<String>,
+    pub set_key: Option<String>,
     /// Apply the step only to records for which this holds.
-    condition: Option<Condition>,
+    pub condition: Option<Condition>,
     /// Apply the step only to records that pass this jq condition or JSONPath filter.
-    when: Option<String>,
+    pub when: Option<String>,
     /// Let a record that fails this step go on.
-    ignore_errors: Option<bool>,
+    pub ignore_errors: Option<bool>,
     /// Substation's; it has no effect.
     #[serde(rename = "ignore_close")]
     _ignore_close: Option<bool>,
-    options: Options,
+    pub options: Options,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -110,164 +87,102 @@ pub struct NoStepOptions {}
 pub struct InsertOptions {
     /// Any JSON value; a string is a template.
     #[schemars(with = "serde_json::Value")]
-    value: Box<RawValue>,
+    pub value: Box<RawValue>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RouteOptions {
     /// The file to write.
-    path: PathBuf,
+    pub path: PathBuf,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JqOptions {
     /// The query. Several outputs make an array.
-    query: String,
+    pub query: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PipelineOptions {
-    #[schemars(with = "Vec<WrittenProcessor>")]
+    #[schemars(with = "Vec<ProcessorKind>")]
     #[serde(rename = "processors")]
     _processors: Vec<IgnoredAny>,
 }
 
+impl<Options> StepSettings<Options> {
+    pub fn has_keys(&self) -> bool {
+        self.key.is_some() || self.set_key.is_some()
+    }
+}
+
 impl Processor {
-    /// The steps of a `pipeline` follow it in the list.
-    pub(super) fn read_all(nodes: &[ConfigNode]) -> Result<Vec<Processor>> {
-        let mut all = Vec::new();
-        for node in nodes {
-            let mut processor = Self::read(node)?;
-            let mut inner = Vec::new();
-            if let ProcessorAction::Pipeline(length) = &mut processor.action {
-                let list = node
-                    .require("settings")?
-                    .require("options")?
-                    .require("processors")?;
-                inner = Self::read_all(&list.items())?;
-                inner
-                    .iter_mut()
-                    .for_each(|step| step.ignore_errors |= processor.ignore_errors);
-                *length = inner.len();
-            }
-            all.push(processor);
-            all.append(&mut inner);
+    pub fn of_url(url: &str) -> Self {
+        let options = HttpEntries {
+            url: url.to_owned(),
+            ..HttpEntries::default()
+        };
+        Self {
+            place: None,
+            kind: ProcessorKind::Http(StepSettings {
+                options,
+                ..StepSettings::default()
+            }),
+            encloses: 0,
+            ignores_errors: false,
+            source: String::new(),
         }
-        Ok(all)
     }
 
-    fn read(node: &ConfigNode) -> Result<Processor> {
+    /// Adds the processor of this node to `all`. The processors of a `pipeline` follow it.
+    pub(super) fn read(node: &ConfigNode, ignores_errors: bool, all: &mut Vec<Self>) -> Result<()> {
         if !node.is_map() {
             return Err(node.error("expected a processor, with `type` and `settings`"));
         }
         let canonical = canonical(node, false)?;
-        let written = node.parse(&canonical)?;
-        let place = node.get("settings")?.unwrap_or(node.clone());
-        let need = |name: &str, given: bool| {
-            given
-                .then_some(())
-                .ok_or_else(|| place.error(format_args!("{name} is missing")))
+        let (mut kind, mut inner) = (node.parse(&canonical)?, Vec::new());
+        let mut source = String::from_utf8_lossy(&canonical).into_owned();
+        let options = || node.require("settings")?.require("options");
+        // The options of an `http` step may hold secrets, so the fingerprint gets them in another way.
+        let with_options = |options: serde_json::Value| -> Result<String> {
+            let mut source: serde_json::Value = node.parse(&canonical)?;
+            source["settings"]["options"] = options;
+            Ok(source.to_string())
         };
-        Ok(match written {
-            WrittenProcessor::Http(settings) => {
-                let (url, flags) = flags::read(&place.require("options")?)?;
-                let mut source: serde_json::Value = node.parse(&canonical)?;
-                source["settings"]["options"].take();
-                settings.with(
-                    ProcessorAction::Http { url, flags },
-                    node,
-                    source.to_string().as_bytes(),
-                )
+        match &mut kind {
+            ProcessorKind::Http(settings) => {
+                settings.options = HttpEntries::read(&options()?)?;
+                source = with_options(serde_json::Value::Null)?;
             }
-            // Substation's `move` of the whole record empties it by copying this key, which is never there.
-            WrittenProcessor::Copy(settings)
-                if settings.key.as_deref() == Some("!metadata __null")
-                    && settings.set_key.is_none() =>
+            ProcessorKind::Pipeline(settings) => {
+                let nodes = options()?.require("processors")?.items();
+                for node in &nodes {
+                    Self::read(
+                        node,
+                        ignores_errors || settings.ignore_errors == Some(true),
+                        &mut inner,
+                    )?;
+                }
+                source = with_options(nodes.len().into())?;
+            }
+            ProcessorKind::Copy(settings)
+                if settings.key.as_deref() == Some(NEVER_SET) && settings.set_key.is_none() =>
             {
-                let settings = StepSettings {
-                    key: None,
-                    set_key: Some("@this".into()),
-                    ..settings
-                };
-                settings.with(
-                    ProcessorAction::Insert(WrittenValue::Json(b"{}".into())),
-                    node,
-                    &canonical,
-                )
+                settings.key = Some("({})".into());
             }
-            WrittenProcessor::Jq(settings) => {
-                if settings.key.is_some() || settings.set_key.is_some() {
-                    return Err(place.error("a `jq` step works on the whole record; `copy` takes a jq expression as its `key`"));
-                }
-                let query = settings.options.query.clone();
-                settings.with(ProcessorAction::Jq(query), node, &canonical)
-            }
-            WrittenProcessor::Drop(settings) => {
-                settings
-                    .unwrap_or_default()
-                    .with(ProcessorAction::Drop, node, &canonical)
-            }
-            WrittenProcessor::Pipeline(settings) => {
-                if settings.key.is_some() || settings.set_key.is_some() {
-                    return Err(place.error("a `pipeline` works on the whole record; give its steps the `key` and `set_key`"));
-                }
-                // Its steps are described by themselves, and an `http` step's options may hold secrets.
-                let mut source: serde_json::Value = node.parse(&canonical)?;
-                let steps = source["settings"]["options"]["processors"]
-                    .as_array()
-                    .map(Vec::len);
-                source["settings"]["options"] = steps.into();
-                settings.with(
-                    ProcessorAction::Pipeline(0),
-                    node,
-                    source.to_string().as_bytes(),
-                )
-            }
-            WrittenProcessor::Copy(settings) => {
-                need(
-                    "`key` or `set_key`",
-                    settings.key.is_some() || settings.set_key.is_some(),
-                )?;
-                settings.with(ProcessorAction::Copy, node, &canonical)
-            }
-            WrittenProcessor::Insert(settings) => {
-                need("`set_key`", settings.set_key.is_some())?;
-                let value = match settings.options.value.get().as_bytes() {
-                    [b'"', ..] => {
-                        WrittenValue::Template(place.require("options")?.require("value")?.text()?)
-                    }
-                    json => WrittenValue::Json(json.to_vec()),
-                };
-                settings.with(ProcessorAction::Insert(value), node, &canonical)
-            }
-            WrittenProcessor::Delete(settings) => {
-                need("`key`", settings.key.is_some())?;
-                settings.with(ProcessorAction::Delete, node, &canonical)
-            }
-            WrittenProcessor::Route(settings) => {
-                let path = settings.options.path.clone();
-                need("`options.path`", !path.as_os_str().is_empty())?;
-                settings.with(ProcessorAction::Route(path), node, &canonical)
-            }
-        })
-    }
-}
-
-impl<Options> StepSettings<Options> {
-    fn with(self, action: ProcessorAction, node: &ConfigNode, source: &[u8]) -> Processor {
-        Processor {
-            place: node.place(),
-            key: self.key,
-            set_key: self.set_key,
-            condition: self.condition,
-            when: self.when,
-            ignore_errors: self.ignore_errors.unwrap_or(false),
-            action,
-            source: String::from_utf8_lossy(source).into_owned(),
+            _ => {}
         }
+        all.push(Self {
+            place: Some(node.get("settings")?.as_ref().unwrap_or(node).place()),
+            kind,
+            encloses: inner.len(),
+            ignores_errors,
+            source,
+        });
+        all.append(&mut inner);
+        Ok(())
     }
 }
 

@@ -94,11 +94,11 @@ fn a_step_that_needs_an_answer_uses_the_cache_or_gives_an_upper_bound() {
     let figures = estimate(job("two.json"));
     assert_eq!(
         (of_steps(&figures, "requests"), of_steps(&figures, "bound")),
-        (json!([9, 9]), json!(["exact", "upper"]))
+        (json!([9, 18]), json!(["exact", "upper"]))
     );
     assert_eq!(
         (&figures["requests"], &figures["bound"]),
-        (&json!(18), &json!("upper"))
+        (&json!(27), &json!("upper"))
     );
     job("one.json").run().assert_code(0);
     let figures = estimate(job("two.json"));

@@ -214,7 +214,7 @@ fn the_schema_describes_steps_inspectors_and_options() {
     assert_eq!(
         kinds("Processor"),
         [
-            "http", "copy", "insert", "delete", "route", "drop", "pipeline", "jq"
+            "http", "copy", "insert", "delete", "split", "route", "drop", "pipeline", "jq"
         ]
     );
     assert_eq!(

@@ -107,13 +107,7 @@ fn filters_judge_each_result() {
 #[test]
 fn what_cannot_be_batched_is_refused() {
     let server = Server::never_called();
-    let conflicts: [&[&str]; 4] = [
-        &["--next", "@link"],
-        &["--save", "out"],
-        &["--retry-when", "@.busy"],
-        &["--changed-only", "--cache", "cache.db"],
-    ];
-    for flags in conflicts {
+    for flags in [&["--next", "@link"], &["--save", "out"]] {
         batched(&server, 5, "position")
             .args(&["-s", "v"])
             .args(flags)
@@ -123,10 +117,6 @@ fn what_cannot_be_batched_is_refused() {
     batched(&server, 0, "position")
         .run()
         .assert_refused("--batch");
-    batched(&server, 5, "position")
-        .args(&["-H", "X-Id: ${.id}"])
-        .run()
-        .assert_refused("--batch-item");
 
     let with_url =
         |path: &str, flags: &[&str]| enrich(&[&server.url(path), "-s", "v"]).args(flags).run();

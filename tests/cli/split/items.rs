@@ -216,7 +216,6 @@ fn what_cannot_work_is_refused() {
     for (flags, cause) in [
         (&["--each", "-k", ".t"][..], "--each"),
         (&["--save", "x"], "--save"),
-        (&["--changed-only", "--cache", "c.db"], "--changed-only"),
         (&["--while", ".more"], "--while needs pages"),
         (&["-X", "POST", "--query", "p=${@page}"], "--lookup"),
         (&["--fail-when", "$record.t"], "$record"),

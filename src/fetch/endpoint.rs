@@ -1,0 +1,71 @@
+//! All that an `http` step knows of its server: what to send, how, and how to judge the response.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+
+use super::batching::{Batching, Learnt};
+use super::paging::Paging;
+use super::request::BatchValues;
+use crate::client::Client;
+use crate::expr::Values;
+use crate::failure::Failure;
+use crate::host::{HostGuard, Origin, Policy};
+use crate::output::Staging;
+use crate::request::{RequestTemplate, origin_of};
+use crate::response::{ResponseRules, RetryCause};
+
+pub struct Endpoint {
+    /// Its place among all the steps.
+    pub step: usize,
+    pub template: RequestTemplate,
+    /// `None` when records choose the host.
+    pub origin: Option<Origin>,
+    pub client: Client,
+    pub guard: HostGuard,
+    pub policy: Policy,
+    pub retry_on: Vec<RetryCause>,
+    pub max_redirects: u32,
+    pub chain_cookies: bool,
+    pub max_response: u64,
+    pub paging: Option<Paging>,
+    pub batching: Option<Batching>,
+    pub rules: ResponseRules,
+    pub bodies: BodyUse,
+    /// Under `--save`, where bodies are streamed to.
+    pub staging: Option<Staging>,
+}
+
+/// Which bodies must be held in memory. Of any other, only the start is read.
+#[derive(Clone, Copy)]
+pub struct BodyUse {
+    /// The step reads the body of an answer.
+    pub is_read: bool,
+    /// The step, another with equal requests, or the cache file has a use for it.
+    pub is_kept: bool,
+    /// The cache file keeps the body of a miss, for a later command that accepts that status.
+    pub keeps_misses: bool,
+}
+
+/// What one run has learnt of an endpoint's service.
+#[derive(Default)]
+pub struct EndpointState {
+    pub(super) has_answered_json: AtomicBool,
+    pub(super) batches: Mutex<Learnt>,
+}
+
+impl Endpoint {
+    pub fn origin_for(&self, values: &Values) -> Result<Origin, Failure> {
+        if let Some(origin) = &self.origin {
+            return Ok(Arc::clone(origin));
+        }
+        let url = match self.batching {
+            Some(_) => self.template.url_for(&BatchValues::of(values).rest())?,
+            None => self.template.url_for(values)?,
+        };
+        Ok(origin_of(&url))
+    }
+
+    pub fn streams(&self) -> bool {
+        self.paging.as_ref().is_some_and(|paging| paging.streams)
+    }
+}

@@ -1,0 +1,159 @@
+//! The requests that one record makes at one step, and their outcomes as they arrive.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::capsule::{Capsule, json};
+use crate::expr::{Expr, Scope, Value};
+use crate::failure::Failure;
+use crate::output::DownloadContent;
+use crate::resolve::{AnswerOffset, AnswerTable, RecordRequest};
+use crate::response::{Details, Extraction, Items, Outcome, Selected};
+
+#[derive(Default)]
+pub struct Answers {
+    pub slots: SmallVec<[Slot; 1]>,
+    /// Under `--each`, the JSON array whose elements the slots are for. Otherwise it is empty.
+    pub array: Vec<u8>,
+    /// The downloads to save, each with its file's name.
+    pub files: Option<Box<Files>>,
+}
+
+pub type Files = Vec<(DownloadContent, String)>;
+
+pub enum Slot {
+    /// An element that needs no request.
+    Skipped,
+    Unanswered(Box<RecordRequest>),
+    Answered(Arc<Outcome>),
+    /// Answered by the thread's `AnswerTable`.
+    Shared(AnswerOffset),
+    /// The item of this index in a list.
+    Item(Arc<Outcome>, u32),
+}
+
+impl Slot {
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match self {
+            Self::Answered(outcome) | Self::Item(outcome, _) => Some(outcome),
+            Self::Skipped | Self::Unanswered(_) | Self::Shared(_) => None,
+        }
+    }
+
+    pub fn selected(&self) -> Option<&Selected> {
+        self.outcome()?.as_ref().ok().and_then(Extraction::selected)
+    }
+
+    pub fn details(&self) -> Option<&Details> {
+        self.selected()?.details.as_deref()
+    }
+
+    /// The text of an item.
+    pub fn item(&self) -> Option<&[u8]> {
+        match self {
+            Self::Item(list, index) => Some(Items::of(list)?.get(*index as usize)),
+            _ => None,
+        }
+    }
+
+    /// The value of one source. An item that nothing has selected from is its own one value.
+    #[inline]
+    pub fn value<'a>(&'a self, shared: &'a AnswerTable, source: usize) -> Option<&'a [u8]> {
+        match self {
+            Self::Shared(offset) => shared.values(*offset).nth(source),
+            Self::Item(..) => self.item(),
+            _ => Some(self.selected()?.values.get(source)?),
+        }
+    }
+
+    pub fn value_bytes(&self, shared: &AnswerTable) -> usize {
+        match self {
+            Self::Shared(offset) => shared.values(*offset).map(<[u8]>::len).sum(),
+            _ => self.selected().map_or(0, Selected::value_bytes),
+        }
+    }
+
+    pub fn is_unanswered(&self) -> bool {
+        matches!(self, Self::Unanswered(_))
+    }
+}
+
+impl Answers {
+    #[inline]
+    pub fn clear(&mut self) {
+        self.slots.clear();
+        self.array.clear();
+        self.files = None;
+    }
+
+    pub fn is_list(&self) -> bool {
+        !self.array.is_empty()
+    }
+
+    pub fn has_unanswered(&self) -> bool {
+        self.slots.iter().any(Slot::is_unanswered)
+    }
+
+    /// The failure of the first request that has one.
+    pub fn failure(&self) -> Option<&Failure> {
+        self.slots
+            .iter()
+            .find_map(|slot| slot.outcome()?.as_ref().err())
+    }
+
+    /// Makes the slots independent of this thread's table, before the record waits.
+    pub fn own(&mut self, shared: &AnswerTable) {
+        for slot in &mut self.slots {
+            if let Slot::Shared(offset) = *slot {
+                *slot = Slot::Answered(shared.copy(offset).into());
+            }
+        }
+    }
+
+    /// The JSON that a source gives the record. Under `--each` it is an array, which is built in `scratch`.
+    #[inline(always)]
+    pub fn value<'a>(
+        &'a self,
+        source: usize,
+        shared: &'a AnswerTable,
+        scratch: &'a mut Vec<u8>,
+    ) -> &'a [u8] {
+        let of_slot = |slot: &'a Slot| slot.value(shared, source).unwrap_or(json::NULL);
+        if !self.is_list() {
+            return of_slot(&self.slots[0]);
+        }
+        scratch.clear();
+        json::write_array(self.slots.iter().map(of_slot), scratch);
+        scratch
+    }
+
+    /// The bytes held here and by the jobs, answers aside.
+    pub fn weight(&self) -> usize {
+        let weight = |slot: &Slot| match slot {
+            Slot::Unanswered(request) => {
+                size_of::<RecordRequest>() + 2 * request.values.bytes().len()
+            }
+            _ => size_of::<Slot>(),
+        };
+        self.array.capacity() + self.slots.iter().map(weight).sum::<usize>()
+    }
+}
+
+/// What `${data}` is for each slot: each element of `array`, or else the one value of the key.
+pub fn subjects<'a>(
+    array: &'a [u8],
+    capsule: &'a Capsule,
+    key: Option<&Expr>,
+) -> Result<impl Iterator<Item = Option<Value<'a>>> + use<'a>, Failure> {
+    let elements = json::elements(array);
+    let only = if elements.is_some() {
+        None
+    } else {
+        Some(Scope::data(capsule, key)?)
+    };
+    let elements = elements.into_iter().flatten();
+    Ok(elements
+        .map(|element| Some(Value::Json(element.into())))
+        .chain(only))
+}

@@ -1,0 +1,143 @@
+//! `--changed-only`: gives a record a mark that holds a digest of each of its answers. A record whose
+//! mark equals the one last written is left out, and its files and side effects are too.
+
+use super::access::Access;
+use super::answers::Slot;
+use super::kind::{Fate, Flow, Operation};
+use super::record::Record;
+use super::step::Step;
+use super::workspace::Workspace;
+use crate::cache::Mark;
+use crate::capsule::{Outline, Shape, json};
+use crate::digest;
+use crate::failure::Failure;
+
+/// The members that may name an item, the likeliest first.
+const ID_MEMBERS: [&str; 4] = ["id", "guid", "uuid", "_id"];
+
+/// Says which earlier record this one is to be compared with.
+pub enum Identify {
+    /// The record that was read with the same text.
+    Record,
+    /// The item of the same parent that has the same id, or else the same content.
+    Item,
+}
+
+/// Adds to the mark what must be the same for the record to be unchanged.
+pub enum Digest {
+    /// The answers of a lookup.
+    Answers,
+    /// The whole record that a split has made, since it may hold earlier answers beside its item.
+    Record,
+}
+
+/// Ends an unchanged record before its side effects.
+pub struct Changed;
+
+/// Takes back the files to save, if no answer has changed so far.
+pub struct KeepFilesIfUnchanged;
+
+impl Operation for Identify {
+    fn run(&'static self, record: &mut Record, workspace: &mut Workspace) -> Result<Flow, Failure> {
+        let capsule = &record.capsule;
+        let key = match (self, &record.mark, record.answers.slots.first()) {
+            (Self::Record, None, _) => {
+                digest::of([&workspace.fingerprint[..], capsule.data.original()])
+            }
+            (Self::Item, Some(parent), Some(slot)) => match slot.item().and_then(id_of) {
+                Some(id) => digest::of([&parent.key[..], b"id", id]),
+                None if slot.item().is_some() => {
+                    record.mark = Some(Mark::by_content(parent.key, capsule.location.number));
+                    return Ok(Flow::Next);
+                }
+                // A record whose list has no items keeps its own mark.
+                None => return Ok(Flow::Next),
+            },
+            _ => return Ok(Flow::Next),
+        };
+        record.mark = Some(Mark::new(digest::short(&key), capsule.location.number));
+        Ok(Flow::Next)
+    }
+}
+
+fn id_of(item: &[u8]) -> Option<&[u8]> {
+    let outline = Outline::of_valid(item);
+    if outline.shape != Shape::Object {
+        return None;
+    }
+    let value_of = |name: &&str| {
+        Some(&item[outline.members[outline.position_of(item, name.as_bytes())?].value()])
+    };
+    ID_MEMBERS
+        .iter()
+        .filter_map(value_of)
+        .find(|id| *id != json::NULL)
+}
+
+impl Operation for Digest {
+    fn run(&'static self, record: &mut Record, workspace: &mut Workspace) -> Result<Flow, Failure> {
+        let step = record.step;
+        let Some(mark) = &mut record.mark else {
+            return Ok(Flow::Next);
+        };
+        match self {
+            Self::Answers => {
+                let slots = record.answers.slots.iter();
+                mark.set_digests(
+                    step.index,
+                    slots.filter_map(|slot| digest_of(slot, workspace)),
+                );
+            }
+            Self::Record => {
+                let digest = digest::short(&digest::of([record.capsule.data.text()]));
+                mark.set_digests(step.index, std::iter::once(digest));
+            }
+        }
+        Ok(Flow::Next)
+    }
+}
+
+fn digest_of(slot: &Slot, workspace: &Workspace) -> Option<[u8; 16]> {
+    let hasher = match slot {
+        Slot::Shared(offset) => digest::of(workspace.answers.values(*offset)),
+        _ => match slot.details().and_then(|details| details.download.as_ref()) {
+            Some(download) => return download.digest,
+            None => digest::of(&slot.selected()?.values),
+        },
+    };
+    Some(digest::short(&hasher))
+}
+
+impl Operation for Changed {
+    fn access<'a>(&'a self, _: &'a Step) -> Access<'a> {
+        Access {
+            judges_answers: true,
+            ..Access::default()
+        }
+    }
+
+    fn run(&'static self, record: &mut Record, workspace: &mut Workspace) -> Result<Flow, Failure> {
+        let is_wanted = record
+            .mark
+            .as_ref()
+            .is_none_or(|mark| workspace.marks.claim_change(mark));
+        Ok(if is_wanted {
+            Flow::Next
+        } else {
+            Flow::End(Fate::Unchanged)
+        })
+    }
+}
+
+impl Operation for KeepFilesIfUnchanged {
+    fn run(&'static self, record: &mut Record, workspace: &mut Workspace) -> Result<Flow, Failure> {
+        if record
+            .mark
+            .as_ref()
+            .is_some_and(|mark| workspace.marks.is_unchanged_so_far(mark))
+        {
+            record.answers.files = None;
+        }
+        Ok(Flow::Next)
+    }
+}

@@ -1,0 +1,73 @@
+//! `--public-ips`: takes back the requests that are not about a globally routable address.
+
+use core::net::IpAddr;
+
+use super::answers::{Slot, subjects};
+use super::kind::{Flow, Operation};
+use super::record::Record;
+use super::workspace::Workspace;
+use crate::address::is_public;
+use crate::expr::{Scope, Template};
+use crate::failure::Failure;
+use crate::problem::{Problem, Remark};
+
+const LONGEST_EXAMPLE: usize = 60;
+
+pub struct PublicIps {
+    /// Under `--batch`, the template of the record's value.
+    pub batch_item: Option<&'static Template>,
+    /// The index, among the placeholders of the request and then those of `batch_item`, of the one
+    /// that holds the address. Without it, the step's key does.
+    pub field: Option<usize>,
+}
+
+impl Operation for PublicIps {
+    fn run(&'static self, record: &mut Record, workspace: &mut Workspace) -> Result<Flow, Failure> {
+        let step = record.step;
+        let (capsule, answers) = (&record.capsule, &mut record.answers);
+        let of_item = self.batch_item.into_iter().flat_map(Template::placeholders);
+        let mut placeholders = step
+            .question()
+            .endpoint
+            .template
+            .placeholders()
+            .chain(of_item);
+        let field = self.field.and_then(|index| placeholders.nth(index));
+        let mut no_address = None;
+        for (slot, data) in
+            answers
+                .slots
+                .iter_mut()
+                .zip(subjects(&answers.array, capsule, step.key.as_ref())?)
+        {
+            let scope = Scope::new(capsule, data, workspace.uuid_seed);
+            let value = match field {
+                Some(field) => field.filtered(&scope)?,
+                None => scope.data.clone(),
+            };
+            let text = value
+                .as_ref()
+                .and_then(|value| value.text().ok())
+                .unwrap_or_default();
+            let address = text.trim().parse::<IpAddr>();
+            if address.is_err() {
+                no_address = Some(String::from_iter(text.chars().take(LONGEST_EXAMPLE)));
+            }
+            if !address.is_ok_and(is_public) {
+                *slot = Slot::Skipped;
+            }
+        }
+        if answers.is_list() || !matches!(answers.slots[0], Slot::Skipped) {
+            return Ok(Flow::Next);
+        }
+        let remark = match no_address {
+            Some(text) => Remark {
+                problem: Problem::NotAnAddress,
+                example: Some(format!("{text:?}").into()),
+            },
+            None => Problem::PrivateAddress.into(),
+        };
+        record.remark(remark);
+        Ok(Flow::Skip)
+    }
+}

@@ -1,0 +1,112 @@
+//! `--save`: names a file for each download, and waits until the files are in place.
+
+use super::access::Access;
+use super::answers::{Slot, subjects};
+use super::ask::lacks_value;
+use super::kind::{Flow, Operation, Wait};
+use super::record::Record;
+use super::step::Step;
+use super::workspace::Workspace;
+use crate::capsule::json;
+use crate::expr::{FillError, Scope, Source, Template};
+use crate::failure::{Failure, Kind};
+
+/// Finds a value that a file's name needs and the record lacks, before the download is paid for.
+pub struct CheckFileNames(pub &'static Template);
+
+/// Gives each download its file's name, which is also the value of `@path`.
+pub struct NameFiles(pub &'static Template);
+
+pub struct Save {
+    pub overwrite: bool,
+}
+
+impl Operation for CheckFileNames {
+    fn access<'a>(&'a self, step: &'a Step) -> Access<'a> {
+        Access::default().fills(self.0.placeholders(), step.key.as_ref())
+    }
+
+    fn run(&'static self, record: &mut Record, workspace: &mut Workspace) -> Result<Flow, Failure> {
+        let step = record.step;
+        let (capsule, answers) = (&record.capsule, &mut record.answers);
+        let skips_gaps = answers.is_list() && !step.question().has_side_effects();
+        let mut missing = None;
+        for (slot, data) in
+            answers
+                .slots
+                .iter_mut()
+                .zip(subjects(&answers.array, capsule, step.key.as_ref())?)
+        {
+            if matches!(slot, Slot::Skipped) {
+                continue;
+            }
+            match self
+                .0
+                .render(&Scope::new(capsule, data, workspace.uuid_seed))
+            {
+                Ok(_) => {}
+                Err(FillError::Missing(Source::DATA)) if skips_gaps => *slot = Slot::Skipped,
+                Err(FillError::Missing(path)) => missing = missing.or(Some(path)),
+                Err(FillError::Failed(failure)) => return Err(failure),
+            }
+        }
+        missing.map_or(Ok(Flow::Next), |path| lacks_value(record, path))
+    }
+}
+
+impl Operation for NameFiles {
+    fn run(&'static self, record: &mut Record, workspace: &mut Workspace) -> Result<Flow, Failure> {
+        let step = record.step;
+        let (capsule, answers) = (&record.capsule, &mut record.answers);
+        let sources = step.question().selection.sources();
+        for (slot, data) in
+            answers
+                .slots
+                .iter_mut()
+                .zip(subjects(&answers.array, capsule, step.key.as_ref())?)
+        {
+            let (Some(selected), Some(details)) = (slot.selected(), slot.details()) else {
+                continue;
+            };
+            let Some(download) = &details.download else {
+                continue;
+            };
+            let mut scope = Scope::new(capsule, data, workspace.uuid_seed);
+            scope.filename = download.name.as_deref().unwrap_or(scope.filename);
+            scope.matched = !details.is_unmatched;
+            let path = self.0.render(&scope).map_err(|error| match error {
+                FillError::Failed(failure) => failure,
+                FillError::Missing(name) => Failure::new(Kind::Save, format!("{name} is empty")),
+            })?;
+            let path = String::from_utf8_lossy(&path).into_owned();
+            // Other records may share the answer, and each has a path of its own.
+            let mut own = selected.clone();
+            for (value, source) in own.values.iter_mut().zip(sources) {
+                if source.is_saved_path() {
+                    *value = json::quote(&path).into();
+                }
+            }
+            answers
+                .files
+                .get_or_insert_default()
+                .push((download.content.clone(), path));
+            *slot = Slot::Answered(own.into());
+        }
+        Ok(Flow::Next)
+    }
+}
+
+impl Operation for Save {
+    fn access<'a>(&'a self, _: &'a Step) -> Access<'a> {
+        Access::waiting()
+    }
+
+    fn run(&'static self, record: &mut Record, _: &mut Workspace) -> Result<Flow, Failure> {
+        Ok(match record.answers.files {
+            Some(_) => Flow::Wait(Wait::Files {
+                overwrite: self.overwrite,
+            }),
+            None => Flow::Next,
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! Takes in the outcomes of a record's requests, before any is used. One failure fails the record.
+
+use super::kind::{Flow, Operation};
+use super::record::Record;
+use super::step::Step;
+use super::workspace::Workspace;
+use crate::expr::Path;
+use crate::failure::Failure;
+use crate::response::Extraction;
+
+/// The part that stands for `--next`. The other parts are the sources.
+const NEXT: u32 = u32::MAX;
+
+pub struct TakeAnswers;
+
+impl Operation for TakeAnswers {
+    fn run(&'static self, record: &mut Record, workspace: &mut Workspace) -> Result<Flow, Failure> {
+        let step = record.step;
+        if record
+            .answers
+            .slots
+            .iter()
+            .all(|slot| slot.outcome().is_none())
+            && !record.answers.is_list()
+        {
+            workspace.note_unmatched(&[]);
+            return Ok(Flow::Next);
+        }
+        if let Some(failure) = record.answers.failure() {
+            return Err(failure.clone());
+        }
+        if record.answers.is_list() {
+            let sizes = record
+                .answers
+                .slots
+                .iter()
+                .map(|slot| slot.value_bytes(&workspace.answers));
+            step.question().check_list_size(sizes.sum())?;
+        }
+        for index in 0..record.answers.slots.len() {
+            let slot = &record.answers.slots[index];
+            if let Some(Ok(Extraction::Unknown)) = slot.outcome() {
+                record.has_unknown_answer = true;
+                return Ok(Flow::EndStep);
+            }
+            let Some(details) = slot.details() else {
+                workspace.note_unmatched(&[]);
+                continue;
+            };
+            if !details.is_miss {
+                let next = details.lacks_next.then_some(NEXT);
+                workspace
+                    .note_unmatched(&[&details.unmatched_sources[..], next.as_slice()].concat());
+            }
+            record.is_unmatched |= details.is_unmatched;
+            record.has_credential |= details.has_credential;
+            if let Some(remark) = details.remark.clone() {
+                record.remark(remark);
+            }
+        }
+        Ok(Flow::Next)
+    }
+
+    fn advice(&self, step: &Step, part: u32) -> Option<String> {
+        let question = step.question.as_ref()?;
+        let source = match part {
+            NEXT => question.endpoint.paging.as_ref()?.next.as_ref()?,
+            index => &question.selection.sources()[index as usize],
+        };
+        let written = &source.written;
+        Some(format!(
+            "{written} never matched in a response{}",
+            Path::hint_for_nothing_at(written)
+        ))
+    }
+}

@@ -1,0 +1,62 @@
+//! What one thread needs to run operations.
+
+use crate::cache::RecentMarks;
+use crate::input::Decoder;
+use crate::resolve::AnswerTable;
+
+pub struct Workspace {
+    pub uuid_seed: u128,
+    /// Of all that decides what is written for a record.
+    pub fingerprint: [u8; 32],
+    pub scratch: Vec<u8>,
+    pub decoder: Option<Decoder>,
+    pub answers: AnswerTable,
+    /// By step: the requests that were not sent, since this was last taken.
+    pub cache_hits: Vec<u64>,
+    pub matches: Matches,
+    /// The index of the operation that is running.
+    pub operation: usize,
+    /// Only the coordinator's are used, since every record with a mark goes through the window.
+    pub marks: RecentMarks,
+}
+
+/// For each operation that has been tried, the parts of it that have matched no record so far.
+#[derive(Clone)]
+pub struct Matches(Vec<Option<Vec<u32>>>);
+
+impl Workspace {
+    /// Notes which parts of the running operation did not match this record, in ascending order. A
+    /// part that never matches may be misspelt.
+    #[inline]
+    pub fn note_unmatched(&mut self, parts: &[u32]) {
+        self.matches.note(self.operation, parts);
+    }
+}
+
+impl Matches {
+    pub fn new(operations: usize) -> Self {
+        Self(vec![None; operations])
+    }
+
+    #[inline]
+    fn note(&mut self, operation: usize, unmatched: &[u32]) {
+        match &mut self.0[operation] {
+            Some(never) if never.is_empty() => {}
+            Some(never) => never.retain(|part| unmatched.binary_search(part).is_ok()),
+            untried => *untried = Some(unmatched.to_vec()),
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        for (operation, unmatched) in other.0.iter().enumerate() {
+            if let Some(unmatched) = unmatched {
+                self.note(operation, unmatched);
+            }
+        }
+    }
+
+    /// The parts of an operation that have been tried, and have never matched.
+    pub fn never_matched(&self, operation: usize) -> &[u32] {
+        self.0[operation].as_deref().unwrap_or_default()
+    }
+}

@@ -1,0 +1,388 @@
+//! Brings the records in the window what their operations wait for, and lets them go on.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Instant;
+
+use super::asker::Asker;
+use super::earlier::EarlierRuns;
+use super::entries::EntryBuilder;
+use super::execution::State;
+use super::message::Command;
+use super::side_effects::SideEffects;
+use super::splitting::Splitting;
+use super::window::{Window, WindowEntry};
+use crate::cache::{FileKey, StoredMark};
+use crate::failure::{Failure, Kind};
+use crate::input::FrameKind;
+use crate::operation::{Slot, Wait};
+use crate::output::{ItemPosition, Progress, SaveError, SaveJob};
+use crate::plan::Plan;
+use crate::pool::Pool;
+use crate::resolve::Delivery;
+use crate::response::PageRequest;
+
+pub struct Driver {
+    plan: &'static Plan,
+    pub window: Window,
+    pub asker: Asker,
+    pub side_effects: SideEffects,
+    pub earlier: EarlierRuns,
+    pub builder: EntryBuilder,
+    /// The records that could go on, and do not while memory is short.
+    deferred: BTreeSet<u64>,
+    /// Under `--unordered`, the entries in the order that they became ready.
+    pub ready: VecDeque<u64>,
+    /// Under `--limit`, how many more items the last split may give.
+    pub items_left: Option<u64>,
+    saves: Vec<SaveJob>,
+    /// How many records have files that are being saved.
+    pub saving: usize,
+    unread_marks: Vec<(u64, FileKey)>,
+    warnings: Vec<String>,
+}
+
+impl Driver {
+    /// `written` is how many records earlier runs have counted.
+    pub fn new(
+        plan: &'static Plan,
+        progress: &Progress,
+        written: u64,
+        earlier: EarlierRuns,
+        pool: &'static Pool,
+    ) -> Self {
+        Self {
+            plan,
+            window: Window::new(1 + plan.program.splits),
+            asker: Asker::new(plan),
+            side_effects: SideEffects::new(plan),
+            earlier,
+            builder: EntryBuilder::new(plan, progress, pool),
+            deferred: BTreeSet::new(),
+            ready: VecDeque::new(),
+            items_left: match plan.limit {
+                Some(limit) if plan.program.splits > 0 => Some(limit.saturating_sub(written)),
+                _ => None,
+            },
+            saves: Vec::new(),
+            saving: 0,
+            unread_marks: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Moves into `commands` all that the records have come to need since the last call.
+    pub fn take_commands(&mut self, commands: &mut Vec<Command>) {
+        commands.extend(self.warnings.drain(..).map(Command::Warn));
+        commands.extend(self.asker.to_share.drain(..).map(Command::Share));
+        if !self.saves.is_empty() {
+            commands.push(Command::Save(std::mem::take(&mut self.saves)));
+        }
+        if !self.unread_marks.is_empty() {
+            commands.push(Command::ReadMarks(std::mem::take(&mut self.unread_marks)));
+        }
+    }
+
+    pub fn push(&mut self, stage: usize, entries: Vec<WindowEntry>, now: Instant) {
+        for mut entry in entries {
+            if let WindowEntry::Record(execution) = &mut entry
+                && let Some(mark) = &mut execution.record.mark
+            {
+                match self.plan.cache {
+                    Some(_) => self
+                        .unread_marks
+                        .push((self.window.end_of(stage), mark.key)),
+                    None => mark.stored = StoredMark::Read(None),
+                }
+            }
+            let position = self.window.push(stage, entry);
+            self.advance(position, now);
+        }
+    }
+
+    /// Takes an entry as far as it can go without waiting.
+    fn advance(&mut self, position: u64, now: Instant) {
+        let stage = self.window.stage_of(position);
+        while let Some(execution) = self.window.get(position).and_then(WindowEntry::execution) {
+            if execution.is_ready() {
+                // The pieces of an oversized record must stay together, so they go in order.
+                if matches!(execution.kind, FrameKind::Oversized { .. }) {
+                    return;
+                }
+                break;
+            }
+            // A record that is at an operation of a later stage goes on once it has moved there.
+            if execution.awaits_mark() || execution.stage() != stage {
+                return;
+            }
+            match execution.state {
+                State::Needs(Wait::Turn) => {
+                    return self.side_effects.note_waiter(execution.step().index);
+                }
+                State::Needs(Wait::Answers) => self.ask(position, now),
+                State::Needs(Wait::Items) => self.begin_split(position),
+                State::Needs(Wait::Files { overwrite }) => self.save(position, overwrite),
+                State::Resumable if execution.splitting.is_some() => self.take_page(position),
+                State::Resumable if self.must_defer(position) => {
+                    self.deferred.insert(position);
+                    return;
+                }
+                State::Resumable => self.resume(position),
+                State::Asking(_) | State::Saving | State::Splitting | State::Ended(_) => return,
+            }
+        }
+        // Only the last stage lets records pass each other.
+        if self.plan.unordered && stage == self.window.last_stage() {
+            self.ready.push_back(position);
+        }
+    }
+
+    /// Moves what was waiting for memory, for room in the next stage, or for its turn. Says whether
+    /// anything moved.
+    pub fn catch_up(&mut self, may_feed: bool, now: Instant) -> bool {
+        let mut has_moved = false;
+        while let Some(&position) = self.deferred.first()
+            && !self.must_defer(position)
+        {
+            self.deferred.remove(&position);
+            self.advance(position, now);
+            has_moved = true;
+        }
+        for stage in (0..self.window.last_stage()).rev() {
+            while may_feed && self.feed(stage, now) {
+                has_moved = true;
+            }
+        }
+        while let Some(position) = self.side_effects.next_turn(&self.window) {
+            self.window
+                .execution(position)
+                .resume(&mut self.builder.workspace);
+            self.advance(position, now);
+            has_moved = true;
+        }
+        has_moved
+    }
+
+    /// Applying answers copies them, so while memory is short only the oldest record of a stage does.
+    fn must_defer(&self, position: u64) -> bool {
+        let stage = self.window.stage_of(position);
+        self.window.is_over_budget(stage) && position != self.window.oldest_in(stage)
+    }
+
+    fn resume(&mut self, position: u64) {
+        let execution = self.window.execution(position);
+        execution.resume(&mut self.builder.workspace);
+        execution.record.capsule.data.shrink(false);
+        self.window.reweigh(position);
+    }
+
+    fn ask(&mut self, position: u64, now: Instant) {
+        let execution = self.window.execution(position);
+        if execution.step().question().has_side_effects() {
+            self.warnings
+                .extend(self.earlier.replay(execution, &mut self.builder.workspace));
+        }
+        self.asker.ask(&mut self.window, position, now);
+    }
+
+    /// `is_hit` says that the deliveries come from the cache file.
+    pub fn deliver(&mut self, deliveries: Vec<Delivery>, is_hit: bool, now: Instant) {
+        for position in self
+            .asker
+            .deliver(&mut self.window, deliveries, is_hit, now)
+        {
+            self.advance(position, now);
+        }
+    }
+
+    pub fn mark_read(&mut self, position: u64, stored: Option<Vec<u8>>, now: Instant) {
+        if let Some(mark) = &mut self.window.execution(position).record.mark {
+            mark.stored = StoredMark::Read(stored);
+        }
+        self.advance(position, now);
+    }
+
+    fn save(&mut self, position: u64, overwrite: bool) {
+        let execution = self.window.execution(position);
+        let (step, seed) = (execution.step(), self.builder.workspace.uuid_seed);
+        execution.state = State::Saving;
+        self.saving += 1;
+        self.saves.push(SaveJob {
+            record: position,
+            files: *execution.record.answers.files.take().unwrap_or_default(),
+            staging: step
+                .question()
+                .endpoint
+                .staging
+                .as_ref()
+                .expect("a step with files has a staging directory"),
+            overwrite,
+            owner: self
+                .plan
+                .resume
+                .then(|| format!("{}/{}", execution.location().uuid(seed), step.index)),
+        });
+    }
+
+    pub fn saved(&mut self, position: u64, result: Result<(), SaveError>, now: Instant) {
+        self.saving -= 1;
+        let (execution, workspace) = (self.window.execution(position), &mut self.builder.workspace);
+        match result {
+            Ok(()) => execution.state = State::Resumable,
+            Err(SaveError::Failed(failure)) => execution.resume_with_failure(failure, workspace),
+            // Only a lookup shares its download with other records, so the step may start again.
+            Err(SaveError::Lost) => execution.restart_step(workspace),
+        }
+        self.advance(position, now);
+    }
+
+    /// Points the record at its first item, or at the one where an earlier run stopped.
+    fn begin_split(&mut self, position: u64) {
+        let execution = self.window.execution(position);
+        let (step, record) = (execution.step(), &mut execution.record);
+        let location = &record.capsule.location;
+        let mut request = match record.answers.slots.first_mut() {
+            Some(Slot::Unanswered(request)) => Some(request),
+            _ => None,
+        };
+        let mut at = ItemPosition {
+            step: step.index,
+            ..ItemPosition::default()
+        };
+        if self.plan.resume
+            && let Some(request) = &request
+        {
+            at.request = step
+                .question()
+                .receipt_key(&request.values, &mut self.builder.workspace.scratch);
+        }
+        match self
+            .earlier
+            .position_in(location.number, &execution.item_positions, step.index)
+        {
+            Some(earlier) if earlier.is_of_request(at.request) => {
+                at = ItemPosition {
+                    request: at.request,
+                    ..earlier.clone()
+                }
+            }
+            Some(_) => self.warnings.push(format!(
+                "{location}: its request has changed since the stop, so its items start again"
+            )),
+            None => {}
+        }
+        at.page.reveal(self.plan.secrets, &at.request);
+        execution.state = State::Resumable;
+        if std::mem::take(&mut at.is_cut_short) {
+            let failure = Failure::new(Kind::Pages, "a page failed before the stop");
+            record.answers.slots[0] = Slot::Answered(Err(failure).into());
+            execution.splitting = Some(Splitting::new(None, at));
+            return;
+        }
+        if let Some(request) = &mut request {
+            execution.state = State::Needs(Wait::Answers);
+            if step.question().endpoint.streams() {
+                request.page = Some(
+                    PageRequest {
+                        position: at.page.clone(),
+                        ..PageRequest::default()
+                    }
+                    .into(),
+                );
+            }
+        }
+        execution.splitting = Some(Splitting::new(request.cloned(), at));
+    }
+
+    fn take_page(&mut self, position: u64) {
+        let execution = self.window.execution(position);
+        if let (Some(splitting), Some(Slot::Answered(page))) = (
+            &mut execution.splitting,
+            execution.record.answers.slots.pop(),
+        ) {
+            splitting.add(page);
+        }
+        execution.state = State::Splitting;
+        self.ask_for_page(position);
+    }
+
+    fn ask_for_page(&mut self, position: u64) {
+        let most_pages = match self.items_left {
+            // Under `--limit`, no page is asked for until it is known to be needed.
+            Some(left) => left.min(1) as usize,
+            // The oldest record stays one page ahead of its items, so that a run which is stopped has
+            // paid for little that it did not write. The bound on memory holds the other records back.
+            None if position == self.window.oldest_in(self.window.stage_of(position)) => 2,
+            None => usize::MAX,
+        };
+        let execution = self.window.execution(position);
+        if let Some(request) = execution
+            .splitting
+            .as_mut()
+            .and_then(|splitting| splitting.next_request(most_pages))
+        {
+            execution
+                .record
+                .answers
+                .slots
+                .push(Slot::Unanswered(request));
+            execution.state = State::Needs(Wait::Answers);
+        }
+    }
+
+    /// Gives the next stage what it can take from the oldest entry of this one. Says whether anything moved.
+    fn feed(&mut self, stage: usize, now: Instant) -> bool {
+        let position = self.window.oldest_in(stage);
+        let is_wanted = self.window.has_room(stage + 1)
+            && !self.window.is_output_stalled()
+            && self.items_left != Some(0);
+        let Some(entry) = self.window.get(position).filter(|_| is_wanted) else {
+            return false;
+        };
+        match entry.execution() {
+            Some(execution) if execution.awaits_mark() => return false,
+            Some(execution) if !execution.is_ready() && execution.stage() == stage => {
+                match &execution.splitting {
+                    Some(splitting) if splitting.first_page().is_some() => {
+                        self.take_items(position, now)
+                    }
+                    Some(splitting) if splitting.is_done() => self
+                        .window
+                        .execution(position)
+                        .end_split(&mut self.builder.workspace),
+                    _ => return false,
+                }
+            }
+            _ => {
+                let position = self.window.move_on(stage);
+                self.advance(position, now);
+            }
+        }
+        true
+    }
+
+    fn take_items(&mut self, position: u64, now: Instant) {
+        let next_stage = self.window.stage_of(position) + 1;
+        let items_left = if next_stage == self.window.last_stage() {
+            &mut self.items_left
+        } else {
+            &mut None
+        };
+        let parent = self.window.execution(position);
+        if self.plan.resume
+            && let Some(splitting) = &mut parent.splitting
+            && splitting.note_list()
+        {
+            self.warnings.push(format!(
+                "{}: its list has changed since the stop, so items around number {} may be repeated or missing",
+                parent.record.capsule.location,
+                splitting.count() + 1
+            ));
+        }
+        let freed = self.builder.take_items(parent, items_left);
+        let entries = self.builder.take_entries();
+        self.window.discharge_answer(position, freed);
+        self.ask_for_page(position);
+        self.advance(position, now);
+        self.push(next_stage, entries, now);
+    }
+}

@@ -1,0 +1,513 @@
+//! One record's way through the operations. The scanners and the window run this same code.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::replay::SideEffectLog;
+use super::splitting::Splitting;
+use crate::cache::StoredMark;
+use crate::capsule::{Capsule, Document, Location, json};
+use crate::digest::chain;
+use crate::expr::Path;
+use crate::failure::{Failure, Kind};
+use crate::input::{Decoder, Frame, FrameKind};
+use crate::operation::{Fate, Flow, Record, Slot, Step, Wait, Workspace};
+use crate::output::ItemPosition;
+use crate::plan::Plan;
+use crate::problem::Problem;
+use crate::report::StepResult;
+use crate::response::{Extraction, Outcome};
+
+/// A record, with how far it has come and how it has fared at each step.
+pub struct Execution {
+    pub plan: &'static Plan,
+    pub record: Record,
+    pub kind: FrameKind,
+    pub state: State,
+    /// The index of the operation that it is at.
+    pub operation: usize,
+    /// One for each step that it has been through.
+    pub results: SmallVec<[StepResult; 16]>,
+    pub failures: Vec<StepFailure>,
+    /// The targets that an unmatched step left empty and that a later step may fill, each with that step.
+    gaps: Vec<(usize, &'static Path)>,
+    /// A request was sent for it at the step that it is at.
+    pub has_paid: bool,
+    pub side_effects: Option<Box<SideEffectLog>>,
+    /// For an item, the step that made it. Its parent is counted at the steps before that.
+    pub first_step: u32,
+    /// For an item in the window, its position in each split that it is inside.
+    pub item_positions: Vec<ItemPosition>,
+    pub splitting: Option<Box<Splitting>>,
+    /// A page failed after earlier pages had given items.
+    pub is_cut_short: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum State {
+    /// Its operation has said what it waits for, and that has not been started yet.
+    Needs(Wait),
+    Asking(Asking),
+    Saving,
+    /// It has no request under way, and not all of its items have become records yet.
+    Splitting,
+    /// What its operation waited for has come.
+    Resumable,
+    Ended(Fate),
+}
+
+/// How far a record has come with the requests in its slots.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Asking {
+    /// How many slots have been asked for.
+    pub asked: u32,
+    pub under_way: u32,
+    /// No slot before this one is under way.
+    pub first: u32,
+    /// The size of the values that have come.
+    pub bytes: u32,
+    pub has_failed: bool,
+}
+
+pub struct StepFailure {
+    pub step: usize,
+    pub failure: Failure,
+    /// The failure came after a request that was sent for this record.
+    pub was_paid_for: bool,
+}
+
+impl Execution {
+    /// It holds no record until [`Self::start`] or [`Self::start_item`] is called.
+    pub fn new(plan: &'static Plan, file: Arc<str>, chunk: Bytes) -> Box<Self> {
+        let mut capsule = Capsule::new(Location::new(file, 0, 0), chunk);
+        capsule.keeps_quotes = plan.keeps_quotes;
+        Box::new(Self {
+            plan,
+            record: Record::new(capsule, &plan.program.steps[0]),
+            kind: FrameKind::Whole,
+            state: State::Ended(Fate::Finished),
+            operation: 0,
+            results: SmallVec::new(),
+            failures: Vec::new(),
+            gaps: Vec::new(),
+            has_paid: false,
+            side_effects: None,
+            first_step: 0,
+            item_positions: Vec::new(),
+            splitting: None,
+            is_cut_short: false,
+        })
+    }
+
+    /// Runs the operations on a frame of its chunk until one must wait. It may be called again once
+    /// the record [is independent](Self::is_independent).
+    pub fn start(&mut self, frame: &Frame, number: u64, workspace: &mut Workspace) {
+        self.record.reset();
+        let capsule = &mut self.record.capsule;
+        capsule.reset(frame.range.clone());
+        capsule.location.line = frame.line;
+        capsule.location.number = number;
+        self.kind = frame.kind;
+        self.operation = 0;
+        self.results.clear();
+        self.gaps.clear();
+        let failure = match frame.kind {
+            FrameKind::Whole => {
+                if self.plan.program.has_side_effects {
+                    self.take_receipts(workspace);
+                }
+                match self.decode(workspace) {
+                    Ok(()) => return self.run(workspace),
+                    Err(failure) => failure,
+                }
+            }
+            FrameKind::Blank => {
+                let fate = if self.plan.writes_only_changes {
+                    Fate::Dropped
+                } else {
+                    Fate::Finished
+                };
+                self.state = State::Ended(fate);
+                return;
+            }
+            FrameKind::Broken(cause) => Failure::new(Kind::Input, cause),
+            FrameKind::Oversized { .. } => {
+                let limit = self.plan.input.max_record;
+                Failure::new(
+                    Kind::TooLarge,
+                    format!("the record is over {limit} bytes (--max-record)"),
+                )
+            }
+        };
+        let step = &self.plan.program.steps[0];
+        self.note_failure(step, failure);
+        self.state = State::Ended(Fate::Failed {
+            left_out: step.leaves_out_failures(),
+        });
+    }
+
+    /// Becomes a copy of `parent` that has the item of this index in `list`, and goes on from the
+    /// parent's operation. `number` is that of the item among all of the parent's, from 1.
+    pub fn start_item(
+        &mut self,
+        parent: &Self,
+        list: &Arc<Outcome>,
+        index: u32,
+        number: u64,
+        workspace: &mut Workspace,
+    ) {
+        self.record.copy_from(&parent.record);
+        let slot = Slot::Item(list.clone(), index);
+        let (from, own) = (parent.location(), &mut self.record.capsule.location);
+        // The item's text is part of the hash, so that no `${@uuid}` goes to another item when a
+        // resumed run finds that the list has shifted.
+        own.lineage =
+            xxh3_64_with_seed(slot.item().unwrap_or_default(), chain(from.lineage, number));
+        own.line = from.line;
+        own.number = from.number;
+        own.item = number;
+        self.record.answers.slots.push(slot);
+        self.results.clear();
+        for &result in &parent.results {
+            // A failure that was ignored is counted for the parent, and not again for each item.
+            self.results.push(if result == StepResult::Failed {
+                StepResult::Skipped
+            } else {
+                result
+            });
+        }
+        self.gaps.clone_from(&parent.gaps);
+        self.item_positions.clear();
+        self.first_step = parent.results.len() as u32;
+        self.has_paid = parent.has_paid;
+        self.operation = parent.operation;
+        self.resume(workspace);
+    }
+
+    /// Makes the line as it was read an object, if its format calls for that.
+    #[inline]
+    fn decode(&mut self, workspace: &mut Workspace) -> Result<(), Failure> {
+        match &mut workspace.decoder {
+            Some(decoder) => decoder.decode(&mut self.record.capsule),
+            None => Ok(()),
+        }
+    }
+
+    fn take_receipts(&mut self, workspace: &mut Workspace) {
+        let data = &mut self.record.capsule.data;
+        if let Some(Decoder::Table(rows)) = &mut workspace.decoder {
+            if let Some(column) = rows.columns.receipts {
+                self.side_effects =
+                    SideEffectLog::from_row(data.text(), rows.reader.cells(data.text()), column);
+            }
+        } else if let Some((log, rest)) = SideEffectLog::detach(data.text()) {
+            *data = Document::new(rest);
+            self.side_effects = Some(log);
+        }
+    }
+
+    /// Goes on after the operation that waited.
+    pub fn resume(&mut self, workspace: &mut Workspace) {
+        self.operation += 1;
+        self.run(workspace);
+    }
+
+    /// Fails the step whose operation waited.
+    pub fn resume_with_failure(&mut self, failure: Failure, workspace: &mut Workspace) {
+        match self.fail(self.step(), failure, workspace) {
+            Some(fate) => self.state = State::Ended(fate),
+            None => self.run(workspace),
+        }
+    }
+
+    pub fn restart_step(&mut self, workspace: &mut Workspace) {
+        self.record.answers.clear();
+        self.operation = self.step().operations.start;
+        self.run(workspace);
+    }
+
+    /// Ends the wait of a record whose items have all become records. If it had none, the record
+    /// itself goes on with the last outcome.
+    pub fn end_split(&mut self, workspace: &mut Workspace) {
+        let splitting = self.splitting.take().expect("the record is being split");
+        let has_items = splitting.count() > 0;
+        match splitting.last_outcome().as_ref() {
+            Err(failure) if has_items => {
+                if self.step().ignore_errors {
+                    // The record now comes after its own items, and a checkpoint must be able to say so.
+                    self.item_positions.push(ItemPosition {
+                        is_cut_short: true,
+                        ..splitting.at.clone()
+                    });
+                } else {
+                    self.is_cut_short = true;
+                }
+                self.resume_with_failure(splitting.cut_short(failure), workspace);
+            }
+            _ if has_items => {
+                self.record.mark = None;
+                self.state = State::Ended(Fate::Split);
+            }
+            Ok(Extraction::Unknown) => {
+                let step = self.step();
+                self.record.remark(Problem::UnknownItems);
+                self.end_step(step, StepResult::Enriched);
+                self.state = State::Ended(Fate::Dropped);
+            }
+            _ => {
+                self.record
+                    .answers
+                    .slots
+                    .push(Slot::Answered(splitting.last_outcome().clone()));
+                self.resume(workspace);
+            }
+        }
+    }
+
+    fn run(&mut self, workspace: &mut Workspace) {
+        let fate = loop {
+            let Some(step) = self.plan.program.steps.get(self.results.len()) else {
+                break Fate::Finished;
+            };
+            self.record.step = step;
+            let flow = self.run_step(step, workspace);
+            let result = if self.record.is_unmatched {
+                StepResult::Unmatched
+            } else {
+                StepResult::Enriched
+            };
+            match flow {
+                Ok(Flow::Next | Flow::EndStep) => self.end_step(step, result),
+                Ok(Flow::Skip) => {
+                    self.end_step(step, StepResult::Skipped);
+                    self.skip_enclosed(step);
+                }
+                Ok(Flow::Wait(wait)) => {
+                    self.state = State::Needs(wait);
+                    return;
+                }
+                Ok(Flow::End(Fate::Unchanged)) => break Fate::Unchanged,
+                Ok(Flow::End(fate)) => {
+                    self.end_step(step, result);
+                    break fate;
+                }
+                Err(failure) => {
+                    if let Some(fate) = self.fail(step, failure, workspace) {
+                        break fate;
+                    }
+                }
+            }
+        };
+        self.state = State::Ended(fate);
+        if !self.gaps.is_empty() {
+            self.make_up_for_filled_gaps();
+        }
+    }
+
+    #[inline(always)]
+    fn run_step(
+        &mut self,
+        step: &'static Step,
+        workspace: &mut Workspace,
+    ) -> Result<Flow, Failure> {
+        for planned in &self.plan.program.operations[self.operation..step.operations.end] {
+            if self.record.has_unknown_answer && planned.needs_answer {
+                return Ok(self.leave_out(step));
+            }
+            workspace.operation = self.operation;
+            match planned.operation.run(&mut self.record, workspace)? {
+                Flow::Next => self.operation += 1,
+                flow => return Ok(flow),
+            }
+        }
+        Ok(Flow::Next)
+    }
+
+    /// Passes a step that needs an answer which a run that sends nothing does not have.
+    #[cold]
+    fn leave_out(&mut self, step: &'static Step) -> Flow {
+        self.record.remark(Problem::NeedsAnswer);
+        if !self.plan.program.is_split(step) {
+            return Flow::EndStep;
+        }
+        self.record.remark(Problem::UnknownItems);
+        Flow::End(Fate::Dropped)
+    }
+
+    #[inline]
+    fn end_step(&mut self, step: &'static Step, result: StepResult) {
+        self.results.push(result);
+        self.operation = step.operations.end;
+        self.record.answers.clear();
+        self.record.is_unmatched = false;
+        self.has_paid = false;
+        if result == StepResult::Enriched {
+            step.conditional_on
+                .iter()
+                .for_each(|&earlier| self.make_up_for(earlier));
+            return;
+        }
+        self.record.lacks_answer |= step.question.is_some();
+        if result == StepResult::Unmatched {
+            let gaps = step
+                .rewritten_targets
+                .iter()
+                .filter(|target| is_empty(target, &self.record.capsule));
+            self.gaps.extend(gaps.map(|target| (step.index, target)));
+        }
+    }
+
+    fn skip_enclosed(&mut self, step: &Step) {
+        for inner in &self.plan.program.steps[step.index + 1..][..step.encloses] {
+            self.end_step(inner, StepResult::Skipped);
+        }
+    }
+
+    /// A record is judged by how its targets end, whichever step has filled them.
+    #[cold]
+    fn make_up_for_filled_gaps(&mut self) {
+        let gaps = std::mem::take(&mut self.gaps);
+        for of_step in gaps.chunk_by(|(one, _), (other, _)| one == other) {
+            if !of_step
+                .iter()
+                .any(|(_, target)| is_empty(target, &self.record.capsule))
+            {
+                self.make_up_for(of_step[0].0);
+            }
+        }
+    }
+
+    fn make_up_for(&mut self, step: usize) {
+        if self.results[step] == StepResult::Unmatched {
+            self.results[step] = StepResult::MadeUpFor;
+            self.record.remarks.retain(|(at, _)| *at != step);
+        }
+    }
+
+    /// Returns the record's fate, unless the step's failures are ignored.
+    #[cold]
+    fn fail(
+        &mut self,
+        step: &'static Step,
+        failure: Failure,
+        workspace: &mut Workspace,
+    ) -> Option<Fate> {
+        // What earlier steps have brought stays, but the failed file must be fit to feed back in. An
+        // item was never read, so it has no earlier form to go back to.
+        let has_acted =
+            |result: &StepResult| !matches!(result, StepResult::Skipped | StepResult::Failed);
+        let keeps_edits = step.ignore_errors
+            || self.location().item > 0
+            || self.plan.failed_output.is_none() && self.results.iter().any(has_acted);
+        if !keeps_edits && self.record.capsule.revert() {
+            match workspace.decoder {
+                Some(_) => drop(self.decode(workspace)),
+                None => self.record.capsule.wrap([]),
+            }
+        }
+        if let Some(key) = &step.error_key {
+            let capsule = &mut self.record.capsule;
+            // Among responses, a bare line could be taken for one.
+            if step.replaces_record && key.is_field() && !capsule.data.is_object() {
+                capsule.wrap([]);
+            }
+            // A record with no room for the error stays as it is, and stderr has the error all the same.
+            key.set(capsule, failure.to_json().to_string().as_bytes())
+                .ok();
+        }
+        self.note_failure(step, failure);
+        if !step.ignore_errors {
+            return Some(Fate::Failed {
+                left_out: step.leaves_out_failures(),
+            });
+        }
+        // A condition that has failed does not hold, so the steps that it guards must not run.
+        self.skip_enclosed(step);
+        None
+    }
+
+    fn note_failure(&mut self, step: &'static Step, failure: Failure) {
+        self.failures.push(StepFailure {
+            step: step.index,
+            failure,
+            was_paid_for: self.has_paid,
+        });
+        self.record.has_failed = true;
+        self.end_step(step, StepResult::Failed);
+    }
+
+    pub fn step(&self) -> &'static Step {
+        self.record.step
+    }
+
+    /// The stage of the operation that it is at. It must not have ended.
+    pub fn stage(&self) -> usize {
+        self.plan.program.operations[self.operation].stage
+    }
+
+    pub fn location(&self) -> &Location {
+        &self.record.capsule.location
+    }
+
+    /// Nothing is done for a record in the window until the cache file has given its mark.
+    pub fn awaits_mark(&self) -> bool {
+        let mark = self.record.mark.as_ref();
+        mark.is_some_and(|mark| !matches!(mark.stored, StoredMark::Read(_)))
+    }
+
+    /// Whether it waits for nothing more. Its last answers are applied only as it is written, so that
+    /// the records which share an answer do not each hold a copy.
+    pub fn is_ready(&self) -> bool {
+        let has_all = match self.state {
+            State::Ended(_) => true,
+            State::Resumable => {
+                self.operation >= self.plan.program.last_wait && self.splitting.is_none()
+            }
+            _ => false,
+        };
+        has_all && !self.awaits_mark()
+    }
+
+    /// Whether it has ended, and what is written for it does not depend on the records before it.
+    pub fn is_independent(&self) -> bool {
+        matches!(self.state, State::Ended(_))
+            && self.failures.is_empty()
+            && self.record.mark.is_none()
+            && self.side_effects.is_none()
+    }
+
+    /// The bytes of its frame.
+    pub fn as_read(&self) -> &[u8] {
+        let with_receipts = self
+            .side_effects
+            .as_ref()
+            .and_then(|log| log.as_read.as_deref());
+        with_receipts.unwrap_or(self.record.capsule.data.original())
+    }
+
+    pub fn weight(&self) -> usize {
+        size_of::<Self>() + self.record.capsule.weight() + self.record.answers.weight()
+    }
+
+    /// If the plan makes requests, those say whether a record was enriched, and the edits around them do not.
+    pub fn result(&self) -> StepResult {
+        let program = &self.plan.program;
+        let counted = |(result, step): (&StepResult, &Step)| match result {
+            StepResult::Enriched if program.has_requests && step.question.is_none() => {
+                StepResult::Skipped
+            }
+            StepResult::MadeUpFor => StepResult::Enriched,
+            result => *result,
+        };
+        let results = self.results.iter().zip(program.steps).map(counted);
+        results.max().unwrap_or(StepResult::Skipped)
+    }
+}
+
+fn is_empty(target: &Path, capsule: &Capsule) -> bool {
+    let value = target.get(capsule).ok().flatten();
+    value.is_none_or(|value| *value == *json::NULL || *value == *b"[]")
+}

@@ -1,0 +1,192 @@
+//! Follows answers through the steps, by what each operation declares that it reads and writes.
+//!
+//! It finds the operations that depend on an earlier answer, the steps that are logins, and the steps
+//! that can make up for an earlier miss.
+
+use std::collections::BTreeSet;
+
+use super::path_index::PathIndex;
+use crate::expr::{Path, Placeholder};
+use crate::operation::{Access, Change, Operation, Step};
+use crate::secret::CredentialName;
+
+/// A step as the settings compile it, before the analysis has seen the other steps.
+pub struct CompiledStep {
+    pub step: Step,
+    pub operations: Vec<Box<dyn Operation>>,
+}
+
+impl CompiledStep {
+    pub fn accesses(&self) -> impl Iterator<Item = Access<'_>> {
+        self.operations
+            .iter()
+            .map(|operation| operation.access(&self.step))
+    }
+}
+
+#[derive(Default)]
+pub struct Analysis {
+    /// For each operation of each step, in order.
+    pub needs_answer: Vec<bool>,
+    pub credential_paths: Vec<Path>,
+}
+
+/// What the analysis knows of the steps so far.
+#[derive(Default)]
+struct Dataflow {
+    /// The paths whose values depend on an answer, each with the step that writes it.
+    answers: PathIndex<usize>,
+    /// By step: the paths that its values are made from, or `None` if they come from its own request.
+    sources: Vec<Option<Vec<Path>>>,
+}
+
+impl Dataflow {
+    /// The `http` steps whose answers can reach these paths.
+    fn origins<'a>(&'a self, paths: impl IntoIterator<Item = &'a Path>) -> Vec<usize> {
+        let (mut origins, mut seen) = (Vec::new(), BTreeSet::new());
+        let mut unfollowed =
+            Vec::from_iter(paths.into_iter().map(|path| (path, self.sources.len())));
+        while let Some((path, reader)) = unfollowed.pop() {
+            for &writer in self.answers.overlapping(path) {
+                if writer >= reader || !seen.insert(writer) {
+                    continue;
+                }
+                match &self.sources[writer] {
+                    Some(sources) => {
+                        unfollowed.extend(sources.iter().map(|source| (source, writer)))
+                    }
+                    None => origins.push(writer),
+                }
+            }
+        }
+        origins
+    }
+}
+
+/// The condition of a `pipeline` step, which also guards the steps up to the one of index `last`.
+struct Enclosure {
+    last: usize,
+    tested_answers: Vec<Path>,
+}
+
+/// Also fills in the fields of each step that depend on the other steps.
+pub fn analyse(steps: &mut [CompiledStep]) -> Analysis {
+    let (mut analysis, mut flow) = (Analysis::default(), Dataflow::default());
+    let mut enclosures = Vec::<Enclosure>::new();
+    for index in 0..steps.len() {
+        let (earlier, [own, ..]) = steps.split_at_mut(index) else {
+            unreachable!("the index is that of a step");
+        };
+        let (mut read_answers, mut tested_answers, mut writes) =
+            (Vec::new(), Vec::new(), Vec::new());
+        enclosures.retain(|enclosure| enclosure.last >= index);
+        let is_enclosure_in_doubt = enclosures
+            .iter()
+            .any(|enclosure| !enclosure.tested_answers.is_empty());
+        let mut has_asked = false;
+        for access in own.accesses() {
+            let mut needs_answer = access.judges_answers || is_enclosure_in_doubt;
+            for read in access
+                .reads
+                .into_iter()
+                .filter(|read| flow.answers.has_overlap(&read.path))
+            {
+                needs_answer |= !has_asked;
+                if let Some(placeholder) = read.placeholder.filter(|_| own.step.question.is_some())
+                    && mark_logins(placeholder, &read.path, &flow, earlier)
+                {
+                    analysis.credential_paths.push(read.path.clone());
+                }
+                if access.is_condition {
+                    tested_answers.push(read.path);
+                } else {
+                    read_answers.push(read.path);
+                }
+            }
+            analysis.needs_answer.push(needs_answer);
+            has_asked |= access.asks;
+            writes.extend(access.writes.into_iter().map(|(path, _)| path));
+        }
+        enclosures.push(Enclosure {
+            last: index + own.step.encloses,
+            tested_answers,
+        });
+        let guards = || {
+            enclosures
+                .iter()
+                .flat_map(|enclosure| &enclosure.tested_answers)
+        };
+        let step = &mut own.step;
+        step.reads_answers = !read_answers.is_empty();
+        let writes_anywhere = writes
+            .iter()
+            .any(|path| path.is_whole() && !path.in_metadata());
+        if step
+            .question
+            .as_ref()
+            .is_some_and(|question| question.has_side_effects() || writes_anywhere)
+        {
+            step.conditional_on = flow.origins(guards());
+        }
+        if step.question.is_some() || step.reads_answers || guards().next().is_some() {
+            writes
+                .iter()
+                .for_each(|path| flow.answers.insert(path, index));
+        }
+        flow.sources
+            .push(step.question.is_none().then_some(read_answers));
+    }
+    find_rewritten_targets(steps);
+    analysis
+}
+
+/// Marks as logins the steps whose answers this placeholder sends as a credential, and says whether
+/// there are any. If the name that the value is sent under leaves a doubt, only a request that is the
+/// same for every record is taken for a login.
+fn mark_logins(
+    placeholder: &Placeholder,
+    path: &Path,
+    flow: &Dataflow,
+    earlier: &mut [CompiledStep],
+) -> bool {
+    let is_sure = match placeholder.credential_name {
+        CredentialName::Surely => true,
+        CredentialName::Perhaps => false,
+        _ => return false,
+    };
+    let mut has_login = false;
+    for origin in flow.origins([path]) {
+        let question = earlier[origin]
+            .step
+            .question
+            .as_mut()
+            .expect("an origin makes requests");
+        if is_sure || question.endpoint.template.is_constant() {
+            question.become_login();
+            placeholder.mark_as_from_login();
+            has_login = true;
+        }
+    }
+    has_login
+}
+
+fn find_rewritten_targets(steps: &mut [CompiledStep]) {
+    let mut written_later = PathIndex::default();
+    for own in steps.iter_mut().rev() {
+        let writes = own.accesses().flat_map(|access| access.writes);
+        let targets = Vec::from_iter(
+            writes
+                .filter(|(_, change)| *change != Change::Delete)
+                .map(|(path, _)| path),
+        );
+        if targets
+            .iter()
+            .any(|target| written_later.has_overlap(target))
+        {
+            own.step.rewritten_targets = targets.clone();
+        }
+        targets
+            .iter()
+            .for_each(|target| written_later.insert(target, ()));
+    }
+}

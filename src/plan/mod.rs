@@ -1,0 +1,216 @@
+//! The checked, compiled form of a command. It never changes once the run has begun.
+
+mod analysis;
+mod path_index;
+mod program;
+mod table;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use regex::Regex;
+
+pub use self::analysis::CompiledStep;
+pub use self::program::Program;
+
+use self::table::{TableUse, receipts_column};
+use crate::cache::RecentMarks;
+use crate::digest;
+use crate::host::Allowance;
+use crate::input::{Columns, Decoder, Header, InputSettings, LineMatcher, RowDecoder};
+use crate::operation::{Matches, Workspace};
+use crate::output::{Encoder, TableEncoder, Targets};
+use crate::report::Verbosity;
+use crate::resolve::AnswerTable;
+use crate::secret::{Role, Secrets};
+
+pub struct Plan {
+    pub program: Program,
+    pub secrets: &'static Secrets,
+
+    pub files: Vec<PathBuf>,
+    pub null_input: bool,
+    pub poll: Option<Duration>,
+    pub input: InputSettings,
+    /// The value of `--from`, or nothing.
+    pub format_name: String,
+    /// A line that is a JSON string is text like any other.
+    pub keeps_quotes: bool,
+    pub lines: LineFormat,
+
+    pub output: Option<PathBuf>,
+    /// The outputs from number 1 on.
+    pub side_outputs: Vec<PathBuf>,
+    /// For each output, the main one first.
+    pub encoders: Vec<Encoder>,
+    /// For each output, whether the rows of a table are written there as a table. `None` leaves
+    /// that to what the steps make of the rows.
+    pub wants_table: Vec<Option<bool>>,
+    pub failed_output: Option<usize>,
+    pub unmatched_output: Option<usize>,
+    pub max_failures: Option<u64>,
+    pub unordered: bool,
+    pub resume: bool,
+    /// The run sends nothing. This is also true under `--estimate`.
+    pub dry_run: bool,
+    pub estimate: bool,
+    pub limit: Option<u64>,
+    pub allowance: Allowance,
+
+    pub cache: Option<CacheSettings>,
+    pub cache_memory: usize,
+    /// Only records that have changed are written, so blank lines are not.
+    pub writes_only_changes: bool,
+    /// A hash of all that decides what is written for a record, credentials aside.
+    pub content_fingerprint: [u8; 32],
+
+    pub verbosity: Verbosity,
+    pub stats: Option<PathBuf>,
+    pub log: Option<PathBuf>,
+    /// The config, and the files that hold secrets, bodies and certificates.
+    pub settings_files: Vec<PathBuf>,
+}
+
+/// How a frame becomes a record.
+pub enum LineFormat {
+    AsRead,
+    Match(Regex),
+    Logfmt,
+    Table(Columns),
+}
+
+pub struct CacheSettings {
+    pub path: PathBuf,
+    pub size: u64,
+    pub freshness: Freshness,
+}
+
+/// When an answer in the cache file may be used without asking the server.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Freshness {
+    ByAge,
+    /// `--offline`
+    Always,
+    /// The run looks for changes.
+    Never,
+}
+
+impl Plan {
+    /// Makes it a plan for the table that has this header.
+    pub fn adopt(&mut self, header: &Header) -> Result<()> {
+        let (uses, has_side_effects) =
+            (TableUse::of(&self.program)?, self.program.has_side_effects);
+        for (output, wants_table) in self.wants_table.iter().enumerate() {
+            let is_failed = Some(output) == self.failed_output;
+            // A row that failed is written as it was read, but an item of a split was never read.
+            let is_as_read = is_failed && self.program.splits == 0;
+            if !wants_table.unwrap_or(is_as_read || !uses.is_replaced) {
+                continue;
+            }
+            let (mut columns, receipts) = (uses.written(header, is_as_read)?, receipts_column());
+            if has_side_effects && (is_failed || header.names.contains(&receipts.name)) {
+                columns.push(receipts);
+            }
+            self.encoders[output] = Encoder::Table(TableEncoder::new(header, &columns));
+        }
+        let is_json = |encoder: &Encoder| matches!(encoder, Encoder::Json);
+        let has_json = self.encoders.iter().any(is_json);
+        self.lines = LineFormat::Table(uses.columns(header, has_side_effects, has_json)?);
+        // The title lines are left out, since a date in them would make every row a changed one.
+        let layout = [header.dialect.separator, is_json(&self.encoders[0]).into()];
+        let names = header.names.iter().map(String::as_bytes);
+        let parts = [&self.content_fingerprint[..], &layout]
+            .into_iter()
+            .chain(names);
+        self.content_fingerprint = digest::of(parts).finalize().into();
+        Ok(())
+    }
+
+    /// The plan for `--dry-run` and `--estimate`, which write no file. They read a cache file that exists.
+    #[expect(clippy::disallowed_methods, reason = "it runs at start")]
+    pub fn touching_no_file(self) -> Self {
+        let exists = |cache: &CacheSettings| cache.path.metadata().is_ok_and(|file| file.len() > 0);
+        Self {
+            output: None,
+            side_outputs: Vec::new(),
+            encoders: vec![Encoder::Json],
+            resume: false,
+            cache: self.cache.filter(exists),
+            // Requests that are known to be equal take no room for an answer.
+            cache_memory: self.cache_memory.min(32 << 20),
+            stats: None,
+            log: None,
+            ..self
+        }
+    }
+
+    pub fn workspace(&self, uuid_seed: u128) -> Workspace {
+        let steps = self.program.steps.len();
+        Workspace {
+            uuid_seed,
+            fingerprint: self.content_fingerprint,
+            scratch: Vec::new(),
+            decoder: match &self.lines {
+                LineFormat::AsRead => None,
+                LineFormat::Match(pattern) => Some(Decoder::Match(LineMatcher::new(pattern))),
+                LineFormat::Logfmt => Some(Decoder::Logfmt),
+                LineFormat::Table(columns) => Some(Decoder::Table(RowDecoder::new(columns))),
+            },
+            answers: AnswerTable::new(steps, self.cache_memory / 8),
+            cache_hits: vec![0; steps],
+            matches: Matches::new(self.program.operations.len()),
+            operation: 0,
+            marks: RecentMarks::new(uuid_seed),
+        }
+    }
+
+    /// A hash of the secrets that are no credentials, and so may change the answers.
+    pub fn secrets_digest(&self, salt: u128) -> String {
+        let endpoints = self.program.endpoints();
+        let secrets = endpoints.flat_map(|endpoint| endpoint.template.secrets_of(Role::Referenced));
+        let salt = salt.to_le_bytes();
+        hex::encode(digest::short(&digest::of(
+            secrets.map(str::as_bytes).chain([&salt[..]]),
+        )))
+    }
+
+    /// All the files that the run reads or writes.
+    pub fn targets(&self) -> Targets {
+        let mut others = Vec::from_iter(self.stats.iter().chain(&self.log).cloned());
+        if let Some(cache) = &self.cache {
+            for suffix in ["", "-wal", "-shm"] {
+                let mut name = cache.path.clone().into_os_string();
+                name.push(suffix);
+                others.push(name.into());
+            }
+        }
+        let mut inputs = [&self.files[..], &self.settings_files].concat();
+        if self.files.is_empty() && !self.null_input {
+            inputs.push("-".into());
+        }
+        let switches = [
+            self.null_input,
+            self.writes_only_changes,
+            self.failed_output.is_some(),
+            self.unmatched_output.is_some(),
+        ];
+        let switches = switches.map(u8::from);
+        let headers = self.encoders.iter().map(Encoder::header);
+        let table_headers = headers.clone().filter(|header| !header.is_empty());
+        let fingerprint = digest::of(
+            [&self.content_fingerprint[..], &switches]
+                .into_iter()
+                .chain(table_headers),
+        );
+        Targets {
+            main: self.output.clone(),
+            side: self.side_outputs.clone(),
+            others,
+            inputs,
+            resume: self.resume.then(|| fingerprint.finalize().into()),
+            headers: headers.map(<[u8]>::to_vec).collect(),
+            splits: self.program.splits,
+        }
+    }
+}

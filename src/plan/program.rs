@@ -1,0 +1,114 @@
+//! The steps of a plan, and the one list of all their operations.
+
+use super::analysis::{CompiledStep, analyse};
+use crate::expr::Path;
+use crate::fetch::Endpoint;
+use crate::operation::{Access, Operation, Step};
+use crate::resolve::Question;
+
+pub struct Program {
+    pub steps: &'static [Step],
+    pub operations: &'static [PlannedOperation],
+    /// How many operations make records out of items. The window has one stage more than that.
+    pub splits: usize,
+    /// No operation after the one of this index waits.
+    pub last_wait: usize,
+    pub has_requests: bool,
+    pub has_side_effects: bool,
+    /// Some operation reads or sets a field.
+    pub reads_json: bool,
+    /// Where the answer of a login is read from, to be sent as a credential.
+    pub credential_paths: Vec<Path>,
+}
+
+pub struct PlannedOperation {
+    pub operation: Box<dyn Operation>,
+    /// How many splits come before it.
+    pub stage: usize,
+    /// What it does depends on an earlier answer, which a run that sends nothing may lack.
+    pub needs_answer: bool,
+}
+
+impl Program {
+    pub fn new(mut compiled: Vec<CompiledStep>) -> Self {
+        let analysis = analyse(&mut compiled);
+        let (mut steps, mut operations) = (Vec::new(), Vec::new());
+        let (mut splits, mut last_wait, mut reads_json) = (0, 0, false);
+        for CompiledStep {
+            mut step,
+            operations: own,
+        } in compiled
+        {
+            step.operations = operations.len()..operations.len() + own.len();
+            for operation in own {
+                let access = operation.access(&step);
+                let (index, stage) = (operations.len(), splits);
+                reads_json |= access.reads_fields || access.sets_fields();
+                if access.waits {
+                    last_wait = index;
+                }
+                if access.splits {
+                    splits += 1;
+                }
+                operations.push(PlannedOperation {
+                    operation,
+                    stage,
+                    needs_answer: analysis.needs_answer[index],
+                });
+            }
+            steps.push(step);
+        }
+        let questions = || {
+            steps
+                .iter()
+                .filter_map(|step: &Step| step.question.as_ref())
+        };
+        Self {
+            has_requests: questions().next().is_some(),
+            has_side_effects: questions().any(Question::has_side_effects),
+            // Every thread uses these until the process ends.
+            steps: steps.leak(),
+            operations: operations.leak(),
+            splits,
+            last_wait,
+            reads_json,
+            credential_paths: analysis.credential_paths,
+        }
+    }
+
+    pub fn accesses(&self, step: &'static Step) -> impl Iterator<Item = Access<'static>> + use<> {
+        let operations = &self.operations[step.operations.clone()];
+        operations
+            .iter()
+            .map(|planned| planned.operation.access(step))
+    }
+
+    /// The paths that a step writes.
+    pub fn targets(&self, step: &'static Step) -> impl Iterator<Item = Path> + use<> {
+        self.accesses(step)
+            .flat_map(|access| access.writes)
+            .map(|(path, _)| path)
+    }
+
+    pub fn is_split(&self, step: &'static Step) -> bool {
+        self.accesses(step).any(|access| access.splits)
+    }
+
+    /// The stage in which a step begins, and so the one in which it asks.
+    pub fn stage_of(&self, step: usize) -> usize {
+        self.operations[self.steps[step].operations.start].stage
+    }
+
+    pub fn questions(&self) -> impl Iterator<Item = &'static Question> + use<> {
+        self.steps.iter().filter_map(|step| step.question.as_ref())
+    }
+
+    pub fn endpoints(&self) -> impl Iterator<Item = &'static Endpoint> + use<> {
+        self.questions().map(|question| &question.endpoint)
+    }
+
+    /// The most requests in flight, over all steps.
+    pub fn jobs(&self) -> usize {
+        self.endpoints().map(|endpoint| endpoint.policy.jobs).sum()
+    }
+}

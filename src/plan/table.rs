@@ -1,0 +1,246 @@
+//! What the steps do with a table: the columns that they need, and those that they write.
+
+use std::collections::HashSet;
+
+use anyhow::{Result, bail, ensure};
+use hashlink::LinkedHashMap;
+
+use super::path_index::PathIndex;
+use super::program::Program;
+use crate::capsule::Place;
+use crate::expr::Path;
+use crate::input::{Columns, Header, SEPARATORS};
+use crate::operation::{Change, Need};
+use crate::output::Column;
+use crate::resolve::RECEIPTS_MEMBER;
+
+/// By name, in the order in which they were first added.
+type ColumnsByName = LinkedHashMap<String, Column>;
+
+#[derive(Default)]
+pub struct TableUse {
+    read: Vec<(Path, Need)>,
+    reads_whole: bool,
+    set: ColumnsByName,
+    errors: ColumnsByName,
+    /// The paths of `set` and `errors`.
+    added: PathIndex<()>,
+    /// These are emptied if the header has them, and never added.
+    deleted: ColumnsByName,
+    /// The answers take the rows' place, so the output is no table.
+    pub is_replaced: bool,
+    /// Why the columns cannot be known at start.
+    unknown: Option<&'static str>,
+}
+
+impl TableUse {
+    pub fn of(program: &Program) -> Result<Self> {
+        let mut uses = Self::default();
+        for step in program.steps {
+            for access in program.accesses(step) {
+                for read in access.reads {
+                    uses.reads(read.path, read.need)?;
+                }
+                for (path, change) in &access.writes {
+                    uses.writes(path, *change, step.is_raw);
+                }
+            }
+            if let Some(key) = step.error_key.as_ref().filter(|key| key.is_field()) {
+                add_column(&mut uses.errors, key, false);
+                uses.added.insert(key, ());
+            }
+        }
+        Ok(uses)
+    }
+
+    fn reads(&mut self, path: Path, need: Need) -> Result<()> {
+        ensure!(
+            need != Need::Line || self.is_replaced,
+            "in a table, ${{data}} needs --key to name a column; --from lines reads the file as lines"
+        );
+        if !path.in_metadata() {
+            let is_whole = path.place().is_whole();
+            self.reads_whole |= is_whole;
+            let is_open = self.is_replaced
+                || self.unknown.is_some()
+                || is_whole
+                || self.added.has_overlap(&path);
+            self.read
+                .push((path, if is_open { Need::Optional } else { need }));
+        }
+        Ok(())
+    }
+
+    fn writes(&mut self, target: &Path, change: Change, is_raw: bool) {
+        match change {
+            _ if target.in_metadata() => {}
+            Change::ReplaceByAnswer => self.is_replaced = true,
+            Change::SetAnywhere(cause) => self.unknown = Some(cause),
+            _ if !target.is_field() => self.unknown = Some("a step that replaces the record"),
+            Change::Delete => add_column(&mut self.deleted, target, true),
+            Change::Set | Change::SetLiteral => {
+                // The user's own text may well be meant as a formula.
+                add_column(
+                    &mut self.set,
+                    target,
+                    is_raw || change == Change::SetLiteral,
+                );
+                self.added.insert(target, ());
+            }
+        }
+    }
+
+    /// The columns that are written in one output. A row that `is_as_read` gains only its errors.
+    pub fn written(&self, header: &Header, is_as_read: bool) -> Result<Vec<Column>> {
+        if is_as_read {
+            return Ok(self.errors.values().cloned().collect());
+        }
+        ensure!(
+            !self.is_replaced,
+            "with nothing to set, the answers replace the rows and are no table; name columns with --set or --merge"
+        );
+        if let Some(cause) = self.unknown {
+            bail!(
+                "the new columns of a table must be known at start, and with {cause} they are not; --to jsonl writes JSON"
+            );
+        }
+        let deleted = self
+            .deleted
+            .values()
+            .filter(|column| header.names.contains(&column.name));
+        let mut columns = self.set.clone();
+        for column in self.errors.values().chain(deleted) {
+            if !columns.contains_key(&column.name) {
+                columns.insert(column.name.clone(), column.clone());
+            }
+        }
+        Ok(columns.into_iter().map(|(_, column)| column).collect())
+    }
+
+    /// Checks the header, and says which of its columns the records must have.
+    pub fn columns(
+        &self,
+        header: &Header,
+        has_side_effects: bool,
+        needs_all: bool,
+    ) -> Result<Columns> {
+        let names = HashSet::<_>::from_iter(header.names.iter().map(String::as_bytes));
+        for (path, need) in &self.read {
+            // A condition may ask whether a column is filled that a later step adds.
+            let is_there = *need == Need::Optional
+                || *need == Need::Tested && self.added.has_overlap(path)
+                || columns_around(path.place()).any(|name| names.contains(name));
+            if !is_there {
+                let name = name_of(path);
+                bail!(
+                    "{} has no column {name:?}; its header has {}{}",
+                    header.file,
+                    header.describe(),
+                    hint(header, &name)
+                );
+            }
+        }
+        let written = self
+            .set
+            .values()
+            .chain(self.errors.values())
+            .chain(self.deleted.values());
+        let written = written.filter_map(|column| column.place.as_ref());
+        let read = self.read.iter().map(|(path, _)| path.place());
+        let used_names = HashSet::<_>::from_iter(read.chain(written).flat_map(columns_around));
+        let is_used = |name: &str| used_names.contains(name.as_bytes());
+        let mut used = Vec::from_iter(header.names.iter().filter(|name| is_used(name)));
+        used.sort();
+        if let Some(pair) = used.windows(2).find(|pair| pair[0] == pair[1]) {
+            bail!(
+                "{} has two columns named {:?}; rename one",
+                header.file,
+                pair[0]
+            );
+        }
+        let receipts = header
+            .names
+            .iter()
+            .position(|name| has_side_effects && name == RECEIPTS_MEMBER);
+        Ok(Columns::new(header, receipts, |name| {
+            needs_all || self.reads_whole || is_used(name)
+        }))
+    }
+}
+
+pub fn receipts_column() -> Column {
+    Column {
+        name: RECEIPTS_MEMBER.into(),
+        place: None,
+        is_raw: true,
+    }
+}
+
+/// The column for `.geo.country` is named `geo.country`.
+fn name_of(path: &Path) -> String {
+    let place = path.place();
+    let is_named = (0..place.list.len()).all(|at| place.name(at, at).is_some());
+    match place.name(0, place.list.len() - 1).filter(|_| is_named) {
+        Some(name) => String::from_utf8_lossy(name).into(),
+        None => path.as_str().trim_start_matches(['$', '.']).into(),
+    }
+}
+
+fn add_column(columns: &mut ColumnsByName, target: &Path, is_raw: bool) {
+    let (name, mut place) = (name_of(target), target.place().clone());
+    place.joins = true;
+    match columns.get_mut(&name) {
+        Some(column) => column.is_raw &= is_raw,
+        None => {
+            columns.insert(
+                name.clone(),
+                Column {
+                    name,
+                    place: Some(place),
+                    is_raw,
+                },
+            );
+        }
+    }
+}
+
+/// The names of the columns that this place could be, or could be inside.
+fn columns_around(place: &Place) -> impl Iterator<Item = &[u8]> {
+    (0..place.list.len()).filter_map(|last| place.name(0, last))
+}
+
+/// What would make the header have this column.
+fn hint(header: &Header, wanted: &str) -> String {
+    let is_like = |cell: &str| cell.trim().trim_matches('"').eq_ignore_ascii_case(wanted);
+    if let Some(name) = header.names.iter().find(|name| is_like(name)) {
+        let advice = match name.trim() == name {
+            true => "",
+            false => ", and add |trim if its cells have spaces too",
+        };
+        return format!("; write .{name:?} for that one{advice}");
+    }
+    let is_separator =
+        |character| u8::try_from(character).is_ok_and(|byte| SEPARATORS.contains(&byte));
+    let mut lines = header
+        .sample
+        .split(|byte| *byte == header.dialect.terminator);
+    match lines.position(|line| {
+        String::from_utf8_lossy(line)
+            .split(is_separator)
+            .any(is_like)
+    }) {
+        Some(index) => format!(
+            "; if line {} is the header, give --skip-lines {}",
+            header.lines + index as u64 + 1,
+            header.lines + index as u64
+        ),
+        None if header
+            .names
+            .iter()
+            .any(|name| name.contains(wanted) && name.len() > wanted.len() + 1) =>
+        {
+            "; if the separator is another, give --delimiter".into()
+        }
+        None => String::new(),
+    }
+}

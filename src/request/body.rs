@@ -1,0 +1,213 @@
+//! The three kinds of body, and how each is escaped.
+
+use anyhow::{Context, Result, bail};
+
+use super::options::RequestOptions;
+use super::pairs::Pairs;
+use crate::capsule::json;
+use crate::expr::{
+    Draft, Expr, FillError, Position, Rendering, Scope, Side, Template, json_positions, push_bytes,
+    xml_positions,
+};
+use crate::failure::Failure;
+use crate::secret::Vault;
+
+const JSON: &str = "application/json";
+const NDJSON: &str = "application/x-ndjson";
+const XML: &str = "application/xml";
+const FORM: &str = "application/x-www-form-urlencoded";
+const TEXT: &str = "text/plain; charset=utf-8";
+
+pub enum BodyTemplate {
+    None,
+    Key(Expr),
+    Template(Template),
+    Form(Pairs),
+}
+
+impl BodyTemplate {
+    /// Also gives the Content-Type to send, unless that depends on the record.
+    pub fn new(
+        options: &RequestOptions,
+        declared: Option<&str>,
+        vault: &mut Vault,
+    ) -> Result<(Self, Option<&'static str>)> {
+        if let Some(path) = &options.body_key {
+            return Ok((
+                Self::Key(Expr::parse(path, Side::Record, vault).context("--body-key")?),
+                None,
+            ));
+        }
+        let written = match (&options.body, &options.json, &options.data[..]) {
+            (Some(text), ..) => Some(("--body", read(text, vault), None)),
+            (_, Some(text), _) => Some(("--json", read(text, vault), Some(JSON))),
+            (_, _, []) => None,
+            (_, _, pieces) => {
+                // As in curl, a file's last line ending is no part of a form.
+                let pieces = pieces
+                    .iter()
+                    .map(|piece| read(piece, vault))
+                    .collect::<Result<Vec<_>>>();
+                // Escaped as a form's, the values in JSON would arrive mangled.
+                let is_json = pieces
+                    .as_ref()
+                    .is_ok_and(|pieces| pieces[0].trim_start().starts_with(['{', '[']));
+                let trimmed = |piece: &String| {
+                    if is_json {
+                        piece.clone()
+                    } else {
+                        piece.trim_end_matches(['\r', '\n']).into()
+                    }
+                };
+                Some((
+                    "--data",
+                    pieces.map(|pieces| Vec::from_iter(pieces.iter().map(trimmed)).join("&")),
+                    (!is_json).then_some(FORM),
+                ))
+            }
+        };
+        if let Some((flag, text, usual)) = written {
+            let compiled = text
+                .and_then(|text| template(&text, declared.or(usual), usual == Some(FORM), vault));
+            let (template, guessed) = compiled.context(flag)?;
+            return Ok((Self::Template(template), Some(usual.unwrap_or(guessed))));
+        }
+        let form = Pairs::new("--form", &options.form, Position::Form, vault)?;
+        Ok(if form.is_empty() {
+            (Self::None, None)
+        } else {
+            (Self::Form(form), Some(FORM))
+        })
+    }
+
+    pub fn templates(&self) -> impl Iterator<Item = &Template> {
+        let (template, form) = match self {
+            Self::Template(template) => (Some(template), None),
+            Self::Form(pairs) => (None, Some(pairs)),
+            Self::None | Self::Key(_) => (None, None),
+        };
+        template
+            .into_iter()
+            .chain(form.into_iter().flat_map(Pairs::templates))
+    }
+
+    pub fn describe(&self) -> String {
+        match self {
+            Self::None => String::new(),
+            Self::Key(path) => format!("key {path}"),
+            Self::Template(template) => format!("template {}", template.describe()),
+            Self::Form(pairs) => format!("form {}", pairs.describe()),
+        }
+    }
+
+    #[inline]
+    pub fn fill(&self, scope: &Scope, filled: &mut Vec<u8>) -> Result<(), FillError<'_>> {
+        let path = match self {
+            Self::None => return Ok(()),
+            Self::Key(path) => path,
+            _ => {
+                return self
+                    .templates()
+                    .try_for_each(|template| template.fill(scope, filled));
+            }
+        };
+        let data = &scope.capsule.data;
+        if path.is_record() {
+            push_bytes(filled, &[data.is_json().into()]);
+            push_bytes(filled, data.text());
+            return Ok(());
+        }
+        let found = path
+            .get(scope.capsule)?
+            .filter(|found| scope.sends_null || **found != *json::NULL);
+        let found = found.ok_or(FillError::Missing(path.as_str()))?;
+        let is_json = !found.starts_with(b"\"");
+        push_bytes(filled, &[is_json.into()]);
+        push_bytes(filled, json::text_in_record(&found)?.as_bytes());
+        Ok(())
+    }
+
+    /// Returns the Content-Type when it depends on the record.
+    pub fn write(
+        &self,
+        with: &mut Rendering,
+        out: &mut Vec<u8>,
+    ) -> Result<Option<&'static str>, Failure> {
+        match self {
+            Self::None => {}
+            Self::Template(template) => template.write(with, out)?,
+            Self::Form(pairs) => pairs.write(b"", with, out)?,
+            Self::Key(_) => {
+                let is_json = with.values.take() == Some(&[1]);
+                out.extend_from_slice(with.values.take().unwrap_or_default());
+                return Ok(Some(if is_json { JSON } else { TEXT }));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// `@FILE` stands for that file's text.
+fn read(text: &str, vault: &mut Vault) -> Result<String> {
+    text.strip_prefix('@')
+        .map_or_else(|| Ok(text.into()), |path| vault.read_file(path))
+}
+
+fn template(
+    text: &str,
+    declared: Option<&str>,
+    is_data: bool,
+    vault: &mut Vault,
+) -> Result<(Template, &'static str)> {
+    let mut draft = Draft::parse(text, vault)?;
+    if draft.is_ndjson() {
+        return Ok((draft.finish(Position::Text, vault)?, NDJSON));
+    }
+    let skeleton = draft.skeleton().trim();
+    let guessed = match skeleton.as_bytes() {
+        [b'{' | b'[', ..] | [0] => JSON,
+        [b'<', ..] => XML,
+        _ => TEXT,
+    };
+    let declared = declared.unwrap_or(guessed).to_ascii_lowercase();
+    let essence = declared.split(';').next().unwrap_or_default().trim();
+    if essence.contains("json") {
+        draft.find_credential_members();
+    } else if is_data && essence == FORM {
+        draft.conceal_query(0, vault);
+    }
+    let template = if essence.ends_with("/json") || essence.ends_with("+json") {
+        json_template(draft, vault)?
+    } else if essence.contains("json") {
+        // Such as JSON Lines: escaped as JSON, but not one document.
+        let positions = json_positions(&draft)?;
+        draft.finish_at(&positions, vault)?
+    } else if essence.ends_with("xml") {
+        let positions = xml_positions(&draft);
+        draft.finish_at(&positions, vault)?
+    } else {
+        draft.finish(
+            if essence == FORM {
+                Position::Form
+            } else {
+                Position::Text
+            },
+            vault,
+        )?
+    };
+    Ok((template, guessed))
+}
+
+/// A template that is valid JSON whatever its values are.
+pub fn json_template(draft: Draft, vault: &Vault) -> Result<Template> {
+    let positions = json_positions(&draft)?;
+    let template = draft.finish_at(&positions, vault)?;
+    let sample = template.sample()?;
+    if let Err(error) = json::validate(&sample) {
+        bail!(
+            "invalid JSON, with a sample for each placeholder, at {}",
+            error.describe(&sample)
+        );
+    }
+    Ok(template)
+}

@@ -1,0 +1,288 @@
+//! A step's request: its templates, and how a record's values become what is sent.
+
+mod aws;
+mod body;
+mod credentials;
+mod headers;
+mod options;
+mod pairs;
+mod url;
+
+use std::time::Instant;
+
+use ::url::Url;
+use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method};
+
+pub use self::body::json_template;
+pub use self::options::{AuthOptions, RequestOptions};
+pub use self::url::{origin_of, take_login};
+
+use self::body::BodyTemplate;
+use self::credentials::Logins;
+use self::headers::Headers;
+use self::url::UrlTemplate;
+use crate::client::Credentials;
+use crate::expr::{
+    Expr, FillError, LateValues, Placeholder, Rendering, Scope, Secrecy, Template, Values,
+};
+use crate::failure::Failure;
+use crate::secret::{MASK, Renewables, Role, Secret, Vault};
+
+/// A longer URL is cut short in messages.
+const LONGEST_SHOWN: usize = 300;
+
+/// The templates of a request. Values are filled and read in the order of these fields.
+pub struct RequestTemplate {
+    pub method: Method,
+    url: UrlTemplate,
+    headers: Headers,
+    body: BodyTemplate,
+    pub logins: Logins,
+    /// The secrets to read again when the service refuses a request.
+    pub renewables: Renewables,
+}
+
+/// One hop, ready to be sent.
+#[derive(Clone)]
+pub struct Request {
+    pub method: Method,
+    pub url: Url,
+    /// The URL with its secrets masked.
+    pub shown: String,
+    pub headers: HeaderMap,
+    pub body: Option<Bytes>,
+    pub credentials: Option<Credentials>,
+    /// `None` unless it holds a secret that can be renewed.
+    pub secrets_read_at: Option<Instant>,
+}
+
+impl Request {
+    pub fn describe(&self) -> Box<str> {
+        describe_request(&self.method, &self.shown)
+    }
+}
+
+/// A request as messages name it. `url` has its secrets masked.
+pub fn describe_request(method: &Method, url: &str) -> Box<str> {
+    let (kept, rest) = url.split_at(url.floor_char_boundary(LONGEST_SHOWN));
+    format!(
+        "{method} {kept}{}",
+        if rest.is_empty() { "" } else { "..." }
+    )
+    .into()
+}
+
+impl RequestTemplate {
+    pub fn new(
+        url: &str,
+        options: &RequestOptions,
+        auth: &AuthOptions,
+        vault: &mut Vault,
+    ) -> Result<Self> {
+        let url = UrlTemplate::new(url, options, vault)?;
+        let mut headers = Headers::new(options, vault)?;
+        let (body, content_type) =
+            BodyTemplate::new(options, headers.content_type().as_deref(), vault)?;
+        if let Some(content_type) = content_type {
+            headers.add_default(CONTENT_TYPE, content_type);
+        }
+        if options.json.is_some() {
+            headers.add_default(ACCEPT, "application/json");
+        }
+        let method = match &options.method {
+            Some(name) => Method::from_bytes(name.to_ascii_uppercase().as_bytes())
+                .map_err(|_| anyhow!("--method: `{name}` is not a method"))?,
+            None if matches!(body, BodyTemplate::None) => Method::GET,
+            None => Method::POST,
+        };
+        let mut template = Self {
+            method,
+            url,
+            headers,
+            body,
+            logins: Logins::new(auth, vault)?,
+            renewables: Renewables::default(),
+        };
+        let sent = template.templates().flat_map(Template::secrets);
+        template.renewables = sent
+            .chain(template.logins.signing_keys())
+            .filter_map(Secret::renewable)
+            .collect();
+        template.url_for(&Values::default()).context("URL")?;
+        Ok(template)
+    }
+
+    pub fn record_chooses_host(&self) -> bool {
+        self.url.record_chooses_host
+    }
+
+    fn templates(&self) -> impl Iterator<Item = &Template> {
+        self.url
+            .templates()
+            .chain(self.headers.templates())
+            .chain(self.body.templates())
+            .chain(self.logins.templates())
+    }
+
+    pub fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
+        self.templates().flat_map(Template::placeholders)
+    }
+
+    /// Whether every record makes the same request.
+    pub fn is_constant(&self) -> bool {
+        self.placeholders().next().is_none() && self.body_key().is_none()
+    }
+
+    pub fn url_placeholders(&self) -> impl Iterator<Item = &Placeholder> {
+        self.url.templates().flat_map(Template::placeholders)
+    }
+
+    pub fn body_key(&self) -> Option<&Expr> {
+        match &self.body {
+            BodyTemplate::Key(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        self.templates()
+            .flat_map(Template::secrets)
+            .chain(&self.logins.unwritten)
+    }
+
+    /// The values of the secrets of one kind.
+    pub fn secrets_of(&self, role: Role) -> impl Iterator<Item = &str> {
+        self.secrets()
+            .filter(move |secret| secret.role == role)
+            .map(Secret::expose)
+    }
+
+    pub fn body_holds_secret(&self) -> bool {
+        self.body
+            .templates()
+            .any(|template| template.secrets().next().is_some())
+    }
+
+    /// What is the same in every request, with the secrets masked.
+    pub fn constant_part(&self) -> String {
+        format!(
+            "{}\n{}\n{}",
+            self.method,
+            self.headers.constant_part(),
+            self.logins.scheme_name()
+        )
+    }
+
+    /// All of it as it was written, with the secrets masked.
+    pub fn describe(&self) -> String {
+        let parts = [
+            self.constant_part(),
+            self.url.describe(),
+            self.headers.describe(),
+            self.body.describe(),
+        ];
+        parts.join("\n")
+    }
+
+    /// Adds the record's values to `filled`.
+    #[inline]
+    pub fn fill(&self, scope: &Scope, filled: &mut Vec<u8>) -> Result<(), FillError<'_>> {
+        self.url
+            .templates()
+            .try_for_each(|template| template.fill(scope, filled))?;
+        self.headers
+            .templates()
+            .try_for_each(|template| template.fill(scope, filled))?;
+        self.body.fill(scope, filled)?;
+        self.logins
+            .templates()
+            .try_for_each(|template| template.fill(scope, filled))
+    }
+
+    /// Writes text that, with the constant part and the secrets, is equal for equal requests.
+    pub fn identity(
+        &self,
+        values: &Values,
+        batch: &[Bytes],
+        secrecy: Secrecy,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Failure> {
+        let late = LateValues {
+            batch,
+            is_key: true,
+            ..LateValues::default()
+        };
+        let with = &mut Rendering::new(values, late, secrecy);
+        self.url.write(with, out)?;
+        self.headers.identity(with, out)?;
+        out.push(b'\n');
+        let start = out.len();
+        let content_type = self.body.write(with, out)?;
+        if !matches!(self.body, BodyTemplate::None) {
+            let length = out.len() - start;
+            out.extend_from_slice(content_type.unwrap_or_default().as_bytes());
+            out.extend_from_slice(&(length as u64).to_le_bytes());
+        }
+        for template in self.logins.templates() {
+            out.push(b'\n');
+            template.write(with, out)?;
+        }
+        Ok(())
+    }
+
+    pub fn url_for(&self, values: &Values) -> Result<Url, Failure> {
+        let with = &mut Rendering::new(values, LateValues::default(), Secrecy::Revealed);
+        Ok(self.url.build(with)?.0)
+    }
+
+    /// A request that was built with its secrets masked, as `--dry-run` prints it.
+    pub fn preview(&self, request: &Request) -> serde_json::Value {
+        let mut headers = serde_json::Map::new();
+        for name in request.headers.keys() {
+            let values = request.headers.get_all(name).iter();
+            let values: Vec<_> = values
+                .map(|value| String::from_utf8_lossy(value.as_bytes()))
+                .collect();
+            headers.insert(
+                self.headers.spelling(name).to_owned(),
+                values.join(", ").into(),
+            );
+        }
+        if let Some(credentials) = &request.credentials {
+            let shown = format!("{} {MASK}", credentials::scheme_of(credentials));
+            headers.insert("Authorization".into(), shown.into());
+        }
+        serde_json::json!({
+            "method": request.method.as_str(),
+            "url": request.shown,
+            "headers": headers,
+            "body": request.body.as_deref().map(String::from_utf8_lossy),
+        })
+    }
+
+    pub fn build(&self, with: &mut Rendering) -> Result<Request, Failure> {
+        let secrets_read_at = (!self.renewables.is_empty()).then(Instant::now);
+        let (mut url, shown) = self.url.build(with)?;
+        let mut headers = self.headers.build(with)?;
+        let mut body = Vec::new();
+        if let Some(content_type) = self.body.write(with, &mut body)? {
+            headers
+                .entry(CONTENT_TYPE)
+                .or_insert(HeaderValue::from_static(content_type));
+        }
+        let in_url = take_login(&mut url);
+        let credentials = self.logins.build(with, in_url, &url)?;
+        Ok(Request {
+            method: self.method.clone(),
+            credentials: credentials.filter(|_| !headers.contains_key(AUTHORIZATION)),
+            url,
+            shown,
+            secrets_read_at,
+            headers,
+            body: (!matches!(self.body, BodyTemplate::None)).then(|| body.into()),
+        })
+    }
+}

@@ -1,0 +1,121 @@
+//! Reads the answers of a job that has ended, for the requests that it carried.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::question::Question;
+use super::receipt::{JournalEntry, Receipt};
+use super::request::{RequestId, Requester};
+use crate::expr::Values;
+use crate::fetch::{Fetched, JobEnd, JobRequest, Standing};
+use crate::response::{Answer, Outcome, shows_good_answer};
+
+/// How long equal requests get a failure without being sent: a final one, and one that was retried.
+const FAILURE_TTL: Duration = Duration::from_secs(600);
+const PASSING_FAILURE_TTL: Duration = Duration::from_secs(5);
+
+/// The outcomes that one hop of a job has brought.
+pub struct Completion {
+    pub step: usize,
+    /// False if the job goes on, to ask again for some values of its batch.
+    pub ends_job: bool,
+    pub deliveries: Vec<Delivery>,
+    /// What the cache file must hold before the deliveries are made.
+    pub to_store: Vec<(Values, Arc<Answer>)>,
+}
+
+/// The outcome of one request.
+pub struct Delivery {
+    pub id: RequestId,
+    pub outcome: Arc<Outcome>,
+    /// For another step to read, or to revalidate.
+    pub answer: Option<Arc<Answer>>,
+    pub ttl: Duration,
+    /// For a side effect that reached its server.
+    pub receipt: Option<Box<JournalEntry>>,
+}
+
+impl Delivery {
+    pub fn new(
+        requester: &Requester,
+        outcome: Arc<Outcome>,
+        answer: Option<Arc<Answer>>,
+        ttl: Duration,
+    ) -> Self {
+        let reuse = &requester.question.reuse;
+        let ttl = match reuse.ttl {
+            _ if reuse.always_revalidates => Duration::ZERO,
+            Some(most) if outcome.is_err() => ttl.min(most),
+            _ => ttl,
+        };
+        Self {
+            id: requester.id,
+            outcome,
+            answer: if reuse.keeps_answers { answer } else { None },
+            ttl,
+            receipt: None,
+        }
+    }
+}
+
+impl Completion {
+    /// Takes the results out of `end`, which is of a job for this question.
+    pub fn of(question: &Question, end: &mut JobEnd<Requester>) -> Self {
+        let mut completion = Self {
+            step: question.step(),
+            ends_job: !end.is_partial,
+            deliveries: Vec::with_capacity(end.results.len()),
+            to_store: Vec::new(),
+        };
+        for (request, fetched) in std::mem::take(&mut end.results) {
+            let receipt = Receipt::of(&request.requester, &fetched);
+            let delivery = match fetched {
+                Fetched::Answer(answer) => completion.read(request, answer, end),
+                Fetched::Failure(failure, standing) => {
+                    let ttl = match standing {
+                        Standing::Rejected { .. } | Standing::Final => FAILURE_TTL,
+                        Standing::Passing => PASSING_FAILURE_TTL,
+                        // The host may be back a moment later.
+                        Standing::Unsent => Duration::ZERO,
+                    };
+                    Delivery::new(&request.requester, Err(failure).into(), None, ttl)
+                }
+            };
+            completion.deliveries.push(Delivery {
+                receipt,
+                ..delivery
+            });
+        }
+        completion
+    }
+
+    fn read(
+        &mut self,
+        request: JobRequest<Requester>,
+        answer: Answer,
+        end: &JobEnd<Requester>,
+    ) -> Delivery {
+        let question = request.requester.question;
+        let outcome = question
+            .read(&answer)
+            .map_err(|failure| end.explain(failure));
+        let is_good = shows_good_answer(&outcome);
+        let ttl = if is_good {
+            question.reuse.ttl_of(end.cache_control)
+        } else {
+            FAILURE_TTL
+        };
+        let is_stored = is_good && question.reuse.may_store(end.cache_control);
+        let answer = (is_stored || question.reuse.keeps_answers).then(|| Arc::new(answer));
+        if is_stored && let Some(answer) = &answer {
+            self.to_store.push((request.values, answer.clone()));
+        }
+        Delivery::new(&request.requester, outcome.into(), answer, ttl)
+    }
+
+    pub fn receipts(&self) -> impl Iterator<Item = &JournalEntry> {
+        self.deliveries
+            .iter()
+            .filter_map(|delivery| delivery.receipt.as_deref())
+    }
+}

@@ -1,0 +1,202 @@
+//! What a side effect got, in a form that a later run can replay rather than send it again.
+//!
+//! The JSON is a stored format: it is in journals, and in the `_enrich` member of failed records.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use serde::{Deserialize, Serialize};
+
+use super::question::Question;
+use super::request::Requester;
+use crate::capsule::json;
+use crate::failure::{Failure, Kind};
+use crate::fetch::{Fetched, Standing};
+use crate::response::{Answer, Outcome, Response};
+
+/// The member, or the column, in which a failed record carries its receipts.
+pub const RECEIPTS_MEMBER: &str = "_enrich";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Receipt {
+    /// A hash of the request, less its credentials.
+    #[serde(with = "hex")]
+    pub request: [u8; 16],
+    /// See [`super::SideEffectId::place`].
+    #[serde(default, with = "hex")]
+    pub place: [u8; 8],
+    /// The server did what was asked, so not even feeding the record back in sends it again.
+    pub acted: bool,
+    /// With neither, its batch had no result for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    response: Option<KeptResponse>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    failure: Option<Failure>,
+}
+
+/// Only what the step reads of it.
+#[derive(Clone, Serialize, Deserialize)]
+struct KeptResponse {
+    status: u16,
+    url: String,
+    headers: Vec<(String, String)>,
+    #[serde(flatten)]
+    body: KeptBytes,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KeptBytes {
+    Text(String),
+    Base64(String),
+}
+
+impl KeptBytes {
+    pub fn of(bytes: &[u8]) -> Self {
+        str::from_utf8(bytes).map_or_else(
+            |_| Self::Base64(BASE64_STANDARD.encode(bytes)),
+            |text| Self::Text(text.into()),
+        )
+    }
+
+    pub fn bytes(&self) -> Bytes {
+        match self {
+            Self::Text(text) => text.clone().into(),
+            Self::Base64(text) => BASE64_STANDARD.decode(text).unwrap_or_default().into(),
+        }
+    }
+}
+
+impl Receipt {
+    /// `None` unless the request is a side effect that reached its server, and receipts are kept.
+    pub(super) fn of(requester: &Requester, fetched: &Fetched) -> Option<Box<JournalEntry>> {
+        let (question, id) = (requester.question, requester.side_effect.as_ref()?);
+        let receipt = match fetched {
+            _ if !question.reuse.keeps_receipts => return None,
+            Fetched::Answer(answer) => Self::of_answer(id.request, answer, question),
+            Fetched::Failure(failure, Standing::Rejected { acted }) => {
+                Self::of_failure(id.request, failure.clone(), *acted)
+            }
+            Fetched::Failure(..) => return None,
+        };
+        Some(Box::new(JournalEntry {
+            record: requester.record.number,
+            step: question.step(),
+            input: id.input,
+            item: id.item.clone(),
+            receipt: Some(Self {
+                place: id.place,
+                ..receipt
+            }),
+        }))
+    }
+
+    /// The bytes that it holds.
+    pub fn weight(&self) -> usize {
+        let body = self.response.as_ref().map_or(0, |kept| match &kept.body {
+            KeptBytes::Text(text) | KeptBytes::Base64(text) => text.len(),
+        });
+        size_of::<Self>() + body
+    }
+
+    fn of_answer(request: [u8; 16], answer: &Answer, question: &Question) -> Self {
+        let (rules, page) = (&question.endpoint.rules, answer.pages.first());
+        if answer
+            .file
+            .as_ref()
+            .zip(page)
+            .is_some_and(|(file, page)| file.length != page.body.len() as u64)
+        {
+            let cause = "it was answered, but the download was too large to keep (--max-response)";
+            return Self::of_failure(request, Failure::new(Kind::Save, cause), true);
+        }
+        let masked = |text: &[u8]| {
+            let text = rules.secrets.conceal(text, &request);
+            let masked = rules
+                .secrets
+                .mask_credentials(&text, b"", |text| json::validate(text).is_ok());
+            masked.unwrap_or(text)
+        };
+        let response = page.map(|page| {
+            let is_read = |(name, _): &(&_, _)| {
+                [CONTENT_TYPE, CONTENT_DISPOSITION].contains(name) || question.reads_header(name)
+            };
+            let headers = page.headers.iter().filter(is_read);
+            KeptResponse {
+                status: page.status,
+                url: page.url.clone(),
+                headers: headers
+                    .map(|(name, value)| {
+                        (
+                            name.to_string(),
+                            String::from_utf8_lossy(&masked(value.as_bytes())).into(),
+                        )
+                    })
+                    .collect(),
+                body: KeptBytes::of(&if question.endpoint.bodies.is_kept {
+                    masked(&page.body)
+                } else {
+                    Vec::new()
+                }),
+            }
+        });
+        let acted = !page.is_some_and(|page| rules.is_declared_failure(page));
+        Self {
+            request,
+            place: [0; 8],
+            acted,
+            response,
+            failure: None,
+        }
+    }
+
+    fn of_failure(request: [u8; 16], failure: Failure, acted: bool) -> Self {
+        Self {
+            request,
+            place: [0; 8],
+            acted,
+            response: None,
+            failure: Some(failure),
+        }
+    }
+
+    /// What this command makes of it.
+    pub fn outcome(&self, question: &Question) -> Outcome {
+        let revealed = |text: &[u8]| question.endpoint.rules.secrets.reveal(text, &self.request);
+        let response = self.response.iter().map(|kept| {
+            let header = |(name, value): &(String, String)| {
+                Some((
+                    name.parse().ok()?,
+                    revealed(value.as_bytes()).try_into().ok()?,
+                ))
+            };
+            Response {
+                status: kept.status,
+                url: kept.url.clone(),
+                headers: kept.headers.iter().filter_map(header).collect(),
+                body: revealed(&kept.body.bytes()).into(),
+            }
+        });
+        let outcome = self
+            .failure
+            .clone()
+            .map_or_else(|| question.read(&Answer::of(response)), Err);
+        outcome.map_err(|failure| {
+            failure.with_hint("an earlier run got this answer, so the request is not sent again")
+        })
+    }
+}
+
+/// A receipt with its place in the run.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct JournalEntry {
+    pub record: u64,
+    pub step: usize,
+    /// See [`super::SideEffectId::input`].
+    pub input: u64,
+    /// See [`super::SideEffectId::item`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub item: Vec<u64>,
+    /// `None` takes back the record's failures so far, so that the next run tries them again.
+    pub receipt: Option<Receipt>,
+}

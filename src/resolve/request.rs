@@ -1,0 +1,79 @@
+//! A request on its way from the record that needs it to the job that sends it.
+
+use std::collections::VecDeque;
+
+use super::question::{MemoryKey, Question};
+use crate::capsule::Location;
+use crate::expr::{Uuids, Values};
+use crate::fetch::{self, EndpointState, JobRequest};
+use crate::response::PageRequest;
+
+/// A request that a record needs, not yet rendered.
+#[derive(Clone)]
+pub struct RecordRequest {
+    pub key: MemoryKey,
+    pub values: Values,
+    pub uuids: Option<Box<Uuids>>,
+    pub side_effect: Option<Box<SideEffectId>>,
+    /// Where pages stream, which one it is for.
+    pub page: Option<Box<PageRequest>>,
+    /// Set once it has been asked for, and must be waited for.
+    pub awaited: Option<RequestId>,
+}
+
+/// Which of its record's side effects a request is.
+#[derive(Clone)]
+pub struct SideEffectId {
+    /// A hash of the request, less its credentials.
+    pub request: [u8; 16],
+    /// A hash of the record as it was read.
+    pub input: u64,
+    /// A hash of the step's template, and of the element under `--each`. For one record, that makes
+    /// it the same side effect even if a lookup before it has since changed the request.
+    pub place: [u8; 8],
+    /// For a record that a split made, the number of its item in each split.
+    pub item: Vec<u64>,
+}
+
+/// Names a request from when it is first asked for until it has its outcome.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RequestId(pub u64);
+
+/// What a job carries for each request, so that its result can be delivered.
+#[derive(Clone)]
+pub struct Requester {
+    pub question: &'static Question,
+    pub id: RequestId,
+    /// The first record that asked.
+    pub record: Location,
+    pub side_effect: Option<Box<SideEffectId>>,
+}
+
+pub type Job = fetch::Job<Requester>;
+pub type JobQueue = VecDeque<Box<Job>>;
+
+/// A request that memory could not answer, on its way to the cache file or into a job.
+pub struct NewRequest {
+    /// The position in the window of the first record that asked.
+    pub order: u64,
+    pub request: JobRequest<Requester>,
+}
+
+impl NewRequest {
+    pub fn question(&self) -> &'static Question {
+        self.request.requester.question
+    }
+
+    pub fn id(&self) -> RequestId {
+        self.request.requester.id
+    }
+
+    pub fn into_job(self, state: &'static EndpointState) -> Box<Job> {
+        Box::new(Job::new(
+            &self.question().endpoint,
+            state,
+            self.order,
+            [self.request],
+        ))
+    }
+}

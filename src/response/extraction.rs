@@ -1,0 +1,157 @@
+//! What is kept of an answer for the records that use it. It is worked out once, however many they are.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use super::answer::{Answer, Response, StreamedPage};
+use crate::capsule::Outline;
+use crate::expr::PageCount;
+use crate::failure::{Failure, Kind};
+use crate::output::DownloadContent;
+use crate::problem::Remark;
+
+pub type Outcome = Result<Extraction, Failure>;
+
+/// An answer that only an expression failed on is worth keeping, so that the user can mend the
+/// expression without paying for the answer again.
+pub fn shows_good_answer(outcome: &Outcome) -> bool {
+    match outcome {
+        Ok(_) => true,
+        Err(failure) => failure.kind == Kind::Expression,
+    }
+}
+
+pub enum Extraction {
+    Selected(Selected),
+    /// An expression reads `$record`, so each record must select from the answer by itself.
+    Whole(Box<Answer>),
+    /// Each item of the list becomes a record.
+    List(Box<Items>),
+    /// The run sends nothing, so the answer is not known.
+    Unknown,
+}
+
+/// The values that a step takes from an answer.
+#[derive(Clone, Default)]
+pub struct Selected {
+    /// JSON for each source, or the one body that replaces the record.
+    pub values: SmallVec<[Bytes; 1]>,
+    /// Most answers have only values. They are kept in memory by the million, so the rest is boxed.
+    pub details: Option<Box<Details>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Details {
+    /// The one value is a body that is not text.
+    pub is_binary: bool,
+    /// The service does not know the key, so no source was tried.
+    pub is_miss: bool,
+    /// The answer is a miss, or some source matched nothing.
+    pub is_unmatched: bool,
+    /// The indexes of the sources that matched nothing.
+    pub unmatched_sources: Vec<u32>,
+    /// See [`Answer::lacks_next`].
+    pub lacks_next: bool,
+    /// A value repeats a credential, which must be masked when the record is written.
+    pub has_credential: bool,
+    pub remark: Option<Remark>,
+    pub download: Option<Download>,
+}
+
+#[derive(Clone)]
+pub struct Download {
+    pub content: DownloadContent,
+    pub name: Option<String>,
+    /// A hash of the values and the content, if the run compares answers with earlier ones.
+    pub digest: Option<[u8; 16]>,
+}
+
+/// A list whose items become records: that of one answer or page, or an array in a record.
+#[derive(Default)]
+pub struct Items {
+    pub list: Bytes,
+    pub outline: Outline,
+    /// The response that the list came in, without its body.
+    pub page: Option<Response>,
+    pub stream: Option<Box<StreamedPage>>,
+    /// The details that hold for every item. If there is no item, also what the record gets instead.
+    pub shared: Selected,
+}
+
+impl Extraction {
+    pub fn weight(&self) -> usize {
+        let held = match self {
+            Self::Selected(selected) => selected.weight(),
+            Self::Whole(answer) => answer.weight(),
+            Self::List(items) => {
+                size_of::<Items>() + items.list.len() + size_of_val(&*items.outline.members)
+            }
+            Self::Unknown => 0,
+        };
+        size_of::<Outcome>() + held
+    }
+
+    pub fn selected(&self) -> Option<&Selected> {
+        match self {
+            Self::Selected(selected) => Some(selected),
+            Self::List(items) => Some(&items.shared),
+            Self::Whole(_) | Self::Unknown => None,
+        }
+    }
+
+    pub fn download(&self) -> Option<&Download> {
+        self.selected()?.details.as_ref()?.download.as_ref()
+    }
+}
+
+impl From<Selected> for Arc<Outcome> {
+    fn from(selected: Selected) -> Self {
+        Arc::new(Ok(Extraction::Selected(selected)))
+    }
+}
+
+impl Selected {
+    pub fn details_mut(&mut self) -> &mut Details {
+        self.details.get_or_insert_default()
+    }
+
+    pub fn value_bytes(&self) -> usize {
+        self.values.iter().map(Bytes::len).sum()
+    }
+
+    fn weight(&self) -> usize {
+        let mut weight = self.value_bytes();
+        if let Some(details) = &self.details {
+            weight += size_of::<Details>();
+            weight += details.remark.as_ref().map_or(0, Remark::weight);
+            weight += (details.download.as_ref()).map_or(0, |file| file.content.weight());
+        }
+        weight
+    }
+}
+
+impl Items {
+    /// `None` unless the outcome is a list.
+    pub fn of(outcome: &Outcome) -> Option<&Self> {
+        match outcome {
+            Ok(Extraction::List(items)) => Some(items),
+            _ => None,
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.outline.members.len()
+    }
+
+    pub fn get(&self, index: usize) -> &[u8] {
+        &self.list[self.outline.members[index].value()]
+    }
+
+    /// The pages before this one, and the items up to its end.
+    pub fn page_count(&self) -> PageCount {
+        let stream = self.stream.as_ref();
+        stream.map(|stream| stream.count).unwrap_or_default()
+    }
+}

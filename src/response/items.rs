@@ -1,0 +1,86 @@
+//! `--split`: finds the list in an answer, or in one page of it.
+
+use bytes::Bytes;
+
+use super::answer::{Answer, Response};
+use super::extraction::Items;
+use super::lists::check_list;
+use super::rules::ResponseRules;
+use super::selection::Selection;
+use super::source::ResponseSource;
+use crate::capsule::Outline;
+use crate::failure::Failure;
+use crate::problem::Problem;
+
+/// `selection` says what a record gets in place of items, if there are none.
+pub fn read_list(
+    source: &ResponseSource,
+    answer: &Answer,
+    rules: &ResponseRules,
+    selection: &Selection,
+) -> Result<Items, Failure> {
+    let page = answer.pages.first();
+    let mut items = Items {
+        page: page.map(|page| Response {
+            body: Bytes::new(),
+            ..page.clone()
+        }),
+        stream: answer.stream.clone(),
+        ..Items::default()
+    };
+    let list = match page {
+        Some(page) => list_in(source, page, &items, rules)
+            .map_err(|failure| failure.with_status(page.status))?,
+        None => None,
+    };
+    let problem = if list.is_some() {
+        Problem::NoItems
+    } else {
+        Problem::Miss
+    };
+    items.list = list.unwrap_or(Bytes::from_static(b"[]"));
+    items.outline = Outline::of_valid(&items.list);
+    if items.count() == 0 {
+        items.shared = selection.of_miss(problem, page, rules)?;
+    }
+    if answer.lacks_next {
+        items.shared.details_mut().lacks_next = true;
+    }
+    if rules.secrets.has_credential(&items.list) {
+        items.shared.details_mut().has_credential = true;
+    }
+    Ok(items)
+}
+
+/// `None` for a miss.
+fn list_in(
+    source: &ResponseSource,
+    page: &Response,
+    items: &Items,
+    rules: &ResponseRules,
+) -> Result<Option<Bytes>, Failure> {
+    let mut content = rules.content(page);
+    content.count = items.page_count();
+    let lacks = |what: &str| rules.unfit(&format!("{what} at {}", source.written), page);
+    if !rules.is_known(&content)? {
+        // A miss may be how a service says that counted pages have ended.
+        let may_be_miss = items.stream.as_ref().is_none_or(|stream| {
+            stream.count.before == 0 || stream.is_counted && matches!(stream.next, Ok(None))
+        });
+        if may_be_miss {
+            return Ok(None);
+        }
+        return Err(lacks("a miss, where there should be a list"));
+    }
+    let found = source.read(&content)?;
+    check_list(source, &content, found.as_ref(), false, rules).map_err(|failure| {
+        failure.with_hint("if the service leaves out an empty list, write it as '.items // []'")
+    })?;
+    match found {
+        Some(list) if list.starts_with(b"[") => Ok(Some(list)),
+        Some(other) if *other != *b"null" => {
+            Err(lacks("no list").with_hint("--split takes an array; [...] makes one"))
+        }
+        _ => Ok(Some(Bytes::from_static(b"[]"))),
+    }
+}

@@ -1,0 +1,26 @@
+//! Judges a response, and takes values from it.
+
+mod answer;
+mod content;
+mod extraction;
+mod facts;
+mod items;
+mod lists;
+mod merge;
+mod rules;
+mod selection;
+mod source;
+mod status;
+
+pub use self::answer::{Answer, PageRequest, Response, StreamedPage};
+pub use self::content::Format;
+pub use self::extraction::{Details, Extraction, Items, Outcome, Selected, shows_good_answer};
+#[cfg(feature = "fuzzing")]
+pub use self::facts::next_link;
+pub use self::facts::{excerpt, media_type, status_failure};
+pub use self::items::read_list;
+pub use self::lists::PageList;
+pub use self::rules::{ResponseRules, reports_error};
+pub use self::selection::{Output, Selection};
+pub use self::source::ResponseSource;
+pub use self::status::{Meaning, RetryCause, StatusRules, Statuses};

@@ -1,0 +1,299 @@
+//! Takes from an answer the values that a record gets: those of `--set`, `--select` and `--merge`.
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use super::answer::{Answer, Response};
+use super::content::Content;
+use super::extraction::{Download, Items, Selected};
+use super::facts::filename;
+use super::lists::{PageList, joined};
+use super::merge::split_members;
+use super::rules::{ResponseRules, reports_error};
+use super::source::ResponseSource;
+use crate::capsule::json;
+use crate::digest;
+use crate::expr::{Expr, Jq, PageCount};
+use crate::failure::{Failure, Kind};
+use crate::output::DownloadContent;
+use crate::problem::{Problem, Remark};
+
+pub enum Output {
+    Sources(&'static [ResponseSource]),
+    /// The body replaces the record; under `raw`, a JSON string does so without its quotes.
+    Body {
+        raw: bool,
+    },
+    /// The body's bytes replace the record, whatever they are.
+    Download,
+}
+
+pub struct Selection {
+    pub output: Output,
+    /// Under `--merge`, whose source is the last: the members that its expression names.
+    pub merged: Option<Vec<&'static str>>,
+    /// An answer has several pages, whose lists are joined.
+    pub joins_pages: bool,
+    /// Under `--save`, the body is a download too.
+    pub saves: bool,
+    /// A download gets a digest as it arrives, so that no thread which must not wait reads the file.
+    pub digests_downloads: bool,
+}
+
+impl Selection {
+    pub fn sources(&self) -> &'static [ResponseSource] {
+        match self.output {
+            Output::Sources(sources) => sources,
+            Output::Body { .. } | Output::Download => &[],
+        }
+    }
+
+    pub fn programs(&self) -> impl Iterator<Item = &Jq> {
+        let expressions = self.sources().iter().filter_map(ResponseSource::expr);
+        expressions.filter_map(Expr::as_jq)
+    }
+
+    pub fn reads_body(&self) -> bool {
+        match self.output {
+            Output::Sources(sources) => sources.iter().any(ResponseSource::reads_body),
+            Output::Body { .. } | Output::Download => true,
+        }
+    }
+
+    /// Whether its one value is all the JSON that it is given.
+    pub fn is_whole_body(&self) -> bool {
+        match self.output {
+            Output::Sources([only]) => only.is_body() && self.merged.is_none(),
+            Output::Body { raw } => !raw,
+            _ => false,
+        }
+    }
+
+    /// Judges the answer, and selects from it. `record` is the JSON for `$record`.
+    pub fn of_answer(
+        &self,
+        answer: &Answer,
+        rules: &ResponseRules,
+        record: Option<&[u8]>,
+    ) -> Result<Selected, Failure> {
+        let contents = self.known_pages(answer, rules, record)?;
+        let Some(first) = contents.first() else {
+            return self.of_miss(Problem::Miss, answer.pages.first(), rules);
+        };
+        let status = first.page.status;
+        let values = self.values(&contents, rules);
+        let mut selected = values.map_err(|failure| failure.with_status(status))?;
+        let is_judged = rules.fail_when.is_some() || rules.miss_when.is_some();
+        let names_parts =
+            !self.sources().is_empty() && !self.sources().iter().any(ResponseSource::is_body);
+        if !(is_judged || names_parts) && status < 300 && reports_error(&first.body) {
+            selected.details_mut().remark = Some(remark(Problem::ErrorInBody, Some(first), rules));
+        }
+        if answer.lacks_next {
+            selected.details_mut().lacks_next = true;
+        }
+        self.finish(&mut selected, Some(first), rules)?;
+        if self.saves {
+            selected.details_mut().download = Some(self.download(answer, &selected.values)?);
+        }
+        Ok(selected)
+    }
+
+    /// Selects from one item of a list, as if that item were the body of the list's response.
+    pub fn of_item(
+        &self,
+        items: &Items,
+        index: usize,
+        rules: &ResponseRules,
+        record: Option<&[u8]>,
+    ) -> Result<Selected, Failure> {
+        let head = items
+            .page
+            .as_ref()
+            .expect("a list with items has a response");
+        let mut content = Content::of_json(head, items.list.slice_ref(items.get(index)));
+        content.record = record;
+        content.count = items.page_count();
+        let contents = [content];
+        let mut selected = self.values(&contents, rules)?;
+        if items
+            .shared
+            .details
+            .as_ref()
+            .is_some_and(|list| list.lacks_next)
+        {
+            selected.details_mut().lacks_next = true;
+        }
+        self.finish(&mut selected, Some(&contents[0]), rules)?;
+        Ok(selected)
+    }
+
+    /// Nothing is known, but facts such as the status still are.
+    pub fn of_miss(
+        &self,
+        problem: Problem,
+        page: Option<&Response>,
+        rules: &ResponseRules,
+    ) -> Result<Selected, Failure> {
+        let content = page.map(|page| rules.content(page));
+        let mut selected = Selected::default();
+        for source in self.sources() {
+            let fact = match &content {
+                Some(content) if !source.reads_body() => source.read(content)?,
+                _ => None,
+            };
+            selected
+                .values
+                .push(fact.unwrap_or(Bytes::from_static(json::NULL)));
+        }
+        if !matches!(self.output, Output::Sources(_)) {
+            selected.values.push(Bytes::from_static(json::NULL));
+        }
+        let details = selected.details_mut();
+        details.is_miss = true;
+        details.is_unmatched = true;
+        details.remark = Some(remark(problem, content.as_ref(), rules));
+        self.finish(&mut selected, content.as_ref(), rules)?;
+        Ok(selected)
+    }
+
+    /// The pages of an answer, or none if it is a miss.
+    fn known_pages<'a>(
+        &self,
+        answer: &'a Answer,
+        rules: &ResponseRules,
+        record: Option<&'a [u8]>,
+    ) -> Result<SmallVec<[Content<'a>; 1]>, Failure> {
+        let counts_items =
+            self.joins_pages && self.programs().chain(rules.programs()).any(Jq::reads_page);
+        let mut contents = SmallVec::<[Content; 1]>::new();
+        let mut items = 0;
+        for (before, page) in (0..).zip(&answer.pages) {
+            let mut content = rules.content(page);
+            content.record = record;
+            content.count = PageCount { before, items };
+            if counts_items {
+                items += PageList::among(self.sources(), &content)?.count;
+                content.count.items = items;
+            }
+            if rules.is_known(&content)? {
+                contents.push(content);
+            } else if contents.is_empty() {
+                break;
+            } else {
+                let cause = format!(
+                    "page {} is a miss, so the answer would be incomplete",
+                    before + 1
+                );
+                return Err(Failure::new(Kind::Pages, cause).with_status(page.status));
+            }
+        }
+        Ok(contents)
+    }
+
+    fn values(&self, contents: &[Content], rules: &ResponseRules) -> Result<Selected, Failure> {
+        let first = &contents[0];
+        let mut selected = Selected::default();
+        let sources = match self.output {
+            Output::Sources(sources) => sources,
+            Output::Download | Output::Body { .. } => {
+                let (body, is_binary) = match self.output {
+                    Output::Body { raw } => first.replacement(raw)?,
+                    _ => (first.body.clone(), true),
+                };
+                selected.values.push(body);
+                if is_binary {
+                    selected.details_mut().is_binary = true;
+                }
+                return Ok(selected);
+            }
+        };
+        let found = if self.joins_pages {
+            joined(sources, contents, rules)?
+        } else {
+            ResponseSource::read_all(sources, first)?
+        };
+        for ((index, source), value) in (0..).zip(sources).zip(found) {
+            if value.is_none() {
+                let details = selected.details_mut();
+                details.unmatched_sources.push(index);
+                if !std::mem::replace(&mut details.is_unmatched, true) {
+                    details.remark = Some(remark(Problem::Unmatched(index), Some(first), rules));
+                }
+            }
+            selected
+                .values
+                .push(value.unwrap_or_else(|| source.nothing()));
+        }
+        Ok(selected)
+    }
+
+    /// Takes the object of `--merge` apart, and looks for credentials.
+    fn finish(
+        &self,
+        selected: &mut Selected,
+        content: Option<&Content>,
+        rules: &ResponseRules,
+    ) -> Result<(), Failure> {
+        if let Some(names) = &self.merged {
+            let last = self.sources().len() - 1;
+            let Ok(has_any) = split_members(names, &mut selected.values) else {
+                let body = content
+                    .map(|content| rules.quote(&content.body))
+                    .unwrap_or_default();
+                let cause = format!(
+                    "--merge {} gives no object for {body}",
+                    self.sources()[last].written
+                );
+                return Err(Failure::new(Kind::Expression, cause));
+            };
+            if !has_any && !std::mem::replace(&mut selected.details_mut().is_unmatched, true) {
+                let problem = Problem::Unmatched(last as u32);
+                selected.details_mut().remark = Some(remark(problem, content, rules));
+            }
+        }
+        let is_binary = selected
+            .details
+            .as_ref()
+            .is_some_and(|details| details.is_binary);
+        if !is_binary
+            && selected
+                .values
+                .iter()
+                .any(|value| rules.secrets.has_credential(value))
+        {
+            selected.details_mut().has_credential = true;
+        }
+        Ok(())
+    }
+
+    fn download(&self, answer: &Answer, values: &[Bytes]) -> Result<Download, Failure> {
+        let page = &answer.pages[0];
+        let content = match &answer.file {
+            Some(file) => DownloadContent::File(file.clone()),
+            None => DownloadContent::Body(page.body.clone()),
+        };
+        let mut digest = None;
+        if self.digests_downloads {
+            let mut hasher = digest::of(values);
+            content
+                .hash_into(&mut hasher)
+                .map_err(Failure::of_unreadable_download)?;
+            digest = Some(digest::short(&hasher));
+        }
+        Ok(Download {
+            content,
+            name: filename(page),
+            digest,
+        })
+    }
+}
+
+fn remark(problem: Problem, content: Option<&Content>, rules: &ResponseRules) -> Remark {
+    let example =
+        content.map(|content| format!("{} {}", content.page.status, rules.quote(&content.body)));
+    Remark {
+        problem,
+        example: example.map(|example| example.trim_end().into()),
+    }
+}

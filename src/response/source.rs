@@ -1,0 +1,224 @@
+//! The SOURCE of `--set`, `--select` and `--next`: a place in a response, or a fact about it.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use http::HeaderName;
+
+use super::content::Content;
+use super::facts::{filename, media_type, next_link};
+use crate::capsule::json;
+use crate::expr::{Expr, MemberNames, Side, XPath, xpath};
+use crate::failure::{Failure, Kind};
+use crate::secret::Vault;
+
+pub struct ResponseSource {
+    pub written: String,
+    place: SourceKind,
+}
+
+enum SourceKind {
+    Body,
+    Expr(Expr),
+    XPath(Box<XPath>),
+    Status,
+    Header(HeaderName),
+    Mime,
+    Url,
+    Filename,
+    Link,
+    SavedPath,
+}
+
+impl ResponseSource {
+    pub fn parse(text: &str, side: Side, vault: &Vault) -> Result<Self> {
+        let place = match text {
+            "@body" | "@this" | "." => SourceKind::Body,
+            "@status" => SourceKind::Status,
+            "@mime" => SourceKind::Mime,
+            "@url" => SourceKind::Url,
+            "@filename" => SourceKind::Filename,
+            "@link" => SourceKind::Link,
+            "@path" => SourceKind::SavedPath,
+            _ => Self::parse_named(text, side, vault)?,
+        };
+        Ok(Self {
+            written: text.to_owned(),
+            place,
+        })
+    }
+
+    fn parse_named(text: &str, side: Side, vault: &Vault) -> Result<SourceKind> {
+        if let Some(expression) = text.strip_prefix("xpath:") {
+            return Ok(SourceKind::XPath(XPath::parse(expression)?.into()));
+        }
+        if let Some(name) = text.strip_prefix("@header.") {
+            return name
+                .parse()
+                .map(SourceKind::Header)
+                .with_context(|| format!("`{name}` is not a header's name"));
+        }
+        if text.starts_with('@') {
+            return Expr::jq(text, side, vault).map(SourceKind::Expr).map_err(|_| anyhow!(
+                "unknown source {text}; there are @body, @status, @header.NAME, @mime, @url, @filename and @path (a member of that name is .{text})"
+            ));
+        }
+        let expr = Expr::parse(text, side, vault)?;
+        ensure!(
+            !expr.as_path().is_some_and(|path| path.in_metadata()),
+            "a response has no metadata"
+        );
+        Ok(SourceKind::Expr(expr))
+    }
+
+    /// For one whose value no later step reads.
+    pub fn hide_credentials(&mut self) {
+        if let SourceKind::Expr(Expr::Jq(jq)) = &mut self.place {
+            jq.hides_credentials = true;
+        }
+    }
+
+    pub fn expr(&self) -> Option<&Expr> {
+        match &self.place {
+            SourceKind::Expr(expr) => Some(expr),
+            _ => None,
+        }
+    }
+
+    /// For `--merge`.
+    pub fn member_names(&self) -> MemberNames {
+        self.expr()
+            .and_then(Expr::as_jq)
+            .map_or_else(MemberNames::unknown, |jq| jq.members.clone())
+    }
+
+    pub fn reads_body(&self) -> bool {
+        matches!(
+            self.place,
+            SourceKind::Body | SourceKind::Expr(_) | SourceKind::XPath(_)
+        )
+    }
+
+    pub fn reads_field(&self) -> bool {
+        self.expr().is_some_and(|expr| {
+            expr.as_jq()
+                .map_or(!expr.is_record(), |jq| jq.fields().next().is_some())
+        })
+    }
+
+    pub fn reads_xml(&self) -> bool {
+        matches!(self.place, SourceKind::XPath(_))
+    }
+
+    pub fn is_body(&self) -> bool {
+        matches!(self.place, SourceKind::Body)
+    }
+
+    /// The JSON that this source, or its matches, would be a list in.
+    pub(super) fn list_read<'a>(&self, content: &'a Content) -> Result<Option<&'a [u8]>, Failure> {
+        match &self.place {
+            SourceKind::Body => Ok(Some(content.json()?)),
+            SourceKind::Expr(Expr::Path(path)) => content.value_at(path.place()),
+            SourceKind::Expr(Expr::Jq(jq)) => match jq.fields().next() {
+                Some(first) => content.value_at(first),
+                None => Ok(Some(&**content.json()?).filter(|body| body.starts_with(b"["))),
+            },
+            _ => Ok(None),
+        }
+    }
+
+    /// What holds the elements that its result is made from.
+    pub(super) fn list_gone_through<'a>(
+        &self,
+        content: &'a Content,
+    ) -> Result<Option<&'a [u8]>, Failure> {
+        match self.expr().and_then(Expr::as_jq) {
+            Some(jq) => jq
+                .list
+                .as_ref()
+                .map_or(Ok(None), |place| content.value_at(place)),
+            None => self.list_read(content),
+        }
+    }
+
+    pub fn reads_header(&self, name: &HeaderName) -> bool {
+        match &self.place {
+            SourceKind::Header(read) => read == name,
+            SourceKind::Link => name == http::header::LINK,
+            SourceKind::Expr(Expr::Jq(jq)) => jq.reads_header(name),
+            _ => false,
+        }
+    }
+
+    pub fn is_saved_path(&self) -> bool {
+        matches!(self.place, SourceKind::SavedPath)
+    }
+
+    /// What is set when nothing matches.
+    pub(super) fn nothing(&self) -> Bytes {
+        let plural = self.expr().is_some_and(Expr::is_plural);
+        Bytes::from_static(if plural { b"[]" } else { json::NULL })
+    }
+
+    /// JSON text, or `None` when nothing matches.
+    pub fn read(&self, content: &Content) -> Result<Option<Bytes>, Failure> {
+        Ok(Self::read_all(std::slice::from_ref(self), content)?
+            .pop()
+            .flatten())
+    }
+
+    pub(super) fn read_all(
+        sources: &[Self],
+        content: &Content,
+    ) -> Result<Vec<Option<Bytes>>, Failure> {
+        let page = content.page;
+        let mut from_xml = evaluate_xpaths(sources, content)?.into_iter();
+        let string = |text: &str| Bytes::from(json::quote(text));
+        let read = |source: &Self| {
+            Ok(match &source.place {
+                SourceKind::Body => Some(content.json()?.clone()),
+                // Copied, so that a small part does not keep a large body alive.
+                SourceKind::Expr(expr) => content
+                    .at(expr)?
+                    // jq gives `null` for a member that is not there.
+                    .filter(|found| {
+                        !(expr.as_jq().is_some() || expr.is_plural())
+                            || **found != *source.nothing()
+                    })
+                    .map(|found| found.into_owned().into()),
+                SourceKind::XPath(_) => from_xml.next().flatten().map(Bytes::from),
+                SourceKind::Status => Some(page.status.to_string().into()),
+                SourceKind::Header(name) => {
+                    let values = page.headers.get_all(name).iter();
+                    let values: Vec<_> = values
+                        .map(|value| String::from_utf8_lossy(value.as_bytes()))
+                        .collect();
+                    (!values.is_empty()).then(|| string(&values.join(", ")))
+                }
+                SourceKind::Mime => media_type(&page.headers).as_deref().map(string),
+                SourceKind::Url => Some(string(&page.url)),
+                SourceKind::Filename => filename(page).as_deref().map(string),
+                SourceKind::Link => next_link(&page.headers).as_deref().map(string),
+                // Each record has its own, which the step puts in.
+                SourceKind::SavedPath => Some(Bytes::from_static(json::NULL)),
+            })
+        };
+        sources.iter().map(read).collect()
+    }
+}
+
+/// All at once, so that the document is parsed once.
+fn evaluate_xpaths(
+    sources: &[ResponseSource],
+    content: &Content,
+) -> Result<Vec<Option<Vec<u8>>>, Failure> {
+    let expressions = sources.iter().filter_map(|source| match &source.place {
+        SourceKind::XPath(expression) => Some(&**expression),
+        _ => None,
+    });
+    let expressions: Vec<_> = expressions.collect();
+    if expressions.is_empty() || content.body.is_empty() {
+        return Ok(Vec::new());
+    }
+    xpath::evaluate(&content.body, content.charset().as_deref(), &expressions)
+        .map_err(|cause| Failure::new(Kind::Response, cause))
+}

@@ -1,0 +1,200 @@
+//! What a worker does with one hop: it sends it, keeps its bill, and hands on what it has brought.
+
+use std::sync::Mutex;
+
+use url::Url;
+
+use super::context::RunContext;
+use super::{quotas, stored};
+use crate::capsule::{Location, json};
+use crate::client::Session;
+use crate::coroutine::run_blocking_if;
+use crate::failure::{Failure, Kind};
+use crate::fetch::{Attempt, Fetched, HopContext, HopObserver, JobEnd, StaleAnswer};
+use crate::host::{AttemptResult, Cost, Denial, Rate};
+use crate::pipeline::Event;
+use crate::request::origin_of;
+use crate::resolve::{Completion, Job, Question, Requester};
+use crate::response::Response;
+use crate::threads::lock;
+
+/// All that one hop may use.
+pub struct HopRunner<'a> {
+    pub context: &'static RunContext,
+    /// The step's rates that the cache file keeps.
+    pub stored_rates: &'a [Rate],
+    /// Takes one more request from the allowance. The first was taken when the hop was admitted.
+    pub take_another: &'a (dyn Fn() -> bool + Sync),
+}
+
+struct Observer<'a> {
+    runner: &'a HopRunner<'a>,
+    question: &'static Question,
+    record: Location,
+    usage: Mutex<Usage>,
+}
+
+#[derive(Default)]
+struct Usage {
+    has_sent: bool,
+    cost: Cost,
+    denial: Option<Denial>,
+}
+
+impl HopRunner<'_> {
+    pub fn run(
+        &self,
+        mut job: Box<Job>,
+        session: &mut Session,
+        wants_probe: bool,
+    ) -> AttemptResult<Box<Job>> {
+        let context = self.context;
+        let Requester {
+            question, record, ..
+        } = &job.first().requester;
+        let observer = Observer {
+            runner: self,
+            question,
+            record: record.clone(),
+            usage: Mutex::default(),
+        };
+        let question = observer.question;
+        if let Err(failure) = self.prepare(&mut job) {
+            deliver(context, question, job.fail(failure));
+            return AttemptResult::default();
+        }
+        let (result, end) = job.run(&mut HopContext {
+            send: &mut |hop| session.send(hop),
+            observer: &observer,
+            memory: &context.memory,
+            wants_probe,
+        });
+        if let Some(end) = end {
+            deliver(context, question, end);
+        }
+        let Usage { cost, denial, .. } = std::mem::take(&mut *lock(&observer.usage));
+        AttemptResult {
+            cost,
+            denial,
+            ..result
+        }
+    }
+
+    /// Does what a job needs from the disk before its first hop.
+    fn prepare(&self, job: &mut Job) -> Result<(), Failure> {
+        let question = job.first().requester.question;
+        if let (StaleAnswer::InCacheFile, Some(cache)) = (&job.earlier, &self.context.cache) {
+            let values = job.first().values.clone();
+            job.earlier =
+                match cache.call(move |file| stored::usable_answer(file, question, &values)) {
+                    Some(answer) => StaleAnswer::Known(answer.into()),
+                    None => StaleAnswer::None,
+                };
+        }
+        if question.has_side_effects()
+            && let Some(journal) = &self.context.journal
+        {
+            job.seal();
+            let last = job
+                .requests
+                .iter()
+                .map(|request| request.requester.record.number)
+                .fold(0, u64::max);
+            journal.note(last).map_err(|error| {
+                Failure::new(
+                    Kind::of_write(&error),
+                    format!("not sent, since the checkpoint cannot be written: {error}"),
+                )
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// Reads the answers of a job, stores what must be stored, and then gives them to the coordinator.
+pub fn deliver(
+    context: &'static RunContext,
+    question: &'static Question,
+    mut end: JobEnd<Requester>,
+) {
+    for job in end.again.drain(..) {
+        context.notify(Event::Requeued(job.into()));
+    }
+    let is_large = end
+        .results
+        .iter()
+        .any(|(_, fetched)| matches!(fetched, Fetched::Answer(answer) if answer.is_large()));
+    let (completion, entries) = run_blocking_if(is_large, || {
+        let mut completion = Completion::of(question, &mut end);
+        let answers = completion.to_store.drain(..);
+        let entries = answers.filter_map(|(values, answer)| {
+            stored::to_stored(context.reporter, question, &values, &answer)
+        });
+        let entries = Vec::from_iter(entries);
+        (completion, entries)
+    });
+    context.journal(completion.receipts());
+    let notify = move || context.notify(Event::Completed(completion));
+    match &context.cache {
+        // A large answer would take too much memory while it waited for others to be stored with it.
+        Some(cache) if is_large && !entries.is_empty() => {
+            cache.call(move |file| file.or_warn(|store| store.put(&entries)));
+            notify();
+        }
+        Some(cache) if !entries.is_empty() => cache.store_and_deliver(entries, notify),
+        _ => notify(),
+    }
+}
+
+impl HopObserver for Observer<'_> {
+    fn may_send(&self, url: &Url) -> bool {
+        let HopRunner {
+            context,
+            stored_rates,
+            take_another,
+        } = self.runner;
+        let has_sent = std::mem::replace(&mut lock(&self.usage).has_sent, true);
+        if has_sent && !take_another() {
+            return false;
+        }
+        if stored_rates.is_empty() {
+            return true;
+        }
+        let denial = quotas::spend(context, self.question, stored_rates, &origin_of(url)).err();
+        let usage = &mut *lock(&self.usage);
+        usage.denial = denial;
+        usage.denial.is_none()
+    }
+
+    fn attempted(&self, attempt: &Attempt) {
+        self.runner
+            .context
+            .reporter
+            .attempt(self.question.step(), &self.record, attempt);
+    }
+
+    fn answered(&self, page: &Response, is_answer: bool) {
+        let Some(source) = &self.question.cost else {
+            return;
+        };
+        let found = source
+            .read(&self.question.endpoint.rules.content(page))
+            .ok()
+            .flatten();
+        let told = found.and_then(|json| json::text_of(&json)?.trim().parse::<f64>().ok());
+        match told.filter(|told| told.is_finite() && *told >= 0.0) {
+            Some(told) => {
+                let cost = &mut lock(&self.usage).cost;
+                cost.sum += told;
+                cost.told += 1;
+            }
+            None if is_answer => {
+                lock(&self.usage).cost.untold += 1;
+                self.runner.context.reporter.warn_once("cost", || {
+                    format!("--cost {} is no number in some answers, which are counted at the mean of the others", source.written)
+                });
+            }
+            None => {}
+        }
+    }
+}

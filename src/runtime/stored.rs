@@ -1,0 +1,150 @@
+//! What goes into the cache file and what is taken from it. Trouble with it costs only requests.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use http::HeaderValue;
+use http::header::{CONNECTION, SET_COOKIE};
+
+use crate::cache::{CacheFile, FileKey, StoredAnswer};
+use crate::expr::Values;
+use crate::plan::Freshness;
+use crate::report::Reporter;
+use crate::resolve::{Delivery, Findings, NewRequest, Question};
+use crate::response::{Answer, Outcome, Response, shows_good_answer};
+use crate::secret::Secrets;
+
+pub fn look_up(file: &mut CacheFile, requests: Vec<NewRequest>, freshness: Freshness) -> Findings {
+    let mut scratch = Vec::new();
+    let key = |new: &NewRequest| new.question().file_key(&new.request.values, &mut scratch);
+    let keys = Vec::from_iter(requests.iter().map(key));
+    let mut entries = file.or_warn(|store| store.get_many(&keys)).into_iter();
+    let (mut findings, now) = (Findings::default(), SystemTime::now());
+    for request in requests {
+        let Some(entry) = entries.next().flatten() else {
+            findings.misses.push((request, false));
+            continue;
+        };
+        findings.bytes += entry
+            .pages
+            .iter()
+            .map(|page| page.body.len())
+            .sum::<usize>();
+        match deliver(&request, entry, freshness, now) {
+            Some(hit) => findings.hits.push((request, hit)),
+            None => findings.misses.push((request, true)),
+        }
+    }
+    findings
+}
+
+/// Each key comes with the position of its record, and so does each mark.
+pub fn read_marks(file: &mut CacheFile, keys: Vec<(u64, FileKey)>) -> Vec<(u64, Option<Vec<u8>>)> {
+    let (positions, keys): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
+    let mut marks = file.or_warn(|store| store.marks(&keys)).into_iter();
+    positions
+        .into_iter()
+        .map(|position| (position, marks.next().flatten()))
+        .collect()
+}
+
+/// `None` if the entry is too old, or of no use to this command.
+fn deliver(
+    new: &NewRequest,
+    entry: StoredAnswer,
+    freshness: Freshness,
+    now: SystemTime,
+) -> Option<Delivery> {
+    let ttl = match freshness {
+        Freshness::Never => return None,
+        Freshness::Always => Duration::from_secs(u32::MAX.into()),
+        Freshness::ByAge => {
+            let age = now.duration_since(entry.stored_at).unwrap_or_default();
+            new.question()
+                .reuse
+                .ttl?
+                .checked_sub(age)
+                .filter(|left| !left.is_zero())?
+        }
+    };
+    let answer = Answer::of(entry.pages);
+    let outcome = Arc::new(if_usable(new.question(), &answer)?);
+    Some(Delivery::new(
+        &new.request.requester,
+        outcome,
+        Some(answer.into()),
+        ttl,
+    ))
+}
+
+/// The stored answer, whatever its age, if this command would take it.
+pub fn usable_answer(file: &mut CacheFile, question: &Question, values: &Values) -> Option<Answer> {
+    let key = question.file_key(values, &mut Vec::new());
+    let answer = Answer::of(file.or_warn(|store| store.get_many(&[key])).pop()??.pages);
+    if_usable(question, &answer).map(|_| answer)
+}
+
+/// A stored answer that this command would fail or retry is asked again instead.
+fn if_usable(question: &Question, answer: &Answer) -> Option<Outcome> {
+    let bytes: usize = answer.pages.iter().map(|page| page.body.len()).sum();
+    let usable = bytes as u64 <= question.endpoint.max_response
+        && answer
+            .pages
+            .iter()
+            .all(|page| question.endpoint.rules.not_ready(page).is_none());
+    usable
+        .then(|| question.read(answer))
+        .filter(shows_good_answer)
+}
+
+/// `None` for an answer that must not be stored.
+pub fn to_stored(
+    reporter: &Reporter,
+    question: &Question,
+    values: &Values,
+    answer: &Answer,
+) -> Option<(FileKey, StoredAnswer)> {
+    let secrets = question.endpoint.rules.secrets;
+    if answer
+        .file
+        .as_ref()
+        .is_some_and(|file| file.length != answer.pages[0].body.len() as u64)
+    {
+        let warning = "downloads over --max-response are not kept in the cache file, and will be fetched again";
+        reporter.warn_once("large", || warning.into());
+        return None;
+    }
+    if answer.pages.iter().any(|page| secrets.found_in(&page.body)) {
+        reporter.warn_once("echo", || {
+            "answers that repeat a secret are not kept in the cache file".into()
+        });
+        return None;
+    }
+    let pages = answer
+        .pages
+        .iter()
+        .map(|page| without_secrets(page, secrets))
+        .collect();
+    Some((
+        question.file_key(values, &mut Vec::new()),
+        StoredAnswer {
+            stored_at: SystemTime::now(),
+            pages,
+        },
+    ))
+}
+
+fn without_secrets(page: &Response, secrets: &Secrets) -> Response {
+    let mut page = page.clone();
+    page.headers.remove(SET_COOKIE);
+    page.headers.remove(CONNECTION);
+    for value in page
+        .headers
+        .values_mut()
+        .filter(|value| secrets.found_in(value.as_bytes()))
+    {
+        *value =
+            HeaderValue::try_from(secrets.scrub(&*value)).unwrap_or(HeaderValue::from_static(""));
+    }
+    page
+}

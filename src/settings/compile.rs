@@ -1,0 +1,232 @@
+//! Compiles the command line, and the config that it names, into a plan.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{ArgMatches, ValueEnum};
+use regex::Regex;
+use rustix::fs::FileType;
+
+use super::cli::Cli;
+use super::config::{self, Processor};
+use super::constants;
+use super::flags::Flags;
+use super::formats::InputFormat;
+use super::steps::StepCompiler;
+use crate::digest;
+use crate::host::Allowance;
+use crate::output::Encoder;
+use crate::plan::{CacheSettings, Freshness, LineFormat, Plan, Program};
+use crate::report::Verbosity;
+use crate::secret::Vault;
+
+pub fn compile(mut cli: Cli, matches: &ArgMatches) -> Result<Plan> {
+    let mut files = std::mem::take(&mut cli.operands);
+    files.splice(..0, cli.url.take().map(PathBuf::from));
+    let processors = match &cli.input.config[..] {
+        [] => {
+            ensure!(!files.is_empty(), "a URL or --config is needed; see --help");
+            vec![Processor::of_url(
+                files.remove(0).to_str().context("the URL is not UTF-8")?,
+            )]
+        }
+        [path] => config::load(path)?,
+        _ => bail!("--config is given more than once; put all the steps in one file"),
+    };
+    check_run_options(&cli, &files)?;
+
+    let secrets = &*Box::leak(Box::default());
+    let mut vault = Vault::new(secrets);
+    constants::read(&cli.input, &mut vault)?;
+    vault.add_commands(&cli.input.secret_command)?;
+    let mut compiler = StepCompiler::new(
+        &cli,
+        Flags::on_command_line(matches),
+        !are_regular(&files),
+        &mut vault,
+    )?;
+    compiler.add_all(processors)?;
+    let StepCompiler {
+        steps,
+        routes: mut side_outputs,
+        mut description,
+        ..
+    } = compiler;
+    vault.ensure_commands_are_used()?;
+    let program = Program::new(steps);
+
+    let dry_run = cli.sends_nothing();
+    let Cli {
+        input,
+        format: formats,
+        bill,
+        cache,
+        output,
+        report,
+        ..
+    } = cli;
+    let format = formats.input_format(&files, input.pattern.is_some())?;
+    let lines = match (&input.pattern, format) {
+        (Some(text), _) => {
+            description.push(text.clone());
+            LineFormat::Match(pattern(text).context("--match")?)
+        }
+        (None, Some(InputFormat::Logfmt)) => {
+            description.push("--from=logfmt".into());
+            LineFormat::Logfmt
+        }
+        _ => LineFormat::AsRead,
+    };
+    let constants = vault
+        .constants
+        .iter()
+        .flat_map(|(name, value)| [name.as_bytes(), value]);
+    let content_fingerprint = digest::of(description.iter().map(String::as_bytes).chain(constants));
+
+    let mut add_output = |path| {
+        side_outputs.push(path);
+        side_outputs.len()
+    };
+    let failed_output = output.failed.map(&mut add_output);
+    let unmatched_output = output.unmatched.map(&mut add_output);
+    let writes_json = formats.writes_json(format, output.output.as_deref(), &program)?;
+    let main_output = output.output.filter(|path| path.as_os_str() != "-");
+    ensure!(
+        !output.resume || main_output.is_some(),
+        "--resume needs --output to name a file"
+    );
+    // A side file may be named as a table although the main output is JSON.
+    let by_name = |path: &PathBuf| InputFormat::named_by(path).map(InputFormat::is_table);
+    let by_option = writes_json.then_some(false);
+    let mut wants_table = vec![by_option.or(main_output.as_ref().and_then(by_name))];
+    wants_table.extend(side_outputs.iter().map(|path| by_name(path).or(by_option)));
+
+    let freshness = if cache.offline {
+        Freshness::Always
+    } else if cache.changed_only || cache.poll.is_some() {
+        Freshness::Never
+    } else {
+        Freshness::ByAge
+    };
+    let from = formats.from.and_then(|format| format.to_possible_value());
+    Ok(Plan {
+        secrets,
+        null_input: input.null_input,
+        poll: cache.poll,
+        input: formats.settings(
+            format,
+            program.reads_json,
+            input.max_record as usize,
+            &vault,
+        )?,
+        format_name: from
+            .map(|value| value.get_name().to_owned())
+            .unwrap_or_default(),
+        keeps_quotes: format == Some(InputFormat::Lines),
+        lines,
+        program,
+        files,
+        output: main_output,
+        encoders: wants_table.iter().map(|_| Encoder::Json).collect(),
+        wants_table,
+        side_outputs,
+        failed_output,
+        unmatched_output,
+        max_failures: output.max_failures,
+        unordered: output.unordered,
+        resume: output.resume,
+        dry_run,
+        estimate: bill.estimate,
+        limit: bill.limit,
+        allowance: Allowance {
+            max_requests: bill.max_requests,
+            budget: bill.budget,
+        },
+        cache: cache.cache.map(|path| CacheSettings {
+            path,
+            size: cache.cache_size,
+            freshness,
+        }),
+        cache_memory: usize::try_from(cache.cache_memory).unwrap_or(usize::MAX),
+        writes_only_changes: cache.changed_only,
+        content_fingerprint: content_fingerprint.finalize().into(),
+        verbosity: match (report.quiet, report.verbose) {
+            (true, _) => Verbosity::Quiet,
+            (_, true) => Verbosity::Verbose,
+            _ => Verbosity::Normal,
+        },
+        stats: report.stats,
+        log: report.log,
+        settings_files: vault.files.into_iter().chain(input.config).collect(),
+    })
+}
+
+fn check_run_options(cli: &Cli, files: &[PathBuf]) -> Result<()> {
+    let cache = &cli.cache;
+    ensure!(
+        files.is_empty() || !cli.input.null_input,
+        "--null-input reads no files"
+    );
+    let mut names = files.iter().filter_map(|file| file.to_str());
+    ensure!(
+        !names.any(|file| file.starts_with("http://") || file.starts_with("https://")),
+        "a URL stands where a file should; give one URL, or --config"
+    );
+    ensure!(
+        !cache.changed_only || cache.cache.is_some() || cache.poll.is_some(),
+        "--changed-only needs --cache or --poll"
+    );
+    if cache.poll.is_some() && !cli.input.null_input {
+        // A file that is missing is reported when it is opened.
+        let can_be_read_again =
+            |file: &PathBuf| file.as_os_str() != "-" && (file.is_file() || !file.exists());
+        ensure!(
+            !files.is_empty() && files.iter().all(can_be_read_again),
+            "--poll needs input files that it can read again, or --null-input; stdin and pipes can be read only once"
+        );
+    }
+    if cache.offline
+        && let Some(path) = &cache.cache
+    {
+        ensure!(
+            path.exists(),
+            "--offline: there is no cache file {}",
+            path.display()
+        );
+    }
+    Ok(())
+}
+
+fn pattern(text: &str) -> Result<Regex> {
+    let pattern = Regex::new(text)?;
+    let mut names = pattern.capture_names().flatten().peekable();
+    ensure!(
+        names.peek().is_some(),
+        "the pattern needs a named group, such as (?<ip>\\S+)"
+    );
+    ensure!(
+        names.all(|name| name != "data"),
+        "no group can be named data, which is the line itself"
+    );
+    drop(names);
+    Ok(pattern)
+}
+
+/// Whether all the input is in files. No file, or `-`, is stdin.
+#[expect(clippy::disallowed_methods, reason = "it runs at start")]
+fn are_regular(files: &[PathBuf]) -> bool {
+    let is_stdin_regular = || {
+        let stat = rustix::fs::fstat(std::io::stdin());
+        stat.is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile)
+    };
+    match files {
+        [] => is_stdin_regular(),
+        _ => files.iter().all(|file| {
+            if file.as_os_str() == "-" {
+                is_stdin_regular()
+            } else {
+                file.is_file()
+            }
+        }),
+    }
+}
