@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import inputs
 import peers
@@ -12,8 +13,11 @@ from results import COUNT, MIB, TIMES, Figure, Result, Speed
 
 JQ_CONDITION = "`--when` with two comparisons in jq"
 EACH, MATCH, TWO_STEPS = "`--each` over two values", "`--match` on text lines", "`http` into metadata, then `copy`"
+EACH_OF_JSONPATH = "`--each` over a JSONPath of two values"
+SPLIT, RESUMED_SPLIT = "`--split` of one item", "`--split` of one item, under `--resume`"
 SLOWEST = "enrich, slowest shape"
 BOUNDS = {JQ_CONDITION: 0.6, EACH: 1.2, MATCH: 1.2, TWO_STEPS: 1.2}
+BOUNDS |= {EACH_OF_JSONPATH: 1.05, SPLIT: 0.85, RESUMED_SPLIT: 0.85}
 
 
 def answer(key: object) -> Record:
@@ -67,6 +71,8 @@ def shapes(bench: Bench) -> Result:
     def command(records: Input, *arguments: str) -> Command:
         return Command([bench.binary, *arguments, "-j", 64], records.path)
 
+    split, resumed = (url, "--split", "[.country]", "-s", "c"), WORK / "resumed.jsonl"
+    with_country = expected(source, lambda record: {"c": answer(record["ip"])["country"]})
     jobs = {
         "three `--set`": (
             command(source, url, "--set", "city=city", "--set", "country=country", "--set", "org=org"),
@@ -80,6 +86,11 @@ def shapes(bench: Bench) -> Result:
             command(pairs, base + "${data}", "-k", "ips", "--each", "-s", "geo"),
             expected(pairs, both_answers),
         ),
+        EACH_OF_JSONPATH: (
+            command(source, base + "${data}", "-k", '$["ip","ip"]', "--each", "--set", "c=country"),
+            expected(source, lambda record: {"c": [answer(record["ip"])["country"]] * 2}),
+        ),
+        SPLIT: (command(source, *split), with_country),
         MATCH: (command(log, url, "--match", r"^(?<ip>\S+)", "-s", "geo"), matched),
         TWO_STEPS: (command(source, "--config", str(config)), source.expected),
         "`--merge '{country, city}'`": (
@@ -91,6 +102,10 @@ def shapes(bench: Bench) -> Result:
     }
     for ours, output in jobs.values():
         ours.check(output)
+    to_file = command(source, *split, "-o", str(resumed), "--resume")
+    to_file = replace(to_file, fresh=[resumed, resumed.with_name(f"{resumed.name}.checkpoint")])
+    to_file.check(with_country, resumed)
+    jobs[RESUMED_SPLIT] = (to_file, with_country)
     peer, *costs = bench.medians(peers.reqwest(base, source, 64), *(ours for ours, _ in jobs.values()))
     figures = [
         Figure(name, peer.seconds / cost.seconds, TIMES, "at least", BOUNDS.get(name, 1.5))
