@@ -34,23 +34,28 @@ fn stack_position() -> usize {
 /// coroutine starts again on a plain thread, so it must have no side effects.
 #[inline(always)]
 pub fn run<T: Send>(input_bytes: usize, evaluate: impl Fn() -> T + Sync) -> Option<T> {
-    let attempt = || {
-        if coroutine::is_running() {
-            if is_spent() {
-                LEFT.set(COROUTINE_ALLOWANCE);
-            }
-            STACK_LIMIT.set(stack_position().saturating_sub(COROUTINE_STACK));
+    let attempt = |allowance| {
+        let stack = if coroutine::is_running() {
+            COROUTINE_STACK
         } else {
-            LEFT.set(ALLOWANCE.saturating_add(input_bytes.saturating_mul(PER_INPUT_BYTE)));
-            STACK_LIMIT.set(stack_position().saturating_sub(MOST_STACK));
-        }
+            MOST_STACK
+        };
+        STACK_LIMIT.set(stack_position().saturating_sub(stack));
+        LEFT.set(allowance);
         let result = evaluate();
         if is_spent() { None } else { Some(result) }
     };
-    match attempt() {
-        None if coroutine::is_running() => coroutine::run_blocking(attempt),
-        result => result,
+    let whole = ALLOWANCE.saturating_add(input_bytes.saturating_mul(PER_INPUT_BYTE));
+    if !coroutine::is_running() {
+        return attempt(whole);
     }
+    // If no thread can be started, a second attempt runs on the executor. The rest of its large
+    // allowance must not pass to the next first attempt.
+    let short = match LEFT.get() {
+        0 => COROUTINE_ALLOWANCE,
+        left => left.min(COROUTINE_ALLOWANCE),
+    };
+    attempt(short).or_else(|| coroutine::run_blocking(|| attempt(whole)))
 }
 
 /// False once the budget is gone, and from then on.

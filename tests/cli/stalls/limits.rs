@@ -1,6 +1,14 @@
 //! A worker's stack is small, and the system may refuse to give one.
 
-use crate::support::{Command, Reply, Server, enrich};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+use crate::support::{Command, Reply, Running, Server, enrich};
+
+fn address_space_kib(running: &Running) -> u64 {
+    let sizes = std::fs::read_to_string(format!("/proc/{}/status", running.id())).unwrap();
+    let mut words = sizes.split_once("VmSize:").unwrap().1.split_whitespace();
+    words.next().unwrap().parse().unwrap()
+}
 
 #[test]
 fn a_stack_that_cannot_be_had_means_fewer_jobs() {
@@ -14,9 +22,7 @@ fn a_stack_that_cannot_be_had_means_fewer_jobs() {
     for _ in &keys {
         running.read_line();
     }
-    let sizes = std::fs::read_to_string(format!("/proc/{}/status", running.id())).unwrap();
-    let mut words = sizes.split_once("VmSize:").unwrap().1.split_whitespace();
-    let used: u64 = words.next().unwrap().parse().unwrap();
+    let used = address_space_kib(&running);
     assert!(used < 890_000, "the stacks left no memory: {used} KiB used");
     running
         .finish()
@@ -24,6 +30,31 @@ fn a_stack_that_cannot_be_had_means_fewer_jobs() {
         .assert_lines(&keys)
         .assert_stderr_has("running fewer jobs than --jobs asks for");
     assert_eq!(server.count(), keys.len());
+}
+
+#[test]
+fn jq_has_its_whole_budget_when_no_thread_can_be_started() {
+    let server = Server::start(|request| Reply::json(request.last_segment()));
+    let mut running = enrich(&[&server.url("/${.n}"), "-j", "1"])
+        .args(&["--set", "s=[range(.)] | length"])
+        .spawn();
+    running.send_line(r#"{"n":1}"#);
+    running.read_line();
+    // The blocking pool starts no thread with less than 32 MiB of address space free.
+    let limit = Some((address_space_kib(&running) + (24 << 10)) << 10);
+    let limits = Rlimit {
+        current: limit,
+        maximum: limit,
+    };
+    prlimit(Pid::from_raw(running.id() as i32), Resource::As, limits).unwrap();
+    running.send_line(r#"{"n":20000}"#);
+    assert_eq!(running.read_line(), r#"{"n":20000,"s":20000}"#);
+    let threads = std::fs::read_dir(format!("/proc/{}/task", running.id())).unwrap();
+    for thread in threads {
+        let name = std::fs::read_to_string(thread.unwrap().path().join("comm")).unwrap();
+        assert_ne!(name.trim(), "blocking");
+    }
+    running.finish().assert_code(0);
 }
 
 #[test]
