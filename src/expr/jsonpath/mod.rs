@@ -19,11 +19,13 @@ use jsonpath_rust::parser::model as ast;
 use self::compile::{Compiler, QueryPath, Rules, Test};
 use self::eval::{Evaluation, Found};
 use crate::capsule::{Outline, Place, json};
+use crate::coroutine::run_blocking_if;
 
 /// A query such as `$.items[?@.price < 10].id`.
 #[derive(Clone, Debug)]
 pub struct Query {
     path: QueryPath,
+    searches: bool,
 }
 
 impl Query {
@@ -32,7 +34,8 @@ impl Query {
             let parsed = syntax::parse("", source, "")?;
             let path =
                 Compiler::new(&parsed.numbers, Rules::Standard).path(true, &parsed.segments)?;
-            Ok(Query { path })
+            let searches = searches(source);
+            Ok(Query { path, searches })
         };
         parse().with_context(|| format!("invalid JSONPath `{source}`"))
     }
@@ -49,7 +52,9 @@ impl Query {
 
     /// The text of each value that matches, in the order that RFC 9535 gives.
     fn select<'a>(&self, json: &'a [u8], outline: &Outline) -> Found<'a> {
-        Evaluation::new(json, outline).select(&self.path, json)
+        run_blocking_if(self.searches, || {
+            Evaluation::new(json, outline).select(&self.path, json)
+        })
     }
 
     /// Those values as an array.
@@ -66,6 +71,7 @@ impl Query {
 #[derive(Clone, Debug)]
 pub struct Filter {
     test: Test,
+    searches: bool,
 }
 
 impl Filter {
@@ -77,12 +83,21 @@ impl Filter {
                 bail!("expected one expression, such as @.status >= 400");
             };
             let test = Compiler::new(&parsed.numbers, Rules::Condition).test(filter)?;
-            Ok(Filter { test })
+            let searches = searches(source);
+            Ok(Filter { test, searches })
         };
         parse().with_context(|| format!("invalid filter `{source}`"))
     }
 
     pub fn matches(&self, json: &[u8], outline: &Outline) -> bool {
-        Evaluation::new(json, outline).holds(&self.test, json)
+        run_blocking_if(self.searches, || {
+            Evaluation::new(json, outline).holds(&self.test, json)
+        })
     }
+}
+
+/// Whether the expression may have a filter or a descendant segment. Each of those can multiply the
+/// time by the size of the document, so even a small document could hold up an executor for seconds.
+fn searches(source: &str) -> bool {
+    source.contains('?') || source.contains("..")
 }

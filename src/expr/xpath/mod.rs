@@ -16,19 +16,28 @@ pub use self::encoding::decode;
 use self::node::{NearestSibling, XmlNode};
 use crate::coroutine::run_blocking_if;
 
-/// An expression can take time that grows with a power of the document's size. So only a document
-/// up to this size is read by a coroutine, which shares its thread.
+/// Parsing a larger document would hold up an executor, whatever the expression is.
 const SMALL_DOCUMENT: usize = 4 << 10;
 
 /// A checked expression. A relative path starts at the root element.
 #[derive(Clone, Debug)]
-pub struct XPath(Expr, Vec<NearestSibling>);
+pub struct XPath {
+    expression: Expr,
+    siblings: Vec<NearestSibling>,
+    /// The expression may have a predicate, `//` or a named axis. Each of those can multiply the time
+    /// by the size of the document, so even a small document could hold up an executor for seconds.
+    searches: bool,
+}
 
 impl XPath {
     pub fn parse(source: &str) -> anyhow::Result<XPath> {
-        let parsed =
-            expression::parse(source).map(|(expression, siblings)| XPath(expression, siblings));
-        parsed.with_context(|| format!("invalid XPath `{source}`"))
+        let (expression, siblings) =
+            expression::parse(source).with_context(|| format!("invalid XPath `{source}`"))?;
+        Ok(XPath {
+            expression,
+            siblings,
+            searches: ["[", "//", "::"].iter().any(|sign| source.contains(sign)),
+        })
     }
 }
 
@@ -39,7 +48,8 @@ pub fn evaluate(
     charset: Option<&str>,
     expressions: &[&XPath],
 ) -> Result<Vec<Option<Vec<u8>>>, String> {
-    run_blocking_if(body.len() > SMALL_DOCUMENT, || {
+    let searches = expressions.iter().any(|xpath| xpath.searches);
+    run_blocking_if(searches || body.len() > SMALL_DOCUMENT, || {
         parse_and_run(body, charset, expressions)
     })
 }
@@ -62,7 +72,7 @@ fn parse_and_run(
     limits::check_depth(&document)?;
     let results = expressions
         .iter()
-        .map(|XPath(expression, siblings)| run(expression, siblings, &document).map(to_json));
+        .map(|xpath| run(&xpath.expression, &xpath.siblings, &document).map(to_json));
     results
         .collect::<Result<_, _>>()
         .map_err(|error| format!("XPath: {error}"))

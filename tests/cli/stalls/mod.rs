@@ -24,11 +24,15 @@ struct Service {
 
 impl Service {
     fn start(slow_reply: Reply) -> Self {
+        Self::answering(slow_reply, Reply::json(r#"{"n":1}"#))
+    }
+
+    fn answering(slow_reply: Reply, other_reply: Reply) -> Self {
         let (slow, others) = (Latch::new(), Latch::new());
         let latches = (slow.clone(), others.clone());
         let server = Server::start(move |request| match request.last_segment().as_str() {
             "slow" => slow_reply.clone().held(&latches.0),
-            _ => Reply::json(r#"{"n":1}"#).held(&latches.1),
+            _ => other_reply.clone().held(&latches.1),
         });
         Self {
             server,
@@ -159,6 +163,34 @@ fn others_finish_while_jq_works_on_one_answer() {
     ]));
     service.assert_others_finish(&mut running);
     assert_eq!(running.read_line(), r#"{"k":"slow","sum":500000}"#);
+    assert_plain_threads_did_the_work(&running);
+    running.finish().assert_code(0);
+}
+
+#[test]
+fn others_finish_while_jsonpath_searches_a_small_answer() {
+    let nested = format!("{}1{}", r#"{"a":"#.repeat(50), "}".repeat(50));
+    for options in [
+        ["--set", "b=$[?count(@..*..*..*..*) > 1].b"],
+        ["--fail-when", "count(@..*..*..*..*) == 1"],
+    ] {
+        let service = Service::start(Reply::json(&nested));
+        let mut running = service.run(enrich(&options).args(&["--set", "n=.n"]));
+        service.assert_others_finish(&mut running);
+        assert!(running.read_line().contains("slow"));
+        assert_plain_threads_did_the_work(&running);
+        running.finish().assert_code(0);
+    }
+}
+
+#[test]
+fn others_finish_while_xpath_searches_a_small_answer() {
+    let xml = |elements| Reply::bytes("text/xml", format!("<r>{}</r>", "<a/>".repeat(elements)));
+    let service = Service::answering(xml(24), xml(1));
+    let count = "n=xpath:count(//a[count(//a[count(//a[count(//a) > 0]) > 0]) > 0])";
+    let mut running = service.run(enrich(&["--set", count]));
+    service.assert_others_finish(&mut running);
+    assert_eq!(running.read_line(), r#"{"k":"slow","n":24}"#);
     assert_plain_threads_did_the_work(&running);
     running.finish().assert_code(0);
 }
