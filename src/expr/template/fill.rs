@@ -85,7 +85,7 @@ pub struct Rendering<'a> {
     pub late: LateValues<'a>,
     pub secrecy: Secrecy,
     /// The tokens from login steps that have been written.
-    pub tokens: Vec<&'a [u8]>,
+    pub tokens: Vec<Vec<u8>>,
 }
 
 impl<'a> Rendering<'a> {
@@ -198,21 +198,21 @@ impl Template {
                     placeholder.write_late(&with.late, out)?;
                 }
                 Part::Placeholder(placeholder) => {
-                    let filled = with.values.take();
-                    if let Some(record) = filled.filter(|_| placeholder.source.counts_pages()) {
-                        placeholder.write_paged(record, &with.late, out)?;
-                        continue;
+                    let start = out.len();
+                    match with.values.take() {
+                        Some(kept) if placeholder.source.counts_pages() => {
+                            placeholder.write_paged(kept, &with.late, out)?;
+                        }
+                        Some(value) => out.extend_from_slice(value),
+                        None => out.extend_from_slice(placeholder.position.sample()),
                     }
-                    let mut value = filled.unwrap_or(placeholder.position.sample());
                     if placeholder.is_from_login() {
-                        with.tokens.push(value);
-                        value = if with.secrecy == Secrecy::Anonymous {
-                            MASK.as_bytes()
-                        } else {
-                            value
-                        };
+                        with.tokens.push(out[start..].to_vec());
+                        if with.secrecy == Secrecy::Anonymous {
+                            out.truncate(start);
+                            out.extend_from_slice(MASK.as_bytes());
+                        }
                     }
-                    out.extend_from_slice(value);
                 }
             }
         }

@@ -263,7 +263,10 @@ impl Placeholder {
             Source::Expr(expr) if expr.is_record() => {
                 Some(Value::of_line(scope.capsule.data.text(), scope.capsule))
             }
-            Source::Expr(expr) => expr.get(scope.capsule)?.map(Value::Json),
+            Source::Expr(expr) => expr
+                .get(scope.capsule)
+                .map_err(|failure| self.concealed(failure))?
+                .map(Value::Json),
             source => scope.fact(source),
         };
         if self.program.is_none() {
@@ -284,7 +287,8 @@ impl Placeholder {
         };
         let input = value.json().map_err(|cause| self.failure(cause))?;
         Ok(program
-            .read_in(&input, variables)?
+            .read_in(&input, variables)
+            .map_err(|failure| self.concealed(failure))?
             .map(|output| Value::Json(output.into_owned().into())))
     }
 
@@ -409,7 +413,8 @@ impl Placeholder {
                 page: late.page,
                 ..Variables::default()
             },
-        )?;
+        );
+        let value = value.map_err(|failure| self.concealed(failure))?;
         self.write_or_leave_empty(value.map(Value::Json).filter(|value| !value.is_null()), out)
     }
 
@@ -434,6 +439,18 @@ impl Placeholder {
             Source::Data => Source::DATA,
             _ => &self.written,
         }
+    }
+
+    /// A login's token is masked only once a request has held it, and jq's errors quote their values.
+    #[cold]
+    fn concealed(&self, failure: Failure) -> Failure {
+        if self.is_from_login() && failure.kind == Kind::Expression {
+            return Failure::new(
+                Kind::Expression,
+                format!("{self} fails on a login's answer"),
+            );
+        }
+        failure
     }
 
     fn failure(&self, cause: &str) -> Failure {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Command, Reply, Scratch, Server, enrich};
+use crate::support::{Command, Output, Reply, Scratch, Server, enrich};
 
 const TOKEN: &str = "T0KEN-OF-THE-LOGIN-4711";
 
@@ -159,6 +159,47 @@ fn a_token_that_is_read_from_it_makes_a_login() {
         assert_eq!(login.count(), 2, "{bearer}");
         let sent = format!("Bearer {TOKEN}");
         assert_eq!(api.requests()[0].header("Authorization"), Some(&*sent));
+    }
+}
+
+/// Logs in, and then asks `api` for two pages with this bearer token.
+fn pages_after_login(api: &str, bearer: &str) -> Output {
+    let login = Server::always(Reply::json(json!({"token": TOKEN})));
+    let log_in = json!({"set_key": "!metadata login", "options": {"url": login.url("/")}});
+    let options =
+        json!({"url": format!("{api}/?p=${{@page}}"), "bearer": bearer, "while": "$page < 2"});
+    let ask = json!({"set_key": "r", "options": options});
+    configured(&[step("http", log_in), step("http", ask)])
+        .arg("-v")
+        .lines(&["{}"])
+        .run()
+}
+
+#[test]
+fn a_token_is_masked_though_its_placeholder_reads_the_page() {
+    for status in [200, 400] {
+        let api = Server::start(move |request| {
+            Reply::json(json!([request.header("Authorization")])).with_status(status)
+        });
+        let output = pages_after_login(&api.url(""), r#"${"\($metadata.login.token)-\($page)"}"#);
+        output.assert_nowhere(TOKEN);
+        assert!(format!("{}{}", output.text(), output.stderr).contains("Bearer ***"));
+        let sent = format!("Bearer {TOKEN}-1");
+        assert_eq!(api.requests()[0].header("Authorization"), Some(&*sent));
+    }
+}
+
+#[test]
+fn a_placeholder_that_fails_on_a_token_does_not_quote_it() {
+    for bearer in [
+        "${$metadata.login.token + $page}",
+        "${$metadata.login.token + 1}",
+        "${data | $metadata.login.token + 1}",
+    ] {
+        pages_after_login("http://127.0.0.1:9", bearer)
+            .assert_code(1)
+            .assert_stderr_has("$metadata.login.token + ")
+            .assert_nowhere(TOKEN);
     }
 }
 
