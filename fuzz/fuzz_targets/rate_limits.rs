@@ -92,6 +92,8 @@ fn dialects_agree(status: u16, recipe: &mut Unstructured) -> Result<()> {
     };
     let plain = match dialect {
         0 | 1 => format!("retry-after:{wait}"),
+        // A time or a span with units is exact, while a bare number may turn out to be milliseconds.
+        2 | 3 | 4 | 6 => format!("{remaining}\n{reset}:{wait}s"),
         _ => format!("{remaining}\n{reset}:{wait}"),
     };
     let read = |text: &str| RateLimitHeaders::read(status, &headers(text.as_bytes()), || time(NOW));
