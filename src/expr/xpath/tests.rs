@@ -226,7 +226,7 @@ fn the_nearest_sibling_is_the_one_that_the_long_way_finds() {
         assert!(
             found[0].is_some()
                 && found[0] == found[1]
-                && short.1.is_empty() == path.starts_with("text"),
+                && short.siblings.is_empty() == path.starts_with("text"),
             "{path}"
         );
     }
