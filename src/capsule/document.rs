@@ -12,21 +12,21 @@ use super::splice::Splice;
 use crate::failure::{Failure, Kind};
 
 pub struct Document {
-    /// The text as it was read is `source[range]`.
-    source: Bytes,
+    /// A block of input that many records share. The text as it was read is `chunk[range]`.
+    chunk: Bytes,
     range: Range<usize>,
     is_edited: bool,
     edited: Vec<u8>,
     outline: OnceCell<Result<Box<Outline>, SyntaxError>>,
-    /// The next scan uses its memory.
+    /// An outline that is out of date, kept so that the next scan need not allocate.
     spare_outline: Cell<Option<Box<Outline>>>,
 }
 
 impl Document {
-    pub fn new(source: Bytes) -> Self {
+    pub fn new(chunk: Bytes) -> Self {
         Self {
-            range: 0..source.len(),
-            source,
+            range: 0..chunk.len(),
+            chunk,
             is_edited: false,
             edited: Vec::new(),
             outline: OnceCell::new(),
@@ -34,7 +34,7 @@ impl Document {
         }
     }
 
-    /// Becomes another part of the same source, and keeps its buffers.
+    /// Makes the document another part of the same chunk. Its buffers are reused.
     pub fn reset(&mut self, range: Range<usize>) {
         self.range = range;
         self.revert();
@@ -45,23 +45,26 @@ impl Document {
         self.forget_outline();
     }
 
-    /// Frees what only further edits would use. With `detach` it lets go of the rest of its source.
+    /// Frees the memory that only further edits would use. With `detach`, the text is copied out of
+    /// its chunk, so that one waiting record does not keep a whole chunk alive.
     pub fn shrink(&mut self, detach: bool) {
         self.spare_outline.take();
-        self.edited
-            .truncate(if self.is_edited { usize::MAX } else { 0 });
+        if !self.is_edited {
+            self.edited.clear();
+        }
         self.edited.shrink_to_fit();
         // For a short text, a second scan costs less than the room that its outline takes in the window.
         if self.text().len() < size_of::<Outline>() {
             self.outline.take();
         }
-        // The weight does not count an index, which is built again if it is needed.
+        // `weight` does not count the index of names, so the index is dropped. A later search
+        // builds it again.
         if let Some(Ok(outline)) = self.outline.get_mut() {
             outline.index = Default::default();
         }
         if detach {
-            self.source = Bytes::copy_from_slice(self.original());
-            self.range = 0..self.source.len();
+            self.chunk = Bytes::copy_from_slice(self.original());
+            self.range = 0..self.chunk.len();
         }
     }
 
@@ -74,7 +77,7 @@ impl Document {
 
     #[inline]
     pub fn original(&self) -> &[u8] {
-        &self.source[self.range.clone()]
+        &self.chunk[self.range.clone()]
     }
 
     pub fn is_edited(&self) -> bool {
@@ -129,11 +132,14 @@ impl Document {
         }
     }
 
-    /// For messages.
+    /// The names of the top-level members, for error messages. Empty unless the text is an object.
     pub fn member_names(&self) -> Vec<Cow<'_, str>> {
-        let outlines = self.scanned().into_iter().filter(|_| self.is_object());
-        let members = outlines.flat_map(|outline| &outline.members);
+        let members = match self.scanned() {
+            Ok(outline) if outline.shape == Shape::Object => &outline.members[..],
+            _ => &[],
+        };
         members
+            .iter()
             .filter_map(|member| json::text_of(&self.text()[member.name()]))
             .collect()
     }
@@ -144,20 +150,23 @@ impl Document {
         self.forget_outline();
     }
 
-    /// `splice` was made for this text. `value` is valid JSON.
+    /// Sets `value`, which is valid JSON, where `splice` says. The splice must have been made for
+    /// the present text.
     #[inline(always)]
     pub fn splice(&mut self, splice: &Splice, value: &[u8]) {
-        let (range, out) = (&splice.range, &mut self.edited);
+        let range = &splice.range;
+        let out = &mut self.edited;
         let before;
         if self.is_edited {
             before = out.len();
-            // Most values go at the end, so the text after them is short.
+            // The tail is copied to the stack: most values go at the end of a record, so the tail
+            // is short.
             let tail = SmallVec::<[u8; 16]>::from_slice(&out[range.end..]);
             out.truncate(range.start);
             splice.write(value, out);
             out.extend_from_slice(&tail);
         } else {
-            let original = &self.source[self.range.clone()];
+            let original = &self.chunk[self.range.clone()];
             before = original.len();
             out.clear();
             out.reserve(before + value.len() + 32);
@@ -174,7 +183,8 @@ impl Document {
         self.keep_outline(is_current);
     }
 
-    /// Makes it the object that `fill` builds from the present text.
+    /// Replaces the text with the object that `fill` builds from it. The outline is built at the
+    /// same time, which saves a scan.
     #[inline]
     pub fn rebuild(&mut self, fill: impl FnOnce(&[u8], &mut ObjectWriter)) {
         self.forget_outline();
@@ -185,7 +195,7 @@ impl Document {
             earlier = std::mem::take(&mut self.edited);
             &earlier
         } else {
-            &self.source[self.range.clone()]
+            &self.chunk[self.range.clone()]
         };
         let out = &mut self.edited;
         out.clear();
@@ -200,34 +210,38 @@ impl Document {
         );
         out.push(b'}');
         self.is_edited = true;
-        (outline.shape, outline.span) = (Shape::Object, 0..self.edited.len());
+        outline.shape = Shape::Object;
+        outline.span = 0..self.edited.len();
         self.outline = Ok(outline).into();
         self.keep_outline(true);
     }
 
-    /// Becomes a copy of `other`, and keeps its buffers. `other` is scanned if it has not been, so
-    /// that its many copies need no scan.
+    /// Makes this document a copy of `other`, reusing its buffers. `other` is scanned if it has not
+    /// been, so that its many copies need no scan.
     pub fn copy_from(&mut self, other: &Self) {
-        if !std::ptr::eq(&*self.source, &*other.source) {
-            self.source = other.source.clone();
+        if !std::ptr::eq(&*self.chunk, &*other.chunk) {
+            self.chunk = other.chunk.clone();
         }
         self.reset(other.range.clone());
         if other.is_edited {
             self.replace(&other.edited);
         }
-        if let Ok(theirs) = other.scanned() {
+        if let Ok(scanned) = other.scanned() {
             let mut outline = self.spare_outline.take().unwrap_or_default();
             outline.clear();
-            outline.shape = theirs.shape;
-            outline.span = theirs.span.clone();
-            outline.members.extend_from_slice(&theirs.members);
+            outline.shape = scanned.shape;
+            outline.span = scanned.span.clone();
+            outline.members.extend_from_slice(&scanned.members);
             self.outline = Ok(outline).into();
         }
     }
 
+    /// Keeps the outline after an edit if the edit has brought it up to date, and otherwise drops
+    /// it.
     #[inline]
     fn keep_outline(&mut self, is_current: bool) {
-        // Its offsets have 32 bits, and a scan refuses a text that is too long for them.
+        // The offsets of an outline have 32 bits. The outline of a longer text is dropped, so that
+        // the next scan refuses that text.
         if is_current && u32::try_from(self.edited.len()).is_ok() {
             debug_assert_eq!(self.scanned(), Ok(&Outline::of_valid(&self.edited)));
         } else {
@@ -251,7 +265,8 @@ fn invalid(error: &SyntaxError, text: &[u8]) -> Failure {
     }
 }
 
-/// Adds members to an object, and notes where they are. Names are given as they stand between quotes.
+/// Adds members to an object, and notes them in its outline. Names are given already escaped,
+/// without their quotes.
 pub struct ObjectWriter<'a> {
     out: &'a mut Vec<u8>,
     outline: &'a mut Outline,
@@ -273,8 +288,11 @@ impl ObjectWriter<'_> {
 
     #[inline]
     fn add(&mut self, name: &[u8], write: impl FnOnce(&mut Vec<u8>)) {
-        let (out, members) = (&mut *self.out, &mut self.outline.members);
-        out.extend((!members.is_empty()).then_some(b','));
+        let out = &mut *self.out;
+        let members = &mut self.outline.members;
+        if !members.is_empty() {
+            out.push(b',');
+        }
         let start = out.len();
         out.push(b'"');
         out.extend_from_slice(name);

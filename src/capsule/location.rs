@@ -8,11 +8,12 @@ use std::sync::Arc;
 pub struct Location {
     pub file: Arc<str>,
     pub line: u64,
-    /// How many records came before it, in all files.
+    /// How many records came before this record, in all input files.
     pub number: u64,
-    /// For a record that `--split` made, which item it is, from 1. Otherwise 0.
+    /// For a record that a split made, its rank in the list, counting from 1. Otherwise 0.
     pub item: u64,
-    /// Of such a record, a hash of its item and of every item above it, with their numbers.
+    /// For a record that a split made, a hash of its item and of each parent item, with their
+    /// numbers. Without this hash, all the items of one input record would get the same `${@uuid}`.
     pub lineage: u64,
 }
 
@@ -27,12 +28,14 @@ impl Location {
         }
     }
 
-    /// Derived rather than drawn, so that a resumed run gives the record the same id.
+    /// The record's `${@uuid}`. The id is derived from `seed` rather than drawn at random, so that
+    /// a resumed run gives the record the same id.
     pub fn uuid(&self, seed: u128) -> uuid::Uuid {
         derive(seed ^ u128::from(self.lineage), &self.number.to_le_bytes())
     }
 
-    /// An id for one of the record's requests.
+    /// An id for one of the record's requests, which differs for each step and for each element
+    /// under `--each`.
     pub fn uuid_within(&self, seed: u128, step: usize, element: u32) -> uuid::Uuid {
         derive(
             seed ^ u128::from(self.lineage),

@@ -22,27 +22,30 @@ const NO_METADATA: &[u8] = b"{}";
 pub struct Capsule {
     pub location: Location,
     pub data: Document,
-    /// Boxed, because few plans use it.
+    /// The metadata is boxed, because few plans use it and every record in the window has this
+    /// field.
     metadata: Option<Box<Document>>,
     /// The data is an object that `wrap` built around a text line.
     is_wrapped: bool,
-    /// That line, unless it is the line as it was read.
+    /// The text line that `wrap` was given, if a step had edited it. Otherwise `data` still has the
+    /// line as its original.
     edited_line: Option<Box<[u8]>>,
-    /// The line as it was read was made an object, and that is how a failed record is written.
+    /// `wrap` or `decode` made an object of the unedited input. A failed record is written as that
+    /// object, so it must be built again after `revert`.
     was_wrapped: bool,
-    /// It is a row of a table, in which an empty cell is a missing value.
+    /// The record is a row of a table, in which an empty cell is a missing value.
     pub is_row: bool,
-    /// A line is text, even if it is a JSON string.
+    /// A line that is a JSON string is taken as plain text, with its quotes.
     pub keeps_quotes: bool,
     /// The data is a download, and gets no line ending.
     pub is_binary: bool,
 }
 
 impl Capsule {
-    pub fn new(location: Location, source: Bytes) -> Self {
+    pub fn new(location: Location, chunk: Bytes) -> Self {
         Self {
             location,
-            data: Document::new(source),
+            data: Document::new(chunk),
             metadata: None,
             is_wrapped: false,
             edited_line: None,
@@ -53,18 +56,20 @@ impl Capsule {
         }
     }
 
-    /// Becomes the record at `range` of the same source. Its buffers are used again.
+    /// Makes this capsule the record at `range` of the same chunk. Reusing a capsule saves
+    /// allocating its buffers for each record.
     pub fn reset(&mut self, range: Range<usize>) {
         self.data.reset(range);
-        self.metadata
-            .iter_mut()
-            .for_each(|metadata| metadata.revert());
+        if let Some(metadata) = &mut self.metadata {
+            metadata.revert();
+        }
         self.is_wrapped = false;
         self.was_wrapped = false;
         self.is_binary = false;
     }
 
-    /// Undoes every edit of the data. Says whether the line must be wrapped again.
+    /// Undoes every edit of the data. Returns whether the caller must wrap or decode the line
+    /// again.
     pub fn revert(&mut self) -> bool {
         self.data.revert();
         self.is_wrapped = false;
@@ -72,7 +77,7 @@ impl Capsule {
         self.was_wrapped
     }
 
-    /// `None` until something has been set in it.
+    /// The metadata, or `None` if no step has ever set any in this capsule.
     pub fn metadata(&self) -> Option<&Document> {
         self.metadata.as_deref()
     }
@@ -96,13 +101,13 @@ impl Capsule {
         Some(self.edited_line.as_deref().unwrap_or(self.data.original()))
     }
 
-    /// What `${data}` is when there is no key.
+    /// The line that `${data}` stands for when the step has no `--key`.
     #[inline]
     pub fn line(&self) -> &[u8] {
         self.wrapped_line().unwrap_or(self.data.text())
     }
 
-    /// The bytes held, for the window's budget.
+    /// The bytes that the record holds, which count toward the bound on memory.
     pub fn weight(&self) -> usize {
         let metadata = self
             .metadata()
@@ -110,25 +115,29 @@ impl Capsule {
         self.data.weight() + metadata.unwrap_or(0)
     }
 
-    /// Makes a text line `{"data":LINE}`, with a member for each of `groups`.
+    /// Turns a text line into `{"data":LINE}`. Each of `groups` adds a member, given by its name
+    /// and the range of the line that is its value.
     pub fn wrap<'a>(&mut self, groups: impl IntoIterator<Item = (&'a str, Range<usize>)>) {
-        self.was_wrapped |= !self.data.is_edited();
+        if !self.data.is_edited() {
+            self.was_wrapped = true;
+        }
         self.is_wrapped = true;
         self.edited_line = self.data.is_edited().then(|| self.data.text().into());
         let is_string = self.is_string(self.data.text());
         self.data.rebuild(|text, object| {
-            match is_string {
-                true => object.add_json(b"data", text.trim_ascii()),
-                false => object.add_string(b"data", text),
+            if is_string {
+                object.add_json(b"data", text.trim_ascii())
+            } else {
+                object.add_string(b"data", text)
             }
-            groups
-                .into_iter()
-                .for_each(|(name, part)| object.add_string(name.as_bytes(), &text[part]));
+            for (name, part) in groups {
+                object.add_string(name.as_bytes(), &text[part]);
+            }
         });
         self.is_binary = false;
     }
 
-    /// Makes the line as it was read the object that `fill` builds from it.
+    /// Replaces the line with the object that `fill` builds from it, as for a row of a table.
     #[inline]
     pub fn decode(&mut self, fill: impl FnOnce(&[u8], &mut ObjectWriter)) {
         self.was_wrapped = true;
@@ -141,20 +150,22 @@ impl Capsule {
         line.starts_with(b"\"") && !self.keeps_quotes && json::validate(line).is_ok()
     }
 
-    /// Becomes a copy of `other`, but for its location, and keeps its buffers.
+    /// Makes this capsule a copy of `other`, except for the location. Its buffers are reused.
     pub fn copy_from(&mut self, other: &Self) {
         self.data.copy_from(&other.data);
         match &other.metadata {
             Some(metadata) => self.metadata_mut().copy_from(metadata),
-            None => self
-                .metadata
-                .iter_mut()
-                .for_each(|metadata| metadata.revert()),
+            None => {
+                if let Some(metadata) = &mut self.metadata {
+                    metadata.revert();
+                }
+            }
         }
         self.is_wrapped = other.is_wrapped;
         self.edited_line.clone_from(&other.edited_line);
-        (self.was_wrapped, self.is_row, self.is_binary) =
-            (other.was_wrapped, other.is_row, other.is_binary);
+        self.was_wrapped = other.was_wrapped;
+        self.is_row = other.is_row;
+        self.is_binary = other.is_binary;
     }
 
     pub fn replace(&mut self, data: &[u8], is_binary: bool) {

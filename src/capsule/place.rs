@@ -4,22 +4,26 @@ use std::ops::Range;
 
 use super::json::{self, Member, Outline, Shape, is_named};
 
-/// One place in a document. With no segments it is the whole.
+/// The names and indexes that lead to one value in a document. A place with no segments is the
+/// whole document.
 #[derive(Clone, Debug, Default)]
 pub struct Place {
-    /// The names joined by dots, so that any run of them is a slice.
+    /// All the names, each after a dot. A run of names such as `a.b` is then a slice of this
+    /// string, and can be looked up without allocating.
     dotted: String,
     pub list: Vec<Segment>,
-    /// Whether a member named `a.b` may stand in for `a`, then `b`.
+    /// Whether a member named `a.b` may stand in for the member `b` of the member `a`.
     pub joins: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct Segment {
+    /// Where the name is in the place's `dotted`. `None` for a segment that is only an index.
     name: Option<Range<usize>>,
     /// The name as a JSON string.
     pub quoted: Vec<u8>,
-    /// `a.0` has both a name and an index; the document decides.
+    /// The index. The `0` of `a.0` is both a name and an index, and the container in the document
+    /// decides which applies.
     pub index: Option<i64>,
 }
 
@@ -28,11 +32,14 @@ impl Segment {
         self.name.is_some()
     }
 
+    /// Whether this is the `-1` of `a.-1`, which as a target adds an element to the end of an
+    /// array.
     pub fn appends(&self) -> bool {
         self.name.is_some() && self.index == Some(-1)
     }
 
-    /// The nulls that go before its element in an array of this length. `None` if it has no index.
+    /// How many nulls must be added to an array of this length before the segment's element. `None`
+    /// if the segment has no index. An index that no padding can reach gives `usize::MAX`.
     pub(super) fn padding(&self, length: usize) -> Option<usize> {
         let nulls = self.index?.saturating_sub(length as i64);
         if self.appends() {
@@ -41,9 +48,11 @@ impl Segment {
         Some(usize::try_from(nulls).unwrap_or(usize::MAX))
     }
 
-    /// As `padding`, in a container that is made for it. `None` if that container is an object.
+    /// As `padding`, for a container that does not exist yet. `None` if the new container is to be
+    /// an object.
     pub(super) fn padding_if_new(&self) -> Option<usize> {
-        // A new `years.2024` is a name: nobody wants 2,024 nulls.
+        // Where `years` is missing, `years.2024` makes an object, because an array would need 2,024
+        // nulls.
         if self.index? > 0 && self.name.is_some() {
             return None;
         }
@@ -78,7 +87,8 @@ impl Place {
         self.list.is_empty()
     }
 
-    /// Whether they part by name before either reaches an index, which could be any element.
+    /// Whether the two places are sure not to overlap, because their names differ before either has
+    /// an index. Indexes are not compared, since `-1` and `2` can be the same element.
     pub fn is_apart_from(&self, other: &Self) -> bool {
         self.leading_names()
             .zip(other.leading_names())
@@ -87,10 +97,10 @@ impl Place {
 
     /// The names before the first index, each split at its dots.
     pub fn leading_names(&self) -> impl Iterator<Item = &str> {
-        let names = self
-            .list
-            .iter()
-            .map_while(|segment| segment.name.clone().filter(|_| segment.index.is_none()));
+        let names = self.list.iter().map_while(|segment| match segment.index {
+            None => segment.name.clone(),
+            Some(_) => None,
+        });
         names.flat_map(|name| self.dotted[name].split('.'))
     }
 
@@ -116,7 +126,8 @@ impl Place {
         }
     }
 
-    /// The document without this place, if it is there.
+    /// The document without the value at this place, or `None` if there is no such value. Members
+    /// of the same name go too, since an earlier duplicate would otherwise take over.
     pub fn remove(&self, text: &[u8], outline: &Outline) -> Option<Vec<u8>> {
         let Located::Present { parent, member, .. } = self.locate(text, outline, false) else {
             return None;
@@ -124,7 +135,7 @@ impl Place {
         let container = &text[parent.clone()];
         let Outline { members, shape, .. } = Outline::of_valid(container);
         let name = json::text_of(&container[members[member].name()]).unwrap_or_default();
-        let goes = |at: usize, candidate: &Member| {
+        let is_removed = |at: usize, candidate: &Member| {
             at == member
                 || shape == Shape::Object && is_named(&container[candidate.name()], name.as_bytes())
         };
@@ -133,7 +144,7 @@ impl Place {
         for (at, kept) in members
             .iter()
             .enumerate()
-            .filter(|(at, member)| !goes(*at, member))
+            .filter(|(at, member)| !is_removed(*at, member))
         {
             out.extend_from_slice(separator);
             out.extend_from_slice(&container[kept.span()]);
@@ -146,7 +157,8 @@ impl Place {
         Some(out)
     }
 
-    /// The member name that the segments `first..=last` spell together.
+    /// The names of the segments `first..=last`, joined by dots. `None` if either end is only an
+    /// index.
     #[inline]
     pub fn name(&self, first: usize, last: usize) -> Option<&[u8]> {
         let start = self.list[first].name.as_ref()?.start;
@@ -154,7 +166,7 @@ impl Place {
     }
 }
 
-/// A value inside a document, with its members found.
+/// A value inside a document, with its outline.
 #[derive(Clone, Copy)]
 struct Node<'a> {
     text: &'a [u8],
@@ -164,13 +176,16 @@ struct Node<'a> {
 }
 
 pub enum Located {
-    /// `parent` is the container's range, and `member` the position in it.
+    /// The place has a value. `parent` is the range of its container, and `member` its index among
+    /// the container's members.
     Present {
         value: Range<usize>,
         parent: Range<usize>,
         member: usize,
     },
-    /// The segments from `segment` on are not there. `parent` is the last value that is.
+    /// The segments from `segment` on are missing. The other fields describe the deepest value that
+    /// was found: its range, its shape, how many members it has, and the offset at which a new
+    /// member would go.
     Absent {
         segment: usize,
         parent: Range<usize>,
@@ -185,46 +200,47 @@ impl Node<'_> {
         self.offset + range.start..self.offset + range.end
     }
 
-    fn position_at(&self, index: i64) -> Option<usize> {
+    /// The element that `index` names, if the array has it. A negative index counts from the end.
+    fn element_at(&self, index: i64) -> Option<usize> {
         let count = self.outline.members.len();
-        let position = if index < 0 {
+        let element = if index < 0 {
             index.checked_add_unsigned(count as u64)?
         } else {
             index
         };
-        usize::try_from(position)
+        usize::try_from(element)
             .ok()
-            .filter(|position| *position < count)
+            .filter(|element| *element < count)
     }
 
     #[inline(always)]
-    fn locate(&self, path: &Place, segment: usize, writing: bool) -> Located {
+    fn locate(&self, place: &Place, segment: usize, writing: bool) -> Located {
         let mut deepest = None;
         match self.outline.shape {
             Shape::Object => {
-                let reach = if path.joins {
-                    path.list.len()
+                let reach = if place.joins {
+                    place.list.len()
                 } else {
                     segment + 1
                 };
                 for last in segment..reach {
-                    let Some(name) = path.name(segment, last) else {
+                    let Some(name) = place.name(segment, last) else {
                         break;
                     };
                     let Some(at) = self.outline.position_of(self.text, name) else {
                         continue;
                     };
-                    match self.enter(at, path, last + 1, writing) {
+                    match self.enter(at, place, last + 1, writing) {
                         present @ Located::Present { .. } => return present,
                         absent => deepest = deepest.or(Some(absent)),
                     }
                 }
             }
-            Shape::Array if !(writing && path.list[segment].appends()) => {
-                let position = path.list[segment]
+            Shape::Array if !(writing && place.list[segment].appends()) => {
+                let element = place.list[segment]
                     .index
-                    .and_then(|index| self.position_at(index));
-                deepest = position.map(|at| self.enter(at, path, segment + 1, writing));
+                    .and_then(|index| self.element_at(index));
+                deepest = element.map(|at| self.enter(at, place, segment + 1, writing));
             }
             Shape::Array | Shape::Scalar => {}
         }
@@ -241,9 +257,9 @@ impl Node<'_> {
     }
 
     #[inline(always)]
-    fn enter(&self, member: usize, path: &Place, segment: usize, writing: bool) -> Located {
+    fn enter(&self, member: usize, place: &Place, segment: usize, writing: bool) -> Located {
         let range = self.outline.members[member].value();
-        if segment == path.list.len() {
+        if segment == place.list.len() {
             let parent = self.absolute(self.outline.span.clone());
             return Located::Present {
                 value: self.absolute(range),
@@ -251,19 +267,27 @@ impl Node<'_> {
                 member,
             };
         }
-        self.descend(range, path, segment, writing)
+        self.descend(range, place, segment, writing)
     }
 
-    /// Kept out of line, so that the step from a document to its own member can be inlined.
+    /// Scans a member and is_removed on inside it. This recursive part is kept out of line, so that the
+    /// common lookup of a top-level member can be inlined.
     #[inline(never)]
-    fn descend(&self, value: Range<usize>, path: &Place, segment: usize, writing: bool) -> Located {
-        let (offset, text) = (self.offset + value.start, &self.text[value]);
+    fn descend(
+        &self,
+        value: Range<usize>,
+        place: &Place,
+        segment: usize,
+        writing: bool,
+    ) -> Located {
+        let offset = self.offset + value.start;
+        let text = &self.text[value];
         let outline = &Outline::of_valid(text);
         Node {
             text,
             outline,
             offset,
         }
-        .locate(path, segment, writing)
+        .locate(place, segment, writing)
     }
 }

@@ -13,18 +13,20 @@ const MAX_PADDING: usize = 1024;
 /// The bytes of a document that a value replaces, and the containers that it needs around it.
 #[derive(Debug)]
 pub struct Splice<'a> {
-    /// The bytes that it replaces.
+    /// The bytes that the value replaces. The range is empty where the value is added to a
+    /// container.
     pub range: Range<usize>,
-    /// What it adds to a container that is there already.
+    /// The member or element that is added to an existing container, if any.
     addition: Option<Addition<'a>>,
-    /// The segments after that, for each of which a container is made.
+    /// The last segments of the place, whose containers do not exist yet and are written around the
+    /// value.
     created: &'a [Segment],
 }
 
 #[derive(Debug)]
 struct Addition<'a> {
     segment: &'a Segment,
-    /// The nulls that go before an element. `None` for a member.
+    /// How many nulls go before a new element, to bring it to its index. `None` for a member.
     padding: Option<usize>,
     needs_comma: bool,
     /// The container is the document itself.
@@ -32,7 +34,8 @@ struct Addition<'a> {
 }
 
 impl<'a> Splice<'a> {
-    /// An error says why the document has no room for a value at `place`, which is not the whole.
+    /// Plans how to set a value at `place`, which must not be the whole document. An error says why
+    /// the document has no room for the value.
     #[inline(always)]
     pub fn new(place: &'a Place, text: &[u8], outline: &Outline) -> Result<Self, &'static str> {
         let (at, parent, shape, members, end) = match place.locate(text, outline, true) {
@@ -80,7 +83,8 @@ impl<'a> Splice<'a> {
         })
     }
 
-    /// Writes what takes the place of its range.
+    /// Writes the text that replaces `range`: the value, with any comma, names and brackets that it
+    /// needs.
     #[inline(always)]
     pub fn write(&self, value: &[u8], out: &mut Vec<u8>) {
         if let Some(addition) = &self.addition {
@@ -101,8 +105,8 @@ impl<'a> Splice<'a> {
         }
     }
 
-    /// Brings the document's outline up to date after `write`, so that it need not be scanned
-    /// again. False where it must be.
+    /// Brings the document's outline up to date after `write`, which made the text `growth` bytes
+    /// longer. Returns false if that is not possible, and the document must be scanned again.
     #[inline(always)]
     pub fn update(&self, growth: isize, outline: &mut Outline) -> bool {
         let start = self.range.start;

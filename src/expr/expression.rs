@@ -19,11 +19,13 @@ pub enum Expr {
     Jq(Box<Jq>),
     /// A JSONPath filter, with its text.
     Filter(Box<Filter>, String),
-    /// A config's `condition`. It can test only a record, through [`Self::holds_for`].
+    /// A config's `condition`. Inspectors can test only a record, through [`Self::holds_for`].
     Inspectors(Condition),
 }
 
 impl Expr {
+    /// Reads the text as a path if it can only be one, and otherwise as jq. Text that is not valid
+    /// jq, such as `First Name`, gets a second chance as a path.
     pub fn parse(text: &str, side: Side, vault: &Vault) -> Result<Self> {
         if Path::is_only_a_path(text) {
             return Path::parse_read(text).map(Self::Path);
@@ -36,7 +38,8 @@ impl Expr {
         Jq::parse(text, side, vault).map(|jq| Self::Jq(jq.into()))
     }
 
-    /// Where an array is wanted, `.items[]` stands for `.items`, and `.items[].id` for `[.items[].id]`.
+    /// Rewrites the text for an option that wants an array: `.items[]` becomes `.items`, and
+    /// `.items[].id` becomes `[.items[].id]`.
     pub fn as_list(text: &str) -> &str {
         match text.strip_suffix("[]") {
             Some(path) if Path::is_only_a_path(path) && !path.is_empty() => path,
@@ -45,6 +48,7 @@ impl Expr {
         }
     }
 
+    /// Reads the text as a JSONPath filter if it is one, and otherwise as a path or jq.
     pub fn condition(text: &str, side: Side, vault: &Vault) -> Result<Self> {
         let not_a_filter = match Filter::parse(text) {
             Ok(filter) => return Ok(Self::Filter(filter.into(), text.into())),
@@ -94,13 +98,13 @@ impl Expr {
         }
     }
 
-    /// Whether it is the record itself, whatever its bytes are.
+    /// Whether the expression names the whole record, which then need not be JSON.
     pub fn is_record(&self) -> bool {
         self.as_path()
             .is_some_and(|path| path.is_whole() && !path.in_metadata())
     }
 
-    /// Whether it looks inside the record, which must then be JSON.
+    /// Whether the expression looks inside the record, which must then be JSON.
     pub fn is_field(&self) -> bool {
         match self {
             Self::Path(path) => path.is_field(),
@@ -118,7 +122,7 @@ impl Expr {
         self.as_jq().is_some_and(Jq::reads_record)
     }
 
-    /// Places that hold all that it reads.
+    /// Paths that together cover all that the expression reads.
     pub fn places(&self) -> Vec<Path> {
         match self {
             Self::Path(path) => vec![path.clone()],
@@ -128,7 +132,8 @@ impl Expr {
         }
     }
 
-    /// `text` is valid JSON, and `outline` its outline.
+    /// The expression's value as JSON, or `None` if it has none. `text` is valid JSON, and
+    /// `outline` is its outline.
     pub fn read<'a>(
         &self,
         text: &'a [u8],
@@ -173,7 +178,7 @@ impl Expr {
         }
     }
 
-    /// Its value for a record.
+    /// The expression's value for a record.
     #[inline(always)]
     pub fn get<'a>(&self, capsule: &'a Capsule) -> Result<Option<Cow<'a, [u8]>>, Failure> {
         match self {
@@ -182,7 +187,7 @@ impl Expr {
         }
     }
 
-    /// It is kept out of line, so that `get` is small where it is inlined.
+    /// This function is kept out of line, so that `get` stays small where it is inlined.
     #[inline(never)]
     fn compute(&self, capsule: &Capsule) -> Result<Option<Vec<u8>>, Failure> {
         self.with_input(capsule, |text, outline| {
@@ -200,7 +205,9 @@ impl Expr {
         })
     }
 
-    /// To jq, a line of text is a string, as long as no field of it is named.
+    /// Calls `run` with the expression's input. A line that is not JSON is given to jq as a string,
+    /// unless the expression names a field or the line starts like an object: then the record fails
+    /// as invalid JSON.
     #[inline(always)]
     fn with_input<T>(
         &self,

@@ -16,11 +16,12 @@ pub struct Path {
     in_metadata: bool,
     /// For a path that can match several values, the place that holds them.
     place: Place,
-    /// It is there only if the path can match several values.
+    /// The JSONPath query, if the path can match several values.
     query: Option<Box<Query>>,
 }
 
-/// GJSON has these, which would be taken for members that are never there.
+/// The modifiers of GJSON, in which Substation's paths are written. They are refused, because
+/// `a.@keys` would otherwise name a member that is never there.
 const GJSON_MODIFIERS: [&str; 13] = [
     "dig", "flatten", "fromstr", "group", "join", "keys", "pretty", "reverse", "this", "tostr",
     "ugly", "valid", "values",
@@ -50,7 +51,7 @@ impl Path {
         })
     }
 
-    /// A path that is written to, and so must name one place.
+    /// Parses a path that is written to, and so must name one place.
     pub fn parse_target(text: &str) -> Result<Self> {
         let path = Self::parse(text)?;
         ensure!(
@@ -60,7 +61,8 @@ impl Path {
         Ok(path)
     }
 
-    /// Whether the text can be nothing else: JSONPath, metadata, or names, dots and indexes alone.
+    /// Whether the text must be read as a path rather than as jq: it is JSONPath, names metadata,
+    /// or has only names, dots and indexes.
     pub fn is_only_a_path(text: &str) -> bool {
         let is_jsonpath = text == "$" || text.starts_with("$.") || text.starts_with("$[");
         is_jsonpath
@@ -69,7 +71,8 @@ impl Path {
             || has_only(text, b"") && Self::parse(text).is_ok()
     }
 
-    /// A path that is read. Its bare names have no character that another language would act on.
+    /// Parses a path that is read. An unquoted name must have no character that is an operator in
+    /// jq or GJSON, or a mistyped expression would silently be a missing member.
     pub fn parse_read(text: &str) -> Result<Self> {
         let path = Self::parse(text)?;
         let names = text.strip_prefix("!metadata").map_or(text, str::trim);
@@ -95,15 +98,17 @@ impl Path {
         Ok(path)
     }
 
-    /// What to add to a message that says of this text that it found nothing.
+    /// A hint for a message which says that the expression `text` found nothing. In `.n-1` the user
+    /// may have meant a subtraction.
     pub fn hint_for_nothing_at(text: &str) -> &'static str {
         let bare = text
             .strip_prefix("${")
             .and_then(|rest| rest.strip_suffix('}'))
             .unwrap_or(text);
-        match Self::is_only_a_path(bare) && dashes(bare).next().is_some() {
-            true => " (to subtract, put spaces around the minus)",
-            false => "",
+        if Self::is_only_a_path(bare) && dashes(bare).next().is_some() {
+            " (to subtract, put spaces around the minus)"
+        } else {
+            ""
         }
     }
 
@@ -149,17 +154,17 @@ impl Path {
         self.query.is_some()
     }
 
-    /// Whether it names the whole record, or all the metadata.
+    /// Whether the path names the whole record, or all the metadata.
     pub fn is_whole(&self) -> bool {
         self.place.is_whole() && !self.is_plural()
     }
 
-    /// Whether using it needs the record to be JSON.
+    /// Whether the path looks inside the record, which must then be JSON.
     pub fn is_field(&self) -> bool {
         !self.in_metadata && !self.is_whole()
     }
 
-    /// The value here. A path that can match several values always gives an array.
+    /// The value at this path. A path that can match several values always gives an array.
     #[inline(always)]
     pub fn read<'a>(&self, text: &'a [u8], outline: &Outline) -> Option<Cow<'a, [u8]>> {
         match &self.query {
@@ -168,13 +173,14 @@ impl Path {
         }
     }
 
-    /// The value in a record. The whole record is its JSON value, or else its text as a string.
+    /// The value at this path in a record. If the path names the whole of a record that is not
+    /// JSON, the value is its text as a string.
     #[inline(always)]
     pub fn get<'a>(&self, capsule: &'a Capsule) -> Result<Option<Cow<'a, [u8]>>, Failure> {
-        let document = match self.in_metadata.then(|| capsule.metadata()) {
-            None => &capsule.data,
-            Some(Some(metadata)) => metadata,
-            Some(None) => {
+        let document = match capsule.metadata() {
+            _ if !self.in_metadata => &capsule.data,
+            Some(metadata) => metadata,
+            None => {
                 let empty = capsule.metadata_text();
                 return Ok(self.read(empty, &Outline::of_valid(empty)));
             }
@@ -190,13 +196,15 @@ impl Path {
         self.splice(self.document(capsule)).map(drop)
     }
 
-    /// Whether setting one could change what is at the other, or the room for it.
+    /// Whether setting either path could change the value at the other, or leave no room for a
+    /// value there.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.in_metadata == other.in_metadata && !self.place().is_apart_from(other.place())
     }
 
-    /// Two paths overlap if the leading names of one start with those of the other. Sorting by
-    /// those names puts some such pair side by side, so the other pairs need no test.
+    /// Whether any two targets overlap, which they do if the leading names of one start with the
+    /// other's. Sorting by those names puts some such pair side by side, so only neighbours are
+    /// tested.
     pub fn any_overlap(targets: &[Self]) -> bool {
         let mut sorted = Vec::from_iter(targets);
         sorted.sort_by_cached_key(|path| {
@@ -211,19 +219,27 @@ impl Path {
             Some(splice) => document.splice(&splice, value),
             None => document.replace(value),
         }
-        capsule.is_binary &= self.in_metadata;
+        if !self.in_metadata {
+            capsule.is_binary = false;
+        }
         Ok(())
     }
 
-    /// Removes the place, and any duplicate that would show through. Says whether it was there.
+    /// Removes the value at this path, with any earlier member of the same name. Returns whether
+    /// there was a value.
     pub fn delete(&self, capsule: &mut Capsule) -> Result<bool, Failure> {
         let document = self.document(capsule);
-        let remainder = match self.is_whole() {
-            true => Some(b"{}".to_vec()),
-            false => self.place().remove(document.text(), document.outline()?),
+        let remainder = if self.is_whole() {
+            Some(b"{}".to_vec())
+        } else {
+            self.place().remove(document.text(), document.outline()?)
         };
-        remainder.iter().for_each(|text| document.replace(text));
-        capsule.is_binary &= self.in_metadata;
+        if let Some(text) = &remainder {
+            document.replace(text);
+        }
+        if !self.in_metadata {
+            capsule.is_binary = false;
+        }
         Ok(remainder.is_some())
     }
 
@@ -235,7 +251,7 @@ impl Path {
         }
     }
 
-    /// `None` for the whole document.
+    /// Where a value goes in the document. `None` if the value replaces the whole document.
     #[inline(always)]
     fn splice(&self, document: &Document) -> Result<Option<Splice<'_>>, Failure> {
         if self.is_whole() {
@@ -262,13 +278,15 @@ impl fmt::Display for Path {
     }
 }
 
-/// Where a path in jq's spelling has a dash that jq would take for a minus.
+/// The offsets of the dashes that jq would take for a minus, if the path is in jq's spelling.
 fn dashes(text: &str) -> impl Iterator<Item = usize> {
     outside_strings(text)
         .filter(|(_, byte, depth)| text.starts_with('.') && *byte == b'-' && *depth == 0)
         .map(|(at, ..)| at)
 }
 
+/// Whether the text outside quotes has only the characters of names, dots and indexes, and the
+/// bytes in `others`.
 fn has_only(text: &str, others: &[u8]) -> bool {
     outside_strings(text).all(|(_, byte, depth)| {
         depth > 0 && byte == b' '
@@ -299,7 +317,8 @@ fn jq(text: &str) -> Result<Place> {
     Ok(segments)
 }
 
-/// Brackets are taken here too, since `${items[0].id}` can mean nothing else.
+/// Parses Substation's `a.b.0`. Substation has no brackets, but they are accepted, since
+/// `items[0].id` can mean nothing else.
 fn substation(text: &str) -> Result<Place> {
     jq(&format!(".{text}"))
 }

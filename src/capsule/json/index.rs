@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 /// searched only a few times, and so never get one.
 const SEARCHES_WITHOUT_INDEX: u32 = 32;
 
-/// The position of the last member of each name.
+/// For each name, the index of the object's last member of that name.
 type Positions = foldhash::HashMap<Box<[u8]>, usize>;
 
 #[derive(Debug, Default)]
@@ -18,7 +18,8 @@ pub struct NameIndex {
 }
 
 impl NameIndex {
-    /// Counts a search, and gives the index once it is worth building from the object's `names`.
+    /// Counts a search of the object. Once there have been enough, returns the index, which is
+    /// built from `names` the first time.
     #[inline(never)]
     pub fn get<'a>(&self, names: impl Iterator<Item = Cow<'a, [u8]>>) -> Option<&Positions> {
         if self.searches.load(Relaxed) < SEARCHES_WITHOUT_INDEX {
@@ -29,21 +30,23 @@ impl NameIndex {
         Some(self.positions.get_or_init(build))
     }
 
-    /// The index, if there is one yet. Whoever adds a member must add it here too.
+    /// The index, if it has been built. A caller that adds a member to the object must add it to
+    /// the index too, or searches would miss it.
     #[inline]
     pub fn built(&mut self) -> Option<&mut Positions> {
         self.positions.get_mut().map(Box::as_mut)
     }
 }
 
-/// A copy builds its own index, if it is searched often enough.
+/// A clone starts with no index, and builds one only if it is searched often enough.
 impl Clone for NameIndex {
     fn clone(&self) -> Self {
         Self::default()
     }
 }
 
-/// An index says nothing that the members do not, so it plays no part in comparing outlines.
+/// All indexes are equal, so that two outlines with the same members are equal whether or not
+/// either has built its index.
 impl PartialEq for NameIndex {
     fn eq(&self, _: &Self) -> bool {
         true

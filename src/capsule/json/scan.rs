@@ -30,12 +30,13 @@ pub struct Member {
     name_end: u32,
     value_start: u32,
     end: u32,
-    /// The byte after the name's opening quote.
+    /// The first byte of the name, which lets a search skip most members without reading the text.
     pub initial: u8,
 }
 
 impl Member {
-    /// A member that was written as `name:value` at `span`. The name has its quotes.
+    /// Describes a member that has just been written at `span` as `name:value`, with no white
+    /// space. `name` includes its quotes.
     #[inline]
     pub fn written_at(span: Range<usize>, name: &[u8]) -> Self {
         let name_end = (span.start + name.len()) as u32;
@@ -48,12 +49,12 @@ impl Member {
         }
     }
 
-    /// From the name's opening quote to the end of the value.
+    /// The range from the name's opening quote to the end of the value.
     pub fn span(&self) -> Range<usize> {
         self.start as usize..self.end as usize
     }
 
-    /// The name with its quotes.
+    /// The range of the name, with its quotes.
     pub fn name(&self) -> Range<usize> {
         self.start as usize..self.name_end as usize
     }
@@ -63,10 +64,11 @@ impl Member {
     }
 }
 
+/// Where a JSON value and its top-level members are in a text.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outline {
     pub shape: Shape,
-    /// The value, less the white space around it.
+    /// The range of the value, without the white space around it.
     pub span: Range<usize>,
     pub members: SmallVec<[Member; 16]>,
     pub(in crate::capsule) index: NameIndex,
@@ -78,7 +80,8 @@ impl Outline {
         outline.scan(json).map(|()| outline)
     }
 
-    /// For a value that is known to be valid. Edits may have nested it deeper than input may be.
+    /// The outline of a value that is known to be valid. There is no limit on depth here, because
+    /// edits may have nested the value deeper than input may be.
     #[inline(always)]
     pub fn of_valid(json: &[u8]) -> Self {
         let mut outline = Self::default();
@@ -88,7 +91,7 @@ impl Outline {
         outline
     }
 
-    /// Becomes the outline of `json`, in the memory that it has.
+    /// Replaces this outline with the outline of `json`, reusing its memory.
     pub fn scan(&mut self, json: &[u8]) -> Result<(), SyntaxError> {
         self.scan_levels(json, MAX_DEPTH)
     }
@@ -111,7 +114,8 @@ impl Outline {
         Ok(())
     }
 
-    /// Follows an edit at `at`, inside a member's value, that changed the text's length.
+    /// Corrects the offsets after an edit at `at`, inside a member's value, made the text `growth`
+    /// bytes longer.
     pub fn shift(&mut self, at: usize, growth: isize) {
         let shift = |offset: &mut u32| *offset = offset.wrapping_add(growth as u32);
         for member in self.members.iter_mut().rev() {
@@ -119,13 +123,9 @@ impl Outline {
             if member.start as usize <= at {
                 break;
             }
-            [
-                &mut member.start,
-                &mut member.name_end,
-                &mut member.value_start,
-            ]
-            .into_iter()
-            .for_each(shift);
+            shift(&mut member.start);
+            shift(&mut member.name_end);
+            shift(&mut member.value_start);
         }
     }
 }
@@ -188,7 +188,7 @@ impl fmt::Display for SyntaxCause {
 }
 
 impl SyntaxError {
-    /// The place, counted in characters, and the cause.
+    /// The line and column of the error, counted in characters, and its cause.
     pub fn describe(&self, json: &[u8]) -> String {
         let before = &json[..json.len().min(self.offset as usize)];
         let line_start = memchr::memrchr(b'\n', before).map_or(0, |at| at + 1);
@@ -219,7 +219,8 @@ fn error(json: &[u8], at: usize, cause: SyntaxCause) -> SyntaxError {
     }
 }
 
-/// `levels` is how many more containers may open.
+/// Scans a whole text, calls `note` for each top-level member, and returns the range of the value.
+/// `levels` is how deep containers may nest.
 fn document(
     json: &[u8],
     levels: u32,
@@ -240,13 +241,14 @@ fn document(
     }
 }
 
-/// The byte at `at`; past the end a NUL, which no rule accepts.
+/// The byte at `at`, or NUL past the end. No rule accepts NUL, so callers need no check for the
+/// end.
 #[inline(always)]
 fn byte(json: &[u8], at: usize) -> u8 {
     json.get(at).copied().unwrap_or(0)
 }
 
-/// The place and value of the next byte that is not white space.
+/// The offset and value of the next byte that is not white space.
 #[inline(always)]
 fn token(json: &[u8], mut at: usize) -> (usize, u8) {
     let mut found = byte(json, at);
@@ -339,7 +341,8 @@ fn array(json: &[u8], open: usize, levels: u32, mut note: impl FnMut(Member)) ->
 }
 
 static IS_SPECIAL: [bool; 256] = {
-    let (mut table, mut at) = ([false; 256], 0);
+    let mut table = [false; 256];
+    let mut at = 0;
     while at < table.len() {
         table[at] = matches!(at as u8, b'"' | b'\\' | 0..0x20);
         at += 1;
@@ -347,15 +350,16 @@ static IS_SPECIAL: [bool; 256] = {
     table
 };
 
-/// A bit for each quote, backslash or control character.
+/// A mask with a bit set for each quote, backslash or control character in the block.
 #[inline(always)]
 fn specials(block: &[u8; 16]) -> u32 {
-    let (block, each) = (u8x16::from(*block), u8x16::splat);
+    let block = u8x16::from(*block);
+    let each = u8x16::splat;
     let controls = block.min(each(0x1f)).simd_eq(block);
     (controls | block.simd_eq(each(b'"')) | block.simd_eq(each(b'\\'))).to_bitmask()
 }
 
-/// The next quote, backslash or control character, or else the end.
+/// The offset of the next quote, backslash or control character, or else the end of the text.
 #[inline(always)]
 pub(super) fn next_special(json: &[u8], mut at: usize) -> usize {
     while let Some(block) = json.get(at..).and_then(|rest| rest.first_chunk()) {
@@ -364,6 +368,8 @@ pub(super) fn next_special(json: &[u8], mut at: usize) -> usize {
             hits => return at + hits.trailing_zeros() as usize,
         }
     }
+    // Less than a block is left. The text's last 16 bytes are tested, and the bits of those before
+    // `at` are shifted out.
     if let (Some(last), left @ 1..) = (json.last_chunk(), json.len().saturating_sub(at)) {
         return at + left.min((specials(last) >> (last.len() - left)).trailing_zeros() as usize);
     }
@@ -386,7 +392,8 @@ fn string(json: &[u8], open: usize) -> ScanResult {
     }
 }
 
-/// Names repeat from record to record, so going byte by byte lets the processor predict their ends.
+/// Scans a member's name. Names repeat from record to record, so going byte by byte lets the
+/// processor predict where each ends, which is faster than testing a block.
 #[inline(always)]
 fn name(json: &[u8], open: usize) -> ScanResult {
     let head = json[open + 1..].first_chunk::<16>();
@@ -407,7 +414,9 @@ fn escape(json: &[u8], at: usize) -> ScanResult {
 
 #[inline(always)]
 fn number(json: &[u8], mut at: usize) -> ScanResult {
-    at += usize::from(byte(json, at) == b'-');
+    if byte(json, at) == b'-' {
+        at += 1;
+    }
     at = if byte(json, at) == b'0' {
         at + 1
     } else {
@@ -417,8 +426,11 @@ fn number(json: &[u8], mut at: usize) -> ScanResult {
         at = digits(json, at + 1)?;
     }
     if matches!(byte(json, at), b'e' | b'E') {
-        let signed = matches!(byte(json, at + 1), b'+' | b'-');
-        at = digits(json, at + 1 + usize::from(signed))?;
+        at += 1;
+        if matches!(byte(json, at), b'+' | b'-') {
+            at += 1;
+        }
+        at = digits(json, at)?;
     }
     Ok(at)
 }

@@ -10,7 +10,7 @@ use crate::failure::{Failure, Kind};
 /// Going through this many members is about as quick as hashing a name.
 const FEW_MEMBERS: usize = 32;
 
-/// A string's content, or any other value as written. `None` unless it is valid Unicode.
+/// A string's content, or any other value as it is written. `None` if that is not valid Unicode.
 pub fn text_of(json: &[u8]) -> Option<Cow<'_, str>> {
     match json {
         [b'"', inner @ .., b'"'] if next_special(json, 1) > inner.len() => {
@@ -42,7 +42,7 @@ pub fn bytes_of(json: &[u8]) -> Option<Cow<'_, [u8]>> {
     reader.deserialize_bytes(AsBytes).ok().map(Cow::Owned)
 }
 
-/// As `text_of`, for a value of a record.
+/// As `text_of`, with the failure that a record gets for a value that is not valid Unicode.
 pub fn text_in_record(json: &[u8]) -> Result<Cow<'_, str>, Failure> {
     text_of(json).ok_or_else(|| Failure::new(Kind::Input, "a value is not valid UTF-8"))
 }
@@ -73,10 +73,11 @@ pub fn quote(text: impl AsRef<[u8]>) -> Vec<u8> {
     out
 }
 
-/// The same tokens with no white space between them.
+/// The JSON without the white space between its tokens.
 pub fn compact(json: &[u8]) -> Cow<'_, [u8]> {
     let mut out = Vec::new();
-    let (mut kept_from, mut at) = (0, 0);
+    let mut kept_from = 0;
+    let mut at = 0;
     while let Some(&byte) = json.get(at) {
         if byte == b'"' {
             at = next_special(json, at + 1);
@@ -114,6 +115,7 @@ pub fn write_array(elements: impl IntoIterator<Item = impl AsRef<[u8]>>, out: &m
     out.push(b']');
 }
 
+/// Whether the JSON string `quoted` spells `name`. The string is decoded only if it has an escape.
 pub fn is_named(quoted: &[u8], name: &[u8]) -> bool {
     let written = &quoted[1..quoted.len() - 1];
     let same = std::iter::zip(written, name)
@@ -127,7 +129,8 @@ pub fn is_named(quoted: &[u8], name: &[u8]) -> bool {
 }
 
 impl Outline {
-    /// The position of an object's last member of this name. `text` is what was scanned.
+    /// The index in `members` of the object's last member of this name. `text` is the text that was
+    /// scanned.
     #[inline(always)]
     pub fn position_of(&self, text: &[u8], name: &[u8]) -> Option<usize> {
         if self.shape != Shape::Object {
@@ -140,7 +143,8 @@ impl Outline {
                 return positions.get(name).copied();
             }
         }
-        // The first byte rules out most members, unless it starts an escape.
+        // A member is skipped if its first byte differs from the name's. A backslash could be an
+        // escape for any byte, so such a member is compared in full.
         let first = name.first().copied().unwrap_or(b'"');
         let mut unseen = members;
         while let [earlier @ .., member] = unseen {
@@ -159,7 +163,7 @@ pub fn is_truthy(json: &[u8]) -> bool {
     !matches!(json, b"false" | b"null")
 }
 
-/// As in JSON, but zeros may lead.
+/// Whether the text is a JSON number, or would be one without its leading zeros, as `007` is.
 pub fn spells_number(text: &[u8]) -> bool {
     let digits = text.strip_prefix(b"-").unwrap_or(text);
     let zeros = digits

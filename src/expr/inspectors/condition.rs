@@ -1,4 +1,4 @@
-//! Conditions and the inspectors that they are made of. Each can hold the other.
+//! Conditions and the inspectors that they are made of. An inspector can itself be a condition.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -43,7 +43,8 @@ impl TryFrom<WrittenCondition> for Condition {
         let inspectors = written.inspectors.unwrap_or_default();
         let operator = match (written.operator, inspectors.is_empty()) {
             (Some(operator), false) => operator,
-            // Substation's way to write no condition.
+            // Substation writes an absent condition as an empty one. `All` with no inspectors
+            // always holds.
             (None, true) => Operator::All,
             (Some(_), true) => return Err("an operator needs `inspectors`"),
             (None, false) => return Err("inspectors need an `operator`: all, any or none"),
@@ -56,22 +57,20 @@ impl TryFrom<WrittenCondition> for Condition {
 }
 
 impl Condition {
-    /// Stops at the first inspector that settles it, so `json_valid` can guard those that read fields.
+    /// Whether the record passes. The inspectors after the first one that decides the result are
+    /// not run, so `json_valid` can guard inspectors that read fields.
     pub fn holds(&self, capsule: &Capsule) -> Result<bool, Failure> {
-        let (decisive, outcome) = match self.operator {
-            Operator::All => (false, false),
-            Operator::Any => (true, true),
-            Operator::None => (true, false),
-        };
+        let decisive = !matches!(self.operator, Operator::All);
+        let result = matches!(self.operator, Operator::Any);
         for inspector in &self.inspectors {
             if inspector.holds(capsule)? == decisive {
-                return Ok(outcome);
+                return Ok(result);
             }
         }
-        Ok(!outcome)
+        Ok(!result)
     }
 
-    /// The place that each inspector reads.
+    /// The path that each inspector reads.
     pub fn places(&self) -> Vec<Path> {
         self.inspectors.iter().flat_map(Inspector::places).collect()
     }
@@ -183,7 +182,7 @@ enum LengthRelation {
 #[serde(rename_all = "snake_case")]
 enum Measurement {
     Byte,
-    // How some versions of Substation's jsonnet library spell the default.
+    // Some versions of Substation's jsonnet library spell `byte` this way.
     Bytes,
     Rune,
 }

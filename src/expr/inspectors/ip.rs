@@ -39,7 +39,8 @@ impl IpKind {
             (Private, IpAddr::V6(v6)) => v6.is_unique_local(),
             (UnicastLinkLocal, IpAddr::V4(v4)) => v4.is_link_local(),
             (UnicastLinkLocal, IpAddr::V6(v6)) => v6.is_unicast_link_local(),
-            // Despite the name, this takes in private addresses.
+            // Go's `IsGlobalUnicast` includes private addresses, despite its name, and so does this
+            // kind.
             (UnicastGlobal, _) => {
                 let others = [Unspecified, Loopback, Multicast, UnicastLinkLocal];
                 address != Ipv4Addr::BROADCAST && !others.iter().any(|kind| kind.has(address))

@@ -34,7 +34,8 @@ impl TryFrom<String> for Pattern {
     }
 }
 
-/// Go's classes and word boundaries are ASCII, where the regex crate's are Unicode.
+/// What a backslash and this character mean in Go, where that differs from the regex crate. Go's
+/// classes and word boundaries are ASCII, and the crate's are Unicode.
 fn ascii_meaning(escaped: char) -> Option<&'static str> {
     Some(match escaped {
         'd' => "[0-9]",

@@ -11,11 +11,11 @@ use jaq_core::{Bind, Cv, Exn, RunPtr, ValT, ValXs};
 use jaq_json::Val;
 use sha2::Digest;
 
-use super::budget::{self, STEP};
+use super::budget::{self, VALUE_COST};
 use super::network;
 use super::operators::compare;
 use super::patterns::Pattern;
-use super::value::{Error, Outcome, Step, Value, spend};
+use super::value::{Error, Fallible, Output, Value, spend};
 use crate::capsule::json;
 use crate::expr::text_functions::TextFunction;
 
@@ -27,7 +27,8 @@ pub const NAME_SEPARATOR: &str = "\0";
 
 pub fn all() -> Vec<Filter<RunPtr<Data>>> {
     vec![
-        // Unlike an error, a halt cannot be caught.
+        // A spent budget halts the evaluation. An error would not do, because `try` could catch it
+        // and recurse again.
         ("_descend", v(0), |_| {
             box_once(budget::descend().then(|| true.into()).ok_or(Exn::halt(0)))
         }),
@@ -51,9 +52,10 @@ pub fn all() -> Vec<Filter<RunPtr<Data>>> {
         ("has", v(1), |cv| unary(cv, has)),
         ("contains", v(1), |cv| {
             unary(cv, |whole, part| {
-                match whole.type_name() == part.type_name() {
-                    true => contains(&whole.val, &part.val).map(Value::from),
-                    false => Err(Error::typ(part, whole.type_name())),
+                if whole.type_name() == part.type_name() {
+                    contains(&whole.val, &part.val).map(Value::from)
+                } else {
+                    Err(Error::typ(part, whole.type_name()))
                 }
             })
         }),
@@ -101,11 +103,13 @@ pub fn all() -> Vec<Filter<RunPtr<Data>>> {
     ]
 }
 
-/// A missing value stays missing, rather than become the hash of `null`.
+/// Applies `function` to the input's text. `null` is passed through, so that a missing value does
+/// not become, say, the hash of the word `null`.
 fn of_text(cv: Cv<Data>, function: impl Fn(&str) -> Value) -> Outputs {
-    bome(match cv.1.is_null() {
-        true => Ok(cv.1),
-        false => cv.1.into_string().text().map(function),
+    bome(if cv.1.is_null() {
+        Ok(cv.1)
+    } else {
+        cv.1.into_string().text().map(function)
     })
 }
 
@@ -122,19 +126,22 @@ fn comparison(mut cv: Cv<Data>, operator: Cmp) -> Outputs {
     bome(Ok(compare(cv.0.pop_var(), operator, right).into()))
 }
 
-fn with_pattern(mut cv: Cv<Data>, function: fn(&Pattern, &str) -> Outcome) -> Outputs {
+fn with_pattern(mut cv: Cv<Data>, function: fn(&Pattern, &str) -> Fallible) -> Outputs {
     let flags = cv.0.pop_var();
     bome(Pattern::get(&cv.0.pop_var(), &flags).and_then(|pattern| function(&pattern, cv.1.text()?)))
 }
 
-fn substitute(mut cv: Cv<Data>) -> Step {
-    let (flags, (replacement, context), source) = (cv.0.pop_var(), cv.0.pop_fun(), cv.0.pop_var());
+fn substitute(mut cv: Cv<Data>) -> Output {
+    let flags = cv.0.pop_var();
+    let (replacement, context) = cv.0.pop_fun();
+    let source = cv.0.pop_var();
     Pattern::get(&source, &flags)?.replace(cv.1.text()?, |groups| {
         replacement.run((context.clone(), groups)).next()
     })
 }
 
-/// The path by which members with dots in their names lead to a value, or else `false`.
+/// The path to the value that `names` lead to, if that path uses a member with a dot in its name.
+/// Otherwise `false`.
 fn joined(value: &Value, names: &str) -> Value {
     fn find(val: &Val, names: &[&str]) -> Option<Vec<String>> {
         let Val::Obj(members) = val else { return None };
@@ -156,7 +163,7 @@ fn joined(value: &Value, names: &str) -> Value {
     })
 }
 
-fn length(value: Value) -> Outcome {
+fn length(value: Value) -> Fallible {
     Ok(match &value.val {
         Val::Null => 0_usize.into(),
         Val::Num(_) if value < 0_usize.into() => (-value)?,
@@ -168,7 +175,7 @@ fn length(value: Value) -> Outcome {
     })
 }
 
-fn has(value: Value, key: Value) -> Outcome {
+fn has(value: Value, key: Value) -> Fallible {
     Ok(Value::from(match (&value.val, &key.val, key.number()) {
         (Val::Null, ..) => false,
         (Val::Obj(members), Val::TStr(_), _) => members.contains_key(&key.val),
@@ -177,7 +184,7 @@ fn has(value: Value, key: Value) -> Outcome {
     }))
 }
 
-fn contains(whole: &Val, part: &Val) -> Outcome<bool> {
+fn contains(whole: &Val, part: &Val) -> Fallible<bool> {
     spend(1)?;
     let holds = |whole, part| contains(whole, part).unwrap_or(true);
     Ok(match (whole, part) {
@@ -192,7 +199,7 @@ fn contains(whole: &Val, part: &Val) -> Outcome<bool> {
     })
 }
 
-fn indices(whole: Value, part: Value) -> Outcome {
+fn indices(whole: Value, part: Value) -> Fallible {
     match (&whole.val, &part.val) {
         (Val::TStr(_), _) => {
             let (whole, part) = (whole.text()?, part.text()?);
@@ -207,7 +214,7 @@ fn indices(whole: Value, part: Value) -> Outcome {
     }
 }
 
-fn join(parts: Value, separator: Value) -> Outcome {
+fn join(parts: Value, separator: Value) -> Fallible {
     let mut out = String::new();
     for (index, part) in parts.values().enumerate() {
         let part = part?;
@@ -222,9 +229,10 @@ fn join(parts: Value, separator: Value) -> Outcome {
     Ok(out.into())
 }
 
-/// From the last path to the first, so that no deletion moves what another names.
-fn delete_all<'a>(paths: Value, value: Value) -> Step<'a> {
-    fn delete<'a>(value: Value, path: &[Value]) -> Step<'a> {
+/// `delpaths`. The paths are deleted from the last to the first, so that no deletion shifts an
+/// element that another path names.
+fn delete_all<'a>(paths: Value, value: Value) -> Output<'a> {
+    fn delete<'a>(value: Value, path: &[Value]) -> Output<'a> {
         match path {
             [] => Ok(Value::default()),
             [key, rest @ ..]
@@ -240,7 +248,7 @@ fn delete_all<'a>(paths: Value, value: Value) -> Step<'a> {
     let mut paths = paths
         .values()
         .map(|path| path?.values().collect())
-        .collect::<Outcome<Vec<Vec<_>>>>()?;
+        .collect::<Fallible<Vec<Vec<_>>>>()?;
     paths.sort();
     paths.dedup();
     paths
@@ -259,16 +267,16 @@ fn range(mut cv: Cv<Data>) -> Outputs {
         numbers
             .take_while(move |number| (to - number) * by > 0.0)
             .map(|number| {
-                budget::spend(STEP)
+                budget::spend(VALUE_COST)
                     .then(|| number.into())
                     .ok_or(Exn::halt(0))
             }),
     )
 }
 
-fn from_json(value: &Value) -> Outcome {
+fn from_json(value: &Value) -> Fallible {
     let text = value.text()?.as_bytes();
-    spend(text.len() * STEP)?;
+    spend(text.len() * VALUE_COST)?;
     match json::validate(text) {
         Ok(()) => Value::parse(text),
         Err(error) => Err(Error::str(format_args!(
@@ -278,13 +286,13 @@ fn from_json(value: &Value) -> Outcome {
     }
 }
 
-fn to_number(value: Value) -> Outcome {
+fn to_number(value: Value) -> Fallible {
     let trimmed = value.text().map(|text| Value::string(text.trim()));
     trimmed
         .as_ref()
         .unwrap_or(&value)
         .to_number()
-        // jq also takes `+1`, `.5` and `5.`.
+        // jq also accepts `+1`, `.5` and `5.`, which are not JSON.
         .or_else(|| {
             value
                 .text()
@@ -298,8 +306,9 @@ fn to_number(value: Value) -> Outcome {
         .ok_or_else(|| Error::typ(value, "number"))
 }
 
-/// With or without padding, and in either alphabet, as the parts of a JWT need.
-fn decode_base64(value: &Value) -> Outcome {
+/// Decodes base64 with or without padding, and in either alphabet, so that the parts of a JWT can
+/// be read.
+fn decode_base64(value: &Value) -> Fallible {
     let text = value
         .text()?
         .trim_end_matches('=')

@@ -10,7 +10,8 @@ use super::builtins::{self, Data};
 use super::rewrite::{METADATA, bound_recursion};
 use super::syntax::{Term, error_at};
 
-/// These would reach outside the expression: to the environment, files, stderr or the process.
+/// The functions of jaq that are left out, because they would reach outside the expression: to the
+/// environment, the local time zone, stderr or the process.
 const LEFT_OUT: [&str; 9] = [
     "env",
     "halt",
@@ -31,7 +32,7 @@ pub fn compile(text: &str, body: Term, variables: &[&'static str]) -> Result<Fil
             .map(|(name, arguments, _)| (*name, arguments.len())),
     );
     let is_kept = |name, arity| !LEFT_OUT.contains(&name) && !signatures.contains(&(name, arity));
-    let theirs = jaq_core::defs()
+    let of_jaq = jaq_core::defs()
         .chain(jaq_std::defs())
         .chain(jaq_json::defs());
     let prelude = load::parse(include_str!("prelude.jq"), |parser| parser.defs())
@@ -42,7 +43,7 @@ pub fn compile(text: &str, body: Term, variables: &[&'static str]) -> Result<Fil
         body,
     };
     let mut definitions = Vec::from_iter(
-        theirs
+        of_jaq
             .filter(|definition| is_kept(definition.name, definition.args.len()))
             .chain(prelude)
             .chain([main]),

@@ -1,14 +1,16 @@
-//! Makes values of Rust's own.
+//! Conversions from Rust's types to jq values, which jaq requires.
 
 use jaq_core::val::Range;
 
-use super::budget::{self, STEP};
+use super::budget::{self, VALUE_COST};
 use super::value::{EXACT, Value};
 
 impl FromIterator<Self> for Value {
     fn from_iter<I: IntoIterator<Item = Self>>(elements: I) -> Self {
         let mut depth = 0;
-        let elements = elements.into_iter().take_while(|_| budget::spend(2 * STEP));
+        let elements = elements
+            .into_iter()
+            .take_while(|_| budget::spend(2 * VALUE_COST));
         let array = elements
             .inspect(|element| depth = depth.max(element.depth))
             .map(|element| element.val)
@@ -35,12 +37,14 @@ impl From<usize> for Value {
     }
 }
 
-/// jq has one kind of number, so `4 / 2` is `2`.
+/// A float with no fraction becomes an integer, because jq has one kind of number and writes `4 /
+/// 2` as `2`.
 impl From<f64> for Value {
     fn from(value: f64) -> Self {
-        match value.fract() == 0.0 && value.abs() < EXACT {
-            true => Self::from(value as isize),
-            false => Self::new(value.into(), 0),
+        if value.fract() == 0.0 && value.abs() < EXACT {
+            Self::from(value as isize)
+        } else {
+            Self::new(value.into(), 0)
         }
     }
 }

@@ -6,7 +6,8 @@ use jaq_core::path::{Part, Path};
 use super::rewrite::{children, leading_names};
 use super::syntax::{self, Term};
 
-/// The names that lead to the array whose elements its result is made from, as `.data` in `.data | map(f)`.
+/// The names that lead to the array whose elements the term's result is made from, such as `data`
+/// for `.data | map(f)`.
 pub fn list_gone_through(term: &Term) -> Option<Vec<&'static str>> {
     match term {
         Term::Call("first" | "last" | "nth" | "getpath", _) => None,
@@ -27,7 +28,7 @@ pub fn list_gone_through(term: &Term) -> Option<Vec<&'static str>> {
     }
 }
 
-/// Its names, if it is only a field, with or without a default.
+/// The names of the field, if the term is only a field, with or without a default after `//`.
 fn field(term: &Term) -> Option<Vec<&'static str>> {
     match term {
         Term::Id => Some(Vec::new()),
@@ -39,7 +40,7 @@ fn field(term: &Term) -> Option<Vec<&'static str>> {
     }
 }
 
-/// Whether the text is jq that gives an output for each of some things, rather than one in all.
+/// Whether the text is a jq expression that can have several outputs, as `.items[].id` can.
 pub fn iterates(text: &str) -> bool {
     syntax::parse(text.to_owned().leak()).is_ok_and(|mut term| has_many_outputs(&mut term))
 }

@@ -9,10 +9,12 @@ use super::syntax::Term;
 
 #[derive(Clone, Debug, Default)]
 pub struct MemberNames {
-    /// Those that it spells out, on every branch that can give them.
+    /// The names that the expression spells out. A name counts only if no branch could pass on a
+    /// member of that name from the input without naming it.
     pub literal: Vec<&'static str>,
-    /// Those of them that no branch lacks.
+    /// The names in `literal` that every branch gives.
     always: Vec<&'static str>,
+    /// The result may also have members whose names the expression does not spell out.
     pub has_others: bool,
 }
 
@@ -24,14 +26,15 @@ impl MemberNames {
         }
     }
 
-    /// `None` stands for a name that is computed.
+    /// The members of an object with these names, where `None` stands for a name that is computed.
     fn spelt(names: impl Iterator<Item = Option<&'static str>>) -> Self {
         let mut members = Self::default();
         for name in names {
-            members.has_others |= name.is_none();
-            members
-                .literal
-                .extend(name.filter(|name| !members.literal.contains(name)));
+            match name {
+                None => members.has_others = true,
+                Some(name) if !members.literal.contains(&name) => members.literal.push(name),
+                Some(_) => {}
+            }
         }
         Self {
             always: members.literal.clone(),
@@ -39,7 +42,7 @@ impl MemberNames {
         }
     }
 
-    /// Of the result of `term`, if these are the members of its input.
+    /// The members of the result of `term`, given that `self` describes its input.
     pub fn after(&self, term: &Term) -> Self {
         match term {
             Term::Id | Term::Call("select", _) => self.clone(),
@@ -68,7 +71,8 @@ impl MemberNames {
                 | BinaryOp::Update
                 | BinaryOp::UpdateMath(_)
                 | BinaryOp::UpdateAlt => {
-                    // The rest of a member that is changed inside is still the answer's own.
+                    // Only an assignment to a whole member names it. After `.a.b = 1`, the rest of
+                    // `.a` still comes from the answer.
                     let member = |path| match names_in(path)? {
                         (names, 1) => names.first().copied(),
                         _ => None,
@@ -115,7 +119,7 @@ impl MemberNames {
         })
     }
 
-    /// Where both have a member, that of `top` stands.
+    /// The members of `self + top`. Where both objects have a member, the value from `top` is kept.
     fn under(self, top: Self) -> Self {
         let always = [&self.always[..], &top.always].concat();
         self.joined(&top, always, |name| {
@@ -140,7 +144,7 @@ impl MemberNames {
     }
 }
 
-/// The terms between its commas.
+/// The terms that `term` joins with commas, or else `term` alone.
 fn listed(term: &Term) -> Vec<&Term> {
     match term {
         Term::BinOp(left, BinaryOp::Comma, right) => [listed(left), listed(right)].concat(),
@@ -148,7 +152,7 @@ fn listed(term: &Term) -> Vec<&Term> {
     }
 }
 
-/// The names that a path from the input starts with, and its length.
+/// For a path from the input, the names that it starts with, and how many parts it has in all.
 fn names_in(term: &Term) -> Option<(Vec<&'static str>, usize)> {
     match term {
         Term::Path(start, Path(parts)) if matches!(**start, Term::Id) => {

@@ -1,4 +1,4 @@
-//! `ips` and `host`.
+//! The functions `ips` and `host`, which find addresses and host names in text.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -20,16 +20,18 @@ fn is_ipv4(text: &&str) -> bool {
     text.parse::<Ipv4Addr>().is_ok()
 }
 
-/// tcpdump writes a port after a dot. A number below any port in common use more likely ends a version.
+/// The text before a last dot and a port, as tcpdump writes `10.0.0.1.443`. A number below any port
+/// in common use is not taken for a port, since it more likely ends a version such as `1.2.3.4.5`.
 fn before_dotted_port(text: &str) -> Option<&str> {
     const LOWEST_PORT: u16 = 20;
     let (address, port) = text.rsplit_once('.')?;
     (port.parse::<u16>().ok()? >= LOWEST_PORT).then_some(address)
 }
 
-/// The word may have a label before the address, or a colon or a port after it.
+/// The IPv6 address in a word, which may have a label before the address, or a colon or a port
+/// after it.
 fn ipv6_in(word: &str) -> Option<&str> {
-    // Without a digit it is more likely code, such as `a::b`.
+    // A valid address with no digit, such as `a::b`, is more likely source code, and is left out.
     let is_address = |text: &&str| {
         text.parse::<Ipv6Addr>().is_ok()
             && text.contains(|character: char| character.is_ascii_digit())
@@ -48,7 +50,7 @@ fn ipv6_in(word: &str) -> Option<&str> {
     candidates.flatten().find(is_address)
 }
 
-/// Of a URL, an address with a port, or an email address.
+/// The host of a URL, of an address with a port, or of an email address, in lower case.
 pub fn host(text: &str) -> Option<String> {
     let text = text.trim();
     let scheme = text
@@ -58,11 +60,11 @@ pub fn host(text: &str) -> Option<String> {
         .map_or(text, |(_, rest)| rest)
         .split(['/', '\\', '?', '#'])
         .next()?;
-    let place = authority.rsplit('@').next()?.trim_end_matches('>');
-    let host = match place.strip_prefix('[') {
+    let with_port = authority.rsplit('@').next()?.trim_end_matches('>');
+    let host = match with_port.strip_prefix('[') {
         Some(bracketed) => bracketed.split(']').next()?,
-        None if place.parse::<IpAddr>().is_ok() => place,
-        None => place.split(':').next()?.trim_end_matches('.'),
+        None if with_port.parse::<IpAddr>().is_ok() => with_port,
+        None => with_port.split(':').next()?.trim_end_matches('.'),
     };
     (!host.is_empty() && !host.contains(char::is_whitespace)).then(|| host.to_lowercase())
 }

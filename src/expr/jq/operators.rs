@@ -6,13 +6,14 @@ use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
 use jaq_core::ops::{Cmp, Math};
 use jaq_json::{Num, Val};
 
-use super::budget::STEP;
-use super::value::{EXACT, Error, Outcome, Value, spend};
+use super::budget::VALUE_COST;
+use super::value::{EXACT, Error, Fallible, Value, spend};
 
-/// Larger results become floats, as in jq, so that a product cannot grow without bound.
+/// Integers above this size become floats, so that repeated multiplication cannot build a number of
+/// unbounded length.
 const LARGEST_INTEGER: f64 = 1e38;
 
-fn calculate(left: Value, operator: Math, right: Value) -> Outcome {
+fn calculate(left: Value, operator: Math, right: Value) -> Fallible {
     use Val::{Arr, Null, Num as Number, Obj, TStr};
     let cost = match (&left.val, operator, &right.val) {
         (Number(_), Math::Div, Number(_)) if right.number() == Some(0.0) => None,
@@ -30,10 +31,13 @@ fn calculate(left: Value, operator: Math, right: Value) -> Outcome {
         | (Arr(_), Math::Add, Arr(_))
         | (Obj(_), Math::Add | Math::Mul, Obj(_)) => Some(left.cost_of_change() + right.size()),
         (Arr(_), Math::Sub, Arr(_)) => Some(left.size() / 64 + right.size()),
-        (TStr(_), Math::Div, TStr(separator)) => Some(
-            left.size()
-                .saturating_mul(if separator.is_empty() { 4 * STEP } else { STEP }),
-        ),
+        (TStr(_), Math::Div, TStr(separator)) => {
+            Some(left.size().saturating_mul(if separator.is_empty() {
+                4 * VALUE_COST
+            } else {
+                VALUE_COST
+            }))
+        }
         (TStr(text), Math::Mul, Number(Num::Int(times)))
         | (Number(Num::Int(times)), Math::Mul, TStr(text)) => Some(
             text.len()
@@ -61,9 +65,9 @@ fn calculate(left: Value, operator: Math, right: Value) -> Outcome {
 macro_rules! operators {
     ($($name:ident $method:ident),*) => {$(
         impl $name for Value {
-            type Output = Outcome;
+            type Output = Fallible;
 
-            fn $method(self, right: Self) -> Outcome {
+            fn $method(self, right: Self) -> Fallible {
                 calculate(self, Math::$name, right)
             }
         }
@@ -72,14 +76,15 @@ macro_rules! operators {
 operators!(Add add, Sub sub, Mul mul, Div div, Rem rem);
 
 impl Neg for Value {
-    type Output = Outcome;
+    type Output = Fallible;
 
-    fn neg(self) -> Outcome {
+    fn neg(self) -> Fallible {
         Self::from(0_isize) - self
     }
 }
 
-/// jq's order. jaq's own is not total among large numbers, which can make a sort panic.
+/// The order of values in jq. jaq's own order is not total among large numbers, which can make a
+/// sort panic.
 fn order(left: &Val, right: &Val) -> Ordering {
     match (left, right) {
         (Val::Num(Num::Int(left)), Val::Num(Num::Int(right))) => left.cmp(right),
@@ -114,7 +119,8 @@ fn first_difference<'a>(pairs: impl Iterator<Item = (&'a Val, &'a Val)>) -> Orde
         .unwrap_or(Ordering::Equal)
 }
 
-/// Whether it is a number at all, its nearest float, and its exact value where that float is too coarse.
+/// A key that sorts numbers: false for NaN, which comes first; then the nearest float; then the
+/// exact value, where floats are too coarse to tell integers apart.
 fn number_key(val: &Val) -> (bool, f64, Option<Num>) {
     let float = jaq_std::ValT::as_f64(val).filter(|float| !float.is_nan());
     let exact = match val {
@@ -146,8 +152,8 @@ impl PartialEq for Value {
 
 impl Eq for Value {}
 
-/// A comparison that the user wrote. Beside a number, text that spells one is that number, and
-/// nothing else is less or greater.
+/// Evaluates a comparison that the user wrote. Text that spells a number is compared with a number
+/// as that number. Any other value is neither less than, equal to nor greater than a number.
 pub fn compare(left: Value, operator: Cmp, right: Value) -> bool {
     let is_number = |value: &Value| matches!(value.val, Val::Num(_));
     if is_number(&left) == is_number(&right) {

@@ -1,4 +1,5 @@
-//! jq's regular expressions, on compiled patterns that each thread keeps.
+//! jq's regular expressions. Each thread keeps the patterns that it has compiled, since most
+//! expressions use the same pattern for every record.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -6,8 +7,8 @@ use std::rc::Rc;
 
 use regex::{Captures, Match, Regex, RegexBuilder};
 
-use super::budget::STEP;
-use super::value::{Error, Outcome, Step, Value, spend};
+use super::budget::VALUE_COST;
+use super::value::{Error, Fallible, Output, Value, spend};
 
 const PATTERNS_KEPT: usize = 64;
 const COST_TO_COMPILE: usize = 16 << 10;
@@ -23,11 +24,9 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    pub fn get(source: &Value, flags: &Value) -> Outcome<Rc<Self>> {
-        let (source, flags) = (
-            source.text()?,
-            if flags.is_null() { "" } else { flags.text()? },
-        );
+    pub fn get(source: &Value, flags: &Value) -> Fallible<Rc<Self>> {
+        let source = source.text()?;
+        let flags = if flags.is_null() { "" } else { flags.text()? };
         let key = [flags, "/", source].concat();
         COMPILED.with_borrow_mut(|compiled| {
             if let Some(known) = compiled.get(&key) {
@@ -60,8 +59,8 @@ impl Pattern {
         })
     }
 
-    pub fn test(&self, text: &str) -> Outcome {
-        spend(text.len() / STEP).map(|()| self.regex.is_match(text).into())
+    pub fn test(&self, text: &str) -> Fallible {
+        spend(text.len() / VALUE_COST).map(|()| self.regex.is_match(text).into())
     }
 
     fn captures<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Captures<'a>> {
@@ -72,15 +71,14 @@ impl Pattern {
         all.take(if self.is_global { usize::MAX } else { 1 })
     }
 
-    /// An array of what `match` gives. Offsets count characters.
-    pub fn matches(&self, text: &str) -> Outcome {
-        let (mut byte, mut offset) = (0, 0);
+    /// An array of the objects that jq's `match` gives. Their offsets count characters, not bytes.
+    pub fn matches(&self, text: &str) -> Fallible {
+        let mut byte = 0;
+        let mut offset = 0;
         let describe = |found: Captures| {
             let whole = found.get_match();
-            (byte, offset) = (
-                whole.start(),
-                offset + text[byte..whole.start()].chars().count(),
-            );
+            offset += text[byte..whole.start()].chars().count();
+            byte = whole.start();
             let fields = |group: Option<Match>, last| {
                 let start = group.map(|group| offset + text[byte..group.start()].chars().count());
                 Value::object([
@@ -97,22 +95,24 @@ impl Pattern {
             };
             let groups = found.iter().zip(self.regex.capture_names()).skip(1);
             let groups = groups.map(|(group, name)| fields(group, ("name", text_or_null(name))));
-            fields(Some(whole), ("captures", groups.collect::<Outcome>()?))
+            fields(Some(whole), ("captures", groups.collect::<Fallible>()?))
         };
         self.captures(text).map(describe).collect()
     }
 
-    pub fn split(&self, text: &str) -> Outcome {
+    pub fn split(&self, text: &str) -> Fallible {
         Ok(self.regex.split(text).map(Value::string).collect())
     }
 
-    /// `replacement` is given an object of the named groups.
+    /// Replaces each match with the result of `replacement`, which is given an object of the named
+    /// groups.
     pub fn replace<'a>(
         &self,
         text: &str,
-        replacement: impl Fn(Value) -> Option<Step<'a>>,
-    ) -> Step<'a> {
-        let (mut out, mut from) = (String::new(), 0);
+        replacement: impl Fn(Value) -> Option<Output<'a>>,
+    ) -> Output<'a> {
+        let mut out = String::new();
+        let mut from = 0;
         for found in self.captures(text) {
             let names = self.regex.capture_names().flatten();
             let groups = Value::object(names.map(|name| {

@@ -16,7 +16,7 @@ use super::lists::list_gone_through;
 use super::members::MemberNames;
 use super::rewrite::{METADATA, Reads, apply_our_rules, walk};
 use super::syntax::{self, Term};
-use super::value::{Error, Outcome, Value};
+use super::value::{Error, Fallible, Value};
 use crate::capsule::{Capsule, Outline, Place, json};
 use crate::expr::path::Path;
 use crate::failure::{Failure, Kind};
@@ -24,31 +24,33 @@ use crate::secret::{Secrets, Vault};
 
 const LONGEST_MESSAGE: usize = 200;
 
-/// Where an expression stands, which decides the variables that it has.
+/// Where an expression stands, which decides the variables that it has. The order matters: each
+/// side from `Request` on has the variables of the pages, and each from `Job` on those of the
+/// response.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Side {
-    /// Its input belongs to no one record, as a batch does.
+    /// The input is a value that belongs to no single record, such as a batch.
     Value,
     Record,
-    /// In a template, which may be filled for each page.
+    /// The expression is in a template, which may be filled for each page.
     Request,
-    /// It is about a request that many records may share.
+    /// The expression reads the response to a request that many records may share.
     Job,
     Answer,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Variables<'a> {
-    /// As JSON.
+    /// The value of `$record`, as JSON.
     pub record: Option<&'a [u8]>,
-    /// As JSON.
+    /// The value of `$metadata`, as JSON.
     pub metadata: Option<&'a [u8]>,
     pub response: Option<(u16, &'a HeaderMap)>,
     pub page: PageCount,
 }
 
 impl<'a> Variables<'a> {
-    /// For an expression on this record.
+    /// The variables of an expression whose input is this record.
     pub fn of(capsule: &'a Capsule) -> Self {
         Self {
             metadata: Some(capsule.metadata_text()),
@@ -60,9 +62,9 @@ impl<'a> Variables<'a> {
 /// How far the pages of an answer have come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct PageCount {
-    /// The pages before this one.
+    /// How many pages came before the present one.
     pub before: u64,
-    /// The items so far.
+    /// How many items the pages have had so far.
     pub items: u64,
 }
 
@@ -72,7 +74,8 @@ struct Input<'a> {
     text: &'a [u8],
     outline: &'a Outline,
     variables: Variables<'a>,
-    /// If there is a hint, a second output is a failure, which gets this hint.
+    /// The hint for an expression that has several outputs where one is wanted. `None` if several
+    /// are allowed.
     hint: Option<&'static str>,
 }
 
@@ -88,19 +91,20 @@ enum Variable {
 }
 
 /// Makes the result of an evaluation from its outputs.
-type Finish<T> = fn(&[Value]) -> Outcome<T>;
+type Finish<T> = fn(&[Value]) -> Fallible<T>;
 
 pub struct Jq {
     pub text: &'static str,
     filter: Filter<Data>,
     variables: Vec<Variable>,
-    /// Otherwise it reads only the fields among its variables.
+    /// The expression needs its whole input. Otherwise it reads only the fields among `variables`.
     pub reads_whole: bool,
     pub assigns: bool,
-    /// Its result is only written, so nothing needs what it would make of a credential.
+    /// The result is only written out, and no later step reads it. So the expression can be given
+    /// its input with credentials masked.
     pub hides_credentials: bool,
     pub members: MemberNames,
-    /// The array whose elements its result is made from, where its text shows one.
+    /// The place of the array whose elements the result is made from, if the expression shows one.
     pub list: Option<Place>,
     secrets: &'static Secrets,
 }
@@ -114,9 +118,9 @@ impl fmt::Debug for Jq {
 fn place_of(names: Vec<&str>) -> Place {
     let mut place = Place::default();
     place.joins = true;
-    names
-        .into_iter()
-        .for_each(|name| place.push(Some(name), None));
+    for name in names {
+        place.push(Some(name), None);
+    }
     place
 }
 
@@ -124,8 +128,10 @@ impl Jq {
     pub fn parse(text: &str, side: Side, vault: &Vault) -> Result<Self> {
         let text = &*text.trim().to_owned().leak();
         let mut term = syntax::parse(text)?;
-        let (members, mut reads) = (MemberNames::unknown().after(&term), Reads::default());
-        let (mut named, mut assigns) = (Vec::new(), false);
+        let members = MemberNames::unknown().after(&term);
+        let mut reads = Reads::default();
+        let mut named = Vec::new();
+        let mut assigns = false;
         let list = list_gone_through(&term).map(place_of);
         let constant = |name: &str| {
             vault
@@ -199,7 +205,7 @@ impl Jq {
         })
     }
 
-    /// Places that hold all that it reads, of its input and of the metadata.
+    /// Paths that together cover all that the expression reads, of its input and of the metadata.
     pub fn places(&self) -> Vec<Path> {
         let mut places = Vec::new();
         if self.reads_whole {
@@ -237,7 +243,8 @@ impl Jq {
             .any(|variable| matches!(variable, Variable::Page | Variable::Offset))
     }
 
-    /// Cookies are never stored, so `$headers` has them only if the expression names them.
+    /// Whether `$headers` has this header. `set-cookie` is there only if the expression names it,
+    /// so that cookies are not stored for every expression that reads a header.
     pub fn reads_header(&self, name: &http::HeaderName) -> bool {
         self.variables
             .iter()
@@ -245,7 +252,7 @@ impl Jq {
             && (name != SET_COOKIE || self.text.contains(SET_COOKIE.as_str()))
     }
 
-    /// Its one output, as JSON. `text` is valid JSON, and `outline` its outline.
+    /// The expression's one output, as JSON. `text` is valid JSON, and `outline` is its outline.
     pub fn one(
         &self,
         text: &[u8],
@@ -270,7 +277,8 @@ impl Jq {
         let hidden = hidden.map_err(|failure| {
             failure.with_hint("the answer repeats a credential, which is masked for an expression")
         })?;
-        // A credential that comes through whole is masked as the record is written, which also tells of it.
+        // If masking the real result gives the same text, the real result is returned. The writer
+        // then masks it, and also tells the user that an answer held a credential.
         let is_whole = result.as_ref().is_some_and(|result| {
             self.masked(result)
                 .is_some_and(|result| Some(result) == hidden)
@@ -278,13 +286,13 @@ impl Jq {
         Ok(if is_whole { result } else { hidden })
     }
 
-    /// `None` if the JSON holds no credential.
+    /// The JSON with its credentials masked, or `None` if it holds none.
     fn masked(&self, json: &[u8]) -> Option<Vec<u8>> {
         let is_json = |text: &[u8]| json::validate(text).is_ok();
-        let masked = self
-            .secrets
-            .has_credential(json)
-            .then(|| self.secrets.mask_credentials(json, b"", is_json))??;
+        if !self.secrets.has_credential(json) {
+            return None;
+        }
+        let masked = self.secrets.mask_credentials(json, b"", is_json)?;
         Some(if is_json(&masked) {
             masked
         } else {
@@ -310,7 +318,7 @@ impl Jq {
         })
     }
 
-    /// Each of its outputs for a record, as JSON.
+    /// Each of the expression's outputs for a record, as JSON.
     pub fn all(&self, capsule: &Capsule) -> Result<Vec<Vec<u8>>, Failure> {
         let input = Input {
             text: capsule.data.text(),
@@ -323,7 +331,9 @@ impl Jq {
         })
     }
 
-    /// An error could quote what the expression has made of a credential, where no mask would find it.
+    /// Evaluates the expression. An error could quote a credential that the expression has cut or
+    /// changed, which masking would not recognise. So after an error, the error that the masked
+    /// input gives is reported instead.
     fn run<T: Send>(&self, input: Input, finish: Finish<T>) -> Result<T, Failure> {
         self.evaluate(input, finish)
             .map_err(|failure| match self.evaluate_masked(input, finish) {
@@ -333,7 +343,8 @@ impl Jq {
             })
     }
 
-    /// Evaluates it with the credentials in the input masked. `None` if there are none.
+    /// Evaluates the expression with the credentials in its input masked. `None` if the input has
+    /// no credential.
     fn evaluate_masked<T: Send>(
         &self,
         input: Input,
@@ -367,7 +378,7 @@ impl Jq {
                 .variables
                 .iter()
                 .map(|variable| self.value_of(variable, input));
-            let variables = variables.collect::<Outcome<SmallVec<[_; 4]>>>()?;
+            let variables = variables.collect::<Fallible<SmallVec<[_; 4]>>>()?;
             let input = if self.reads_whole {
                 Value::parse(text)?
             } else {
@@ -382,7 +393,7 @@ impl Jq {
                         .get_err()
                         .unwrap_or_else(|_| Error::str("it stopped"))
                 })?);
-                if hint.is_some() && outputs.len() > 1 || !budget::spend(budget::STEP) {
+                if hint.is_some() && outputs.len() > 1 || !budget::spend(budget::VALUE_COST) {
                     return Err(Error::str("it has several outputs"));
                 }
             }
@@ -398,14 +409,14 @@ impl Jq {
                         .map_or_else(|_| error.to_string(), str::to_owned),
                 );
                 Err(Failure {
-                    hint: hint.filter(|_| outputs.len() > 1),
+                    hint: if outputs.len() > 1 { hint } else { None },
                     ..failure
                 })
             }
         }
     }
 
-    fn value_of(&self, variable: &Variable, input: Input) -> Outcome {
+    fn value_of(&self, variable: &Variable, input: Input) -> Fallible {
         let given = input.variables;
         match (variable, given.response) {
             (Variable::Field(place), _) => {
@@ -441,7 +452,8 @@ impl Jq {
         }
     }
 
-    /// An error may quote a value, which is masked before it is cut.
+    /// Makes a failure that names the expression. `cause` may quote a secret, so it is masked
+    /// before it is shortened: part of a secret would not be recognised.
     pub fn failure(&self, cause: &str) -> Failure {
         let cause = self.secrets.scrub(cause);
         let mut shown = String::from_iter(cause.chars().take(LONGEST_MESSAGE).map(|character| {

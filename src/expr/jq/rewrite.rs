@@ -1,4 +1,4 @@
-//! What is learnt from an expression's tree, and changed in it, before it is compiled.
+//! Inspects and rewrites an expression's syntax tree before it is compiled.
 
 use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Def, Pattern};
@@ -79,7 +79,8 @@ pub fn leading_names(parts: &[(Part<Term>, Opt)]) -> Vec<&'static str> {
     names.collect()
 }
 
-/// Makes each recursive function in it count against the budget.
+/// Makes the definition, and each definition inside it, pay from the budget for every call if it is
+/// recursive. Otherwise endless recursion would overflow the stack.
 pub fn bound_recursion(definition: &mut Def) {
     walk(&mut definition.body, &mut |term| {
         if let Term::Def(inner, _) = term {
@@ -103,7 +104,8 @@ fn guard(Def { name, args, body }: &mut Def) {
     }
 }
 
-/// The two differences from jq: comparisons with numbers, and names with dots.
+/// Applies the two intended differences from jq. A comparison calls our function, which reads text
+/// beside a number as a number. A path such as `.a.b` also finds a member named `a.b`.
 pub fn apply_our_rules(term: &mut Term) {
     *term = match std::mem::take(term) {
         Term::BinOp(left, BinaryOp::Cmp(operator), right)
@@ -138,7 +140,8 @@ pub fn apply_our_rules(term: &mut Term) {
     }
 }
 
-/// A literal that is no number is compared as jq compares it.
+/// Whether a comparison could have a field on one side and a number on the other. If either side is
+/// a literal that is not a number, jq's own comparison is kept.
 fn may_be_field_and_number(left: &Term, right: &Term) -> bool {
     let is_other_literal = |term: &Term| {
         matches!(term, Term::Str(_, parts) if parts.len() <= 1 && !matches!(parts[..], [StrPart::Term(_)]))
@@ -150,7 +153,7 @@ fn may_be_field_and_number(left: &Term, right: &Term) -> bool {
     !is_other_literal(left) && !is_other_literal(right)
 }
 
-/// Whether the term makes a variable of this name, which hides ours.
+/// Whether the term binds a variable of this name, which then hides the global variable.
 fn binds(term: &Term, name: &str) -> bool {
     fn is_in(pattern: &Pattern<&str>, name: &str) -> bool {
         match pattern {
@@ -178,9 +181,9 @@ pub struct Field {
 /// What an expression reads of its input and of the metadata.
 #[derive(Default)]
 pub struct Reads {
-    /// Each with the variable that now stands for it.
+    /// The fields that are read, each with the name of the variable that replaces it in the tree.
     pub fields: Vec<(&'static str, Field)>,
-    /// It needs more than those.
+    /// The expression needs more of its input than those fields, so the whole input must be parsed.
     pub whole: bool,
 }
 
@@ -245,14 +248,17 @@ impl Reads {
         });
     }
 
-    /// Puts a variable in place of the start of a path and its leading names. Says whether it could.
+    /// Replaces the start of a path and its leading names with a variable. Returns whether that was
+    /// possible.
     fn take_path(&mut self, term: &mut Term, in_metadata: bool) -> bool {
         let Term::Path(start, Path(parts)) = term else {
             return false;
         };
         let names = leading_names(parts);
-        let (count, variable) = (names.len(), self.variable(names, in_metadata));
-        // A variable cannot tell `null` from a parent that has no members, as `?` does.
+        let count = names.len();
+        let variable = self.variable(names, in_metadata);
+        // With `?`, a name under a scalar gives no output, while a missing member gives `null`. A
+        // variable would be `null` for both, so the path is left as it is.
         if parts[..count]
             .iter()
             .any(|(_, opt)| matches!(opt, Opt::Optional))

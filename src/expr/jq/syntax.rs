@@ -6,13 +6,15 @@ use jaq_core::load::parse::{self, Parser};
 
 pub type Term = parse::Term<&'static str>;
 
-/// The parser and the compiler recurse over operators and brackets.
+/// jaq's parser and compiler recurse over operators and brackets. This bound and the next keep them
+/// from overflowing the stack.
 const MOST_TOKENS: usize = 2000;
 const MOST_NESTING: usize = 48;
 
-/// `place` is a slice of `text`, or else stands for its end.
-pub fn error_at(text: &str, place: &str, cause: &str) -> anyhow::Error {
-    let offset = place.as_ptr().addr().wrapping_sub(text.as_ptr().addr());
+/// An error that gives the column of `part`, which is a slice of `text`. Any other string stands
+/// for the end of `text`.
+pub fn error_at(text: &str, part: &str, cause: &str) -> anyhow::Error {
+    let offset = part.as_ptr().addr().wrapping_sub(text.as_ptr().addr());
     let (before, after) = text.split_at_checked(offset).unwrap_or((text, ""));
     match after {
         "" => anyhow!("{cause} at the end of `{text}`"),
@@ -34,10 +36,10 @@ pub fn parse(text: &'static str) -> Result<Term> {
         };
         return Err(error_at(text, &text[at..], cause));
     }
-    let expected = |what: &str, place| {
+    let expected = |what: &str, part| {
         error_at(
             text,
-            place,
+            part,
             &format!(
                 "expected {}",
                 if what == "nothing" {
@@ -51,7 +53,7 @@ pub fn parse(text: &'static str) -> Result<Term> {
     let tokens = Lexer::new(text)
         .lex()
         .map_err(|errors| expected(errors[0].0.as_str(), errors[0].1))?;
-    check(&tokens, &mut 0).map_err(|(place, cause)| error_at(text, place, cause))?;
+    check(&tokens, &mut 0).map_err(|(part, cause)| error_at(text, part, cause))?;
     Parser::new(&tokens).parse(Parser::term).map_err(|errors| {
         expected(
             errors[0].0.as_str(),
@@ -92,16 +94,21 @@ fn check<'a>(tokens: &[Token<&'a str>], count: &mut usize) -> Result<(), (&'a st
     Ok(())
 }
 
-/// The bytes that are neither escaped nor in a string, each with its offset and the number of
-/// brackets around it. It knows JSONPath's strings too.
+/// The bytes of the text that are neither escaped nor in a string, each with its offset and the
+/// number of brackets around it. In JSONPath, single quotes make a string too.
 pub fn outside_strings(text: &str) -> impl Iterator<Item = (usize, u8, usize)> {
     let is_jsonpath = text.trim_start().starts_with("$.") || text.trim_start().starts_with("$[");
-    let (mut open, mut is_escaped) = (Vec::new(), false);
+    // This holds the closing byte of each bracket and string that is open.
+    let mut open = Vec::new();
+    let mut is_escaped = false;
     text.bytes().enumerate().filter_map(move |(at, byte)| {
-        let (depth, in_string) = (open.len(), matches!(open.last(), Some(b'"' | b'\'')));
+        let depth = open.len();
+        let in_string = matches!(open.last(), Some(b'"' | b'\''));
         match byte {
             _ if std::mem::take(&mut is_escaped) => {
-                open.extend((in_string && byte == b'(' && !is_jsonpath).then_some(b')'));
+                if in_string && byte == b'(' && !is_jsonpath {
+                    open.push(b')');
+                }
                 return None;
             }
             b'\\' => is_escaped = true,

@@ -1,4 +1,4 @@
-//! Values from and to JSON text.
+//! Reads jq values from JSON text, and writes them as JSON text.
 
 use std::fmt;
 use std::io::Write;
@@ -7,17 +7,18 @@ use jaq_core::ValT;
 use jaq_json::{Num, Val};
 
 use super::budget;
-use super::value::{Error, INPUT_DEPTH, Outcome, Value};
+use super::value::{Error, Fallible, INPUT_DEPTH, Value};
 use crate::capsule::json;
 
-/// Reading an integer takes time in the square of its length.
+/// Longer numbers are refused, because reading an integer takes time in the square of its length.
 const MOST_DIGITS: usize = 20_000;
-/// How much of a value an error holds. A message shows far less, after it has been masked.
+/// How many bytes of a value an error quotes. The message is masked first and shortened afterwards,
+/// so this must be long enough to hold a whole secret.
 const LONGEST_QUOTED: usize = 8 << 10;
 
 impl Value {
-    /// `text` is valid JSON.
-    pub fn parse(text: &[u8]) -> Outcome {
+    /// Parses `text`, which must be valid JSON.
+    pub fn parse(text: &[u8]) -> Fallible {
         let mut runs = text.split(|byte| !byte.is_ascii_digit());
         if text.len() > MOST_DIGITS && runs.any(|digits| digits.len() > MOST_DIGITS) {
             return Err(Error::str(format_args!(
@@ -28,22 +29,23 @@ impl Value {
         Ok(Self::new(val, INPUT_DEPTH))
     }
 
-    /// The number that it is, or that its text spells.
+    /// The value itself if it is a number, or the number that it spells if it is a string.
     pub fn to_number(&self) -> Option<Self> {
         match &self.val {
             Val::Num(_) => Some(self.clone()),
             Val::TStr(text) if text.len() <= MOST_DIGITS && json::spells_number(text) => {
                 let text = str::from_utf8(text).ok()?;
-                match text.contains(['.', 'e', 'E']) && json::validate(text.as_bytes()).is_err() {
-                    true => text.parse::<f64>().ok().map(Self::from),
-                    false => Self::from_num(text).ok(),
+                if text.contains(['.', 'e', 'E']) && json::validate(text.as_bytes()).is_err() {
+                    text.parse::<f64>().ok().map(Self::from)
+                } else {
+                    Self::from_num(text).ok()
                 }
             }
             _ => None,
         }
     }
 
-    pub fn to_json(&self) -> Outcome<Vec<u8>> {
+    pub fn to_json(&self) -> Fallible<Vec<u8>> {
         let mut out = Vec::new();
         let written = write(&self.val, INPUT_DEPTH, budget::left(), &mut out);
         budget::spend(out.len());
@@ -79,7 +81,9 @@ fn write(val: &Val, depth: u16, most: usize, out: &mut Vec<u8>) -> Result<(), &'
             let depth = inside()?;
             out.push(b'[');
             for (index, element) in elements.iter().enumerate() {
-                out.extend((index > 0).then_some(b','));
+                if index > 0 {
+                    out.push(b',');
+                }
                 write(element, depth, most, out)?;
             }
             out.push(b']');
@@ -88,14 +92,18 @@ fn write(val: &Val, depth: u16, most: usize, out: &mut Vec<u8>) -> Result<(), &'
             let depth = inside()?;
             out.push(b'{');
             for (index, (name, value)) in members.iter().enumerate() {
-                out.extend((index > 0).then_some(b','));
+                if index > 0 {
+                    out.push(b',');
+                }
                 write(name, depth, most, out)?;
                 out.push(b':');
                 write(value, depth, most, out)?;
             }
             out.push(b'}');
         }
-        Val::Null | Val::Bool(_) | Val::Num(_) => drop(write!(out, "{val}")),
+        Val::Null | Val::Bool(_) | Val::Num(_) => {
+            write!(out, "{val}").ok();
+        }
     }
     Ok(())
 }

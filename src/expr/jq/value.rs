@@ -5,29 +5,33 @@ use jaq_core::val::Range;
 use jaq_core::{Exn, ValT};
 use jaq_json::{Num, Rc, Val};
 
-use super::budget::{self, STEP};
+use super::budget::{self, VALUE_COST};
 
-/// Dropping, comparing and writing a value all recurse.
+/// No value may nest deeper than this, because dropping, comparing and writing a value all recurse,
+/// and would overflow the stack.
 const MOST_DEPTH: u16 = 384;
 pub const INPUT_DEPTH: u16 = 128;
-/// Past this, a float no longer holds every integer.
+/// From this size on, a float cannot hold every integer.
 pub const EXACT: f64 = (1_u64 << 53) as f64;
 
 pub type Error = jaq_core::Error<Value>;
-pub type Outcome<T = Value> = Result<T, Error>;
-pub type Step<'a> = jaq_core::ValX<'a, Value>;
+pub type Fallible<T = Value> = Result<T, Error>;
+pub type Output<'a> = jaq_core::ValX<'a, Value>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Value {
     pub val: Val,
-    /// An upper bound on its nesting, so that none need be measured.
+    /// An upper bound on the value's nesting. Carrying it along saves measuring each value that is
+    /// built.
     pub depth: u16,
 }
 
-pub fn spend(bytes: usize) -> Outcome<()> {
-    budget::spend(bytes)
-        .then_some(())
-        .ok_or_else(|| Error::str(budget::EXCEEDED))
+pub fn spend(bytes: usize) -> Fallible<()> {
+    if budget::spend(bytes) {
+        Ok(())
+    } else {
+        Err(Error::str(budget::EXCEEDED))
+    }
 }
 
 impl Value {
@@ -52,7 +56,7 @@ impl Value {
         Self::new(Val::utf8_str(text), 0)
     }
 
-    pub fn object<'a>(members: impl IntoIterator<Item = (&'a str, Self)>) -> Outcome {
+    pub fn object<'a>(members: impl IntoIterator<Item = (&'a str, Self)>) -> Fallible {
         Self::from_map(
             members
                 .into_iter()
@@ -64,7 +68,7 @@ impl Value {
         matches!(self.val, Val::Null)
     }
 
-    pub fn text(&self) -> Outcome<&str> {
+    pub fn text(&self) -> Fallible<&str> {
         match &self.val {
             Val::TStr(bytes) => {
                 str::from_utf8(bytes).map_err(|_| Error::str("a string is not valid UTF-8"))
@@ -84,17 +88,18 @@ impl Value {
         }
     }
 
-    /// The bytes of a copy that shares its children.
+    /// About how many bytes a shallow copy of the value takes.
     pub fn size(&self) -> usize {
         match &self.val {
             Val::TStr(bytes) => bytes.len(),
-            Val::Arr(elements) => elements.len() * STEP,
-            Val::Obj(members) => members.len() * 4 * STEP,
+            Val::Arr(elements) => elements.len() * VALUE_COST,
+            Val::Obj(members) => members.len() * 4 * VALUE_COST,
             _ => 0,
         }
     }
 
-    /// What it costs to change it: only one that is shared is copied, which is quick for its size.
+    /// The cost of changing the value. A value is copied first only if it is shared, and such a
+    /// copy is quick, so it is charged a fraction of its size.
     pub fn cost_of_change(&self) -> usize {
         let is_shared = match &self.val {
             Val::TStr(bytes) => !bytes.is_unique(),
@@ -105,14 +110,14 @@ impl Value {
         if is_shared { self.size() / 64 } else { 0 }
     }
 
-    fn check_iterable(&self) -> Outcome<()> {
+    fn check_iterable(&self) -> Fallible<()> {
         match self.val {
             Val::Arr(_) | Val::Obj(_) => spend(self.size()),
             _ => Err(Error::typ(self.clone(), "array or object")),
         }
     }
 
-    /// A number as an index.
+    /// The value as an index: a number is rounded down, and any other value is unchanged.
     fn floored(&self) -> Val {
         match &self.val {
             Val::Num(Num::Float(_) | Num::Dec(_)) => {
@@ -133,24 +138,24 @@ impl Value {
 }
 
 impl ValT for Value {
-    fn from_num(text: &str) -> Outcome {
+    fn from_num(text: &str) -> Fallible {
         Val::from_num(text)
             .map(|val| Self::new(val, 0))
             .map_err(Error::str)
     }
 
-    fn from_map<I: IntoIterator<Item = (Self, Self)>>(members: I) -> Outcome {
+    fn from_map<I: IntoIterator<Item = (Self, Self)>>(members: I) -> Fallible {
         let mut depth = 0;
         let members = members.into_iter().map(|(name, value)| {
             depth = depth.max(value.depth);
-            name.text().and(spend(4 * STEP))?;
+            name.text().and(spend(4 * VALUE_COST))?;
             Ok((name.val, value.val))
         });
-        let object = Val::obj(members.collect::<Outcome<_>>()?);
+        let object = Val::obj(members.collect::<Fallible<_>>()?);
         Ok(Self::new(object, depth + 1))
     }
 
-    fn key_values(self) -> Box<dyn Iterator<Item = Outcome<(Self, Self)>>> {
+    fn key_values(self) -> Box<dyn Iterator<Item = Fallible<(Self, Self)>>> {
         if let Err(error) = self.check_iterable() {
             return Box::new(std::iter::once(Err(error)));
         }
@@ -160,14 +165,14 @@ impl ValT for Value {
         )
     }
 
-    fn values(self) -> Box<dyn Iterator<Item = Outcome>> {
+    fn values(self) -> Box<dyn Iterator<Item = Fallible>> {
         Box::new(
             self.key_values()
                 .map(|member| member.map(|(_, value)| value)),
         )
     }
 
-    fn index(self, index: &Self) -> Outcome {
+    fn index(self, index: &Self) -> Fallible {
         let depth = self.depth;
         let found = match (&self.val, &index.val) {
             (Val::Null, _) => return Ok(self),
@@ -186,7 +191,7 @@ impl ValT for Value {
             .map_err(Error::str)
     }
 
-    fn range(self, range: Range<&Self>) -> Outcome {
+    fn range(self, range: Range<&Self>) -> Fallible {
         let (start, end) = (range.start.map(Self::floored), range.end.map(Self::floored));
         let slice = match self.val {
             Val::Null => return Ok(self),
@@ -197,11 +202,11 @@ impl ValT for Value {
         spend(slice.size()).map(|()| slice)
     }
 
-    fn map_values<'a, I: Iterator<Item = Step<'a>>>(
+    fn map_values<'a, I: Iterator<Item = Output<'a>>>(
         self,
         opt: Opt,
         update: impl Fn(Self) -> I,
-    ) -> Step<'a> {
+    ) -> Output<'a> {
         if let Err(error) = self.check_iterable() {
             return opt.fail(self, |_| error.into());
         }
@@ -211,26 +216,29 @@ impl ValT for Value {
             .flatten()
             .filter_map(|(name, value)| Some(update(value).next()?.map(|value| (name, value))));
         let updated = updated.collect::<Result<Vec<_>, Exn<_>>>()?;
-        Ok(match is_array {
-            true => updated.into_iter().map(|(_, value)| value).collect(),
-            false => Self::from_map(updated)?,
+        Ok(if is_array {
+            updated.into_iter().map(|(_, value)| value).collect()
+        } else {
+            Self::from_map(updated)?
         })
     }
 
-    /// Unlike jaq, it makes a container of `null`, lengthens an array, and keeps the order of members.
-    fn map_index<'a, I: Iterator<Item = Step<'a>>>(
+    /// Updates one member or element. As in jq, and unlike in jaq's own value, `null` becomes a
+    /// container, an array is lengthened to reach the index, and members keep their order.
+    fn map_index<'a, I: Iterator<Item = Output<'a>>>(
         mut self,
         index: &Self,
         opt: Opt,
         update: impl Fn(Self) -> I,
-    ) -> Step<'a> {
+    ) -> Output<'a> {
         match (&self.val, &index.val) {
             (Val::Null, Val::TStr(_)) => self.val = Val::obj(Default::default()),
             (Val::Null, Val::Num(_)) => self.val = Val::Arr(Rc::default()),
             _ => {}
         }
-        spend(4 * STEP + self.cost_of_change())?;
-        // A removal moves all that follows.
+        spend(4 * VALUE_COST + self.cost_of_change())?;
+        // Removing an element or member moves all those after it, so its cost grows with the size
+        // of the container.
         let removal = self.size() / 64;
         let mut depth = self.depth.max(1);
         let mut updated = |old: Val| {
@@ -260,11 +268,13 @@ impl ValT for Value {
                 let at = at.ok_or_else(|| Error::str("a negative index is out of bounds"))?;
                 match updated(elements.get_mut(at).map(std::mem::take).unwrap_or_default())? {
                     Some(new) => {
-                        spend(at.saturating_sub(elements.len()).saturating_mul(STEP))?;
+                        spend(at.saturating_sub(elements.len()).saturating_mul(VALUE_COST))?;
                         elements.resize(elements.len().max(at + 1), Val::Null);
                         elements[at] = new;
                     }
-                    None if at < elements.len() => drop(elements.remove(at)),
+                    None if at < elements.len() => {
+                        elements.remove(at);
+                    }
                     None => {}
                 }
             }
@@ -277,16 +287,16 @@ impl ValT for Value {
         Ok(Self::new(self.val, depth))
     }
 
-    fn map_range<'a, I: Iterator<Item = Step<'a>>>(
+    fn map_range<'a, I: Iterator<Item = Output<'a>>>(
         self,
         range: Range<&Self>,
         opt: Opt,
         update: impl Fn(Self) -> I,
-    ) -> Step<'a> {
+    ) -> Output<'a> {
         let Val::Arr(elements) = &self.val else {
             return opt.fail(self, |value| Error::typ(value, "array").into());
         };
-        let length = |slice: &Self| slice.size() / STEP;
+        let length = |slice: &Self| slice.size() / VALUE_COST;
         let slice = self.clone().range(range.clone())?;
         let start = elements.len() - length(&self.clone().range(range.start..None)?);
         let after = Self::from(start + length(&slice));

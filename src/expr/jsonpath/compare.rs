@@ -26,7 +26,7 @@ pub fn equal(left: &[u8], right: &[u8]) -> bool {
     }
 }
 
-/// The order of two numbers or two strings. No other pair has one.
+/// The order of two numbers or two strings. Any other pair of values has no order.
 pub fn order(left: &[u8], right: &[u8]) -> Option<Ordering> {
     match (left.first()?, right.first()?) {
         (b'"', b'"') => Some(json::bytes_of(left)?.cmp(&json::bytes_of(right)?)),
@@ -41,7 +41,8 @@ pub fn order(left: &[u8], right: &[u8]) -> Option<Ordering> {
     }
 }
 
-/// The number that a string spells, if `other` is a number; otherwise the value itself.
+/// If `value` is a string that spells a number and `other` is a number, returns the digits of
+/// `value`. Otherwise returns `value`.
 pub fn like<'a>(value: &'a [u8], other: &[u8]) -> &'a [u8] {
     match (value, other) {
         ([b'"', text @ .., b'"'], [b'-' | b'0'..=b'9', ..]) if json::spells_number(text) => text,
@@ -49,7 +50,8 @@ pub fn like<'a>(value: &'a [u8], other: &[u8]) -> &'a [u8] {
     }
 }
 
-/// `sign` × 0.`digits` × 10^`exponent`, where `digits` neither starts nor ends with a zero.
+/// A number as `sign` × 0.`digits` × 10^`exponent`, where `digits` neither starts nor ends with a
+/// zero. Each number has one such form, so the parts can be compared.
 struct Decimal {
     sign: i8,
     exponent: i128,

@@ -1,4 +1,5 @@
-//! From the parser's tree to one that is well typed, with its patterns compiled.
+//! Turns jsonpath-rust's syntax tree into the tree that is evaluated. Types are checked and
+//! patterns are compiled on the way, so that a wrong query is refused at start.
 
 use anyhow::{Context, Result, bail};
 use jsonpath_rust::parser::model as ast;
@@ -9,9 +10,9 @@ use crate::capsule::Place;
 
 #[derive(Clone, Debug)]
 pub struct QueryPath {
-    /// Starts at `$` rather than `@`.
+    /// The path starts at `$` rather than `@`.
     pub absolute: bool,
-    /// The names and indexes that it starts with.
+    /// The names and indexes that the path starts with.
     pub stem: Place,
     pub rest: Vec<QuerySegment>,
 }
@@ -36,12 +37,14 @@ pub enum Test {
     All(Vec<Test>),
     Not(Box<Test>),
     Exists(Operand),
-    /// Some value there is neither `false` nor `null`.
+    /// The operand has a value, and that value is neither `false` nor `null`.
     Truthy(Operand),
+    /// Some value that the path finds is neither `false` nor `null`.
     AnyTruthy(QueryPath),
     Compare(Operand, Relation, Operand, Rules),
     Matches(Operand, Regex),
-    /// The pattern comes from the document.
+    /// `match` or `search` with a pattern that comes from the document, and so is compiled during
+    /// the evaluation.
     MatchesFound {
         subject: Operand,
         pattern: Operand,
@@ -58,14 +61,15 @@ pub enum Relation {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rules {
-    /// RFC 9535's, for a filter inside a selector.
+    /// The rules of RFC 9535, which apply to a filter inside a selector.
     Standard,
-    /// For a whole condition, what a jq user expects: a bare test is false for `false` and `null`,
-    /// text that spells a number compares as one, and `a.b` finds a member of that name.
+    /// The rules that a jq user expects, which apply to a whole condition: a bare test is false for
+    /// `false` and `null`, text that spells a number compares as one, and `a.b` finds a member of
+    /// that name.
     Condition,
 }
 
-/// Gives a JSON value, or nothing.
+/// A side of a comparison, or an argument of a function. Its result is a JSON value, or nothing.
 #[derive(Clone, Debug)]
 pub enum Operand {
     Literal(String),
@@ -73,7 +77,8 @@ pub enum Operand {
     Only(QueryPath),
     Count(QueryPath),
     Length(Box<Operand>),
-    /// Does not depend on `@`, so it is worked out once for a document and kept under this number.
+    /// An operand that does not depend on `@`. Its value is computed once for a document, and kept
+    /// under this id.
     Constant(usize, Box<Operand>),
 }
 
@@ -86,13 +91,14 @@ impl QueryPath {
         }
     }
 
-    /// Whether it names at most one place.
+    /// Whether the path names at most one place.
     pub fn is_singular(&self) -> bool {
         self.rest.is_empty()
     }
 }
 
 pub struct Compiler<'a> {
+    /// The numbers as they were written. A float in the syntax tree is an index into this list.
     numbers: &'a [String],
     constants: usize,
     rules: Rules,
@@ -186,7 +192,7 @@ impl<'a> Compiler<'a> {
         filters.iter().map(|filter| self.test(filter)).collect()
     }
 
-    /// A query or a call that is not compared with anything.
+    /// Compiles a query or a call that is not compared with anything.
     fn bare_test(&mut self, test: &ast::Test) -> Result<Test> {
         let ast::Test::Function(function) = test else {
             let path = self.query(test)?;
@@ -265,7 +271,7 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    /// An argument that must be one value.
+    /// Compiles an argument that must be one value.
     fn argument(&mut self, argument: &ast::FnArg) -> Result<Operand> {
         let test = match argument {
             ast::FnArg::Literal(literal) => return self.literal(literal),

@@ -23,7 +23,8 @@ pub struct Evaluation<'json, 'v> {
     root: &'json [u8],
     outline: &'v Outline,
     constants: HashMap<usize, OperandValue<'v>>,
-    /// The pattern last taken from the document, which is usually also the next.
+    /// The pattern that was last taken from the document, with whether it must match the whole
+    /// string, and its compiled form. The next element usually has the same pattern.
     last_pattern: Option<((String, bool), Option<Regex>)>,
 }
 
@@ -37,7 +38,8 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
         }
     }
 
-    /// The document has been scanned already. A value inside it is scanned now.
+    /// The outline of `value`. Only a value inside the document needs a scan, since the outline of
+    /// the document itself is at hand.
     #[inline(always)]
     fn outline_of(&self, value: &[u8]) -> Cow<'v, Outline> {
         if std::ptr::eq(value, self.root) {
@@ -56,7 +58,8 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
     pub fn select(&mut self, path: &'v QueryPath, current: &'json [u8]) -> Found<'json> {
         let mut values = Found::new();
         if path.stem.is_whole() && !path.rest.is_empty() {
-            // Reading the whole would trim the document, which `outline_of` would then scan again.
+            // `stem` would return the document without its white space. `outline_of` would not
+            // recognise that slice, and would scan the document again.
             values.push(if path.absolute { self.root } else { current });
         } else {
             values.extend(self.stem(path, current));
@@ -111,7 +114,8 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
             Test::AnyTruthy(path) => self.select(path, current).into_iter().any(json::is_truthy),
             Test::Compare(left, relation, right, rules) => {
                 let (left, right) = (value(left), value(right));
-                // In a condition, as in jq, what is missing is `null`.
+                // In a condition, a missing value is `null`, as in jq. By the RFC it equals only
+                // another missing value.
                 let missing = matches!(rules, Rules::Condition).then_some(json::NULL);
                 let (Some(left), Some(right)) =
                     (left.as_deref().or(missing), right.as_deref().or(missing))
@@ -193,10 +197,12 @@ fn slice<'a>(
     found: &mut Found<'a>,
 ) {
     let length = elements.len() as i64;
-    // Going backwards, the range is shifted by one: it takes in `start` and stops above `end`.
+    // With a negative step, the slice includes `start` and stops before `end`. Adding one to both
+    // bounds gives the same elements as a forward range.
     let bound = |index: i64| {
         let from_start = if index < 0 { length + index } else { index };
-        (from_start + i64::from(step < 0)).clamp(0, length) as usize
+        let shifted = if step < 0 { from_start + 1 } else { from_start };
+        shifted.clamp(0, length) as usize
     };
     let (low, high) = if step < 0 { (end, start) } else { (start, end) };
     let range = low.map_or(0, bound)..high.map_or(elements.len(), bound);

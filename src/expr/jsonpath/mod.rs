@@ -40,7 +40,7 @@ impl Query {
         parse().with_context(|| format!("invalid JSONPath `{source}`"))
     }
 
-    /// Whether it names at most one place.
+    /// Whether the query names at most one place.
     pub fn is_singular(&self) -> bool {
         self.path.is_singular()
     }
@@ -57,7 +57,7 @@ impl Query {
         })
     }
 
-    /// Those values as an array.
+    /// The values that match, as a JSON array.
     pub fn array(&self, text: &[u8], outline: &Outline) -> Vec<u8> {
         let found = self.select(text, outline);
         let length: usize = found.iter().map(|value| value.len() + ",".len()).sum();

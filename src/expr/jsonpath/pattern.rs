@@ -11,7 +11,8 @@ pub fn compile(pattern: &str, whole: bool) -> Result<Regex, regex::Error> {
         match character {
             '\\' => translated.extend(std::iter::once('\\').chain(characters.next())),
             '.' if !in_class => translated.push_str(r"[^\n\r]"),
-            // Doubled, these are set operators to the regex crate.
+            // Inside a class, the regex crate reads `&&` and `~~` as operators on sets, so these
+            // characters are escaped.
             '&' | '~' if in_class => translated.extend(['\\', character]),
             _ => {
                 in_class = character == '[' || (in_class && character != ']');
@@ -19,7 +20,8 @@ pub fn compile(pattern: &str, whole: bool) -> Result<Regex, regex::Error> {
             }
         }
     }
-    // Compiled alone first, so that a stray `)` cannot pair with the anchoring group.
+    // The pattern is first compiled alone, so that a stray `)` is an error rather than the end of
+    // the group that anchors it.
     let anywhere = Regex::new(&translated)?;
     if whole {
         Regex::new(&format!("^(?:{translated})$"))

@@ -1,4 +1,5 @@
-//! Parsing with jsonpath-rust, with what its grammar gets wrong mended on the way in, and hints.
+//! Parses with jsonpath-rust. The text is checked first, to refuse with a hint what that crate
+//! would misread, and to keep the numbers that it would round.
 
 use std::sync::LazyLock;
 
@@ -25,12 +26,13 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
 
 pub struct Parsed {
     pub segments: Vec<Segment>,
-    /// The numbers that the crate would round or refuse, as written. In `segments`, a float
-    /// literal is a position in this list.
+    /// The numbers that the crate would round or refuse, as they were written. In `segments`, each
+    /// is replaced by a float whose value is its index in this list.
     pub numbers: Vec<String>,
 }
 
-/// Parses `source` set between `before` and `after`. Errors speak of `source` alone.
+/// Parses `before`, `source` and `after` joined together, which lets a filter be parsed as part of
+/// a query. Errors speak of `source` alone.
 pub fn parse(before: &str, source: &str, after: &str) -> Result<Parsed> {
     let mut query = before.to_owned();
     let mut numbers = Vec::new();
@@ -38,7 +40,8 @@ pub fn parse(before: &str, source: &str, after: &str) -> Result<Parsed> {
     let mut previous = "";
     for found in TOKEN.captures_iter(source) {
         let token = found.get_match();
-        let (text, rest) = (token.as_str(), &source[token.end()..]);
+        let text = token.as_str();
+        let rest = &source[token.end()..];
         match text {
             "(" | "[" => depth += 1,
             ")" | "]" => depth = depth.saturating_sub(1),
@@ -61,7 +64,8 @@ pub fn parse(before: &str, source: &str, after: &str) -> Result<Parsed> {
             .parse::<i64>()
             .is_ok_and(|n| n.unsigned_abs() <= MAX_INDEX);
         if found.name("number").is_some() && !is_index {
-            // The spaces keep a stray sign or digit, which is an error, out of the stand-in.
+            // Without the spaces, a stray sign or digit beside the number would become part of its
+            // replacement, and the error would go unnoticed.
             query.push_str(&format!(" {}.0 ", numbers.len()));
             numbers.push(text.to_owned());
         } else {
@@ -106,7 +110,8 @@ fn explain(error: JsonPathError, is_filter: bool) -> anyhow::Error {
     };
     match error {
         JsonPathError::InvalidJsonPath(reason) => anyhow!("{reason}"),
-        // The crate's own text lists the names of its grammar's rules.
+        // The crate's own message lists the rules of its grammar, which mean nothing to a user, so
+        // an example is shown.
         _ => anyhow!("{example}"),
     }
 }

@@ -6,7 +6,8 @@ use hashlink::LinkedHashMap;
 
 use crate::capsule::{Outline, Shape, json};
 
-/// An object's values by name. Of duplicates, the last value stands in the first one's place, as in jq.
+/// An object's values by name. If a name is repeated, its last value is kept, in the order of its
+/// first, as in jq.
 pub fn members<'a>(text: &'a [u8], outline: &Outline) -> LinkedHashMap<Cow<'a, [u8]>, &'a [u8]> {
     let mut members = LinkedHashMap::new();
     for member in &outline.members {

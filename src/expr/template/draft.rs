@@ -10,13 +10,15 @@ use super::hole::{Hole, HoleContent, pieces};
 use crate::secret::speaks_of_secret;
 use crate::secret::{CredentialName, Role, Secret, Vault, names_credential};
 
-/// Stands for a hole in the skeleton; no syntax that we look for contains it.
+/// Stands for a `${...}` in the skeleton. A template cannot hold NUL, and NUL means nothing in a
+/// URL, JSON or XML.
 pub(super) const HOLE: char = '\0';
 
 pub struct Draft {
+    /// The literal text, with `HOLE` for each `${...}`.
     pub(super) skeleton: String,
     pub(super) holes: Vec<Hole>,
-    /// Where literal text is a secret, and what kind a secret there is.
+    /// The ranges of the skeleton whose text is secret, each with the role that a secret has there.
     concealed: Vec<(Range<usize>, Role)>,
     encodes_literals: bool,
 }
@@ -35,14 +37,16 @@ impl Draft {
         };
         let mut rest = text;
         while let Some(open) = rest.find("${") {
-            let (before, inside) = (&rest[..open], &rest[open + 2..]);
+            let before = &rest[..open];
+            let inside = &rest[open + 2..];
             if let Some(before) = before.strip_suffix('$') {
                 draft.skeleton.extend([before, "${"]);
                 rest = inside;
                 continue;
             }
             let pieces = pieces(inside).with_context(|| {
-                // Only its start is repeated: what follows may be a secret.
+                // The message quotes only the start of the placeholder, because the text after that
+                // may be a secret.
                 let start = inside
                     .split(['/', '?', '&', ' ', '"', '='])
                     .next()
@@ -69,7 +73,8 @@ impl Draft {
             .constant()
     }
 
-    /// For a template whose literal text is plain too, and must be encoded as its values are.
+    /// Makes the literal text be percent-encoded, as the values are. This is for a template that is
+    /// the value of one parameter.
     pub fn with_literals_encoded(self) -> Self {
         Self {
             encodes_literals: true,
@@ -82,7 +87,8 @@ impl Draft {
         &self.skeleton
     }
 
-    /// Masks the literal text in `range`, and returns its pieces.
+    /// Marks the literal text in `range` as secret, and returns the pieces of that text between the
+    /// holes.
     pub fn conceal(&mut self, range: Range<usize>, role: Role) -> Vec<String> {
         let pieces = self.skeleton[range.clone()].split(HOLE);
         let pieces = pieces
@@ -93,22 +99,27 @@ impl Draft {
         pieces
     }
 
-    /// Says that even a record's value in `range` is sent as a credential.
+    /// Notes that the placeholders in `range` are sent as a credential, although their values come
+    /// from a record. The plan uses that to find login steps.
     pub fn expect_credential(&mut self, range: Range<usize>, name: CredentialName) {
         let holes = self
             .holes
             .iter_mut()
             .filter(|hole| range.contains(&hole.at));
-        holes.for_each(|hole| hole.credential_name = name);
+        for hole in holes {
+            hole.credential_name = name;
+        }
     }
 
-    /// The same as [`Self::conceal`], for the value of the parameter of that name.
+    /// Conceals `range`, which is the value of the parameter `name`. The name decides whether the
+    /// value is a credential.
     pub fn conceal_parameter(&mut self, range: Range<usize>, name: &str) -> Vec<String> {
         self.expect_credential(range.clone(), CredentialName::of(name));
         self.conceal(range, Role::under(name))
     }
 
-    /// The same for each of the `NAME=VALUE` pairs that start at `from` whose name speaks of a secret.
+    /// Conceals the value of each `NAME=VALUE` pair whose name suggests a secret, in the query that
+    /// starts at the offset `from`.
     pub fn conceal_query(&mut self, mut from: usize, vault: &Vault) {
         let query = self.skeleton.get(from..).unwrap_or_default().to_owned();
         for pair in query.split('&') {
@@ -117,13 +128,16 @@ impl Draft {
                 .filter(|(name, _)| speaks_of_secret(name))
             {
                 let pieces = self.conceal_parameter(from + name.len() + 1..from + pair.len(), name);
-                pieces.iter().for_each(|piece| add_encoded(piece, vault));
+                for piece in &pieces {
+                    add_encoded(piece, vault);
+                }
             }
             from += pair.len() + 1;
         }
     }
 
-    /// In JSON, a placeholder that is the value of a member is a parameter of that name.
+    /// Treats a placeholder that is the value of a JSON member, such as `"token"`, as a parameter
+    /// of that name, if the name suggests a credential.
     pub fn find_credential_members(&mut self) {
         for at in Vec::from_iter(self.holes.iter().map(|hole| hole.at)) {
             let before = self.skeleton[..at]
@@ -148,7 +162,8 @@ impl Draft {
             .map(|(_, role)| *role)
     }
 
-    /// Turns a secret or a constant at the very start into literal text, so that its syntax counts.
+    /// Turns a secret or a constant at the very start of a URL into literal text. The scheme, host
+    /// and query inside it then decide how the later placeholders are escaped.
     pub(super) fn inline_start(&mut self) -> Result<()> {
         let is_known =
             |hole: &&Hole| hole.at == 0 && !matches!(hole.content, HoleContent::Source(_));
@@ -164,13 +179,13 @@ impl Draft {
             self.concealed.push((0..text.len(), Role::Referenced));
         }
         self.skeleton.replace_range(..1, &text);
-        self.holes
-            .iter_mut()
-            .for_each(|hole| hole.at = hole.at + text.len() - 1);
+        for hole in &mut self.holes {
+            hole.at = hole.at + text.len() - 1;
+        }
         Ok(())
     }
 
-    /// Whether it is one placeholder that ends in `ndjson`, whose text is the whole body.
+    /// Whether the template is a single placeholder whose last function is `ndjson`.
     pub fn is_ndjson(&self) -> bool {
         let last_piece = |hole: &Hole| {
             hole.written.rsplit('|').next().map(str::trim) == Some("ndjson")
@@ -184,7 +199,7 @@ impl Draft {
         self.holes.retain(|hole| hole.at < length);
     }
 
-    /// For a template whose every hole is in the same position.
+    /// Makes the template, with every hole escaped for the same position.
     pub fn finish(self, position: Position, vault: &Vault) -> Result<Template> {
         let positions = vec![position; self.holes.len()];
         self.finish_at(&positions, vault)
@@ -230,7 +245,8 @@ impl Draft {
     }
 }
 
-/// Makes a secret known as it stands in a URL, and as the server reads it.
+/// Registers a secret for masking, both as it is written in a URL and percent-decoded, since a
+/// server may echo either form.
 pub(super) fn add_encoded(secret: &str, vault: &Vault) {
     vault.secrets.add(secret);
     vault
@@ -238,8 +254,9 @@ pub(super) fn add_encoded(secret: &str, vault: &Vault) {
         .add(&percent_encoding::percent_decode_str(secret).decode_utf8_lossy());
 }
 
-/// Finds the parameters whose value is made of several of the record's.
-/// `is_value` says that the template is one parameter's value, not a URL.
+/// Finds each query parameter whose value has several placeholders from the record, and gives those
+/// the position `QueryPart`, so that some of them may be empty. `is_value` says that the template
+/// is one parameter's value, not a URL.
 fn mark_query_parts(parts: &mut [Part], is_value: bool) {
     let holds =
         |part: &Part, character| matches!(part, Part::Text(text) if text.contains(character));
@@ -260,7 +277,10 @@ fn mark_query_parts(parts: &mut [Part], is_value: bool) {
             .filter(|one| one.position == Position::Query && !one.has_default())
             .collect();
         let count = placeholders.len();
-        for (index, placeholder) in placeholders.iter_mut().enumerate().filter(|_| count > 1) {
+        if count < 2 {
+            continue;
+        }
+        for (index, placeholder) in placeholders.iter_mut().enumerate() {
             placeholder.position = Position::QueryPart {
                 is_last: index + 1 == count,
             };
@@ -268,21 +288,21 @@ fn mark_query_parts(parts: &mut [Part], is_value: bool) {
     }
 }
 
-/// The place of the first `${` that is not escaped.
+/// The offset of the first `${` that is not escaped as `$${`.
 fn first_opening(text: &str) -> Option<usize> {
     text.match_indices("${")
         .map(|(open, _)| open)
         .find(|open| !text[..*open].ends_with('$'))
 }
 
-/// The place of the first `${...}`, if it closes.
+/// The range of the first `${...}`, if it has its closing brace.
 pub fn first_placeholder(text: &str) -> Option<Range<usize>> {
     let open = first_opening(text)?;
     let written = pieces(&text[open + 2..])?.join("|");
     Some(open..open + written.len() + "${}".len())
 }
 
-/// Splits an option at its own `:` or `=`.
+/// Splits an option at the first `separator`, such as `:` or `=`, that is not inside a placeholder.
 pub fn split_outside_placeholders(text: &str, separator: char) -> Option<(&str, &str)> {
     let mut from = 0;
     loop {

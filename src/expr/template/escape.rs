@@ -1,4 +1,5 @@
-//! How a value is written in each position, so that it stays a value.
+//! Escapes a value for its position in a template, so that no value can change the structure of the
+//! URL, header, body or file name around it.
 
 use std::net::Ipv6Addr;
 
@@ -13,7 +14,8 @@ const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'~');
 static IS_UNRESERVED: [bool; 256] = {
-    let (mut table, mut at) = ([false; 256], 0);
+    let mut table = [false; 256];
+    let mut at = 0;
     while at < table.len() {
         table[at] =
             (at as u8).is_ascii_alphanumeric() || matches!(at as u8, b'-' | b'.' | b'_' | b'~');
@@ -36,6 +38,7 @@ const ILLEGAL_IN_URL: &AsciiSet = &CONTROLS
     .add(b'|')
     .add(b'}');
 
+/// What surrounds a placeholder, which decides how its value is escaped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Position {
     /// The very start of a URL.
@@ -49,7 +52,8 @@ pub enum Position {
     Path,
     Segments,
     Query,
-    /// One of several placeholders in a parameter's value. It may be empty, unless they all are.
+    /// One of several placeholders in a query parameter's value. Its value may be empty, unless the
+    /// values of all of them are.
     QueryPart {
         is_last: bool,
     },
@@ -94,7 +98,8 @@ impl Position {
         )
     }
 
-    /// False for an empty value where that counts as a missing one.
+    /// Whether the value counts as present. In a URL or a file name, an empty value counts as
+    /// missing.
     pub(super) fn takes(self, value: &Value) -> bool {
         !(value.is_empty() && (self.is_in_url() || matches!(self, Self::FileName | Self::FilePath)))
     }
@@ -114,10 +119,12 @@ impl Position {
         }
     }
 
-    /// An error completes a sentence whose subject is the value.
+    /// Appends the escaped value. An error is the end of a sentence, such as "is not a port", that
+    /// the caller starts with the placeholder.
     #[inline(always)]
     pub fn write(self, value: &Value, out: &mut Vec<u8>) -> Result<(), &'static str> {
-        // Most keys are addresses, names or ids, which need neither decoding nor escaping.
+        // This is a shortcut for the usual values, such as addresses, names and ids, which need
+        // neither decoding nor escaping.
         if let (Self::Path | Self::Query, Value::Json(json)) = (self, value)
             && let [b'"', text @ .., b'"'] = &**json
             && text.iter().all(|byte| IS_UNRESERVED[usize::from(*byte)])
@@ -160,7 +167,8 @@ impl Position {
             Self::JsonString => json::escape_into(text.as_bytes(), out),
             Self::Xml => xml(text, out),
             Self::Cdata => {
-                // Leaving the section is the only way to escape inside it.
+                // CDATA has no escapes, so the section is closed, the value is written as escaped
+                // text, and the section is opened again.
                 out.extend_from_slice(b"]]>");
                 xml(text, out);
                 out.extend_from_slice(b"<![CDATA[");
@@ -168,7 +176,9 @@ impl Position {
             Self::FileName => file_name(text, out)?,
             Self::FilePath => {
                 for (index, name) in text.trim_matches('/').split('/').enumerate() {
-                    out.extend_from_slice(if index > 0 { b"/" } else { b"" });
+                    if index > 0 {
+                        out.push(b'/');
+                    }
                     file_name(name, out)?;
                 }
             }
@@ -199,7 +209,8 @@ fn host(text: &str, out: &mut Vec<u8>) -> Result<(), &'static str> {
         .bytes()
         .all(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"-._".contains(&byte))
     {
-        // The URL parser turns international names into punycode, and refuses what is no name.
+        // Bytes outside ASCII may pass, because the URL parser later turns an international name
+        // into punycode, or refuses it.
         out.extend_from_slice(text.as_bytes());
     } else {
         return Err("is not a host name or address");
@@ -219,14 +230,16 @@ fn xml(text: &str, out: &mut Vec<u8>) {
             b'>' => out.extend_from_slice(b"&gt;"),
             b'"' => out.extend_from_slice(b"&quot;"),
             b'\'' => out.extend_from_slice(b"&apos;"),
-            // A parser would turn these into spaces in an attribute.
+            // In an attribute, an XML parser would turn a raw tab or line break into a space.
             b'\t' | b'\n' | b'\r' => out.extend_from_slice(format!("&#{byte};").as_bytes()),
             _ => out.push(byte),
         }
     }
 }
 
-/// Percent-encodes what would make the name more than a name, so that different values stay apart.
+/// Writes a value as one part of a file's path. Slashes, control characters and a name of only dots
+/// are percent-encoded rather than dropped, so that a value cannot leave its folder and different
+/// values get different names.
 fn file_name(text: &str, out: &mut Vec<u8>) -> Result<(), &'static str> {
     if text.is_empty() {
         return Err("leaves a part of the file's path empty");

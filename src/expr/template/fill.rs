@@ -1,4 +1,5 @@
-//! A parsed template, and the two stages of filling it.
+//! A parsed template, and the two passes that fill it: `fill` escapes a record's values, and
+//! `write` joins them with the rest.
 
 use smallvec::SmallVec;
 
@@ -23,16 +24,18 @@ pub enum Part {
 pub enum Secrecy {
     Revealed,
     Masked,
-    /// Also masks a token from a login step, which is another in each run.
+    /// Masks secrets, and also the token from a login step. That token differs in each run, so a
+    /// key that must last between runs cannot include it.
     Anonymous,
 }
 
-/// A record's escaped values, in the order that the templates use them, each behind its length.
+/// A record's escaped values, in the order that the templates use them. Each value follows its
+/// length, which takes 8 bytes.
 #[derive(Clone, Debug, Default)]
 pub struct Values(SmallVec<[u8; 32]>);
 
 impl Values {
-    /// `filled` was made by `push_value`.
+    /// Copies `filled`, which holds values that `push_value` has written.
     pub fn new(filled: &[u8]) -> Self {
         Self(SmallVec::from_slice(filled))
     }
@@ -46,7 +49,7 @@ impl Values {
     }
 }
 
-/// Adds what `write` writes as one value.
+/// Appends one value to `filled`: its length, and then the bytes that `write` appends.
 #[inline(always)]
 pub fn push_value<T>(filled: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
     let start = filled.len() + size_of::<u64>();
@@ -78,13 +81,15 @@ impl<'a> ValueReader<'a> {
     }
 }
 
-/// What the second stage writes a template with. Each template takes its own values in turn.
+/// All that `Template::write` needs. The templates of a request share one of these, and each takes
+/// its own values from `values` in turn.
 #[derive(Clone)]
 pub struct Rendering<'a> {
     pub values: ValueReader<'a>,
     pub late: LateValues<'a>,
     pub secrecy: Secrecy,
-    /// The tokens from login steps that have been written.
+    /// The tokens from login steps that have been written so far. The caller registers them for
+    /// masking.
     pub tokens: Vec<Vec<u8>>,
 }
 
@@ -131,7 +136,7 @@ impl Template {
         self.parts.is_empty()
     }
 
-    /// Whether it is one placeholder and nothing else.
+    /// The placeholder, if the template is one placeholder and nothing else.
     pub fn sole_placeholder(&self) -> Option<&Placeholder> {
         match self.parts.as_slice() {
             [Part::Placeholder(placeholder)] => Some(placeholder),
@@ -149,8 +154,8 @@ impl Template {
         pieces.collect()
     }
 
-    /// The text of a template that may hold secrets, but nothing from a record.
-    /// It follows renewals only if it is one secret and nothing else.
+    /// The text of a template that may hold secrets, but nothing from a record. The result changes
+    /// when a secret is renewed only if the template is that one secret and nothing else.
     pub fn constant(&self) -> anyhow::Result<Secret> {
         if let Some(placeholder) = self.placeholders().next() {
             anyhow::bail!("{placeholder} cannot be used here: this is the same for every record");
@@ -164,9 +169,11 @@ impl Template {
         ))
     }
 
-    /// The first stage: adds the record's values to `filled`.
+    /// The first pass: appends the record's escaped values to `filled`.
     #[inline(always)]
     pub fn fill(&self, scope: &Scope, filled: &mut Vec<u8>) -> Result<(), FillError<'_>> {
+        // A query parameter that is made of several placeholders is missing only if all of them are
+        // empty.
         let mut is_all_empty = true;
         for part in &self.parts {
             if let Part::Placeholder(placeholder) = part
@@ -175,9 +182,14 @@ impl Template {
                 let start = filled.len() + size_of::<u64>();
                 push_value(filled, |out| placeholder.write_from(scope, out))?;
                 if let Position::QueryPart { is_last } = placeholder.position {
-                    is_all_empty &= filled.len() == start;
-                    if is_last && std::mem::replace(&mut is_all_empty, true) {
-                        return Err(FillError::Missing(placeholder.name()));
+                    if filled.len() > start {
+                        is_all_empty = false;
+                    }
+                    if is_last {
+                        if is_all_empty {
+                            return Err(FillError::Missing(placeholder.name()));
+                        }
+                        is_all_empty = true;
                     }
                 }
             }
@@ -185,7 +197,8 @@ impl Template {
         Ok(())
     }
 
-    /// The second stage. Where the values have run out, samples stand in, for the checks at start.
+    /// The second pass: writes the whole text. The checks at start have no record, so a sample
+    /// stands in for each value that is lacking.
     pub fn write(&self, with: &mut Rendering, out: &mut Vec<u8>) -> Result<(), Failure> {
         for part in &self.parts {
             match part {
@@ -219,7 +232,7 @@ impl Template {
         Ok(())
     }
 
-    /// Both stages at once.
+    /// Runs both passes, and returns the text with its secrets revealed.
     pub fn render(&self, scope: &Scope) -> Result<Vec<u8>, FillError<'_>> {
         let mut filled = Vec::new();
         self.fill(scope, &mut filled)?;
@@ -239,11 +252,10 @@ impl Template {
     }
 
     fn revealed(&self, filled: &[u8], late: LateValues) -> Result<Vec<u8>, Failure> {
-        let (values, secrecy) = (ValueReader(filled), Secrecy::Revealed);
         self.text(&mut Rendering {
-            values,
+            values: ValueReader(filled),
             late,
-            secrecy,
+            secrecy: Secrecy::Revealed,
             tokens: Vec::new(),
         })
     }

@@ -12,7 +12,7 @@ use crate::expr::jq::{Side, Variables, outside_strings};
 use crate::secret::{CredentialName, Role, SECRET_PREFIXES, Secret, Vault};
 
 pub(super) struct Hole {
-    /// Its offset in the skeleton.
+    /// The hole's offset in the draft's skeleton, which is the template's literal text.
     pub at: usize,
     pub written: String,
     pub filters: Vec<ValueFilter>,
@@ -37,7 +37,8 @@ impl Hole {
                 .map_while(|piece| ValueFilter::parse(piece)),
         );
         filters.reverse();
-        let (first, rest) = (pieces[0].trim(), &pieces[1..pieces.len() - filters.len()]);
+        let first = pieces[0].trim();
+        let rest = &pieces[1..pieces.len() - filters.len()];
         let is_secret = names_secret(first);
         ensure!(
             !is_secret || rest.is_empty(),
@@ -52,15 +53,16 @@ impl Hole {
             .then(|| Expr::jq(&rest.join("|"), side, vault))
             .transpose()?;
         let text = pieces[..if is_named { 1 } else { 1 + rest.len() }].join("|");
-        let content = match is_secret {
-            true => HoleContent::Secret(vault.read(first)?),
-            false => match Source::parse(text.trim(), vault)? {
+        let content = if is_secret {
+            HoleContent::Secret(vault.read(first)?)
+        } else {
+            match Source::parse(text.trim(), vault)? {
                 Source::Expr(expr) if expr.places().is_empty() => {
                     let value = expr.read_in(json::NULL, Variables::default())?;
                     HoleContent::Constant(value.map(Vec::from))
                 }
                 source => HoleContent::Source(source),
-            },
+            }
         };
         Ok(Self {
             at,
@@ -72,7 +74,8 @@ impl Hole {
         })
     }
 
-    /// `role` is that of literal text at its place, if that is a secret.
+    /// Makes the part of a template that this hole becomes. `role` is given if the hole stands
+    /// where any text is a secret, such as in a password.
     pub fn into_part(self, position: Position, role: Option<Role>, vault: &Vault) -> Result<Part> {
         let position = match (
             self.filters.contains(&ValueFilter::Raw),
@@ -104,7 +107,9 @@ impl Hole {
         match of_place {
             Some(Role::Literal) if self.credential_name != CredentialName::No => Role::Credential,
             Some(role @ (Role::Credential | Role::Identity)) => role,
-            // A session's id is another in each run, whatever its header is called.
+            // A header whose value comes from a command is a credential, whatever its name. Such a
+            // value is typically a session's id, which differs in each run and so must stay out of
+            // keys.
             _ if position == Position::Header && Vault::is_from_command(&self.written) => {
                 Role::Credential
             }
@@ -120,11 +125,13 @@ impl Hole {
             })
         };
         secret.mask(vault.secrets);
-        // Filters make forms of the secret that masking would not know.
+        // A filter such as `base64` makes another form of the secret, which must be registered for
+        // masking too.
         escaped_for(Position::Text)?.mask(vault.secrets);
         match position {
             Position::Path => escaped_for(Position::Segments),
-            // A renewal must not send the step's requests to another origin.
+            // A secret in the host or port keeps its first value, so that a renewal cannot send the
+            // step's requests to another origin.
             Position::Host | Position::Port => {
                 Ok(Secret::new(self.escaped(position)?, secret.role))
             }
@@ -150,7 +157,7 @@ impl Hole {
         )
     }
 
-    /// The text of a secret or a constant.
+    /// The text of a secret or a constant, filtered and escaped for `position`.
     pub fn escaped(&self, position: Position) -> Result<String> {
         let json = match &self.content {
             HoleContent::Secret(secret) => {
@@ -195,24 +202,32 @@ fn escaped(
     Ok(String::from_utf8(out)?)
 }
 
-/// The text after a `${`, up to its closing brace and split at its own bars. `None` if it never closes.
+/// Takes the text after a `${`, and returns the part before the closing brace, split at each `|`
+/// that is outside brackets and strings. `None` if there is no closing brace.
 pub(super) fn pieces(mut inside: &str) -> Option<Vec<&str>> {
     let mut pieces = Vec::new();
     loop {
-        // A default is plain text, in which only braces pair up. So is the name of a secret.
-        let is_plain = match pieces.is_empty() {
-            true => names_secret(inside.trim_start()),
-            false => inside.trim_start().starts_with("or:"),
+        // The default of `or:` and the name of a secret are plain text rather than jq. Quotes and
+        // brackets mean nothing there, and only braces must pair up.
+        let is_plain = if pieces.is_empty() {
+            names_secret(inside.trim_start())
+        } else {
+            inside.trim_start().starts_with("or:")
         };
         let mut depth = 0;
-        let end = match is_plain {
-            true => inside.bytes().position(|byte| {
-                depth += i32::from(byte == b'{') - i32::from(byte == b'}');
+        let end = if is_plain {
+            inside.bytes().position(|byte| {
+                match byte {
+                    b'{' => depth += 1,
+                    b'}' => depth -= 1,
+                    _ => {}
+                }
                 depth < 0 || depth == 0 && byte == b'|'
-            }),
-            false => outside_strings(inside)
+            })
+        } else {
+            outside_strings(inside)
                 .find(|(_, byte, depth)| *depth == 0 && b"|}".contains(byte))
-                .map(|(at, ..)| at),
+                .map(|(at, ..)| at)
         }?;
         pieces.push(&inside[..end]);
         if inside.as_bytes()[end] == b'}' {

@@ -51,9 +51,9 @@ impl UrlLayout {
             _ => Position::Path,
         };
         let positions: Vec<_> = draft.holes.iter().map(|hole| position(hole.at)).collect();
-        let from_record = |place: Range<usize>| {
+        let from_record = |range: Range<usize>| {
             draft.holes.iter().any(|hole| {
-                place.contains(&hole.at) && matches!(hole.content, HoleContent::Source(_))
+                range.contains(&hole.at) && matches!(hole.content, HoleContent::Source(_))
             })
         };
         Ok(Self {
@@ -64,7 +64,8 @@ impl UrlLayout {
     }
 }
 
-/// Empty when the URL opens with a placeholder or, for `--base-url`, with its path.
+/// The range of the URL's login, host and port. The range is empty if the URL starts with a
+/// placeholder or, under `--base-url`, with its path.
 fn authority(draft: &Draft, query: usize) -> Result<Range<usize>> {
     let skeleton = &draft.skeleton[..query];
     if skeleton.starts_with([HOLE, '/']) {
@@ -85,7 +86,8 @@ fn authority(draft: &Draft, query: usize) -> Result<Range<usize>> {
         .iter()
         .find(|hole| hole.at > start && keeps_slashes(&hole.filters));
     let authority = start..path.map_or(slash, |hole| hole.at.min(slash));
-    // A URL parser would find the host elsewhere, perhaps in a record's value.
+    // A URL parser skips extra slashes, tabs and line breaks, and reads a backslash as a slash. It
+    // would then find the host elsewhere than this function does, perhaps in a record's value.
     ensure!(!authority.is_empty(), "its host is empty");
     ensure!(
         !skeleton[authority.clone()].contains(['\\', '\t', '\r', '\n']),
@@ -103,13 +105,13 @@ fn conceal_secrets(draft: &mut Draft, userinfo: Range<usize>, query: usize, vaul
     let in_login = userinfo.start + password.map_or(0, |(user, _)| user.len() + 1)..userinfo.end;
     draft.conceal_query(query + 1, vault);
     draft.expect_credential(in_login.clone(), CredentialName::Surely);
-    draft
-        .conceal(in_login, Role::Credential)
-        .iter()
-        .for_each(|piece| add_encoded(piece, vault));
+    for piece in draft.conceal(in_login, Role::Credential) {
+        add_encoded(&piece, vault);
+    }
 }
 
-/// A secret in the login is escaped. One elsewhere may be the host, or the whole URL.
+/// Fills in a proxy's URL. A secret before the `@` is percent-encoded. A secret after it is not,
+/// because it may be the host or the whole URL.
 pub fn proxy_url(draft: Draft, vault: &Vault) -> Result<Secret> {
     let host = draft.skeleton.rfind('@').unwrap_or(0);
     let position = |hole: &Hole| {
@@ -125,7 +127,10 @@ pub fn proxy_url(draft: Draft, vault: &Vault) -> Result<Secret> {
 
 pub fn json_positions(draft: &Draft) -> Result<Vec<Position>> {
     let mut positions = Vec::new();
-    let (mut quoted, mut escaped, mut digits_due) = (false, false, 0_u8);
+    let mut quoted = false;
+    let mut escaped = false;
+    // This counts the hex digits that a `\u` escape still lacks.
+    let mut digits_due = 0_u8;
     for character in draft.skeleton.chars() {
         if character == HOLE {
             ensure!(
@@ -143,7 +148,9 @@ pub fn json_positions(draft: &Draft) -> Result<Vec<Position>> {
         } else {
             digits_due.saturating_sub(1)
         };
-        quoted ^= character == '"' && !escaped;
+        if character == '"' && !escaped {
+            quoted = !quoted;
+        }
         escaped = character == '\\' && !escaped;
     }
     Ok(positions)

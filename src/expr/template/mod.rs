@@ -1,8 +1,8 @@
 //! Templates: parsed once, then filled from each record and escaped by position.
 //!
-//! Filling has two stages. A record's values are escaped when it is read, which finds every fault
-//! before a request is paid for. They are joined with the literal text, the secrets and the
-//! values that only the sender knows when the request is needed.
+//! Filling has two passes. The first escapes a record's values when the record is read, which finds
+//! every fault before a request is paid for. The second runs when the request is needed, and joins
+//! those values with the literal text, the secrets and the values that only the sender knows.
 
 mod draft;
 mod escape;

@@ -20,12 +20,13 @@ use crate::secret::{CredentialName, Vault};
 pub struct Placeholder {
     pub(super) written: String,
     pub source: Source,
-    /// jq that follows a source such as `data` or `batch`.
+    /// The jq after a named source, as in `${data | ...}` or `${batch | ...}`.
     pub(super) program: Option<Expr>,
     pub(super) filters: Vec<ValueFilter>,
     pub(super) position: Position,
     pub credential_name: CredentialName,
-    /// Its value is an earlier step's answer. That is known only once all steps have been read.
+    /// The value is a credential that an earlier step's answer supplies. The flag is atomic because
+    /// it is set through a shared reference, once all steps have been read.
     pub(super) is_from_login: AtomicBool,
 }
 
@@ -41,7 +42,7 @@ pub enum Source {
     Cursor,
     Page,
     Offset,
-    /// jq that reads `$page` or `$offset`, and so is run for each page.
+    /// A jq expression that reads `$page` or `$offset`, and so is run again for each page.
     Paged(Expr),
     Batch,
 }
@@ -49,7 +50,7 @@ pub enum Source {
 impl Source {
     pub const DATA: &str = "${data}";
 
-    /// One that has a name of its own, rather than an expression.
+    /// The source that has this reserved name, if there is one.
     pub(super) fn named(name: &str) -> Option<Self> {
         Some(match name {
             "data" | "DATA" => Self::Data,
@@ -99,7 +100,7 @@ impl Source {
         }
     }
 
-    /// Whether the sender supplies it, so that it is no part of what makes requests equal.
+    /// Whether the value is known only when the request is sent, rather than read from the record.
     pub fn is_late(&self) -> bool {
         matches!(
             self,
@@ -143,7 +144,7 @@ impl ValueFilter {
     }
 }
 
-/// What a record supplies.
+/// The values that a record supplies to placeholders.
 pub struct Scope<'a> {
     pub capsule: &'a Capsule,
     /// The value of `${data}`.
@@ -151,7 +152,8 @@ pub struct Scope<'a> {
     pub uuid_seed: u128,
     pub filename: &'a str,
     pub matched: bool,
-    /// Where JSON is wanted, `null` is a value rather than a gap.
+    /// Where a JSON value is wanted, `null` is sent as it is. Otherwise `null` counts as a missing
+    /// value.
     pub sends_null: bool,
 }
 
@@ -167,7 +169,8 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// The value of a source that is no part of the record's text. `None` if the sender supplies it.
+    /// The value of a source that describes the record, such as `@line`. `None` for a source that
+    /// the sender supplies.
     #[inline(never)]
     fn fact(&self, source: &Source) -> Option<Value<'a>> {
         let location = &self.capsule.location;
@@ -181,7 +184,7 @@ impl<'a> Scope<'a> {
         })
     }
 
-    /// `${data}`: the value at the key, or with no key the whole line.
+    /// The value of `${data}`: the value at `--key`, or the whole line if there is no key.
     #[inline(always)]
     pub fn data(capsule: &'a Capsule, key: Option<&Expr>) -> Result<Option<Value<'a>>, Failure> {
         let Some(key) = key else {
@@ -194,7 +197,8 @@ impl<'a> Scope<'a> {
 /// The values of `${@uuid}` in one request.
 #[derive(Clone, Copy)]
 pub struct Uuids {
-    /// In a header it is an idempotency key, so each side effect of a record has another.
+    /// The id for a header. There it serves as an idempotency key, so each side effect of a record
+    /// has a different one.
     pub in_header: uuid::Uuid,
     pub elsewhere: uuid::Uuid,
 }
@@ -209,15 +213,17 @@ impl Uuids {
     }
 }
 
-/// What the sender supplies.
+/// The values that are known only when a request is sent.
 #[derive(Clone, Copy, Default)]
 pub struct LateValues<'a> {
     pub uuids: Option<Uuids>,
-    /// JSON values.
+    /// The cursor of the page, as JSON.
     pub cursor: Option<&'a [u8]>,
+    /// The values of the batch, each as JSON.
     pub batch: &'a [Bytes],
     pub page: PageCount,
-    /// The text is for a key, which stands for all the pages.
+    /// The text is written to identify the request, not to send it. One key stands for all the
+    /// pages, so no page number may go into it.
     pub is_key: bool,
 }
 
@@ -236,7 +242,8 @@ impl Placeholder {
             .any(|filter| matches!(filter, ValueFilter::Or(_)))
     }
 
-    /// Places that hold all that it reads. `key` is what `${data}` stands for.
+    /// Paths that together cover all that the placeholder reads. `key` is what `${data}` stands
+    /// for.
     pub fn places(&self, key: Option<&Expr>) -> Vec<Path> {
         let mut places = match (&self.source, key) {
             (Source::Data, None) => vec![Path::at(Place::default())],
@@ -245,7 +252,8 @@ impl Placeholder {
             }
             _ => Vec::new(),
         };
-        // The program's input is the value of the source, so only the metadata is new.
+        // The program's input is the source's value, which is covered above. Only the metadata that
+        // the program reads is added.
         let of_program = self.program.iter().flat_map(Expr::places);
         places.extend(of_program.filter(Path::in_metadata));
         places
@@ -334,7 +342,8 @@ impl Placeholder {
         }
     }
 
-    /// Writes what `write_paged` will run the expression on.
+    /// Writes the record, and its metadata if that is read, in place of a value. `write_paged` runs
+    /// the expression on them for each page.
     #[inline(never)]
     fn keep_for_pages(&self, capsule: &Capsule, out: &mut Vec<u8>) -> Result<(), Failure> {
         let record = Value::Untyped(if self.source.is_field() {
@@ -359,7 +368,8 @@ impl Placeholder {
             }
             Source::Page => number(late.page.before + 1),
             Source::Offset => number(late.page.items),
-            // The checks at start have no values for the program to work on.
+            // The checks at start have an empty batch, on which the program might fail, so the
+            // program is not run.
             Source::Batch if late.batch.is_empty() && self.program.is_some() => None,
             Source::Batch => Some(Value::Json(json::array(late.batch).into())),
             Source::Cursor => late.cursor.map(|cursor| Value::Json(cursor.into())),
@@ -375,30 +385,37 @@ impl Placeholder {
         let is_list = matches!(self.source, Source::Batch)
             && self.position.takes_list()
             && !self.filters.contains(&ValueFilter::Json);
-        if let Some(Value::Json(list)) = value.as_ref().filter(|_| is_list)
-            && let Some(items) = json::elements(list)
+        if is_list
+            && let Some(Value::Json(list)) = &value
+            && let Some(elements) = json::elements(list)
         {
-            for (index, item) in items.enumerate() {
-                out.extend_from_slice(if index > 0 { b"," } else { b"" });
-                self.write_or_leave_empty(Some(Value::Json(item.into())), out)?;
+            for (index, element) in elements.enumerate() {
+                if index > 0 {
+                    out.push(b',');
+                }
+                self.write_or_leave_empty(Some(Value::Json(element.into())), out)?;
             }
             return Ok(());
         }
         self.write_or_leave_empty(value, out)
     }
 
-    /// `kept` is what the first stage kept for the expression: the record, or an array of the record
-    /// and its metadata.
+    /// Writes the value for one page. `kept` is what `keep_for_pages` wrote: the record, or an
+    /// array of the record and its metadata. For a key, the placeholder and `kept` are written
+    /// instead, since together they decide every page.
     pub(super) fn write_paged(
         &self,
         kept: &[u8],
         late: &LateValues,
         out: &mut Vec<u8>,
     ) -> Result<(), Failure> {
-        let Some(expr) = self.source.expr().filter(|_| !late.is_key) else {
-            out.extend_from_slice(format!("{self}").as_bytes());
-            out.extend_from_slice(kept);
-            return Ok(());
+        let expr = match self.source.expr() {
+            Some(expr) if !late.is_key => expr,
+            _ => {
+                out.extend_from_slice(format!("{self}").as_bytes());
+                out.extend_from_slice(kept);
+                return Ok(());
+            }
         };
         let (record, metadata) = match json::elements(kept) {
             Some(mut pair) if self.reads_metadata_for_each_page() => {
@@ -464,7 +481,8 @@ impl fmt::Display for Placeholder {
     }
 }
 
-/// Runs the filters. Where a position cannot be left empty, only a default may be.
+/// Runs the filters. An empty value counts as missing in a position that cannot be empty, unless an
+/// `or:` filter has been applied.
 pub(super) fn apply<'a>(
     filters: &'a [ValueFilter],
     mut value: Option<Value<'a>>,
@@ -491,7 +509,8 @@ pub(super) fn apply<'a>(
     Ok(value.filter(|value| defaulted || present(value)))
 }
 
-/// A value that the function leaves alone, such as a number, keeps its type.
+/// Applies a function of text. A value that the function does not change, such as a number under
+/// `trim`, keeps its JSON type.
 fn retext(value: Value, function: TextFunction) -> Result<Value, &'static str> {
     let text = value.text()?;
     let changed = function.apply(&text);

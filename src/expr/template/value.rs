@@ -10,7 +10,8 @@ use crate::capsule::{Capsule, json};
 pub enum Value<'a> {
     Json(Cow<'a, [u8]>),
     Text(Cow<'a, str>),
-    /// A line or a default: text, which counts as JSON where JSON is wanted and it is some.
+    /// A line of input, or the default of an `or:` filter. Where JSON is wanted, these bytes are
+    /// used as JSON if they are valid, and otherwise as a string.
     Untyped(&'a [u8]),
 }
 

@@ -1,4 +1,4 @@
-//! A body's character encoding, in the order of RFC 7303.
+//! Finds a body's character encoding, trying the sources in the order that RFC 7303 gives.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -20,7 +20,8 @@ pub fn decode<'a>(body: &'a [u8], charset: Option<&str>) -> Cow<'a, str> {
 /// As [`decode`], but bytes that do not fit are an error.
 pub fn decode_exactly<'a>(body: &'a [u8], charset: Option<&str>) -> Result<Cow<'a, str>, String> {
     let candidates = candidates(body, charset);
-    // Servers often label every file UTF-8, so the declaration counts where that cannot be right.
+    // Servers often label every file as UTF-8. So if the body is not valid in the charset, the
+    // encoding in its XML declaration is tried.
     let decoded = candidates.iter().find_map(|encoding| {
         let (text, _, malformed) = encoding.decode(body);
         (!malformed).then_some(text)

@@ -8,7 +8,8 @@ use xpath_eval::{
 
 use super::node::{ANY_NAME, NearestSibling};
 
-// xpath-eval parses and evaluates by recursion, with no bound of its own.
+// xpath-eval parses and evaluates by recursion, with no bound of its own. These bounds keep an
+// expression from overflowing the stack.
 const MAX_LENGTH: usize = 2048;
 const MAX_BRACKETS: usize = 16;
 const MAX_DEPTH: usize = 64;
@@ -23,10 +24,11 @@ pub fn parse(source: &str) -> Result<(Expr, Vec<NearestSibling>)> {
         "brackets nest more than {MAX_BRACKETS} deep"
     );
     let mut expression = xpath_eval::parse(source).map_err(|error| anyhow!("{error}"))?;
-    // The made-up nodes must not show in an expression that looks at namespaces itself.
+    // `NearestSibling` works by made-up namespace nodes. An expression that uses the namespace axis
+    // would see those nodes, so it is not rewritten.
     let mut siblings = (!source.contains("namespace")).then(Vec::new);
     prepare(
-        (&mut expression, true),
+        Part::new(&mut expression, true),
         &Document::parse("<empty/>")?,
         0,
         &mut siblings,
@@ -35,11 +37,14 @@ pub fn parse(source: &str) -> Result<(Expr, Vec<NearestSibling>)> {
 }
 
 fn bracket_depth(source: &str) -> usize {
-    let (mut depth, mut deepest) = (0usize, 0);
+    let mut depth = 0usize;
+    let mut deepest = 0;
     let mut characters = source.chars();
     while let Some(character) = characters.next() {
         match character {
-            '"' | '\'' => drop(characters.find(|&next| next == character)),
+            '"' | '\'' => {
+                characters.find(|&next| next == character);
+            }
             '(' | '[' => depth += 1,
             ')' | ']' => depth = depth.saturating_sub(1),
             _ => {}
@@ -49,14 +54,32 @@ fn bracket_depth(source: &str) -> usize {
     deepest
 }
 
-/// A part of an expression, and whether its context is sure to be an element.
-type Part<'a> = (&'a mut Expr, bool);
+/// A part of an expression.
+struct Part<'a> {
+    expression: &'a mut Expr,
+    /// The context node of this part is sure to be an element.
+    in_element: bool,
+}
+
+impl<'a> Part<'a> {
+    fn new(expression: &'a mut Expr, in_element: bool) -> Self {
+        Self {
+            expression,
+            in_element,
+        }
+    }
+}
+
+/// The steps that have been rewritten so far. `None` if no step may be rewritten.
 type Siblings = Option<Vec<NearestSibling>>;
 
 /// Runs every part of `expression` on an empty document. XPath's types do not depend on the
 /// document, so this finds unknown functions, variables and wrong arguments wherever they stand.
 fn prepare(
-    (expression, in_element): Part,
+    Part {
+        expression,
+        in_element,
+    }: Part,
     empty: &Document,
     depth: usize,
     siblings: &mut Siblings,
@@ -73,9 +96,9 @@ fn prepare(
         | Expr::Relational(left, _, right)
         | Expr::Additive(left, _, right)
         | Expr::Multiplicative(left, _, right) => {
-            vec![(&mut **left, in_element), (&mut **right, in_element)]
+            vec![Part::new(left, in_element), Part::new(right, in_element)]
         }
-        Expr::Negate(inner) => vec![(&mut **inner, in_element)],
+        Expr::Negate(inner) => vec![Part::new(inner, in_element)],
         Expr::Path(PathExpr::Location(path)) => {
             prepare_steps(in_element && !path.is_absolute, path, siblings)
         }
@@ -92,8 +115,9 @@ fn prepare(
     Ok(())
 }
 
-/// Turns `prefix:*` into a name test, the only kind whose prefix reaches our nodes, and gives the
-/// steps' predicates.
+/// Rewrites the steps of a path, and returns their predicates. `prefix:*` becomes a name test,
+/// because xpath-eval passes a prefix to `XmlNode` only for a name test. A step to the nearest
+/// sibling is rewritten by `shorten`.
 fn prepare_steps<'a>(
     mut in_element: bool,
     path: &'a mut LocationPath,
@@ -110,10 +134,10 @@ fn prepare_steps<'a>(
         }
         let names_elements = matches!(step.node_test, NodeTest::AnyName | NodeTest::QName(_))
             && !matches!(step.axis, Axis::Attribute | Axis::Namespace);
-        if let Some(first) = siblings
-            .as_mut()
-            .filter(|_| in_element && names_elements)
-            .and_then(|siblings| shorten(&mut step, siblings))
+        if in_element
+            && names_elements
+            && let Some(siblings) = siblings
+            && let Some(first) = shorten(&mut step, siblings)
         {
             path.steps.push(first);
             contexts.push(false);
@@ -127,12 +151,13 @@ fn prepare_steps<'a>(
         .flat_map(|(step, in_element)| {
             step.predicates
                 .iter_mut()
-                .map(move |predicate| (predicate, in_element))
+                .map(move |predicate| Part::new(predicate, in_element))
         })
         .collect()
 }
 
-/// Makes a step to the nearest sibling the second of two, and gives the first. See [`NearestSibling`].
+/// If `step` goes to the nearest sibling, changes it to `parent::node()`, and returns the step to a
+/// made-up node that must come before it. See [`NearestSibling`].
 fn shorten(step: &mut Step, siblings: &mut Vec<NearestSibling>) -> Option<Step> {
     let follows = step.axis == Axis::FollowingSibling;
     if !follows && step.axis != Axis::PrecedingSibling
@@ -169,7 +194,12 @@ fn filter_parts(filter: &mut FilterExpr, in_element: bool) -> Vec<Part<'_>> {
     };
     inner
         .iter_mut()
-        .map(|part| (part, in_element))
-        .chain(filter.predicates.iter_mut().map(|part| (part, false)))
+        .map(|part| Part::new(part, in_element))
+        .chain(
+            filter
+                .predicates
+                .iter_mut()
+                .map(|part| Part::new(part, false)),
+        )
         .collect()
 }

@@ -11,7 +11,8 @@ const MAX_ATTRIBUTES: usize = 1024;
 const MAX_NAMESPACES: usize = 512;
 const MAX_ENTITIES: usize = 1024;
 const MAX_EXPANSION: usize = 8 << 20;
-/// roxmltree refuses entities that nest deeper.
+/// roxmltree refuses entities that nest deeper than this, so their sizes need be followed no
+/// further.
 const MAX_ENTITY_NESTING: usize = 10;
 
 static DECLARATION: LazyLock<Regex> = LazyLock::new(|| {
@@ -22,7 +23,8 @@ static DECLARATION: LazyLock<Regex> = LazyLock::new(|| {
 static REFERENCE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"&[^\s&;#]+;").expect("the pattern is a valid constant"));
 
-/// A tag, or other markup that could hold what looks like one.
+/// Matches a tag. Comments, CDATA and processing instructions are matched whole, so that text
+/// inside them is not taken for a tag.
 static MARKUP: LazyLock<Regex> = LazyLock::new(|| {
     let markup = r#"(?xs)
         <!-- .*? (?:-->|$) | <!\[CDATA\[ .*? (?:\]\]>|$) | <\? .*? (?:\?>|$)
@@ -38,11 +40,14 @@ pub fn check_tags(text: &str) -> Result<(), String> {
         if tag.starts_with("</") {
             in_scope.pop();
         } else if !tag.starts_with("<!") && !tag.starts_with("<?") {
-            let (mut attributes, mut namespaces) = (0, in_scope.last().copied().unwrap_or(0));
+            let mut attributes = 0;
+            let mut namespaces = in_scope.last().copied().unwrap_or(0);
             let mut rest = tag;
             while let Some(at) = rest.find(['"', '\'']) {
                 attributes += 1;
-                namespaces += usize::from(rest[..at].contains("xmlns:"));
+                if rest[..at].contains("xmlns:") {
+                    namespaces += 1;
+                }
                 rest = rest[at + 1..]
                     .split_once(char::from(rest.as_bytes()[at]))
                     .unwrap_or_default()
@@ -58,7 +63,9 @@ pub fn check_tags(text: &str) -> Result<(), String> {
                     "an XML element has more than {MAX_NAMESPACES} namespaces in scope"
                 ));
             }
-            in_scope.extend((!tag.ends_with("/>")).then_some(namespaces));
+            if !tag.ends_with("/>") {
+                in_scope.push(namespaces);
+            }
         }
     }
     Ok(())

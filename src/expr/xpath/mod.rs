@@ -83,7 +83,8 @@ fn run<'a>(
     siblings: &'a [NearestSibling],
     document: &'a Document<'a>,
 ) -> Result<Value<XmlNode<'a>>, EvalError> {
-    // A prefix is passed on unresolved: each node knows what it means at that place.
+    // A namespace prefix is passed on unresolved, because `XmlNode` looks it up among the
+    // declarations that are in scope at each node.
     let keep_prefix = |prefix: &str| Some(prefix.to_owned());
     let mut context = EvaluationContext::new(XmlNode::new(document.root_element(), siblings));
     context.namespaces = Some(&keep_prefix);
@@ -98,7 +99,8 @@ fn to_json(value: Value<XmlNode>) -> Option<Vec<u8>> {
             _ => nodes.iter().map(|node| node.string_value()).collect(),
         },
         Value::String(text) => text.into(),
-        // JSON has no NaN, which is what `number()` makes of a missing node.
+        // `number()` of a missing node is NaN, which JSON cannot hold, so the result counts as no
+        // match.
         Value::Number(number) if !number.is_finite() => return None,
         Value::Number(_) | Value::Boolean(_) => return Some(value.to_xpath_string().into_bytes()),
     };

@@ -8,7 +8,8 @@ use xpath_eval::{ExpandedName, Node, NodeKind};
 /// Stands for the name in `prefix:*`. No XML name can equal it.
 pub const ANY_NAME: &str = "*";
 
-/// The derived order is document order.
+/// A node as XPath sees it. The fields are in this order so that the derived `Ord` is document
+/// order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct XmlNode<'a> {
     node: roxmltree::Node<'a, 'a>,
@@ -16,12 +17,13 @@ pub struct XmlNode<'a> {
     siblings: &'a [NearestSibling],
 }
 
-/// The step `following-sibling::NAME[1]`, or its mirror. xpath-eval would list every sibling for it,
-/// which is quadratic. So each element has a made-up namespace node whose parent is that sibling.
+/// The step `following-sibling::NAME[1]` or `preceding-sibling::NAME[1]`. xpath-eval would list
+/// every sibling to take the first, which is quadratic. So each element gets a made-up namespace
+/// node whose parent is the wanted sibling, and the step is rewritten to go through that node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NearestSibling {
     pub follows: bool,
-    /// A prefix and a local name. `None` is any element.
+    /// The prefix and local name of the wanted sibling. `None` stands for any element.
     pub name: Option<(Option<String>, String)>,
     /// The made-up node's name, which no XML name can equal.
     pub label: String,
@@ -62,7 +64,7 @@ impl<'a> XmlNode<'a> {
         })
     }
 
-    /// The node in the tree, unless this is one of its attributes or namespaces.
+    /// roxmltree's node, or `None` if this XPath node is only an attribute or a namespace of it.
     fn itself(self) -> Option<roxmltree::Node<'a, 'a>> {
         (self.part == NodePart::Itself).then_some(self.node)
     }
@@ -176,8 +178,9 @@ impl<'a> Node<'a> for XmlNode<'a> {
         self.cmp(&other)
     }
 
-    /// `prefix` is the expression's own, and means what the document binds it to at this node.
-    /// A name with no prefix matches no namespace, or the default one.
+    /// Whether the node has the name that the expression wrote. `prefix` means whatever the
+    /// document binds it to at this node. A name with no prefix matches a node in no namespace, or
+    /// an element in the default namespace.
     fn has_expanded_name(self, prefix: Option<&str>, wanted: &str) -> bool {
         self.name().is_some_and(|(uri, local)| {
             (wanted == local || wanted == ANY_NAME)
