@@ -14,7 +14,7 @@ pub struct ReadBuffer {
     start: usize,
     end: usize,
     pool: Pool,
-    /// Nothing follows `text`.
+    /// The input has ended, so no bytes will follow those that `text` returns.
     pub ended: bool,
 }
 
@@ -33,11 +33,12 @@ impl ReadBuffer {
         &self.buffer[self.start..self.end]
     }
 
-    /// Reads once.
+    /// Reads from `source` only once, since a second read could wait on a live stream while records are at hand.
     pub fn fill(&mut self, source: &mut impl Read) -> io::Result<()> {
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.end - self.start);
+            self.end -= self.start;
+            self.start = 0;
         }
         if self.buffer.len() - self.end < CHUNK / 2 {
             self.buffer.resize(self.end + CHUNK, 0);
@@ -53,8 +54,8 @@ impl ReadBuffer {
         self.start += count;
     }
 
-    /// Takes bytes off the front: the buffer itself when they nearly fill it, else a copy, since
-    /// records hold on to them while they wait.
+    /// Takes `count` bytes off the front. If they nearly fill the buffer, the buffer itself is handed
+    /// over. Fewer bytes are copied, or a few waiting records would keep a whole buffer in memory.
     pub fn take(&mut self, count: usize) -> Bytes {
         if self.start > 0 || count < self.buffer.len() / 8 * 7 {
             let taken = Bytes::copy_from_slice(&self.text()[..count]);

@@ -1,19 +1,19 @@
-//! Tells a compressed stream by its first bytes.
+//! Recognises a compressed stream by its first bytes.
 
 use std::io::{self, Read};
 
 pub type ByteReader = Box<dyn Read + Send>;
 
 pub struct Compression {
-    /// A `?` stands for any byte.
+    /// The bytes that such a stream starts with. A `?` stands for any byte but a line feed.
     magic: &'static [u8],
-    /// It reads every stream of a file that was made with `cat`.
+    /// Makes a decoder that goes on after the first stream, since `cat` may have joined several.
     pub decoder: fn(ByteReader) -> io::Result<ByteReader>,
 }
 
 const ZSTD: fn(ByteReader) -> io::Result<ByteReader> = |reader| {
     let mut decoder = zstd::Decoder::new(reader)?;
-    // Large dumps are made with `zstd --long=31`.
+    // Large dumps are made with `zstd --long=31`, whose window the decoder refuses by default.
     decoder.window_log_max(31)?;
     Ok(Box::new(decoder))
 };
@@ -29,7 +29,7 @@ const KNOWN: [Compression; 6] = [
         magic: b"\x28\xB5\x2F\xFD",
         decoder: ZSTD,
     },
-    // pzstd starts with a frame that is to be skipped.
+    // A file from pzstd starts with a skippable zstd frame, which has a magic number of its own.
     Compression {
         magic: b"P*M\x18",
         decoder: ZSTD,
@@ -46,7 +46,7 @@ const KNOWN: [Compression; 6] = [
         magic: b"BZh?1AY&SY",
         decoder: BZIP2,
     },
-    // A stream with nothing in it.
+    // An empty bzip2 stream has its end marker where the first block would start.
     Compression {
         magic: b"BZh?\x17rE8P\x90",
         decoder: BZIP2,
@@ -54,7 +54,8 @@ const KNOWN: [Compression; 6] = [
 ];
 
 impl Compression {
-    /// One whose magic number agrees with `start` as far as both go.
+    /// The compression whose magic number agrees with `start`. If `start` is shorter than the magic
+    /// number, the match is not yet certain.
     pub fn like(start: &[u8]) -> Option<&'static Self> {
         KNOWN.iter().find(|known| {
             known

@@ -1,4 +1,4 @@
-//! What every input format gives: chunks of bytes, with the place of each record in them.
+//! What every input format gives: chunks of bytes, with a frame that says where each record is.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,10 +10,10 @@ pub const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 #[derive(Debug, Default)]
 pub struct Chunk {
-    /// As typed, or `stdin`.
+    /// The file's name as the user typed it, or `stdin`.
     pub file: Arc<str>,
     pub bytes: Bytes,
-    /// Never empty.
+    /// The records in `bytes`. [`super::Input`] never returns a chunk that has none.
     pub frames: Vec<Frame>,
     /// How much of [`super::Input::size`] has been read.
     pub consumed: u64,
@@ -21,7 +21,7 @@ pub struct Chunk {
 
 #[derive(Clone, Debug)]
 pub struct Frame {
-    /// The place in [`Chunk::bytes`], without a line ending.
+    /// The record's bytes in [`Chunk::bytes`], without a line ending.
     pub range: Range<usize>,
     /// The line on which the record starts, from 1.
     pub line: u64,
@@ -35,7 +35,7 @@ pub enum FrameKind {
     Blank,
     /// Text that the format cannot take, with the cause.
     Broken(&'static str),
-    /// A piece of a record that is over the limit.
+    /// A piece of a record that is over `--max-record`. Such a record is never held in memory whole.
     Oversized {
         first: bool,
         last: bool,
@@ -54,11 +54,11 @@ impl FrameKind {
 
 /// Finds the records of one format.
 pub trait Framer: Send {
-    /// Frames what stands at the front of `text`, which is not empty, and says how many bytes it is
-    /// done with. After `None` it gets the same text again with more behind it.
+    /// Frames what stands at the front of `text`, which is not empty, and returns how many bytes are
+    /// done with. `None` asks for more input: the next call has the same text with more behind it.
     fn advance(&mut self, text: &[u8], ended: bool, frames: &mut Frames) -> Result<Option<usize>>;
 
-    /// Says whether the input may end here.
+    /// Fails if the input has ended in the middle of something, such as an array.
     fn check_end(&self) -> Result<()> {
         Ok(())
     }
@@ -67,13 +67,14 @@ pub trait Framer: Send {
 /// The frames of the chunk that is being made.
 #[derive(Default)]
 pub struct Frames {
-    /// The line at the front of the text.
+    /// The number of the line that the framer has come to.
     pub line: u64,
-    /// The bytes that are done with.
+    /// How many bytes of the read buffer the framer is done with.
     pub passed: usize,
     list: Vec<Frame>,
-    /// The records that are not as they stand in the input, and which frames they are.
+    /// The text of the records that were rewritten, and so are no slice of the input.
     copies: Vec<u8>,
+    /// The indexes in `list` of the frames whose ranges are in `copies`.
     copied: Vec<usize>,
 }
 
@@ -100,12 +101,17 @@ impl Frames {
         self.list.push(Frame { range, line, kind });
     }
 
-    /// Ends the chunk. `passed` is the input that it is done with.
-    pub fn finish(&mut self, passed: Bytes) -> (Bytes, Vec<Frame>) {
+    /// Makes a chunk of the frames so far. `passed` is the input that they were found in. The caller
+    /// fills in the chunk's `file` and `consumed`.
+    pub fn finish(&mut self, passed: Bytes) -> Chunk {
         let next = Vec::with_capacity(self.list.len() + self.list.len() / 8);
         let mut list = std::mem::replace(&mut self.list, next);
         if self.copied.is_empty() {
-            return (passed, list);
+            return Chunk {
+                bytes: passed,
+                frames: list,
+                ..Chunk::default()
+            };
         }
         let kept = if self.copied.len() == list.len() {
             &[][..]
@@ -118,12 +124,16 @@ impl Frames {
         }
         let bytes = [kept, &self.copies].concat();
         self.copies.clear();
-        (bytes.into(), list)
+        Chunk {
+            bytes: bytes.into(),
+            frames: list,
+            ..Chunk::default()
+        }
     }
 }
 
 /// The length of what may stand before a record and is no part of it: the NULs of a log that was
-/// truncated in place, or the byte order mark that `cat a b` leaves. `None` if it is too early to say.
+/// truncated in place, or the byte order mark that `cat a b` leaves. `None` if more input is needed to tell.
 #[inline]
 pub fn padding(text: &[u8], ended: bool) -> Option<usize> {
     match text {

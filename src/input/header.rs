@@ -6,6 +6,7 @@ use memchr::memchr;
 use super::row::{CellReader, Dialect, RowScan, after_returns, is_blank, without_returns};
 
 pub const SEPARATORS: &[u8] = b",;\t|";
+/// A header must end within this many bytes, or a quote that is never closed would fill the memory.
 const LARGEST: usize = 4 << 20;
 /// This much of the rows is kept, to tell the user where the real header is.
 const SAMPLE: usize = 16 << 10;
@@ -19,18 +20,20 @@ pub struct TableOptions {
 #[derive(Clone, Debug)]
 pub struct Header {
     pub file: String,
+    /// An output of this table starts with a byte order mark.
     pub has_bom: bool,
     /// The file's text up to the end of the header's last cell.
     pub text: Vec<u8>,
-    /// Where in that text its first cell starts.
+    /// Where in `text` the header's first cell starts. Title lines may stand before it.
     pub start: usize,
     pub line_end: &'static [u8],
     pub dialect: Dialect,
     pub names: Vec<String>,
-    /// The lines that it takes, with those above it.
+    /// How many lines the header and the lines above it take.
     pub lines: u64,
-    /// The same in bytes.
+    /// How many bytes those lines take, with the last line ending.
     pub length: usize,
+    /// The start of the rows.
     pub sample: Vec<u8>,
 }
 
@@ -42,7 +45,8 @@ impl Header {
         options: TableOptions,
         skip_lines: u64,
     ) -> Result<Option<Self>> {
-        let (near, is_all) = (&text[..text.len().min(LARGEST)], text.len() <= LARGEST);
+        let near = &text[..text.len().min(LARGEST)];
+        let is_all = text.len() <= LARGEST;
         let header = Self::find(near, ended && is_all, options, skip_lines)?;
         ensure!(
             header.is_some() || is_all,
@@ -60,7 +64,8 @@ impl Header {
         let Some(terminator) = find_terminator(text, ended, options.delimiter) else {
             return Ok(None);
         };
-        let (mut start, mut declared) = (0, None);
+        let mut start = 0;
+        let mut declared = None;
         loop {
             let end = memchr(terminator, &text[start..]).map(|at| start + at);
             if end.is_none() && !ended || start == text.len() {
@@ -71,10 +76,8 @@ impl Header {
                 None if skip_lines == 0 && !is_blank(line, SEPARATORS) => break,
                 separator => declared = separator.or(declared),
             }
-            (start, skip_lines) = (
-                end.map_or(text.len(), |end| end + 1),
-                skip_lines.saturating_sub(1),
-            );
+            start = end.map_or(text.len(), |end| end + 1);
+            skip_lines = skip_lines.saturating_sub(1);
         }
         let separator = options.delimiter.or(declared);
         let Some((dialect, end)) =
@@ -118,15 +121,17 @@ impl Header {
     /// The names, for a message.
     pub fn describe(&self) -> String {
         const MOST: usize = 40;
-        let shown = self
-            .names
-            .iter()
-            .take(MOST)
-            .map(|name| format!("{:?}", &name[..name.floor_char_boundary(100)]));
-        Vec::from_iter(shown.chain((self.names.len() > MOST).then(|| "...".into()))).join(", ")
+        let mut shown = Vec::new();
+        for name in self.names.iter().take(MOST) {
+            shown.push(format!("{:?}", &name[..name.floor_char_boundary(100)]));
+        }
+        if self.names.len() > MOST {
+            shown.push("...".into());
+        }
+        shown.join(", ")
     }
 
-    /// For each of the columns of `first`, its index here.
+    /// For each column of `first`, the index of the column of that name in this header.
     pub fn order_of(&self, first: &Self) -> Result<Vec<usize>> {
         let by_name = |header: &Self| {
             let mut indexes = Vec::from_iter(0..header.names.len());
@@ -149,9 +154,11 @@ impl Header {
     }
 }
 
-/// The byte that ends the first line. A line break inside quotes says nothing of it.
+/// The byte that ends the first line. A line break inside quotes is passed over, since a cell may
+/// break its lines in another way than the file does.
 fn find_terminator(text: &[u8], ended: bool, delimiter: Option<u8>) -> Option<u8> {
-    let (mut in_quotes, mut may_open) = (false, true);
+    let mut in_quotes = false;
+    let mut may_open = true;
     for (at, &byte) in text.iter().enumerate() {
         match byte {
             b'"' if may_open => in_quotes = !in_quotes,
@@ -169,7 +176,7 @@ fn find_terminator(text: &[u8], ended: bool, delimiter: Option<u8>) -> Option<u8
     ended.then_some(b'\n')
 }
 
-/// What Excel's `sep=` line names.
+/// The separator that the line names, if it is Excel's `sep=;` or the like.
 fn declared_separator(line: &[u8]) -> Option<u8> {
     let ([b'"', line @ .., b'"'] | line) = line.trim_ascii_start();
     let (&separator, word) = line.split_last()?;
@@ -181,7 +188,8 @@ pub fn is_separator(byte: u8) -> bool {
     byte.is_ascii() && !b"\"\r\n".contains(&byte)
 }
 
-/// The separator that makes the most cells of the header, and where the header ends with it.
+/// Finds the separator that makes the most cells of the header. Returns its dialect, and the length
+/// of the header when it is read in that dialect. `None` if more input is needed to tell.
 fn find_dialect(
     text: &[u8],
     ended: bool,
@@ -189,22 +197,21 @@ fn find_dialect(
     terminator: u8,
     is_tsv: bool,
 ) -> Result<Option<(Dialect, usize)>> {
-    let (mut found, mut fault) = (Vec::new(), "");
+    let mut found = Vec::new();
+    let mut fault = "";
     let usual = if is_tsv { b'\t' } else { b',' };
     for &separator in separator.as_ref().map_or(SEPARATORS, std::slice::from_ref) {
-        let (dialect, mut scan) = (
-            Dialect {
-                separator,
-                terminator,
-            },
-            RowScan::default(),
-        );
+        let dialect = Dialect {
+            separator,
+            terminator,
+        };
+        let mut scan = RowScan::default();
         match scan.go_on(text, ended, dialect) {
             Ok(true) if is_tsv && separator == usual && scan.separators > 0 => {
                 return Ok(Some((dialect, scan.at)));
             }
             Ok(true) => {
-                // One that leaves a quote astray has likely been counted inside a quoted name.
+                // A separator that leaves a quote inside a cell has likely been counted inside a quoted name.
                 let is_clean = scan.separators > 0 && !scan.has_stray_quote;
                 found.push(((is_clean, scan.separators), dialect, scan.at));
             }

@@ -1,5 +1,5 @@
 //! Frames JSON as jq reads it: objects on lines, side by side or pretty-printed, and the elements of
-//! arrays. Any other line is a record as it stands, so that a broken one costs only itself.
+//! arrays. Any other line is a record as it stands, so that a broken line fails no other record.
 
 use anyhow::{Result, bail, ensure};
 
@@ -8,17 +8,20 @@ use super::frame::{FrameKind, Framer, Frames, is_space, padding};
 use super::lines::LineFramer;
 use super::syntax::{Completeness, Syntax};
 
-/// RFC 7464 puts this before each value.
+/// A JSON text sequence (RFC 7464) has this byte before each value.
 const RECORD_SEPARATOR: u8 = 0x1E;
-/// How far into a line to look for what it is.
+/// How many bytes are looked at to tell what kind of value a line starts.
 const LOOK_AHEAD: usize = 4096;
 
 /// What becomes of an array whose first element is no object.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OtherArrays {
+    /// Each element is a record.
     Elements,
+    /// The array is one record.
     Whole,
-    /// If the file starts with a pretty-printed one, since its lines are no records.
+    /// The array is one record too, but a file that starts with a pretty-printed array is refused,
+    /// since the user most likely wants its elements.
     Refused,
 }
 
@@ -32,19 +35,20 @@ pub struct JsonFramer {
     /// A value of several lines has just ended, and a comma may follow it.
     after_value: bool,
     value: Option<PartialValue>,
-    /// That value without its white space.
+    /// The text of `value` so far, without its white space.
     compact: Vec<u8>,
 }
 
-/// A value whose structure is being followed. Its text stays in the buffer, to be read again as a
-/// line if it proves to be none, unless it is too large for that.
+/// A value whose end has not been found yet. Unless the value is oversized, its text stays in the read
+/// buffer, so that the first line can be framed by itself if the text proves not to be JSON.
 struct PartialValue {
     line: u64,
     scanned: usize,
     syntax: Syntax,
-    /// Its first line is a lone bracket.
+    /// The value's first line is a lone bracket.
     is_pretty: bool,
     is_oversized: bool,
+    /// A piece of the oversized value has been framed already.
     has_pieces: bool,
 }
 
@@ -62,6 +66,7 @@ impl JsonFramer {
         }
     }
 
+    /// Frames the line at the front as one record. Its first `searched` bytes hold no line ending.
     #[inline]
     fn line(
         &mut self,
@@ -75,7 +80,8 @@ impl JsonFramer {
         self.lines.advance(text, ended, frames)
     }
 
-    /// A line that ends in a brace, and has none that closes right before one opens, is one record.
+    /// Frames text that starts with `{`. A line that ends in `}` and has no `}{` is taken as one record
+    /// without following its structure, which keeps JSON Lines fast.
     #[inline]
     fn object(&mut self, text: &[u8], ended: bool, frames: &mut Frames) -> Result<Option<usize>> {
         let near = &text[..text.len().min(self.max_record + 1)];
@@ -92,13 +98,14 @@ impl JsonFramer {
             }
         }
         self.searched = near.len();
-        match ended || near.len() > self.max_record {
-            true => self.line(near.len(), text, ended, frames),
-            false => Ok(None),
+        if ended || near.len() > self.max_record {
+            return self.line(near.len(), text, ended, frames);
         }
+        Ok(None)
     }
 
-    /// `open` is the place of the bracket.
+    /// Frames text that has `[` at the offset `open`. It may start an array of records, or a line of a
+    /// log such as `[Mon] up`.
     fn array(
         &mut self,
         open: usize,
@@ -181,7 +188,8 @@ impl JsonFramer {
         );
         value.scanned += count;
         value.is_oversized |= value.scanned > self.max_record;
-        let (scanned, could_be_line) = (&text[..value.scanned], !self.in_array && !value.is_pretty);
+        let scanned = &text[..value.scanned];
+        let could_be_line = !self.in_array && !value.is_pretty;
         let lines = memchr::memchr_iter(b'\n', scanned);
         let fault = match state {
             _ if could_be_line && value.is_oversized => return self.line(0, text, ended, frames),
@@ -220,7 +228,7 @@ impl JsonFramer {
         if could_be_line || value.is_pretty && !value.is_oversized && self.compact.len() == 1 {
             return self.line(0, text, ended, frames);
         }
-        // Its quotes cannot be trusted, so nothing shows where the next record starts.
+        // The broken value's quotes cannot be trusted, so nothing shows where the next record starts.
         frames.line += lines.count() as u64;
         bail!(
             "invalid JSON in the value that starts on line {}: {fault}",
@@ -228,6 +236,7 @@ impl JsonFramer {
         )
     }
 
+    /// Frames the compacted text: all of it if the value `has_ended`, and otherwise only full pieces.
     fn emit(&mut self, value: &mut PartialValue, has_ended: bool, frames: &mut Frames) {
         let mut rest = &self.compact[..];
         while value.is_oversized && rest.len() > CHUNK {
@@ -275,14 +284,17 @@ impl Framer for JsonFramer {
         }
         match text[0] {
             RECORD_SEPARATOR => return Ok(Some(1)),
-            // A comma too many or too few between values changes no record.
+            // Commas between values are not checked, since one too many or too few changes no record.
             byte if (self.in_array || self.after_value) && (byte == b',' || is_space(byte)) => {
-                frames.line += u64::from(byte == b'\n');
-                self.after_value &= byte != b'\n';
+                if byte == b'\n' {
+                    frames.line += 1;
+                    self.after_value = false;
+                }
                 return Ok(Some(1));
             }
             b']' if self.in_array => {
-                (self.in_array, self.after_value) = (false, true);
+                self.in_array = false;
+                self.after_value = true;
                 return Ok(Some(1));
             }
             _ if self.in_array => return self.begin_value(text, ended, frames),
@@ -303,7 +315,7 @@ impl Framer for JsonFramer {
     }
 }
 
-/// The place and value of the next byte that is not white space within a line.
+/// The offset and value of the next byte that is not white space. A line feed counts as such a byte.
 #[inline]
 fn next_on_line(text: &[u8], from: usize) -> (usize, Option<u8>) {
     let spaces = text[from..]

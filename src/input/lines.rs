@@ -24,10 +24,11 @@ impl LineFramer {
         }
     }
 
-    /// Has the line at the front framed as `kind`. Its first `searched` bytes hold no line ending.
+    /// Makes `advance` frame the next line as `kind`. The line's first `searched` bytes hold no line ending.
     #[inline]
     pub fn begin(&mut self, kind: FrameKind, searched: usize) {
-        (self.kind, self.searched) = (Some(kind), searched);
+        self.kind = Some(kind);
+        self.searched = searched;
     }
 
     pub fn has_begun(&self) -> bool {
@@ -72,7 +73,7 @@ impl Framer for LineFramer {
         if is_oversized {
             frames.push(0..line.len(), FrameKind::Oversized { first, last: true });
         } else if frames.line == 1 && newline.is_none() && line.trim_ascii().contains(&b'\r') {
-            // Taken as one record, such a file would get one answer and no complaint.
+            // The whole file is one line with CRs in it. As one record it would get one answer and no complaint.
             frames.push(
                 0..line.len(),
                 FrameKind::Broken("its lines end in CR alone; convert them to LF"),

@@ -5,23 +5,31 @@ use std::borrow::Cow;
 use crate::capsule::{Capsule, json};
 use crate::failure::{Failure, Kind};
 
-type Pair<'a> = (&'a [u8], Option<Cow<'a, [u8]>>);
+struct Pair<'a> {
+    name: &'a [u8],
+    /// `None` for a bare name.
+    value: Option<Cow<'a, [u8]>>,
+}
 
 pub fn decode(capsule: &mut Capsule) -> Result<(), Failure> {
-    // Programs mix the two, and a failed record comes back as JSON.
+    // A JSON object is taken as it is: programs mix JSON with logfmt, and a failed record is fed back as JSON.
     if capsule.data.text().trim_ascii_start().starts_with(b"{") && capsule.data.is_object() {
         return Ok(());
     }
-    let (mut fault, mut name) = (Some("the line has no name=value"), Vec::new());
+    let mut fault = Some("the line has no name=value");
+    let mut name = Vec::new();
     capsule.decode(|mut rest, object| {
         while !rest.trim_ascii_start().is_empty() {
-            let (written, value) = match take_pair(&mut rest) {
+            let pair = match take_pair(&mut rest) {
                 Ok(pair) => pair,
-                Err(cause) => return fault = Some(cause),
+                Err(cause) => {
+                    fault = Some(cause);
+                    return;
+                }
             };
             name.clear();
-            json::escape_into(written, &mut name);
-            match value {
+            json::escape_into(pair.name, &mut name);
+            match pair.value {
                 Some(text) => {
                     object.add_string(&name, &text);
                     fault = None;
@@ -30,13 +38,14 @@ pub fn decode(capsule: &mut Capsule) -> Result<(), Failure> {
             }
         }
     });
-    fault.map_or(Ok(()), |cause| {
-        capsule.data.revert();
-        Err(Failure::new(
-            Kind::Input,
-            format!("invalid logfmt: {cause}"),
-        ))
-    })
+    let Some(cause) = fault else {
+        return Ok(());
+    };
+    capsule.data.revert();
+    Err(Failure::new(
+        Kind::Input,
+        format!("invalid logfmt: {cause}"),
+    ))
 }
 
 fn take_pair<'a>(rest: &mut &'a [u8]) -> Result<Pair<'a>, &'static str> {
@@ -49,7 +58,7 @@ fn take_pair<'a>(rest: &mut &'a [u8]) -> Result<Pair<'a>, &'static str> {
     };
     *rest = rest.trim_ascii_start();
     let name = take(rest, b'=');
-    // Such a line is prose or another format, and what looks like a pair in it may be none.
+    // A line with an empty or quoted name is prose or another format, so none of its pairs can be trusted.
     if name.is_empty() {
         return Err("a `=` has no name before it");
     }
@@ -57,11 +66,12 @@ fn take_pair<'a>(rest: &mut &'a [u8]) -> Result<Pair<'a>, &'static str> {
         return Err("a quote stands outside a value");
     }
     let Some(value) = rest.strip_prefix(b"=") else {
-        return Ok((name, None));
+        return Ok(Pair { name, value: None });
     };
     *rest = value;
     if !value.starts_with(b"\"") {
-        return Ok((name, Some(take(rest, b' ').into())));
+        let value = Some(take(rest, b' ').into());
+        return Ok(Pair { name, value });
     }
     let mut end = 1;
     loop {
@@ -75,10 +85,11 @@ fn take_pair<'a>(rest: &mut &'a [u8]) -> Result<Pair<'a>, &'static str> {
         end += 2;
     }
     *rest = &value[end + 1..];
-    Ok((name, Some(unescaped(&value[..=end]))))
+    let value = Some(unescaped(&value[..=end]));
+    Ok(Pair { name, value })
 }
 
-/// Writers escape as JSON does, or only quotes and backslashes.
+/// The text of a quoted value. Some loggers escape as JSON does, and others only quotes and backslashes.
 fn unescaped(quoted: &[u8]) -> Cow<'_, [u8]> {
     let inner = &quoted[1..quoted.len() - 1];
     if !inner.contains(&b'\\') {

@@ -42,10 +42,10 @@ pub struct Input {
     waiting: VecDeque<InputFile>,
     current: Option<OpenInput>,
     settings: InputSettings,
-    /// Of a table's first file that has one.
+    /// For a table, the header of the first file that is not empty. Later files must agree with it.
     header: Option<Header>,
     size: Option<u64>,
-    /// Bytes on disk of the files already finished.
+    /// The bytes on disk of the files that have been read to their end.
     finished: u64,
 }
 
@@ -95,8 +95,8 @@ impl Input {
         self.size
     }
 
-    /// Reads a table's header, and checks those of the later files that can be read twice.
-    /// `None` if the input is no table, or is empty.
+    /// Reads a table's header. The headers of later files are checked now too, unless a file is a pipe,
+    /// so that a mismatch stops the run before any request. `None` if the input is no table, or is empty.
     pub fn header(&mut self) -> Result<Option<&Header>> {
         if matches!(self.settings.framing, Framing::Table(_)) {
             while self.header.is_none() && self.open_next()? {}
@@ -117,25 +117,21 @@ impl Input {
         Ok(self.current.is_some())
     }
 
-    /// The whole records at hand; waits for input only when there is none.
+    /// Returns the whole records that have been read, and waits for input only if there are none.
     ///
-    /// An error comes after every record that was read whole, and names the first that was not.
+    /// An error comes after every record that was read whole, and names the line of the next record.
     pub fn next_chunk(&mut self) -> Result<Option<Chunk>> {
         loop {
             if let Some(file) = &mut self.current
-                && let Some((mut bytes, mut frames)) = file.next().with_context(|| file.place())?
+                && let Some(mut chunk) = file.next().with_context(|| file.location())?
             {
                 if let Some(list) = self.settings.records {
-                    (bytes, frames) = records::unpack(list, &bytes, frames);
+                    chunk = records::unpack(list, chunk);
                 }
-                if !frames.is_empty() {
-                    let consumed = self.finished + file.source.consumed();
-                    return Ok(Some(Chunk {
-                        file: file.name.clone(),
-                        bytes,
-                        frames,
-                        consumed,
-                    }));
+                if !chunk.frames.is_empty() {
+                    chunk.file = file.name.clone();
+                    chunk.consumed = self.finished + file.source.consumed();
+                    return Ok(Some(chunk));
                 }
             } else if !self.open_next()? {
                 return Ok(None);

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use bytes::Bytes;
 use encoding_rs::Encoding;
 
 use super::buffer::{CHUNK, ReadBuffer};
-use super::frame::{Frame, Framer, Frames};
+use super::frame::{Chunk, Framer, Frames};
 use super::header::{Header, TableOptions};
 use super::json::{JsonFramer, OtherArrays};
 use super::lines::LineFramer;
@@ -49,14 +48,15 @@ pub struct OpenInput {
     buffer: ReadBuffer,
     framer: Box<dyn Framer>,
     frames: Frames,
-    /// Why it cannot go on, held back until the records before that are out.
+    /// Why the file cannot be read further. The error is held back until the records before it are out.
     failure: Option<anyhow::Error>,
+    /// The framer has failed, and must not be called again.
     is_misshapen: bool,
     lines_to_skip: u64,
 }
 
 impl OpenInput {
-    /// `first` is the header that a table must agree with. This file's becomes it if there is none.
+    /// `first` is the header that a table must agree with. If it is `None`, it gets this file's header.
     pub fn start(
         file: InputFile,
         settings: &InputSettings,
@@ -108,8 +108,8 @@ impl OpenInput {
         Ok(None)
     }
 
-    /// Where it is, for a message.
-    pub fn place(&self) -> String {
+    /// The file's name and the line that reading has come to, for a message.
+    pub fn location(&self) -> String {
         format!("{}:{}", self.name, self.frames.line)
     }
 
@@ -118,7 +118,7 @@ impl OpenInput {
         read.context(self.source.failure_text())
     }
 
-    pub fn next(&mut self) -> Result<Option<(Bytes, Vec<Frame>)>> {
+    pub fn next(&mut self) -> Result<Option<Chunk>> {
         loop {
             self.frame();
             let passed = std::mem::take(&mut self.frames.passed);
@@ -137,21 +137,28 @@ impl OpenInput {
     }
 
     fn frame(&mut self) {
-        let (text, ended, frames) = (self.buffer.text(), self.buffer.ended, &mut self.frames);
+        let text = self.buffer.text();
+        let frames = &mut self.frames;
         while self.lines_to_skip > 0 && frames.passed < text.len() {
             let newline = memchr::memchr(b'\n', &text[frames.passed..]);
             frames.passed = newline.map_or(text.len(), |at| frames.passed + at + 1);
-            frames.line += u64::from(newline.is_some());
-            self.lines_to_skip -= u64::from(newline.is_some());
+            if newline.is_some() {
+                frames.line += 1;
+                self.lines_to_skip -= 1;
+            }
         }
         while !self.is_misshapen
             && frames.passed < text.len()
             && (frames.passed < CHUNK || frames.is_empty())
         {
-            match self.framer.advance(&text[frames.passed..], ended, frames) {
+            let rest = &text[frames.passed..];
+            match self.framer.advance(rest, self.buffer.ended, frames) {
                 Ok(Some(count)) => frames.passed += count,
                 Ok(None) => break,
-                Err(error) => (self.failure, self.is_misshapen) = (Some(error), true),
+                Err(error) => {
+                    self.failure = Some(error);
+                    self.is_misshapen = true;
+                }
             }
         }
     }

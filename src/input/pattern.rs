@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use regex::{CaptureLocations, Regex};
 
-/// Each thread has its own, so that matching shares and allocates nothing.
+/// Each thread has its own matcher, so that matching shares and allocates nothing.
 pub struct LineMatcher {
     pattern: Regex,
+    /// The index and the name of each named group.
     names: Vec<(usize, String)>,
     found: CaptureLocations,
 }
@@ -24,20 +25,24 @@ impl LineMatcher {
         }
     }
 
-    /// The name and place of each group that matches.
+    /// The name of each group that matches, and its range in `line`.
     pub fn groups<'a>(
         &'a mut self,
         line: &[u8],
     ) -> impl Iterator<Item = (&'a str, Range<usize>)> + use<'a> {
         let text = str::from_utf8(line).map_or_else(|_| with_stand_ins(line).into(), Cow::Borrowed);
         let is_match = self.pattern.captures_read(&mut self.found, &text).is_some();
-        let (names, found) = (self.names.iter().filter(move |_| is_match), &self.found);
+        // After a line that does not match, `found` may still hold the groups of an earlier line.
+        let names = if is_match { &self.names[..] } else { &[] };
+        let found = &self.found;
         names
+            .iter()
             .filter_map(|(index, name)| found.get(*index).map(|(start, end)| (&**name, start..end)))
     }
 }
 
-/// Stray bytes get a stand-in of the same length, so that `.` and `\S` match them.
+/// Replaces each byte that is not UTF-8 by one ASCII character, so that `.` and `\S` match there and
+/// the ranges of the groups still fit the line.
 fn with_stand_ins(line: &[u8]) -> String {
     let mut text = String::with_capacity(line.len());
     for chunk in line.utf8_chunks() {

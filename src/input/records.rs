@@ -2,14 +2,16 @@
 
 use bytes::Bytes;
 
-use super::frame::{Frame, FrameKind, Frames};
+use super::frame::{Chunk, FrameKind, Frames};
 use crate::capsule::json;
 use crate::expr::{Expr, Variables};
 
-pub fn unpack(list: &Expr, bytes: &Bytes, frames: Vec<Frame>) -> (Bytes, Vec<Frame>) {
+/// Puts in place of each value the elements of the array that `list` reads from it. A value that has no
+/// such array stays, as a broken record.
+pub fn unpack(list: &Expr, chunk: Chunk) -> Chunk {
     let mut records = Frames::default();
-    for frame in frames {
-        let value = &bytes[frame.range];
+    for frame in chunk.frames {
+        let value = &chunk.bytes[frame.range];
         let found = match frame.kind {
             FrameKind::Whole => list.read_in(value, Variables::default()),
             _ => Ok(None),
@@ -17,7 +19,9 @@ pub fn unpack(list: &Expr, bytes: &Bytes, frames: Vec<Frame>) -> (Bytes, Vec<Fra
         if let Ok(Some(found)) = &found
             && let Some(elements) = json::elements(found)
         {
-            elements.for_each(|element| records.push_copy(element, frame.line, FrameKind::Whole));
+            for element in elements {
+                records.push_copy(element, frame.line, FrameKind::Whole);
+            }
             continue;
         }
         let kind = match frame.kind {

@@ -12,11 +12,11 @@ pub struct Dialect {
     pub terminator: u8,
 }
 
-/// Finds the end of a row across reads. csv-core would take a stray quote without a word, and the
-/// rows behind it for one cell, so this is stricter.
+/// Finds the end of a row across reads. csv-core is not used for this, since after a stray quote it
+/// would silently take all the following rows for one cell.
 #[derive(Default)]
 pub struct RowScan {
-    /// At the end of a row, the place of its terminator.
+    /// How far the scan has come. Once the row has ended, this is the offset of its terminator.
     pub at: usize,
     pub separators: usize,
     in_quotes: bool,
@@ -50,7 +50,8 @@ impl RowScan {
                 }
                 self.in_quotes = self.at == 0 || text[self.at - 1] == separator;
                 self.has_stray_quote |= !self.in_quotes;
-                (self.at, self.has_quotes) = (self.at + 1, true);
+                self.has_quotes = true;
+                self.at += 1;
                 continue;
             }
             self.at += memchr(b'"', rest).unwrap_or(rest.len());
@@ -59,17 +60,22 @@ impl RowScan {
                 [] => return Ok(false),
                 [_, b'"', ..] => self.at += 2,
                 [_, next, b'"', ..] if next == separator => {
-                    (self.at, self.separators) = (self.at + 3, self.separators + 1)
+                    self.at += 3;
+                    self.separators += 1;
                 }
                 [_, next, ..] if next == separator || next == terminator => {
-                    (self.at, self.in_quotes) = (self.at + 1, false)
+                    self.at += 1;
+                    self.in_quotes = false;
                 }
                 [_, ref rest @ ..] => match after_returns(rest) {
                     None if !ended => return Ok(false),
                     Some(next) if next != terminator => {
                         return Err("a quote is not closed at the end of its cell");
                     }
-                    _ => (self.at, self.in_quotes) = (self.at + 1, false),
+                    _ => {
+                        self.at += 1;
+                        self.in_quotes = false;
+                    }
                 },
             }
         }
@@ -81,7 +87,7 @@ pub fn after_returns(text: &[u8]) -> Option<u8> {
     text.iter().copied().find(|byte| *byte != b'\r')
 }
 
-/// Python's `csv` on Windows ends its lines in two CRs and an LF, unless it is told not to.
+/// Drops all the CRs at the end of a line. There may be two, as Python's `csv` writes on Windows.
 #[inline]
 pub fn without_returns(mut line: &[u8]) -> &[u8] {
     while let [rest @ .., b'\r'] = line {
@@ -121,7 +127,7 @@ impl CellReader {
         }
     }
 
-    /// Gives the index, the place and the text of each of the first `count` cells.
+    /// Calls `visit` for each of the first `count` cells, with its index, its range in `row` and its text.
     #[inline]
     pub fn read(
         &mut self,
@@ -136,8 +142,9 @@ impl CellReader {
                 self.reader.reset();
                 self.text.resize(self.text.len().max(rest.len()), 0);
                 let (result, read, written) = self.reader.read_field(rest, &mut self.text);
-                let separator = result == ReadFieldResult::Field { record_end: false };
-                (read - usize::from(separator), &self.text[..written])
+                let took_separator = result == ReadFieldResult::Field { record_end: false };
+                let length = if took_separator { read - 1 } else { read };
+                (length, &self.text[..written])
             } else {
                 // With no quotes to take off, the cell need not be copied.
                 let length = memchr(self.separator, rest).unwrap_or(rest.len());
@@ -168,11 +175,12 @@ pub fn write_cell(text: &[u8], separator: u8, out: &mut Vec<u8>) {
     }
     let start = out.len() + 1;
     out.resize(start + 2 * text.len() + 1, b'"');
-    // The room is full of quotes already, so doubling one is only a longer stride.
-    let (room, mut at) = (&mut out[start..], 0);
+    // The new bytes are all quotes, so a quote in the text is doubled by stepping over one of them.
+    let room = &mut out[start..];
+    let mut at = 0;
     for &byte in text {
         room[at] = byte;
-        at += 1 + usize::from(byte == b'"');
+        at += if byte == b'"' { 2 } else { 1 };
     }
     out.truncate(start + at + 1);
 }

@@ -20,11 +20,12 @@ use rustix::event::PollFlags;
 use super::compression::{ByteReader, Compression};
 use crate::poll::wait_for;
 
-/// An input that waits its turn. Files are opened late, so there may be thousands.
+/// An input that has not been opened yet. A file is opened only when its turn comes, so that a command
+/// may name more files than a process can have open.
 pub struct InputFile {
     pub name: Arc<str>,
     pub size: Option<u64>,
-    place: Handle,
+    handle: Handle,
 }
 
 enum Handle {
@@ -37,26 +38,28 @@ enum Handle {
 impl InputFile {
     pub fn check(path: &Path) -> anyhow::Result<InputFile> {
         let is_stdin = path == Path::new("-");
-        let name: Arc<str> = match is_stdin {
-            true => "stdin".into(),
-            false => path.to_string_lossy().into(),
+        let name: Arc<str> = if is_stdin {
+            "stdin".into()
+        } else {
+            path.to_string_lossy().into()
         };
         let inspect = || {
-            let (metadata, start, place) = if is_stdin {
+            let (metadata, start, handle) = if is_stdin {
                 let mut file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
                 let start = file.stream_position().unwrap_or(0);
                 (file.metadata()?, start, Handle::Stdin(file))
             } else {
-                // Opening a FIFO would wait for its writer, and closing it would cut that writer off.
+                // The file is checked without being opened. Opening a FIFO would wait for its writer, and
+                // closing it would cut that writer off.
                 rustix::fs::access(path, rustix::fs::Access::READ_OK).map_err(io::Error::from)?;
                 (fs::metadata(path)?, 0, Handle::Path(path.to_owned()))
             };
             ensure!(!metadata.is_dir(), "it is a directory");
             let size = metadata.len().saturating_sub(start);
-            Ok((metadata.is_file().then_some(size), place))
+            Ok((metadata.is_file().then_some(size), handle))
         };
-        let (size, place) = inspect().with_context(|| format!("cannot read {name}"))?;
-        Ok(InputFile { name, size, place })
+        let (size, handle) = inspect().with_context(|| format!("cannot read {name}"))?;
+        Ok(InputFile { name, size, handle })
     }
 
     #[cfg(any(test, feature = "fuzzing"))]
@@ -64,19 +67,19 @@ impl InputFile {
         InputFile {
             name: name.into(),
             size: None,
-            place: Handle::Reader(Box::new(reader)),
+            handle: Handle::Reader(Box::new(reader)),
         }
     }
 
     /// The same file again, if it can be read twice.
     pub fn again(&self) -> Option<InputFile> {
-        let Handle::Path(path) = &self.place else {
+        let Handle::Path(path) = &self.handle else {
             return None;
         };
         self.size.map(|_| InputFile {
             name: self.name.clone(),
             size: self.size,
-            place: Handle::Path(path.clone()),
+            handle: Handle::Path(path.clone()),
         })
     }
 
@@ -88,7 +91,7 @@ impl InputFile {
                 consumed: consumed.clone(),
             }) as ByteReader
         };
-        let reader = match self.place {
+        let reader = match self.handle {
             Handle::Path(path) => {
                 counted(File::open(path).with_context(|| format!("cannot read {}", self.name))?)
             }
@@ -96,6 +99,7 @@ impl InputFile {
             #[cfg(any(test, feature = "fuzzing"))]
             Handle::Reader(reader) => reader,
         };
+        // Text that is UTF-8 already needs no decoder.
         let encoding = encoding.filter(|encoding| *encoding != UTF_8);
         Ok(InputStream {
             reader,
@@ -115,7 +119,8 @@ pub struct InputStream {
     encoding: Option<&'static Encoding>,
     is_compressed: bool,
     started: bool,
-    /// It had a byte order mark or another encoding, so what wrote it may not expect bare UTF-8.
+    /// The input had a byte order mark or another encoding. The program that wrote it may then misread
+    /// UTF-8 that has no byte order mark.
     pub needs_bom: bool,
 }
 
@@ -124,17 +129,18 @@ impl InputStream {
         self.consumed.load(Ordering::Relaxed)
     }
 
-    /// Takes the reader, with what was read from it in front again.
+    /// Takes the reader out of `self`, and returns one that gives `first` again before the rest.
     fn put_back(&mut self, first: &[u8]) -> ByteReader {
         let rest = std::mem::replace(&mut self.reader, Box::new(io::empty()));
         Box::new(Cursor::new(first.to_vec()).chain(rest))
     }
 
-    /// What a failed read means here.
+    /// The message for a read that has failed.
     pub fn failure_text(&self) -> &'static str {
-        match self.is_compressed {
-            true => "cannot decompress from here on (is the file cut off?)",
-            false => "cannot read from here on",
+        if self.is_compressed {
+            "cannot decompress from here on (is the file cut off?)"
+        } else {
+            "cannot read from here on"
         }
     }
 }
@@ -145,11 +151,16 @@ impl Read for InputStream {
         if self.started || count == 0 {
             return Ok(count);
         }
-        // It waits for more only while the bytes could be a magic number or a byte order mark.
-        // Otherwise it would stall a coprocess whose first line is `1`.
+        // The loop reads on only while the first bytes could start a magic number or a byte order mark.
+        // Waiting for a fixed number of bytes would stall a live stream whose first line is just `1`.
         loop {
             let first = &buffer[..count];
-            match Compression::like(first).filter(|_| !self.is_compressed) {
+            let compression = if self.is_compressed {
+                None
+            } else {
+                Compression::like(first)
+            };
+            match compression {
                 Some(compression) if compression.is_certain(first) => {
                     self.is_compressed = true;
                     self.reader = (compression.decoder)(self.put_back(first))?;
@@ -163,14 +174,17 @@ impl Read for InputStream {
             }
         }
         self.started = true;
-        let marked = Encoding::for_bom(&buffer[..count]).is_some();
-        self.needs_bom |= marked;
+        if Encoding::for_bom(&buffer[..count]).is_some() {
+            // A byte order mark overrides `--encoding`, so that a failed file can be fed back to the same command.
+            self.encoding = None;
+            self.needs_bom = true;
+        }
         if !self.needs_bom {
             return Ok(count);
         }
         let mut builder = DecodeReaderBytesBuilder::new();
         builder
-            .encoding(self.encoding.filter(|_| !marked))
+            .encoding(self.encoding)
             .utf8_passthru(true)
             .strip_bom(true);
         self.reader = Box::new(builder.build(self.put_back(&buffer[..count])));
@@ -178,6 +192,7 @@ impl Read for InputStream {
     }
 }
 
+/// A file that counts the bytes read from it, before they are decompressed, for the progress line.
 struct Counted {
     file: File,
     consumed: Arc<AtomicU64>,

@@ -5,7 +5,8 @@
 
 use super::frame::is_space;
 
-/// Far past what a record may have, so that such a record fails alone.
+/// This is far deeper than a record may nest. So a record that is too deep is still framed, and fails
+/// by itself later, where an error here would stop the run.
 const MAX_DEPTH: usize = 1 << 20;
 
 pub enum Completeness {
@@ -44,7 +45,8 @@ pub struct Syntax {
 }
 
 impl Syntax {
-    /// Goes on through `text`, and says how far: to just after a complete value, or just before a fault.
+    /// Scans `text`, which continues the text of the last call, and appends its tokens to `compact`. Returns
+    /// how many bytes were scanned: all of them, or those up to the end of the value or up to a fault.
     pub fn scan(&mut self, text: &[u8], compact: &mut Vec<u8>) -> (usize, Completeness) {
         let mut at = 0;
         while let Some(&byte) = text.get(at) {

@@ -13,10 +13,11 @@ pub struct TableFramer {
     max_record: usize,
     dialect: Dialect,
     width: usize,
-    /// `cat a.csv b.csv` has it again among the rows. With one column, that could be a value.
+    /// The header's text, which `cat a.csv b.csv` repeats among the rows. It is `None` for a table of one
+    /// column, where a row with that text could be a real value.
     header: Option<Vec<u8>>,
     scan: RowScan,
-    /// For what is not a row.
+    /// Frames a line that cannot be read as a row.
     lines: LineFramer,
     conversion: Option<Conversion>,
 }
@@ -30,7 +31,8 @@ struct Conversion {
 
 impl TableFramer {
     pub fn new(header: &Header, first: &Header, max_record: usize) -> Result<Self> {
-        let (order, dialect) = (header.order_of(first)?, header.dialect);
+        let order = header.order_of(first)?;
+        let dialect = header.dialect;
         let differs = !order.is_sorted() || dialect != first.dialect;
         Ok(Self {
             max_record,
@@ -59,12 +61,16 @@ impl TableFramer {
             }
             std::cmp::Ordering::Equal => FrameKind::Whole,
         };
-        let Some(conversion) = self.conversion.as_mut().filter(|_| cells == self.width) else {
-            return frames.push(0..row.len(), kind);
+        let conversion = match &mut self.conversion {
+            Some(conversion) if cells == self.width => conversion,
+            _ => return frames.push(0..row.len(), kind),
         };
-        let (cells, mut converted) = (conversion.reader.cells(row), Vec::new());
+        let cells = conversion.reader.cells(row);
+        let mut converted = Vec::new();
         for (index, &from) in conversion.order.iter().enumerate() {
-            converted.extend((index > 0).then_some(conversion.separator));
+            if index > 0 {
+                converted.push(conversion.separator);
+            }
             let cell = cells.get(from).map_or(&[][..], Vec::as_slice);
             write_cell(cell, conversion.separator, &mut converted);
         }
@@ -80,7 +86,7 @@ impl Framer for TableFramer {
         if let skipped @ (None | Some(1..)) = padding(text, ended) {
             return Ok(skipped);
         }
-        // There is room for the line ending of the largest row.
+        // The three more bytes leave room for the longest line ending, which is two CRs and an LF.
         let near = &text[..text.len().min(self.max_record + 3)];
         let is_all = near.len() == text.len();
         let found = self.scan.go_on(near, ended && is_all, self.dialect);
@@ -90,7 +96,7 @@ impl Framer for TableFramer {
         let scan = std::mem::take(&mut self.scan);
         let row = without_returns(&text[..scan.at]);
         if found != Ok(true) || row.len() > self.max_record {
-            // Only its first line fails, since the lines behind it are likely to be rows.
+            // Only the first line of the broken row fails, since the lines behind it are likely to be rows.
             self.lines.begin(
                 FrameKind::Broken(
                     found
@@ -160,7 +166,7 @@ impl RowDecoder {
                 }
             });
         });
-        // New cells are UTF-8, so going on would make a file of two encodings.
+        // New cells are UTF-8, so a row in another encoding would make an output of two encodings.
         match str::from_utf8(capsule.data.original()) {
             Ok(_) => Ok(()),
             Err(_) => Err(Failure::new(Kind::Input, "the row is not UTF-8")

@@ -1,9 +1,10 @@
 //! The checkpoint file's format.
 //!
-//! Six lines of text at fixed offsets, padded with spaces and overwritten in place: a signature with
-//! the format's version, a header, the last record whose side effect may have been sent, two synced marks that take turns, and the recent
-//! mark. All but the first are JSON behind a checksum, so a torn write reads as absent. The file
-//! never grows, so it can still be written when the disk is full.
+//! The file is six lines of text at fixed offsets, padded with spaces and overwritten in place: a
+//! signature with the format's version, a header, the last record whose side effect may have been sent,
+//! two synced resume points that take turns, and the recent resume point. Each line but the first is JSON
+//! behind a checksum, so a torn write reads as absent. The file never grows, so it can still be written
+//! when the disk is full.
 
 #![expect(
     clippy::disallowed_methods,
@@ -23,7 +24,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::checksum::Extent;
 use super::position::{ItemPosition, ROOM_FOR_A_SPLIT, item_numbers};
-use super::targets::{Targets, checkpoint_path};
+use super::run_files::{RunFiles, checkpoint_path};
 
 /// How far a run has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,25 +32,26 @@ pub struct Progress {
     pub records: u64,
     pub input_hash: u64,
     pub uuid_seed: u128,
-    /// The checkpoint has room for as many as a fresh run starts with, and a hundred more.
+    /// The counts for the summary. The file has room for a hundred more than a fresh run starts with,
+    /// so that a later release can add counts.
     pub counters: Vec<u64>,
     /// The run reached the end of its input. Format 1 does not say, and so counts as unfinished.
     #[serde(default)]
     pub is_finished: bool,
-    /// A salted hash of the secrets that are no credentials. Format 1 has none, and takes any.
+    /// A salted hash of the secrets that are no credentials. Format 1 has no hash, and resumes with any secrets.
     #[serde(default)]
     pub secrets: Option<String>,
-    /// The `--from` of the job, or "" for none. A checkpoint that does not say takes any.
+    /// The `--from` of the job, or "" for none. An older checkpoint lacks it, and resumes with any `--from`.
     #[serde(default)]
     pub format: Option<String>,
-    /// How far into the next record the output goes.
+    /// If the output ends among the items of the next record, the position in each of its splits.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub within: Vec<ItemPosition>,
 }
 
 impl Progress {
-    /// Whether the output has yet to get all of this record, or of the item of it that has these
-    /// numbers. That is also true of each item that the next item to be written is inside.
+    /// Whether some of a record is still to be written. If `item` is not empty, it holds an item's number
+    /// in each split, and the question is about that item. An item whose own items are partly written counts too.
     pub fn is_before(&self, record: u64, item: &[u64]) -> bool {
         let next_item = item_numbers(&self.within);
         let depth = item.len().min(next_item.len());
@@ -61,21 +63,21 @@ const SIGNATURE: &str = "enrich checkpoint ";
 const VERSION: u32 = 2;
 const HEADER_AT: usize = 32;
 const SENT_AT: usize = 192;
-const MARKS_AT: usize = 256;
-/// No checkpoint of ours is this large.
+const POINTS_AT: usize = 256;
+/// No more than this is read, in case a large file of another kind has the checkpoint's name.
 const MAX_SIZE: u64 = 16 << 20;
 
-/// A moment at which every output held whole records.
+/// A moment at which every output held whole records, so that a run can continue from there.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Mark {
-    /// Counts the marks, over all runs.
+pub struct ResumePoint {
+    /// Counts the resume points over all runs, so the highest serial is the latest.
     pub serial: u64,
     pub progress: Progress,
     pub outputs: Vec<Extent>,
 }
 
 #[derive(Clone, Copy)]
-pub enum MarkSlot {
+pub enum PointLine {
     SyncedA,
     SyncedB,
     Recent,
@@ -84,17 +86,20 @@ pub enum MarkSlot {
 #[derive(Serialize, Deserialize)]
 struct CheckpointHeader {
     command: String,
-    mark_size: usize,
+    /// The length of the line of each resume point.
+    #[serde(rename = "mark_size")]
+    point_size: usize,
 }
 
 /// What an earlier run left.
 pub struct Saved {
+    /// The number of the last record whose side effect may have been sent.
     pub sent: Option<u64>,
-    pub synced: Mark,
-    /// The slot that does not hold `synced`.
-    pub spare: MarkSlot,
-    /// A later mark, whose output may not have reached the disk.
-    pub recent: Option<Mark>,
+    pub synced: ResumePoint,
+    /// The line for the next synced resume point, which must not overwrite `synced`.
+    pub spare: PointLine,
+    /// A later resume point, whose output may not have reached the disk.
+    pub recent: Option<ResumePoint>,
 }
 
 pub struct Checkpoint {
@@ -110,7 +115,7 @@ impl Checkpoint {
     pub fn open(
         outputs: &[PathBuf],
         command: [u8; 32],
-        fresh: &Mark,
+        fresh: &ResumePoint,
         splits: usize,
     ) -> anyhow::Result<(Checkpoint, Option<Saved>)> {
         let path = checkpoint_path(&outputs[0]);
@@ -129,7 +134,7 @@ impl Checkpoint {
         let numbers = fresh.progress.counters.len() + 100 + 3 * fresh.outputs.len();
         let header = CheckpointHeader {
             command: hex::encode(command),
-            mark_size: 256 + numbers * "18446744073709551615,".len() + splits * ROOM_FOR_A_SPLIT,
+            point_size: 256 + numbers * "18446744073709551615,".len() + splits * ROOM_FOR_A_SPLIT,
         };
         let mut checkpoint = Checkpoint {
             path,
@@ -138,11 +143,11 @@ impl Checkpoint {
             outputs: outputs.to_vec(),
             names_synced: Once::new(),
         };
-        // A power cut before the first sync can leave zeros.
-        let saved = match text.iter().all(|byte| *byte == 0) {
-            true => None,
-            false => Some(checkpoint.parse(&text)?),
-        };
+        // A power cut before the first sync can leave a file of zeros, which counts as a new one.
+        if text.iter().all(|byte| *byte == 0) {
+            return Ok((checkpoint, None));
+        }
+        let saved = Some(checkpoint.parse(&text)?);
         Ok((checkpoint, saved))
     }
 
@@ -161,35 +166,35 @@ impl Checkpoint {
         let header: CheckpointHeader = decode(text, HEADER_AT).with_context(damaged)?;
         check_command(&header.command, &self.header.command, &self.path)?;
         self.header = header;
-        let mark = |slot| {
-            decode::<Mark>(text, self.offset(slot))
-                .filter(|mark| mark.outputs.len() == self.outputs.len())
+        let point = |line| {
+            decode::<ResumePoint>(text, self.offset(line))
+                .filter(|point| point.outputs.len() == self.outputs.len())
         };
-        let (synced, spare) = match (mark(MarkSlot::SyncedA), mark(MarkSlot::SyncedB)) {
-            (Some(a), Some(b)) if a.serial < b.serial => (b, MarkSlot::SyncedA),
-            (Some(a), _) => (a, MarkSlot::SyncedB),
-            (None, b) => (b.with_context(damaged)?, MarkSlot::SyncedA),
+        let (synced, spare) = match (point(PointLine::SyncedA), point(PointLine::SyncedB)) {
+            (Some(a), Some(b)) if a.serial < b.serial => (b, PointLine::SyncedA),
+            (Some(a), _) => (a, PointLine::SyncedB),
+            (None, b) => (b.with_context(damaged)?, PointLine::SyncedA),
         };
         Ok(Saved {
             sent: decode(text, SENT_AT).with_context(damaged)?,
-            recent: mark(MarkSlot::Recent).filter(|recent| recent.serial > synced.serial),
+            recent: point(PointLine::Recent).filter(|recent| recent.serial > synced.serial),
             synced,
             spare,
         })
     }
 
-    fn offset(&self, slot: MarkSlot) -> usize {
-        MARKS_AT + slot as usize * self.header.mark_size
+    fn offset(&self, line: PointLine) -> usize {
+        POINTS_AT + line as usize * self.header.point_size
     }
 
-    /// Fills the empty file, with `first` in [`MarkSlot::SyncedA`]. It is synced with the first side
-    /// effect or synced mark: until then, losing it loses nothing.
-    pub fn create(&self, first: &Mark) -> io::Result<()> {
-        let size = self.header.mark_size;
+    /// Fills the empty file, with `first` in [`PointLine::SyncedA`]. The file is not synced
+    /// until the first side effect or synced resume point, since before then it holds nothing of worth.
+    pub fn create(&self, first: &ResumePoint) -> io::Result<()> {
+        let size = self.header.point_size;
         let text = [
             padded(format!("{SIGNATURE}{VERSION}").into_bytes(), HEADER_AT)?,
             encode(&self.header, SENT_AT - HEADER_AT)?,
-            encode(&None::<u64>, MARKS_AT - SENT_AT)?,
+            encode(&None::<u64>, POINTS_AT - SENT_AT)?,
             encode(first, size)?,
             padded(Vec::new(), size)?,
             padded(Vec::new(), size)?,
@@ -202,20 +207,20 @@ impl Checkpoint {
         Ok(())
     }
 
-    /// Format 1 is the same but for the fields that it lacks. Its release knows no journal, and must
-    /// not take the job up again.
+    /// Writes the present version into an older file, which differs only in the fields that it lacks.
+    /// The release that wrote format 1 knows no journal, so it must now refuse to resume the job.
     pub fn upgrade(&self) -> io::Result<()> {
         self.file
             .write_all_at(format!("{SIGNATURE}{VERSION}").as_bytes(), 0)
     }
 
-    pub fn write_mark(&self, slot: MarkSlot, mark: &Mark) -> io::Result<()> {
-        let line = encode(mark, self.header.mark_size)?;
-        self.file.write_all_at(&line, self.offset(slot) as u64)
+    pub fn write_point(&self, line: PointLine, point: &ResumePoint) -> io::Result<()> {
+        let text = encode(point, self.header.point_size)?;
+        self.file.write_all_at(&text, self.offset(line) as u64)
     }
 
     pub fn write_sent(&self, record: u64) -> io::Result<()> {
-        let line = encode(&record, MARKS_AT - SENT_AT)?;
+        let line = encode(&record, POINTS_AT - SENT_AT)?;
         self.file.write_all_at(&line, SENT_AT as u64)
     }
 
@@ -249,7 +254,7 @@ fn padded(mut line: Vec<u8>, size: usize) -> io::Result<Vec<u8>> {
     Ok(line)
 }
 
-/// JSON behind its checksum.
+/// The value as JSON, with a checksum before it by which a torn line can be told.
 pub fn checked_line(value: &impl Serialize) -> io::Result<String> {
     let json = serde_json::to_string(value)?;
     Ok(format!("{:016x} {json}", xxh3_64(json.as_bytes())))
@@ -274,39 +279,53 @@ fn decode<T: DeserializeOwned>(text: &[u8], offset: usize) -> Option<T> {
     read_checked_line(line_at(text, offset))
 }
 
-/// The command, the latest progress and whether a side effect was sent, without locking or changing the file.
-fn peek(output: &Path) -> Option<(String, Progress, bool)> {
+/// What a checkpoint says of its job.
+struct JobState {
+    command: String,
+    progress: Progress,
+    has_sent_side_effect: bool,
+}
+
+/// Reads the checkpoint of an output without locking or changing the file.
+fn peek(output: &Path) -> Option<JobState> {
     let mut text = Vec::new();
     File::open(checkpoint_path(output))
         .and_then(|file| file.take(MAX_SIZE).read_to_end(&mut text))
         .ok()?;
     let header = decode::<CheckpointHeader>(&text, HEADER_AT)?;
-    let marks = (0..3).filter_map(|slot| decode::<Mark>(&text, MARKS_AT + slot * header.mark_size));
-    let latest = marks.max_by_key(|mark| mark.serial)?;
-    Some((
-        header.command,
-        latest.progress,
-        decode::<Option<u64>>(&text, SENT_AT).flatten().is_some(),
-    ))
+    let points = (0..3)
+        .filter_map(|line| decode::<ResumePoint>(&text, POINTS_AT + line * header.point_size));
+    let latest = points.max_by_key(|point| point.serial)?;
+    Some(JobState {
+        command: header.command,
+        progress: latest.progress,
+        has_sent_side_effect: decode::<Option<u64>>(&text, SENT_AT).flatten().is_some(),
+    })
 }
 
 /// Whether a job that writes this output has begun, and has not reached its end.
 pub fn is_unfinished(output: &Path) -> bool {
-    peek(output).is_some_and(|(_, progress, has_sent)| {
-        !progress.is_finished && (progress.records > 0 || !progress.within.is_empty() || has_sent)
-    })
+    let Some(job) = peek(output) else {
+        return false;
+    };
+    let has_written = job.progress.records > 0 || !job.progress.within.is_empty();
+    !job.progress.is_finished && (has_written || job.has_sent_side_effect)
 }
 
 /// Where `--resume` would go on from, for a run that must change no file.
-pub fn written_so_far(targets: &Targets) -> anyhow::Result<Option<Progress>> {
-    let Some((output, command)) = targets.main.as_ref().zip(targets.resume) else {
+pub fn written_so_far(files: &RunFiles) -> anyhow::Result<Option<Progress>> {
+    let Some((output, command)) = files.main.as_ref().zip(files.resume) else {
         return Ok(None);
     };
-    let Some((earlier, progress, _)) = peek(output) else {
+    let Some(job) = peek(output) else {
         return Ok(None);
     };
-    check_command(&earlier, &hex::encode(command), &checkpoint_path(output))?;
-    Ok(Some(progress))
+    check_command(
+        &job.command,
+        &hex::encode(command),
+        &checkpoint_path(output),
+    )?;
+    Ok(Some(job.progress))
 }
 
 fn check_command(earlier: &str, present: &str, checkpoint: &Path) -> anyhow::Result<()> {

@@ -23,7 +23,7 @@ const SECTOR: usize = 512;
 pub struct Extent {
     pub length: u64,
     crc32: u32,
-    /// Stands for the sector that is not yet full.
+    /// The output's last byte. The sum has nothing yet of a sector that is not full.
     last_byte: u8,
 }
 
@@ -55,7 +55,7 @@ impl Checksum {
         }
     }
 
-    /// Of the file's first `length` bytes, or as many as it has. A missing file has none.
+    /// The checksum of the file's first `length` bytes, or of all if it is shorter. A missing file counts as empty.
     pub fn of_file(path: &Path, length: u64) -> io::Result<Checksum> {
         let mut checksum = Checksum::default();
         let file = match File::open(path) {

@@ -1,7 +1,7 @@
 //! A download between its arrival and its last use.
 //!
-//! It starts in the staging directory. Once it has been saved, the saved file stands in for it, so
-//! that deleting that file frees the space. Later records copy it from there if it is unchanged.
+//! A download starts in the staging directory. Once it has been saved, the saved file is the only copy,
+//! so that deleting that file frees the space. Later records copy the saved file if it is unchanged.
 
 use std::fs::{File, Metadata};
 use std::io;
@@ -18,7 +18,7 @@ use crate::coroutine::{Mutex, run_blocking};
 #[derive(Clone)]
 pub enum DownloadContent {
     File(Arc<DownloadFile>),
-    /// From the cache file.
+    /// A body that was read from the cache file, and so is in memory.
     Body(Bytes),
 }
 
@@ -30,12 +30,12 @@ impl DownloadContent {
         }
     }
 
-    /// Whether its file has been found deleted or changed. This does not look at the disk.
+    /// Whether `is_intact` has found the download's file deleted or changed. This does not look at the disk.
     pub fn is_lost(&self) -> bool {
         matches!(self, Self::File(file) if file.is_lost.load(Relaxed))
     }
 
-    /// Inlined, its buffer of 64 KiB would be touched on the stack of every worker.
+    /// Hashes the content. If this were inlined, its buffer of 64 KiB would take up stack in every worker.
     #[inline(never)]
     #[expect(
         clippy::disallowed_methods,
@@ -90,7 +90,7 @@ impl DownloadFile {
         self.current.lock().staged.is_some()
     }
 
-    /// The user may have deleted or edited a saved file since.
+    /// Whether the file still has its length and its time. The user may delete or edit a saved file during the run.
     #[expect(
         clippy::disallowed_methods,
         reason = "the call is inside `run_blocking`"
@@ -104,7 +104,7 @@ impl DownloadFile {
         is_intact
     }
 
-    /// `saved` describes the file at `path`, which has this content.
+    /// Makes the saved file at `path` the download's only copy, and deletes the staged file. `saved` describes the saved file.
     pub fn move_to(&self, path: &Path, saved: &Metadata) {
         *self.current.lock() = CurrentFile {
             path: path.to_owned(),

@@ -15,9 +15,9 @@ pub enum Encoder {
 pub struct Written<'a> {
     pub capsule: &'a Capsule,
     pub kind: FrameKind,
-    /// What the steps have left, unless the line is to be written as it was read.
+    /// The record as the steps have left it. `None` writes the record as it was read.
     pub values: Option<&'a Document>,
-    /// For a table's column of them.
+    /// The receipts of the record's side effects, for the `_enrich` column of a table.
     pub receipts: &'a [u8],
 }
 
@@ -30,10 +30,11 @@ impl Encoder {
         }
     }
 
-    /// `reader` is only working space.
+    /// Appends the record to `out`. The caller keeps `reader` between calls only so that its memory is reused.
     #[inline]
     pub fn encode(&self, record: Written, reader: &mut Option<CellReader>, out: &mut Vec<u8>) {
-        let (capsule, as_read) = (record.capsule, record.capsule.data.original());
+        let capsule = record.capsule;
+        let as_read = capsule.data.original();
         match (self, record.kind, record.values) {
             (Self::Json, FrameKind::Blank, _) => return,
             (Self::Json, FrameKind::Whole, Some(values)) => {

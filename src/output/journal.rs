@@ -1,9 +1,9 @@
 //! What a resumed run must know of side effects: how far they may have been sent, and what they got.
 //!
-//! The first is a number in the checkpoint, synced before each request. The second is a file beside
-//! it: a signature with the format's version and the job's seed, then a line for each answer, which
-//! is its record's number and JSON behind a checksum. Lines are appended, and dropped once their
-//! record is safely in the output.
+//! How far they may have been sent is a record's number in the checkpoint, synced before each request.
+//! What they got is in the journal, a file beside the checkpoint. Its first line is a signature with the
+//! format's version and the job's seed. Each later line is a checksum, a record's number and a receipt.
+//! Lines are appended, and dropped once their record is safely in the output.
 
 #![expect(
     clippy::disallowed_methods,
@@ -22,26 +22,27 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::{Checkpoint, Progress, checked_line, read_checked_line, sync_directory_of};
-use super::targets::journal_path;
+use super::run_files::journal_path;
 use crate::coroutine::{Mutex, run_blocking};
 
 const SIGNATURE: &str = "enrich journal 1";
-/// The file is rewritten once it has grown to this, and to twice what was last kept.
+/// The journal is rewritten without its old lines once it is this long, and twice as long as after the last rewrite.
 const LEAST_TO_PRUNE: u64 = 1 << 20;
 
 pub struct Journal {
     checkpoint: Arc<Checkpoint>,
     sent_before: Option<u64>,
-    /// The highest record that anyone waits to have noted, so that one sync serves them all.
+    /// The highest record number that a worker has passed to `note`, so that one sync serves all who wait.
     wanted: AtomicU64,
+    /// The highest record number that has been synced to the checkpoint.
     durable: Mutex<Option<u64>>,
     path: PathBuf,
-    /// A file with another is left from a job that was started over.
+    /// The signature and this job's seed. A file with another seed is left from a job that was started over.
     first_line: String,
     answers: Mutex<ReceiptFile>,
 }
 
-/// What is read of an entry here.
+/// The only part of an entry that pruning needs: which item of its record the entry is about.
 #[derive(Deserialize)]
 struct OfItem {
     #[serde(default)]
@@ -50,9 +51,10 @@ struct OfItem {
 
 #[derive(Default)]
 struct ReceiptFile {
-    /// Opened at the first answer.
+    /// The file is opened when the first receipt is appended.
     file: Option<File>,
     length: u64,
+    /// The file's length after the last rewrite.
     kept: u64,
     is_dirty: bool,
 }
@@ -80,7 +82,7 @@ impl Journal {
         self.sent_before
     }
 
-    /// Call before sending. Returns once the number would survive a power cut.
+    /// Notes that a side effect of this record is about to be sent. Returns once that would survive a power cut.
     pub fn note(&self, record: u64) -> io::Result<()> {
         self.wanted.fetch_max(record, Ordering::Relaxed);
         let mut durable = self.durable.lock();
@@ -110,7 +112,7 @@ impl Journal {
         Ok(entries.map(|(_, entry)| entry).collect())
     }
 
-    /// Returns once the entries, each with its record's number, would survive `kill -9`.
+    /// Appends the entries, each with its record's number. Returns once they would survive `kill -9`.
     pub fn append(
         &self,
         entries: impl Iterator<Item = (u64, impl Serialize)>,
@@ -125,18 +127,20 @@ impl Journal {
         }
         let write = || {
             let mut answers = self.answers.lock();
-            // A rewrite also drops a line that a crash tore, which would spoil the next.
+            // The file is opened by a rewrite, which drops a line that a crash tore. Such a line would spoil the next.
             let file = answers
                 .file
                 .take()
                 .map_or_else(|| self.rewrite(&Progress::default(), &mut answers), Ok)?;
-            (answers.length, answers.is_dirty) = (answers.length + lines.len() as u64, true);
+            answers.length += lines.len() as u64;
+            answers.is_dirty = true;
             answers.file.insert(file).write_all(&lines)
         };
         run_blocking(write).with_context(|| self.cannot_write())
     }
 
-    /// Makes the answers survive a power cut. The records that are `written` already would.
+    /// Makes the receipts survive a power cut. `written` is how far the outputs are synced, so the
+    /// receipts of the records before that may be dropped.
     pub(super) fn sync(&self, written: &Progress) -> anyhow::Result<()> {
         let sync = || {
             let mut answers = self.answers.lock();
@@ -144,27 +148,27 @@ impl Journal {
                 answers.file = Some(self.rewrite(written, &mut answers)?);
             }
             let is_dirty = std::mem::take(&mut answers.is_dirty);
-            let file = answers
-                .file
-                .as_ref()
-                .filter(|_| is_dirty)
-                .map(File::try_clone);
+            let file = match &answers.file {
+                Some(file) if is_dirty => file.try_clone()?,
+                _ => return Ok(()),
+            };
+            // The lock is released first, so that workers can append during the sync.
             drop(answers);
-            file.map_or(Ok(()), |file| file?.sync_data())
+            file.sync_data()
         };
         sync().with_context(|| self.cannot_write())
     }
 
-    /// Removes the file if the records that are `written` are all that it is about.
+    /// Removes the journal if all of its receipts belong to records that are `written`.
     pub(super) fn remove_if_done(&self, written: &Progress) {
         let _answers = self.answers.lock();
         if self.lines_from(written).is_ok_and(|lines| lines.is_empty()) && self.is_ours() {
-            // One that stays does no harm.
+            // An error is ignored, since a journal of written records does no harm.
             fs::remove_file(&self.path).ok();
         }
     }
 
-    /// Whether the file is missing or a journal, of whichever job. No other is ever replaced.
+    /// Whether the file is missing or a journal, of whichever job. Any other file must never be replaced.
     pub(super) fn is_ours(&self) -> bool {
         let mut start = Vec::new();
         let read = File::open(&self.path)
@@ -207,7 +211,8 @@ impl Journal {
         file.sync_data()?;
         fs::rename(&new, &self.path)?;
         sync_directory_of(&self.path);
-        (answers.length, answers.kept) = (text.len() as u64, text.len() as u64);
+        answers.length = text.len() as u64;
+        answers.kept = answers.length;
         Ok(file)
     }
 

@@ -7,12 +7,12 @@ mod encoder;
 mod journal;
 mod position;
 mod resume;
+mod run_files;
 mod save;
 mod sink;
 mod staging;
 mod syncer;
 mod table;
-mod targets;
 #[cfg(test)]
 mod tests;
 
@@ -28,10 +28,10 @@ pub use self::download::{DownloadContent, DownloadFile};
 pub use self::encoder::{Encoder, Written, encode_preview};
 pub use self::journal::Journal;
 pub use self::position::{ItemPosition, PagePosition, item_numbers};
+pub use self::run_files::{RunFiles, checkpoint_path};
 pub use self::save::{SaveError, SaveJob, Saver};
 pub use self::staging::Staging;
 pub use self::table::{Column, TableEncoder};
-pub use self::targets::{Targets, checkpoint_path};
 
 use self::resume::Resume;
 use self::sink::Sink;
@@ -45,26 +45,26 @@ pub enum WriteError {
 }
 
 pub struct Outputs {
-    targets: Targets,
+    files: RunFiles,
     progress: Progress,
     resume: Option<Resume>,
     /// The main output, then each side file. Empty until `start`.
     sinks: Vec<Sink>,
-    /// What the files held before this run is gone.
+    /// The files have been emptied, or cut back to the checkpoint.
     is_cut_back: bool,
 }
 
 impl Outputs {
-    /// Checks the targets against each other and against the checkpoint. Destroys nothing.
-    pub fn open(targets: Targets, fresh: Progress) -> anyhow::Result<Outputs> {
-        targets::check(&targets)?;
-        let resume = match targets.resume {
+    /// Checks the files against each other and against the checkpoint. No output is changed yet.
+    pub fn open(files: RunFiles, fresh: Progress) -> anyhow::Result<Outputs> {
+        run_files::check(&files)?;
+        let resume = match files.resume {
             Some(command) => {
-                let main = targets.main.as_ref().context("--resume needs -o FILE")?;
-                Some(Resume::open(main, &targets, command, &fresh)?)
+                let main = files.main.as_ref().context("--resume needs -o FILE")?;
+                Some(Resume::open(main, &files, command, &fresh)?)
             }
             None => {
-                if let Some(main) = targets
+                if let Some(main) = files
                     .main
                     .as_ref()
                     .filter(|main| checkpoint::is_unfinished(main))
@@ -79,37 +79,37 @@ impl Outputs {
         };
         Ok(Outputs {
             progress: resume.as_ref().map_or(fresh, Resume::progress),
-            targets,
+            files,
             resume,
             sinks: Vec::new(),
             is_cut_back: false,
         })
     }
 
-    /// Where this run starts: the checkpoint's progress, or else the fresh one.
+    /// Where this run starts: the checkpoint's progress, or else the progress that `open` was given.
     pub fn progress(&self) -> &Progress {
         &self.progress
     }
 
     /// Opens or creates the files, and stores the first checkpoint.
     pub fn start(&mut self) -> anyhow::Result<()> {
-        let mut sinks = vec![match &self.targets.main {
+        let mut sinks = vec![match &self.files.main {
             Some(path) => Sink::open(path)?,
             None => Sink::stdout()?,
         }];
-        for path in &self.targets.side {
+        for path in &self.files.side {
             sinks.push(Sink::open(path)?);
         }
-        self.resume
-            .iter_mut()
-            .try_for_each(|resume| resume.start(&sinks))?;
+        if let Some(resume) = &mut self.resume {
+            resume.start(&sinks)?;
+        }
         self.sinks = sinks;
         Ok(())
     }
 
-    /// Empties the files, or cuts them back to the checkpoint, and gives a header to each that is then
-    /// empty. It is put off until there is something to write, so that a run which cannot start leaves
-    /// yesterday's output alone.
+    /// Empties the files, or cuts them back to the checkpoint, and writes a header to each file that is then
+    /// empty. This is put off until there is something to write, so that a run which cannot start leaves
+    /// an earlier run's output alone.
     fn write_first(
         &mut self,
         parts: &[Vec<u8>],
@@ -123,18 +123,15 @@ impl Outputs {
             .chain(std::iter::repeat(0));
         let mut with_headers = Vec::new();
         for (index, (sink, length)) in self.sinks.iter().zip(lengths).enumerate() {
-            if index > 0 || self.targets.main.is_some() {
+            if index > 0 || self.files.main.is_some() {
                 sink.keep_only(length).map_err(WriteError::Failed)?;
             }
-            let header = self.targets.headers.get(index).filter(|_| length == 0);
-            with_headers.push(
-                [header, parts.get(index)]
-                    .into_iter()
-                    .flatten()
-                    .flatten()
-                    .copied()
-                    .collect(),
-            );
+            let mut text = Vec::new();
+            if length == 0 {
+                text.extend(self.files.headers.get(index).into_iter().flatten());
+            }
+            text.extend(parts.get(index).into_iter().flatten());
+            with_headers.push(text);
         }
         self.write_all(&with_headers, after)
     }
@@ -144,14 +141,15 @@ impl Outputs {
     }
 
     /// Writes one part to each output, the main one first in `parts`, with no buffering.
-    /// `after` is the progress that this makes, or `None` in the midst of a record.
+    /// `after` is the progress once the parts are written, or `None` if a run could not resume from there.
     ///
     /// After a failure, regular files end where they did before the call.
     pub fn write(&mut self, parts: &[Vec<u8>], after: Option<Progress>) -> Result<(), WriteError> {
         assert_eq!(parts.len(), self.sinks.len(), "one part for each output");
-        match !self.is_cut_back && parts.iter().any(|part| !part.is_empty()) {
-            true => self.write_first(parts, after),
-            false => self.write_all(parts, after),
+        if !self.is_cut_back && parts.iter().any(|part| !part.is_empty()) {
+            self.write_first(parts, after)
+        } else {
+            self.write_all(parts, after)
         }
     }
 
@@ -183,7 +181,8 @@ impl Outputs {
         }
     }
 
-    /// Ends the run, at the end of its input or before. The checkpoint stays.
+    /// Closes the outputs. `is_finished` says that the run reached the end of its input. The checkpoint
+    /// stays even then, so that the same command does not do the job again.
     pub fn finish(mut self, is_finished: bool) -> Result<(), WriteError> {
         if is_finished && !self.is_cut_back {
             self.write_first(&[], None)?;
@@ -195,7 +194,7 @@ impl Outputs {
     }
 }
 
-/// Blocks until stdout's reader has gone. False at once when stdout cannot close that way.
+/// Blocks until stdout's reader has gone, and returns true. Returns false at once if stdout is no pipe or socket.
 #[expect(clippy::disallowed_methods, reason = "it has a thread of its own")]
 pub fn wait_until_stdout_closes() -> bool {
     let kind = rustix::fs::fstat(io::stdout()).map(|stat| FileType::from_raw_mode(stat.st_mode));
@@ -208,8 +207,9 @@ pub fn wait_until_stdout_closes() -> bool {
 pub struct WriteBatch {
     /// The bytes for each output, the main one first.
     pub parts: Vec<Vec<u8>>,
-    /// For `--changed-only`, to be stored once the records are written.
+    /// The keys and marks of `--changed-only`, which go into the cache file once the records are written.
     pub marks: Vec<([u8; 16], Vec<u8>)>,
-    /// The progress that it makes, or `None` in the midst of an oversized record.
+    /// The progress once the batch is written. It is `None` if a run could not resume from there, as in
+    /// the midst of an oversized record.
     pub after: Option<Progress>,
 }

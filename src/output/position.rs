@@ -1,6 +1,6 @@
 //! How far the output has come within an input record that `--split` makes into several.
 //!
-//! The JSON is part of the checkpoint's format.
+//! These types are stored in the checkpoint as JSON, so their fields are part of its format.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,30 +10,30 @@ use crate::secret::{MASK, Secrets};
 /// A checkpoint has this much room for each split, and is not moved to a page whose address needs more.
 pub const ROOM_FOR_A_SPLIT: usize = 16 << 10;
 
-/// All that it takes to ask for one page of a request. The default is the first.
+/// All that it takes to ask for one page of a request. The default value asks for the first page.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PagePosition {
     pub count: PageCount,
-    /// As JSON.
+    /// The value of `${@cursor}`, as JSON.
     pub cursor: Option<String>,
     pub link: Option<String>,
     /// Some hop went to another origin, so the link gets no credentials.
     pub has_crossed_origin: bool,
 }
 
-/// A place among the items of one split. There is one for each split that a record is inside.
+/// A position among the items of one split. An item has one position for each split that it is inside.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ItemPosition {
     pub step: usize,
-    /// A hash of the request, less its credentials. It is all zeros if the list was at hand.
+    /// A hash of the request, less its credentials. It is all zeros if the list needed no request.
     #[serde(with = "hex")]
     pub request: [u8; 16],
     pub page: PagePosition,
-    /// Of the page's list, once it has been seen.
+    /// A hash of the page's list once that has been seen, by which a resumed run tells whether it has changed.
     pub hash: u64,
-    /// The items of earlier pages.
+    /// How many items the earlier pages had.
     pub first: u64,
-    /// The items of this page before the place.
+    /// How many items of this page come before the position.
     pub done: u64,
     /// A page has failed here, the failure was ignored, and the record itself has gone on.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -41,19 +41,21 @@ pub struct ItemPosition {
 }
 
 impl ItemPosition {
-    /// If either list was at hand, only the hashes of the lists can tell them apart.
+    /// Whether the position may belong to the list that `request` gets. A hash of zeros matches any
+    /// request, and then only the hashes of the two lists can tell them apart.
     pub fn is_of_request(&self, request: [u8; 16]) -> bool {
         self.request == request || self.request == [0; 16] || request == [0; 16]
     }
 }
 
-/// The number of the item at each place, from 0.
+/// The number of the item at each position, from 0.
 pub fn item_numbers(positions: &[ItemPosition]) -> Vec<u64> {
     positions.iter().map(|at| at.first + at.done).collect()
 }
 
 impl PagePosition {
-    /// As it may be stored. The first request gives a link its secret parameters again.
+    /// Takes the secrets out of the cursor and the link, so that they may be stored. A parameter of the link
+    /// whose value is a secret is dropped: a resumed run copies it from the request for the first page.
     pub fn conceal(&mut self, secrets: &Secrets, salt: &[u8]) {
         if let Some(link) = self
             .link
@@ -61,7 +63,7 @@ impl PagePosition {
             .filter(|link| !self.has_crossed_origin && secrets.found_in(link.as_bytes()))
             && let Some((path, query)) = link.split_once('?')
         {
-            // A parameter that only holds a secret among other text may say which page it is.
+            // A parameter that has other text beside a secret is kept, since that text may name the page.
             let is_secret = |pair: &str| {
                 pair.split_once('=')
                     .is_some_and(|(_, value)| secrets.scrub(value) == MASK)
@@ -82,7 +84,8 @@ impl PagePosition {
         }
     }
 
-    /// Once it is concealed. An encoded secret could not be revealed, and JSON may double a length.
+    /// Whether a position that has been concealed may go into the checkpoint. It must fit even if JSON's
+    /// escapes double its length, and must hold no secret: `conceal` leaves one that is encoded.
     pub fn can_be_stored(&self, secrets: &Secrets) -> bool {
         self.cursor.iter().chain(&self.link).all(|text| {
             2 * text.len() + 512 < ROOM_FOR_A_SPLIT && !secrets.found_in(text.as_bytes())

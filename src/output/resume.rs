@@ -1,8 +1,9 @@
 //! Keeps the checkpoint in step with the outputs, and finds where a run can continue.
 //!
-//! Every write is followed by a recent mark, which is not synced: it costs microseconds and is
-//! enough after `kill -9`. Behind it a thread syncs the outputs and then a synced mark. A mark holds
-//! each output's checksum, so after a power cut the recent one is used only if its output is there.
+//! After every write the checkpoint gets a recent resume point, which is not synced: that costs
+//! microseconds and is enough after `kill -9`. Another thread syncs the outputs, and then stores a synced
+//! resume point. A resume point holds each output's checksum, so after a power cut the recent point is
+//! used only if the outputs hold what it says.
 
 #![expect(
     clippy::disallowed_methods,
@@ -15,21 +16,21 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 
-use super::checkpoint::{Checkpoint, Mark, MarkSlot, Progress};
+use super::checkpoint::{Checkpoint, PointLine, Progress, ResumePoint};
 use super::checksum::{Checksum, Extent};
 use super::journal::Journal;
+use super::run_files::{RunFiles, journal_path};
 use super::sink::Sink;
 use super::syncer::Syncer;
-use super::targets::{Targets, journal_path};
 
 pub struct Resume {
     checkpoint: Arc<Checkpoint>,
     journal: Arc<Journal>,
     paths: Vec<PathBuf>,
-    /// The latest mark.
-    mark: Mark,
-    /// The synced mark that an earlier run left, and the slot for the next.
-    synced: Option<(Mark, MarkSlot)>,
+    /// The latest resume point.
+    point: ResumePoint,
+    /// The synced resume point that an earlier run left, and the checkpoint's line for the next one.
+    synced: Option<(ResumePoint, PointLine)>,
     checksums: Vec<Checksum>,
     syncer: Option<Syncer>,
 }
@@ -37,7 +38,7 @@ pub struct Resume {
 impl Resume {
     pub fn open(
         main: &Path,
-        targets: &Targets,
+        files: &RunFiles,
         command: [u8; 32],
         fresh: &Progress,
     ) -> anyhow::Result<Resume> {
@@ -46,13 +47,13 @@ impl Resume {
             "--resume needs -o to name a regular file, and {} is not one",
             main.display()
         );
-        let paths = [&[main.to_owned()], &targets.side[..]].concat();
-        let fresh = Mark {
+        let paths = [&[main.to_owned()], &files.side[..]].concat();
+        let fresh = ResumePoint {
             serial: 0,
             progress: fresh.clone(),
             outputs: vec![Extent::default(); paths.len()],
         };
-        let (checkpoint, saved) = Checkpoint::open(&paths, command, &fresh, targets.splits)?;
+        let (checkpoint, saved) = Checkpoint::open(&paths, command, &fresh, files.splits)?;
         let checkpoint = Arc::new(checkpoint);
         let sent = saved.as_ref().and_then(|saved| saved.sent);
         let seed = saved
@@ -71,12 +72,15 @@ impl Resume {
             checkpoint,
             checksums: paths.iter().map(|_| Checksum::default()).collect(),
             paths,
-            mark: fresh,
+            point: fresh,
             synced: None,
             syncer: None,
         };
         if let Some(saved) = saved {
-            if saved.recent.is_none_or(|mark| resume.adopt(mark).is_err()) {
+            if saved
+                .recent
+                .is_none_or(|point| resume.adopt(point).is_err())
+            {
                 resume.adopt(saved.synced.clone())?;
             }
             resume.synced = Some((saved.synced, saved.spare));
@@ -84,10 +88,10 @@ impl Resume {
         Ok(resume)
     }
 
-    /// Continues from `mark`, if the outputs hold what it says.
-    fn adopt(&mut self, mark: Mark) -> anyhow::Result<()> {
+    /// Continues from `point`, if the outputs hold what it says.
+    fn adopt(&mut self, point: ResumePoint) -> anyhow::Result<()> {
         let mut checksums = Vec::new();
-        for (path, extent) in self.paths.iter().zip(&mark.outputs) {
+        for (path, extent) in self.paths.iter().zip(&point.outputs) {
             if is_special(path) {
                 checksums.push(Checksum::default());
                 continue;
@@ -96,21 +100,23 @@ impl Resume {
             let checksum = Checksum::of_file(path, extent.length)
                 .with_context(|| format!("cannot read {name}"))?;
             if checksum.extent() != *extent {
-                let fault = match checksum.extent().length < extent.length {
-                    true => "is missing, or shorter than it was",
-                    false => "has changed since it was written",
+                let fault = if checksum.extent().length < extent.length {
+                    "is missing, or shorter than it was"
+                } else {
+                    "has changed since it was written"
                 };
                 let checkpoint = self.checkpoint.path.display();
                 bail!("cannot resume: {name} {fault}; delete {checkpoint} to start over");
             }
             checksums.push(checksum);
         }
-        (self.mark, self.checksums) = (mark, checksums);
+        self.point = point;
+        self.checksums = checksums;
         Ok(())
     }
 
     pub fn progress(&self) -> Progress {
-        self.mark.progress.clone()
+        self.point.progress.clone()
     }
 
     pub fn journal(&self) -> Arc<Journal> {
@@ -133,9 +139,9 @@ impl Resume {
                 earlier
             }
             None => {
-                let created = self.checkpoint.create(&self.mark);
+                let created = self.checkpoint.create(&self.point);
                 created.with_context(|| self.checkpoint.cannot_write())?;
-                (self.mark.clone(), MarkSlot::SyncedB)
+                (self.point.clone(), PointLine::SyncedB)
             }
         };
         let syncer = Syncer::start(
@@ -145,12 +151,12 @@ impl Resume {
             synced,
             spare,
         )?;
-        syncer.offer(self.mark.clone())?;
+        syncer.offer(self.point.clone())?;
         self.syncer = Some(syncer);
         Ok(())
     }
 
-    /// Call once `parts` are in the outputs.
+    /// Notes that `parts` have been written to the outputs, and stores a resume point if `after` is given.
     pub fn advance(&mut self, parts: &[Vec<u8>], after: Option<Progress>) -> anyhow::Result<()> {
         for (checksum, part) in self.checksums.iter_mut().zip(parts) {
             checksum.add(part);
@@ -158,19 +164,19 @@ impl Resume {
         let (Some(progress), Some(syncer)) = (after, &self.syncer) else {
             return Ok(());
         };
-        let mark = Mark {
-            serial: self.mark.serial + 1,
+        let point = ResumePoint {
+            serial: self.point.serial + 1,
             progress,
             outputs: self.checksums.iter().map(Checksum::extent).collect(),
         };
-        let written = self.checkpoint.write_mark(MarkSlot::Recent, &mark);
+        let written = self.checkpoint.write_point(PointLine::Recent, &point);
         written.with_context(|| self.checkpoint.cannot_write())?;
-        self.mark = mark.clone();
-        syncer.offer(mark)
+        self.point = point.clone();
+        syncer.offer(point)
     }
 
     pub fn finish(mut self, is_finished: bool) -> anyhow::Result<()> {
-        if is_finished && !self.mark.progress.is_finished {
+        if is_finished && !self.point.progress.is_finished {
             self.advance(
                 &[],
                 Some(Progress {
@@ -183,7 +189,7 @@ impl Resume {
     }
 }
 
-/// A device or a pipe, such as `--failed /dev/null`, keeps nothing to compare or cut back.
+/// Whether the path is a device or a pipe, as in `--failed /dev/null`, which keeps nothing to compare or cut back.
 fn is_special(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|metadata| !metadata.is_file())
 }

@@ -1,4 +1,4 @@
-//! Puts downloads in their places, each whole or not at all.
+//! Saves downloads under their names, each whole or not at all.
 
 #![expect(
     clippy::disallowed_methods,
@@ -14,17 +14,18 @@ use std::sync::Arc;
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 
 use super::download::{DownloadContent, DownloadFile};
+use super::run_files::RunFiles;
 use super::staging::Staging;
-use super::targets::Targets;
 use crate::failure::{Failure, Kind};
 
-/// The attribute by which a resumed run knows a file that was saved after the last checkpoint.
+/// The extended attribute by which a resumed run knows a file that was saved after the last checkpoint.
 const OWNER: &str = "user.enrich.owner";
 
 /// One record's files at one step.
 pub struct SaveJob {
     /// The record's position in the window.
     pub record: u64,
+    /// Each download, with the path to save it at.
     pub files: Vec<(DownloadContent, String)>,
     pub staging: &'static Staging,
     pub overwrite: bool,
@@ -41,16 +42,23 @@ pub enum SaveError {
 pub struct Saver {
     /// The device and inode of each input and output of the run.
     in_use: Vec<(u64, u64)>,
-    saved: Vec<(Arc<DownloadFile>, PathBuf, Metadata)>,
+    /// The files of the present call of `save_all`.
+    saved: Vec<SavedFile>,
+}
+
+struct SavedFile {
+    download: Arc<DownloadFile>,
+    path: PathBuf,
+    metadata: Metadata,
 }
 
 impl Saver {
-    pub fn new(targets: Targets) -> Self {
+    pub fn new(files: RunFiles) -> Self {
         let paths = [
-            Vec::from_iter(targets.main),
-            targets.side,
-            targets.others,
-            targets.inputs,
+            Vec::from_iter(files.main),
+            files.side,
+            files.others,
+            files.inputs,
         ];
         Self {
             in_use: paths.iter().flatten().filter_map(identity).collect(),
@@ -58,8 +66,8 @@ impl Saver {
         }
     }
 
-    /// Downloads leave the staging directory only after all of `jobs`, so that records which waited
-    /// for the same one get it even if its first file is deleted at once.
+    /// Returns each job's record and result. Downloads leave the staging directory only after the last job,
+    /// so that records which share a download all get it, even if the first saved file is deleted at once.
     pub fn save_all(&mut self, jobs: &[SaveJob]) -> Vec<(u64, Result<(), SaveError>)> {
         let save = |job: &SaveJob| {
             (
@@ -68,8 +76,8 @@ impl Saver {
             )
         };
         let results = jobs.iter().map(save).collect();
-        for (download, path, metadata) in self.saved.drain(..) {
-            download.move_to(&path, &metadata);
+        for saved in self.saved.drain(..) {
+            saved.download.move_to(&saved.path, &saved.metadata);
         }
         results
     }
@@ -104,9 +112,13 @@ impl Saver {
             || self
                 .saved
                 .iter()
-                .any(|(earlier, ..)| Arc::ptr_eq(earlier, &download));
-        match place(&download, path.as_ref(), overwrite, owner.as_deref()) {
-            Ok(Some(metadata)) => self.saved.push((download, path.into(), metadata)),
+                .any(|earlier| Arc::ptr_eq(&earlier.download, &download));
+        match save_as(&download, path.as_ref(), overwrite, owner.as_deref()) {
+            Ok(Some(metadata)) => self.saved.push(SavedFile {
+                download,
+                path: path.into(),
+                metadata,
+            }),
             _ if is_reused && !download.is_intact() => return Err(SaveError::Lost),
             Ok(None) => {
                 let cause =
@@ -123,18 +135,21 @@ fn identity(path: impl AsRef<Path>) -> Option<(u64, u64)> {
     fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }
 
-/// Describes the saved file; `None` if a different file is in the way.
-fn place(
+/// Saves the download at `path`, and returns the saved file's metadata. `None` if a different file is in the way.
+fn save_as(
     download: &DownloadFile,
     path: &Path,
     overwrite: bool,
     owner: Option<&str>,
 ) -> io::Result<Option<Metadata>> {
     let source = download.path();
-    // Checked after reading, since a saved file may change at any moment.
-    let unchanged = |result| match download.is_intact() {
-        true => Ok(result),
-        false => Err(io::Error::other("the download has changed on the disk")),
+    // The source is checked after it has been read, since it may be a saved file that the user is changing.
+    let unchanged = |result| {
+        if download.is_intact() {
+            Ok(result)
+        } else {
+            Err(io::Error::other("the download has changed on the disk"))
+        }
     };
     let equal_file = || match path.metadata() {
         Ok(file) if file.is_file() && same_content(&source, path)? => unchanged(Some(file)),
@@ -152,26 +167,29 @@ fn place(
     let whole = tempfile::Builder::new()
         .prefix(".enrich-")
         .make_in(directory, |beside| {
-            // Only the first record gets the download itself: saved files must not share their data.
+            // Only the first record gets a hard link, or editing one saved file would change the others.
             let is_unused = download.is_staged() && source.metadata()?.nlink() == 1;
             if is_unused && fs::hard_link(&source, beside).is_ok() {
                 return Ok(());
             }
             let mut original = File::open(&source)?;
-            io::copy(&mut original, &mut File::create_new(beside)?)
-                .map(drop)
-                .inspect_err(|_| drop(fs::remove_file(beside)))
+            if let Err(error) = io::copy(&mut original, &mut File::create_new(beside)?) {
+                fs::remove_file(beside).ok();
+                return Err(error);
+            }
+            Ok(())
         })?;
     if let Some(owner) = owner {
-        // Without it, a resumed run fails the record rather than replace its file.
+        // Some file systems have no attributes. There a resumed run fails the record rather than replace its file.
         setxattr(whole.path(), OWNER, owner.as_bytes(), XattrFlags::empty()).ok();
     }
     let saved = unchanged(Some(whole.path().metadata()?))?;
-    match if overwrite {
+    let persisted = if overwrite {
         whole.persist(path)
     } else {
         whole.persist_noclobber(path)
-    } {
+    };
+    match persisted {
         Ok(()) => Ok(saved),
         Err(refused) if refused.error.kind() == ErrorKind::AlreadyExists => equal_file(),
         Err(refused) => Err(refused.error),
@@ -182,10 +200,8 @@ fn same_content(one: &Path, other: &Path) -> io::Result<bool> {
     if one.metadata()?.len() != other.metadata()?.len() {
         return Ok(false);
     }
-    let (mut one, mut other) = (
-        BufReader::with_capacity(64 << 10, File::open(one)?),
-        File::open(other)?,
-    );
+    let mut one = BufReader::with_capacity(64 << 10, File::open(one)?);
+    let mut other = File::open(other)?;
     let mut theirs = Vec::new();
     loop {
         let ours = one.fill_buf()?;

@@ -57,7 +57,7 @@ impl Sink {
 
     pub fn keep_only(&self, length: u64) -> anyhow::Result<()> {
         let cut = || {
-            // Truncating even an empty file makes ext4 flush it on closing.
+            // A file of the right length is left alone, since ext4 flushes any truncated file when it is closed.
             if self.regular && self.file.metadata()?.len() != length {
                 self.file.set_len(length)?;
             }
@@ -67,10 +67,10 @@ impl Sink {
     }
 
     pub fn sync(&self) -> anyhow::Result<()> {
-        match self.regular {
-            true => self.file.sync_data().map_err(|error| self.failure(error)),
-            false => Ok(()),
+        if !self.regular {
+            return Ok(());
         }
+        self.file.sync_data().map_err(|error| self.failure(error))
     }
 
     pub fn begin(&mut self) {
@@ -96,8 +96,8 @@ impl Sink {
         Ok(())
     }
 
-    /// Removes what was written since `begin`, unless something else follows it. Best effort: the
-    /// failure that led here is the one to report.
+    /// Removes what was written since `begin`, unless another writer has appended to the file. An error
+    /// here is ignored, since the failed write that led here is the error to report.
     pub fn take_back(&mut self) {
         if self.regular
             && self.written > 0
@@ -106,7 +106,7 @@ impl Sink {
             && let Some(start) = end.checked_sub(self.written)
             && self.file.set_len(start).is_ok()
         {
-            // Under `2>&1` the error message is written at this position.
+            // Under `2>&1` stderr shares the file's offset, so without the seek its message would follow a hole.
             let _ = self.file.seek(SeekFrom::Start(start));
         }
     }

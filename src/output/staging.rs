@@ -18,9 +18,9 @@ use super::download::DownloadFile;
 const PREFIX: &str = ".enrich-downloads-";
 
 pub struct Staging {
-    /// Beside the files' final places, so that a link can put them there.
+    /// The folder that the files are saved under. Staging is inside it, since a hard link cannot cross file systems.
     parent: PathBuf,
-    /// Locked for as long as this process lives.
+    /// The staging directory, and a handle that keeps it locked so that no other run's sweep removes it.
     directory: OnceLock<(PathBuf, File)>,
 }
 
@@ -36,7 +36,7 @@ impl Staging {
         let create = || {
             fs::create_dir_all(&self.parent)?;
             self.sweep();
-            // It gets the name that a sweep looks for only once it is locked.
+            // The directory gets `PREFIX` only once it is locked, or another run could sweep it away before then.
             let fresh = tempfile::Builder::new()
                 .prefix(".enrich-")
                 .tempdir_in(&self.parent)?;
@@ -54,7 +54,7 @@ impl Staging {
         Ok(())
     }
 
-    /// Removes what killed runs left behind.
+    /// Removes the staging directories of runs that were killed, which are those that nobody has locked.
     fn sweep(&self) {
         for entry in fs::read_dir(&self.parent).into_iter().flatten().flatten() {
             let ours = entry.file_name().to_string_lossy().starts_with(PREFIX);

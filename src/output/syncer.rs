@@ -1,4 +1,4 @@
-//! The thread that makes marks survive a power cut: it syncs the outputs, and then the mark.
+//! The thread that makes resume points survive a power cut: it syncs the outputs, and then the checkpoint.
 
 #![expect(
     clippy::disallowed_methods,
@@ -12,27 +12,27 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use crossbeam_channel::{RecvTimeoutError, Sender};
 
-use super::checkpoint::{Checkpoint, Mark, MarkSlot};
+use super::checkpoint::{Checkpoint, PointLine, ResumePoint};
 use super::journal::Journal;
 use super::sink::Sink;
 use crate::threads::lock;
 
 const INTERVAL: Duration = Duration::from_millis(200);
 /// More output than this in one interval comes from a run that is not waiting on any service.
-/// Syncing would halve its speed, to save work that is quickly redone, so it is synced less often.
+/// Syncing would halve that run's speed, to save work that is quickly redone, so it waits for `BURST_INTERVAL`.
 const BURST: u64 = 16 << 20;
 const BURST_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Syncer {
     shared: Arc<Mutex<SyncState>>,
-    /// Dropped to stop the thread.
+    /// Nothing is sent on this channel. Dropping the sender stops the thread.
     running: Option<Sender<()>>,
     thread: Option<JoinHandle<()>>,
 }
 
 #[derive(Default)]
 struct SyncState {
-    latest: Option<Mark>,
+    latest: Option<ResumePoint>,
     failure: Option<anyhow::Error>,
 }
 
@@ -41,8 +41,8 @@ impl Syncer {
         checkpoint: Arc<Checkpoint>,
         journal: Arc<Journal>,
         sinks: Vec<Sink>,
-        synced: Mark,
-        spare: MarkSlot,
+        synced: ResumePoint,
+        spare: PointLine,
     ) -> anyhow::Result<Syncer> {
         let shared = Arc::<Mutex<SyncState>>::default();
         let (running, stopped) = crossbeam_channel::bounded(0);
@@ -61,7 +61,7 @@ impl Syncer {
                 next = (next + INTERVAL).max(Instant::now());
                 last = stopped.recv_deadline(next) == Err(RecvTimeoutError::Disconnected);
                 let latest = lock(&state).latest.clone();
-                let synced = latest.map_or(Ok(()), |mark| disk.sync_if_due(mark));
+                let synced = latest.map_or(Ok(()), |point| disk.sync_if_due(point));
                 if let Err(failure) = synced.and_then(|()| journal.sync(&disk.synced.progress)) {
                     lock(&state).failure = Some(failure);
                     return;
@@ -77,10 +77,10 @@ impl Syncer {
         })
     }
 
-    /// Hands over the latest mark, and reports a sync that has failed.
-    pub fn offer(&self, mark: Mark) -> anyhow::Result<()> {
+    /// Hands the latest resume point to the thread. Fails if an earlier sync has failed.
+    pub fn offer(&self, point: ResumePoint) -> anyhow::Result<()> {
         let mut shared = lock(&self.shared);
-        shared.latest = Some(mark);
+        shared.latest = Some(point);
         shared.failure.take().map_or(Ok(()), Err)
     }
 
@@ -106,32 +106,33 @@ impl Drop for Syncer {
 struct Disk {
     checkpoint: Arc<Checkpoint>,
     sinks: Vec<Sink>,
-    synced: Mark,
+    synced: ResumePoint,
     synced_at: Instant,
-    spare: MarkSlot,
+    spare: PointLine,
 }
 
 impl Disk {
-    fn sync_if_due(&mut self, mark: Mark) -> anyhow::Result<()> {
-        let total = |mark: &Mark| mark.outputs.iter().map(|out| out.length).sum::<u64>();
-        let burst = total(&mark).saturating_sub(total(&self.synced)) > BURST;
-        if mark.serial == self.synced.serial || burst && self.synced_at.elapsed() < BURST_INTERVAL {
+    fn sync_if_due(&mut self, point: ResumePoint) -> anyhow::Result<()> {
+        let total = |point: &ResumePoint| point.outputs.iter().map(|out| out.length).sum::<u64>();
+        let burst = total(&point).saturating_sub(total(&self.synced)) > BURST;
+        if point.serial == self.synced.serial || burst && self.synced_at.elapsed() < BURST_INTERVAL
+        {
             return Ok(());
         }
         for (index, sink) in self.sinks.iter().enumerate() {
-            if mark.outputs[index] != self.synced.outputs[index] {
+            if point.outputs[index] != self.synced.outputs[index] {
                 sink.sync()?;
             }
         }
-        let written = self.checkpoint.write_mark(self.spare, &mark);
+        let written = self.checkpoint.write_point(self.spare, &point);
         written
             .and_then(|()| self.checkpoint.sync())
             .with_context(|| self.checkpoint.cannot_write())?;
         self.spare = match self.spare {
-            MarkSlot::SyncedA => MarkSlot::SyncedB,
-            _ => MarkSlot::SyncedA,
+            PointLine::SyncedA => PointLine::SyncedB,
+            _ => PointLine::SyncedA,
         };
-        (self.synced, self.synced_at) = (mark, Instant::now());
+        (self.synced, self.synced_at) = (point, Instant::now());
         Ok(())
     }
 }

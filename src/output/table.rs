@@ -9,7 +9,7 @@ use crate::input::{BYTE_ORDER_MARK, CellReader, Dialect, Header, write_cell};
 #[derive(Clone)]
 pub struct Column {
     pub name: String,
-    /// `None` for the column of receipts.
+    /// Where the record has the column's value. It is `None` for the column of receipts.
     pub place: Option<Place>,
     /// Text that would start a formula is written as it is.
     pub is_raw: bool,
@@ -19,8 +19,9 @@ pub struct TableEncoder {
     pub header: Vec<u8>,
     pub line_end: &'static [u8],
     pub dialect: Dialect,
-    /// For each of the input's columns, the one that is filled in place there. Empty if none is.
+    /// By the index of the input's columns, those that steps fill in place. The list ends at the last such column.
     filled: Vec<Option<Column>>,
+    /// The columns that follow those of the input.
     added: Vec<Column>,
 }
 
@@ -54,7 +55,7 @@ impl TableEncoder {
         }
     }
 
-    /// `row` has as many cells as the header. `reader` is only working space.
+    /// `row` has as many cells as the header. The caller keeps `reader` only so that its memory is reused.
     pub fn write_row(
         &self,
         row: &[u8],
@@ -63,14 +64,16 @@ impl TableEncoder {
         reader: &mut Option<CellReader>,
         out: &mut Vec<u8>,
     ) {
-        let (text, outline) = (values.text(), values.outline().ok());
+        let text = values.text();
+        let outline = values.outline().ok();
         let value_of = |column: &Column| match &column.place {
             Some(place) => outline
                 .and_then(|outline| place.read(text, outline))
                 .filter(|value| *value != json::NULL),
             None => Some(receipts),
         };
-        let (start, mut from) = (out.len(), 0);
+        let start = out.len();
+        let mut from = 0;
         if !self.filled.is_empty() {
             let reader = reader.get_or_insert_with(|| CellReader::new(self.dialect));
             reader.read(row, self.filled.len(), |index, range, old| {
@@ -91,13 +94,13 @@ impl TableEncoder {
             out.push(self.dialect.separator);
             self.write_value(value_of(column).unwrap_or_default(), column, out);
         }
-        // Most readers drop an empty line, and this is a row.
+        // A row of one empty cell is written as `""`, since most readers would drop an empty line.
         if out.len() == start {
             out.extend_from_slice(b"\"\"");
         }
     }
 
-    /// Ends a row that no step has seen. Without its new cells, one that has a cell too many would
+    /// Ends a row that no step has seen. Without its new cells, a row with a cell too many could
     /// fit the wider header, and be misread when it is fed back in.
     pub fn write_empty_cells(&self, out: &mut Vec<u8>) {
         out.extend(self.added.iter().map(|_| self.dialect.separator));
@@ -110,10 +113,10 @@ impl TableEncoder {
         if !text.is_ascii() && str::from_utf8(&text).is_err() {
             text = Vec::from(&*String::from_utf8_lossy(&text)).into();
         }
-        match value.starts_with(b"\"") && !column.is_raw && starts_formula(&text) {
-            true => write_cell(&[b"'", &*text].concat(), self.dialect.separator, out),
-            false => write_cell(&text, self.dialect.separator, out),
+        if value.starts_with(b"\"") && !column.is_raw && starts_formula(&text) {
+            text = [b"'", &*text].concat().into();
         }
+        write_cell(&text, self.dialect.separator, out);
     }
 }
 
@@ -123,14 +126,15 @@ fn cell_text(value: &[u8]) -> Cow<'_, [u8]> {
     json::bytes_of(value).unwrap_or(Cow::Borrowed(value))
 }
 
-/// A sign with only a number or a phone number behind it does no harm.
+/// Whether a spreadsheet would run the text as a formula. A sign with only a number or a phone number
+/// behind it does no harm, and so does not count.
 fn starts_formula(text: &[u8]) -> bool {
     match text.trim_ascii_start() {
         _ if matches!(text, [b'\t' | b'\r', ..]) => true,
         [b'+' | b'-', rest @ ..] => !rest
             .iter()
             .all(|byte| byte.is_ascii_digit() || b" ().-".contains(byte)),
-        // The last are the full-width forms, which Excel takes alike in East Asian locales.
+        // The second pattern is the full-width `=`, `@`, `+` and `-`, which start a formula in East Asian Excel.
         [b'=' | b'@', ..] | [0xEF, 0xBC, 0x9D | 0xA0 | 0x8B | 0x8D, ..] => true,
         _ => false,
     }

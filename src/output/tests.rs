@@ -4,20 +4,20 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use super::checkpoint::{Checkpoint, Mark, MarkSlot, Progress};
+use super::checkpoint::{Checkpoint, PointLine, Progress, ResumePoint};
 use super::checksum::Checksum;
-use super::targets::Targets;
+use super::run_files::RunFiles;
 use super::{Outputs, WriteError};
 
 const COMMAND: [u8; 32] = [7; 32];
 
-fn targets(dir: &TempDir) -> Targets {
-    Targets {
+fn files(dir: &TempDir) -> RunFiles {
+    RunFiles {
         main: Some(dir.path().join("out")),
         side: vec![dir.path().join("failed")],
         inputs: vec![dir.path().join("in")],
         resume: Some(COMMAND),
-        ..Targets::default()
+        ..RunFiles::default()
     }
 }
 
@@ -32,7 +32,7 @@ fn after(records: u64) -> Progress {
 }
 
 fn started(dir: &TempDir) -> Outputs {
-    let mut outputs = Outputs::open(targets(dir), after(0)).unwrap();
+    let mut outputs = Outputs::open(files(dir), after(0)).unwrap();
     outputs.start().unwrap();
     outputs
 }
@@ -56,8 +56,8 @@ fn read(dir: &TempDir, name: &str) -> String {
 }
 
 #[track_caller]
-fn refused(targets: Targets, cause: &str) {
-    let error = Outputs::open(targets, after(0)).err().expect("a refusal");
+fn refused(files: RunFiles, cause: &str) {
+    let error = Outputs::open(files, after(0)).err().expect("a refusal");
     assert!(format!("{error:#}").contains(cause), "{error:#}");
 }
 
@@ -69,7 +69,7 @@ fn a_run_continues_from_its_last_whole_record() {
     write(&mut outputs, "half", "half", None);
     drop(outputs);
 
-    let mut outputs = Outputs::open(targets(&dir), Progress::default()).unwrap();
+    let mut outputs = Outputs::open(files(&dir), Progress::default()).unwrap();
     assert_eq!(*outputs.progress(), after(3));
     assert_eq!(outputs.journal().unwrap().sent_before(), Some(3));
     assert_eq!(read(&dir, "out"), "a\nc\nhalf");
@@ -83,13 +83,13 @@ fn a_run_continues_from_its_last_whole_record() {
 fn the_uuid_seed_is_stored_before_any_record() {
     let dir = TempDir::new().unwrap();
     drop(started(&dir));
-    let outputs = Outputs::open(targets(&dir), Progress::default()).unwrap();
+    let outputs = Outputs::open(files(&dir), Progress::default()).unwrap();
     assert_eq!(*outputs.progress(), after(0));
     assert_eq!(outputs.journal().unwrap().sent_before(), None);
 }
 
 #[test]
-fn a_recent_mark_counts_only_if_its_output_survived() {
+fn a_recent_resume_point_counts_only_if_its_output_survived() {
     for (on_disk, records) in [("a\nc\n", 3), ("a\n\0\0", 2), ("a\nc", 2)] {
         let dir = two_records();
         let extent = |text: &str| {
@@ -97,14 +97,14 @@ fn a_recent_mark_counts_only_if_its_output_survived() {
             checksum.add(text.as_bytes());
             checksum.extent()
         };
-        let recent = Mark {
+        let recent = ResumePoint {
             serial: 9,
             progress: after(3),
             outputs: vec![extent("a\nc\n"), extent("b\n")],
         };
         let paths = [dir.path().join("out"), dir.path().join("failed")];
         let (checkpoint, _) = Checkpoint::open(&paths, COMMAND, &recent, 0).unwrap();
-        checkpoint.write_mark(MarkSlot::Recent, &recent).unwrap();
+        checkpoint.write_point(PointLine::Recent, &recent).unwrap();
         drop(checkpoint);
         fs::write(dir.path().join("out"), on_disk).unwrap();
         let outputs = started(&dir);
@@ -115,7 +115,7 @@ fn a_recent_mark_counts_only_if_its_output_survived() {
 }
 
 #[test]
-fn a_torn_mark_gives_way_to_the_one_before() {
+fn a_torn_resume_point_gives_way_to_the_one_before() {
     let dir = two_records();
     let torn = read(&dir, "out.checkpoint").replace("\"records\":2", "\"records\":5");
     fs::write(dir.path().join("out.checkpoint"), torn).unwrap();
@@ -137,15 +137,15 @@ fn what_cannot_be_resumed_is_refused_and_left_alone() {
     ] {
         let dir = two_records();
         fs::write(dir.path().join(name), text).unwrap();
-        refused(targets(&dir), cause);
+        refused(files(&dir), cause);
         assert_eq!(read(&dir, name), text);
     }
     let dir = two_records();
-    let mut changed = targets(&dir);
+    let mut changed = files(&dir);
     changed.resume = Some([8; 32]);
     refused(changed, "the command has changed");
     let _running = started(&dir);
-    refused(targets(&dir), "in use by another enrich");
+    refused(files(&dir), "in use by another enrich");
 }
 
 #[test]
@@ -207,12 +207,12 @@ fn one_file_under_two_names_is_refused() {
         "here/out",
         "out.checkpoint",
     ] {
-        let mut targets = targets(&dir);
-        targets.others = vec![path(name)];
-        refused(targets, "is the same file as");
+        let mut files = files(&dir);
+        files.others = vec![path(name)];
+        refused(files, "is the same file as");
     }
     assert_eq!(read(&dir, "in"), "kept");
-    let mut devices = targets(&dir);
+    let mut devices = files(&dir);
     devices.side = vec!["/dev/null".into(), "/dev/null".into()];
     assert!(Outputs::open(devices, after(0)).is_ok());
 }
@@ -221,9 +221,9 @@ fn one_file_under_two_names_is_refused() {
 #[cfg(target_os = "linux")]
 fn a_failed_write_is_taken_back_from_every_file() {
     let dir = TempDir::new().unwrap();
-    let mut targets = targets(&dir);
-    targets.side = vec!["/dev/full".into()];
-    let mut outputs = Outputs::open(targets, after(0)).unwrap();
+    let mut files = files(&dir);
+    files.side = vec!["/dev/full".into()];
+    let mut outputs = Outputs::open(files, after(0)).unwrap();
     outputs.start().unwrap();
     write(&mut outputs, "a\n", "", Some(after(1)));
     let failed = outputs.write(&["b\n".into(), "c\n".into()], Some(after(3)));

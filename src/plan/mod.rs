@@ -20,7 +20,7 @@ use crate::digest;
 use crate::host::Allowance;
 use crate::input::{Columns, Decoder, Header, InputSettings, LineMatcher, RowDecoder};
 use crate::operation::{Matches, Workspace};
-use crate::output::{Encoder, TableEncoder, Targets};
+use crate::output::{Encoder, RunFiles, TableEncoder};
 use crate::report::Verbosity;
 use crate::resolve::AnswerTable;
 use crate::secret::{Role, Secrets};
@@ -176,7 +176,7 @@ impl Plan {
     }
 
     /// All the files that the run reads or writes.
-    pub fn targets(&self) -> Targets {
+    pub fn run_files(&self) -> RunFiles {
         let mut others = Vec::from_iter(self.stats.iter().chain(&self.log).cloned());
         if let Some(cache) = &self.cache {
             for suffix in ["", "-wal", "-shm"] {
@@ -203,7 +203,7 @@ impl Plan {
                 .into_iter()
                 .chain(table_headers),
         );
-        Targets {
+        RunFiles {
             main: self.output.clone(),
             side: self.side_outputs.clone(),
             others,

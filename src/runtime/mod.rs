@@ -47,7 +47,7 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     }
     let written = plan
         .dry_run
-        .then(|| written_so_far(&plan.targets()))
+        .then(|| written_so_far(&plan.run_files()))
         .transpose()?
         .flatten();
     let (plan, uuid_seed) = (
@@ -70,7 +70,7 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
         counters: Vec::new(),
         ..written
     });
-    let mut outputs = Outputs::open(plan.targets(), fresh)?;
+    let mut outputs = Outputs::open(plan.run_files(), fresh)?;
     let mut progress = outputs.progress().clone();
     check_same_job(&mut progress, plan)?;
     records.skip_to(&progress, plan)?;

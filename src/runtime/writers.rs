@@ -75,7 +75,7 @@ pub fn start_saver(context: &'static RunContext) -> io::Result<Sender<Vec<SaveJo
         .endpoints()
         .any(|endpoint| endpoint.staging.is_some())
     {
-        let mut saver = Saver::new(context.plan.targets());
+        let mut saver = Saver::new(context.plan.run_files());
         threads::spawn("saver", move || {
             for jobs in rounds {
                 context.notify(Event::Saved(saver.save_all(&jobs)));

@@ -14,15 +14,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 
+/// All the files that a run reads or writes.
 #[derive(Clone, Default)]
-pub struct Targets {
-    /// `None` is stdout.
+pub struct RunFiles {
+    /// The main output. `None` is stdout.
     pub main: Option<PathBuf>,
     /// `--failed`, `--unmatched` and routes.
     pub side: Vec<PathBuf>,
     /// `--stats`, `--log` and `--cache`, which are only checked for clashes.
     pub others: Vec<PathBuf>,
-    /// None, or `-`, is stdin.
+    /// The files that the run reads. An empty list, or `-`, is stdin.
     pub inputs: Vec<PathBuf>,
     /// Under `--resume`, the command's fingerprint.
     pub resume: Option<[u8; 32]>,
@@ -35,10 +36,15 @@ pub struct Targets {
 /// The most symbolic links that the kernel follows.
 const MAX_LINKS: usize = 40;
 
-/// Devices and pipes have none: any number of outputs may share `/dev/null` or a terminal.
+/// What tells whether two paths are the same file. Devices and pipes have no identity, so any number
+/// of outputs may share `/dev/null` or a terminal.
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
-    Existing { device: u64, inode: u64 },
+    Existing {
+        device: u64,
+        inode: u64,
+    },
+    /// The real path of a file that does not exist yet.
     Future(PathBuf),
 }
 
@@ -50,25 +56,25 @@ pub fn journal_path(output: &Path) -> PathBuf {
     output.with_added_extension("journal")
 }
 
-pub fn check(targets: &Targets) -> anyhow::Result<()> {
+pub fn check(files: &RunFiles) -> anyhow::Result<()> {
     let mut taken = HashMap::new();
     let is_stdin = |path: &PathBuf| path == Path::new("-");
-    if targets.inputs.is_empty() || targets.inputs.iter().any(is_stdin) {
+    if files.inputs.is_empty() || files.inputs.iter().any(is_stdin) {
         taken.extend(of_stream(io::stdin()).map(|id| (id, "stdin".to_owned())));
     }
-    for path in targets.inputs.iter().filter(|path| !is_stdin(path)) {
+    for path in files.inputs.iter().filter(|path| !is_stdin(path)) {
         taken.extend(of_path(path).map(|id| (id, format!("the input {}", path.display()))));
     }
 
     let mut outputs = Vec::new();
-    if targets.main.is_none() {
+    if files.main.is_none() {
         outputs.push((of_stream(io::stdout()), "stdout".to_owned()));
     }
-    let files = targets.main.iter().chain(&targets.side);
-    for path in files.chain(&targets.others) {
+    let written = files.main.iter().chain(&files.side);
+    for path in written.chain(&files.others) {
         outputs.push((of_path(path), format!("the output {}", path.display())));
     }
-    if let (Some(main), Some(_)) = (&targets.main, targets.resume) {
+    if let (Some(main), Some(_)) = (&files.main, files.resume) {
         let path = checkpoint_path(main);
         outputs.push((of_path(&path), format!("the checkpoint {}", path.display())));
         let path = journal_path(main);
@@ -98,7 +104,7 @@ fn of_path(path: &Path) -> Option<Identity> {
     if let Ok(metadata) = fs::metadata(path) {
         return of_existing(&metadata);
     }
-    // Writing through a dangling link creates its target.
+    // Links are followed by hand, since writing through a dangling link creates the file that it names.
     let mut path = std::path::absolute(path).ok()?;
     for _ in 0..MAX_LINKS {
         match fs::read_link(&path) {
