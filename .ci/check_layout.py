@@ -61,7 +61,9 @@ def folder_needs() -> dict[Module, set[Module]]:
     graph: dict[Module, set[Module]] = {}
     for module, source in sources.items():
         if module and "tests" not in module:
-            named = {(name,) for name in re.findall(r"\bcrate::(\w+)", source.partition("#[cfg(test)]\nmod tests {")[0])}
+            named = {
+                (name,) for name in re.findall(r"\bcrate::(\w+)", source.partition("#[cfg(test)]\nmod tests {")[0])
+            }
             graph.setdefault(module[:1], set()).update(named - {module[:1]})
     return graph
 
