@@ -1,31 +1,43 @@
 //! The functions written in Rust: ours, and those of jq that jaq lacks or does not bound.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD_NO_PAD;
-use jaq_core::box_iter::box_once;
+use base64::engine::{GeneralPurpose, general_purpose::NO_PAD};
+use jaq_core::box_iter::{box_once, then};
 use jaq_core::data::JustLut;
-use jaq_core::native::{Filter, bome, unary, v};
+use jaq_core::native::{Filter, Fun, bome, unary, v};
 use jaq_core::ops::Cmp;
-use jaq_core::path::Opt;
-use jaq_core::{Bind, Cv, Exn, RunPtr, ValT, ValXs};
+use jaq_core::{Bind, Cv, Exn, Native, RunPtr, ValT};
 use jaq_json::Val;
 use sha2::Digest;
 
 use super::budget::{self, VALUE_COST};
-use super::network;
 use super::operators::compare;
 use super::patterns::Pattern;
-use super::value::{Error, Fallible, Output, Value, spend};
+use super::value::{Error, Fallible, Output, Outputs, Value, spend};
+use super::{dates, network, paths};
 use crate::capsule::json;
 use crate::expr::text_functions::TextFunction;
 
 pub type Data = JustLut<Value>;
-type Outputs<'a> = ValXs<'a, Value>;
 
 /// Separates the names that `_joined` is given.
 pub const NAME_SEPARATOR: &str = "\0";
 
-pub fn all() -> Vec<Filter<RunPtr<Data>>> {
+/// The two kinds of parameter: `$name` and `name`.
+const VALUE: Bind = Bind::Var(());
+const FILTER: Bind = Bind::Fun(());
+
+pub fn all() -> Vec<Fun<Data>> {
+    let mut all = Vec::from_iter(of_values().into_iter().map(jaq_core::native::run::<Data>));
+    all.push(("_last", [FILTER].into(), last_or_null()));
+    all
+}
+
+/// The functions that cannot be part of a path.
+fn of_values() -> Vec<Filter<RunPtr<Data>>> {
     vec![
         // A spent budget halts the evaluation. An error would not do, because `try` could catch it
         // and recurse again.
@@ -52,7 +64,8 @@ pub fn all() -> Vec<Filter<RunPtr<Data>>> {
         ("has", v(1), |cv| unary(cv, has)),
         ("contains", v(1), |cv| {
             unary(cv, |whole, part| {
-                if whole.type_name() == part.type_name() {
+                // To jq, `true` and `false` are of two kinds.
+                if whole.type_name() == part.type_name() && whole.as_bool() == part.as_bool() {
                     contains(&whole.val, &part.val).map(Value::from)
                 } else {
                     Err(Error::typ(part, whole.type_name()))
@@ -68,21 +81,35 @@ pub fn all() -> Vec<Filter<RunPtr<Data>>> {
         }),
         ("join", v(1), |cv| unary(cv, join)),
         ("delpaths", v(1), |mut cv| {
-            box_once(delete_all(cv.0.pop_var(), cv.1))
+            box_once(paths::delete_all(cv.1, cv.0.pop_var()))
         }),
+        ("_replace", [VALUE, FILTER].into(), |cv| {
+            box_once(paths::replace_all(cv))
+        }),
+        ("_update", [VALUE, FILTER].into(), |cv| {
+            box_once(paths::update_all(cv))
+        }),
+        ("_foreach", [VALUE, FILTER, FILTER].into(), foreach),
+        ("gmtime", v(0), |cv| bome(dates::gmtime(&cv.1))),
+        ("mktime", v(0), |cv| {
+            bome(dates::mktime(cv.1).map(|seconds| (seconds as isize).into()))
+        }),
+        ("strftime", v(1), |cv| unary(cv, dates::strftime)),
+        ("strptime", v(1), |cv| unary(cv, dates::strptime)),
+        ("tostring", v(0), |cv| bome(cv.1.into_text())),
+        ("@text", v(0), |cv| bome(cv.1.into_text())),
         ("range", v(3), range),
         ("tojson", v(0), |cv| bome(cv.1.to_json().map(Value::string))),
         ("fromjson", v(0), |cv| bome(from_json(&cv.1))),
         ("tonumber", v(0), |cv| bome(to_number(cv.1))),
         ("decode_base64", v(0), |cv| bome(decode_base64(&cv.1))),
-        ("test", v(2), |cv| with_pattern(cv, Pattern::test)),
+        ("_decode_uri", v(0), |cv| bome(decode_uri(&cv.1))),
+        ("_test", v(2), |cv| with_pattern(cv, Pattern::test)),
         ("_matches", v(2), |cv| with_pattern(cv, Pattern::matches)),
-        ("split", v(2), |cv| with_pattern(cv, Pattern::split)),
-        (
-            "sub",
-            [Bind::Var(()), Bind::Fun(()), Bind::Var(())].into(),
-            |cv| box_once(substitute(cv)),
-        ),
+        ("_split", v(2), |cv| with_pattern(cv, Pattern::split)),
+        ("_substitute", [VALUE, FILTER, VALUE].into(), |cv| {
+            box_once(substitute(cv))
+        }),
         ("lower", v(0), |cv| apply(cv, TextFunction::Lower)),
         ("trim", v(0), |cv| apply(cv, TextFunction::Trim)),
         ("base64", v(0), |cv| apply(cv, TextFunction::Base64)),
@@ -109,7 +136,7 @@ fn of_text(cv: Cv<Data>, function: impl Fn(&str) -> Value) -> Outputs {
     bome(if cv.1.is_null() {
         Ok(cv.1)
     } else {
-        cv.1.into_string().text().map(function)
+        cv.1.into_text().and_then(|text| text.text().map(function))
     })
 }
 
@@ -128,16 +155,20 @@ fn comparison(mut cv: Cv<Data>, operator: Cmp) -> Outputs {
 
 fn with_pattern(mut cv: Cv<Data>, function: fn(&Pattern, &str) -> Fallible) -> Outputs {
     let flags = cv.0.pop_var();
-    bome(Pattern::get(&cv.0.pop_var(), &flags).and_then(|pattern| function(&pattern, cv.1.text()?)))
+    let source = cv.0.pop_var();
+    bome(
+        cv.1.text()
+            .and_then(|text| function(&*Pattern::get(&source, &flags, text)?, text)),
+    )
 }
 
 fn substitute(mut cv: Cv<Data>) -> Output {
     let flags = cv.0.pop_var();
     let (replacement, context) = cv.0.pop_fun();
     let source = cv.0.pop_var();
-    Pattern::get(&source, &flags)?.replace(cv.1.text()?, |groups| {
-        replacement.run((context.clone(), groups)).next()
-    })
+    let text = cv.1.text()?;
+    Pattern::get(&source, &flags, text)?
+        .replace(text, |groups| replacement.run((context.clone(), groups)))
 }
 
 /// The path to the value that `names` lead to, if that path uses a member with a dot in its name.
@@ -179,7 +210,7 @@ fn has(value: Value, key: Value) -> Fallible {
     Ok(Value::from(match (&value.val, &key.val, key.number()) {
         (Val::Null, ..) => false,
         (Val::Obj(members), Val::TStr(_), _) => members.contains_key(&key.val),
-        (Val::Arr(elements), _, Some(at)) => (0.0..elements.len() as f64).contains(&at),
+        (Val::Arr(elements), _, Some(at)) => (0.0..elements.len() as f64).contains(&at.trunc()),
         _ => return Err(Error::index(value, key)),
     }))
 }
@@ -201,7 +232,7 @@ fn contains(whole: &Val, part: &Val) -> Fallible<bool> {
 
 fn indices(whole: Value, part: Value) -> Fallible {
     match (&whole.val, &part.val) {
-        (Val::TStr(_), _) => {
+        (Val::TStr(_), Val::TStr(_)) => {
             let (whole, part) = (whole.text()?, part.text()?);
             spend(whole.len())?;
             let starts = whole.char_indices().enumerate();
@@ -209,8 +240,9 @@ fn indices(whole: Value, part: Value) -> Fallible {
                 .filter(|(_, (byte, _))| !part.is_empty() && whole[*byte..].starts_with(part));
             Ok(starts.map(|(index, _)| Value::from(index)).collect())
         }
-        (_, Val::Arr(_)) => whole.index(&part),
-        _ => whole.index(&Value::from_iter([part])),
+        (Val::Arr(_), Val::Arr(_)) => whole.index(&part),
+        (Val::Arr(_), _) => whole.index(&Value::from_iter([part])),
+        _ => whole.index(&part),
     }
 }
 
@@ -219,42 +251,62 @@ fn join(parts: Value, separator: Value) -> Fallible {
     for (index, part) in parts.values().enumerate() {
         let part = part?;
         spend(part.size() + separator.size())?;
-        out.push_str(if index > 0 { separator.text()? } else { "" });
+        if index > 0 && !separator.is_null() {
+            out.push_str(separator.text()?);
+        }
         match part.val {
             Val::Null => {}
             Val::Arr(_) | Val::Obj(_) => return Err(Error::typ(part, "string")),
-            _ => out.push_str(part.into_string().text()?),
+            _ => out.push_str(part.into_text()?.text()?),
         }
     }
     Ok(out.into())
 }
 
-/// `delpaths`. The paths are deleted from the last to the first, so that no deletion shifts an
-/// element that another path names.
-fn delete_all<'a>(paths: Value, value: Value) -> Output<'a> {
-    fn delete<'a>(value: Value, path: &[Value]) -> Output<'a> {
-        match path {
-            [] => Ok(Value::default()),
-            [key, rest @ ..]
-                if value.is_null() || !rest.is_empty() && value.clone().index(key)?.is_null() =>
-            {
-                Ok(value)
-            }
-            [key, rest @ ..] => value.map_index(key, Opt::Essential, |child| {
-                (!rest.is_empty()).then(|| delete(child, rest)).into_iter()
-            }),
-        }
-    }
-    let mut paths = paths
-        .values()
-        .map(|path| path?.values().collect())
-        .collect::<Fallible<Vec<Vec<_>>>>()?;
-    paths.sort();
-    paths.dedup();
-    paths
-        .iter()
-        .rev()
-        .try_fold(value, |value, path| delete(value, path))
+/// `_last(f)`: the last output of `f`, or `null` if there is none.
+fn last_or_null() -> Native<Data> {
+    let of_values = Native::<Data>::new(|mut cv| {
+        let (filter, context) = cv.0.pop_fun();
+        box_once(
+            filter
+                .run((context, cv.1))
+                .try_fold(Value::default(), |_, output| output),
+        )
+    });
+    of_values.with_paths(|mut cv| {
+        let (filter, context) = cv.0.pop_fun();
+        let last = filter
+            .paths((context, cv.1))
+            .try_fold(None, |_, output| output.map(Some));
+        box_once(last.and_then(|last| Ok(last.ok_or_else(|| Error::path_expr(Value::default()))?)))
+    })
+}
+
+/// `_foreach($state; source; step)`. For each item of `source`, `step` is given `[state, item]`.
+/// Each of its outputs is `{state}` for the next state, or `[output]` for an output of the loop.
+fn foreach(mut cv: Cv<Data>) -> Outputs {
+    let (step, step_context) = cv.0.pop_fun();
+    let (source, source_context) = cv.0.pop_fun();
+    let state = Rc::new(Cell::new(cv.0.pop_var()));
+    Box::new(source.run((source_context, cv.1)).flat_map(move |item| {
+        then(item, |item| {
+            let state = state.clone();
+            let input = Value::from_iter([state.take(), item]);
+            let outputs = step.run((step_context.clone(), input));
+            Box::new(outputs.filter_map(move |wrapped| {
+                let Ok(wrapped) = wrapped else {
+                    return Some(wrapped);
+                };
+                let is_state = matches!(wrapped.val, Val::Obj(_));
+                let value = wrapped.values().flatten().next()?;
+                if is_state {
+                    state.set(value);
+                    return None;
+                }
+                Some(Ok(value))
+            }))
+        })
+    }))
 }
 
 fn range(mut cv: Cv<Data>) -> Outputs {
@@ -287,35 +339,31 @@ fn from_json(value: &Value) -> Fallible {
 }
 
 fn to_number(value: Value) -> Fallible {
-    let trimmed = value.text().map(|text| Value::string(text.trim()));
-    trimmed
-        .as_ref()
-        .unwrap_or(&value)
-        .to_number()
-        // jq also accepts `+1`, `.5` and `5.`, which are not JSON.
-        .or_else(|| {
-            value
-                .text()
-                .ok()?
-                .trim()
-                .parse()
-                .ok()
-                .filter(|number: &f64| number.is_finite())
-                .map(Value::from)
-        })
-        .ok_or_else(|| Error::typ(value, "number"))
+    // jq also accepts `+1`, `.5` and `5.`, which are not JSON.
+    let of_loose_text = || value.text().ok()?.parse::<f64>().ok().map(Value::from);
+    let number = value.to_number().or_else(of_loose_text);
+    number.ok_or_else(|| Error::typ(value, "number"))
+}
+
+fn decode_uri(value: &Value) -> Fallible {
+    let decoded = percent_encoding::percent_decode_str(value.text()?).decode_utf8();
+    Ok(decoded.map_err(Error::str)?.into_owned().into())
 }
 
 /// Decodes base64 with or without padding, and in either alphabet, so that the parts of a JWT can
 /// be read.
 fn decode_base64(value: &Value) -> Fallible {
-    let text = value
-        .text()?
-        .trim_end_matches('=')
-        .replace('-', "+")
-        .replace('_', "/");
-    let bytes = STANDARD_NO_PAD
-        .decode(text)
+    const LENIENT: GeneralPurpose = GeneralPurpose::new(
+        &base64::alphabet::STANDARD,
+        NO_PAD.with_decode_allow_trailing_bits(true),
+    );
+    let digits = value.text()?.split('=').next().unwrap_or_default();
+    let bytes = LENIENT
+        .decode(digits.replace('-', "+").replace('_', "/"))
         .map_err(|_| Error::typ(value.clone(), "base64"))?;
-    Ok(Value::string(String::from_utf8_lossy(&bytes).into_owned()))
+    // jq would put U+FFFD in place of such bytes, which would silently damage a file.
+    let text = String::from_utf8(bytes).map_err(|_| {
+        Error::str("the decoded bytes are not UTF-8 text; to send binary data, upload a file")
+    })?;
+    Ok(text.into())
 }

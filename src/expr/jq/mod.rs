@@ -3,11 +3,15 @@
 mod budget;
 mod builtins;
 mod compile;
+mod conform;
 mod convert;
+mod dates;
+mod dialect;
 mod lists;
 mod members;
 mod network;
 mod operators;
+mod paths;
 mod patterns;
 mod program;
 mod rewrite;

@@ -18,6 +18,9 @@ fn calculate(left: Value, operator: Math, right: Value) -> Fallible {
     let cost = match (&left.val, operator, &right.val) {
         (Number(_), Math::Div, Number(_)) if right.number() == Some(0.0) => None,
         (Number(_), Math::Rem, Number(_)) => {
+            if left.as_number().is_err() || right.as_number().is_err() {
+                return Ok(f64::NAN.into());
+            }
             let whole = |value: &Value| match value.val {
                 Number(Num::Int(_) | Num::BigInt(_)) => value.val.clone(),
                 _ => Val::from(value.number().unwrap_or(0.0) as isize),
@@ -38,12 +41,8 @@ fn calculate(left: Value, operator: Math, right: Value) -> Fallible {
                 VALUE_COST
             }))
         }
-        (TStr(text), Math::Mul, Number(Num::Int(times)))
-        | (Number(Num::Int(times)), Math::Mul, TStr(text)) => Some(
-            text.len()
-                .max(1)
-                .saturating_mul(usize::try_from(*times).unwrap_or(0)),
-        ),
+        (TStr(text), Math::Mul, Number(_)) => return repeat(text, &right),
+        (Number(_), Math::Mul, TStr(text)) => return repeat(text, &left),
         _ => None,
     };
     let Some(cost) = cost else {
@@ -60,6 +59,15 @@ fn calculate(left: Value, operator: Math, right: Value) -> Fallible {
         (_, Some(number)) if number.abs() > LARGEST_INTEGER => number.into(),
         _ => result,
     })
+}
+
+/// A string times a number. A fraction is dropped, and a negative number gives `null`.
+fn repeat(text: &[u8], times: &Value) -> Fallible {
+    let Some(times) = times.number().filter(|times| *times >= 0.0) else {
+        return Ok(Value::default());
+    };
+    spend(text.len().saturating_mul(times as usize))?;
+    Ok(Value::new(Val::utf8_str(text.repeat(times as usize)), 0))
 }
 
 macro_rules! operators {
@@ -79,7 +87,7 @@ impl Neg for Value {
     type Output = Fallible;
 
     fn neg(self) -> Fallible {
-        Self::from(0_isize) - self
+        Ok(Self::new((-self.val).map_err(Error::str)?, 0))
     }
 }
 

@@ -33,8 +33,15 @@ pub fn children(term: &mut Term) -> Vec<&mut Term> {
             .flat_map(|(name, value)| std::iter::once(name).chain(value))
             .collect(),
         Term::Neg(inner) | Term::Label(_, inner) => vec![inner],
+        Term::BinOp(left, BinaryOp::Pipe(Some(pattern)), right) => [&mut **left, right]
+            .into_iter()
+            .chain(pattern_names(pattern))
+            .collect(),
         Term::BinOp(left, _, right) => vec![left, right],
-        Term::Fold(_, source, _, rest) => std::iter::once(&mut **source).chain(rest).collect(),
+        Term::Fold(_, source, pattern, rest) => std::iter::once(&mut **source)
+            .chain(rest)
+            .chain(pattern_names(pattern))
+            .collect(),
         Term::TryCatch(body, handler) => std::iter::once(&mut **body)
             .chain(handler.as_deref_mut())
             .collect(),
@@ -61,6 +68,18 @@ pub fn children(term: &mut Term) -> Vec<&mut Term> {
     }
 }
 
+/// The terms that give the names in a pattern such as `{(.key): $value}`.
+fn pattern_names<'a>(pattern: &'a mut Pattern<&'static str>) -> Vec<&'a mut Term> {
+    match pattern {
+        Pattern::Var(_) => Vec::new(),
+        Pattern::Arr(elements) => elements.iter_mut().flat_map(pattern_names).collect(),
+        Pattern::Obj(members) => members
+            .iter_mut()
+            .flat_map(|(name, inner)| std::iter::once(name).chain(pattern_names(inner)))
+            .collect(),
+    }
+}
+
 pub fn literal(term: &Term) -> Option<&'static str> {
     match term {
         Term::Str(None, parts) => match parts[..] {
@@ -69,6 +88,19 @@ pub fn literal(term: &Term) -> Option<&'static str> {
         },
         _ => None,
     }
+}
+
+/// The text of a string that has no interpolation. Unlike a `literal`, it may have escapes.
+pub fn constant_text(term: &Term) -> Option<String> {
+    let Term::Str(None, parts) = term else {
+        return None;
+    };
+    let texts = parts.iter().map(|part| match part {
+        StrPart::Str(text) => Some(text.to_string()),
+        StrPart::Char(character) => Some(character.to_string()),
+        StrPart::Term(_) => None,
+    });
+    texts.collect()
 }
 
 pub fn leading_names(parts: &[(Part<Term>, Opt)]) -> Vec<&'static str> {
@@ -125,16 +157,11 @@ pub fn apply_our_rules(term: &mut Term) {
             );
             let nested = Term::Path(Term::Id.into(), Path(parts));
             let either = Term::IfThenElse(
-                vec![(joined.clone(), Term::Call("getpath", vec![joined]))],
+                vec![(joined.clone(), Term::Call("_getpath", vec![joined]))],
                 Some(nested.into()),
             );
             let found = Term::BinOp(start, BinaryOp::Pipe(None), either.into());
-            // jaq cannot update a path with no parts.
-            if rest.is_empty() {
-                found
-            } else {
-                Term::Path(found.into(), Path(rest))
-            }
+            Term::Path(found.into(), Path(rest))
         }
         other => other,
     }
@@ -144,7 +171,7 @@ pub fn apply_our_rules(term: &mut Term) {
 /// a literal that is not a number, jq's own comparison is kept.
 fn may_be_field_and_number(left: &Term, right: &Term) -> bool {
     let is_other_literal = |term: &Term| {
-        matches!(term, Term::Str(_, parts) if parts.len() <= 1 && !matches!(parts[..], [StrPart::Term(_)]))
+        constant_text(term).is_some()
             || matches!(
                 term,
                 Term::Arr(_) | Term::Obj(_) | Term::Call("null" | "true" | "false", _)

@@ -50,16 +50,68 @@ pub fn parse(text: &'static str) -> Result<Term> {
             ),
         )
     };
-    let tokens = Lexer::new(text)
+    let mut tokens = Lexer::new(join_surrogates(text))
         .lex()
         .map_err(|errors| expected(errors[0].0.as_str(), errors[0].1))?;
     check(&tokens, &mut 0).map_err(|(part, cause)| error_at(text, part, cause))?;
+    expand_patterns(&mut tokens, false);
     Parser::new(&tokens).parse(Parser::term).map_err(|errors| {
         expected(
             errors[0].0.as_str(),
             errors[0].1.map_or("", |token| token.0),
         )
     })
+}
+
+/// Replaces each pair of escapes such as `\ud83d\ude00` with its character, since jaq's lexer
+/// refuses half a pair.
+fn join_surrogates(text: &'static str) -> &'static str {
+    let mut joined = String::new();
+    let mut rest = text;
+    while let Some(at) = rest.find('\\') {
+        joined.push_str(&rest[..at]);
+        rest = &rest[at..];
+        let pair = rest
+            .get(..12)
+            .map(|pair| serde_json::from_str::<char>(&format!("\"{pair}\"")));
+        if let Some(Ok(character)) = pair {
+            joined.push(character);
+            rest = &rest[12..];
+        } else {
+            let length = if rest.starts_with(r"\\") { 2 } else { 1 };
+            joined.push_str(&rest[..length]);
+            rest = &rest[length..];
+        }
+    }
+    joined.push_str(rest);
+    // An error finds its column by the address of a slice, so an unchanged text is not copied.
+    if joined == text { text } else { joined.leak() }
+}
+
+/// Rewrites the pattern `{$a: inner}`, which jaq's parser lacks, as `{$a, a: inner}`.
+fn expand_patterns(tokens: &mut Vec<Token<&'static str>>, in_pattern: bool) {
+    let mut at = 0;
+    while at < tokens.len() {
+        let follows_as = at > 0 && tokens[at - 1].0 == "as";
+        match &mut tokens[at..] {
+            [Token(variable, Tok::Var), Token(":", _), ..] if in_pattern => {
+                let name = Token(&variable[1..], Tok::Word);
+                tokens.splice(at + 1..at + 1, [Token(",", Tok::Sym), name]);
+            }
+            [Token(block, Tok::Block(inner)), ..] => {
+                expand_patterns(inner, (in_pattern || follows_as) && !block.starts_with('('));
+            }
+            [Token(_, Tok::Str(parts)), ..] => {
+                for part in parts {
+                    if let StrPart::Term(Token(_, Tok::Block(inner))) = part {
+                        expand_patterns(inner, false);
+                    }
+                }
+            }
+            _ => {}
+        }
+        at += 1;
+    }
 }
 
 fn check<'a>(tokens: &[Token<&'a str>], count: &mut usize) -> Result<(), (&'a str, &'static str)> {

@@ -45,6 +45,14 @@ impl Value {
         }
     }
 
+    /// A string as it is, and any other value as JSON.
+    pub fn into_text(self) -> Fallible {
+        match self.val {
+            Val::TStr(_) => Ok(self),
+            _ => self.to_json().map(Self::string),
+        }
+    }
+
     pub fn to_json(&self) -> Fallible<Vec<u8>> {
         let mut out = Vec::new();
         let written = write(&self.val, INPUT_DEPTH, budget::left(), &mut out);
@@ -72,6 +80,7 @@ fn write(val: &Val, depth: u16, most: usize, out: &mut Vec<u8>) -> Result<(), &'
         Val::Num(Num::Float(float)) if !float.is_finite() => {
             return Err("the result is not a finite number");
         }
+        Val::Num(Num::Float(float)) => write_float(*float, out),
         Val::TStr(text) | Val::BStr(text) => {
             out.push(b'"');
             json::escape_into(text, out);
@@ -106,4 +115,18 @@ fn write(val: &Val, depth: u16, most: usize, out: &mut Vec<u8>) -> Result<(), &'
         }
     }
     Ok(())
+}
+
+/// Writes a computed number as jq does: with an exponent only if it would otherwise start with four
+/// zeros after the point, or end with sixteen before it.
+fn write_float(float: f64, out: &mut Vec<u8>) {
+    let scientific = format!("{float:e}");
+    let (mantissa, exponent) = scientific.split_once('e').unwrap_or_default();
+    let exponent: i32 = exponent.parse().unwrap_or(0);
+    let digits = mantissa.bytes().filter(u8::is_ascii_digit).count() as i32;
+    if exponent < -4 || exponent >= digits + 15 {
+        write!(out, "{mantissa}e{exponent:+03}").ok();
+    } else {
+        write!(out, "{float}").ok();
+    }
 }

@@ -3,13 +3,13 @@
 use jaq_core::path::Opt;
 use jaq_core::val::Range;
 use jaq_core::{Exn, ValT};
-use jaq_json::{Num, Rc, Val};
+use jaq_json::{Rc, Val};
 
 use super::budget::{self, VALUE_COST};
 
 /// No value may nest deeper than this, because dropping, comparing and writing a value all recurse,
 /// and would overflow the stack.
-const MOST_DEPTH: u16 = 384;
+pub const MOST_DEPTH: u16 = 384;
 pub const INPUT_DEPTH: u16 = 128;
 /// From this size on, a float cannot hold every integer.
 pub const EXACT: f64 = (1_u64 << 53) as f64;
@@ -17,6 +17,7 @@ pub const EXACT: f64 = (1_u64 << 53) as f64;
 pub type Error = jaq_core::Error<Value>;
 pub type Fallible<T = Value> = Result<T, Error>;
 pub type Output<'a> = jaq_core::ValX<'a, Value>;
+pub type Outputs<'a> = jaq_core::ValXs<'a, Value>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Value {
@@ -117,24 +118,102 @@ impl Value {
         }
     }
 
-    /// The value as an index: a number is rounded down, and any other value is unchanged.
-    fn floored(&self) -> Val {
-        match &self.val {
-            Val::Num(Num::Float(_) | Num::Dec(_)) => {
-                Val::from(self.number().unwrap_or(0.0).floor() as isize)
-            }
-            other => other.clone(),
-        }
+    /// Pays for removing elements or members, which moves all those after them.
+    pub fn pay_for_removal(&self) -> Fallible<()> {
+        spend(self.cost_of_change() + self.size() / 64)
     }
 
     pub fn number(&self) -> Option<f64> {
         jaq_std::ValT::as_f64(&self.val)
     }
 
-    fn bounds(slice: &Self) -> Range<Self> {
-        let bound = |name| slice.clone().index(&Self::string(name)).ok();
-        bound("start")..bound("end")
+    pub fn as_number(&self) -> Fallible<f64> {
+        self.number()
+            .filter(|number| !number.is_nan())
+            .ok_or_else(|| Error::typ(self.clone(), "number"))
     }
+
+    pub fn elements(self) -> Fallible<Vec<Self>> {
+        match self.val {
+            Val::Arr(_) => self.values().collect(),
+            _ => Err(Error::typ(self, "array")),
+        }
+    }
+
+    /// The element that this number names in an array of `length`, which may be past the end. A
+    /// negative number counts from the end, and a fraction is dropped.
+    pub fn as_index_of(&self, length: usize) -> Option<usize> {
+        let index = self.as_number().ok()? as isize;
+        usize::try_from(index)
+            .ok()
+            .or(length.checked_add_signed(index))
+    }
+
+    /// The part that a slice, `{start, end}`, names among `length` elements or characters.
+    pub fn as_slice_of(&self, length: usize) -> Fallible<std::ops::Range<usize>> {
+        let bound = |name: &'static str| match &self.val {
+            Val::Obj(members) => members
+                .get(&Val::utf8_str(name))
+                .map(|val| Self::new(val.clone(), self.depth)),
+            _ => None,
+        };
+        match (bound("start"), bound("end")) {
+            (Some(start), Some(end)) => span(Some(&start)..Some(&end), length),
+            _ => Err(Error::typ(self.clone(), "index or slice")),
+        }
+    }
+
+    /// The part of an array or a string that `span_of` chooses, given its length.
+    fn slice(self, span_of: impl Fn(usize) -> Fallible<std::ops::Range<usize>>) -> Fallible {
+        let span = match &self.val {
+            Val::Null => return Ok(self),
+            Val::Arr(elements) => span_of(elements.len())?,
+            Val::TStr(text) => span_of(bstr::ByteSlice::chars(&text[..]).count())?,
+            _ => return Err(Error::typ(self, "array or string")),
+        };
+        let slice = self
+            .val
+            .range(Some(&span.start.into())..Some(&span.end.into()));
+        let slice = Self::new(slice.map_err(Error::str)?, self.depth);
+        spend(slice.size()).map(|()| slice)
+    }
+
+    /// Replaces a slice of an array with the elements of the array that `update` makes of it.
+    fn map_slice<'a>(
+        self,
+        slice: &Self,
+        update: impl Fn(Self) -> Option<Output<'a>>,
+    ) -> Output<'a> {
+        let old = self.clone().index(slice)?;
+        let mut elements = if self.is_null() {
+            Vec::new()
+        } else {
+            self.elements()?
+        };
+        let new = match update(old) {
+            Some(new) => new?.elements()?,
+            None => Vec::new(),
+        };
+        elements.splice(slice.as_slice_of(elements.len())?, new);
+        Ok(elements.into_iter().collect())
+    }
+}
+
+/// The part that the bounds of a slice name among `length` elements or characters. As in jq, a
+/// fraction widens the slice at either end.
+fn span(bounds: Range<&Value>, length: usize) -> Fallible<std::ops::Range<usize>> {
+    let length = length as f64;
+    let position = |bound: Option<&Value>, default: f64| match bound {
+        Some(bound) if !bound.is_null() && !bound.number().is_some_and(f64::is_nan) => {
+            let index = bound.as_number()?;
+            let from_start = if index < 0.0 { index + length } else { index };
+            Ok::<_, Error>(from_start.clamp(0.0, length))
+        }
+        _ => Ok(default),
+    };
+    let start = position(bounds.start, 0.0)? as usize;
+    let end = position(bounds.end, length)?.ceil() as usize;
+    Ok(start..end.max(start))
 }
 
 impl ValT for Value {
@@ -173,33 +252,24 @@ impl ValT for Value {
     }
 
     fn index(self, index: &Self) -> Fallible {
-        let depth = self.depth;
         let found = match (&self.val, &index.val) {
-            (Val::Null, _) => return Ok(self),
-            (Val::Obj(members), Val::TStr(_)) => {
-                Ok(members.get(&index.val).cloned().unwrap_or_default())
+            (Val::Null, Val::TStr(_) | Val::Num(_) | Val::Obj(_)) => None,
+            (Val::Obj(members), Val::TStr(_)) => members.get(&index.val).cloned(),
+            (Val::Arr(elements), Val::Num(_)) => {
+                let at = index.as_index_of(elements.len());
+                at.and_then(|at| elements.get(at)).cloned()
             }
-            (Val::Arr(_), Val::Num(_) | Val::Arr(_)) => self.val.index(&index.floored()),
+            (Val::Arr(_), Val::Arr(_)) => Some(self.val.index(&index.val).map_err(Error::str)?),
             (Val::Arr(_) | Val::TStr(_), Val::Obj(_)) => {
-                let bounds = Self::bounds(index);
-                return self.range(bounds.start.as_ref()..bounds.end.as_ref());
+                return self.slice(|length| index.as_slice_of(length));
             }
             _ => return Err(Error::index(self, index.clone())),
         };
-        found
-            .map(|val| Self::inside(val, depth))
-            .map_err(Error::str)
+        Ok(Self::inside(found.unwrap_or_default(), self.depth))
     }
 
     fn range(self, range: Range<&Self>) -> Fallible {
-        let (start, end) = (range.start.map(Self::floored), range.end.map(Self::floored));
-        let slice = match self.val {
-            Val::Null => return Ok(self),
-            Val::Arr(_) | Val::TStr(_) => self.val.range(start.as_ref()..end.as_ref()),
-            _ => return Err(Error::typ(self, "array or string")),
-        };
-        let slice = Self::new(slice.map_err(Error::str)?, self.depth);
-        spend(slice.size()).map(|()| slice)
+        self.slice(|length| span(range.clone(), length))
     }
 
     fn map_values<'a, I: Iterator<Item = Output<'a>>>(
@@ -223,8 +293,9 @@ impl ValT for Value {
         })
     }
 
-    /// Updates one member or element. As in jq, and unlike in jaq's own value, `null` becomes a
-    /// container, an array is lengthened to reach the index, and members keep their order.
+    /// Replaces one member, element or slice. As in jq, and unlike in jaq's own value, `null`
+    /// becomes a container, and an array is lengthened to reach the index. Only `paths.rs` calls
+    /// this method, always with an `update` that has an output.
     fn map_index<'a, I: Iterator<Item = Output<'a>>>(
         mut self,
         index: &Self,
@@ -232,59 +303,32 @@ impl ValT for Value {
         update: impl Fn(Self) -> I,
     ) -> Output<'a> {
         match (&self.val, &index.val) {
+            (Val::Null | Val::Arr(_), Val::Obj(_)) => {
+                return self.map_slice(index, |old| update(old).next());
+            }
             (Val::Null, Val::TStr(_)) => self.val = Val::obj(Default::default()),
             (Val::Null, Val::Num(_)) => self.val = Val::Arr(Rc::default()),
             _ => {}
         }
         spend(4 * VALUE_COST + self.cost_of_change())?;
-        // Removing an element or member moves all those after it, so its cost grows with the size
-        // of the container.
-        let removal = self.size() / 64;
-        let mut depth = self.depth.max(1);
-        let mut updated = |old: Val| {
-            let new = update(Self::inside(old, depth)).next().transpose()?;
-            spend(if new.is_none() { removal } else { 0 })?;
-            depth = depth.max(new.as_ref().map_or(0, |new| new.depth + 1));
-            Ok::<_, Exn<_>>(new.map(|new| new.val))
-        };
-        match (&mut self.val, index.floored()) {
+        let child = match (&mut self.val, &index.val) {
             (Val::Obj(members), name @ Val::TStr(_)) => {
-                let members = Rc::make_mut(members);
-                match updated(
-                    members
-                        .get_mut(&name)
-                        .map(std::mem::take)
-                        .unwrap_or_default(),
-                )? {
-                    Some(new) => members.insert(name, new),
-                    None => members.shift_remove(&name),
-                };
+                Rc::make_mut(members).entry(name.clone()).or_default()
             }
-            (Val::Arr(elements), Val::Num(Num::Int(at))) => {
-                let elements = Rc::make_mut(elements);
-                let at = usize::try_from(at)
-                    .ok()
-                    .or(elements.len().checked_add_signed(at));
+            (Val::Arr(elements), Val::Num(_)) => {
+                let at = index.as_index_of(elements.len());
                 let at = at.ok_or_else(|| Error::str("a negative index is out of bounds"))?;
-                match updated(elements.get_mut(at).map(std::mem::take).unwrap_or_default())? {
-                    Some(new) => {
-                        spend(at.saturating_sub(elements.len()).saturating_mul(VALUE_COST))?;
-                        elements.resize(elements.len().max(at + 1), Val::Null);
-                        elements[at] = new;
-                    }
-                    None if at < elements.len() => {
-                        elements.remove(at);
-                    }
-                    None => {}
-                }
-            }
-            (Val::Arr(_), Val::Obj(_)) => {
-                let bounds = Self::bounds(index);
-                return self.map_range(bounds.start.as_ref()..bounds.end.as_ref(), opt, update);
+                spend(at.saturating_sub(elements.len()).saturating_mul(VALUE_COST))?;
+                let elements = Rc::make_mut(elements);
+                elements.resize(elements.len().max(at + 1), Val::Null);
+                &mut elements[at]
             }
             _ => return opt.fail(self, |value| Error::index(value, index.clone()).into()),
-        }
-        Ok(Self::new(self.val, depth))
+        };
+        let old = Self::inside(std::mem::take(child), self.depth);
+        let new = update(old).next().transpose()?.unwrap_or_default();
+        *child = new.val;
+        Ok(Self::new(self.val, self.depth.max(new.depth + 1)))
     }
 
     fn map_range<'a, I: Iterator<Item = Output<'a>>>(
@@ -293,27 +337,17 @@ impl ValT for Value {
         opt: Opt,
         update: impl Fn(Self) -> I,
     ) -> Output<'a> {
-        let Val::Arr(elements) = &self.val else {
-            return opt.fail(self, |value| Error::typ(value, "array").into());
-        };
-        let length = |slice: &Self| slice.size() / VALUE_COST;
-        let slice = self.clone().range(range.clone())?;
-        let start = elements.len() - length(&self.clone().range(range.start..None)?);
-        let after = Self::from(start + length(&slice));
-        let middle = update(slice).next().transpose()?.unwrap_or_default();
-        let before = self.clone().range(None..Some(&start.into()))?;
-        Ok(((before + middle)? + self.range(Some(&after)..None)?)?)
+        let slice = Self::from(range.start.cloned()..range.end.cloned());
+        self.map_index(&slice, opt, update)
     }
 
     fn as_bool(&self) -> bool {
         self.val.as_bool()
     }
 
+    /// `conform.rs` keeps jaq from calling this method, which has no way to fail.
     fn into_string(self) -> Self {
-        match self.val {
-            Val::TStr(_) => self,
-            _ => Self::string(self.to_json().unwrap_or_else(|_| b"null".into())),
-        }
+        self.into_text().unwrap_or_default()
     }
 }
 

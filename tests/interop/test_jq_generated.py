@@ -1,0 +1,164 @@
+"""Generated expressions give what jq 1.8 gives. JQ_CASES sets how many are tried, and JQ_SEED which."""
+
+import json
+import os
+import random
+import re
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+from harness import DEADLINE
+from jq_generator import GRAMMAR, NUMBERS, TEXTS, expand, value
+
+CASES = int(os.environ.get("JQ_CASES", "3000"))
+SEED = int(os.environ.get("JQ_SEED", "1"))
+INPUTS = 8
+# So many characters stay below the limit on an expression's tokens.
+LONGEST_QUERY = 2500
+
+# The rule for comparing with a number that docs/expressions.md lists, written in jq.
+COMPARE = r"""
+def spelt: if type == "string" and test("^-?[0-9]+(\\.[0-9]+)?([eE][-+]?[0-9]+)?\\z") then tonumber end;
+def plainly($l; $r; $op): {"==": ($l == $r), "!=": ($l != $r), "<": ($l < $r), "<=": ($l <= $r), ">": ($l > $r),
+  ">=": ($l >= $r)}[$op];
+def compare(l; r; $op): r as $r | l as $l
+  | if ($l | type == "number") == ($r | type == "number") then plainly($l; $r; $op)
+    elif all($l, $r; spelt | type == "number") then plainly($l | spelt; $r | spelt; $op)
+    else $op == "!=" end;
+"""
+
+
+def with_operators(expression: str) -> str:
+    """Writes each `compare(LEFT; RIGHT; "OP")` as `(LEFT OP RIGHT)`, the innermost first."""
+    while (start := expression.rfind("compare(")) >= 0:
+        call = re.compile(r'compare\((.*?); ([^;]*); "([=!<>]=?)"\)').match(expression, start)
+        assert call, expression
+        expression = f"{expression[:start]}(({call[1]}) {call[3]} ({call[2]})){expression[call.end() :]}"
+    return expression
+
+
+def run(command: list[str | Path], records: list[object]) -> subprocess.CompletedProcess[str]:
+    lines = "".join(f"{json.dumps(record, ensure_ascii=False)}\n" for record in records)
+    return subprocess.run(command, input=lines, capture_output=True, encoding="utf-8", timeout=DEADLINE, check=False)
+
+
+def parsed(done: subprocess.CompletedProcess[str]) -> list:
+    """Numbers stay text, so that `2` and `2.0` differ. enrich has no negative zero."""
+    text = re.sub(r"-0(?![.\d])", "0", done.stdout)
+    return [json.loads(line, parse_float=str) for line in text.split("\n")[:-1]]
+
+
+def in_jq(query: str, records: list[object]) -> list:
+    done = run(["jq", "-c", COMPARE + query], records)
+    assert done.returncode == 0, (query, done.stderr)
+    return parsed(done)
+
+
+@pytest.fixture
+def run_steps(tmp_path: Path) -> Callable:
+    def run_steps(steps: list[object], records: list[object]) -> subprocess.CompletedProcess[str]:
+        config = tmp_path / "steps.json"
+        config.write_text(json.dumps(steps))
+        return run([os.environ["ENRICH"], "--config", config, "--keep-going"], records)
+
+    return run_steps
+
+
+def jq_step(query: str) -> object:
+    return {"type": "jq", "settings": {"options": {"query": with_operators(query)}}}
+
+
+def assert_none(differences: list[str]) -> None:
+    assert not differences, f"{len(differences)} differences:\n" + "\n".join(sorted(differences, key=len)[:40])
+
+
+def test_the_reference_is_jq_1_8():
+    assert subprocess.check_output(["jq", "--version"], text=True).startswith("jq-1.8")
+
+
+def test_expressions(run_steps):
+    rng = random.Random(SEED)
+    waiting = [expand(rng, "expression") for _ in range(CASES)]
+    differences, results = [], 0
+    while waiting:
+        batch = [waiting.pop()]
+        while waiting and sum(len(one) + 20 for one in [*batch, waiting[-1]]) < LONGEST_QUERY:
+            batch.append(waiting.pop())
+        query = ".v | 1 as $x | [" + ", ".join(f'(try [{one}] catch "fails")' for one in batch) + "]"
+        records = [{"v": value(rng)} for _ in range(INPUTS)]
+        done = run_steps([jq_step(query)], records)
+        if done.returncode:
+            differences.append(f"{done.stderr[-400:]}")
+            continue
+        for record, ours, theirs in zip(records, parsed(done), in_jq(query, records), strict=True):
+            for expression, got, wanted in zip(batch, ours, theirs, strict=True):
+                if wanted not in ("fails", []):
+                    results += 1
+                if json.dumps(got) != json.dumps(wanted):
+                    differences.append(f"{expression}  on {json.dumps(record['v'])}  gives {got}, and jq {wanted}")
+    assert_none(differences)
+    assert results > CASES * INPUTS / 3, "too few expressions have a result for the comparison to mean much"
+
+
+def test_expressions_on_fields(run_steps):
+    """Records repeat their fields here, so that remembered results are used too."""
+    rng = random.Random(SEED)
+    differences = []
+    for _ in range(CASES // 30):
+        query = f"1 as $x | [{expand(rng, 'reading', 4)}]"
+        pool = [value(rng, 2) for _ in range(3)]
+        records = [{name: rng.choice(pool) for name in "abc"} | {"d": {"a": rng.choice(pool)}} for _ in range(30)]
+        wanted = [output for output in in_jq(f'try ({query}) catch "fails"', records) if output != "fails"]
+        done = run_steps([jq_step(query)], records)
+        if json.dumps(parsed(done)) != json.dumps(wanted):
+            differences.append(f"{query}  on {pool}  gives {done.stdout[:200]} {done.stderr[:200]}, and jq {wanted[:5]}")
+    assert_none(differences)
+
+
+def condition(rng: random.Random, depth: int = 2) -> tuple[str, str | None]:
+    """A condition in jq, and in JSONPath if that has one with the same meaning."""
+    kind = rng.choice(["compare", "compare", "field", "and", "or", "not"] if depth else ["compare"])
+    field = expand(rng, "field")
+    if kind == "field":
+        return field, f"@{field}"
+    if kind == "compare":
+        order, other = rng.choice(GRAMMAR["order"]), expand(rng, rng.choice(["number", "number", "text", "field"]))
+        other = rng.choice([other, other, other, "null", "true", "false"])
+        left, right = rng.sample([field, other], 2)
+        jsonpath = " ".join(f"@{side}" if side.startswith(".") else side for side in (left, order, right))
+        if other in NUMBERS:
+            return f'compare({left}; {right}; "{order}")', jsonpath
+        # JSONPath orders only numbers and strings, and reads a literal such as "12" as a number too.
+        is_shared = order in ("==", "!=") and not re.fullmatch(r'"[-.\d]+"', other)
+        jq = f'compare({left}; {right}; "{order}")' if other.startswith(".") else f"{left} {order} {right}"
+        return jq, jsonpath if is_shared else None
+    (jq, jsonpath), (second_jq, second_jsonpath) = condition(rng, depth - 1), condition(rng, depth - 1)
+    if kind == "not":
+        return f"({jq} | not)", jsonpath and f"!({jsonpath})"
+    operator = {"and": "&&", "or": "||"}[kind]
+    return f"({jq} {kind} {second_jq})", jsonpath and second_jsonpath and f"({jsonpath} {operator} {second_jsonpath})"
+
+
+def test_conditions(run_steps):
+    """These are decided on the record's bytes, in either language."""
+    rng = random.Random(SEED)
+    pool = [*map(json.loads, NUMBERS), *TEXTS, "007", "1e2", 1.0, 1e2, None, True, False, [], [1], [1.0], {"a": 1}]
+    differences = []
+    for _ in range(CASES // 300):
+        conditions = [condition(rng) for _ in range(30)]
+        written = [(text, jq) for jq, jsonpath in conditions for text in (with_operators(jq), jsonpath) if text]
+        steps = [
+            {"type": "insert", "settings": {"when": text, "set_key": f"holds{number}", "options": {"value": 1}}}
+            for number, (text, _) in enumerate(written)
+        ]
+        records = [{name: rng.choice(pool) for name in "abc"} | {"d": {"a": rng.choice(pool)}} for _ in range(200)]
+        wanted = in_jq("[" + ", ".join(f"({jq} | not | not)" for _, jq in written) + "]", records)
+        done = run_steps(steps, records)
+        assert done.returncode == 0, done.stderr
+        for record, ours, theirs in zip(records, parsed(done), wanted, strict=True):
+            for number, (text, _) in enumerate(written):
+                if (f"holds{number}" in ours) != theirs[number]:
+                    differences.append(f"{text}  on {record}  is {theirs[number]} in jq")
+    assert_none(differences)
