@@ -31,16 +31,18 @@ pub struct HopContext<'a> {
     pub send: &'a mut dyn FnMut(&Hop) -> Result<HopResponse, TransportError>,
     pub observer: &'a dyn HopObserver,
     pub memory: &'static MemoryBudget,
-    /// If the hop succeeds, its host would like to keep it as a probe.
+    /// The hop's host wants a new probe, so the hop is kept as one if it succeeds.
     pub wants_probe: bool,
 }
 
-/// Keeps the bill and the log of one hop.
+/// Counts what one hop costs, and writes its attempts to the log.
 pub trait HopObserver: Sync {
-    /// Asked before each request to the service. If it says no, the hop goes back into the queue.
+    /// Whether the allowance and the quotas permit one more request to the service. If they do not,
+    /// the job goes back into the queue unsent.
     fn may_send(&self, url: &url::Url) -> bool;
     fn attempted(&self, attempt: &Attempt);
-    /// An error may tell a cost too, but only an answer is expected to.
+    /// Reads the cost that a response reports. `is_answer` is false for an error or a miss, which
+    /// may report a cost but is not expected to.
     fn answered(&self, page: &Response, is_answer: bool);
 }
 
@@ -49,15 +51,17 @@ pub struct Attempt<'a> {
     pub request: &'a Request,
     pub number: u32,
     pub is_probe: bool,
-    /// Above one when a login took a challenge.
+    /// How many HTTP requests the attempt took. There are several when the server challenged a
+    /// login.
     pub exchanges: u32,
     pub took: Duration,
-    /// The status, or why there is none.
+    /// The status of the response, or the message of the error that prevented a response.
     pub result: Result<u16, &'a str>,
 }
 
 impl<R: Clone + Send + Sync> Job<R> {
-    /// Sends one hop. It also returns the results of any requests that this hop has ended.
+    /// Sends one hop, and returns what the scheduler needs to know of it. The [`JobEnd`] is there
+    /// if the hop has ended any of the job's requests.
     pub fn run(
         mut self: Box<Self>,
         context: &mut HopContext,
@@ -119,7 +123,8 @@ impl<R: Clone + Send + Sync> Job<R> {
         };
         under_way.failure = Some(failure);
         under_way.is_passing = match error.decision {
-            // Under `--keep-going` nothing has shown that a refusal is about its request.
+            // Under `--keep-going` no probe is sent, so the refusal may be a passing fault of the
+            // host, and not the fault of this request.
             RetryDecision::Refused => self.endpoint.policy.keep_going,
             decision => decision == RetryDecision::Retry,
         };
@@ -153,7 +158,8 @@ impl<R: Clone + Send + Sync> Job<R> {
         Ok(under_way)
     }
 
-    /// Gives the answer to the job's requests. If some of a batch are to be asked again, they stay.
+    /// Gives the answer to the job's requests. Requests of a batch whose results are not ready stay
+    /// in the job, which is prepared to be sent again.
     fn answered(&mut self, answer: Answer, mut under_way: Box<UnderWay>) -> JobEnd<R> {
         let mut end = match &self.endpoint.batching {
             Some(batching) => self.share_out(batching, &answer.pages[0], &under_way),
@@ -195,8 +201,9 @@ impl<R: Clone + Send + Sync> Job<R> {
         end
     }
 
-    /// A probe follows redirects within its host, since a redirect itself shows nothing. It starts
-    /// from its first request each time, since the place that a redirect leads to may expire.
+    /// Sends the next hop. A probe also follows redirects within its host at once, since a redirect
+    /// does not show that the host is well. The probe is then reset to its first request, since the
+    /// URL that a redirect leads to may have expired by the next time.
     fn hop_or_probe(
         &self,
         under_way: &mut UnderWay,
@@ -215,7 +222,8 @@ impl<R: Clone + Send + Sync> Job<R> {
         hop
     }
 
-    /// `None` if another hop must follow (a redirect, or the next page), or if a probe has passed.
+    /// Sends one hop and judges its response. Returns `None` if another hop must follow (a
+    /// redirect, or the next page), or if a probe has succeeded.
     fn hop(
         &self,
         under_way: &mut UnderWay,
@@ -244,7 +252,8 @@ impl<R: Clone + Send + Sync> Job<R> {
             Body::Bytes(body) => body.len() as u64 >= LARGE_BODY,
             Body::File(_) => true,
         };
-        let (limits, observer) = (&result.limits, context.observer);
+        let limits = &result.limits;
+        let observer = context.observer;
         let mut read = run_blocking_if(is_large, || {
             self.read(response, under_way, limits, observer)
         });
@@ -254,15 +263,17 @@ impl<R: Clone + Send + Sync> Job<R> {
         read
     }
 
-    /// One attempt.
+    /// Makes one attempt at the current hop, and reports it to the observer.
     fn send(
         &self,
         under_way: &mut UnderWay,
         context: &mut HopContext,
         all_exchanges: &mut u32,
     ) -> Result<HopResponse, TransportError> {
-        let (endpoint, request) = (self.endpoint, &under_way.chain.request);
-        let (observer, memory) = (context.observer, context.memory);
+        let endpoint = self.endpoint;
+        let request = &under_way.chain.request;
+        let observer = context.observer;
+        let memory = context.memory;
         let began = Instant::now();
         let sent_side_effect = endpoint.policy.side_effects.then_some(began);
         let response = (context.send)(&Hop {
@@ -282,7 +293,8 @@ impl<R: Clone + Send + Sync> Job<R> {
             },
             sink: &|status, headers| self.sink(status, headers),
         });
-        // The cohort parses all of its responses before it judges any.
+        // Yielding here lets every coroutine of the cohort parse its response before any goes on to
+        // judge one. Running the same code many times in a row keeps it in the processor's caches.
         yield_now();
         if response
             .as_ref()
@@ -290,11 +302,11 @@ impl<R: Clone + Send + Sync> Job<R> {
         {
             return response;
         }
-        under_way.attempts = if self.is_probe {
-            1
+        if self.is_probe {
+            under_way.attempts = 1;
         } else {
-            under_way.attempts + 1
-        };
+            under_way.attempts += 1;
+        }
         let exchanges = response.as_ref().map_or(1, |response| response.exchanges);
         *all_exchanges += exchanges;
         observer.attempted(&Attempt {
@@ -311,6 +323,8 @@ impl<R: Clone + Send + Sync> Job<R> {
         response
     }
 
+    /// Chooses where the body of a response goes. Of a body that nothing uses, only an excerpt is
+    /// kept.
     fn sink(&self, status: u16, headers: &HeaderMap) -> BodySink<'static> {
         let endpoint = self.endpoint;
         if self.is_probe || RedirectChain::is_redirect(status, headers, endpoint) {
@@ -329,6 +343,7 @@ impl<R: Clone + Send + Sync> Job<R> {
         }
     }
 
+    /// Judges a response. Returns `None` if the job must go on to another hop, or is a probe.
     fn read(
         &self,
         response: HopResponse,
@@ -336,7 +351,8 @@ impl<R: Clone + Send + Sync> Job<R> {
         limits: &RateLimitHeaders,
         observer: &dyn HopObserver,
     ) -> Result<Option<Answer>, AttemptError> {
-        let (endpoint, chain) = (self.endpoint, &mut under_way.chain);
+        let endpoint = self.endpoint;
+        let chain = &mut under_way.chain;
         let fatal = |failure| AttemptError::without_retry(failure, Health::Answered);
         let (body, file) = match response.body {
             Body::Bytes(body) => (body, None),
@@ -433,7 +449,8 @@ impl<R: Clone + Send + Sync> Job<R> {
     }
 }
 
-/// A download, with its content when a source reads it or the cache file has room for it.
+/// Takes over a downloaded file. Its content is also read into memory if something uses the body
+/// and it is within `--max-response`. Otherwise the bytes that are returned are empty.
 #[expect(
     clippy::disallowed_methods,
     reason = "a coroutine calls it inside `run_blocking`"

@@ -7,9 +7,11 @@ use super::request::{BatchValues, JobRequest};
 
 pub struct Batch<R> {
     requests: Vec<JobRequest<R>>,
-    /// Where results are matched by name, the index of the request that each name stands for.
+    /// If results are matched to requests by name: for each name, the index of the first request
+    /// that has it.
     echoes: HashMap<Vec<u8>, usize>,
-    /// The most requests that it takes. It is 0 once a worker has taken them.
+    /// The most requests that the batch takes. This is set to 0 when a worker takes the requests,
+    /// so that no more can join.
     size: usize,
 }
 
@@ -22,7 +24,7 @@ impl<R> Batch<R> {
         }
     }
 
-    /// Gives the request back if it must go into another batch.
+    /// Adds a request, or gives it back if it must go into another batch.
     pub fn add(
         &mut self,
         request: JobRequest<R>,
@@ -38,7 +40,8 @@ impl<R> Batch<R> {
                 .echoes
                 .entry(own.echo.to_vec())
                 .or_insert(self.requests.len());
-            // The response cannot tell two values with one name apart, but equal lookups may share.
+            // A result is matched by name, so two different values with one name cannot be in one
+            // batch. Two lookups of the same value can, since they may share a result.
             if let Some(other) = self.requests.get(*first)
                 && !(is_lookup && BatchValues::of(&other.values).item == own.item)
             {
@@ -49,7 +52,7 @@ impl<R> Batch<R> {
         None
     }
 
-    /// Whether it is full, or has been taken.
+    /// Whether the batch is full, or a worker has taken its requests.
     pub fn is_closed(&self) -> bool {
         self.requests.len() >= self.size
     }

@@ -4,25 +4,31 @@ use std::time::Duration;
 
 use crate::expr::Expr;
 
-/// When this many values have been rejected alone, and no batch accepted, the request itself is wrong.
+/// When this many values have been rejected alone, and no batch has been accepted, the fault is
+/// taken to be in the request's template and not in the values. Batches are then no longer taken
+/// apart.
 const SINGLES_TO_TRY: usize = 5;
 
 pub struct Batching {
     pub size: usize,
+    /// How long a batch that is not full waits for more requests.
     pub wait: Duration,
+    /// `--batch-results`: selects the results from the response.
     pub results: Option<Expr>,
-    /// `None` when nothing uses the response.
+    /// How results are matched to values. `None` when nothing uses the response.
     pub correlation: Option<Correlation>,
 }
 
 /// How the results of a batch are matched to its values.
 pub enum Correlation {
     Position,
-    /// Each result has its value's position here.
+    /// The expression reads, from each result, the index of its value in the batch.
     Index(Expr),
+    /// The results are an object, whose members are named after the values.
     Keys,
     /// Every value gets all of the results.
     All,
+    /// The expression reads, from each result, the value that it is for.
     Echo(Expr),
 }
 
@@ -33,19 +39,22 @@ pub struct Learnt {
     has_accepted: bool,
     has_sampled: bool,
     singles_rejected: usize,
-    /// A 2xx has left values out, so that is how this service says that it does not know one.
+    /// A 2xx response has had no result for some values. So this service leaves out a value that it
+    /// does not know, and does not reject the whole batch for it.
     leaves_out: bool,
-    /// Values that were left out have been asked for again, and none came back.
+    /// Values that were left out have been asked for again, and still got no result.
     omissions_were_misses: bool,
+    /// The most results that one response has had.
     most_results: usize,
-    /// Some came back, so the service answers only so many values at once.
+    /// Values that were left out got results when they were asked for again. So the service answers
+    /// only a limited number of values at once.
     is_limited: bool,
 }
 
 /// What to do with a lookup batch that was rejected as a whole.
 #[derive(Debug, PartialEq)]
 pub enum Rejection {
-    /// It holds for every value.
+    /// The rejection holds for every value, so nothing is sent again.
     Final,
     Halve,
     /// Send this many values alone, and the rest together, to see if any request is accepted.
@@ -73,28 +82,45 @@ impl Learnt {
             .insert(self.size.map_or(size, |known| known.min(size)))
     }
 
-    /// One value can draw such a status for its whole batch. `is_miss` is what `--miss` makes of it.
+    /// Decides what to do with a batch of `values` values that was rejected with `status`. A single
+    /// bad value can cause that for its whole batch. `is_miss` says that `--miss` names the status.
     pub fn rejected(&mut self, status: u16, is_miss: bool, values: usize) -> Rejection {
-        self.singles_rejected += usize::from(values == 1);
+        if values == 1 {
+            self.singles_rejected += 1;
+        }
         if matches!(status, 413 | 414) && values > 1 {
             self.limit_size(values.div_ceil(2));
             return Rejection::Halve;
         }
-        match is_miss {
-            _ if values == 1 => Rejection::Final,
-            true if self.leaves_out => Rejection::Final,
-            true => Rejection::Halve,
-            false if !matches!(status, 400 | 404 | 422) => Rejection::Final,
-            false if self.has_accepted => Rejection::Halve,
-            false if self.singles_rejected >= SINGLES_TO_TRY => Rejection::Final,
-            // The first sample is still under way.
-            false if std::mem::replace(&mut self.has_sampled, true) => Rejection::Sample(1),
-            false => Rejection::Sample(SINGLES_TO_TRY.min(values)),
+        if values == 1 || is_miss && self.leaves_out {
+            return Rejection::Final;
         }
+        if is_miss {
+            return Rejection::Halve;
+        }
+        if !matches!(status, 400 | 404 | 422) {
+            return Rejection::Final;
+        }
+        if self.has_accepted {
+            return Rejection::Halve;
+        }
+        if self.singles_rejected >= SINGLES_TO_TRY {
+            return Rejection::Final;
+        }
+        if self.has_sampled {
+            // Another batch has already been sampled, and not all of its single values have been
+            // answered yet. One more value is enough here.
+            return Rejection::Sample(1);
+        }
+        self.has_sampled = true;
+        Rejection::Sample(SINGLES_TO_TRY.min(values))
     }
 
-    /// Takes in a 2xx. If the values that it left out are to be asked for again, says how many at a
-    /// time: a service may answer only so many. `were_left_out` says that this was such a request.
+    /// Learns from a 2xx response, which had `results` results and none for `left_out` values. A
+    /// service may answer only a limited number of values at once. If that may be why values were
+    /// left out, this returns the size of the batches in which to ask for them again.
+    ///
+    /// `were_left_out` says that this batch was itself made of values that had been left out.
     pub fn accepted(
         &mut self,
         batching: &Batching,
@@ -108,7 +134,8 @@ impl Learnt {
         self.is_limited |= were_left_out && results > 0;
         self.omissions_were_misses |= were_left_out && results == 0;
         let may_be_limit = if self.is_limited {
-            // Only so many are known to be read, whether the limit is on values or on results.
+            // Later batches shrink to the most results ever seen, which is safe whether the service
+            // limits values or results. Only a batch larger than that can have been cut short.
             results + left_out > self.limit_size(self.most_results)
         } else {
             results > 0 && (!self.omissions_were_misses || results == self.most_results)

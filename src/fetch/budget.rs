@@ -10,10 +10,12 @@ use crate::coroutine::Condvar;
 use crate::threads::lock;
 
 pub const MEMORY_BOUND: usize = 128 << 20;
-/// The readers that wait here keep their places among `--jobs`, and the oldest record's request may
-/// need one of those. So after this long, the first of them goes on even though there is no room.
+/// A reader is a worker that is reading a large body. While it waits for memory it still counts
+/// against `--jobs`, so the oldest record's request might never get a worker. To prevent that
+/// deadlock, the first reader goes on after this long, even though there is no room.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
-/// A side effect that timed out while it waited could not be sent again.
+/// The longest that the response to a side effect waits for memory. If the wait made the request
+/// time out, its answer would be lost, since a side effect cannot be sent again.
 const SIDE_EFFECT_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -25,21 +27,28 @@ pub struct MemoryBudget {
 #[derive(Default)]
 struct State {
     body_bytes: usize,
-    /// The hops in flight that have a large body, by their job's order and then by arrival.
+    /// The hops in flight that are reading a large body.
     readers: BTreeSet<ReaderKey>,
     arrivals: u64,
     window: WindowRoom,
 }
 
-type ReaderKey = (u64, u64);
+/// Sorts readers by their job's order, and then by when they began to read.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct ReaderKey {
+    order: u64,
+    arrival: u64,
+}
 
 /// What the window holds, and what it waits for.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct WindowRoom {
     pub bytes: usize,
-    /// While the bound is passed, only jobs of this order or less may add to the bytes.
+    /// While memory is over the bound, only jobs of this order or less may take more of it. `None`
+    /// if any job may.
     pub last_admissible: Option<u64>,
-    /// No request is holding up the oldest record, only the writer.
+    /// The oldest record waits only for the writer, and for no request. Memory will then be freed
+    /// without a reader going over the bound.
     pub waits_for_writer: bool,
 }
 
@@ -66,9 +75,9 @@ impl MemoryBudget {
         }
     }
 
-    /// Waits until there is room for more bytes of a body. Of the readers that are admissible, the
-    /// first need not wait, so that some body is always finished. `sent_side_effect` is when the
-    /// request was sent, if it is a side effect.
+    /// Waits until there is room for `bytes` more bytes of a body, and counts them. The first
+    /// reader need not wait if its order is admissible, so that some body is always finished.
+    /// `sent_side_effect` is when the request was sent, if it is a side effect.
     pub(super) fn grow(
         &'static self,
         share: &BodyShare,
@@ -85,7 +94,10 @@ impl MemoryBudget {
         });
         let mut state = lock(&self.state);
         state.arrivals += 1;
-        let key = *taken.reader.get_or_insert((order, state.arrivals));
+        let key = *taken.reader.get_or_insert(ReaderKey {
+            order,
+            arrival: state.arrivals,
+        });
         state.readers.insert(key);
         let overdue_at = Instant::now() + LONGEST_HOLD;
         let must_wait = |state: &mut State| {
@@ -93,7 +105,7 @@ impl MemoryBudget {
             let is_admissible = state
                 .window
                 .last_admissible
-                .is_none_or(|last| key.0 <= last);
+                .is_none_or(|last| key.order <= last);
             let is_overdue = Instant::now() >= overdue_at && !state.window.waits_for_writer;
             let fits = state.window.bytes + state.body_bytes + bytes <= MEMORY_BOUND;
             !(fits || is_first && (is_admissible || is_overdue))
@@ -105,10 +117,13 @@ impl MemoryBudget {
             .changed
             .wait_while(state, Some(first_deadline), must_wait);
         state = self.changed.wait_while(state, deadline, must_wait);
-        // A reader that has been let past goes to the front, so that it reads on to its end.
+        // A reader that went on because it was overdue gets order 0. It then stays first and
+        // admissible, so the rest of its body is read without further waits.
         if Instant::now() >= overdue_at && state.readers.first() == Some(&key) {
             state.readers.remove(&key);
-            state.readers.insert(*taken.reader.insert((0, key.1)));
+            let front = ReaderKey { order: 0, ..key };
+            taken.reader = Some(front);
+            state.readers.insert(front);
         }
         state.body_bytes += bytes;
         drop(state);

@@ -18,7 +18,8 @@ use crate::failure::{Failure, Kind};
 use crate::response::{Answer, Meaning, Response, excerpt, reports_error};
 
 impl Batching {
-    /// What is sent for these items.
+    /// The values to send for these items. If results are matched by name, equal values are sent
+    /// once.
     pub fn values(&self, items: &[BatchValues]) -> Vec<Bytes> {
         let mut seen = HashSet::new();
         let values = items.iter().map(|values| values.item);
@@ -37,12 +38,18 @@ impl Batching {
         were_left_out: bool,
     ) -> Result<Vec<Option<Result<Answer, Failure>>>, Failure> {
         let answered = endpoint.rules.statuses.meaning(page.status) == Some(Meaning::Answer);
-        let Some(correlation) = self.correlation.as_ref().filter(|_| answered) else {
+        let correlation = if answered {
+            self.correlation.as_ref()
+        } else {
+            None
+        };
+        let Some(correlation) = correlation else {
             return Ok(items
                 .iter()
                 .map(|_| {
                     Some(Ok(Answer::of([Response {
-                        // A 207 fails, and only its body can say which parts did.
+                        // A 207 may fail the requests, and then only its body can tell the user
+                        // which parts of the batch went wrong.
                         body: if page.status == 207 {
                             page.body.clone()
                         } else {
@@ -67,7 +74,8 @@ impl Batching {
         let body = content.json()?;
         let is_single = self.values(items).len() == 1;
         let results = match &self.results {
-            // With no hits, many services leave out the wrapper too.
+            // When no value has a result, many services also leave out the object that
+            // `--batch-results` looks in.
             _ if self.correlates_by_name() && matches!(&**body, b"null" | b"[]") => {
                 return Ok(items.iter().map(|_| None).collect());
             }
@@ -145,7 +153,9 @@ impl Batching {
     }
 }
 
-/// The results of a batch of one, which may be the one result itself if that names the value.
+/// Returns the results of a batch of one value as an object keyed by that value. Some services
+/// answer a single value with the bare result. That is recognised by a member whose value, and not
+/// whose name, is the value that was sent.
 fn keyed<'a>(results: Cow<'a, [u8]>, value: &[u8]) -> Cow<'a, [u8]> {
     let members = Outline::of_valid(&results).members;
     let is_value = |json: &[u8]| json::text_of(json).is_some_and(|text| text.as_bytes() == value);
@@ -155,12 +165,12 @@ fn keyed<'a>(results: Cow<'a, [u8]>, value: &[u8]) -> Cow<'a, [u8]> {
         && members
             .iter()
             .any(|member| is_value(&results[member.value()]));
-    match is_bare {
-        true => [b"{", &json::quote(value)[..], b":", &results, b"}"]
-            .concat()
-            .into(),
-        false => results,
+    if !is_bare {
+        return results;
     }
+    [b"{", &json::quote(value)[..], b":", &results, b"}"]
+        .concat()
+        .into()
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -218,11 +228,9 @@ impl Correlation {
                 Self::Keys => Some(results[member.name()].into()),
                 Self::Echo(path) => path.read_in(result, variables)?,
             };
-            named.extend(
-                name.as_deref()
-                    .and_then(json::text_of)
-                    .map(|name| (name.into_owned(), result)),
-            );
+            if let Some(name) = name.as_deref().and_then(json::text_of) {
+                named.push((name.into_owned(), result));
+            }
         }
         if matches!(self, Self::Position) {
             return Err(mismatch(format!(
@@ -232,8 +240,9 @@ impl Correlation {
             )));
         }
         let correlated = by_name(&named, items);
-        // An error sent with a 200 must not be taken, and kept, as a miss for every value. Values
-        // that a good response has left out once are expected to be left out again.
+        // If no result names any value, the body is probably an error sent with a 200, which must
+        // not be cached as a miss for every value. The exception is a batch of values that a good
+        // response has already left out, since those are expected to be left out again.
         if !members.is_empty()
             && !were_left_out
             && correlated
@@ -252,7 +261,8 @@ fn mismatch(cause: impl Into<String>) -> Failure {
     Failure::new(Kind::Batch, cause)
 }
 
-/// Every value must have one result, as with plain positions.
+/// Matches each result to the value whose index it has at `path`. Every value must get exactly one
+/// result.
 fn by_index<'a>(
     results: impl Iterator<Item = &'a [u8]>,
     path: &Expr,
@@ -264,7 +274,7 @@ fn by_index<'a>(
         let index = path.read_in(result, variables)?;
         let index = index.and_then(|index| json::text_of(&index)?.parse::<usize>().ok());
         match index.and_then(|index| correlated.get_mut(index)) {
-            Some(place @ Correlated::Nothing) => *place = Correlated::One(result),
+            Some(entry @ Correlated::Nothing) => *entry = Correlated::One(result),
             Some(_) => return Err(mismatch(format!("two results have the same {path}"))),
             None => {
                 return Err(mismatch(format!(
@@ -283,11 +293,14 @@ fn by_index<'a>(
     }
 }
 
+/// Matches each item to the result that has its name: as written, or else as the same IP address,
+/// or else in another case.
 fn by_name<'a>(named: &[(String, &'a [u8])], items: &[BatchValues]) -> Vec<Correlated<'a>> {
     let lower = |name: &[u8]| String::from_utf8_lossy(name).to_lowercase();
     let sent: HashSet<_> = items.iter().map(|values| values.echo).collect();
-    let (mut as_written, mut as_address, mut in_any_case) =
-        (HashMap::new(), HashMap::new(), HashMap::new());
+    let mut as_written = HashMap::new();
+    let mut as_address = HashMap::new();
+    let mut in_any_case = HashMap::new();
     for (name, result) in named {
         let name = name.as_bytes();
         let note = |known: &mut Correlated<'a>| {
@@ -309,16 +322,14 @@ fn by_name<'a>(named: &[(String, &'a [u8])], items: &[BatchValues]) -> Vec<Corre
             );
         }
     }
-    // A result that differs in case from two values could be that of either.
-    let mut seen = HashSet::new();
-    for value in sent
-        .iter()
-        .filter(|_| !in_any_case.is_empty())
-        .map(|value| lower(value))
-        .collect::<Vec<_>>()
-    {
-        if let Some(repeated) = seen.replace(value) {
-            in_any_case.remove(&repeated);
+    // If two values that were sent differ only in case, a result in a third spelling could belong
+    // to either. So neither value gets that result.
+    if !in_any_case.is_empty() {
+        let mut seen = HashSet::new();
+        for value in &sent {
+            if let Some(repeated) = seen.replace(lower(value)) {
+                in_any_case.remove(&repeated);
+            }
         }
     }
     let result = |item: &BatchValues| {
@@ -334,7 +345,7 @@ fn by_name<'a>(named: &[(String, &'a [u8])], items: &[BatchValues]) -> Vec<Corre
         .collect()
 }
 
-/// A service may spell an IPv6 address in its own way.
+/// Parses an IP address, so that addresses compare equal however the service spells them.
 fn address(text: &[u8]) -> Option<IpAddr> {
     str::from_utf8(text)
         .ok()?

@@ -18,7 +18,7 @@ pub struct JobEnd<R> {
     /// The job itself goes on, with the requests of its batch that are to be asked again.
     pub is_partial: bool,
     pub(super) last_hop: Option<LastHop>,
-    /// The memory of the answers counts as the job's until this is dropped.
+    /// The bytes of the answers count against the memory bound until this field is dropped.
     pub(super) _memory: BodyShare,
 }
 
@@ -27,14 +27,16 @@ pub enum Fetched {
     Failure(Failure, Standing),
 }
 
-/// How much a failure says of the request.
+/// How a request came to fail. This decides how long the failure is remembered, and whether a side
+/// effect counts as done.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Standing {
-    /// The server answered with it. `acted` says that the server did what was asked all the same.
+    /// The failure came from the server's response. `acted` says that the server nevertheless did
+    /// what was asked.
     Rejected { acted: bool },
     /// The request cannot be made, or has failed in a way that is not retried.
     Final,
-    /// It is of a kind that is retried, so it may soon be over.
+    /// The failure is of a kind that is retried, so the same request may soon succeed.
     Passing,
     /// The request was never sent, because its host was down.
     Unsent,
@@ -42,7 +44,7 @@ pub enum Standing {
 
 pub(super) struct LastHop {
     pub method: http::Method,
-    /// With its secrets masked.
+    /// The URL, with its secrets masked.
     pub url: String,
     pub attempts: u32,
 }
@@ -79,7 +81,8 @@ impl<R> JobEnd<R> {
         }
     }
 
-    /// Names the last hop in the failure of an answer that has turned out to be no good.
+    /// Adds the last hop and its number of attempts to a failure that was found later, when values
+    /// were selected from the answer.
     pub fn explain(&self, mut failure: Failure) -> Failure {
         if let Some(hop) = &self.last_hop {
             failure.request = Some(describe_request(&hop.method, &hop.url));
@@ -90,11 +93,13 @@ impl<R> JobEnd<R> {
 }
 
 impl<R: Clone> Job<R> {
-    /// Ends it with its last failure, or with the reason why it was never tried.
+    /// Ends the job with its last failure. `unsent` is the reason why the scheduler did not send
+    /// the job, and becomes the failure if the job has had none.
     pub fn give_up(mut self, unsent: Option<String>) -> JobEnd<R> {
         self.seal();
         let standing = match &self.under_way {
-            // After a 303 the server has acted, though what it pointed to could not be had.
+            // A side effect that has become a GET was redirected by a 303. So the server has acted,
+            // though the URL that it pointed to could not be fetched.
             Some(under_way)
                 if self.endpoint.policy.side_effects && under_way.chain.only_reads() =>
             {
@@ -122,7 +127,7 @@ impl<R: Clone> Job<R> {
         JobEnd::failed(self.requests, &failure, standing)
     }
 
-    /// Ends it without sending it.
+    /// Ends the job with `failure`, without sending anything.
     pub fn fail(mut self, failure: Failure) -> JobEnd<R> {
         self.seal();
         JobEnd::failed(self.requests, &failure, Standing::Final)

@@ -15,10 +15,10 @@ use crate::request::{RequestTemplate, origin_of};
 use crate::response::{ResponseRules, RetryCause};
 
 pub struct Endpoint {
-    /// Its place among all the steps.
+    /// The index of the endpoint's step among all the steps.
     pub step: usize,
     pub template: RequestTemplate,
-    /// `None` when records choose the host.
+    /// The origin of every request. `None` when the host depends on the record.
     pub origin: Option<Origin>,
     pub client: Client,
     pub guard: HostGuard,
@@ -35,12 +35,13 @@ pub struct Endpoint {
     pub staging: Option<Staging>,
 }
 
-/// Which bodies must be held in memory. Of any other, only the start is read.
+/// Which bodies must be held in memory. Of a body that is not needed, only the start is read.
 #[derive(Clone, Copy)]
 pub struct BodyUse {
     /// The step reads the body of an answer.
     pub is_read: bool,
-    /// The step, another with equal requests, or the cache file has a use for it.
+    /// The body of an answer is needed: by this step, by another step that makes equal requests, or
+    /// for the cache file.
     pub is_kept: bool,
     /// The cache file keeps the body of a miss, for a later command that accepts that status.
     pub keeps_misses: bool,

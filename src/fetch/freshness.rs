@@ -6,12 +6,13 @@ use http::HeaderMap;
 use http::header::{AGE, CACHE_CONTROL};
 
 pub const DEFAULT_TTL: Duration = Duration::from_secs(3600);
-/// Many services forbid all caching out of habit, and equal records would each be paid for.
+/// An answer is reused for at least this long, whatever its server says. Many services forbid all
+/// caching out of habit, and obeying them would make the user pay for each of many equal requests.
 const LEAST_TTL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 pub struct CacheControl {
-    /// From a minute to an hour.
+    /// How long the answer may be reused: from a minute to an hour.
     pub ttl: Duration,
     pub forbids_storing: bool,
 }
@@ -41,7 +42,8 @@ impl CacheControl {
     }
 }
 
-/// The seconds that a directive leaves to the response.
+/// For how many more seconds a Cache-Control directive lets the response be used. `None` if the
+/// directive is not about that.
 fn lifetime(directive: &str, headers: &HeaderMap) -> Option<u64> {
     if matches!(directive, "no-store" | "no-cache") {
         return Some(0);

@@ -1,4 +1,4 @@
-//! One job while it waits: what it asks, for whom, and how it ends if it is never answered.
+//! One job: the requests that it carries, how far it has come, and how its HTTP request is built.
 
 use std::sync::{Arc, Mutex};
 
@@ -22,18 +22,21 @@ use crate::threads::lock;
 pub struct Job<R> {
     pub endpoint: &'static Endpoint,
     pub(super) state: &'static EndpointState,
-    /// Its place in the queue, in which the lowest goes first.
+    /// The job's rank in the queue. The job with the lowest order is sent first.
     pub order: u64,
     pub requests: SmallVec<[JobRequest<R>; 1]>,
-    /// Where the requests are until the first hop, so that others may join them.
+    /// Until its first hop, a batch keeps its requests here and not in `requests`, so that more
+    /// requests can join it.
     pub(super) batch: Option<Box<OpenBatch<R>>>,
     pub earlier: StaleAnswer,
     pub(super) under_way: Option<Box<UnderWay>>,
-    /// It is one hop, whose answer is for nobody.
+    /// The job is a probe: it is sent only to see whether its host is well, and no record gets its
+    /// answer.
     pub(super) is_probe: bool,
-    /// A probe of a URL that a redirect gave, whose refusal may only mean that it is too old.
+    /// The job is a probe of a URL that a redirect gave. If the probe is refused, that may only
+    /// mean that the URL has expired.
     pub(super) may_expire: bool,
-    /// An earlier batch had no result for its values.
+    /// An earlier batch had no result for this job's values, so they are being asked for again.
     pub(super) was_left_out: bool,
 }
 
@@ -45,19 +48,21 @@ pub(super) struct OpenBatch<R> {
 /// An expired answer that the server may confirm.
 pub enum StaleAnswer {
     None,
-    /// It is read only when it is needed, since many jobs may wait.
+    /// The answer is in the cache file. It is read only when the job is sent, since many jobs may
+    /// be waiting, and their answers would fill the memory.
     InCacheFile,
     Known(Arc<Answer>),
 }
 
+/// The state of a job whose first hop has been built.
 pub struct UnderWay {
     pub chain: RedirectChain,
     pub pages: Option<Box<Pages>>,
     pub memory: BodyShare,
-    /// At the present hop.
+    /// The attempts made at the current hop.
     pub attempts: u32,
     pub failure: Option<Failure>,
-    /// That failure is of a kind that is retried, so it may soon be over.
+    /// `failure` is of a kind that is retried, so the same request may soon succeed.
     pub is_passing: bool,
 }
 
@@ -117,7 +122,7 @@ impl<R: Clone> Job<R> {
         }
     }
 
-    /// Moves its one request into a new batch, which others may join.
+    /// Moves the job's only request into a new batch, which other requests may join.
     pub fn open_batch(&mut self, batching: &Batching) -> Arc<Mutex<Batch<R>>> {
         let first = self.requests.remove(0);
         let mut batch = Batch::new(lock(&self.state.batches).size(batching));
@@ -130,7 +135,8 @@ impl<R: Clone> Job<R> {
         shared
     }
 
-    /// Takes the requests out of the batch, which until now could take more.
+    /// Moves the requests of the job's batch into `requests`, and closes the batch to further
+    /// requests.
     pub fn seal(&mut self) {
         if let Some(batch) = self.batch.take() {
             self.requests = lock(&batch.shared).seal().into();
@@ -148,7 +154,7 @@ impl<R: Clone> Job<R> {
         self.endpoint.origin_for(&self.first().values)
     }
 
-    /// Without a `page`, it is for the first.
+    /// Builds the HTTP request for `page`, or for the first page if that is `None`.
     pub(super) fn request(&self, page: Option<&PagePosition>) -> Result<Request, Failure> {
         self.render(&self.requests, page, Secrecy::Revealed)
     }
@@ -181,7 +187,8 @@ impl<R: Clone> Job<R> {
         if rendering.tokens.is_empty() {
             return request;
         }
-        // The request holds the answer of a login, which from now on is a secret like any other.
+        // The request holds a token that a login step fetched. The token is registered as a secret,
+        // so that it is masked wherever it appears from now on.
         let secrets = self.endpoint.rules.secrets;
         for token in &rendering.tokens {
             secrets.learn(String::from_utf8_lossy(token).trim_matches('"'));

@@ -33,7 +33,8 @@ impl Pages {
         }
     }
 
-    /// Takes in the current page. `None` if the job must go on to the next, which is then the current one.
+    /// Adds the response for the current page. Returns `None` if the job must ask for another page,
+    /// which has then become `self.current`.
     pub fn add(
         &mut self,
         page: Response,
@@ -58,7 +59,8 @@ impl Pages {
                 ..Answer::of([page])
             }));
         }
-        // The miss that ends counted pages is not one of them.
+        // Without `--next`, pages are asked for by number, and a miss says that the previous page
+        // was the last. That miss is not part of the answer.
         let is_past_end = judged.is_counted
             && !self.gathered.is_empty()
             && endpoint.rules.is_miss(&endpoint.rules.content(&page));
@@ -75,6 +77,8 @@ impl Pages {
         Ok(None)
     }
 
+    /// Counts the items of a page, and works out whether another page follows and how to ask for
+    /// it.
     fn judge(
         &mut self,
         page: &Response,
@@ -82,10 +86,13 @@ impl Pages {
         paging: &Paging,
         endpoint: &Endpoint,
     ) -> Result<StreamedPage, Failure> {
-        let (rules, mut count) = (&endpoint.rules, self.current.position.count);
+        let rules = &endpoint.rules;
+        let mut count = self.current.position.count;
         let is_answered = rules.statuses.meaning(page.status) == Some(Meaning::Answer);
-        // --accept and --miss speak of the first page: a list must not lose its end unnoticed.
-        // But a request that counts has only a miss or an empty page to tell it of the end.
+        // `--accept` and `--miss` apply only to the first page. A later page that is not a 2xx
+        // fails the request, since the list would otherwise be cut short unnoticed. The exception
+        // is a miss when there is no `--next`: then only a miss or an empty page can signal the
+        // end.
         if count.before > 0
             && !(200..300).contains(&page.status)
             && (is_answered || paging.next.is_some())
@@ -109,7 +116,9 @@ impl Pages {
             return last(count);
         }
         let list = match PageList::among(paging.lists, &content) {
-            // Reading the answer will fail on it too, and an answer that an expression fails on is worth keeping.
+            // The same expression will fail again when values are selected from the answer. Until
+            // then the pages go on, so that the whole answer is cached, and the user can mend the
+            // expression without paying again.
             Err(failure)
                 if failure.kind == Kind::Expression && !paging.streams && paging.next.is_some() =>
             {
@@ -132,7 +141,9 @@ impl Pages {
         match &paging.next {
             Some(source) => {
                 let found = source.read(&content)?;
-                // A single page has no link, and the name of that header cannot be misspelt.
+                // If the first page has nothing at `--next`, the user is warned of a possible
+                // misspelling. `@link` is exempt: it cannot be misspelt, and an answer of one page
+                // has no Link header.
                 self.lacks_next = count.before == 0 && found.is_none() && source.written != "@link";
                 let Some(value) = found.and_then(next_value) else {
                     return last(count);
@@ -154,7 +165,8 @@ impl Pages {
         }
         let mut seen = lock(&self.current.seen);
         seen.insert(xxh3_64(chain.request.url.as_str().as_bytes()));
-        // A search may keep one cursor while its pages differ, so only the same items show a loop.
+        // Some search services return the same cursor for every page. So a repeated cursor or link
+        // counts as a loop only if the items are repeated too.
         let is_asked_again = next
             .cursor
             .iter()
@@ -203,7 +215,8 @@ fn next_value(found: Bytes) -> Option<Bytes> {
     only_value(found).filter(|value| !is_end(value))
 }
 
-/// A JSONPath filter gives an array even for one match.
+/// Unwraps an array of one string, and takes an empty array for no value. A JSONPath filter gives
+/// an array even when it has one match.
 fn only_value(found: Bytes) -> Option<Bytes> {
     match json::elements(&found).map(Vec::from_iter).as_deref() {
         Some([]) => None,
@@ -212,6 +225,7 @@ fn only_value(found: Bytes) -> Option<Bytes> {
     }
 }
 
+/// Puts the `value` that `--next` found into `next`, as a cursor or as a link.
 fn address(
     next: &mut PagePosition,
     value: &[u8],
@@ -223,7 +237,8 @@ fn address(
         next.cursor = Some(String::from_utf8_lossy(value).into());
         return Ok(());
     }
-    // A bare token would resolve as a relative URL, and fetch something else.
+    // Only text that looks like a URL is followed. A cursor would otherwise be resolved as a
+    // relative URL, and the wrong resource would be fetched.
     let is_link = |text: &str| {
         value.starts_with(b"\"") && (source.written == "@link" || text.contains(['/', '?']))
     };
@@ -239,6 +254,7 @@ fn address(
     let url = chain
         .resolve(&link)
         .ok_or_else(|| Failure::new(Kind::Pages, "the next page is not an HTTP URL"))?;
-    (next.link, next.has_crossed_origin) = (Some(url.into()), chain.has_crossed_origin);
+    next.link = Some(url.into());
+    next.has_crossed_origin = chain.has_crossed_origin;
     Ok(())
 }

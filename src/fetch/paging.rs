@@ -5,14 +5,16 @@ use crate::response::ResponseSource;
 
 /// How a step finds its next page.
 pub struct Paging {
-    /// Without it, the request counts its pages, and an empty one is the last.
+    /// `--next`: selects the cursor or the link for the next page. If it is `None`, pages are asked
+    /// for by number or offset, and an empty page is the last.
     pub next: Option<ResponseSource>,
     /// The request has `${@cursor}`; otherwise `next` holds a URL.
     pub by_cursor: bool,
-    /// `--while`
+    /// `--while`: another page is asked for only if this condition holds for the current one.
     pub goes_on: Option<Expr>,
     pub max_pages: Option<u32>,
-    /// The sources among which is the list that says how many items a page has.
+    /// The sources to try when looking for a page's list, whose length is the page's number of
+    /// items.
     pub lists: &'static [ResponseSource],
     /// Under `--split` each page is an answer of its own, which is neither shared nor cached.
     pub streams: bool,

@@ -16,7 +16,8 @@ use crate::request::{Request, take_login};
 use crate::response::{Response, excerpt};
 use crate::secret::Secrets;
 
-/// The headers that go to another origin. The validators are ours, not the user's.
+/// The only headers that are sent on to another origin. The two conditional headers are here
+/// because revalidation adds them, and they hold nothing of the user's.
 const HARMLESS: [HeaderName; 6] = [
     ACCEPT,
     ACCEPT_LANGUAGE,
@@ -32,7 +33,9 @@ pub struct RedirectChain {
     pub request: Request,
     /// The request as the user wrote it, once a later hop has taken its place.
     first: Option<Box<Request>>,
-    /// Sticky, so that another origin cannot send the credentials to an address of its choice.
+    /// Some hop has left the origin of the first request. This stays true even if a later hop
+    /// returns there. Otherwise the other origin could have the credentials sent to a URL of its
+    /// choice.
     pub has_crossed_origin: bool,
     redirects: u32,
     cookies: Option<Box<CookieStore>>,
@@ -106,12 +109,14 @@ impl RedirectChain {
             carry_query_secrets(&first.url, &mut url, endpoint.rules.secrets);
         }
         self.redirects = 0;
-        let (method, keeps_body) = (self.request.method.clone(), self.request.body.is_some());
+        let method = self.request.method.clone();
+        let keeps_body = self.request.body.is_some();
         self.go_to(url, method, keeps_body, endpoint)
             .map_err(refuse)
     }
 
-    /// Makes the present hop again from a first request with renewed secrets, and says whether it could.
+    /// Rebuilds the current hop from `first`, which is the first request with renewed secrets.
+    /// Returns false if the rebuilt hop may not be sent.
     pub fn replace_first(&mut self, first: Request, endpoint: &Endpoint) -> bool {
         let Some(earlier) = &mut self.first else {
             self.request = first;
@@ -124,7 +129,8 @@ impl RedirectChain {
         self.go_to(url, method, body.is_some(), endpoint).is_ok()
     }
 
-    /// After a 303 the server has acted, and what is left to do only reads.
+    /// Whether the current hop is a side effect. After a 303 it is not: the server has acted, and
+    /// the remaining hops only read.
     pub fn has_side_effects(&self, endpoint: &Endpoint) -> bool {
         endpoint.policy.side_effects && !self.only_reads()
     }
@@ -187,7 +193,8 @@ impl RedirectChain {
                 .filter(harmless)
                 .map(|(name, value)| (name.clone(), value.clone()))
                 .collect();
-            (request.credentials, request.secrets_read_at) = (None, None);
+            request.credentials = None;
+            request.secrets_read_at = None;
         }
         if let Some(jar) = &self.cookies {
             add_cookies(jar, &mut request);
@@ -214,7 +221,8 @@ impl RedirectChain {
     }
 }
 
-/// The same host over TLS may have it; no other origin may.
+/// Whether following a redirect or link to `to` would show a secret in the URL to another origin.
+/// An upgrade from HTTP to HTTPS on the same host is allowed.
 fn carries_secret_away(home: &Url, to: &Url, secrets: &Secrets) -> bool {
     let upgraded = home.host() == to.host() && (home.scheme(), to.scheme()) == ("http", "https");
     home.origin() != to.origin()
@@ -222,7 +230,8 @@ fn carries_secret_away(home: &Url, to: &Url, secrets: &Secrets) -> bool {
         && secrets.found_in(to[url::Position::BeforePath..].as_bytes())
 }
 
-/// Many services leave the key out of their links.
+/// Copies to `next` the query parameters of `first` that hold a secret, if `next` lacks them. Many
+/// services leave the API key out of their links to the next page.
 fn carry_query_secrets(first: &Url, next: &mut Url, secrets: &Secrets) {
     let present: HashSet<String> = next
         .query_pairs()
@@ -235,7 +244,8 @@ fn carry_query_secrets(first: &Url, next: &mut Url, secrets: &Secrets) {
     }
 }
 
-/// A link may repeat the key that it was asked for with, which has since been renewed.
+/// Replaces outdated secrets in the query of `next` with those of `first`. A service may copy the
+/// API key of a request into its links, and the key may have been renewed since.
 fn update_query_secrets(first: &Url, next: &mut Url, secrets: &Secrets) {
     fn name(pair: &str) -> Option<&str> {
         pair.split_once('=').map(|(name, _)| name)
@@ -255,7 +265,8 @@ fn update_query_secrets(first: &Url, next: &mut Url, secrets: &Secrets) {
     next.set_query(Some(&Vec::from_iter(pairs).join("&")));
 }
 
-/// The chain's cookies, with longer paths first, then those of the user's that they do not replace.
+/// Sets the Cookie header. The cookies that earlier hops were given come first, with longer paths
+/// before shorter. The user's own cookies follow, unless one of the same name has been set.
 fn add_cookies(jar: &CookieStore, request: &mut Request) {
     let mut set = jar.matches(&request.url);
     if set.is_empty() {

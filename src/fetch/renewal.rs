@@ -13,7 +13,8 @@ const MOST_ATTEMPTS: u32 = 10;
 type HopResult = Result<HopResponse, TransportError>;
 
 impl<R: Clone> Job<R> {
-    /// Returns what `send` got last, and why a refused secret could not be renewed.
+    /// Calls `send`, and calls it once more if the server refused a secret that could then be
+    /// renewed. Returns the last result and, if the refusal stands, any error from the renewal.
     pub(super) fn send_renewing(
         &self,
         under_way: &mut UnderWay,
@@ -22,9 +23,11 @@ impl<R: Clone> Job<R> {
         if under_way.chain.request.secrets_read_at.is_none() {
             return (send(under_way), None);
         }
-        let (renewables, policy) = (&self.endpoint.template.renewables, &self.endpoint.policy);
+        let renewables = &self.endpoint.template.renewables;
+        let policy = &self.endpoint.policy;
         let mut attempt = |under_way: &mut UnderWay, was_refused| {
-            let (sent_at, result) = (Instant::now(), send(under_way));
+            let sent_at = Instant::now();
+            let result = send(under_way);
             let request = &under_way.chain.request;
             let is_refused = result
                 .as_ref()
@@ -40,20 +43,24 @@ impl<R: Clone> Job<R> {
         let Some(sent_at) = refused else {
             return (result, None);
         };
-        // A probe is known to succeed, and a side effect that stays refused stops the run.
+        // A sure refusal is blamed on the secret and not on one record, so the secret is renewed
+        // even while renewals are paused. That applies to a probe, which is known to succeed, and
+        // to a side effect, whose refusal would otherwise stop the run.
         let is_sure = self.is_probe || policy.side_effects && !policy.keep_going;
         let error = renewables.renew(sent_at, is_sure);
         if !self.rebuild(under_way) {
             return (result, error);
         }
         let (result, refused) = attempt(under_way, true);
-        if let Some(sent_at) = refused {
-            renewables.refused_again(sent_at);
-        }
-        (result, error.filter(|_| refused.is_some()))
+        let Some(sent_at) = refused else {
+            return (result, None);
+        };
+        renewables.refused_again(sent_at);
+        (result, error)
     }
 
-    /// Whether it is a lookup that was refused with a secret that has been renewed while it was parked.
+    /// Whether the job is a lookup that got a 401 with a secret that has been renewed since, while
+    /// the job was parked. Such a job is worth sending again.
     pub fn was_refused_before_renewal(&self) -> bool {
         let is_worth_sending = |under_way: &UnderWay| {
             under_way
@@ -74,7 +81,8 @@ impl<R: Clone> Job<R> {
             .is_some_and(|read_at| renewables.changed_since(read_at))
     }
 
-    /// Says whether the hop had an old value, and now has the new.
+    /// Rebuilds the current hop if a secret in it has been renewed, and says whether the hop was
+    /// rebuilt.
     fn rebuild(&self, under_way: &mut UnderWay) -> bool {
         if !self.is_outdated(&under_way.chain.request) {
             return false;

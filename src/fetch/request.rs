@@ -4,15 +4,16 @@ use crate::expr::{Uuids, Values};
 use crate::failure::Failure;
 use crate::response::PageRequest;
 
-/// One request, less what is the same in all requests to its endpoint.
+/// The parts of one request that differ from other requests to the same endpoint.
 #[derive(Clone)]
 pub struct JobRequest<R> {
     pub values: Values,
-    /// If the endpoint's template has `${@uuid}`.
+    /// The values for `${@uuid}`, if the endpoint's template has that placeholder.
     pub uuids: Option<Box<Uuids>>,
-    /// Where pages stream, which one it is for.
+    /// The page to ask for, if each page is an answer of its own, as under `--split`.
     pub page: Option<Box<PageRequest>>,
-    /// Why its result in a batch was not the answer yet.
+    /// Why the request's last result in a batch was not ready. The request fails with this if it is
+    /// not retried again.
     pub failure: Option<Box<Failure>>,
     pub requester: R,
 }
@@ -21,7 +22,7 @@ pub struct JobRequest<R> {
 pub struct BatchValues<'a> {
     /// The JSON that stands for the request in `${batch}`.
     pub item: &'a [u8],
-    /// The text by which a result names the item.
+    /// The text by which a result in the response names this item.
     pub echo: &'a [u8],
     /// The values for the rest of the request. Only requests that agree in these share a batch.
     pub rest: &'a [u8],

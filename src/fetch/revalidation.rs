@@ -12,21 +12,22 @@ use crate::response::Answer;
 /// A longer validator is ignored.
 const LONGEST_VALIDATOR: usize = 1024;
 
-/// Says whether the request is now a conditional one of ours.
+/// Makes `request` conditional on the ETag and Last-Modified of the expired `answer`, if that is
+/// safe. Says whether a condition was added.
 pub fn add_validators(answer: &Answer, request: &mut Request, endpoint: &Endpoint) -> bool {
     let pairs = [(ETAG, IF_NONE_MATCH), (LAST_MODIFIED, IF_MODIFIED_SINCE)];
     let users_own = pairs
         .iter()
         .any(|(_, condition)| request.headers.contains_key(condition));
-    // One page says nothing of the next, and a condition on a POST means something else.
+    // A 304 must confirm the whole answer. For one page it would not confirm the other pages, and
+    // on a method such as POST a condition is a precondition for acting.
     let whole =
         endpoint.paging.is_none() && endpoint.batching.is_none() && request.method.is_safe();
     let intact = answer.file.as_ref().is_none_or(|file| file.is_intact());
-    let Some(page) = answer
-        .pages
-        .first()
-        .filter(|_| whole && intact && !users_own)
-    else {
+    if !whole || !intact || users_own {
+        return false;
+    }
+    let Some(page) = answer.pages.first() else {
         return false;
     };
     let mut added = false;

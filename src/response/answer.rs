@@ -14,21 +14,25 @@ use crate::output::{DownloadFile, PagePosition};
 /// All that a service said to one request, before any step has read it.
 #[derive(Default)]
 pub struct Answer {
-    /// Empty for a value that its batch had no result for.
+    /// The responses, one for each page. There are none if the request was in a batch that had no
+    /// result for it.
     pub pages: SmallVec<[Response; 1]>,
-    /// Under `--save`, the body. The page then holds it too only if something needs it.
+    /// Under `--save`, the file that holds the body. The body is also in `pages` only if something
+    /// needs it in memory.
     pub file: Option<Arc<DownloadFile>>,
-    /// Where pages stream, this is one of them.
+    /// Present if this answer is a single page of a longer list, as under `--split`.
     pub stream: Option<Box<StreamedPage>>,
-    /// The place that `--next` names is not in its first page at all, so it may be misspelt.
+    /// The first page has nothing at all at the path that `--next` names, so the path may be
+    /// misspelt.
     pub lacks_next: bool,
 }
 
 #[derive(Clone)]
 pub struct StreamedPage {
-    /// With its own items.
+    /// The number of pages before this page, and of items up to the end of this page.
     pub count: PageCount,
-    /// The request counts its pages, so a miss may be how the service says that they have ended.
+    /// There is no `--next`, and pages are asked for by number or offset. So a miss may be how the
+    /// service says that the pages have ended.
     pub is_counted: bool,
     /// The page that follows, or why it cannot be asked for.
     pub next: Result<Option<PageRequest>, Failure>,
@@ -37,7 +41,7 @@ pub struct StreamedPage {
 #[derive(Clone, Default)]
 pub struct PageRequest {
     pub position: PagePosition,
-    /// Hashes of the lists and addresses of the pages before it.
+    /// Hashes of the lists, URLs and cursors of the earlier pages, by which a loop is detected.
     pub seen: Arc<Mutex<HashSet<u64>>>,
 }
 
@@ -49,12 +53,13 @@ impl Answer {
         }
     }
 
-    /// Whether reading it may take long, or needs the disk.
+    /// Whether selecting from the answer may take long, or needs the disk.
     pub fn is_large(&self) -> bool {
         let bytes: usize = self.pages.iter().map(|page| page.body.len()).sum();
         self.file.is_some() || bytes as u64 >= LARGE_BODY
     }
 
+    /// Roughly how many bytes of memory the answer holds.
     pub fn weight(&self) -> usize {
         const PER_HEADER: usize = 160;
         let weight =
@@ -66,7 +71,7 @@ impl Answer {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Response {
     pub status: u16,
-    /// Masked.
+    /// The URL that gave the response, with its secrets masked.
     pub url: String,
     pub headers: http::HeaderMap,
     pub body: Bytes,

@@ -24,7 +24,7 @@ pub enum Format {
 
 /// Media types, less any `x-`, that hold a JSON value on each line.
 const JSON_LINES: [&str; 4] = ["ndjson", "jsonl", "jsonlines", "json-lines"];
-/// Those outside `text/*` that are text all the same.
+/// Media subtypes that are text even when their type is not `text/*`.
 const TEXT: [&str; 7] = [
     "yaml",
     "toml",
@@ -41,9 +41,9 @@ pub struct Content<'a> {
     /// The body of the page, or one item of the list in it.
     pub body: Bytes,
     format: Format,
-    /// As JSON, for `$record`.
+    /// The record as JSON, for expressions that read `$record`.
     pub record: Option<&'a [u8]>,
-    /// For `$page` and `$offset`.
+    /// The values of `$page` and `$offset`.
     pub count: PageCount,
     decoded: OnceCell<Result<Decoded, Failure>>,
     json: OnceCell<Bytes>,
@@ -91,7 +91,8 @@ impl<'a> Content<'a> {
         }))
     }
 
-    /// The body in place of a record, and whether it is binary.
+    /// The bytes that replace a record when the whole body is the output, and whether they are
+    /// binary. With `raw`, a JSON string loses its quotes.
     pub fn replacement(&self, raw: bool) -> Result<(Bytes, bool), Failure> {
         Ok(match self.decoded()? {
             Decoded::Empty => (Bytes::new(), false),
@@ -128,6 +129,8 @@ impl<'a> Content<'a> {
         expr.read(json, outline, self.variables())
     }
 
+    /// Whether `condition` holds for the body. This is false if there is no condition, or if the
+    /// condition reads `$record` and the content has no record.
     pub fn passes(&self, condition: &Option<Expr>) -> Result<bool, Failure> {
         let can_tell = |condition: &&Expr| self.record.is_some() || !condition.reads_record();
         condition
@@ -207,14 +210,17 @@ impl<'a> Content<'a> {
         }
     }
 
-    /// Servers label UTF-8 with a default charset, but other text is seldom valid UTF-8 by chance.
+    /// The body as UTF-8, for parsing as JSON. A body that is valid UTF-8 is taken as that,
+    /// whatever charset its header names. Servers often name a wrong default charset, while text in
+    /// another encoding is seldom valid UTF-8 by chance.
     fn json_text(&self) -> Result<Bytes, Failure> {
         let body = &self.body;
         // UTF-16 of ASCII text is valid UTF-8 too, and has a NUL in its first character.
         let is_plain = !matches!(**body, [0, ..] | [_, 0, ..] | [0xef, 0xbb, 0xbf, ..]);
-        match is_plain && str::from_utf8(body).is_ok() {
-            true => Ok(body.clone()),
-            false => self.text(false),
+        if is_plain && str::from_utf8(body).is_ok() {
+            Ok(body.clone())
+        } else {
+            self.text(false)
         }
     }
 
@@ -230,7 +236,8 @@ impl<'a> Content<'a> {
     }
 
     fn text(&self, is_xml: bool) -> Result<Bytes, Failure> {
-        let (body, charset) = (&self.body, self.charset());
+        let body = &self.body;
+        let charset = self.charset();
         let text = if is_xml {
             xpath::decode(body, charset.as_deref())
         } else {

@@ -1,4 +1,5 @@
-//! What is kept of an answer for the records that use it. It is worked out once, however many they are.
+//! What is kept of an answer for the records that use it. An extraction is made once, however many
+//! records share it.
 
 use std::sync::Arc;
 
@@ -14,8 +15,8 @@ use crate::problem::Remark;
 
 pub type Outcome = Result<Extraction, Failure>;
 
-/// An answer that only an expression failed on is worth keeping, so that the user can mend the
-/// expression without paying for the answer again.
+/// Whether the answer behind `outcome` is worth caching. It is even if an expression failed on it,
+/// so that the user can mend the expression without paying for the answer again.
 pub fn shows_good_answer(outcome: &Outcome) -> bool {
     match outcome {
         Ok(_) => true,
@@ -38,15 +39,17 @@ pub enum Extraction {
 pub struct Selected {
     /// JSON for each source, or the one body that replaces the record.
     pub values: SmallVec<[Bytes; 1]>,
-    /// Most answers have only values. They are kept in memory by the million, so the rest is boxed.
+    /// Everything other than values. This is boxed, since most answers have none of it, and
+    /// millions of answers may be in memory.
     pub details: Option<Box<Details>>,
 }
 
 #[derive(Clone, Default)]
 pub struct Details {
-    /// The one value is a body that is not text.
+    /// The only value is a body that is not text.
     pub is_binary: bool,
-    /// The service does not know the key, so no source was tried.
+    /// The answer is a miss: the service knows nothing of what was asked. No source was tried on
+    /// the body.
     pub is_miss: bool,
     /// The answer is a miss, or some source matched nothing.
     pub is_unmatched: bool,
@@ -68,7 +71,8 @@ pub struct Download {
     pub digest: Option<[u8; 16]>,
 }
 
-/// A list whose items become records: that of one answer or page, or an array in a record.
+/// A list whose items become records. The list comes from an answer, from one page of an answer, or
+/// from an array in a record.
 #[derive(Default)]
 pub struct Items {
     pub list: Bytes,
@@ -76,7 +80,8 @@ pub struct Items {
     /// The response that the list came in, without its body.
     pub page: Option<Response>,
     pub stream: Option<Box<StreamedPage>>,
-    /// The details that hold for every item. If there is no item, also what the record gets instead.
+    /// The details that hold for every item. If the list is empty, this also has the values that
+    /// the parent record gets in place of items.
     pub shared: Selected,
 }
 
@@ -149,7 +154,7 @@ impl Items {
         &self.list[self.outline.members[index].value()]
     }
 
-    /// The pages before this one, and the items up to its end.
+    /// The number of pages before this list's page, and of items up to the end of this list.
     pub fn page_count(&self) -> PageCount {
         let stream = self.stream.as_ref();
         stream.map(|stream| stream.count).unwrap_or_default()

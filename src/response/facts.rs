@@ -1,4 +1,5 @@
-//! What a response's head says, and how a refusal is put into words.
+//! Facts that are read from a response's headers, and the failure for a status that is not
+//! accepted.
 
 use std::borrow::Cow;
 
@@ -11,7 +12,7 @@ use crate::failure::{Failure, Kind};
 use crate::header::{self, split_list};
 use crate::secret::Secrets;
 
-/// In lower case, without parameters.
+/// The media type in Content-Type, in lower case and without parameters.
 pub fn media_type(headers: &HeaderMap) -> Option<Cow<'_, str>> {
     let written = headers
         .get(CONTENT_TYPE)?
@@ -49,7 +50,8 @@ pub fn next_link(headers: &HeaderMap) -> Option<String> {
     })
 }
 
-/// From Content-Disposition, else the URL's last segment. Never more than one name.
+/// The file name that Content-Disposition offers, or else the last segment of the URL. Any
+/// directories are stripped, so that a server cannot choose where a file is saved.
 pub fn filename(page: &Response) -> Option<String> {
     let offered = page.headers.get(CONTENT_DISPOSITION).and_then(|header| {
         let header = String::from_utf8_lossy(header.as_bytes());
@@ -76,7 +78,7 @@ pub fn filename(page: &Response) -> Option<String> {
         .or_else(|| from_url().and_then(last_name))
 }
 
-/// RFC 8187: `charset'language'percent-encoded`.
+/// Decodes an extended parameter value of RFC 8187: `charset'language'percent-encoded`.
 fn extended(value: &str) -> Option<String> {
     let (charset, rest) = value.split_once('\'')?;
     let bytes: Vec<u8> = percent_decode_str(rest.split_once('\'')?.1).collect();
@@ -88,7 +90,8 @@ fn extended(value: &str) -> Option<String> {
     )
 }
 
-/// A short, printable piece of what a server said. It is scrubbed before it is cut.
+/// A short, printable piece of what a server said. Secrets are masked before the text is cut, since
+/// half a secret would not be recognised.
 pub fn excerpt(body: &[u8], secrets: &Secrets) -> String {
     secrets.excerpt(body)
 }

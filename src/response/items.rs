@@ -12,7 +12,8 @@ use crate::capsule::Outline;
 use crate::failure::Failure;
 use crate::problem::Problem;
 
-/// `selection` says what a record gets in place of items, if there are none.
+/// Finds the list that `source` selects in an answer. If there are no items, `selection` gives the
+/// values that the record gets instead.
 pub fn read_list(
     source: &ResponseSource,
     answer: &Answer,
@@ -52,7 +53,7 @@ pub fn read_list(
     Ok(items)
 }
 
-/// `None` for a miss.
+/// The list in one page, or `None` if the page is a miss.
 fn list_in(
     source: &ResponseSource,
     page: &Response,
@@ -63,7 +64,8 @@ fn list_in(
     content.count = items.page_count();
     let lacks = |what: &str| rules.unfit(&format!("{what} at {}", source.written), page);
     if !rules.is_known(&content)? {
-        // A miss may be how a service says that counted pages have ended.
+        // A miss is allowed on the first page, and as the end of pages that are asked for by
+        // number. On any other page it would cut the list short unnoticed.
         let may_be_miss = items.stream.as_ref().is_none_or(|stream| {
             stream.count.before == 0 || stream.is_counted && matches!(stream.next, Ok(None))
         });

@@ -8,28 +8,34 @@ use super::source::ResponseSource;
 use crate::capsule::json;
 use crate::failure::{Failure, Kind};
 
-/// What a page holds, for counting and for telling it from another.
+/// A summary of the list in one page. The count advances the offset, and the hash shows whether a
+/// page repeats an earlier one.
 #[derive(Default)]
 pub struct PageList {
     pub count: u64,
     pub hash: u64,
-    /// An object stands where a list was looked for, so it is never empty.
+    /// The page has an object where a list was expected. An object counts as one item, so no such
+    /// page would ever be the empty last page.
     pub is_object: bool,
 }
 
 impl PageList {
-    /// The first array that a source has, since another may read a total beside it. With no source, the body.
+    /// Summarises the first array that any of `sources` selects. Other values are passed over,
+    /// since a source may read something like a total beside the list. If no source reads the body,
+    /// the body itself is the list.
     pub fn among(sources: &[ResponseSource], content: &Content) -> Result<Self, Failure> {
         let mut other = None;
         for source in sources.iter().filter(|source| source.reads_body()) {
-            // An expression may leave out items, which the service still counts.
+            // The array that an expression reads is counted, and not the expression's result. The
+            // expression may filter items out, but the service's offset still counts them.
             if let Some(list @ [b'[', ..]) = source.list_gone_through(content)? {
                 return Ok(Self::of(list));
             }
             match source.read(content)? {
                 Some(list) if list.starts_with(b"[") => return Ok(Self::of(&list)),
                 Some(value) if value != json::NULL => other = other.or(Some(value)),
-                // The last page may leave out its list, and keep its total.
+                // A source that finds nothing makes the page empty, whatever the other sources
+                // find. The last page may leave out its list and still have its total.
                 _ => other = Some(Bytes::from_static(json::NULL)),
             }
         }
@@ -37,10 +43,13 @@ impl PageList {
     }
 
     fn of(list: &[u8]) -> Self {
+        let count = match json::elements(list) {
+            Some(elements) => elements.count() as u64,
+            None if list == json::NULL => 0,
+            None => 1,
+        };
         Self {
-            count: json::elements(list).map_or(u64::from(list != json::NULL), |elements| {
-                elements.count() as u64
-            }),
+            count,
             hash: xxhash_rust::xxh3::xxh3_64(list),
             is_object: list.starts_with(b"{"),
         }
@@ -80,7 +89,8 @@ pub fn check_list(
     })
 }
 
-/// Each source's arrays joined. A fact is the last page's.
+/// For each source, joins the arrays that it selects from all the pages. A source that does not
+/// read the body, such as `@status`, gets its value from the last page that has one.
 pub fn joined(
     sources: &[ResponseSource],
     contents: &[Content],

@@ -5,8 +5,10 @@ use smallvec::SmallVec;
 
 use crate::capsule::{Outline, Shape, json};
 
-/// Puts in place of the last value one for each of `names`, empty where the object lacks it, and then
-/// an object of its other members. Says whether any member has a value; fails if it is no object.
+/// Takes apart the object that is the last of `values`. The object is replaced by one value for
+/// each of `names`, which is empty if the object lacks that member, and then by an object of the
+/// remaining members. Returns whether any member is other than `null`. Fails if the last value is
+/// neither an object nor `null`.
 pub fn split_members(names: &[&str], values: &mut SmallVec<[Bytes; 1]>) -> Result<bool, ()> {
     let object = values.pop().unwrap_or_default();
     if object == json::NULL {

@@ -30,13 +30,15 @@ pub enum Output {
 
 pub struct Selection {
     pub output: Output,
-    /// Under `--merge`, whose source is the last: the members that its expression names.
+    /// Under `--merge`: the names of the members that its expression is known to make. The source
+    /// of `--merge` is the last of the sources.
     pub merged: Option<Vec<&'static str>>,
     /// An answer has several pages, whose lists are joined.
     pub joins_pages: bool,
     /// Under `--save`, the body is a download too.
     pub saves: bool,
-    /// A download gets a digest as it arrives, so that no thread which must not wait reads the file.
+    /// Each download is hashed as it arrives. Otherwise the file would have to be read later, by a
+    /// thread that must not block.
     pub digests_downloads: bool,
 }
 
@@ -60,7 +62,7 @@ impl Selection {
         }
     }
 
-    /// Whether its one value is all the JSON that it is given.
+    /// Whether the selection is a single value, which is the whole JSON body unchanged.
     pub fn is_whole_body(&self) -> bool {
         match self.output {
             Output::Sources([only]) => only.is_body() && self.merged.is_none(),
@@ -128,7 +130,8 @@ impl Selection {
         Ok(selected)
     }
 
-    /// Nothing is known, but facts such as the status still are.
+    /// The values for a miss. Sources that read the body give `null`, but other sources, such as
+    /// `@status`, still have their values.
     pub fn of_miss(
         &self,
         problem: Problem,
@@ -217,7 +220,8 @@ impl Selection {
             if value.is_none() {
                 let details = selected.details_mut();
                 details.unmatched_sources.push(index);
-                if !std::mem::replace(&mut details.is_unmatched, true) {
+                if !details.is_unmatched {
+                    details.is_unmatched = true;
                     details.remark = Some(remark(Problem::Unmatched(index), Some(first), rules));
                 }
             }
@@ -247,9 +251,10 @@ impl Selection {
                 );
                 return Err(Failure::new(Kind::Expression, cause));
             };
-            if !has_any && !std::mem::replace(&mut selected.details_mut().is_unmatched, true) {
-                let problem = Problem::Unmatched(last as u32);
-                selected.details_mut().remark = Some(remark(problem, content, rules));
+            if !has_any && !selected.details_mut().is_unmatched {
+                let details = selected.details_mut();
+                details.is_unmatched = true;
+                details.remark = Some(remark(Problem::Unmatched(last as u32), content, rules));
             }
         }
         let is_binary = selected

@@ -13,7 +13,7 @@ use crate::secret::Vault;
 
 pub struct ResponseSource {
     pub written: String,
-    place: SourceKind,
+    kind: SourceKind,
 }
 
 enum SourceKind {
@@ -31,7 +31,7 @@ enum SourceKind {
 
 impl ResponseSource {
     pub fn parse(text: &str, side: Side, vault: &Vault) -> Result<Self> {
-        let place = match text {
+        let kind = match text {
             "@body" | "@this" | "." => SourceKind::Body,
             "@status" => SourceKind::Status,
             "@mime" => SourceKind::Mime,
@@ -43,7 +43,7 @@ impl ResponseSource {
         };
         Ok(Self {
             written: text.to_owned(),
-            place,
+            kind,
         })
     }
 
@@ -70,21 +70,23 @@ impl ResponseSource {
         Ok(SourceKind::Expr(expr))
     }
 
-    /// For one whose value no later step reads.
+    /// Makes a jq source see its input with credentials masked. This is only for a source whose
+    /// value no later step reads, since a later step may need the real credential.
     pub fn hide_credentials(&mut self) {
-        if let SourceKind::Expr(Expr::Jq(jq)) = &mut self.place {
+        if let SourceKind::Expr(Expr::Jq(jq)) = &mut self.kind {
             jq.hides_credentials = true;
         }
     }
 
     pub fn expr(&self) -> Option<&Expr> {
-        match &self.place {
+        match &self.kind {
             SourceKind::Expr(expr) => Some(expr),
             _ => None,
         }
     }
 
-    /// For `--merge`.
+    /// The names of the members in the object that this source makes, as far as its expression
+    /// shows them. `--merge` sets those members.
     pub fn member_names(&self) -> MemberNames {
         self.expr()
             .and_then(Expr::as_jq)
@@ -93,7 +95,7 @@ impl ResponseSource {
 
     pub fn reads_body(&self) -> bool {
         matches!(
-            self.place,
+            self.kind,
             SourceKind::Body | SourceKind::Expr(_) | SourceKind::XPath(_)
         )
     }
@@ -106,16 +108,17 @@ impl ResponseSource {
     }
 
     pub fn reads_xml(&self) -> bool {
-        matches!(self.place, SourceKind::XPath(_))
+        matches!(self.kind, SourceKind::XPath(_))
     }
 
     pub fn is_body(&self) -> bool {
-        matches!(self.place, SourceKind::Body)
+        matches!(self.kind, SourceKind::Body)
     }
 
-    /// The JSON that this source, or its matches, would be a list in.
+    /// The value in the body where this source expects a list: the whole body, the value at its
+    /// path, or the first field that its jq expression reads.
     pub(super) fn list_read<'a>(&self, content: &'a Content) -> Result<Option<&'a [u8]>, Failure> {
-        match &self.place {
+        match &self.kind {
             SourceKind::Body => Ok(Some(content.json()?)),
             SourceKind::Expr(Expr::Path(path)) => content.value_at(path.place()),
             SourceKind::Expr(Expr::Jq(jq)) => match jq.fields().next() {
@@ -126,7 +129,8 @@ impl ResponseSource {
         }
     }
 
-    /// What holds the elements that its result is made from.
+    /// The array in the body whose elements this source's result is made from, before any are
+    /// filtered out.
     pub(super) fn list_gone_through<'a>(
         &self,
         content: &'a Content,
@@ -141,7 +145,7 @@ impl ResponseSource {
     }
 
     pub fn reads_header(&self, name: &HeaderName) -> bool {
-        match &self.place {
+        match &self.kind {
             SourceKind::Header(read) => read == name,
             SourceKind::Link => name == http::header::LINK,
             SourceKind::Expr(Expr::Jq(jq)) => jq.reads_header(name),
@@ -150,7 +154,7 @@ impl ResponseSource {
     }
 
     pub fn is_saved_path(&self) -> bool {
-        matches!(self.place, SourceKind::SavedPath)
+        matches!(self.kind, SourceKind::SavedPath)
     }
 
     /// What is set when nothing matches.
@@ -174,12 +178,14 @@ impl ResponseSource {
         let mut from_xml = evaluate_xpaths(sources, content)?.into_iter();
         let string = |text: &str| Bytes::from(json::quote(text));
         let read = |source: &Self| {
-            Ok(match &source.place {
+            Ok(match &source.kind {
                 SourceKind::Body => Some(content.json()?.clone()),
-                // Copied, so that a small part does not keep a large body alive.
+                // The value is copied, so that a small part of a large body does not keep the whole
+                // body in memory.
                 SourceKind::Expr(expr) => content
                     .at(expr)?
-                    // jq gives `null` for a member that is not there.
+                    // jq gives `null` for a member that is not there, and a path that can match
+                    // many values gives `[]`. Both count as no match.
                     .filter(|found| {
                         !(expr.as_jq().is_some() || expr.is_plural())
                             || **found != *source.nothing()
@@ -198,7 +204,7 @@ impl ResponseSource {
                 SourceKind::Url => Some(string(&page.url)),
                 SourceKind::Filename => filename(page).as_deref().map(string),
                 SourceKind::Link => next_link(&page.headers).as_deref().map(string),
-                // Each record has its own, which the step puts in.
+                // The saved path differs from record to record, so the step fills it in later.
                 SourceKind::SavedPath => Some(Bytes::from_static(json::NULL)),
             })
         };
@@ -206,12 +212,12 @@ impl ResponseSource {
     }
 }
 
-/// All at once, so that the document is parsed once.
+/// Evaluates all the XPath sources together, so that the document is parsed only once.
 fn evaluate_xpaths(
     sources: &[ResponseSource],
     content: &Content,
 ) -> Result<Vec<Option<Vec<u8>>>, Failure> {
-    let expressions = sources.iter().filter_map(|source| match &source.place {
+    let expressions = sources.iter().filter_map(|source| match &source.kind {
         SourceKind::XPath(expression) => Some(&**expression),
         _ => None,
     });

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-/// Ordered so that the more exact outranks the less.
+/// The statuses that one rule names. The variants are in order of precision, so that the most exact
+/// rule for a status is the greatest, and wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Statuses {
     All,
@@ -92,7 +93,8 @@ impl StatusRules {
         Ok(Self(rules))
     }
 
-    /// Whether the user has said what this success means.
+    /// Whether the user's rules say what this 2xx status means. `--miss all` and `--retry-on all`
+    /// do not, since they apply only to statuses that would fail.
     pub fn judges(&self, status: u16) -> bool {
         self.singles_out(status)
             || matches!(
@@ -101,10 +103,12 @@ impl StatusRules {
             )
     }
 
-    /// A 202 to a request that only reads says that the answer is still being made.
+    /// Adds a rule that retries a 202, unless the user has given that status a meaning. In reply to
+    /// a request that only reads, a 202 says that the answer is still being made.
     pub fn retrying_202(mut self) -> Self {
-        self.0
-            .extend((!self.judges(202)).then_some((Statuses::Exact(202), Meaning::Retry)));
+        if !self.judges(202) {
+            self.0.push((Statuses::Exact(202), Meaning::Retry));
+        }
         self
     }
 
@@ -112,7 +116,7 @@ impl StatusRules {
     pub fn meaning(&self, status: u16) -> Option<Meaning> {
         let success = (200..300).contains(&status);
         match self.strongest(status) {
-            // `--miss all` and `--retry-on all` speak of the statuses that would fail.
+            // `--miss all` and `--retry-on all` apply only to statuses that would otherwise fail.
             Some((Statuses::All, Meaning::Miss | Meaning::Retry)) | None if success => {
                 Some(Meaning::Answer)
             }
@@ -120,7 +124,8 @@ impl StatusRules {
         }
     }
 
-    /// Whether a rule other than `all` names it; such a redirect is not followed.
+    /// Whether a rule other than `all` names the status. A redirect whose status is named in that
+    /// way is not followed.
     pub fn singles_out(&self, status: u16) -> bool {
         self.strongest(status)
             .is_some_and(|(statuses, _)| statuses != Statuses::All)
