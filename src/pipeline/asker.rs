@@ -13,14 +13,16 @@ pub struct Asker {
     pub resolver: Resolver,
     /// By step, how many records wait for answers.
     pub waiting: Vec<usize>,
-    /// The step of each request that was not sent, since the tally last took them.
+    /// One step index for each request that was answered without being sent. The pipeline drains
+    /// this into the tally.
     pub cache_hits: Vec<usize>,
-    /// The answers that the scanners are yet to get.
+    /// Often-used answers that have yet to be sent to the scanners.
     pub to_share: Vec<SharedAnswer>,
 }
 
-/// A record with many lookups has only so many under way, so that few are wasted if one of them fails.
-/// A batch must fill, and side effects are sent whatever becomes of the others.
+/// The most requests that one record may have under way at once. Lookups are limited, so that few
+/// are wasted if one fails and so fails the record. There is no limit for batches, which need many
+/// values to fill, or for side effects, which are all sent even if one fails.
 fn most_under_way(question: &Question) -> Option<u32> {
     let is_bounded = !question.has_side_effects() && question.endpoint.batching.is_none();
     is_bounded.then_some(2 * question.endpoint.policy.jobs as u32)
@@ -37,13 +39,15 @@ impl Asker {
         }
     }
 
-    /// Begins to ask for the record's unanswered slots. The record is then asking, or resumable.
+    /// Begins to ask for the record's unanswered slots. Its state is then `Asking`, or `CanProceed`
+    /// if every outcome was at hand.
     pub fn ask(&mut self, window: &mut Window, position: u64, now: Instant) {
         self.waiting[window.execution(position).step().index] += 1;
         self.ask_more(window, position, Asking::default(), now);
     }
 
-    /// Says whether the record has all the outcomes that it needs.
+    /// Asks for as many more of the record's slots as may be under way. Says whether the record now
+    /// has all the outcomes that it needs.
     fn ask_more(
         &mut self,
         window: &mut Window,
@@ -52,17 +56,15 @@ impl Asker {
         now: Instant,
     ) -> bool {
         let execution = window.execution(position);
-        let (question, slots) = (
-            execution.step().question(),
-            execution.record.answers.slots.len() as u32,
-        );
+        let question = execution.step().question();
+        let slots = execution.record.answers.slots.len() as u32;
         let most = most_under_way(question);
         while asking.asked < slots
             && most.is_none_or(|most| asking.under_way < most && !asking.has_failed)
         {
             let waiter = Waiter {
                 question,
-                record: position,
+                position,
                 slot: asking.asked,
             };
             asking.asked += 1;
@@ -74,11 +76,12 @@ impl Asker {
             return false;
         }
         self.waiting[question.step()] -= 1;
-        window.execution(position).state = State::Resumable;
+        window.execution(position).state = State::CanProceed;
         true
     }
 
-    /// Does what `resolution` says with a slot that counts as under way.
+    /// Applies `resolution` to the waiter's slot: stores the outcome, notes the request to wait
+    /// for, or asks the resolver. The caller has already counted the slot in `asking.under_way`.
     fn resolve(
         &mut self,
         window: &mut Window,
@@ -88,11 +91,9 @@ impl Asker {
         now: Instant,
     ) {
         let oldest = window.oldest();
-        let execution = window.execution(waiter.record);
-        let (answers, location) = (
-            &mut execution.record.answers,
-            &execution.record.capsule.location,
-        );
+        let execution = window.execution(waiter.position);
+        let answers = &mut execution.record.answers;
+        let location = &execution.record.capsule.location;
         let is_list = answers.is_list();
         let slot = &mut answers.slots[waiter.slot as usize];
         let Slot::Unanswered(request) = slot else {
@@ -133,7 +134,8 @@ impl Asker {
             let bytes =
                 asking.bytes as usize + selected.map_or(0, |selected| selected.value_bytes());
             asking.bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
-            // Past its bound the record will fail, so it holds on to no more answers.
+            // Once its answers together exceed `--max-response`, the record will fail. So further
+            // answers are dropped here, and take no memory.
             if let Err(failure) = waiter.question.check_list_size(bytes) {
                 answered.outcome = Err(failure).into();
                 answered.bytes = 0;
@@ -142,7 +144,7 @@ impl Asker {
         asking.has_failed |= answered.outcome.is_err();
         asking.under_way -= 1;
         *slot = Slot::Answered(answered.outcome);
-        window.charge_answer(waiter.record, answered.bytes);
+        window.charge_answer(waiter.position, answered.bytes);
     }
 
     /// Returns the positions of the records that now have all their outcomes. `is_hit` says that the
@@ -157,7 +159,7 @@ impl Asker {
         let mut resolved = Vec::new();
         for mut delivery in deliveries {
             if let Some(receipt) = delivery.receipt.take().and_then(|entry| entry.receipt) {
-                let position = self.resolver.first_waiter(delivery.id).record;
+                let position = self.resolver.first_waiter(delivery.id).position;
                 window.charge_answer(position, receipt.weight());
                 window
                     .execution(position)
@@ -170,19 +172,20 @@ impl Asker {
         }
         let mut answered = Vec::new();
         for (waiter, resolution) in resolved {
-            let State::Asking(mut asking) = window.execution(waiter.record).state else {
+            let State::Asking(mut asking) = window.execution(waiter.position).state else {
                 unreachable!("a record asks until none of its requests is under way");
             };
             self.resolve(window, waiter, resolution, &mut asking, now);
-            if self.ask_more(window, waiter.record, asking, now) {
-                answered.push(waiter.record);
+            if self.ask_more(window, waiter.position, asking, now) {
+                answered.push(waiter.position);
             }
         }
         answered
     }
 }
 
-/// The request that the oldest record of a stage waits for. Of several, it is the first.
+/// The request that the oldest record of a stage waits for. If the record waits for several, this
+/// is the one in its earliest slot.
 pub fn oldest_request(window: &mut Window, stage: usize) -> Option<RequestId> {
     let oldest = window.oldest_in(stage);
     window.get(oldest).and_then(WindowEntry::execution)?;

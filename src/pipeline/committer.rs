@@ -25,10 +25,10 @@ const MOST_UNDER_WAY: usize = 4;
 pub struct Committer {
     plan: &'static Plan,
     pool: &'static Pool,
-    /// The next batch. Its tally is that of the whole run.
+    /// The next batch to write. Its tally is never reset, and so covers the whole run.
     pub filling: FinishedRecords,
     new_marks: Vec<(FileKey, Vec<u8>)>,
-    /// By step, the answers that were paid for and that an expression has failed on.
+    /// For each step, how many answers were paid for and then made an expression fail.
     expression_failures: Vec<u32>,
     pub progress: Progress,
     /// The first record of each batch that is being written.
@@ -55,7 +55,8 @@ impl Committer {
         }
     }
 
-    /// Sends the batch if `entry` would overfill it. False if the writer is too far behind for that.
+    /// Hands the current batch to the writer if `entry` would overfill it. Returns false if that is
+    /// needed but the writer is too far behind, in which case `entry` must wait.
     pub fn make_room(&mut self, entry: &WindowEntry, commands: &mut Vec<Command>) -> bool {
         let bytes = self.filling.bytes();
         if bytes > 0 && bytes + entry.weight() > FULL_BATCH {
@@ -77,7 +78,8 @@ impl Committer {
             .is_some_and(|most| self.filling.tally.run.failed + 1 >= most)
     }
 
-    /// An error is why the run stops at this record, which is not written.
+    /// Commits one record. An error means that the run must stop at this record, which is then not
+    /// written.
     pub fn commit(
         &mut self,
         execution: &Execution,
@@ -93,7 +95,9 @@ impl Committer {
         let output = self.filling.add(execution, is_unchanged && !has_failed);
         if let Some(mark) = mark {
             marks.release_claim(mark);
-            // Whoever was shown an error must be shown the recovery too.
+            // A failure that is written to the main output with its error also updates the mark.
+            // The record then counts as changed when it next succeeds, so the user who saw the
+            // error sees the recovery too.
             let shows_error =
                 |failed: &StepFailure| self.plan.program.steps[failed.step].error_key.is_some();
             if output.is_some() && !has_failed
@@ -123,7 +127,9 @@ impl Committer {
                 )));
             }
         }
-        // As a failure, a lost page of the only record would end the job, and only starting over could get the rest.
+        // Under `--null-input` there is only one record. Writing it as failed after a lost page
+        // would mark the job as done, and the user could get the remaining pages only by starting
+        // over. Stopping here lets `--resume` continue from that page.
         let is_only_record = self.plan.null_input && execution.location().item == 0;
         if execution.is_cut_short
             && self.plan.resume
@@ -139,11 +145,13 @@ impl Committer {
         Ok(())
     }
 
-    /// Counts one more answer that an expression has failed on.
+    /// Counts one more answer that an expression has failed on. Says whether the run should stop,
+    /// because the step's expressions have failed many times and never worked.
     fn is_hopeless(&mut self, step: usize) -> bool {
         self.expression_failures[step] += 1;
         let counts = &self.filling.tally.steps[step];
-        // No expression is tried on a miss.
+        // Misses are among the unmatched records, but no expression is tried on them, so they do
+        // not show that the expression works.
         let has_worked =
             counts.enriched + counts.unmatched > self.filling.problems.count(step, &Problem::Miss);
         !has_worked && self.expression_failures[step] >= EXPRESSION_FAILURES_TO_STOP
@@ -153,7 +161,7 @@ impl Committer {
         encode_preview(request, &mut self.filling.parts[MAIN]);
     }
 
-    /// Hands on what is to be said of the records so far.
+    /// Turns the failures and log lines of the records committed so far into commands.
     pub fn report(&mut self, commands: &mut Vec<Command>) {
         let filling = &mut self.filling;
         commands.extend(
@@ -162,16 +170,17 @@ impl Committer {
                 .drain(..)
                 .map(|(record, failure)| Command::Report(record, failure)),
         );
-        commands.extend(
-            (!filling.log.is_empty()).then(|| Command::Log(std::mem::take(&mut filling.log))),
-        );
+        if !filling.log.is_empty() {
+            commands.push(Command::Log(std::mem::take(&mut filling.log)));
+        }
     }
 
     /// Hands what has been committed to the writer.
     pub fn flush(&mut self, commands: &mut Vec<Command>) {
         self.report(commands);
         let filling = &mut self.filling;
-        if filling.has_masked && !std::mem::replace(&mut self.has_told_of_masking, true) {
+        if filling.has_masked && !self.has_told_of_masking {
+            self.has_told_of_masking = true;
             commands.push(Command::Warn(format!(
                 "an answer holds a credential, which is written as {MASK}"
             )));
@@ -185,9 +194,9 @@ impl Committer {
             .fold(self.progress.input_hash, chain);
         self.progress.records += std::mem::take(&mut filling.inputs);
         if let Some(mut within) = filling.within.take() {
-            within
-                .iter_mut()
-                .for_each(|at| at.page.conceal(self.plan.secrets, &at.request));
+            for at in &mut within {
+                at.page.conceal(self.plan.secrets, &at.request);
+            }
             self.progress.within = within;
         }
         let can_resume = !self.is_inside_record

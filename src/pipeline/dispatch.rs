@@ -13,7 +13,8 @@ use crate::host::Demand;
 use crate::plan::{Freshness, Plan};
 use crate::resolve::{Completion, Job, JobQueue};
 
-/// An input that gave a full chunk this recently is not idle.
+/// For this long after the input gave a large chunk, more input is expected at once, so batches
+/// that are not full keep waiting.
 const BUSY_INPUT: Duration = Duration::from_millis(100);
 
 /// The parts of the pipeline that one round of dispatching works on.
@@ -37,12 +38,16 @@ impl Dispatch<'_> {
             .extend(resolver.probes.drain(..).map(Command::KeepProbe));
     }
 
-    /// Returns when the next part-filled batch is due.
+    /// Releases the batches that are not full and should wait no longer. Returns the time at which
+    /// the next such batch is due.
     pub fn release_batches(&mut self, now: Instant) -> Option<Instant> {
-        let (intake, program) = (self.intake, &self.plan.program);
+        let intake = self.intake;
+        let program = &self.plan.program;
         let Driver { window, asker, .. } = self.driver;
         let is_reading_cache = asker.resolver.cache_queue.is_busy();
-        // Misses in the cache file will add to the batches, unless a shortage of memory holds them.
+        // Requests that the cache file cannot answer will join the batches, so the batches wait
+        // while that file is being read. They do not wait if memory is short, since that may hold
+        // up the reading.
         let may_release = !is_reading_cache || window.last_over_budget().is_some();
         let stage = window.oldest_stage();
         let is_blocked = match stage {
@@ -50,8 +55,9 @@ impl Dispatch<'_> {
             _ => !window.has_room(stage),
         };
         if is_blocked {
-            // No more values come until the oldest record ends, so its batch must not wait for them.
-            // Other batches wait on, however long ago they began.
+            // The window is full, so no more values come until the oldest record ends. That
+            // record's batch is released now, or the run would stall. Other batches keep waiting,
+            // even past `--batch-wait`, since they can fill once reading goes on.
             if may_release && let Some(id) = oldest_request(window, stage) {
                 asker.resolver.expedite(id);
             }
@@ -128,7 +134,8 @@ impl Dispatch<'_> {
         Some(Completion::of(question, &mut job.fail(failure)))
     }
 
-    /// Whether it is a side effect of a record that has failed already, and will stop the run.
+    /// Whether the job is a side effect of a record that has already failed, and whose failure will
+    /// reach `--max-failures`. The run will stop at that record, so the job must not be sent.
     fn is_past_last_failure(&self, job: &Job) -> bool {
         if !job.endpoint.policy.side_effects
             || job.endpoint.batching.is_some()
@@ -147,7 +154,8 @@ impl Dispatch<'_> {
     /// What the scheduler must know of the window.
     pub fn demand(&mut self) -> Demand {
         let mut last_admissible = self.last_within_memory();
-        // Under `--limit`, the items of the oldest parent may be all that are wanted.
+        // Under `--limit`, the items of the oldest parent may be enough to reach the limit. So the
+        // requests of later parents are held back, and are not paid for in vain.
         if let Some(left) = self.driver.items_left {
             let window = &self.driver.window;
             let wanted = window.len_of(window.last_stage()) + left.min(1);
@@ -176,7 +184,8 @@ impl Dispatch<'_> {
         }
     }
 
-    /// While memory is short, only the jobs up to this order may go.
+    /// The highest order of a job that memory allows to be sent. This is `u64::MAX` unless memory
+    /// is short.
     fn last_within_memory(&mut self) -> u64 {
         match self.driver.window.last_over_budget() {
             Some(stage) => self.highest_order_needed(self.driver.window.oldest_in(stage)),
@@ -191,7 +200,7 @@ impl Dispatch<'_> {
         let stages = window.stage_of(last)..=window.last_stage();
         let awaited = stages.filter_map(|stage| oldest_request(window, stage));
         awaited
-            .map(|id| asker.resolver.first_waiter(id).record)
+            .map(|id| asker.resolver.first_waiter(id).position)
             .fold(last, u64::max)
     }
 }

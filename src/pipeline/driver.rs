@@ -1,4 +1,5 @@
-//! Brings the records in the window what their operations wait for, and lets them go on.
+//! Moves the records in the window forward: starts whatever a record's operation waits for, and
+//! runs its next operations once that has come.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Instant;
@@ -28,9 +29,11 @@ pub struct Driver {
     pub side_effects: SideEffects,
     pub earlier: EarlierRuns,
     pub builder: EntryBuilder,
-    /// The records that could go on, and do not while memory is short.
+    /// The positions of records that have what they waited for, but are held back while memory is
+    /// short.
     deferred: BTreeSet<u64>,
-    /// Under `--unordered`, the entries in the order that they became ready.
+    /// Under `--unordered`, the positions of the entries that are ready to write, the earliest to
+    /// be ready first.
     pub ready: VecDeque<u64>,
     /// Under `--limit`, how many more items the last split may give.
     pub items_left: Option<u64>,
@@ -104,13 +107,16 @@ impl Driver {
         let stage = self.window.stage_of(position);
         while let Some(execution) = self.window.get(position).and_then(WindowEntry::execution) {
             if execution.is_ready() {
-                // The pieces of an oversized record must stay together, so they go in order.
+                // The pieces of an oversized record must be written together. So they are kept out
+                // of `ready`, and are written only when they are the oldest entry.
                 if matches!(execution.kind, FrameKind::Oversized { .. }) {
                     return;
                 }
                 break;
             }
-            // A record that is at an operation of a later stage goes on once it has moved there.
+            // A record waits here if its mark has not been read yet, or if its next operation
+            // belongs to a later stage. In that case it goes on when `feed` has moved it to that
+            // stage's queue.
             if execution.awaits_mark() || execution.stage() != stage {
                 return;
             }
@@ -121,12 +127,12 @@ impl Driver {
                 State::Needs(Wait::Answers) => self.ask(position, now),
                 State::Needs(Wait::Items) => self.begin_split(position),
                 State::Needs(Wait::Files { overwrite }) => self.save(position, overwrite),
-                State::Resumable if execution.splitting.is_some() => self.take_page(position),
-                State::Resumable if self.must_defer(position) => {
+                State::CanProceed if execution.splitting.is_some() => self.take_page(position),
+                State::CanProceed if self.must_defer(position) => {
                     self.deferred.insert(position);
                     return;
                 }
-                State::Resumable => self.resume(position),
+                State::CanProceed => self.proceed(position),
                 State::Asking(_) | State::Saving | State::Splitting | State::Ended(_) => return,
             }
         }
@@ -136,8 +142,9 @@ impl Driver {
         }
     }
 
-    /// Moves what was waiting for memory, for room in the next stage, or for its turn. Says whether
-    /// anything moved.
+    /// Moves on the records that were waiting for memory, for room in the next stage, or for their
+    /// turn at a side effect. Says whether any moved. `may_feed` allows records and items to pass
+    /// from one stage to the next.
     pub fn catch_up(&mut self, may_feed: bool, now: Instant) -> bool {
         let mut has_moved = false;
         while let Some(&position) = self.deferred.first()
@@ -155,22 +162,23 @@ impl Driver {
         while let Some(position) = self.side_effects.next_turn(&self.window) {
             self.window
                 .execution(position)
-                .resume(&mut self.builder.workspace);
+                .proceed(&mut self.builder.workspace);
             self.advance(position, now);
             has_moved = true;
         }
         has_moved
     }
 
-    /// Applying answers copies them, so while memory is short only the oldest record of a stage does.
+    /// Whether a record must wait before it applies its answers. Applying an answer copies it into
+    /// the record, so while memory is short only the oldest record of each stage may do so.
     fn must_defer(&self, position: u64) -> bool {
         let stage = self.window.stage_of(position);
         self.window.is_over_budget(stage) && position != self.window.oldest_in(stage)
     }
 
-    fn resume(&mut self, position: u64) {
+    fn proceed(&mut self, position: u64) {
         let execution = self.window.execution(position);
-        execution.resume(&mut self.builder.workspace);
+        execution.proceed(&mut self.builder.workspace);
         execution.record.capsule.data.shrink(false);
         self.window.reweigh(position);
     }
@@ -203,7 +211,8 @@ impl Driver {
 
     fn save(&mut self, position: u64, overwrite: bool) {
         let execution = self.window.execution(position);
-        let (step, seed) = (execution.step(), self.builder.workspace.uuid_seed);
+        let step = execution.step();
+        let seed = self.builder.workspace.uuid_seed;
         execution.state = State::Saving;
         self.saving += 1;
         self.saves.push(SaveJob {
@@ -225,20 +234,23 @@ impl Driver {
 
     pub fn saved(&mut self, position: u64, result: Result<(), SaveError>, now: Instant) {
         self.saving -= 1;
-        let (execution, workspace) = (self.window.execution(position), &mut self.builder.workspace);
+        let execution = self.window.execution(position);
+        let workspace = &mut self.builder.workspace;
         match result {
-            Ok(()) => execution.state = State::Resumable,
-            Err(SaveError::Failed(failure)) => execution.resume_with_failure(failure, workspace),
-            // Only a lookup shares its download with other records, so the step may start again.
+            Ok(()) => execution.state = State::CanProceed,
+            Err(SaveError::Failed(failure)) => execution.proceed_with_failure(failure, workspace),
+            // A download can be lost only if it was shared with another record, and only lookups
+            // are shared. So it is safe to run the step again and repeat the request.
             Err(SaveError::Lost) => execution.restart_step(workspace),
         }
         self.advance(position, now);
     }
 
-    /// Points the record at its first item, or at the one where an earlier run stopped.
+    /// Begins to split a record, at its first item or at the item where an earlier run stopped.
     fn begin_split(&mut self, position: u64) {
         let execution = self.window.execution(position);
-        let (step, record) = (execution.step(), &mut execution.record);
+        let step = execution.step();
+        let record = &mut execution.record;
         let location = &record.capsule.location;
         let mut request = match record.answers.slots.first_mut() {
             Some(Slot::Unanswered(request)) => Some(request),
@@ -271,7 +283,7 @@ impl Driver {
             None => {}
         }
         at.page.reveal(self.plan.secrets, &at.request);
-        execution.state = State::Resumable;
+        execution.state = State::CanProceed;
         if std::mem::take(&mut at.is_cut_short) {
             let failure = Failure::new(Kind::Pages, "a page failed before the stop");
             record.answers.slots[0] = Slot::Answered(Err(failure).into());
@@ -309,8 +321,9 @@ impl Driver {
         let most_pages = match self.items_left {
             // Under `--limit`, no page is asked for until it is known to be needed.
             Some(left) => left.min(1) as usize,
-            // The oldest record stays one page ahead of its items, so that a run which is stopped has
-            // paid for little that it did not write. The bound on memory holds the other records back.
+            // The oldest record fetches only one page beyond the page whose items are being taken,
+            // so a run that is stopped has paid for little that it did not write. Other records are
+            // limited only by the bound on memory.
             None if position == self.window.oldest_in(self.window.stage_of(position)) => 2,
             None => usize::MAX,
         };
@@ -329,13 +342,17 @@ impl Driver {
         }
     }
 
-    /// Gives the next stage what it can take from the oldest entry of this one. Says whether anything moved.
+    /// Passes the oldest entry of `stage` to the next stage, or some of that entry's items if it is
+    /// being split. Says whether anything moved.
     fn feed(&mut self, stage: usize, now: Instant) -> bool {
         let position = self.window.oldest_in(stage);
         let is_wanted = self.window.has_room(stage + 1)
             && !self.window.is_output_stalled()
             && self.items_left != Some(0);
-        let Some(entry) = self.window.get(position).filter(|_| is_wanted) else {
+        if !is_wanted {
+            return false;
+        }
+        let Some(entry) = self.window.get(position) else {
             return false;
         };
         match entry.execution() {

@@ -13,13 +13,14 @@ use crate::resolve::{JournalEntry, Question, Receipt, SideEffectId};
 
 #[derive(Default)]
 pub struct EarlierRuns {
-    /// The highest record for which a side effect may have been sent.
+    /// The number of the last record for which an earlier run may have sent a side effect.
     sent_before: Option<u64>,
-    /// By step, how many items have been warned of as perhaps sent before.
+    /// For each step, how many warnings have said that an item's request may have been sent before.
     items_warned_of: HashMap<usize, usize>,
-    /// By the number of their record.
+    /// The journal's entries, by the number of their record.
     entries: HashMap<u64, Vec<JournalEntry>>,
-    /// The first record that is not written, and how far into it the output goes.
+    /// The number of the first record that is not wholly written. `within` says how many of its
+    /// items are.
     record: u64,
     within: Vec<ItemPosition>,
 }
@@ -31,6 +32,8 @@ impl EarlierRuns {
             let of_record = entries.entry(entry.record).or_default();
             match entry.receipt {
                 Some(_) => of_record.push(entry),
+                // An entry without a receipt cancels the record's failures so far, so that they are
+                // tried again. Receipts of side effects that were carried out stay.
                 None => of_record
                     .retain(|entry| entry.receipt.as_ref().is_some_and(|receipt| receipt.acted)),
             }
@@ -44,7 +47,8 @@ impl EarlierRuns {
         }
     }
 
-    /// Where the output ends among the items that this record has at this step.
+    /// The item at which an earlier run stopped, if it stopped inside the split of this record at
+    /// `step`. `item_positions` identifies the record if it is itself an item of an outer split.
     pub fn position_in(
         &self,
         record: u64,
@@ -60,15 +64,17 @@ impl EarlierRuns {
         is_its_own.then_some(own)
     }
 
-    /// Names each side effect that the record is about to ask for, and answers from a receipt those
-    /// that an earlier run has sent. Returns a warning if one of the rest may have been sent too.
+    /// Gives an id to each side effect that the record is about to ask for. A side effect that an
+    /// earlier run has sent is answered from its receipt. Returns a warning if a side effect
+    /// without a receipt may have been sent too.
     pub fn replay(
         &mut self,
         execution: &mut Execution,
         workspace: &mut Workspace,
     ) -> Option<String> {
         let question = execution.step().question();
-        let (capsule, answers) = (&execution.record.capsule, &mut execution.record.answers);
+        let capsule = &execution.record.capsule;
+        let answers = &mut execution.record.answers;
         let location = &capsule.location;
         let input = xxh3_64(capsule.data.original()) ^ location.lineage;
         let mut elements = json::elements(&answers.array).into_iter().flatten();
@@ -81,10 +87,11 @@ impl EarlierRuns {
             let id = SideEffectId {
                 request: question.receipt_key(&request.values, &mut workspace.scratch),
                 input,
-                place: origin_hash(question, element),
+                template_hash: template_hash(question, element),
                 item: item_numbers(&execution.item_positions),
             };
-            // A header may hold an idempotency key, which no two side effects of a record may share.
+            // `${@uuid}` in a header may be an idempotency key. So each side effect after the
+            // record's first gets a UUID of its own, or the server would ignore it as a repeat.
             if log.has_started
                 && let Some(uuids) = &mut request.uuids
             {
@@ -106,7 +113,8 @@ impl EarlierRuns {
         if !may_be_repeat || question.endpoint.rules.is_secret || !answers.has_unanswered() {
             return None;
         }
-        // The checkpoint does not say which of a record's items were in flight, only that at most `--jobs` were.
+        // The checkpoint does not say which of a record's items were in flight at the stop. At most
+        // `--jobs` were, so only the first that many get a warning.
         if location.item > 0 {
             let warned_of = self.items_warned_of.entry(question.step()).or_default();
             *warned_of += 1;
@@ -125,9 +133,10 @@ impl EarlierRuns {
             let is_same = |receipt| is_receipt_of(receipt, id, entry.input == id.input);
             entry.step == question.step() && entry.receipt.as_ref().is_some_and(is_same)
         };
-        // Several items may make equal requests, so an item takes the receipt that has its own number.
-        // If the list has shifted since the stop, its receipt has another number. But with `${@uuid}` the
-        // request of a later item only looks equal, so that item keeps its receipt.
+        // Several items may make equal requests, so an item prefers the receipt that has its own
+        // item number. Otherwise it takes any receipt for an equal request, since the list may have
+        // shifted since the stop. The exception is a request with `${@uuid}`, which differs between
+        // items even when the hashes are equal. There a later item's receipt is left for that item.
         let is_own = |entry: &JournalEntry| is_for_request(entry) && entry.item == id.item;
         let may_be_own = |entry: &JournalEntry| {
             is_for_request(entry) && !(question.has_uuid && entry.item > id.item)
@@ -139,7 +148,9 @@ impl EarlierRuns {
         entries.remove(index).receipt
     }
 
-    /// A record that failed before it came to its side effects must still carry their receipts.
+    /// Moves the record's unused receipts from the journal into the record. A record that failed
+    /// before reaching its side effects must still carry their receipts, or feeding it back in
+    /// would send them again.
     pub fn hand_over(&mut self, execution: &mut Execution) {
         let Some(entries) = self.entries.get_mut(&execution.location().number) else {
             return;
@@ -155,8 +166,9 @@ impl EarlierRuns {
     }
 }
 
-/// See [`SideEffectId::place`]. The hash is part of the stored receipts.
-fn origin_hash(question: &Question, element: Option<&[u8]>) -> [u8; 8] {
+/// See [`SideEffectId::template_hash`]. Receipts store this hash, so the way that it is computed
+/// must not change.
+fn template_hash(question: &Question, element: Option<&[u8]>) -> [u8; 8] {
     let step = xxh3_64(&question.reuse.receipt_prefix).wrapping_add(question.step() as u64);
     let element = element.map(|element| crate::expr::Value::Json(element.into()));
     let text = element

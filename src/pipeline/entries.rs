@@ -1,5 +1,6 @@
-//! Gathers records into entries for the window. Those that have ended are written into one entry
-//! together, and only the others are handed over one by one. It also makes records of a list's items.
+//! Gathers records into entries for the window, and makes records out of a list's items.
+//! Consecutive records that have ended are encoded into one shared entry. Every other record gets
+//! an entry of its own.
 
 use super::execution::{Execution, State};
 use super::finished::FinishedRecords;
@@ -11,8 +12,9 @@ use crate::plan::Plan;
 use crate::pool::Pool;
 use crate::response::Items;
 
-/// Small records with large answers, or with many items, must not make the entries grow without
-/// bound. Most pages fit in this, so most checkpoints fall between two pages.
+/// The most bytes of entries to build at once. Without a bound, small records with large answers or
+/// many items could fill the memory. Most pages fit within it, so most checkpoints fall between two
+/// pages.
 const MOST_BYTES: usize = 4 << 20;
 
 pub struct EntryBuilder {
@@ -22,16 +24,17 @@ pub struct EntryBuilder {
     entries: Vec<WindowEntry>,
     /// The weight of `entries`.
     bytes: usize,
-    /// The records since the last one that was handed over by itself.
+    /// The records that have ended since the last record that got an entry of its own.
     finished: FinishedRecords,
-    /// Items that have been written, whose memory serves the next ones.
+    /// Executions of items that have ended, kept so that later items can reuse their allocations.
     #[expect(
         clippy::vec_box,
         reason = "an item that must wait goes into the window in its box"
     )]
     spare_items: Vec<Box<Execution>>,
-    /// A record before the one of this number is split only in the window, which knows how many
-    /// items `--limit` allows, and which items an earlier run has written.
+    /// Records with a lower number than this are not split by [`Self::add`]. They are split in the
+    /// window, which alone knows how many items `--limit` still allows, and which items an earlier
+    /// run has written.
     first_splittable: u64,
 }
 
@@ -57,7 +60,8 @@ impl EntryBuilder {
         self.bytes + self.finished.bytes() >= MOST_BYTES
     }
 
-    /// Returns the execution if nothing holds on to it, so that it can serve another record.
+    /// Adds a record. If the record could be encoded at once, its execution is returned, so that
+    /// the caller can reuse it for another record.
     #[inline]
     pub fn add(&mut self, mut execution: Box<Execution>) -> Option<Box<Execution>> {
         if execution.state == State::Needs(Wait::Items) {
@@ -68,7 +72,9 @@ impl EntryBuilder {
             return Some(execution);
         }
         self.close_finished(&execution.item_positions);
-        // Out of order, one slow record would hold a whole chunk whose other records are long gone.
+        // Under `--unordered` the record's text is copied out of its chunk. Otherwise one slow
+        // record would keep the whole chunk in memory, long after the chunk's other records were
+        // written.
         execution
             .record
             .capsule
@@ -107,8 +113,9 @@ impl EntryBuilder {
         }
     }
 
-    /// Makes records of the items of the parent's first page, until the entries are full or
-    /// `items_left` has come down to zero. Returns the weight of the page, if that was its end.
+    /// Makes records of the items in the parent's first page, until the entries are full or
+    /// `items_left` has come down to zero. Returns the weight of the page if all its items have now
+    /// been taken, and otherwise 0.
     pub fn take_items(&mut self, parent: &mut Execution, items_left: &mut Option<u64>) -> usize {
         let mut splitting = parent.splitting.take().expect("the record is being split");
         let mut freed = 0;
@@ -116,10 +123,8 @@ impl EntryBuilder {
             if self.plan.resume {
                 splitting.note_list();
             }
-            let (count, count_before) = (
-                Items::of(&page).map_or(0, Items::count) as u64,
-                splitting.count(),
-            );
+            let count = Items::of(&page).map_or(0, Items::count) as u64;
+            let count_before = splitting.count();
             let positions =
                 |at: &ItemPosition| [&parent.item_positions, std::slice::from_ref(at)].concat();
             while splitting.at.done < count && !self.is_full() && *items_left != Some(0) {
@@ -149,7 +154,8 @@ impl EntryBuilder {
             if splitting.at.done >= count {
                 freed = splitting.pop();
             }
-            // A page with no new item must not move the checkpoint, which may be inside a later split.
+            // The position for the checkpoint moves only if an item was taken. Otherwise it could
+            // overwrite a more exact position, inside the split of one of the items.
             if self.plan.resume && splitting.count() > count_before {
                 self.finished
                     .first
@@ -161,18 +167,21 @@ impl EntryBuilder {
         freed
     }
 
-    /// `next` is the position of the item that follows the finished records, if an item does.
+    /// Makes an entry of the records in `finished`. `next` is the position of the item that follows
+    /// them, or is empty if no item does.
     fn close_finished(&mut self, next: &[ItemPosition]) {
         if self.finished.first.is_none() {
             return;
         }
-        // A record that is split already has said how far its own items go.
+        // If the finished records end among the items of `next` itself, they already have a more
+        // exact position, which must stay.
         if self.plan.resume && !next.is_empty() && !self.finished.is_inside(next) {
             self.finished.within = Some(next.to_vec());
         }
         self.bytes += self.finished.bytes();
         let mut records = Box::new(FinishedRecords::new(self.plan, self.workspace.uuid_seed));
-        // Hits are counted as their records are committed, or a resumed run would count them again.
+        // The cache hits travel with the entry, and are counted when it is committed. If they were
+        // counted sooner, a resumed run would count the hits of unwritten records twice.
         records.tally.add_cache_hits(&mut self.workspace.cache_hits);
         records.take_from(&mut self.finished, self.pool);
         self.finished.refill(self.pool);

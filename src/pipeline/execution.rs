@@ -27,19 +27,22 @@ pub struct Execution {
     pub record: Record,
     pub kind: FrameKind,
     pub state: State,
-    /// The index of the operation that it is at.
+    /// The index of the record's current operation.
     pub operation: usize,
-    /// One for each step that it has been through.
+    /// The result of each step that the record has been through.
     pub results: SmallVec<[StepResult; 16]>,
     pub failures: Vec<StepFailure>,
-    /// The targets that an unmatched step left empty and that a later step may fill, each with that step.
+    /// Targets that a step left empty because nothing matched, and that a later step may yet fill.
+    /// Each comes with the index of the step that left it empty.
     gaps: Vec<(usize, &'static Path)>,
-    /// A request was sent for it at the step that it is at.
+    /// A request was sent for this record at its current step.
     pub has_paid: bool,
     pub side_effects: Option<Box<SideEffectLog>>,
-    /// For an item, the step that made it. Its parent is counted at the steps before that.
+    /// For an item, the index of the step that made it. The earlier steps count the parent, and
+    /// must not count the item too.
     pub first_step: u32,
-    /// For an item in the window, its position in each split that it is inside.
+    /// For an item in the window, its position in each of the lists that it comes from, the
+    /// outermost first.
     pub item_positions: Vec<ItemPosition>,
     pub splitting: Option<Box<Splitting>>,
     /// A page failed after earlier pages had given items.
@@ -48,14 +51,15 @@ pub struct Execution {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
-    /// Its operation has said what it waits for, and that has not been started yet.
+    /// The current operation has said what it waits for, and the pipeline has not started that yet.
     Needs(Wait),
     Asking(Asking),
     Saving,
-    /// It has no request under way, and not all of its items have become records yet.
+    /// The record is being split: it has no request under way, and some of its items have yet to
+    /// become records.
     Splitting,
-    /// What its operation waited for has come.
-    Resumable,
+    /// What the current operation waited for has come, so the next operation can run.
+    CanProceed,
     Ended(Fate),
 }
 
@@ -67,7 +71,7 @@ pub struct Asking {
     pub under_way: u32,
     /// No slot before this one is under way.
     pub first: u32,
-    /// The size of the values that have come.
+    /// The total size of the values that have been answered so far.
     pub bytes: u32,
     pub has_failed: bool,
 }
@@ -80,7 +84,8 @@ pub struct StepFailure {
 }
 
 impl Execution {
-    /// It holds no record until [`Self::start`] or [`Self::start_item`] is called.
+    /// Makes an execution that holds no record until [`Self::start`] or [`Self::start_item`] is
+    /// called.
     pub fn new(plan: &'static Plan, file: Arc<str>, chunk: Bytes) -> Box<Self> {
         let mut capsule = Capsule::new(Location::new(file, 0, 0), chunk);
         capsule.keeps_quotes = plan.keeps_quotes;
@@ -102,8 +107,9 @@ impl Execution {
         })
     }
 
-    /// Runs the operations on a frame of its chunk until one must wait. It may be called again once
-    /// the record [is independent](Self::is_independent).
+    /// Makes a record of a frame of the execution's chunk, and runs the operations until one must
+    /// wait. This may be called again for another frame once the record [is
+    /// independent](Self::is_independent).
     pub fn start(&mut self, frame: &Frame, number: u64, workspace: &mut Workspace) {
         self.record.reset();
         let capsule = &mut self.record.capsule;
@@ -149,8 +155,9 @@ impl Execution {
         });
     }
 
-    /// Becomes a copy of `parent` that has the item of this index in `list`, and goes on from the
-    /// parent's operation. `number` is that of the item among all of the parent's, from 1.
+    /// Makes this execution a copy of `parent` that holds the item at `index` in `list`, and runs
+    /// the operations after the parent's current one. `number` is the item's number among all the
+    /// parent's items, from 1.
     pub fn start_item(
         &mut self,
         parent: &Self,
@@ -161,9 +168,11 @@ impl Execution {
     ) {
         self.record.copy_from(&parent.record);
         let slot = Slot::Item(list.clone(), index);
-        let (from, own) = (parent.location(), &mut self.record.capsule.location);
-        // The item's text is part of the hash, so that no `${@uuid}` goes to another item when a
-        // resumed run finds that the list has shifted.
+        let from = parent.location();
+        let own = &mut self.record.capsule.location;
+        // `${@uuid}` is derived from this hash, so the item's text is part of it. Otherwise, if a
+        // resumed run found the list shifted, an item would get the UUID that was already sent for
+        // another.
         own.lineage =
             xxh3_64_with_seed(slot.item().unwrap_or_default(), chain(from.lineage, number));
         own.line = from.line;
@@ -184,10 +193,10 @@ impl Execution {
         self.first_step = parent.results.len() as u32;
         self.has_paid = parent.has_paid;
         self.operation = parent.operation;
-        self.resume(workspace);
+        self.proceed(workspace);
     }
 
-    /// Makes the line as it was read an object, if its format calls for that.
+    /// Turns the line that was read into a JSON object, if the input format has a decoder.
     #[inline]
     fn decode(&mut self, workspace: &mut Workspace) -> Result<(), Failure> {
         match &mut workspace.decoder {
@@ -210,13 +219,13 @@ impl Execution {
     }
 
     /// Goes on after the operation that waited.
-    pub fn resume(&mut self, workspace: &mut Workspace) {
+    pub fn proceed(&mut self, workspace: &mut Workspace) {
         self.operation += 1;
         self.run(workspace);
     }
 
     /// Fails the step whose operation waited.
-    pub fn resume_with_failure(&mut self, failure: Failure, workspace: &mut Workspace) {
+    pub fn proceed_with_failure(&mut self, failure: Failure, workspace: &mut Workspace) {
         match self.fail(self.step(), failure, workspace) {
             Some(fate) => self.state = State::Ended(fate),
             None => self.run(workspace),
@@ -245,7 +254,7 @@ impl Execution {
                 } else {
                     self.is_cut_short = true;
                 }
-                self.resume_with_failure(splitting.cut_short(failure), workspace);
+                self.proceed_with_failure(splitting.cut_short(failure), workspace);
             }
             _ if has_items => {
                 self.record.mark = None;
@@ -262,7 +271,7 @@ impl Execution {
                     .answers
                     .slots
                     .push(Slot::Answered(splitting.last_outcome().clone()));
-                self.resume(workspace);
+                self.proceed(workspace);
             }
         }
     }
@@ -326,7 +335,8 @@ impl Execution {
         Ok(Flow::Next)
     }
 
-    /// Passes a step that needs an answer which a run that sends nothing does not have.
+    /// Leaves out a step that depends on an earlier answer, when that answer is unknown because the
+    /// run sends nothing.
     #[cold]
     fn leave_out(&mut self, step: &'static Step) -> Flow {
         self.record.remark(Problem::NeedsAnswer);
@@ -345,9 +355,9 @@ impl Execution {
         self.record.is_unmatched = false;
         self.has_paid = false;
         if result == StepResult::Enriched {
-            step.conditional_on
-                .iter()
-                .for_each(|&earlier| self.make_up_for(earlier));
+            for &earlier in &step.conditional_on {
+                self.make_up_for(earlier);
+            }
             return;
         }
         self.record.lacks_answer |= step.question.is_some();
@@ -366,7 +376,8 @@ impl Execution {
         }
     }
 
-    /// A record is judged by how its targets end, whichever step has filled them.
+    /// Stops counting a step as unmatched if later steps have filled all the targets that it left
+    /// empty.
     #[cold]
     fn make_up_for_filled_gaps(&mut self) {
         let gaps = std::mem::take(&mut self.gaps);
@@ -395,26 +406,30 @@ impl Execution {
         failure: Failure,
         workspace: &mut Workspace,
     ) -> Option<Fate> {
-        // What earlier steps have brought stays, but the failed file must be fit to feed back in. An
-        // item was never read, so it has no earlier form to go back to.
+        // A failed record is reverted to what was read, so that it can be fed back in. It keeps its
+        // edits if the failure is ignored, or if it is an item, which has no form that was read. It
+        // also keeps what earlier steps have added, unless it goes to a file of failed records.
         let has_acted =
             |result: &StepResult| !matches!(result, StepResult::Skipped | StepResult::Failed);
         let keeps_edits = step.ignore_errors
             || self.location().item > 0
             || self.plan.failed_output.is_none() && self.results.iter().any(has_acted);
         if !keeps_edits && self.record.capsule.revert() {
-            match workspace.decoder {
-                Some(_) => drop(self.decode(workspace)),
-                None => self.record.capsule.wrap([]),
+            if workspace.decoder.is_some() {
+                self.decode(workspace).ok();
+            } else {
+                self.record.capsule.wrap([]);
             }
         }
         if let Some(key) = &step.error_key {
             let capsule = &mut self.record.capsule;
-            // Among responses, a bare line could be taken for one.
+            // In this output the answers replace the records, so a bare line could be mistaken for
+            // an answer. It is wrapped in an object, which has room for the error.
             if step.replaces_record && key.is_field() && !capsule.data.is_object() {
                 capsule.wrap([]);
             }
-            // A record with no room for the error stays as it is, and stderr has the error all the same.
+            // If the error cannot be set, the record stays as it is. The error is still reported on
+            // stderr.
             key.set(capsule, failure.to_json().to_string().as_bytes())
                 .ok();
         }
@@ -424,7 +439,8 @@ impl Execution {
                 left_out: step.leaves_out_failures(),
             });
         }
-        // A condition that has failed does not hold, so the steps that it guards must not run.
+        // The failure may be that of the step's condition, which then does not hold. So the steps
+        // inside this one must not run.
         self.skip_enclosed(step);
         None
     }
@@ -443,7 +459,7 @@ impl Execution {
         self.record.step
     }
 
-    /// The stage of the operation that it is at. It must not have ended.
+    /// The stage of the record's current operation. The record must not have ended.
     pub fn stage(&self) -> usize {
         self.plan.program.operations[self.operation].stage
     }
@@ -452,18 +468,20 @@ impl Execution {
         &self.record.capsule.location
     }
 
-    /// Nothing is done for a record in the window until the cache file has given its mark.
+    /// Whether the record's stored mark has yet to be read from the cache file. Until it has been,
+    /// the window does nothing for the record.
     pub fn awaits_mark(&self) -> bool {
         let mark = self.record.mark.as_ref();
         mark.is_some_and(|mark| !matches!(mark.stored, StoredMark::Read(_)))
     }
 
-    /// Whether it waits for nothing more. Its last answers are applied only as it is written, so that
-    /// the records which share an answer do not each hold a copy.
+    /// Whether the record waits for nothing more, and so can be committed. Its last operations may
+    /// still have to run. They are left until the commit, so that records which share an answer do
+    /// not each hold a copy while they wait in the window.
     pub fn is_ready(&self) -> bool {
         let has_all = match self.state {
             State::Ended(_) => true,
-            State::Resumable => {
+            State::CanProceed => {
                 self.operation >= self.plan.program.last_wait && self.splitting.is_none()
             }
             _ => false,
@@ -471,7 +489,8 @@ impl Execution {
         has_all && !self.awaits_mark()
     }
 
-    /// Whether it has ended, and what is written for it does not depend on the records before it.
+    /// Whether the record has ended, and what is written for it does not depend on the records
+    /// before it.
     pub fn is_independent(&self) -> bool {
         matches!(self.state, State::Ended(_))
             && self.failures.is_empty()
@@ -479,7 +498,7 @@ impl Execution {
             && self.side_effects.is_none()
     }
 
-    /// The bytes of its frame.
+    /// The record's bytes exactly as they were read, including any receipts that it carried.
     pub fn as_read(&self) -> &[u8] {
         let with_receipts = self
             .side_effects
@@ -492,7 +511,8 @@ impl Execution {
         size_of::<Self>() + self.record.capsule.weight() + self.record.answers.weight()
     }
 
-    /// If the plan makes requests, those say whether a record was enriched, and the edits around them do not.
+    /// The result of the record as a whole. If the plan makes requests, only its `http` steps can
+    /// make a record count as enriched. A step such as `copy` cannot.
     pub fn result(&self) -> StepResult {
         let program = &self.plan.program;
         let counted = |(result, step): (&StepResult, &Step)| match result {

@@ -1,4 +1,5 @@
-//! Finished records in a row: their bytes for each output, and all that is counted or said of them.
+//! A run of consecutive finished records: their bytes for each output, their counts, and their
+//! failures and log lines.
 
 use memchr::memmem;
 use xxhash_rust::xxh3::xxh3_64;
@@ -18,7 +19,7 @@ use crate::secret::MASK;
 
 pub const MAIN: usize = 0;
 const LONGEST_EXAMPLE: usize = 300;
-/// From this size on, a buffer changes hands rather than being copied.
+/// A buffer of at least this size is moved, and not copied.
 const LARGE: usize = 32 << 10;
 
 pub struct FinishedRecords {
@@ -26,11 +27,12 @@ pub struct FinishedRecords {
     pub first: Option<Location>,
     pub parts: Vec<Vec<u8>>,
     pub tally: Tally,
-    /// The input records that end here.
+    /// How many input records are completed by these records. Items do not count.
     pub inputs: u64,
-    /// How far into the next one they go, if any of them says.
+    /// Under `--resume`, how far these records reach into the items of the next input record.
+    /// `None` if they do not change that position.
     pub within: Option<Vec<ItemPosition>>,
-    /// Of each record as it was read, under `--resume`.
+    /// Under `--resume`, a hash of each input record as it was read.
     pub hashes: Vec<u64>,
     pub failures: Vec<(Location, Failure)>,
     /// The lines for `--log`.
@@ -69,9 +71,12 @@ impl FinishedRecords {
         size_of::<Self>() + self.bytes() + size_of_val(&*self.hashes) + size_of_val(&*self.failures)
     }
 
-    /// Returns the output that the record went to. One that `is_unchanged` is only counted.
+    /// Counts and encodes a record. Returns the number of the output that it went to, if any. A
+    /// record that `is_unchanged` is only counted.
     pub fn add(&mut self, execution: &Execution, is_unchanged: bool) -> Option<usize> {
-        let (plan, capsule, result) = (self.plan, &execution.record.capsule, execution.result());
+        let plan = self.plan;
+        let capsule = &execution.record.capsule;
+        let result = execution.result();
         self.first.get_or_insert_with(|| capsule.location.clone());
         if capsule.location.item == 0 {
             if execution.kind.ends_record() {
@@ -87,9 +92,10 @@ impl FinishedRecords {
                 .iter()
                 .rposition(|at| !at.is_cut_short)
         {
-            self.within
-                .insert(execution.item_positions[..=own].to_vec())[own]
-                .done += 1;
+            // The output now reaches to just after this item.
+            let mut after = execution.item_positions[..=own].to_vec();
+            after[own].done += 1;
+            self.within = Some(after);
         }
         if execution.kind.starts_record() && execution.kind != FrameKind::Blank {
             self.count(execution, result, is_unchanged);
@@ -106,7 +112,8 @@ impl FinishedRecords {
             (StepResult::Unmatched, _) => plan.unmatched_output.unwrap_or(MAIN),
             _ => MAIN,
         };
-        // The failed file must be fit to feed back in, so at most the error is added there.
+        // The file of failed records must be fit to feed back in. So a record goes there as it was
+        // read, or with only its error added.
         let is_reverted =
             || matches!(fate, Fate::Failed { .. }) && capsule.wrapped_line().is_none();
         let is_as_read = Some(output) == plan.failed_output
@@ -119,14 +126,13 @@ impl FinishedRecords {
             values: (!is_as_read).then_some(&capsule.data),
             receipts: b"",
         };
-        match execution.record.has_credential
+        if execution.record.has_credential
             || execution.side_effects.is_some()
             || !plan.program.credential_paths.is_empty()
         {
-            true => self.write_amended(execution, written, output),
-            false => {
-                plan.encoders[output].encode(written, &mut self.cells, &mut self.parts[output])
-            }
+            self.write_amended(execution, written, output);
+        } else {
+            plan.encoders[output].encode(written, &mut self.cells, &mut self.parts[output]);
         }
         Some(output)
     }
@@ -134,7 +140,8 @@ impl FinishedRecords {
     /// Writes a record with its credentials masked and its receipts added.
     #[inline(never)]
     fn write_amended(&mut self, execution: &Execution, written: Written, output: usize) {
-        let (plan, encoder) = (self.plan, &self.plan.encoders[output]);
+        let plan = self.plan;
+        let encoder = &self.plan.encoders[output];
         let masked = written
             .values
             .and_then(|values| masked(execution, values.text()));
@@ -146,13 +153,12 @@ impl FinishedRecords {
         };
         let mut text = Vec::new();
         encoder.encode(written, &mut self.cells, &mut text);
-        let is_fed_back =
-            |log: &&SideEffectLog| Some(output) == plan.failed_output || log.as_read.is_some();
-        let log = execution
-            .side_effects
-            .as_deref()
-            .filter(|_| !execution.failures.is_empty())
-            .filter(is_fed_back);
+        // Receipts go only into a failed record that is likely to be fed back in.
+        let needs_receipts = |log: &&SideEffectLog| {
+            !execution.failures.is_empty()
+                && (Some(output) == plan.failed_output || log.as_read.is_some())
+        };
+        let log = execution.side_effects.as_deref().filter(needs_receipts);
         let out = &mut self.parts[output];
         match (log, encoder) {
             (None, _) => out.extend(text),
@@ -181,8 +187,10 @@ impl FinishedRecords {
     }
 
     fn count(&mut self, execution: &Execution, result: StepResult, is_unchanged: bool) {
-        let (plan, tally) = (self.plan, &mut self.tally);
-        // Its items are counted in its place.
+        let plan = self.plan;
+        let tally = &mut self.tally;
+        // A record that was split is not counted, since each of its items is. It does count if it
+        // also failed.
         let is_counted =
             execution.state != State::Ended(Fate::Split) || result == StepResult::Failed;
         if is_counted {
@@ -196,13 +204,13 @@ impl FinishedRecords {
         {
             counts.add(*result);
         }
-        tally.unchanged += u64::from(is_unchanged);
-        tally.errors += u64::from(
-            execution
-                .failures
-                .iter()
-                .any(|failed| !plan.program.steps[failed.step].ignore_errors),
-        );
+        if is_unchanged {
+            tally.unchanged += 1;
+        }
+        let is_error = |failed: &StepFailure| !plan.program.steps[failed.step].ignore_errors;
+        if execution.failures.iter().any(is_error) {
+            tally.errors += 1;
+        }
         if !execution.record.remarks.is_empty() || !execution.failures.is_empty() {
             self.count_problems(execution, result);
         }
@@ -213,10 +221,8 @@ impl FinishedRecords {
 
     #[inline(never)]
     pub fn report(&mut self, execution: &Execution, result: StepResult) {
-        let (location, failures) = (
-            execution.location(),
-            execution.failures.iter().map(|failed| &failed.failure),
-        );
+        let location = execution.location();
+        let failures = execution.failures.iter().map(|failed| &failed.failure);
         self.failures.extend(
             failures
                 .clone()
@@ -236,13 +242,15 @@ impl FinishedRecords {
 
     #[inline(never)]
     fn count_problems(&mut self, execution: &Execution, result: StepResult) {
-        let (capsule, mut lacks_value) = (&execution.record.capsule, false);
+        let capsule = &execution.record.capsule;
+        let mut lacks_value = false;
         for (step, remark) in &execution.record.remarks {
             let is_missing = matches!(remark.problem, Problem::Missing(_));
             lacks_value |= is_missing && self.plan.program.steps[*step].question.is_some();
             let example = || match capsule.data.member_names().join(", ").replace('\n', " ") {
                 _ if !is_missing => remark.example.clone(),
-                // A row holds only the columns that are read, and its header has been checked.
+                // A row's fields are not listed. It holds only the columns that the steps read, and
+                // the header has already been checked for those.
                 _ if capsule.is_row => None,
                 names if names.is_empty() => Some("no fields".into()),
                 names => Some(
@@ -256,7 +264,9 @@ impl FinishedRecords {
             self.problems
                 .add(*step, remark.problem.clone(), &capsule.location, example);
         }
-        self.tally.missing += u64::from(lacks_value && result == StepResult::Skipped);
+        if lacks_value && result == StepResult::Skipped {
+            self.tally.missing += 1;
+        }
         for StepFailure { step, failure, .. } in &execution.failures {
             let problem = Problem::Failed(failure.kind, failure.status);
             self.problems.add(*step, problem, &capsule.location, || {
@@ -265,13 +275,15 @@ impl FinishedRecords {
         }
     }
 
-    /// Whether these records end among the items of the item at this position.
+    /// Whether the last of these records is an item from a further split of the item at this
+    /// position.
     pub fn is_inside(&self, item: &[ItemPosition]) -> bool {
         let within = self.within.as_deref().unwrap_or_default();
         within.len() > item.len() && item_numbers(&within[..item.len()]) == item_numbers(item)
     }
 
-    /// Moves the records of `other` behind these. It keeps buffers that it can fill again.
+    /// Appends the records of `other` to these. `other` is left empty, and keeps the buffers whose
+    /// contents were copied, so that it can be filled again.
     pub fn take_from(&mut self, other: &mut Self, pool: &Pool) {
         self.first = self.first.take().or(other.first.take());
         self.problems.take_from(&mut other.problems);
@@ -295,7 +307,7 @@ impl FinishedRecords {
         self.failures.append(&mut other.failures);
     }
 
-    /// Puts buffers from the pool in place of those that were handed on.
+    /// Replaces the buffers that were moved away with empty ones from the pool.
     pub fn refill(&mut self, pool: &Pool) {
         if self.parts[MAIN].capacity() == 0 {
             self.parts[MAIN] = pool.take();
@@ -310,14 +322,16 @@ impl FinishedRecords {
 
 /// The record's text with its credentials masked, if it has any.
 fn masked(execution: &Execution, text: &[u8]) -> Option<Vec<u8>> {
-    let (plan, capsule) = (execution.plan, &execution.record.capsule);
-    let (mut masked, original) = (text.to_vec(), capsule.data.original());
+    let plan = execution.plan;
+    let capsule = &execution.record.capsule;
+    let mut masked = text.to_vec();
+    let original = capsule.data.original();
     let tokens = plan
         .program
         .credential_paths
         .iter()
         .filter_map(|place| place.get(capsule).ok()?);
-    // One that came with the input is the user's own.
+    // A token that was already in the input record did not come from a login, so it is not masked.
     let is_from_login = |token: &[u8]| {
         token.len() > 2 && token.starts_with(b"\"") && memmem::find(original, token).is_none()
     };

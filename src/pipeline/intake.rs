@@ -8,13 +8,15 @@ use crate::capsule::Location;
 
 #[derive(Default)]
 pub struct Intake {
-    /// By index. `None` stands for the end of the input.
+    /// The chunks that have been scanned and not yet taken, by index. `None` stands for the end of
+    /// the input.
     arrived: BTreeMap<u64, anyhow::Result<Option<ScannedChunk>>>,
     next: u64,
     pub has_ended: bool,
     /// Why the input ended early.
     pub error: Option<anyhow::Error>,
-    /// When the last chunk was taken, if it showed that more input is right behind it.
+    /// When the latest chunk was taken. `None` if that chunk was small, which suggests that no more
+    /// input is waiting.
     pub busy_at: Option<Instant>,
     /// The records and bytes taken so far.
     pub records: u64,
@@ -26,7 +28,8 @@ impl Intake {
         self.arrived.insert(index, chunk);
     }
 
-    /// Takes in the end of the input, and says so, if that is what comes next.
+    /// If the next thing in order is the end of the input or a read error, records that and returns
+    /// true.
     pub fn take_end(&mut self) -> bool {
         if self
             .arrived

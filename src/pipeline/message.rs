@@ -12,7 +12,8 @@ pub enum Event {
     /// The chunk of this index; `None` for the end of the input.
     Scanned(u64, anyhow::Result<Option<ScannedChunk>>),
     Completed(Completion),
-    /// Requests that must be asked for again: values of a batch, or a lookup whose secret was renewed.
+    /// A job to queue again: values of a batch that got no result, or a lookup whose secret was
+    /// renewed.
     Requeued(Box<Job>),
     CacheRead(Findings),
     /// For each position in the window, the mark that the cache file has.
@@ -40,7 +41,8 @@ pub enum Command {
     /// Lines for `--log`.
     Log(Vec<u8>),
     Warn(String),
-    /// With the first record that is not written, if the stop is at a record.
+    /// Stop the run. If one record caused the stop, the location is that record's, and it is not
+    /// written.
     Stop(StopCause, Option<Location>),
 }
 

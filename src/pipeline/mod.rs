@@ -68,7 +68,8 @@ pub enum Phase {
 }
 
 impl Pipeline {
-    /// The runtime reads the first chunks unasked. Each chunk that is taken in leads to one `Scan`.
+    /// The runtime reads the first few chunks without a `Scan` command. After that, the pipeline
+    /// issues one `Scan` for each chunk that it takes in.
     pub fn new(
         plan: &'static Plan,
         progress: Progress,
@@ -182,7 +183,8 @@ impl Pipeline {
         true
     }
 
-    /// Says whether a job has ended without a request, so that records can move again.
+    /// Issues the cache lookups and jobs that may go. Says whether a job ended without being sent,
+    /// in which case its records can move on at once.
     fn dispatch(&mut self, now: Instant) -> bool {
         let mut dispatch = Dispatch {
             plan: self.plan,
@@ -226,8 +228,8 @@ impl Pipeline {
 
     fn commit_record(&mut self, execution: &mut Execution) {
         let workspace = &mut self.driver.builder.workspace;
-        if execution.state == State::Resumable {
-            execution.resume(workspace);
+        if execution.state == State::CanProceed {
+            execution.proceed(workspace);
         }
         if !execution.failures.is_empty() {
             self.driver.earlier.hand_over(execution);
@@ -236,7 +238,9 @@ impl Pipeline {
             return;
         };
         self.halt(Phase::Stopped);
-        // Whoever resumes after `--max-failures` has mended the cause, and wants another try.
+        // An entry without a receipt cancels this record's failures in the journal. A user who
+        // resumes has presumably mended the cause, and wants the request sent again, not its
+        // failure replayed.
         if execution.side_effects.is_some() {
             self.commands.push(Command::Journal(JournalEntry {
                 record: execution.location().number,

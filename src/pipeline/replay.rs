@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 use crate::capsule::{Outline, Place, Shape, json};
 use crate::resolve::{KeptBytes, RECEIPTS_MEMBER, Receipt, SideEffectId};
 
-/// `is_same_record` says that the receipt was made for a record with the same text as this one.
+/// Whether `receipt` is for the side effect `id`. It is if the requests are equal, or if the same
+/// template made them for the same record. `is_same_record` says that the receipt was made for a
+/// record with the same text as this one.
 pub fn is_receipt_of(receipt: &Receipt, id: &SideEffectId, is_same_record: bool) -> bool {
-    receipt.request == id.request || is_same_record && receipt.place == id.place
+    receipt.request == id.request || is_same_record && receipt.template_hash == id.template_hash
 }
 
 /// One record's side effects.
@@ -17,10 +19,11 @@ pub fn is_receipt_of(receipt: &Receipt, id: &SideEffectId, is_same_record: bool)
 pub struct SideEffectLog {
     pub has_started: bool,
     pub receipts: Vec<Receipt>,
-    /// The record as it was read, if it carried receipts, and those that have not been used yet.
+    /// The record as it was read, if it came with receipts.
     pub as_read: Option<Bytes>,
+    /// The receipts that came with the record, or from the journal, and have not been used yet.
     pub carried: Vec<Receipt>,
-    /// The record is as it was when they were attached.
+    /// The record has not been edited since the receipts were attached to it.
     is_unedited: bool,
 }
 
@@ -28,10 +31,12 @@ pub struct SideEffectLog {
 #[serde(deny_unknown_fields)]
 struct Carried {
     answered: Vec<Receipt>,
-    /// Of the rest of the record, compacted.
+    /// A hash of the rest of the record, compacted. It shows whether the record has been edited
+    /// since.
     #[serde(default, with = "hex")]
     hash: [u8; 8],
-    /// A record with no room for the member stands inside it.
+    /// The record itself, if the member could not be added to it: it is no object, or already has a
+    /// member of that name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     record: Option<KeptBytes>,
 }
@@ -40,7 +45,8 @@ fn hash_of(text: &[u8]) -> [u8; 8] {
     xxhash_rust::xxh3::xxh3_64(&json::compact(text)).to_le_bytes()
 }
 
-/// Empty cells do not count, since a file that is fed back in may gain columns.
+/// Hashes the cells of a row. Empty cells are left out, since a file that is fed back in may have
+/// gained columns.
 fn hash_of_cells(cells: Vec<Vec<u8>>) -> [u8; 8] {
     hash_of(&json::array(
         cells
@@ -57,10 +63,12 @@ fn member() -> Place {
 }
 
 impl SideEffectLog {
-    /// Takes the member off a record that has one, and gives what remains.
+    /// If a record has an `_enrich` member, returns its receipts and the record without that
+    /// member.
     pub fn detach(text: &[u8]) -> Option<(Box<Self>, Bytes)> {
         memchr::memmem::find(text, RECEIPTS_MEMBER.as_bytes())?;
-        let (place, outline) = (member(), Outline::of(text).ok()?);
+        let place = member();
+        let outline = Outline::of(text).ok()?;
         let Carried {
             answered,
             hash,
@@ -79,7 +87,7 @@ impl SideEffectLog {
         Some((log.into(), rest))
     }
 
-    /// The same for a row of a table, in which they have this column.
+    /// Reads the receipts that a row of a table carries in the cell at `column`.
     pub fn from_row(row: &[u8], mut cells: Vec<Vec<u8>>, column: usize) -> Option<Box<Self>> {
         let Carried { answered, hash, .. } =
             serde_json::from_slice(&std::mem::take(cells.get_mut(column)?)).ok()?;
@@ -91,7 +99,8 @@ impl SideEffectLog {
         }))
     }
 
-    /// The cell for a row that has these others, unless no side effect of it has been done.
+    /// The text of the `_enrich` cell for a row whose other cells are `cells`. `None` if none of
+    /// the row's side effects has been carried out.
     pub fn for_row(&self, cells: Vec<Vec<u8>>) -> Option<Vec<u8>> {
         serde_json::to_vec(&Carried {
             answered: self.answered()?,
@@ -118,7 +127,8 @@ impl SideEffectLog {
         Some(self.carried.remove(index))
     }
 
-    /// The record with the member, unless no side effect of it has been done.
+    /// The record with its receipts in an `_enrich` member. `None` if none of its side effects has
+    /// been carried out.
     pub fn attach(&self, text: &[u8]) -> Option<Vec<u8>> {
         let answered = self.answered()?;
         let has_room = |outline: &Outline| {

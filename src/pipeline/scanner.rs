@@ -19,7 +19,8 @@ const BUSY_CHUNK: usize = 32 << 10;
 pub struct ScannedChunk {
     /// Empty only for the chunk that ends a round of `--poll`.
     pub entries: Vec<WindowEntry>,
-    /// By step, the hits of the records that still wait.
+    /// For each step, the cache hits that no entry of finished records has counted, since their
+    /// records still wait.
     pub cache_hits: Vec<u64>,
     pub matches: Matches,
     /// The records and bytes read so far.
@@ -46,16 +47,18 @@ impl Scanner {
         self.builder.workspace.answers.insert(answer);
     }
 
-    /// `number` is that of the chunk's first record.
+    /// Scans a chunk. `number` is the number of its first record in the input.
     pub fn scan(&mut self, chunk: &Chunk, mut number: u64, now: Instant) -> ScannedChunk {
         let builder = &mut self.builder;
-        // This copy has its own count of references, which the threads of other chunks do not touch.
+        // Every record clones this `Arc`. A fresh one for each chunk keeps the scanner threads from
+        // contending for one reference count.
         let file = Arc::<str>::from(&*chunk.file);
         let mut spare = None;
         builder.workspace.answers.set_time(now);
         for frame in &chunk.frames {
-            // Once the entries are full, records go through the window, which applies answers only as
-            // fast as they are written.
+            // Once the entries are full, the table of shared answers is closed. The remaining
+            // records then get their answers in the window, which applies them only as fast as they
+            // can be written, and so bounds the memory.
             builder.workspace.answers.is_open = !builder.is_full();
             let mut execution = spare
                 .unwrap_or_else(|| Execution::new(self.plan, file.clone(), chunk.bytes.clone()));

@@ -1,6 +1,9 @@
-//! The order of side effects. At each such step, records ask in input order, and their jobs go in
-//! that order with at most `--jobs` of them unfinished, retries included. They go only so far
-//! ahead of the output, since a run that is stopped cannot say what became of those.
+//! Keeps side effects in input order. At each step that has side effects, the records ask in input
+//! order, and their jobs are released in that order. At most `--jobs` jobs of a step are
+//! unfinished, counting those that wait for a retry.
+//!
+//! Only a limited number of jobs may be sent for records that are not written yet, since a run that
+//! is stopped cannot tell the user what became of those jobs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,25 +14,27 @@ use crate::operation::Wait;
 use crate::plan::Plan;
 use crate::resolve::{Job, JobQueue};
 
-/// How many jobs may be ahead of the output, over all steps: this, or four times `--jobs`.
+/// How many jobs may have been released for records that are not written yet. The steps share this
+/// equally, but each step gets at least four times its `--jobs`.
 const MOST_AHEAD: usize = 256;
 
 pub struct SideEffects {
-    /// By step.
-    pub orders: BTreeMap<usize, StepOrder>,
-    /// The steps at which a record may be waiting for its turn, and those that have jobs in their queues.
+    /// The queue of each step that has side effects, by the step's index.
+    pub steps: BTreeMap<usize, StepQueue>,
+    /// The steps at which a record may be waiting for its turn.
     with_waiters: BTreeSet<usize>,
+    /// The steps that have jobs in their queues.
     with_jobs: BTreeSet<usize>,
     /// Under `--max-failures`, any record may stop the run.
     may_stop: bool,
 }
 
-pub struct StepOrder {
+pub struct StepQueue {
     stage: usize,
     jobs: usize,
     /// The position of the record whose turn it is to ask.
     turn: u64,
-    queue: JobQueue,
+    waiting: JobQueue,
     /// The jobs that have been released, and have not ended.
     unfinished: usize,
     last_released: Option<Location>,
@@ -45,31 +50,31 @@ impl SideEffects {
                 .endpoints()
                 .filter(|endpoint| endpoint.policy.side_effects),
         );
-        let mut orders = BTreeMap::new();
+        let mut steps = BTreeMap::new();
         for endpoint in &endpoints {
             let jobs = endpoint.policy.jobs;
-            let order = StepOrder {
+            let step_queue = StepQueue {
                 stage: plan.program.stage_of(endpoint.step),
                 jobs,
                 turn: 0,
-                queue: JobQueue::new(),
+                waiting: JobQueue::new(),
                 unfinished: 0,
                 last_released: None,
                 ahead: Vec::new(),
                 most_ahead: (MOST_AHEAD / endpoints.len()).max(4 * jobs),
             };
-            orders.insert(endpoint.step, order);
+            steps.insert(endpoint.step, step_queue);
         }
         Self {
-            orders,
+            steps,
             with_waiters: BTreeSet::new(),
             with_jobs: BTreeSet::new(),
             may_stop: plan.max_failures.is_some(),
         }
     }
 
-    fn order(&mut self, step: usize) -> &mut StepOrder {
-        self.orders
+    fn step_queue(&mut self, step: usize) -> &mut StepQueue {
+        self.steps
             .get_mut(&step)
             .expect("the step has side effects")
     }
@@ -82,11 +87,11 @@ impl SideEffects {
     pub fn next_turn(&mut self, window: &Window) -> Option<u64> {
         let mut from = 0;
         while let Some(&step) = self.with_waiters.range(from..).next() {
-            let order = self.order(step);
-            if let Some(position) = order.next_turn(step, window) {
+            let step_queue = self.step_queue(step);
+            if let Some(position) = step_queue.next_turn(step, window) {
                 return Some(position);
             }
-            if order.turn == window.end_of(order.stage) {
+            if step_queue.turn == window.end_of(step_queue.stage) {
                 self.with_waiters.remove(&step);
             }
             from = step + 1;
@@ -96,50 +101,50 @@ impl SideEffects {
 
     pub fn enqueue(&mut self, job: Box<Job>) {
         self.with_jobs.insert(job.endpoint.step);
-        self.order(job.endpoint.step).queue.push_back(job);
+        self.step_queue(job.endpoint.step).waiting.push_back(job);
     }
 
     pub fn holds_jobs(&self) -> bool {
         !self.with_jobs.is_empty()
     }
 
-    /// Adds to `jobs` those that may go. `is_written` says that all which has left the window is written.
+    /// Adds to `jobs` the queued jobs that may be sent now. `is_written` says that every record
+    /// which has left the window has been written.
     pub fn release(&mut self, window: &Window, is_written: bool, jobs: &mut JobQueue) {
         self.with_jobs.retain(|step| {
-            let order = self
-                .orders
-                .get_mut(step)
-                .expect("the step has side effects");
+            let step_queue = self.steps.get_mut(step).expect("the step has side effects");
             jobs.extend(std::iter::from_fn(|| {
-                order.release(window, is_written, self.may_stop)
+                step_queue.release(window, is_written, self.may_stop)
             }));
-            !order.queue.is_empty()
+            !step_queue.waiting.is_empty()
         });
     }
 
     pub fn job_ended(&mut self, step: usize) {
-        if let Some(order) = self.orders.get_mut(&step) {
-            order.unfinished -= 1;
+        if let Some(step_queue) = self.steps.get_mut(&step) {
+            step_queue.unfinished -= 1;
         }
     }
 
     /// The last record, from `first` on, whose side effect may have been sent.
     pub fn last_sent(&self, first: &Location) -> Option<Location> {
-        let last_of = |order: &StepOrder| match &order.last_released {
+        let last_of = |step_queue: &StepQueue| match &step_queue.last_released {
             Some(last) if last.number >= first.number => Some(last.clone()),
-            // A batch is named for its first record, which may be written while later ones are not.
-            Some(_) if order.unfinished > 0 => Some(first.clone()),
+            // Only the first record of a batch is known here. That record may be written while
+            // later records of the batch are not, so an unfinished batch may include `first`.
+            Some(_) if step_queue.unfinished > 0 => Some(first.clone()),
             _ => None,
         };
-        self.orders
+        self.steps
             .values()
             .filter_map(last_of)
             .max_by_key(|record| record.number)
     }
 }
 
-impl StepOrder {
-    /// `None` while the record whose turn it is has yet to reach the step.
+impl StepQueue {
+    /// The position of the next record that may ask at `step`. `None` if no record is waiting, or
+    /// if an earlier record has yet to reach the step.
     fn next_turn(&mut self, step: usize, window: &Window) -> Option<u64> {
         self.turn = self.turn.max(window.oldest_in(self.stage));
         while self.turn < window.end_of(self.stage) {
@@ -161,23 +166,25 @@ impl StepOrder {
         None
     }
 
-    /// If any record may stop the run and one job goes at a time, a side effect waits until the
-    /// records before it are committed.
+    /// Takes the next job from the queue, if it may be sent now. Under `--max-failures` with
+    /// `--jobs 1`, a job waits until all earlier records are committed, so that nothing is sent for
+    /// a record after the one that stops the run.
     fn release(&mut self, window: &Window, is_written: bool, may_stop: bool) -> Option<Box<Job>> {
         if self.unfinished >= self.jobs {
             return None;
         }
-        let is_oldest = self.queue.front()?.order <= window.oldest();
+        let is_oldest = self.waiting.front()?.order <= window.oldest();
         let is_written = is_written && window.oldest_stage() <= self.stage;
         if self.ahead.len() >= self.most_ahead && is_written {
             self.ahead.retain(|&order| window.get(order).is_some());
         }
-        // The oldest record cannot be written until all of its own side effects have gone.
+        // The oldest record may exceed the limit. It cannot be written until all its own side
+        // effects are sent, so holding them back would stall the run.
         let has_room = self.ahead.len() < self.most_ahead || is_oldest && is_written;
         if !has_room || may_stop && self.jobs == 1 && !is_oldest {
             return None;
         }
-        let job = self.queue.pop_front()?;
+        let job = self.waiting.pop_front()?;
         self.unfinished += 1;
         if self.ahead.len() < self.most_ahead {
             self.ahead.push(job.order);

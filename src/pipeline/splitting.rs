@@ -11,11 +11,11 @@ use crate::resolve::RecordRequest;
 use crate::response::{Extraction, Items, Outcome};
 
 pub struct Splitting {
-    /// The request that the pages are asked for with, unless the list was at hand.
+    /// The request by which further pages are asked for. `None` if the list needed no request.
     request: Option<Box<RecordRequest>>,
     /// The position of the next item.
     pub at: ItemPosition,
-    /// Each has a list.
+    /// The pages that have arrived and still have items to take. Each outcome holds a list.
     pages: VecDeque<Arc<Outcome>>,
     /// An earlier run stopped inside the first page, and `at` has the hash of the list that it saw.
     is_resumed: bool,
@@ -25,7 +25,7 @@ pub struct Splitting {
 }
 
 impl Splitting {
-    /// `request` is on its way, for the page that `at` is in.
+    /// The caller asks for `request`, whose answer must be the page that `at` is in.
     pub fn new(request: Option<Box<RecordRequest>>, at: ItemPosition) -> Box<Self> {
         Box::new(Self {
             request,
@@ -52,7 +52,8 @@ impl Splitting {
         self.pages.push_back(outcome);
     }
 
-    /// The request to make now, unless it already holds `most_pages`.
+    /// The request for the next page. `None` if a request is under way, if no page follows, or if
+    /// `most_pages` pages are already held.
     pub fn next_request(&mut self, most_pages: usize) -> Option<Box<RecordRequest>> {
         if self.is_waiting || self.end.is_some() || self.pages.len() >= most_pages {
             return None;
@@ -69,15 +70,17 @@ impl Splitting {
     /// stopped inside that page, and saw another list there.
     pub fn note_list(&mut self) -> bool {
         let is_resumed = std::mem::take(&mut self.is_resumed);
-        let items = self.pages.front().and_then(|page| Items::of(page));
-        let Some(items) = items.filter(|_| is_resumed || self.at.hash == 0) else {
+        if !is_resumed && self.at.hash != 0 {
+            return false;
+        }
+        let Some(items) = self.pages.front().and_then(|page| Items::of(page)) else {
             return false;
         };
         let earlier = std::mem::replace(&mut self.at.hash, xxh3_64(&items.list));
         is_resumed && earlier != self.at.hash
     }
 
-    /// Passes the page whose items have all been taken, and returns its weight.
+    /// Removes the first page, once all its items have been taken, and returns its weight.
     pub fn pop(&mut self) -> usize {
         let page = self
             .pages
@@ -102,7 +105,7 @@ impl Splitting {
         self.end.as_ref().expect("the split is done")
     }
 
-    /// How many items it has given, in this run and in earlier ones.
+    /// How many items the split has given, in this run and in earlier ones.
     pub fn count(&self) -> u64 {
         self.at.first + self.at.done
     }

@@ -1,7 +1,7 @@
 //! The records between reading and writing, in input order, bounded in bytes.
 //!
-//! Each stage has a queue, whose oldest record goes on to the next stage, or gives it its items. So a
-//! later stage holds older records, and its positions are lower.
+//! Each stage has a queue. The oldest record of a stage either moves on to the next stage, or is
+//! split into items that do. So a later stage holds older records, and is given lower positions.
 
 use std::collections::VecDeque;
 
@@ -10,9 +10,11 @@ use super::finished::FinishedRecords;
 use crate::capsule::Location;
 use crate::fetch::MEMORY_BOUND;
 
-/// Far enough to see past repeats, and past one slow record, to keep every worker busy.
+/// How many bytes of records a stage takes in. This is enough to find work for every worker, even
+/// when many records repeat a request or one record is slow.
 const READ_AHEAD: usize = 16 << 20;
-/// The bits of a position below those that tell its stage.
+/// The bits of a position from this one up tell its stage. The lower bits count the entries of that
+/// stage.
 const STAGE_SHIFT: u32 = 48;
 
 /// How busy the workers are.
@@ -62,7 +64,8 @@ impl WindowEntry {
 struct Charged {
     entry: WindowEntry,
     weight: usize,
-    /// Answers stay charged until the record is written, as later records may share them.
+    /// The bytes of the answers that the record has received. They count until the record is
+    /// written, since later records may share them until then.
     answers: usize,
 }
 
@@ -80,7 +83,7 @@ impl Queue {
 }
 
 pub struct Window {
-    /// By stage.
+    /// One queue for each stage.
     queues: Vec<Queue>,
     pub read_ahead: usize,
     pub memory_bound: usize,
@@ -135,7 +138,8 @@ impl Window {
         self.queues[stage].entries.len() as u64
     }
 
-    /// The position of the entry that has so many older ones, if there is one.
+    /// The position of the entry that has exactly `count` older entries in the window, if there is
+    /// such an entry.
     pub fn position_after(&self, mut count: u64) -> Option<u64> {
         for queue in self.queues.iter().rev() {
             match count.checked_sub(queue.entries.len() as u64) {
@@ -160,7 +164,8 @@ impl Window {
         self.queues.iter().map(Queue::held).sum()
     }
 
-    /// Large records may go past the read-ahead until there are enough to keep the workers busy.
+    /// Whether a stage can take more entries. If records are large, a stage may exceed `read_ahead`
+    /// until it has enough records to keep the workers busy.
     pub fn has_room(&self, stage: usize) -> bool {
         let queue = &self.queues[stage];
         queue.held() < self.read_ahead
@@ -177,7 +182,8 @@ impl Window {
         !self.has_room(0) || self.is_output_stalled()
     }
 
-    /// Whether the stage and the jobs hold so much that only what its oldest record needs may be fetched.
+    /// Whether the stage's entries and the jobs' bodies together exceed the bound on memory. Then
+    /// only the requests that the stage's oldest record needs may be sent.
     pub fn is_over_budget(&self, stage: usize) -> bool {
         let queue = &self.queues[stage];
         !queue.entries.is_empty() && queue.held() + self.pressure.body_bytes > self.memory_bound
@@ -188,12 +194,13 @@ impl Window {
     }
 
     pub fn push(&mut self, stage: usize, entry: WindowEntry) -> u64 {
-        let (queue, weight, answers) = (&mut self.queues[stage], entry.weight(), 0);
+        let queue = &mut self.queues[stage];
+        let weight = entry.weight();
         queue.bytes += weight;
         queue.entries.push_back(Some(Charged {
             entry,
             weight,
-            answers,
+            answers: 0,
         }));
         self.end_of(stage) - 1
     }
@@ -206,7 +213,7 @@ impl Window {
         charged.as_ref().map(|charged| &charged.entry)
     }
 
-    /// An entry, and the bytes of its queue.
+    /// The entry at a position, and the count of bytes in its queue.
     fn charged(&mut self, position: u64) -> (&mut Charged, &mut usize) {
         let stage = self.stage_of(position);
         let queue = &mut self.queues[stage];
@@ -230,7 +237,7 @@ impl Window {
         *total += bytes;
     }
 
-    /// For a page whose items have all moved on.
+    /// Stops counting the bytes of a page, once all its items have become records.
     pub fn discharge_answer(&mut self, position: u64, bytes: usize) {
         let (charged, total) = self.charged(position);
         let bytes = bytes.min(charged.answers);
@@ -238,11 +245,12 @@ impl Window {
         *total -= bytes;
     }
 
-    /// After steps have changed the record.
+    /// Updates the weight of a record that operations have changed.
     pub fn reweigh(&mut self, position: u64) {
         let (charged, total) = self.charged(position);
         let after = charged.entry.weight();
-        *total = *total - std::mem::replace(&mut charged.weight, after) + after;
+        *total = *total - charged.weight + after;
+        charged.weight = after;
     }
 
     pub fn take(&mut self, position: u64) -> WindowEntry {

@@ -1,5 +1,5 @@
-//! Gathers one step's requests into batches. Requests share a batch only if they agree in all that
-//! the template has beside `${batch}`, and those that do are a group.
+//! Gathers one step's requests into batches. Requests may share a batch only if every placeholder
+//! other than `${batch}` has the same value for them. Such requests form a group.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -13,8 +13,8 @@ type SharedBatch = Arc<Mutex<Batch<Requester>>>;
 
 #[derive(Default)]
 pub struct Batcher {
-    /// The newest batch of each group. It takes values until a worker seals it, even after its job
-    /// has left here, so that a job which waits for `--rate` goes out full.
+    /// The newest batch of each group. It takes more values until a worker seals it, even after its
+    /// job has been released. So a job that waits for `--rate` keeps filling meanwhile.
     newest: HashMap<Vec<u8>, SharedBatch>,
     /// The closed batches in `newest` are forgotten when it has grown to this size.
     sweep_at: usize,
@@ -29,7 +29,8 @@ struct HeldJob {
 }
 
 impl Batcher {
-    /// Adds to `ready` the jobs that can take no more. `oldest` is the oldest record in the window.
+    /// Puts a request into a batch, and adds to `ready` the jobs whose batches can take no more.
+    /// `oldest` is the position of the oldest record in the window.
     pub fn add(
         &mut self,
         new: NewRequest,
@@ -55,8 +56,9 @@ impl Batcher {
             }
         }
         let Some(request) = left_over else { return };
-        // Any record in the window may yet add a lookup. If the job ranked behind that record, a
-        // shortage of memory could hold back the job that the oldest record waits for.
+        // A batch of lookups gets the order of the oldest record, since any record in the window
+        // may yet join it. With a higher order, a shortage of memory could hold back a job that the
+        // oldest record waits for, and the run would stall.
         let order = if is_lookup { oldest } else { new.order };
         let mut job = NewRequest { order, request }.into_job(state);
         let batch = job.open_batch(batching);
@@ -95,7 +97,8 @@ impl Batcher {
         self.release(has_request, ready);
     }
 
-    /// Side effects must go in the order of their first records, so the earlier ones go too.
+    /// Releases the first held job whose batch `is_wanted`. Side effects must be sent in input
+    /// order, so for those every earlier job is released too.
     fn release(&mut self, is_wanted: impl Fn(&SharedBatch) -> bool, ready: &mut JobQueue) {
         let Some(last) = self.held.iter().position(|held| is_wanted(&held.batch)) else {
             return;

@@ -15,17 +15,19 @@ const BYTES_IN_A_ROUND: usize = 4 << 20;
 #[derive(Default)]
 pub struct Findings {
     pub hits: Vec<(NewRequest, Delivery)>,
-    /// Each with whether an expired answer is there.
+    /// The requests with no usable answer. The flag says that the file does hold an entry, which
+    /// may be revalidated.
     pub misses: Vec<(NewRequest, bool)>,
     pub bytes: usize,
 }
 
 #[derive(Default)]
 pub struct CacheQueue {
-    /// The oldest record's come first.
+    /// The requests, sorted by order so that those of the oldest record are looked up first.
     queue: BTreeMap<(u64, RequestId), NewRequest>,
     under_way: usize,
-    /// Follows the size of the answers, so that large ones do not flood memory.
+    /// How many requests the next round takes. It adapts to the size of the answers so far, so that
+    /// a round of large answers does not fill the memory.
     round_size: Option<usize>,
 }
 
@@ -42,9 +44,13 @@ impl CacheQueue {
         self.under_way > 0 || !self.queue.is_empty()
     }
 
-    /// The next requests to look up, of records up to `last`.
+    /// The next round of requests to look up, among those whose order is at most `last`. `None` if
+    /// there are none, or if enough rounds are under way.
     pub fn next_round(&mut self, last: u64) -> Option<Vec<NewRequest>> {
-        let size = (self.under_way < ROUNDS).then_some(self.round_size.unwrap_or(FIRST_ROUND))?;
+        if self.under_way >= ROUNDS {
+            return None;
+        }
+        let size = self.round_size.unwrap_or(FIRST_ROUND);
         let next = || {
             self.queue
                 .first_entry()
@@ -52,8 +58,11 @@ impl CacheQueue {
                 .map(|first| first.remove())
         };
         let round: Vec<_> = std::iter::from_fn(next).take(size).collect();
-        self.under_way += usize::from(!round.is_empty());
-        (!round.is_empty()).then_some(round)
+        if round.is_empty() {
+            return None;
+        }
+        self.under_way += 1;
+        Some(round)
     }
 
     pub fn finished(&mut self, findings: &Findings) {

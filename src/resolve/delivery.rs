@@ -10,8 +10,9 @@ use crate::expr::Values;
 use crate::fetch::{Fetched, JobEnd, JobRequest, Standing};
 use crate::response::{Answer, Outcome, shows_good_answer};
 
-/// How long equal requests get a failure without being sent: a final one, and one that was retried.
+/// For how long a failure is given to equal requests without sending them.
 const FAILURE_TTL: Duration = Duration::from_secs(600);
+/// The same, for a failure of a kind that is retried, and so may soon be over.
 const PASSING_FAILURE_TTL: Duration = Duration::from_secs(5);
 
 /// The outcomes that one hop of a job has brought.
@@ -20,7 +21,7 @@ pub struct Completion {
     /// False if the job goes on, to ask again for some values of its batch.
     pub ends_job: bool,
     pub deliveries: Vec<Delivery>,
-    /// What the cache file must hold before the deliveries are made.
+    /// Answers to store in the cache file. They are stored before the deliveries are made.
     pub to_store: Vec<(Values, Arc<Answer>)>,
 }
 
@@ -28,10 +29,10 @@ pub struct Completion {
 pub struct Delivery {
     pub id: RequestId,
     pub outcome: Arc<Outcome>,
-    /// For another step to read, or to revalidate.
+    /// The whole answer, if memory must keep it for another step to read, or for revalidation.
     pub answer: Option<Arc<Answer>>,
     pub ttl: Duration,
-    /// For a side effect that reached its server.
+    /// The journal entry, if the request is a side effect that reached its server.
     pub receipt: Option<Box<JournalEntry>>,
 }
 
@@ -59,7 +60,8 @@ impl Delivery {
 }
 
 impl Completion {
-    /// Takes the results out of `end`, which is of a job for this question.
+    /// Takes the results out of `end`, and selects from each answer. `end` must come from a job for
+    /// `question`.
     pub fn of(question: &Question, end: &mut JobEnd<Requester>) -> Self {
         let mut completion = Self {
             step: question.step(),
@@ -75,7 +77,8 @@ impl Completion {
                     let ttl = match standing {
                         Standing::Rejected { .. } | Standing::Final => FAILURE_TTL,
                         Standing::Passing => PASSING_FAILURE_TTL,
-                        // The host may be back a moment later.
+                        // The request was not sent because its host was down. That is not
+                        // remembered, since the host may be back a moment later.
                         Standing::Unsent => Duration::ZERO,
                     };
                     Delivery::new(&request.requester, Err(failure).into(), None, ttl)

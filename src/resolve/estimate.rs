@@ -1,14 +1,16 @@
-//! Counts the requests of a run that sends nothing. It remembers every key, in eight bytes.
+//! Counts the requests that a run would send, under `--dry-run` and `--estimate`. To count equal
+//! requests once, it remembers eight bytes of every key.
 
 use foldhash::HashSet;
 
 use super::question::MemoryKey;
 
 pub struct Estimate {
-    /// The lookups that the cache file answers, and those that it does not.
+    /// The keys of the lookups that the cache file answers.
     cached: HashSet<u64>,
+    /// The keys of the lookups that would have to be sent.
     unsent: HashSet<u64>,
-    /// By step.
+    /// The counts of each step.
     pub steps: Vec<StepEstimate>,
 }
 
@@ -16,7 +18,7 @@ pub struct Estimate {
 pub struct StepEstimate {
     pub distinct: u64,
     pub cached: u64,
-    /// After batching.
+    /// How many HTTP requests would be sent. A batch counts as one.
     pub requests: u64,
 }
 
@@ -33,7 +35,8 @@ impl Estimate {
         self.unsent.contains(&key.0)
     }
 
-    /// A request with no key is never shared.
+    /// Counts a request, unless an equal one has been counted. A request with no key is never
+    /// shared, so it always counts.
     pub fn count(&mut self, step: usize, key: Option<MemoryKey>, is_cached: bool) {
         let known = if is_cached {
             &mut self.cached
@@ -42,7 +45,9 @@ impl Estimate {
         };
         if key.is_none_or(|key| known.insert(key.0)) {
             self.steps[step].distinct += 1;
-            self.steps[step].cached += u64::from(is_cached);
+            if is_cached {
+                self.steps[step].cached += 1;
+            }
         }
     }
 }

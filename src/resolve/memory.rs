@@ -10,10 +10,12 @@ use smallvec::SmallVec;
 use super::question::{MemoryKey, Question};
 use crate::response::{Answer, Extraction, Outcome};
 
-/// The map's node and table slot, the allocations' headers, and the gaps that evictions leave.
+/// The bytes that an entry costs beyond its contents: the map's node and table slot, the headers of
+/// allocations, and the gaps that evictions leave in the heap.
 const OVERHEAD: usize = 384;
 
-/// A scanner that has an answer no longer asks for it, so further hits mean that it must be shared again.
+/// An outcome is shared with the scanners at every so many hits, and not just once. A scanner that
+/// holds an outcome causes no hits here, so further hits show that the scanners have dropped it.
 const SHARE_EVERY: u8 = 4;
 
 pub struct MemoryCache {
@@ -23,13 +25,20 @@ pub struct MemoryCache {
 }
 
 pub struct CacheEntry {
-    /// For each step that has used it: the step, its outcome, and its hits since it was last shared.
-    outcomes: SmallVec<[(usize, Arc<Outcome>, u8); 1]>,
+    /// One outcome for each step that has used the entry.
+    outcomes: SmallVec<[StepOutcome; 1]>,
     pub answer: Option<Arc<Answer>>,
     pub expires: Instant,
-    /// The server, not the user, set when it expires.
+    /// The server's Cache-Control made the entry expire sooner than the default.
     pub shortened: bool,
     bytes: usize,
+}
+
+struct StepOutcome {
+    step: usize,
+    outcome: Arc<Outcome>,
+    /// The hits since the outcome was last shared with the scanners.
+    hits: u8,
 }
 
 pub fn weight(outcome: &Outcome) -> usize {
@@ -47,11 +56,17 @@ impl CacheEntry {
         expires: Instant,
         shortened: bool,
     ) -> Self {
-        // Room is left for what another step makes of the answer.
+        // The answer counts twice, to allow for the outcomes that other steps may later take from
+        // it.
         let bytes =
             OVERHEAD + weight(&outcome) + answer.as_ref().map_or(0, |answer| 2 * answer.weight());
         Self {
-            outcomes: [(step, outcome, 0)].into(),
+            outcomes: [StepOutcome {
+                step,
+                outcome,
+                hits: 0,
+            }]
+            .into(),
             answer,
             expires,
             shortened,
@@ -60,28 +75,33 @@ impl CacheEntry {
     }
 
     pub fn is_fresh(&self, now: Instant) -> bool {
-        let extractions = self.outcomes.iter().flat_map(|(_, outcome, _)| &**outcome);
+        let extractions = self.outcomes.iter().flat_map(|kept| &*kept.outcome);
         let mut downloads = extractions.filter_map(Extraction::download);
         now < self.expires && !downloads.any(|download| download.content.is_lost())
     }
 
-    /// What it means to this step, and whether it is used often enough to be shared with the
-    /// scanners.
+    /// Counts a hit. Returns the outcome for the step of `question`, and whether it is time to
+    /// share that outcome with the scanners.
     pub fn hit(&mut self, question: &Question) -> (Arc<Outcome>, bool) {
         let known = self
             .outcomes
             .iter()
-            .position(|(step, ..)| *step == question.step());
+            .position(|kept| kept.step == question.step());
         if known.is_none() {
             let outcome = match &self.answer {
                 Some(answer) => Arc::new(question.read(answer)),
-                // The request itself failed, as it would have for this step.
-                None => self.outcomes[0].1.clone(),
+                // With no answer kept, the entry is that of a request that failed. It would have
+                // failed in the same way for this step.
+                None => self.outcomes[0].outcome.clone(),
             };
-            self.outcomes.push((question.step(), outcome, 0));
+            self.outcomes.push(StepOutcome {
+                step: question.step(),
+                outcome,
+                hits: 0,
+            });
         }
         let index = known.unwrap_or(self.outcomes.len() - 1);
-        let (_, outcome, hits) = &mut self.outcomes[index];
+        let StepOutcome { outcome, hits, .. } = &mut self.outcomes[index];
         *hits = (*hits + 1) % SHARE_EVERY;
         (outcome.clone(), *hits == 0)
     }

@@ -12,7 +12,7 @@ use crate::failure::{Failure, Kind};
 use crate::fetch::{BatchValues, CacheControl, DEFAULT_TTL, Endpoint};
 use crate::response::{Answer, Extraction, Outcome, ResponseSource, Selection, read_list};
 
-/// Equal for equal requests, within one process.
+/// A hash that is equal for equal requests, within one process.
 pub type MemoryKey = (u64, u64);
 
 pub struct Question {
@@ -20,45 +20,51 @@ pub struct Question {
     pub reuse: Reuse,
     pub reading: Reading,
     pub selection: Selection,
-    /// `--cost`
+    /// `--cost`: selects from a response what its request has cost.
     pub cost: Option<ResponseSource>,
     pub has_uuid: bool,
 }
 
 /// How much of the selection can be made from an answer alone, as soon as it arrives.
 pub enum Reading {
-    /// All of it.
+    /// The whole selection is made when the answer arrives.
     Selected,
-    /// None of it, since an expression reads `$record`.
+    /// An expression reads `$record`, so the answer is kept whole, and each record selects from it
+    /// later.
     Whole,
     /// The list at this source is found, and the selection is later made from each of its items.
     List(&'static ResponseSource),
 }
 
 pub struct Reuse {
-    /// From `--cache-ttl`, which overrules the server.
+    /// `--cache-ttl`, which overrules the server's Cache-Control.
     pub ttl: Option<Duration>,
     /// Records come from a pipe, perhaps for days, so an answer can grow too old for them.
     pub has_live_input: bool,
-    /// Only records that wait for one request share its answer, since the run looks for changes.
+    /// The run looks for changes, so an earlier answer is never reused without asking the server.
+    /// Records share an answer only if they wait for the same request at the same time.
     pub always_revalidates: bool,
     /// Whether memory holds whole answers, for another step or for revalidation.
     pub keeps_answers: bool,
     pub uses_cache_file: bool,
     /// `--cache-scope`, or nothing.
     pub scope: String,
-    /// Randomly keyed, and already fed all that is the same in every request.
+    /// A hasher with a random key, which has already been fed the parts that are the same in all
+    /// the step's requests.
     pub memory_prefix: SipHasher13,
     pub file_prefix: [u8; 16],
     pub receipt_prefix: [u8; 16],
-    /// Whether what its side effects got may have to be replayed.
+    /// Whether the step's side effects get receipts, so that a later run can replay them.
     pub keeps_receipts: bool,
-    /// Equal for steps whose equal requests fail alike: their timeouts and retries are the same.
+    /// A value that is equal for steps with the same timeouts and retries. Only such steps share a
+    /// failure, since another step might have succeeded with the same request.
     pub failure_class: u64,
 }
 
 impl Reuse {
-    /// The records of a file are all from before the run, so no answer is too old for them.
+    /// How long an answer may be reused. Without `--cache-ttl`, the server's Cache-Control counts
+    /// only for live input. The records of a file all date from before the run, so no answer
+    /// fetched during the run is too old for them.
     pub fn ttl_of(&self, control: CacheControl) -> Duration {
         match self.ttl {
             Some(ttl) => ttl,
@@ -83,7 +89,8 @@ impl Question {
 
     /// Judges an answer, and takes from it what does not depend on the record.
     pub fn read(&self, answer: &Answer) -> Outcome {
-        let (rules, selection) = (&self.endpoint.rules, &self.selection);
+        let rules = &self.endpoint.rules;
+        let selection = &self.selection;
         let read = || match self.reading {
             Reading::Selected => selection
                 .of_answer(answer, rules, None)
@@ -92,7 +99,8 @@ impl Question {
                 read_list(source, answer, rules, selection)?.into(),
             )),
             Reading::Whole => {
-                // What is no answer for any record must not be cached.
+                // The checks that need no record are made now. Otherwise a response that is a
+                // failure for every record would be cached as an answer.
                 for page in &answer.pages {
                     rules.is_known(&rules.content(page))?;
                 }
@@ -106,7 +114,7 @@ impl Question {
         read().map_err(|failure| rules.concealed(failure))
     }
 
-    /// Under `--each`, all of a record's answers together are bounded like one.
+    /// Under `--each`, fails a record whose answers together are larger than `--max-response`.
     pub fn check_list_size(&self, bytes: usize) -> Result<(), Failure> {
         let most = self.endpoint.max_response;
         if bytes as u64 <= most {
@@ -127,7 +135,8 @@ impl Question {
         self.lasting_key(&self.reuse.file_prefix, values, Secrecy::Masked, scratch)
     }
 
-    /// Names a request in a receipt or a checkpoint, whatever its credentials.
+    /// A hash that identifies a request in a receipt or a checkpoint. It stays the same when
+    /// credentials change.
     pub fn receipt_key(&self, values: &Values, scratch: &mut Vec<u8>) -> [u8; 16] {
         self.lasting_key(
             &self.reuse.receipt_prefix,
@@ -170,7 +179,8 @@ impl Question {
         )
     }
 
-    /// Its answer is a later step's credential, so it is never written to disk or quoted.
+    /// Makes the step a login, whose answer a later step sends as a credential. Such an answer is
+    /// never written to disk, or quoted in a message.
     pub fn become_login(&mut self) {
         self.reuse.uses_cache_file = false;
         self.reuse.keeps_receipts = false;

@@ -22,19 +22,20 @@ pub struct Receipt {
     /// A hash of the request, less its credentials.
     #[serde(with = "hex")]
     pub request: [u8; 16],
-    /// See [`super::SideEffectId::place`].
-    #[serde(default, with = "hex")]
-    pub place: [u8; 8],
-    /// The server did what was asked, so not even feeding the record back in sends it again.
+    /// See [`super::SideEffectId::template_hash`].
+    #[serde(rename = "place", default, with = "hex")]
+    pub template_hash: [u8; 8],
+    /// The server did what was asked. The request is then not sent again, even if the failed record
+    /// is fed back in.
     pub acted: bool,
-    /// With neither, its batch had no result for it.
+    /// If both this and `failure` are `None`, the request was in a batch that had no result for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     response: Option<KeptResponse>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     failure: Option<Failure>,
 }
 
-/// Only what the step reads of it.
+/// The parts of a response that its step reads.
 #[derive(Clone, Serialize, Deserialize)]
 struct KeptResponse {
     status: u16,
@@ -70,7 +71,8 @@ impl KeptBytes {
 impl Receipt {
     /// `None` unless the request is a side effect that reached its server, and receipts are kept.
     pub(super) fn of(requester: &Requester, fetched: &Fetched) -> Option<Box<JournalEntry>> {
-        let (question, id) = (requester.question, requester.side_effect.as_ref()?);
+        let question = requester.question;
+        let id = requester.side_effect.as_ref()?;
         let receipt = match fetched {
             _ if !question.reuse.keeps_receipts => return None,
             Fetched::Answer(answer) => Self::of_answer(id.request, answer, question),
@@ -85,13 +87,13 @@ impl Receipt {
             input: id.input,
             item: id.item.clone(),
             receipt: Some(Self {
-                place: id.place,
+                template_hash: id.template_hash,
                 ..receipt
             }),
         }))
     }
 
-    /// The bytes that it holds.
+    /// Roughly how many bytes of memory the receipt holds.
     pub fn weight(&self) -> usize {
         let body = self.response.as_ref().map_or(0, |kept| match &kept.body {
             KeptBytes::Text(text) | KeptBytes::Base64(text) => text.len(),
@@ -100,7 +102,8 @@ impl Receipt {
     }
 
     fn of_answer(request: [u8; 16], answer: &Answer, question: &Question) -> Self {
-        let (rules, page) = (&question.endpoint.rules, answer.pages.first());
+        let rules = &question.endpoint.rules;
+        let page = answer.pages.first();
         if answer
             .file
             .as_ref()
@@ -143,7 +146,7 @@ impl Receipt {
         let acted = !page.is_some_and(|page| rules.is_declared_failure(page));
         Self {
             request,
-            place: [0; 8],
+            template_hash: [0; 8],
             acted,
             response,
             failure: None,
@@ -153,14 +156,14 @@ impl Receipt {
     fn of_failure(request: [u8; 16], failure: Failure, acted: bool) -> Self {
         Self {
             request,
-            place: [0; 8],
+            template_hash: [0; 8],
             acted,
             response: None,
             failure: Some(failure),
         }
     }
 
-    /// What this command makes of it.
+    /// The outcome that the stored response or failure gives under the current run's options.
     pub fn outcome(&self, question: &Question) -> Outcome {
         let revealed = |text: &[u8]| question.endpoint.rules.secrets.reveal(text, &self.request);
         let response = self.response.iter().map(|kept| {
@@ -187,7 +190,7 @@ impl Receipt {
     }
 }
 
-/// A receipt with its place in the run.
+/// A receipt, with the record and the step that it belongs to.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct JournalEntry {
     pub record: u64,
@@ -197,6 +200,7 @@ pub struct JournalEntry {
     /// See [`super::SideEffectId::item`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub item: Vec<u64>,
-    /// `None` takes back the record's failures so far, so that the next run tries them again.
+    /// `None` cancels the record's earlier receipts of failures, so that the next run tries those
+    /// requests again.
     pub receipt: Option<Receipt>,
 }

@@ -15,22 +15,23 @@ pub struct RecordRequest {
     pub values: Values,
     pub uuids: Option<Box<Uuids>>,
     pub side_effect: Option<Box<SideEffectId>>,
-    /// Where pages stream, which one it is for.
+    /// The page to ask for, if each page is an answer of its own, as under `--split`.
     pub page: Option<Box<PageRequest>>,
-    /// Set once it has been asked for, and must be waited for.
+    /// The pending request whose outcome the record waits for, once the resolver has been asked.
     pub awaited: Option<RequestId>,
 }
 
-/// Which of its record's side effects a request is.
+/// Identifies one side effect of a record, so that a later run can find its receipt.
 #[derive(Clone)]
 pub struct SideEffectId {
     /// A hash of the request, less its credentials.
     pub request: [u8; 16],
     /// A hash of the record as it was read.
     pub input: u64,
-    /// A hash of the step's template, and of the element under `--each`. For one record, that makes
-    /// it the same side effect even if a lookup before it has since changed the request.
-    pub place: [u8; 8],
+    /// A hash of the step's template, and of the element under `--each`. A lookup at an earlier
+    /// step may answer differently in a later run, and so change `request`. This hash still
+    /// identifies the side effect then, so that it is not sent twice.
+    pub template_hash: [u8; 8],
     /// For a record that a split made, the number of its item in each split.
     pub item: Vec<u64>,
 }

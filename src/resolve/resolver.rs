@@ -27,26 +27,28 @@ pub struct Resolver {
     last_id: u64,
     has_cache_file: bool,
     pub cache_queue: CacheQueue,
-    /// By step.
+    /// What the run has learnt of each step's service.
     states: &'static [EndpointState],
-    /// By step, for those that have had a value for a batch.
+    /// The batcher of each step that has had a request to batch, by the step's index.
     batchers: BTreeMap<usize, Batcher>,
-    /// Jobs that wait for nothing here.
+    /// Jobs that are ready for the pipeline to send.
     pub ready: JobQueue,
-    /// Lookups that the cache file had answers to, for their hosts to keep as probes.
+    /// Jobs for lookups that the cache file answered. Those are known to have succeeded, so their
+    /// hosts keep them as probes.
     pub probes: JobQueue,
-    /// By step, how many of those have been made.
+    /// How many probes have been made for each step.
     probes_made: Vec<usize>,
-    /// Requests that only the server's Cache-Control made necessary.
+    /// How many requests were sent again only because the server's Cache-Control made their answers
+    /// expire early.
     pub forced: u64,
-    /// In a run that sends nothing.
+    /// The count of what would be sent, if the run sends nothing.
     pub estimate: Option<Estimate>,
 }
 
 struct Pending {
-    /// `None` if its outcome is for its own waiter alone.
+    /// `None` if the request is not shared, so that its outcome is not kept in memory.
     key: Option<MemoryKey>,
-    /// The first is the one that the request was made for.
+    /// The slots that wait for the outcome. The first caused the request, and the others joined it.
     waiters: SmallVec<[Waiter; 1]>,
 }
 
@@ -55,14 +57,15 @@ struct Pending {
 pub struct Waiter {
     pub question: &'static Question,
     /// The record's position in the window.
-    pub record: u64,
+    pub position: u64,
     pub slot: u32,
 }
 
 pub enum Resolution {
     Answered(Answered),
     Pending(RequestId),
-    /// The request that the waiter joined gave nothing that it may use.
+    /// The resolver must be asked for this slot. That is so at first, and again if the waiter
+    /// joined a request whose failure it may not share.
     AskAgain,
 }
 
@@ -70,9 +73,10 @@ pub struct Answered {
     pub outcome: Arc<Outcome>,
     /// No request was sent for this waiter.
     pub is_hit: bool,
-    /// Of the records that wait for one outcome, the last is charged its bytes.
+    /// The bytes of memory to charge to this waiter's record. Of all the waiters for one outcome,
+    /// only the last is charged, so that the outcome counts once.
     pub bytes: usize,
-    /// The scanners should have the outcome until then.
+    /// If the outcome is to be shared with the scanners, the time at which it expires.
     pub share_until: Option<Instant>,
 }
 
@@ -87,7 +91,8 @@ impl Resolution {
     }
 }
 
-/// A failure is kept apart from answers, where only steps that would fail alike find it.
+/// The key under which memory keeps a failure. It differs from the key of the answer, and is the
+/// same only for steps with the same timeouts and retries.
 fn failure_key((high, low): MemoryKey, question: &Question) -> MemoryKey {
     (high, low ^ question.reuse.failure_class)
 }
@@ -101,7 +106,7 @@ impl Resolver {
             last_id: 0,
             has_cache_file,
             cache_queue: CacheQueue::default(),
-            // Workers use these until the process ends.
+            // The states are leaked, since workers use them until the process ends.
             states: Vec::from_iter((0..steps).map(|_| EndpointState::default())).leak(),
             batchers: BTreeMap::new(),
             ready: JobQueue::new(),
@@ -151,7 +156,7 @@ impl Resolver {
             },
         );
         let new = NewRequest {
-            order: waiter.record,
+            order: waiter.position,
             request: JobRequest {
                 values: request.values.clone(),
                 uuids: request.uuids.clone(),
@@ -203,7 +208,8 @@ impl Resolver {
     }
 
     fn enqueue(&mut self, new: NewRequest, earlier: StaleAnswer, oldest: u64, now: Instant) {
-        let (question, step) = (new.question(), new.question().step());
+        let question = new.question();
+        let step = new.question().step();
         if let Some(estimate) = &mut self.estimate {
             estimate.count(step, self.pending[&new.id()].key, false);
         }
@@ -230,7 +236,8 @@ impl Resolver {
         }
         let mut deliveries = Vec::with_capacity(findings.hits.len());
         for (new, hit) in findings.hits {
-            let (question, step) = (new.question(), new.question().step());
+            let question = new.question();
+            let step = new.question().step();
             if let Some(estimate) = &mut self.estimate {
                 estimate.count(step, self.pending[&hit.id].key, true);
             } else if question.endpoint.policy.sends_probes()
@@ -245,8 +252,8 @@ impl Resolver {
         deliveries
     }
 
-    /// Adds to `resolved` what becomes of everyone who waits for this request. `is_hit` says that
-    /// the outcome came from the cache file.
+    /// Adds to `resolved` a resolution for each waiter of the delivered request, and keeps the
+    /// outcome in memory. `is_hit` says that the outcome came from the cache file.
     pub fn deliver(
         &mut self,
         delivery: Delivery,
@@ -265,7 +272,8 @@ impl Resolver {
             .pending
             .remove(&id)
             .expect("a request is delivered once");
-        let (question, bytes) = (waiters[0].question, weight(&outcome));
+        let question = waiters[0].question;
+        let bytes = weight(&outcome);
         resolved.push((
             waiters[0],
             Resolution::answered(outcome.clone(), is_hit, None),
@@ -296,7 +304,8 @@ impl Resolver {
                     Resolution::answered(outcome, true, is_shared.then_some(entry.expires)),
                 ));
             }
-            // An estimate remembers the key of an unknown answer itself, in less room.
+            // A request that was only counted, and not sent, is not kept in memory. The estimate
+            // already remembers its key, in fewer bytes.
             if !self
                 .estimate
                 .as_ref()
@@ -315,7 +324,8 @@ impl Resolver {
         }
     }
 
-    /// Counts a job that is not sent, and ends it with outcomes that say only that.
+    /// Counts a job in a run that sends nothing, and gives each of its requests the outcome
+    /// `Unknown`.
     pub fn leave_unsent(&mut self, mut job: Job) -> Completion {
         job.seal();
         let step = job.endpoint.step;
@@ -343,7 +353,8 @@ impl Resolver {
         self.pending[&id].waiters[0]
     }
 
-    /// Stops holding this request back for a fuller batch. That batch may be another step's.
+    /// Releases the batch that holds this request, even if it is not full. The batch belongs to the
+    /// step that first asked, which need not be the step of every waiter.
     pub fn expedite(&mut self, id: RequestId) {
         let step = self.first_waiter(id).question.step();
         if let Some(batcher) = self.batchers.get_mut(&step) {
@@ -351,8 +362,8 @@ impl Resolver {
         }
     }
 
-    /// Lets go the part-filled batches for which `is_due` holds. It is given a batch's step, and
-    /// the time at which the batch has waited for `--batch-wait`.
+    /// Releases the batches that are not full, and for which `is_due` holds. `is_due` is given a
+    /// batch's step, and the time at which the batch will have waited for `--batch-wait`.
     pub fn release_batches(&mut self, mut is_due: impl FnMut(usize, Instant) -> bool) {
         for (&step, batcher) in &mut self.batchers {
             while batcher.due().is_some_and(|due| is_due(step, due)) {
@@ -361,7 +372,7 @@ impl Resolver {
         }
     }
 
-    /// Whether a request is here that has not become a job yet.
+    /// Whether any request still waits for the cache file, or in a batch that is held back.
     pub fn holds_requests(&self) -> bool {
         self.cache_queue.is_busy()
             || self

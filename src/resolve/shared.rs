@@ -12,7 +12,8 @@ use crate::expr::Values;
 use crate::response::{Extraction, Outcome, Selected};
 
 const LARGEST_SHARED: usize = 4 << 10;
-/// The memory cache must see now and then that an answer is in use, or it would evict it.
+/// A scanner keeps an answer for at most this long, and then asks again. The memory cache does not
+/// see a scanner's hits, so it would otherwise evict an answer that is in heavy use.
 const LONGEST_SHARED: Duration = Duration::from_secs(10);
 
 /// An answer that is asked for often, on its way to every scanner.
@@ -24,7 +25,8 @@ pub struct SharedAnswer {
 }
 
 impl SharedAnswer {
-    /// `None` for a large answer, and for one whose records go through the window in any case.
+    /// `None` for an outcome that is not shared: a failure, a large answer, or a download. Records
+    /// with a failure or a download must go through the window in any case.
     pub fn new(
         step: usize,
         key: &Values,
@@ -47,7 +49,8 @@ impl SharedAnswer {
     }
 }
 
-/// Where an answer is in an [`AnswerTable`]. It is good until the next `insert`.
+/// Where an answer is in an [`AnswerTable`]. The offset is valid only until the table's next
+/// `insert`.
 #[derive(Clone, Copy)]
 pub struct AnswerOffset(u32);
 
@@ -60,27 +63,28 @@ pub enum Found<'a> {
 /// Shared answers, by step and by the values that the request was made from. Each thread has its
 /// own table, so reading takes no lock.
 ///
-/// The records that stream past push the table out of the processor's cache, so each pointer that is
-/// followed costs as much as scanning a record. So an answer is one run of bytes: the fields of
-/// `Head`, the key, and then each value behind its length.
+/// Scanning records keeps pushing the table out of the processor's cache, so following one pointer
+/// costs as much as scanning a record. To avoid pointers, each answer is stored as one run of
+/// bytes: the fields of `Head`, the key, and then each value with its length in front.
 pub struct AnswerTable {
     steps: Vec<HashTable<AnswerOffset>>,
     hasher: RandomState,
     bytes: Vec<u8>,
-    /// The answers that have more than values.
+    /// The outcomes that hold more than plain values, and so cannot be stored in `bytes`.
     outcomes: Vec<Arc<Outcome>>,
     outcome_bytes: usize,
     budget: usize,
-    /// Times are milliseconds since this.
+    /// The first time that the table was given. `now` and `Head::expires` are milliseconds since
+    /// `LONGEST_SHARED` before it.
     epoch: Option<Instant>,
     now: u64,
-    /// While it is closed, it gives no answer.
+    /// While this is false, [`Self::find`] finds nothing.
     pub is_open: bool,
 }
 
 struct Head {
     expires: u64,
-    /// From 1, or 0 for none.
+    /// One more than the answer's index in `outcomes`, or 0 if the answer has only values.
     outcome: u32,
     key_length: u16,
     values: u16,
@@ -113,15 +117,18 @@ impl AnswerTable {
             .as_millis() as u64
     }
 
-    /// A full table starts again, and the answers that are still in use are soon shared anew.
+    /// Adds an answer. If the table is full, it is emptied instead. The answers that are still in
+    /// use will soon be shared again.
     pub fn insert(&mut self, answer: &SharedAnswer) {
         if self.bytes.len() + self.outcome_bytes + LARGEST_SHARED > self.budget {
             self.steps.iter_mut().for_each(HashTable::clear);
             self.outcomes.clear();
             self.outcome_bytes = 0;
-            return self.bytes.clear();
+            self.bytes.clear();
+            return;
         }
-        let (key, mut outcome) = (answer.key.bytes(), 0);
+        let key = answer.key.bytes();
+        let mut outcome = 0;
         let values = match &*answer.outcome {
             Ok(Extraction::Selected(Selected {
                 values,
@@ -138,7 +145,8 @@ impl AnswerTable {
             | outcome << 64
             | (key.len() as u128) << 96
             | (values.len() as u128) << 112;
-        let (offset, bytes) = (AnswerOffset(self.bytes.len() as u32), &mut self.bytes);
+        let offset = AnswerOffset(self.bytes.len() as u32);
+        let bytes = &mut self.bytes;
         bytes.extend_from_slice(&head.to_le_bytes());
         bytes.extend_from_slice(key);
         for value in values {
@@ -181,7 +189,8 @@ impl AnswerTable {
         })
     }
 
-    /// For a record that will outlive the table's next change.
+    /// Copies an answer's values, for a record that will still need them after the table has
+    /// changed.
     pub fn copy(&self, offset: AnswerOffset) -> Selected {
         Selected {
             values: self.values(offset).map(Bytes::copy_from_slice).collect(),

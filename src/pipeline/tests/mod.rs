@@ -51,7 +51,8 @@ fn random_flags(rng: &mut Rng) -> Vec<String> {
 }
 
 fn random_records(plan: &Plan, rng: &mut Rng) -> Vec<Value> {
-    let (count, keys) = (rng.u64(1..150 >> plan.program.splits), rng.u64(2..60));
+    let count = rng.u64(1..150 >> plan.program.splits);
+    let keys = rng.u64(2..60);
     let record = |number| {
         let list: Vec<_> = (0..rng.u8(..6)).map(|_| rng.u64(..keys)).collect();
         let mut record = json!({"n": number, "a": rng.u64(..keys), "list": list});

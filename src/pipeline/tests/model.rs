@@ -40,7 +40,7 @@ enum Guard {
     SometimesFailing,
 }
 
-/// No file can be saved for these values.
+/// Whether saving the file for this value fails in the simulation.
 pub fn is_unsavable(value: u64) -> bool {
     value % 17 == 3
 }
@@ -54,7 +54,7 @@ impl Guard {
         }
     }
 
-    /// `None` if it fails.
+    /// Whether the guard holds for a record. `None` if its expression fails.
     fn holds(self, record: &Value) -> Option<bool> {
         let number = record["n"].as_u64().unwrap();
         match self {
@@ -90,10 +90,10 @@ impl StepModel {
             is_enclosed: rng.bool(),
             ignore_errors: rng.bool(),
             is_post: index > 0 && matches!(action, Set | SplitAnswer) && rng.u8(..3) == 0,
-            batch: [2, 7, 100]
-                .get(rng.usize(..6))
-                .copied()
-                .filter(|_| matches!(action, Set | SplitAnswer)),
+            batch: match (action, [2, 7, 100].get(rng.usize(..6))) {
+                (Set | SplitAnswer, Some(&size)) => Some(size),
+                _ => None,
+            },
             jobs: rng.u8(1..4),
             timeout: rng.u8(1..3),
         }
@@ -135,7 +135,8 @@ impl StepModel {
         })
     }
 
-    /// The value that each record which the step makes gets, and whether the step fails after those.
+    /// Returns one value for each record that the step makes, and whether the step fails after
+    /// making those records.
     fn results(&self, found: &Value, values: &[u64]) -> (Vec<Value>, bool) {
         let fails = |&value: &u64| {
             self.action != Action::SplitArray && self.batch.is_none() && is_bad(value)

@@ -6,12 +6,12 @@ use url::Url;
 
 use crate::client::{Body, HopResponse};
 
-/// The service fails for these values, unless they are in a batch.
+/// Whether the service fails a request for this value. A batch never fails.
 pub fn is_bad(value: u64) -> bool {
     value.is_multiple_of(13)
 }
 
-/// The service fails for this page, if the value has it.
+/// Whether the service fails a request for this page of the value's list.
 pub fn is_lost(value: u64, page: usize) -> bool {
     is_bad(value) || value.is_multiple_of(11) && page == 1 || value % 8 == 7 && page == 2
 }

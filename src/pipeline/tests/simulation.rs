@@ -35,14 +35,14 @@ pub struct Coverage {
     pub resumes_inside_records: usize,
 }
 
-/// One job, with all that outlasts a run of it.
+/// All the runs of one command, with the files and other state that outlast each run.
 pub struct Simulation<'a> {
     plan: &'static Plan,
     records: &'a [Value],
     rng: &'a mut Rng,
     coverage: &'a mut Coverage,
     pub output: Vec<u8>,
-    /// With the length of the output at that point.
+    /// The progress that the checkpoint holds, and the length of the output at that point.
     checkpoint: (Progress, usize),
     journal: Vec<JournalEntry>,
     cache_file: HashMap<FileKey, Arc<Answer>>,
@@ -68,7 +68,7 @@ struct Run {
     read: usize,
     chunks: u64,
     requests: u64,
-    /// By step: the side effects that are unfinished, and the order of the last one.
+    /// For each step, how many side effects are unfinished, and the order of the latest one.
     unfinished: Vec<(usize, u64)>,
 }
 
@@ -120,7 +120,8 @@ impl<'a> Simulation<'a> {
             {
                 return true;
             }
-            // The input may fall silent at any time, so the window must not depend on a read.
+            // A pending `Scan` does not count as work. The input may fall silent at any time, so
+            // the records in the window must be able to finish without more input.
             let is_busy = run
                 .tasks
                 .iter()
@@ -168,16 +169,14 @@ impl<'a> Simulation<'a> {
             self.journal.iter().filter(is_unwritten).cloned().collect(),
         );
         let pool = &*Box::leak(Box::default());
-        let (scanner, read) = (
-            Scanner::new(plan, &progress, pool),
-            progress.records as usize,
-        );
+        let scanner = Scanner::new(plan, &progress, pool);
+        let read = progress.records as usize;
         let mut pipeline = Pipeline::new(plan, progress, earlier, pool);
         let window = &mut pipeline.driver.window;
         window.read_ahead = [1, 5_000, 30_000, 1 << 20][self.rng.usize(..4)];
         window.memory_bound = 4 * window.read_ahead;
-        for order in pipeline.driver.side_effects.orders.values_mut() {
-            order.most_ahead = [1, 3, 256][self.rng.usize(..3)];
+        for step_queue in pipeline.driver.side_effects.steps.values_mut() {
+            step_queue.most_ahead = [1, 3, 256][self.rng.usize(..3)];
         }
         let mut policies = vec![Policy::default(); plan.program.steps.len()];
         for endpoint in plan.program.endpoints() {
@@ -206,7 +205,8 @@ impl<'a> Simulation<'a> {
         for command in run.pipeline.tick(pressure, true, run.now) {
             match command {
                 Command::Fetch(origin, job) => {
-                    let (step, policy) = (job.endpoint.step, &job.endpoint.policy);
+                    let step = job.endpoint.step;
+                    let policy = &job.endpoint.policy;
                     if policy.side_effects {
                         let (unfinished, last) = run.unfinished[step];
                         assert!(unfinished < policy.jobs, "too many side effects at once");
@@ -258,8 +258,10 @@ impl<'a> Simulation<'a> {
             Task::Deliver(Event::Written) => {
                 let batch = run.writes.pop_front().unwrap();
                 self.output.extend(&batch.parts[0]);
-                // The checkpoint is not moved after each write.
-                if let Some(progress) = batch.after.filter(|_| self.rng.u8(..4) > 0) {
+                // As in a real run, only some writes move the checkpoint.
+                if let Some(progress) = batch.after
+                    && self.rng.u8(..4) > 0
+                {
                     self.checkpoint = (progress, self.output.len());
                 }
                 Event::Written
@@ -374,7 +376,8 @@ impl<'a> Simulation<'a> {
 }
 
 fn chunk_of(records: &[Value]) -> Chunk {
-    let (mut bytes, mut frames) = (Vec::new(), Vec::new());
+    let mut bytes = Vec::new();
+    let mut frames = Vec::new();
     for record in records {
         let start = bytes.len();
         bytes.extend(record.to_string().bytes());
