@@ -1,4 +1,5 @@
-//! What an operation declares of itself, for the plan's analysis.
+//! What an operation declares that it reads, writes and waits for. The plan's analysis works from
+//! this.
 
 use crate::expr::{Expr, Path, Placeholder, Source};
 
@@ -6,51 +7,52 @@ use crate::expr::{Expr, Path, Placeholder, Source};
 pub struct Access<'a> {
     pub reads: Vec<Read<'a>>,
     pub writes: Vec<(Path, Change)>,
-    /// It reads a field, so the record must be JSON.
+    /// The operation reads a field, so the record must be JSON.
     pub reads_fields: bool,
-    /// What it reads decides only whether the step applies.
+    /// The operation is a condition: what it reads decides only whether the step applies.
     pub is_condition: bool,
-    /// Whether it lets the record go on depends on all the answers so far.
+    /// The operation decides from all the record's answers so far whether the record goes on.
     pub judges_answers: bool,
-    /// It may return [`super::Flow::Wait`].
+    /// The operation may return [`super::Flow::Wait`].
     pub waits: bool,
-    /// It waits for the answers to the step's requests, if the step has any.
+    /// The operation waits for the answers to the step's requests, if the step has any.
     pub asks: bool,
-    /// It makes the step ask once for each element of an array.
+    /// The operation makes the step ask once for each element of an array.
     pub asks_for_each: bool,
-    /// It is the operation that waits for the record's items.
+    /// The operation waits until the items of the record's list have become records.
     pub splits: bool,
 }
 
 pub struct Read<'a> {
     pub path: Path,
     pub need: Need,
-    /// If the value goes into a template.
+    /// The placeholder that reads the value, if the value goes into a template.
     pub placeholder: Option<&'a Placeholder>,
 }
 
-/// How much an operation depends on a place that it reads.
+/// How much an operation depends on a value that it reads.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Need {
-    /// It has a default.
+    /// The operation works without the value, as when a placeholder has a default.
     Optional,
-    /// It only looks at what is there.
+    /// A condition tests the value, which may be missing.
     Tested,
     Required,
-    /// It takes the record as the line that was read, which a row of a table is not.
+    /// The operation needs the whole record as the line that was read. A row of a table cannot be
+    /// used that way.
     Line,
 }
 
-/// What a write does to its place.
+/// What a write does at its path.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Change {
     Set,
-    /// It sets the user's own text.
+    /// The write sets text that the user wrote, and not a value from a record or an answer.
     SetLiteral,
     Delete,
     /// An answer takes the place of the whole record.
     ReplaceByAnswer,
-    /// It may set any member. The text names the operation, for a message.
+    /// The write may set any member. The text describes the operation, for error messages.
     SetAnywhere(&'static str),
 }
 
@@ -77,7 +79,8 @@ impl<'a> Access<'a> {
         paths.fold(self, |access, path| access.reads_path(path, need))
     }
 
-    /// `key` is what `${data}` stands for.
+    /// Adds the reads of a template's placeholders. `key` is the expression that `${data}` stands
+    /// for.
     pub fn fills(
         mut self,
         placeholders: impl Iterator<Item = &'a Placeholder>,
@@ -121,7 +124,8 @@ impl<'a> Access<'a> {
     }
 }
 
-/// A table must have the columns that jq names, even if jq reads the whole row too.
+/// The fields that a jq expression names, if it also reads the whole record. They are declared too,
+/// so that a table's header is checked for those columns.
 fn fields_beside_whole(expr: &Expr) -> impl Iterator<Item = Path> {
     let jq = expr.as_jq().filter(|jq| jq.reads_whole);
     jq.into_iter()

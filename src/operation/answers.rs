@@ -27,7 +27,7 @@ pub enum Slot {
     Skipped,
     Unanswered(Box<RecordRequest>),
     Answered(Arc<Outcome>),
-    /// Answered by the thread's `AnswerTable`.
+    /// The answer is at this offset in the `AnswerTable` of the thread that is running the record.
     Shared(AnswerOffset),
     /// The item of this index in a list.
     Item(Arc<Outcome>, u32),
@@ -57,7 +57,8 @@ impl Slot {
         }
     }
 
-    /// The value of one source. An item that nothing has selected from is its own one value.
+    /// The value that the source at index `source` selected. For an item with no selection, this is
+    /// the item itself.
     #[inline]
     pub fn value<'a>(&'a self, shared: &'a AnswerTable, source: usize) -> Option<&'a [u8]> {
         match self {
@@ -102,7 +103,8 @@ impl Answers {
             .find_map(|slot| slot.outcome()?.as_ref().err())
     }
 
-    /// Makes the slots independent of this thread's table, before the record waits.
+    /// Copies the answers of `Shared` slots out of this thread's table. This must be done before
+    /// the record waits, since the table may change, and another thread may run the record next.
     pub fn own(&mut self, shared: &AnswerTable) {
         for slot in &mut self.slots {
             if let Slot::Shared(offset) = *slot {
@@ -128,7 +130,8 @@ impl Answers {
         scratch
     }
 
-    /// The bytes held here and by the jobs, answers aside.
+    /// Roughly how many bytes the slots hold, not counting answers. A request's values count twice,
+    /// since its job has a copy.
     pub fn weight(&self) -> usize {
         let weight = |slot: &Slot| match slot {
             Slot::Unanswered(request) => {
@@ -140,7 +143,8 @@ impl Answers {
     }
 }
 
-/// What `${data}` is for each slot: each element of `array`, or else the one value of the key.
+/// The value of `${data}` for each slot in turn: each element of `array` under `--each`, and
+/// otherwise the one value of the key.
 pub fn subjects<'a>(
     array: &'a [u8],
     capsule: &'a Capsule,

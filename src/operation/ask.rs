@@ -17,11 +17,13 @@ use crate::failure::{Failure, Kind};
 use crate::fetch::Correlation;
 use crate::resolve::{Found, Question, RecordRequest};
 
-/// Reads from the record all that its requests need. It gives the record a slot for each request.
+/// Reads from the record all the values that its requests need, and gives the record a slot for
+/// each request.
 pub struct Prepare {
     /// Under `--batch`, the template of the record's value.
     pub batch_item: Option<&'static Template>,
-    /// No placeholder reads the key, so a record without it would otherwise be asked about.
+    /// The record must have a value at the step's key, though no placeholder reads it. Without this
+    /// check, a request would be sent for a record that lacks the key.
     pub requires_key: bool,
 }
 
@@ -55,7 +57,8 @@ impl Operation for Prepare {
     }
 }
 
-/// Skips a lookup that has no value at `path`, and fails a side effect.
+/// Handles a record that has no value at `path`. A lookup is skipped, while a side effect fails the
+/// record.
 pub fn lacks_value(record: &mut Record, path: &'static str) -> Result<Flow, Failure> {
     let step = record.step;
     let path = match &step.key {
@@ -90,7 +93,9 @@ impl Prepare {
         record: &mut Record,
         workspace: &mut Workspace,
     ) -> Result<(), FillError<'static>> {
-        let (question, capsule, answers) = (step.question(), &record.capsule, &mut record.answers);
+        let question = step.question();
+        let capsule = &record.capsule;
+        let answers = &mut record.answers;
         let skips_gaps = answers.is_list() && !question.has_side_effects();
         for data in subjects(&answers.array, capsule, step.key.as_ref())? {
             if self.requires_key && data.as_ref().is_none_or(Value::is_null) {
@@ -143,7 +148,8 @@ impl Prepare {
     }
 }
 
-/// Adds the first two values of [`crate::fetch::BatchValues`].
+/// Appends to `filled` the record's item and its echo, which are the first two values of
+/// [`crate::fetch::BatchValues`].
 fn fill_batch_item(
     question: &Question,
     template: &'static Template,
@@ -170,7 +176,8 @@ fn fill_batch_item(
     Ok(())
 }
 
-/// The text by which a batch's result will name this item. `path` is where a result has it.
+/// The text by which a result in the batch's response will name this item. `path` selects that text
+/// from a result, and is tried on the item too.
 fn echo<'a>(
     template: &Template,
     item: &'a [u8],

@@ -1,5 +1,6 @@
-//! `--changed-only`: gives a record a mark that holds a digest of each of its answers. A record whose
-//! mark equals the one last written is left out, and its files and side effects are too.
+//! `--changed-only`: gives a record a mark that holds a digest of each of its answers. If the mark
+//! equals the one stored when the record was last written, the record is not written, its files are
+//! not saved, and its side effects are not sent.
 
 use super::access::Access;
 use super::answers::Slot;
@@ -15,11 +16,13 @@ use crate::failure::Failure;
 /// The members that may name an item, the likeliest first.
 const ID_MEMBERS: [&str; 4] = ["id", "guid", "uuid", "_id"];
 
-/// Says which earlier record this one is to be compared with.
+/// Gives the record's mark its key, which decides the earlier record that this record is compared
+/// with.
 pub enum Identify {
-    /// The record that was read with the same text.
+    /// Compare with the record that was read with the same text.
     Record,
-    /// The item of the same parent that has the same id, or else the same content.
+    /// Compare with the item of the same parent that has the same id. An item without an id is
+    /// matched by its content.
     Item,
 }
 
@@ -27,14 +30,16 @@ pub enum Identify {
 pub enum Digest {
     /// The answers of a lookup.
     Answers,
-    /// The whole record that a split has made, since it may hold earlier answers beside its item.
+    /// The whole record that a split has made, since that record may hold earlier answers beside
+    /// its item.
     Record,
 }
 
 /// Ends an unchanged record before its side effects.
 pub struct Changed;
 
-/// Takes back the files to save, if no answer has changed so far.
+/// Cancels the saving of the record's downloads if none of its answers has changed so far, so that
+/// the existing files stay untouched.
 pub struct KeepFilesIfUnchanged;
 
 impl Operation for Identify {

@@ -13,7 +13,7 @@ use crate::failure::{Failure, Kind};
 
 /// Copies the value at the step's key, or else the whole record.
 pub struct CopyValue {
-    /// Without it, the value replaces the record.
+    /// Where the value is set. If this is `None`, the value replaces the record.
     pub target: Option<Path>,
 }
 
@@ -45,7 +45,8 @@ impl Operation for CopyValue {
             capsule.replace(&unquoted(value)?, false);
             return Ok(Flow::Next);
         };
-        // A line of text moves into the new object, so nothing is lost.
+        // The record is not an object, and is being copied whole into a field. It can be replaced
+        // by an empty object first, since the copy keeps its text.
         if step.key.is_none() && target.is_field() && !capsule.data.is_object() {
             capsule.replace(b"{}", false);
         }

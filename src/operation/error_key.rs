@@ -10,9 +10,12 @@ pub struct ClearError;
 
 impl Operation for ClearError {
     fn run(&'static self, record: &mut Record, _: &mut Workspace) -> Result<Flow, Failure> {
-        let step = record.step;
-        // An error of this run, from an earlier step whose failure was ignored, must stay.
-        let Some(key) = step.error_key.as_ref().filter(|_| !record.has_failed) else {
+        // If the record has failed in this run, the error at the key may be from an earlier step
+        // whose failure was ignored. That error must stay.
+        if record.has_failed {
+            return Ok(Flow::Next);
+        }
+        let Some(key) = &record.step.error_key else {
             return Ok(Flow::Next);
         };
         let found = key.get(&record.capsule).ok().flatten();

@@ -7,16 +7,17 @@ use super::workspace::Workspace;
 use crate::failure::Failure;
 
 pub trait Operation: Send + Sync {
-    /// What it reads and writes. The plan's analysis knows nothing else of it.
+    /// What the operation reads and writes. The plan's analysis knows nothing else about the
+    /// operation.
     fn access<'a>(&'a self, _step: &'a Step) -> Access<'a> {
         Access::default()
     }
 
-    /// A failure fails the whole step.
+    /// Runs the operation on one record. An error fails the whole step for that record.
     fn run(&'static self, record: &mut Record, workspace: &mut Workspace) -> Result<Flow, Failure>;
 
-    /// What to tell the user if one of its parts has matched no record in the whole run. See
-    /// [`Workspace::note_unmatched`].
+    /// What to tell the user if one part of the operation, such as one of its sources, never
+    /// matched in the whole run. See [`Workspace::note_unmatched`].
     fn advice(&self, _step: &Step, _part: u32) -> Option<String> {
         None
     }
@@ -30,7 +31,7 @@ pub enum Flow {
     Skip,
     /// The step has done all that it can for the record.
     EndStep,
-    /// The next operation runs once the pipeline has brought this.
+    /// The record waits, and the next operation runs once the wait is over.
     Wait(Wait),
     /// No further operation runs.
     End(Fate),
@@ -38,33 +39,34 @@ pub enum Flow {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
-    /// Until every earlier record has passed this operation.
+    /// The record waits until every earlier record has passed this operation.
     Turn,
-    /// Until the record's requests have their outcomes.
+    /// The record waits until its requests have their outcomes.
     Answers,
-    /// Until the record's files are saved. If a download is lost meanwhile, the step starts again.
+    /// The record waits until its files are saved. If a download is lost meanwhile, the step starts
+    /// again.
     Files { overwrite: bool },
     /// Each item of the record's list becomes a record, and goes on from the next operation. The
     /// record itself goes on only if it has no items.
     Items,
 }
 
-/// Where a record ends.
+/// How a record's way through the operations has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
-    /// It has been through all the operations.
+    /// The record has been through all the operations.
     Finished,
-    /// It goes to the output of this number.
+    /// The record goes to the output of this number.
     Routed(u32),
     Dropped,
-    /// Its items stand in its place.
+    /// The record was split, and its items are written instead of it.
     Split,
-    /// Its items would have replaced it, and there were none.
+    /// The record was to be replaced by its items, and its list had none.
     Empty,
-    /// A step failed. `left_out` says that the record must not stand in the main output.
+    /// A step failed. `left_out` says that the record must not be written to the main output.
     Failed {
         left_out: bool,
     },
-    /// It is as an earlier run or record wrote it.
+    /// Under `--changed-only`, the record is the same as when it was last written.
     Unchanged,
 }

@@ -1,4 +1,5 @@
-//! The members of `--merge` that its expression does not name. They fill only what the record lacks.
+//! Sets the members of a `--merge` object that its expression does not name. Such a member is set
+//! only if the record lacks it, or has `null` there.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,11 +14,12 @@ use crate::expr::Path;
 use crate::failure::{Failure, Kind};
 use crate::problem::Problem;
 
-/// Fails a record that cannot be merged into, before the record is paid for.
+/// Fails a record that is not an object, before any request is paid for.
 pub struct RequireObject;
 
 pub struct Merge {
-    /// The index of the value that is an object of the members which the expression does not name.
+    /// The index, among the selected values, of the object that holds the members which the
+    /// expression does not name.
     pub source: usize,
 }
 
@@ -56,18 +58,23 @@ impl Operation for Merge {
     }
 }
 
-/// Returns the names of the members that the record has another value for.
+/// Adds the members of `object` that the record lacks or has as `null`. Returns the names of the
+/// members for which the record keeps a different value of its own.
 fn fill(capsule: &mut Capsule, object: &[u8]) -> Result<Vec<Arc<str>>, Failure> {
-    let (text, outline) = (capsule.data.text(), capsule.data.outline()?);
+    let text = capsule.data.text();
+    let outline = capsule.data.outline()?;
     let name_of = |quoted| json::text_of(quoted).unwrap_or_default();
     let own: HashMap<_, _> = outline
         .members
         .iter()
         .map(|member| (name_of(&text[member.name()]), member.value()))
         .collect();
-    let (mut filled, mut added, mut clashes) = (Vec::new(), Vec::new(), Vec::new());
+    let mut filled = Vec::new();
+    let mut added = Vec::new();
+    let mut clashes = Vec::new();
     for member in &Outline::of_valid(object).members {
-        let (name, value) = (name_of(&object[member.name()]), &object[member.value()]);
+        let name = name_of(&object[member.name()]);
+        let value = &object[member.value()];
         match own.get(&name) {
             None => added.push(&object[member.span()]),
             Some(range) if text[range.clone()] == *json::NULL => {
@@ -77,10 +84,12 @@ fn fill(capsule: &mut Capsule, object: &[u8]) -> Result<Vec<Arc<str>>, Failure> 
             Some(_) => clashes.push(Arc::from(name)),
         }
     }
-    // All in one pass, since an answer may have thousands of members.
+    // The new text is built in one pass. An answer may have thousands of members, and setting each
+    // in turn would take quadratic time.
     filled.sort_by_key(|(range, _)| range.start);
     filled.dedup_by_key(|(range, _)| range.start);
-    let (mut out, mut from) = (Vec::with_capacity(text.len() + object.len()), 0);
+    let mut out = Vec::with_capacity(text.len() + object.len());
+    let mut from = 0;
     for (range, value) in filled {
         out.extend_from_slice(&text[from..range.start]);
         out.extend_from_slice(value);
@@ -92,7 +101,9 @@ fn fill(capsule: &mut Capsule, object: &[u8]) -> Result<Vec<Arc<str>>, Failure> 
         .map_or(outline.span.start + 1, |last| last.span().end);
     out.extend_from_slice(&text[from..end]);
     for (index, member) in added.into_iter().enumerate() {
-        out.extend((index > 0 || !own.is_empty()).then_some(b','));
+        if index > 0 || !own.is_empty() {
+            out.push(b',');
+        }
         out.extend_from_slice(member);
     }
     out.extend_from_slice(&text[end..]);

@@ -1,7 +1,7 @@
 //! The small operations that flags and configs compile to, one to a file.
 //!
-//! An operation changes one record, and says how the record goes on. It does no I/O. Where it needs
-//! any, it says what it waits for, and the pipeline brings that.
+//! An operation changes one record, and says how the record goes on. It does no I/O. An operation
+//! that needs I/O returns what the record must wait for, and the pipeline sees to that.
 
 mod access;
 mod answers;

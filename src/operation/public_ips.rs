@@ -1,4 +1,4 @@
-//! `--public-ips`: takes back the requests that are not about a globally routable address.
+//! `--public-ips`: cancels the requests that are not about a globally routable IP address.
 
 use core::net::IpAddr;
 
@@ -16,15 +16,16 @@ const LONGEST_EXAMPLE: usize = 60;
 pub struct PublicIps {
     /// Under `--batch`, the template of the record's value.
     pub batch_item: Option<&'static Template>,
-    /// The index, among the placeholders of the request and then those of `batch_item`, of the one
-    /// that holds the address. Without it, the step's key does.
+    /// The index of the placeholder that holds the address, counting the request's placeholders and
+    /// then those of `batch_item`. If this is `None`, the step's key holds the address.
     pub field: Option<usize>,
 }
 
 impl Operation for PublicIps {
     fn run(&'static self, record: &mut Record, workspace: &mut Workspace) -> Result<Flow, Failure> {
         let step = record.step;
-        let (capsule, answers) = (&record.capsule, &mut record.answers);
+        let capsule = &record.capsule;
+        let answers = &mut record.answers;
         let of_item = self.batch_item.into_iter().flat_map(Template::placeholders);
         let mut placeholders = step
             .question()

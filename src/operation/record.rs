@@ -8,22 +8,24 @@ use crate::problem::{Problem, Remark};
 
 pub struct Record {
     pub capsule: Capsule,
-    /// The step that it is at, or the last one that it was at.
+    /// The record's current step, or its last step once it has ended.
     pub step: &'static Step,
-    /// What the step that it is at has asked, and what has come.
+    /// The requests and outcomes of the current step.
     pub answers: Answers,
-    /// Its problems other than failures, each with its step.
+    /// The record's problems other than failures, each with the index of its step.
     pub remarks: Vec<(usize, Remark)>,
-    /// If it is compared with what was last written for it.
+    /// Under `--changed-only`, the mark by which the record is compared with what was last written
+    /// for it.
     pub mark: Option<Box<Mark>>,
-    /// The step that it is at has had a miss, or a source that matched nothing.
+    /// The current step has had a miss, or a source that matched nothing.
     pub is_unmatched: bool,
     /// An earlier `http` step was skipped, unmatched or failed.
     pub lacks_answer: bool,
     /// The run sends nothing, and the record has come to an answer that is not known.
     pub has_unknown_answer: bool,
     pub has_failed: bool,
-    /// An answer in it repeats a credential.
+    /// An answer that was set in the record repeats a credential, which must be masked in the
+    /// output.
     pub has_credential: bool,
 }
 
@@ -43,7 +45,8 @@ impl Record {
         }
     }
 
-    /// Forgets all that the operations have noted, so that its memory can serve another record.
+    /// Forgets all that the operations have noted, so that the allocations can be reused for
+    /// another record.
     pub fn reset(&mut self) {
         self.answers.clear();
         self.remarks.clear();
@@ -55,8 +58,8 @@ impl Record {
         self.has_credential = false;
     }
 
-    /// Becomes a copy of a record whose item it is. The location is left as it is, and so are the
-    /// remarks on the parent.
+    /// Makes this record a copy of `parent`, as the start of one of its items. The location is not
+    /// copied. Nor are the remarks, which are counted once, for the parent.
     pub fn copy_from(&mut self, parent: &Self) {
         self.reset();
         self.capsule.copy_from(&parent.capsule);
@@ -69,7 +72,8 @@ impl Record {
 
     /// Notes a problem, unless this step has had the same one already.
     pub fn remark(&mut self, remark: impl Into<Remark>) {
-        let (step, remark) = (self.step, remark.into());
+        let step = self.step;
+        let remark = remark.into();
         let mut own = self
             .remarks
             .iter()
@@ -80,8 +84,8 @@ impl Record {
         }
     }
 
-    /// Notes that there is no value at `path`. A value that an earlier request did not bring is that
-    /// step's problem, if it is one.
+    /// Notes that there is no value at `path`. Nothing is noted if the value may have been due from
+    /// an earlier request that brought no answer, since the problem is then that earlier step's.
     pub fn lacks(&mut self, path: &'static str) {
         if !(self.step.reads_answers && self.lacks_answer) {
             self.remark(Problem::Missing(path));

@@ -1,4 +1,4 @@
-//! Puts the selected value in the record's place.
+//! Replaces the record with the selected value.
 
 use super::access::{Access, Change};
 use super::answers::Slot;
@@ -12,7 +12,7 @@ use crate::failure::Failure;
 use crate::response::Items;
 
 pub struct Replace {
-    /// A string loses its quotes.
+    /// `--raw`: a string is written without its quotes.
     pub raw: bool,
 }
 

@@ -11,7 +11,8 @@ use crate::capsule::json;
 use crate::expr::{FillError, Scope, Source, Template};
 use crate::failure::{Failure, Kind};
 
-/// Finds a value that a file's name needs and the record lacks, before the download is paid for.
+/// Checks that the record has every value that its file names need, before any download is paid
+/// for.
 pub struct CheckFileNames(pub &'static Template);
 
 /// Gives each download its file's name, which is also the value of `@path`.
@@ -28,7 +29,8 @@ impl Operation for CheckFileNames {
 
     fn run(&'static self, record: &mut Record, workspace: &mut Workspace) -> Result<Flow, Failure> {
         let step = record.step;
-        let (capsule, answers) = (&record.capsule, &mut record.answers);
+        let capsule = &record.capsule;
+        let answers = &mut record.answers;
         let skips_gaps = answers.is_list() && !step.question().has_side_effects();
         let mut missing = None;
         for (slot, data) in
@@ -57,7 +59,8 @@ impl Operation for CheckFileNames {
 impl Operation for NameFiles {
     fn run(&'static self, record: &mut Record, workspace: &mut Workspace) -> Result<Flow, Failure> {
         let step = record.step;
-        let (capsule, answers) = (&record.capsule, &mut record.answers);
+        let capsule = &record.capsule;
+        let answers = &mut record.answers;
         let sources = step.question().selection.sources();
         for (slot, data) in
             answers
@@ -79,7 +82,8 @@ impl Operation for NameFiles {
                 FillError::Missing(name) => Failure::new(Kind::Save, format!("{name} is empty")),
             })?;
             let path = String::from_utf8_lossy(&path).into_owned();
-            // Other records may share the answer, and each has a path of its own.
+            // The selected values are copied before `@path` is filled in. Other records may share
+            // the answer, and each has a path of its own.
             let mut own = selected.clone();
             for (value, source) in own.values.iter_mut().zip(sources) {
                 if source.is_saved_path() {

@@ -27,7 +27,8 @@ impl Operation for Select {
     fn run(&'static self, record: &mut Record, _: &mut Workspace) -> Result<Flow, Failure> {
         let step = record.step;
         let question = step.question();
-        let (selection, rules) = (&question.selection, &question.endpoint.rules);
+        let selection = &question.selection;
+        let rules = &question.endpoint.rules;
         let json = self.reads_record.then(|| record.capsule.data.as_json());
         for slot in &mut record.answers.slots {
             let selected = match (&*slot, slot.outcome()) {

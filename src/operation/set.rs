@@ -8,14 +8,16 @@ use super::workspace::Workspace;
 use crate::expr::Path;
 use crate::failure::Failure;
 
-/// Has one target for each source, and for each member that `--merge` names.
+/// Sets each selected value at its target. There is one target for each source, and one for each
+/// member that `--merge` names.
 pub struct Set(pub &'static [Path]);
 
-/// Fails a record that has no room for a target, before the record is paid for.
+/// Fails a record in which a target cannot be set, before any request is paid for.
 pub struct CheckRoom {
     pub targets: &'static [Path],
-    /// With the answer at hand, setting it fails in the same way, so the check can usually be saved.
-    /// It cannot if the step could then fail halfway, and leave some targets set.
+    /// Check the record even if its answers are already at hand. Usually that is needless, since
+    /// nothing would be paid for and `Set` would fail in the same way. It is needed if `Set` could
+    /// fail halfway, and leave only some targets set.
     pub even_if_answered: bool,
 }
 

@@ -1,4 +1,5 @@
-//! Makes a record of each item in a list: that of an answer, or an array that the record has.
+//! Makes a record of each item in a list. The list comes from an answer, or is an array in the
+//! record.
 
 use bytes::Bytes;
 
@@ -14,10 +15,11 @@ use crate::failure::{Failure, Kind};
 use crate::problem::Problem;
 use crate::response::{Extraction, Items};
 
-/// Takes the array at the step's key for the list.
+/// Reads the array at the step's key, as the list to split.
 pub struct ReadArray(pub Expr);
 
-/// Waits for the list, if it must be asked for, and until all of its items have become records.
+/// Waits until the list has been fetched, if it needs a request, and all its items have become
+/// records.
 pub struct Split;
 
 impl Operation for ReadArray {
@@ -29,7 +31,6 @@ impl Operation for ReadArray {
     }
 
     fn run(&'static self, record: &mut Record, _: &mut Workspace) -> Result<Flow, Failure> {
-        let _step = record.step;
         let found = self.0.get(&record.capsule)?;
         let Some(array) = found.filter(|found| **found != *json::NULL) else {
             record.lacks(self.0.as_str());

@@ -9,11 +9,11 @@ use crate::resolve::Question;
 #[derive(Default)]
 pub struct Step {
     pub index: usize,
-    /// Its `type`.
+    /// The step's `type` in a config.
     pub kind: &'static str,
-    /// What gives `${data}`, if not the whole record.
+    /// The expression that gives `${data}`. If this is `None`, `${data}` is the whole record.
     pub key: Option<Expr>,
-    /// For an `http` step.
+    /// What the step asks, if it is an `http` step.
     pub question: Option<Question>,
     /// For a `pipeline` step, how many of the steps after it are inside it.
     pub encloses: usize,
@@ -21,18 +21,20 @@ pub struct Step {
     pub ignore_errors: bool,
     /// The answer takes the record's place.
     pub replaces_record: bool,
-    /// `--raw`
+    /// `--raw`: strings are written as they are, without quotes or escapes.
     pub is_raw: bool,
 
     // The plan fills in the fields from here on, once it has all the steps.
-    /// The indexes of its operations, among those of all steps.
+    /// The indexes of the step's operations, among the operations of all steps.
     pub operations: Range<usize>,
-    /// It reads what an earlier request set, so it may lack a value through no fault of the record.
+    /// The step reads a value that comes from an earlier answer. So a missing value may be the
+    /// fault of that answer, and not of the record.
     pub reads_answers: bool,
-    /// The steps whose answers its conditions test, if it is a side effect or may set any member. If
-    /// it succeeds, a miss at those steps was expected.
+    /// The earlier steps whose answers this step's conditions test. This is filled only if the step
+    /// has side effects or may set any member. If the step then succeeds, a miss at those steps was
+    /// expected, as in "create it if the lookup found nothing", and is not reported.
     pub conditional_on: Vec<usize>,
-    /// Its targets, if a later step writes any of them again.
+    /// The step's targets, if a later step writes any of them again. Otherwise this is empty.
     pub rewritten_targets: Vec<Path>,
 }
 
@@ -43,8 +45,9 @@ impl Step {
             .expect("only an http step has operations that ask")
     }
 
-    /// Among responses, a failed record could be taken for one, so it is left out unless it shows
-    /// its error. It is never left out under `ignore_errors`, since the exit code would not tell of the loss.
+    /// Whether a record that fails here is left out of the main output. Where answers replace the
+    /// records, a failed record could be mistaken for an answer, unless it shows its error. Under
+    /// `ignore_errors` it is never left out, since the exit code would not tell of the loss.
     pub fn leaves_out_failures(&self) -> bool {
         self.replaces_record && !self.ignore_errors && self.error_key.is_none()
     }

@@ -1,4 +1,5 @@
-//! Takes in the outcomes of a record's requests, before any is used. One failure fails the record.
+//! Checks the outcomes of a record's requests before any is used, and notes their problems. If one
+//! request has failed, the step fails for the record.
 
 use super::kind::{Flow, Operation};
 use super::record::Record;
@@ -8,7 +9,8 @@ use crate::expr::Path;
 use crate::failure::Failure;
 use crate::response::Extraction;
 
-/// The part that stands for `--next`. The other parts are the sources.
+/// The number that stands for `--next` in [`Workspace::note_unmatched`]. Any other number is the
+/// index of a source.
 const NEXT: u32 = u32::MAX;
 
 pub struct TakeAnswers;
@@ -48,9 +50,11 @@ impl Operation for TakeAnswers {
                 continue;
             };
             if !details.is_miss {
-                let next = details.lacks_next.then_some(NEXT);
-                workspace
-                    .note_unmatched(&[&details.unmatched_sources[..], next.as_slice()].concat());
+                let mut unmatched = details.unmatched_sources.clone();
+                if details.lacks_next {
+                    unmatched.push(NEXT);
+                }
+                workspace.note_unmatched(&unmatched);
             }
             record.is_unmatched |= details.is_unmatched;
             record.has_credential |= details.has_credential;

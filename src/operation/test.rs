@@ -11,7 +11,7 @@ use crate::failure::Failure;
 pub enum Test {
     /// `--when`, or a config's `when` or `condition`.
     Holds(Expr),
-    /// `--skip-existing`: one of these targets has no value yet.
+    /// `--skip-existing`: the step applies only if one of these targets has no value yet.
     LacksTarget(&'static [Path]),
 }
 

@@ -6,21 +6,24 @@ use crate::resolve::AnswerTable;
 
 pub struct Workspace {
     pub uuid_seed: u128,
-    /// Of all that decides what is written for a record.
+    /// A hash of all the settings that decide what is written for a record.
     pub fingerprint: [u8; 32],
     pub scratch: Vec<u8>,
     pub decoder: Option<Decoder>,
     pub answers: AnswerTable,
-    /// By step: the requests that were not sent, since this was last taken.
+    /// For each step, how many requests `answers` has answered since the counts were last
+    /// collected.
     pub cache_hits: Vec<u64>,
     pub matches: Matches,
     /// The index of the operation that is running.
     pub operation: usize,
-    /// Only the coordinator's are used, since every record with a mark goes through the window.
+    /// The marks of recent records, for `--changed-only`. Only the coordinator's workspace uses
+    /// them, since every record with a mark goes through the window.
     pub marks: RecentMarks,
 }
 
-/// For each operation that has been tried, the parts of it that have matched no record so far.
+/// For each operation, the parts that have matched no record so far, or `None` if the operation has
+/// not been tried. A part is a source or a condition, by a number that the operation chooses.
 #[derive(Clone)]
 pub struct Matches(Vec<Option<Vec<u32>>>);
 

@@ -1,7 +1,7 @@
 //! Follows answers through the steps, by what each operation declares that it reads and writes.
 //!
-//! It finds the operations that depend on an earlier answer, the steps that are logins, and the steps
-//! that can make up for an earlier miss.
+//! The analysis finds the operations that depend on an earlier answer, the steps that are logins,
+//! and the steps that can make up for an earlier miss.
 
 use std::collections::BTreeSet;
 
@@ -26,7 +26,7 @@ impl CompiledStep {
 
 #[derive(Default)]
 pub struct Analysis {
-    /// For each operation of each step, in order.
+    /// For each operation of each step, in order: whether it depends on an earlier answer.
     pub needs_answer: Vec<bool>,
     pub credential_paths: Vec<Path>,
 }
@@ -36,14 +36,16 @@ pub struct Analysis {
 struct Dataflow {
     /// The paths whose values depend on an answer, each with the step that writes it.
     answers: PathIndex<usize>,
-    /// By step: the paths that its values are made from, or `None` if they come from its own request.
+    /// For each step, the paths from earlier answers that it reads to make its values. `None` for a
+    /// step whose values come from its own request.
     sources: Vec<Option<Vec<Path>>>,
 }
 
 impl Dataflow {
     /// The `http` steps whose answers can reach these paths.
     fn origins<'a>(&'a self, paths: impl IntoIterator<Item = &'a Path>) -> Vec<usize> {
-        let (mut origins, mut seen) = (Vec::new(), BTreeSet::new());
+        let mut origins = Vec::new();
+        let mut seen = BTreeSet::new();
         let mut unfollowed =
             Vec::from_iter(paths.into_iter().map(|path| (path, self.sources.len())));
         while let Some((path, reader)) = unfollowed.pop() {
@@ -63,36 +65,40 @@ impl Dataflow {
     }
 }
 
-/// The condition of a `pipeline` step, which also guards the steps up to the one of index `last`.
+/// The condition of a step, which guards that step and any steps inside it, up to the step at index
+/// `last`. `tested_answers` are the paths from earlier answers that the condition reads.
 struct Enclosure {
     last: usize,
     tested_answers: Vec<Path>,
 }
 
-/// Also fills in the fields of each step that depend on the other steps.
+/// Analyses the steps, and fills in the fields of each step that depend on the other steps.
 pub fn analyse(steps: &mut [CompiledStep]) -> Analysis {
-    let (mut analysis, mut flow) = (Analysis::default(), Dataflow::default());
+    let mut analysis = Analysis::default();
+    let mut flow = Dataflow::default();
     let mut enclosures = Vec::<Enclosure>::new();
     for index in 0..steps.len() {
         let (earlier, [own, ..]) = steps.split_at_mut(index) else {
             unreachable!("the index is that of a step");
         };
-        let (mut read_answers, mut tested_answers, mut writes) =
-            (Vec::new(), Vec::new(), Vec::new());
+        let mut read_answers = Vec::new();
+        let mut tested_answers = Vec::new();
+        let mut writes = Vec::new();
         enclosures.retain(|enclosure| enclosure.last >= index);
-        let is_enclosure_in_doubt = enclosures
+        let is_guarded_by_answer = enclosures
             .iter()
             .any(|enclosure| !enclosure.tested_answers.is_empty());
         let mut has_asked = false;
         for access in own.accesses() {
-            let mut needs_answer = access.judges_answers || is_enclosure_in_doubt;
+            let mut needs_answer = access.judges_answers || is_guarded_by_answer;
             for read in access
                 .reads
                 .into_iter()
                 .filter(|read| flow.answers.has_overlap(&read.path))
             {
                 needs_answer |= !has_asked;
-                if let Some(placeholder) = read.placeholder.filter(|_| own.step.question.is_some())
+                if own.step.question.is_some()
+                    && let Some(placeholder) = read.placeholder
                     && mark_logins(placeholder, &read.path, &flow, earlier)
                 {
                     analysis.credential_paths.push(read.path.clone());
@@ -129,9 +135,9 @@ pub fn analyse(steps: &mut [CompiledStep]) -> Analysis {
             step.conditional_on = flow.origins(guards());
         }
         if step.question.is_some() || step.reads_answers || guards().next().is_some() {
-            writes
-                .iter()
-                .for_each(|path| flow.answers.insert(path, index));
+            for path in &writes {
+                flow.answers.insert(path, index);
+            }
         }
         flow.sources
             .push(step.question.is_none().then_some(read_answers));
@@ -140,9 +146,10 @@ pub fn analyse(steps: &mut [CompiledStep]) -> Analysis {
     analysis
 }
 
-/// Marks as logins the steps whose answers this placeholder sends as a credential, and says whether
-/// there are any. If the name that the value is sent under leaves a doubt, only a request that is the
-/// same for every record is taken for a login.
+/// If this placeholder sends the value at `path` as a credential, marks as logins the steps whose
+/// answers that value comes from. Says whether any step was marked. The name that the value is sent
+/// under may only suggest a credential. In that case a step counts as a login only if its request
+/// is the same for every record.
 fn mark_logins(
     placeholder: &Placeholder,
     path: &Path,
@@ -185,8 +192,8 @@ fn find_rewritten_targets(steps: &mut [CompiledStep]) {
         {
             own.step.rewritten_targets = targets.clone();
         }
-        targets
-            .iter()
-            .for_each(|target| written_later.insert(target, ()));
+        for target in &targets {
+            written_later.insert(target, ());
+        }
     }
 }

@@ -40,12 +40,13 @@ pub struct Plan {
     pub lines: LineFormat,
 
     pub output: Option<PathBuf>,
-    /// The outputs from number 1 on.
+    /// The files of the outputs other than the main one. The main output has number 0, so the first
+    /// of these has number 1.
     pub side_outputs: Vec<PathBuf>,
-    /// For each output, the main one first.
+    /// The encoder of each output, by its number.
     pub encoders: Vec<Encoder>,
-    /// For each output, whether the rows of a table are written there as a table. `None` leaves
-    /// that to what the steps make of the rows.
+    /// For each output, whether input that is a table is written there as a table. `None` decides
+    /// by the steps: the output is a table unless answers replace the rows.
     pub wants_table: Vec<Option<bool>>,
     pub failed_output: Option<usize>,
     pub unmatched_output: Option<usize>,
@@ -92,23 +93,25 @@ pub enum Freshness {
     ByAge,
     /// `--offline`
     Always,
-    /// The run looks for changes.
+    /// The run looks for changes, so the server is always asked.
     Never,
 }
 
 impl Plan {
-    /// Makes it a plan for the table that has this header.
+    /// Adapts the plan to input that is a table with this header.
     pub fn adopt(&mut self, header: &Header) -> Result<()> {
-        let (uses, has_side_effects) =
-            (TableUse::of(&self.program)?, self.program.has_side_effects);
+        let uses = TableUse::of(&self.program)?;
+        let has_side_effects = self.program.has_side_effects;
         for (output, wants_table) in self.wants_table.iter().enumerate() {
             let is_failed = Some(output) == self.failed_output;
-            // A row that failed is written as it was read, but an item of a split was never read.
+            // A row that failed is written as it was read. That is impossible after a split, since
+            // an item was never read as a row.
             let is_as_read = is_failed && self.program.splits == 0;
             if !wants_table.unwrap_or(is_as_read || !uses.is_replaced) {
                 continue;
             }
-            let (mut columns, receipts) = (uses.written(header, is_as_read)?, receipts_column());
+            let mut columns = uses.written(header, is_as_read)?;
+            let receipts = receipts_column();
             if has_side_effects && (is_failed || header.names.contains(&receipts.name)) {
                 columns.push(receipts);
             }
@@ -117,7 +120,8 @@ impl Plan {
         let is_json = |encoder: &Encoder| matches!(encoder, Encoder::Json);
         let has_json = self.encoders.iter().any(is_json);
         self.lines = LineFormat::Table(uses.columns(header, has_side_effects, has_json)?);
-        // The title lines are left out, since a date in them would make every row a changed one.
+        // The fingerprint covers the table's layout, but not any title lines above its header. A
+        // date in those lines would make every row count as changed.
         let layout = [header.dialect.separator, is_json(&self.encoders[0]).into()];
         let names = header.names.iter().map(String::as_bytes);
         let parts = [&self.content_fingerprint[..], &layout]
@@ -127,7 +131,8 @@ impl Plan {
         Ok(())
     }
 
-    /// The plan for `--dry-run` and `--estimate`, which write no file. They read a cache file that exists.
+    /// The plan for `--dry-run` and `--estimate`, which write no file. They use the cache file only
+    /// if it already exists.
     #[expect(clippy::disallowed_methods, reason = "it runs at start")]
     pub fn touching_no_file(self) -> Self {
         let exists = |cache: &CacheSettings| cache.path.metadata().is_ok_and(|file| file.len() > 0);
@@ -137,7 +142,8 @@ impl Plan {
             encoders: vec![Encoder::Json],
             resume: false,
             cache: self.cache.filter(exists),
-            // Requests that are known to be equal take no room for an answer.
+            // Little memory is needed, since no answers are fetched, and equal requests are
+            // recognised by their keys alone.
             cache_memory: self.cache_memory.min(32 << 20),
             stats: None,
             log: None,
@@ -165,7 +171,8 @@ impl Plan {
         }
     }
 
-    /// A hash of the secrets that are no credentials, and so may change the answers.
+    /// A hash of the secrets that are not credentials. Changing such a secret may change the
+    /// answers.
     pub fn secrets_digest(&self, salt: u128) -> String {
         let endpoints = self.program.endpoints();
         let secrets = endpoints.flat_map(|endpoint| endpoint.template.secrets_of(Role::Referenced));

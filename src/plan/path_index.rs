@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::expr::Path;
 
-/// Each path has a value of type `T`. Paths are filed under the names that they begin with, so those
-/// around a path are on the way down to it, and those inside it are below.
+/// A tree of paths, each with a value of type `T`. A path is filed under its successive names. So
+/// the paths that contain it are on the way down to its node, and the paths inside it are below
+/// that node.
 pub struct PathIndex<T> {
     values: Vec<T>,
     below: BTreeMap<String, Self>,
@@ -20,8 +21,9 @@ impl<T> Default for PathIndex<T> {
     }
 }
 
-/// An index could be any element, so the names end at the first index. A path that is longer than
-/// the limit here is taken to overlap all that begins like it, which keeps the tree shallow.
+/// The names under which a path is filed. They end at the path's first array index, since different
+/// indexes, such as 0 and -1, may mean the same element. They also end after `MOST_NAMES`, which
+/// keeps the tree shallow. A path that is cut short overlaps every path that begins like it.
 fn names(path: &Path) -> impl Iterator<Item = &str> {
     const MOST_NAMES: usize = 32;
     let document = if path.in_metadata() {
@@ -53,9 +55,10 @@ impl<T> PathIndex<T> {
         true
     }
 
-    /// The values of the paths that are this one, or are inside it or around it.
+    /// The values of the paths that equal `path`, lie inside it, or contain it.
     pub fn overlapping(&self, path: &Path) -> Vec<&T> {
-        let (mut found, mut node) = (Vec::new(), self);
+        let mut found = Vec::new();
+        let mut node = self;
         for name in names(path) {
             found.extend(&node.values);
             match node.below.get(name) {

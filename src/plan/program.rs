@@ -11,29 +11,32 @@ pub struct Program {
     pub operations: &'static [PlannedOperation],
     /// How many operations make records out of items. The window has one stage more than that.
     pub splits: usize,
-    /// No operation after the one of this index waits.
+    /// The index of the last operation that may wait.
     pub last_wait: usize,
     pub has_requests: bool,
     pub has_side_effects: bool,
     /// Some operation reads or sets a field.
     pub reads_json: bool,
-    /// Where the answer of a login is read from, to be sent as a credential.
+    /// The paths at which a later step reads the answer of a login, to send it as a credential.
     pub credential_paths: Vec<Path>,
 }
 
 pub struct PlannedOperation {
     pub operation: Box<dyn Operation>,
-    /// How many splits come before it.
+    /// The operation's stage, which is the number of splits before it.
     pub stage: usize,
-    /// What it does depends on an earlier answer, which a run that sends nothing may lack.
+    /// The operation depends on an earlier answer, which a run that sends nothing may lack.
     pub needs_answer: bool,
 }
 
 impl Program {
     pub fn new(mut compiled: Vec<CompiledStep>) -> Self {
         let analysis = analyse(&mut compiled);
-        let (mut steps, mut operations) = (Vec::new(), Vec::new());
-        let (mut splits, mut last_wait, mut reads_json) = (0, 0, false);
+        let mut steps = Vec::new();
+        let mut operations = Vec::new();
+        let mut splits = 0;
+        let mut last_wait = 0;
+        let mut reads_json = false;
         for CompiledStep {
             mut step,
             operations: own,
@@ -42,7 +45,8 @@ impl Program {
             step.operations = operations.len()..operations.len() + own.len();
             for operation in own {
                 let access = operation.access(&step);
-                let (index, stage) = (operations.len(), splits);
+                let index = operations.len();
+                let stage = splits;
                 reads_json |= access.reads_fields || access.sets_fields();
                 if access.waits {
                     last_wait = index;
@@ -66,7 +70,8 @@ impl Program {
         Self {
             has_requests: questions().next().is_some(),
             has_side_effects: questions().any(Question::has_side_effects),
-            // Every thread uses these until the process ends.
+            // The steps and operations are leaked, since every thread uses them until the process
+            // ends.
             steps: steps.leak(),
             operations: operations.leak(),
             splits,
@@ -94,7 +99,7 @@ impl Program {
         self.accesses(step).any(|access| access.splits)
     }
 
-    /// The stage in which a step begins, and so the one in which it asks.
+    /// The stage in which a step begins. The step makes its requests in that stage.
     pub fn stage_of(&self, step: usize) -> usize {
         self.operations[self.steps[step].operations.start].stage
     }

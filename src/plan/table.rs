@@ -14,7 +14,7 @@ use crate::operation::{Change, Need};
 use crate::output::Column;
 use crate::resolve::RECEIPTS_MEMBER;
 
-/// By name, in the order in which they were first added.
+/// Columns by name, in the order in which they were first added.
 type ColumnsByName = LinkedHashMap<String, Column>;
 
 #[derive(Default)]
@@ -25,11 +25,13 @@ pub struct TableUse {
     errors: ColumnsByName,
     /// The paths of `set` and `errors`.
     added: PathIndex<()>,
-    /// These are emptied if the header has them, and never added.
+    /// The columns that steps delete. Such a column is emptied if the header has it, and is never
+    /// added.
     deleted: ColumnsByName,
-    /// The answers take the rows' place, so the output is no table.
+    /// The answers replace the rows, so the output is not a table.
     pub is_replaced: bool,
-    /// Why the columns cannot be known at start.
+    /// If the output's columns cannot be known at start, a description of the operation that
+    /// prevents it.
     unknown: Option<&'static str>,
 }
 
@@ -79,7 +81,9 @@ impl TableUse {
             _ if !target.is_field() => self.unknown = Some("a step that replaces the record"),
             Change::Delete => add_column(&mut self.deleted, target, true),
             Change::Set | Change::SetLiteral => {
-                // The user's own text may well be meant as a formula.
+                // A literal is written raw, without the escaping that keeps a spreadsheet from
+                // running a cell as a formula. The user wrote that text, and may well mean it as a
+                // formula.
                 add_column(
                     &mut self.set,
                     target,
@@ -126,7 +130,7 @@ impl TableUse {
     ) -> Result<Columns> {
         let names = HashSet::<_>::from_iter(header.names.iter().map(String::as_bytes));
         for (path, need) in &self.read {
-            // A condition may ask whether a column is filled that a later step adds.
+            // A condition may test a column that the input lacks, if some step adds that column.
             let is_there = *need == Need::Optional
                 || *need == Need::Tested && self.added.has_overlap(path)
                 || columns_around(path.place()).any(|name| names.contains(name));
@@ -180,14 +184,15 @@ pub fn receipts_column() -> Column {
 fn name_of(path: &Path) -> String {
     let place = path.place();
     let is_named = (0..place.list.len()).all(|at| place.name(at, at).is_some());
-    match place.name(0, place.list.len() - 1).filter(|_| is_named) {
-        Some(name) => String::from_utf8_lossy(name).into(),
-        None => path.as_str().trim_start_matches(['$', '.']).into(),
+    match place.name(0, place.list.len() - 1) {
+        Some(name) if is_named => String::from_utf8_lossy(name).into(),
+        _ => path.as_str().trim_start_matches(['$', '.']).into(),
     }
 }
 
 fn add_column(columns: &mut ColumnsByName, target: &Path, is_raw: bool) {
-    let (name, mut place) = (name_of(target), target.place().clone());
+    let name = name_of(target);
+    let mut place = target.place().clone();
     place.joins = true;
     match columns.get_mut(&name) {
         Some(column) => column.is_raw &= is_raw,
@@ -204,18 +209,20 @@ fn add_column(columns: &mut ColumnsByName, target: &Path, is_raw: bool) {
     }
 }
 
-/// The names of the columns that this place could be, or could be inside.
+/// The names of the columns that could hold this place: `a` and `a.b` for the place `.a.b`.
 fn columns_around(place: &Place) -> impl Iterator<Item = &[u8]> {
     (0..place.list.len()).filter_map(|last| place.name(0, last))
 }
 
-/// What would make the header have this column.
+/// A hint for the error that the header lacks the column `wanted`: another spelling, another header
+/// line, or another separator.
 fn hint(header: &Header, wanted: &str) -> String {
     let is_like = |cell: &str| cell.trim().trim_matches('"').eq_ignore_ascii_case(wanted);
     if let Some(name) = header.names.iter().find(|name| is_like(name)) {
-        let advice = match name.trim() == name {
-            true => "",
-            false => ", and add |trim if its cells have spaces too",
+        let advice = if name.trim() == name {
+            ""
+        } else {
+            ", and add |trim if its cells have spaces too"
         };
         return format!("; write .{name:?} for that one{advice}");
     }

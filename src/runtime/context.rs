@@ -13,7 +13,8 @@ use crate::pool::Pool;
 use crate::report::Reporter;
 use crate::resolve::JournalEntry;
 
-/// All that the coordinator ever waits for.
+/// A message in the coordinator's inbox. Apart from its timers, the coordinator waits for nothing
+/// else.
 pub enum Message {
     Event(Event),
     Written(Result<(), WriteError>),
@@ -44,7 +45,8 @@ impl RunContext {
         self.send(Message::Event(event));
     }
 
-    /// If answers cannot be kept, no more side effects may go: a resumed run would repeat them all.
+    /// Appends receipts to the journal, if there is one. A write error stops the run: further side
+    /// effects would have no receipts, and a resumed run would send them all again.
     pub fn journal<'a>(&self, entries: impl Iterator<Item = &'a JournalEntry>) {
         if let Some(journal) = &self.journal
             && let Err(error) = journal.append(entries.map(|entry| (entry.record, entry)))

@@ -23,7 +23,8 @@ use crate::output::{SaveJob, WriteError};
 use crate::pipeline::{Command, Event, Phase, Pipeline, Pressure, StopCause};
 use crate::report::Snapshot;
 
-/// While workers have a backlog, answers are collected this often rather than woken for.
+/// While the workers have a backlog, the coordinator sleeps this long between looks at its inbox.
+/// That costs less than being woken for every answer.
 const COLLECT_EVERY: Duration = Duration::from_millis(1);
 const REPORT_EVERY: Duration = Duration::from_millis(200);
 const STOPPING_CHECK: Duration = Duration::from_millis(10);
@@ -37,7 +38,7 @@ pub struct Coordinator {
     pub workers: &'static Workers,
     pub writer: Sender<WriterMessage>,
     pub saver: Sender<Vec<SaveJob>>,
-    /// In bytes, where it is known.
+    /// The size of the input in bytes, if it is known.
     pub input_size: Option<u64>,
     pub state: LoopState,
 }
@@ -47,7 +48,7 @@ pub struct LoopState {
     load: Load,
     stop: Option<Stop>,
     stdout_closed: bool,
-    /// When a signal's time is up, for the writer too.
+    /// After a signal, the time at which the run ends even if the writer has not finished.
     give_up_at: Option<Instant>,
     report_at: Option<Instant>,
     is_closing_outputs: bool,
@@ -58,11 +59,14 @@ impl Coordinator {
     pub fn run(&mut self) -> Option<Stop> {
         let mut was_settled = false;
         loop {
-            let (now, was_saturated) = (Instant::now(), self.state.load.is_saturated());
+            let now = Instant::now();
+            let was_saturated = self.state.load.is_saturated();
             self.tick(self.inbox.is_empty(), now);
             if let Some(stop) = &self.state.stop {
                 let is_settled = self.is_settled();
-                // Twice in a row, since these are not all read at one moment.
+                // The run must be seen settled twice in a row. The parts of `is_settled` are read
+                // at different moments, so one look could miss an answer that is passing between
+                // threads.
                 if is_settled && was_settled || now >= stop.deadline {
                     break;
                 }
@@ -73,7 +77,8 @@ impl Coordinator {
                 self.stop(StopCause::CannotContinue(reason), None);
             }
             self.report(now);
-            // When the backlog has just shrunk, the pipeline can read on without any news.
+            // If the workers have just stopped being saturated, the loop ticks again without
+            // waiting. The pipeline can now take more input, and no message would come to say so.
             if self.state.load.is_saturated() || !was_saturated {
                 self.wait(now);
             }
@@ -82,7 +87,8 @@ impl Coordinator {
         self.state.stop.take()
     }
 
-    /// No answer is on its way.
+    /// Whether no answer is on its way: no hop is in flight, nothing is being stored or saved, and
+    /// the inbox is empty.
     fn is_settled(&self) -> bool {
         self.state.load.in_flight == 0
             && !self
@@ -94,15 +100,19 @@ impl Coordinator {
             && self.inbox.is_empty()
     }
 
-    /// The run goes on for as long as the oldest record needs no request that is not allowed.
+    /// Why the run must stop, if the oldest record needs a request that the allowance or a quota
+    /// does not permit. Until then the run goes on, since cached answers may still finish records.
     fn shortage(&mut self) -> Option<String> {
-        let step = (self.state.load.is_short && self.is_settled())
-            .then(|| self.pipeline.step_awaited())??;
+        if !self.state.load.is_short || !self.is_settled() {
+            return None;
+        }
+        let step = self.pipeline.step_awaited()?;
         self.workers.shortage(step)
     }
 
     fn tick(&mut self, flush: bool, now: Instant) {
-        let (context, reporter) = (self.context, self.context.reporter);
+        let context = self.context;
+        let reporter = self.context.reporter;
         reporter.count_traffic(&mut self.pipeline.committer.filling.tally);
         let pressure = Pressure {
             jobs: self.state.load.jobs,
@@ -130,10 +140,13 @@ impl Coordinator {
                         context.notify(Event::MarksRead(stored::read_marks(file, marks)))
                     });
                 }
-                Command::Save(saves) => drop(self.saver.send(saves)),
+                Command::Save(saves) => {
+                    self.saver.send(saves).ok();
+                }
                 Command::Write(batch) => {
                     if context.plan.resume {
-                        // A resumed run will not log these records again.
+                        // The log is flushed before the checkpoint moves. A resumed run does not
+                        // log these records again, so a kill could otherwise lose their lines.
                         reporter.flush_log();
                     }
                     self.writer.send(WriterMessage::Write(batch)).ok();
@@ -141,7 +154,7 @@ impl Coordinator {
                 Command::Share(answer) => self.scanners.share(answer),
                 Command::KeepProbe(probe) => self.workers.keep_probe(probe),
                 Command::Journal(entry) => {
-                    drop(self.writer.send(WriterMessage::Journal(entry.into())))
+                    self.writer.send(WriterMessage::Journal(entry.into())).ok();
                 }
                 Command::Report(record, failure) => reporter.failure(&record, &failure),
                 Command::Log(mut lines) => {
@@ -173,7 +186,8 @@ impl Coordinator {
             report_at,
             ..
         } = &self.state;
-        // Nothing tells of the moment at which the last hop has ended.
+        // A run that is stopping, or may have to stop, polls. No message tells the coordinator when
+        // the last hop has ended.
         let stopping = (stop.is_some() || load.is_short && !self.pipeline.window().is_empty())
             .then(|| now + STOPPING_CHECK);
         let wake_at = [load.wake_at, self.pipeline.wake_at, stopping, *report_at]
@@ -219,7 +233,10 @@ impl Coordinator {
             };
             self.stop(cause, self.pipeline.committer.first_unwritten().cloned());
         }
-        self.state.is_closing_outputs &= self.pipeline.committer.is_writing();
+        // If no batch is being written, this is the writer's reply to `Close`.
+        if !self.pipeline.committer.is_writing() {
+            self.state.is_closing_outputs = false;
+        }
         self.pipeline.handle(Event::Written, now);
     }
 
@@ -239,7 +256,8 @@ impl Coordinator {
         let waits = match cause {
             StopCause::CannotContinue(_) => true,
             StopCause::Signal(_) => self.state.give_up_at.is_none(),
-            // Their records are not written, but answers that are paid for still reach the cache file.
+            // No more records will be written. The wait is still worthwhile if there is a cache
+            // file, which then keeps the answers that have been paid for.
             StopCause::TooManyFailures | StopCause::Expression(_) | StopCause::Unwritable(_) => {
                 self.context.cache.is_some()
             }
@@ -286,16 +304,20 @@ impl Coordinator {
                 .first_unwritten
                 .take()
                 .or_else(|| self.pipeline.first_unwritten().cloned());
-            // A batch is named for its first record, so only the pipeline knows how far it may reach.
+            // The workers know only the first record of each batch that they sent. So with batches,
+            // the pipeline must say how far the side effects may have reached.
             let has_batches = self
                 .context
                 .plan
                 .program
                 .endpoints()
                 .any(|endpoint| endpoint.policy.side_effects && endpoint.batching.is_some());
-            stop.last_side_effect = first.as_ref().and_then(|first| match has_batches {
-                true => self.pipeline.last_side_effect(first),
-                false => self.workers.last_side_effect(first),
+            stop.last_side_effect = first.as_ref().and_then(|first| {
+                if has_batches {
+                    self.pipeline.last_side_effect(first)
+                } else {
+                    self.workers.last_side_effect(first)
+                }
             });
             stop.first_unwritten = first;
         }
@@ -312,7 +334,8 @@ impl Coordinator {
 
     /// Tells the reporter how far the run is, and why it waits.
     fn report(&mut self, now: Instant) {
-        let (plan, reporter) = (self.context.plan, self.context.reporter);
+        let plan = self.context.plan;
+        let reporter = self.context.reporter;
         if !reporter.shows_progress() && plan.log.is_none() {
             return;
         }
@@ -323,8 +346,18 @@ impl Coordinator {
         *due = now + REPORT_EVERY;
         reporter.flush_log();
         let intake = &self.pipeline.intake;
-        let (has_ended, records, consumed) = (intake.has_ended, intake.records, intake.consumed);
-        let estimate = |size: u64| (records as f64 * size as f64 / consumed.max(1) as f64) as u64;
+        let total = if plan.program.splits > 0 {
+            // The progress counts items, and the input does not tell how many there will be.
+            None
+        } else if intake.has_ended {
+            Some(intake.records)
+        } else if intake.records > 0 {
+            let estimate =
+                |size: u64| intake.records as f64 * size as f64 / intake.consumed.max(1) as f64;
+            self.input_size.map(|size| estimate(size) as u64)
+        } else {
+            None
+        };
         let stall = || {
             self.pipeline
                 .window()
@@ -337,11 +370,7 @@ impl Coordinator {
             .map(|wait| plan.secrets.scrub(wait.brief()));
         reporter.show(&Snapshot {
             counts: &self.pipeline.committer.filling.tally.run,
-            total: has_ended
-                .then_some(records)
-                .or(self.input_size.filter(|_| records > 0).map(estimate))
-                .map(|total| total.min(plan.limit.unwrap_or(total)))
-                .filter(|_| plan.program.splits == 0),
+            total: total.map(|total| total.min(plan.limit.unwrap_or(total))),
             wait: wait.or_else(stall),
         });
     }

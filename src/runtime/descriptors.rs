@@ -1,14 +1,18 @@
-//! Makes room for a connection for each job.
+//! Raises the limit on open files, so that every job can have its connections.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// For the inputs, the outputs and the cache file.
+/// The file descriptors that are set aside for the inputs, the outputs and the cache file.
 const OTHERS: usize = 32;
-/// A job keeps connections to a service and two hosts that it redirects to, and may have a download.
+/// The file descriptors that one job may need: connections to a service and to two hosts that it
+/// redirects to, and a download.
 const MOST_FOR_A_JOB: usize = 4;
 
-/// Returns how many jobs there is room for. Call it before any thread starts: later, each doubling
-/// of the kernel's table would stall every new connection for some 20 ms.
+/// Raises the limit on open files, and returns how many jobs it has room for.
+///
+/// This also grows the kernel's table of descriptors to its full size. Call it before any thread
+/// starts: once there are threads, each doubling of that table stalls every new connection for some
+/// 20 ms.
 #[expect(clippy::disallowed_methods, reason = "it runs at start")]
 pub fn reserve(jobs: usize) -> usize {
     let limit = getrlimit(Resource::Nofile);

@@ -55,7 +55,8 @@ impl Stop {
             && !matches!(self.cause, StopCause::Unwritable(_) | StopCause::Closed)
     }
 
-    /// The first cause stands, unless a later one means that less was written.
+    /// Combines this stop with a later one. The first cause is the one reported, unless the later
+    /// cause is that the output failed or was closed, which means that less was written.
     pub fn or(self, later: Self) -> Self {
         let deadline = self.deadline.min(later.deadline);
         let first_unwritten = later.first_unwritten.or(self.first_unwritten);
@@ -106,11 +107,9 @@ impl Stop {
                 )),
                 None => {}
             }
-            message.push_str(if resumable {
-                "; the same command continues from there"
-            } else {
-                ""
-            });
+            if resumable {
+                message.push_str("; the same command continues from there");
+            }
         }
         Some(message)
     }
@@ -126,7 +125,8 @@ pub fn conclude(
     stats: Option<File>,
     took: Duration,
 ) -> Exit {
-    let (plan, reporter) = (context.plan, context.reporter);
+    let plan = context.plan;
+    let reporter = context.reporter;
     let records = &pipeline.committer.filling;
     let tally = &records.tally;
     reporter.end_progress();
@@ -142,14 +142,14 @@ pub fn conclude(
         figures["unchanged"] = tally.unchanged.into();
         if let Err(error) = file.write_all(format!("{figures}\n").as_bytes()) {
             reporter.fatal(&format!("--stats: cannot write the file: {error}"));
-            exit = if stop.is_some() { exit } else { Exit::Stopped };
+            if stop.is_none() {
+                exit = Exit::Stopped;
+            }
         }
     }
-    if let Some(estimate) = pipeline
-        .resolver()
-        .estimate
-        .as_ref()
-        .filter(|_| plan.estimate && stop.is_none())
+    if plan.estimate
+        && stop.is_none()
+        && let Some(estimate) = &pipeline.resolver().estimate
     {
         let figures = Figures::new(context, records, &estimate.steps);
         if let Err(error) = writeln!(std::io::stdout(), "{}", serde_json::json!(figures)) {

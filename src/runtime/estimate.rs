@@ -31,14 +31,14 @@ pub struct Figures {
     steps: Vec<Figures>,
 }
 
-/// How `requests` stands to what a run would send.
+/// How the estimate of `requests` relates to the number that a real run would send.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Bound {
     Exact,
     Upper,
     Lower,
-    /// It may be off either way.
+    /// The real number may be higher or lower.
     None,
 }
 
@@ -68,9 +68,11 @@ impl Figures {
         }
     }
 
-    /// A step that needs an unknown answer is counted as one request for each record.
+    /// Works out the figures of a run that sent nothing. A step that was left out, because it
+    /// depends on an unknown answer, is counted as one request for each record.
     pub fn new(context: &RunContext, records: &FinishedRecords, counted: &[StepEstimate]) -> Self {
-        let (plan, problems) = (context.plan, &records.problems);
+        let plan = context.plan;
+        let problems = &records.problems;
         let rates = quotas::binding_rates(&plan.program);
         let seconds = |question: &Question, requests| {
             let rates = &rates[question.step()];
@@ -87,7 +89,8 @@ impl Figures {
         };
         let mut run = Self::of(&records.tally.run, StepEstimate::default());
         let mut by_origin = HashMap::<_, u64>::new();
-        let (mut has_left_out, mut lacks_items) = (false, false);
+        let mut has_left_out = false;
+        let mut lacks_items = false;
         for step in plan.program.steps {
             let left_out = problems.count(step.index, &Problem::NeedsAnswer);
             has_left_out |= left_out > 0;
@@ -104,7 +107,8 @@ impl Figures {
                         .as_ref()
                         .map_or(1, |batching| batching.size as u64),
                 );
-                // Under `--limit`, the first parents may have items enough.
+                // Under `--limit`, the first few answers may have enough items, and then the other
+                // requests are never sent.
                 let may_end_early =
                     plan.limit.is_some() && plan.program.is_split(step) && own.requests > 1;
                 if has_left_out && own.requests > 0 || may_end_early {

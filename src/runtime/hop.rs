@@ -1,4 +1,5 @@
-//! What a worker does with one hop: it sends it, keeps its bill, and hands on what it has brought.
+//! What a worker does with one hop: sends it, counts its cost, and passes its answers to the
+//! coordinator.
 
 use std::sync::Mutex;
 
@@ -21,9 +22,10 @@ use crate::threads::lock;
 /// All that one hop may use.
 pub struct HopRunner<'a> {
     pub context: &'static RunContext,
-    /// The step's rates that the cache file keeps.
+    /// The step's rate limits whose counts are kept in the cache file.
     pub stored_rates: &'a [Rate],
-    /// Takes one more request from the allowance. The first was taken when the hop was admitted.
+    /// Takes one more request from the allowance, and says whether there was one. A hop needs this
+    /// if it sends several requests, since only the first was taken when the hop was admitted.
     pub take_another: &'a (dyn Fn() -> bool + Sync),
 }
 
@@ -136,7 +138,8 @@ pub fn deliver(
     context.journal(completion.receipts());
     let notify = move || context.notify(Event::Completed(completion));
     match &context.cache {
-        // A large answer would take too much memory while it waited for others to be stored with it.
+        // Small answers are gathered and stored together. A large answer is stored at once, since
+        // it would hold too much memory while it waited.
         Some(cache) if is_large && !entries.is_empty() => {
             cache.call(move |file| file.or_warn(|store| store.put(&entries)));
             notify();

@@ -36,7 +36,8 @@ use crate::plan::Plan;
 use crate::pool::Pool;
 use crate::report::{Log, Reporter, Tally};
 
-/// An error means that nothing was sent.
+/// Runs a plan to its end. An error is returned only from the setup, before any request has been
+/// sent.
 #[expect(clippy::disallowed_methods, reason = "it runs at start")]
 pub fn run(mut plan: Plan) -> Result<Exit> {
     let began = Instant::now();
@@ -45,19 +46,17 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     if let Some(header) = records.header()? {
         plan.adopt(header)?;
     }
-    let written = plan
-        .dry_run
-        .then(|| written_so_far(&plan.run_files()))
-        .transpose()?
-        .flatten();
-    let (plan, uuid_seed) = (
-        leak(if plan.dry_run {
-            plan.touching_no_file()
-        } else {
-            plan
-        }),
-        random_seed()?,
-    );
+    let written = if plan.dry_run {
+        written_so_far(&plan.run_files())?
+    } else {
+        None
+    };
+    let plan = leak(if plan.dry_run {
+        plan.touching_no_file()
+    } else {
+        plan
+    });
+    let uuid_seed = random_seed()?;
     let fresh = Progress {
         uuid_seed,
         secrets: Some(plan.secrets_digest(uuid_seed)),
@@ -65,7 +64,8 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
         counters: Tally::new(plan.program.steps.len()).to_counters(),
         ..Progress::default()
     };
-    // What is counted is only what is left to do.
+    // A dry run of a job that is partly done starts where the real run would, with its counts at
+    // zero. So it counts only what is left to do.
     let fresh = written.map_or(fresh, |written| Progress {
         counters: Vec::new(),
         ..written
@@ -125,13 +125,18 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     signals::watch(context)?;
 
     let workers = leak(Workers::new(context, room));
+    let input_size = if plan.poll.is_some() {
+        None
+    } else {
+        records.size()
+    };
     let mut coordinator = Coordinator {
         context,
         inbox,
         workers,
         writer: writers::start_writer(outputs, context)?,
         saver: writers::start_saver(context)?,
-        input_size: records.size().filter(|_| plan.poll.is_none()),
+        input_size,
         scanners: Scanners::start(records, &progress, context)?,
         pipeline: Pipeline::new(plan, progress, earlier, context.pool),
         state: LoopState::default(),
@@ -154,8 +159,9 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     Ok(exit)
 }
 
-/// Checks what the checkpoint's fingerprint does not cover. An older checkpoint that does not say gets
-/// the values of this run.
+/// Refuses to resume if `--from` has changed, or a secret that is not a credential. The
+/// checkpoint's fingerprint covers neither. An older checkpoint that lacks these values is given
+/// those of this run.
 fn check_same_job(progress: &mut Progress, plan: &Plan) -> Result<()> {
     let secrets = plan.secrets_digest(progress.uuid_seed);
     let checkpoint = plan
@@ -184,7 +190,7 @@ fn check_same_job(progress: &mut Progress, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-/// Threads that are never joined may use it until the process ends.
+/// Leaks a value, so that threads which are never joined can use it until the process ends.
 fn leak<T>(value: T) -> &'static T {
     Box::leak(Box::new(value))
 }

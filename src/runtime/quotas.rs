@@ -1,7 +1,7 @@
 //! The quotas that the cache file keeps: each request is noted there before it is sent.
 //!
-//! The scheduler is told at start what they have left, and so does the waiting. What is checked here
-//! is only what another process has spent since.
+//! At start the scheduler is told how much of each quota is left, and it then makes requests wait
+//! as needed. The check here can fail only if another process has used the same quota since.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -13,7 +13,8 @@ use crate::host::{Denial, Rate};
 use crate::plan::Program;
 use crate::resolve::Question;
 
-/// By step, the rates that bind it: its own, and those of the other steps that name its host.
+/// For each step, the rate limits that apply to it: its own, and those of other steps with the same
+/// fixed origin.
 pub fn binding_rates(program: &Program) -> Vec<Vec<Rate>> {
     let mut by_origin = HashMap::<_, Vec<Rate>>::new();
     for endpoint in program.endpoints() {
@@ -38,7 +39,8 @@ fn key(question: &Question, origin: &str) -> FileKey {
     ))
 }
 
-/// When other runs sent their requests to the step's host, if one of `rates` is kept in the cache file.
+/// The times at which other runs sent requests to the step's host. This is empty unless the cache
+/// file keeps the count of one of `rates`.
 pub fn recall(context: &RunContext, question: &Question, rates: &[Rate]) -> Vec<Instant> {
     match (&context.cache, &question.endpoint.origin) {
         (Some(cache), Some(origin)) if rates.iter().any(|rate| rate.lasting().is_some()) => {
@@ -49,7 +51,8 @@ pub fn recall(context: &RunContext, question: &Question, rates: &[Rate]) -> Vec<
     }
 }
 
-/// Notes a request, if `rates` have room for it. The cache file keeps each of them.
+/// Notes one request in the cache file, or denies it if one of `rates` is used up. Each of `rates`
+/// must be one whose count the cache file keeps.
 pub fn spend(
     context: &RunContext,
     question: &Question,
@@ -60,10 +63,8 @@ pub fn spend(
         .cache
         .as_ref()
         .expect("only a cache file keeps rates");
-    let (key, windows) = (
-        key(question, origin),
-        Vec::from_iter(rates.iter().filter_map(|rate| rate.lasting())),
-    );
+    let key = key(question, origin);
+    let windows = Vec::from_iter(rates.iter().filter_map(|rate| rate.lasting()));
     let (rate, wait) = match cache.call(move |file| file.store.spend(&key, &windows)) {
         Ok(None) => return Ok(()),
         Ok(Some((index, wait))) => (rates[index], wait),

@@ -19,15 +19,16 @@ use crate::plan::Plan;
 /// The input, with its records numbered.
 pub struct Records {
     source: RecordSource,
-    /// What `--resume` left of a chunk.
+    /// The rest of a chunk whose first records were skipped by `--resume`.
     remainder: Option<Chunk>,
     records: u64,
-    /// Of those, the ones that count for `--limit`.
+    /// How many of the records read so far count for `--limit`. Blank lines do not.
     taken: u64,
     chunks: u64,
     has_ended: bool,
-    /// Under `--poll`, when the present round began, and whether it has been read to its end.
+    /// Under `--poll`, when the current round began.
     round_began: Instant,
+    /// Under `--poll`, the current round has been read to its end.
     is_between_rounds: bool,
 }
 
@@ -39,7 +40,8 @@ enum RecordSource {
     },
 }
 
-/// The `index`th thing that the input gave.
+/// The result of one read of the input: a chunk, the end (`None`), or an error. `index` counts the
+/// reads, so that the results can be put back in order.
 pub struct NumberedChunk {
     pub index: u64,
     pub first_record: u64,
@@ -48,9 +50,10 @@ pub struct NumberedChunk {
 
 impl Records {
     pub fn open(plan: &Plan) -> Result<Self> {
-        let source = match plan.null_input {
-            true => RecordSource::Null { is_given: false },
-            false => RecordSource::Files(Input::open(&plan.files, plan.input)?.into()),
+        let source = if plan.null_input {
+            RecordSource::Null { is_given: false }
+        } else {
+            RecordSource::Files(Input::open(&plan.files, plan.input)?.into())
         };
         Ok(Self {
             source,
@@ -64,7 +67,7 @@ impl Records {
         })
     }
 
-    /// If the input is a table.
+    /// The header, if the input is a table.
     pub fn header(&mut self) -> Result<Option<&Header>> {
         match &mut self.source {
             RecordSource::Files(input) => input.header(),
@@ -72,21 +75,24 @@ impl Records {
         }
     }
 
-    /// Passes over what an earlier run wrote, and checks that it is the same.
+    /// Skips the records that earlier runs have written, and fails if they are not the records that
+    /// those runs read.
     pub fn skip_to(&mut self, progress: &Progress, plan: &Plan) -> Result<()> {
         let mut hash = 0;
         while self.records < progress.records
             && let Some(mut chunk) = self.next_chunk(plan)?
         {
             let mut skipped = 0;
-            while let Some(frame) = chunk
-                .frames
-                .get(skipped)
-                .filter(|_| self.records < progress.records)
+            while self.records < progress.records
+                && let Some(frame) = chunk.frames.get(skipped)
             {
                 hash = chain(hash, xxh3_64(&chunk.bytes[frame.range.clone()]));
-                self.records += u64::from(frame.kind.ends_record());
-                self.taken += u64::from(counts(frame));
+                if frame.kind.ends_record() {
+                    self.records += 1;
+                }
+                if counts_for_limit(frame) {
+                    self.taken += 1;
+                }
                 skipped += 1;
             }
             chunk.frames.drain(..skipped);
@@ -105,7 +111,8 @@ impl Records {
         Ok(())
     }
 
-    /// `None` once the end, or an error, has been given.
+    /// Reads the next chunk. Returns `None` once the end of the input, or an error, has been
+    /// returned.
     pub fn next(&mut self, plan: &Plan) -> Option<NumberedChunk> {
         if self.has_ended {
             return None;
@@ -126,7 +133,7 @@ impl Records {
         Some(reading)
     }
 
-    /// In bytes, where it is known.
+    /// The size of the input in bytes, if it is known.
     pub fn size(&self) -> Option<u64> {
         match &self.source {
             RecordSource::Files(input) => input.size(),
@@ -142,13 +149,15 @@ impl Records {
             return Ok(None);
         }
         let mut chunk = self.next_chunk(plan)?;
-        chunk.iter_mut().for_each(|chunk| {
+        if let Some(chunk) = &mut chunk {
             chunk.frames.retain(|frame| {
                 let is_taken = self.taken < limit;
-                self.taken += u64::from(counts(frame));
+                if counts_for_limit(frame) {
+                    self.taken += 1;
+                }
                 is_taken
-            })
-        });
+            });
+        }
         Ok(chunk)
     }
 
@@ -194,6 +203,7 @@ impl Records {
     }
 }
 
-fn counts(frame: &Frame) -> bool {
+/// Whether a frame counts as a record for `--limit`.
+fn counts_for_limit(frame: &Frame) -> bool {
     frame.kind.ends_record() && frame.kind != FrameKind::Blank
 }

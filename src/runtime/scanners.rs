@@ -18,7 +18,7 @@ use crate::pipeline::{Event, Scanner};
 use crate::resolve::SharedAnswer;
 use crate::threads::{self, lock};
 
-/// They read one at a time, so more would only wait.
+/// Only one scanner can read the input at a time, so more scanners than this would only wait.
 const MOST_SCANNERS: usize = 4;
 const CHUNKS_EACH: usize = 3;
 const ANSWERS_UNDER_WAY: usize = 2048;
@@ -47,12 +47,20 @@ impl Scanners {
             answers: Vec::new(),
         };
         // Under `--poll`, reading ahead would start a round before the last one has ended.
-        (0..plan.poll.map_or(CHUNKS_EACH * count, |_| 1)).for_each(|_| scanners.read_on());
+        let chunks_ahead = if plan.poll.is_some() {
+            1
+        } else {
+            CHUNKS_EACH * count
+        };
+        for _ in 0..chunks_ahead {
+            scanners.read_on();
+        }
         let records = Arc::new(Mutex::new(records));
         for _ in 0..count {
             let (sender, answers) = crossbeam_channel::bounded(ANSWERS_UNDER_WAY);
             scanners.answers.push(sender);
-            let (records, granted) = (records.clone(), granted.clone());
+            let records = records.clone();
+            let granted = granted.clone();
             let read = move |()| lock(&records).next(plan);
             let mut scanner = Scanner::new(plan, progress, context.pool);
             threads::spawn("scanner", move || {
@@ -69,7 +77,7 @@ impl Scanners {
         Ok(scanners)
     }
 
-    /// Lets them read one more chunk.
+    /// Lets the scanners read one more chunk.
     pub fn read_on(&self) {
         self.permits.send(()).ok();
     }
@@ -77,7 +85,8 @@ impl Scanners {
     pub fn share(&self, answer: SharedAnswer) {
         let answer = Arc::new(answer);
         for scanner in &self.answers {
-            // A scanner that is waiting for input can do without.
+            // If a scanner's channel is full, as when it is blocked on the input, it misses this
+            // answer. That is harmless: its records then get the answer through the window.
             scanner.try_send(answer.clone()).ok();
         }
     }

@@ -15,10 +15,12 @@ use super::context::{Message, RunContext};
 use crate::output::wait_until_stdout_closes;
 use crate::threads;
 
-/// What requests in flight get, and then what the last write gets.
+/// How long requests in flight get to finish when a run stops.
 pub const GRACE: Duration = Duration::from_secs(5);
+/// How long the last write gets after that, if a signal stopped the run.
 pub const LAST_WRITE: Duration = Duration::from_secs(1);
-/// For a coordinator that is itself stuck, as on a stalled stderr.
+/// The process exits this long after a signal, whatever happens. The coordinator itself may be
+/// stuck, as when stderr is a pipe that nothing reads.
 const LAST_RESORT: Duration = Duration::from_secs(10);
 
 pub fn exit_code(signal: i32) -> u8 {
@@ -26,7 +28,8 @@ pub fn exit_code(signal: i32) -> u8 {
 }
 
 pub fn watch(context: &'static RunContext) -> io::Result<()> {
-    // With SIGXFSZ caught, a file size limit is a write error like a full disk.
+    // SIGXFSZ is caught and ignored. Reaching a limit on file size then gives a write error, like a
+    // full disk, and does not kill the process.
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGXFSZ])?;
 
     threads::spawn("signals", move || {

@@ -1,4 +1,5 @@
-//! What goes into the cache file and what is taken from it. Trouble with it costs only requests.
+//! Decides which answers go into the cache file, and which stored answers may be used. An error in
+//! that file is only a warning, since the requests can be sent instead.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -19,7 +20,8 @@ pub fn look_up(file: &mut CacheFile, requests: Vec<NewRequest>, freshness: Fresh
     let key = |new: &NewRequest| new.question().file_key(&new.request.values, &mut scratch);
     let keys = Vec::from_iter(requests.iter().map(key));
     let mut entries = file.or_warn(|store| store.get_many(&keys)).into_iter();
-    let (mut findings, now) = (Findings::default(), SystemTime::now());
+    let mut findings = Findings::default();
+    let now = SystemTime::now();
     for request in requests {
         let Some(entry) = entries.next().flatten() else {
             findings.misses.push((request, false));
@@ -38,7 +40,8 @@ pub fn look_up(file: &mut CacheFile, requests: Vec<NewRequest>, freshness: Fresh
     findings
 }
 
-/// Each key comes with the position of its record, and so does each mark.
+/// Reads the stored mark for each key. The `u64` beside each key and each mark is the position of
+/// its record in the window.
 pub fn read_marks(file: &mut CacheFile, keys: Vec<(u64, FileKey)>) -> Vec<(u64, Option<Vec<u8>>)> {
     let (positions, keys): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
     let mut marks = file.or_warn(|store| store.marks(&keys)).into_iter();
@@ -84,7 +87,8 @@ pub fn usable_answer(file: &mut CacheFile, question: &Question, values: &Values)
     if_usable(question, &answer).map(|_| answer)
 }
 
-/// A stored answer that this command would fail or retry is asked again instead.
+/// The outcome of a stored answer, or `None` if this run's options would fail or retry that answer.
+/// The request is then sent again.
 fn if_usable(question: &Question, answer: &Answer) -> Option<Outcome> {
     let bytes: usize = answer.pages.iter().map(|page| page.body.len()).sum();
     let usable = bytes as u64 <= question.endpoint.max_response

@@ -1,4 +1,5 @@
-//! What is said at the end of a run. Silence means that all went well.
+//! The summary and the advice that are printed at the end of a run. If all went well and stderr is
+//! no terminal, there is no summary.
 
 #![expect(
     clippy::disallowed_methods,
@@ -25,12 +26,14 @@ pub struct Summary<'a> {
 }
 
 impl Summary<'_> {
-    /// `limiting_jobs` is the `--jobs` that alone held the run back.
+    /// Prints the totals, and a line for each kind of problem. `limiting_jobs` is the value of
+    /// `--jobs`, if that was the only limit on the run's speed.
     pub fn print(&self, took: Duration, limiting_jobs: Option<usize>) {
         let tally = &self.records.tally;
         let is_told = |one: &&ProblemCount| match one.problem {
             Problem::PrivateAddress => false,
-            // An edit often has nothing to copy, so only an edit that never had is worth a line.
+            // A step that makes no request, such as `copy`, often has no value to work on. That is
+            // reported only if the step had none in any record.
             Problem::Missing(_) => {
                 self.plan.program.steps[one.step].question.is_some() || self.never_ran(one.step)
             }
@@ -43,21 +46,22 @@ impl Summary<'_> {
             .into_iter()
             .filter(is_told)
             .collect();
-        // The totals also cover the runs before a resumed one.
+        // The totals are checked too, since they include the runs before a resumed one, while
+        // `problems` covers only this run.
         let all_went_well =
             problems.is_empty() && tally.run.failed + tally.run.unmatched + tally.missing == 0;
         if all_went_well && !std::io::stderr().is_terminal() {
             return;
         }
-        let hint = limiting_jobs.filter(|_| took >= LONG_RUN).map(|jobs| {
-            format!("; only -j {jobs} held it back, so try -j auto if the service allows more")
-        });
+        let hint = match limiting_jobs {
+            Some(jobs) if took >= LONG_RUN => {
+                format!("; only -j {jobs} held it back, so try -j auto if the service allows more")
+            }
+            _ => String::new(),
+        };
         let seconds = took.as_secs_f64();
-        self.reporter.say(&format!(
-            "{} in {seconds:.1}s{}",
-            tally.run,
-            hint.unwrap_or_default()
-        ));
+        self.reporter
+            .say(&format!("{} in {seconds:.1}s{hint}", tally.run));
         for one in problems {
             let example = one
                 .example
@@ -75,7 +79,8 @@ impl Summary<'_> {
         }
     }
 
-    /// Says so, and returns true, if some step made no request because every record lacked its value.
+    /// If some step made no request because every record lacked the value that it needs, reports
+    /// that as an error and returns true.
     pub fn found_idle_step(&self) -> bool {
         let mut problems = self.records.problems.sorted().into_iter();
         let message = problems.find_map(|one| {
@@ -108,33 +113,38 @@ impl Summary<'_> {
                 self.name(one.step)
             ))
         });
-        message
-            .inspect(|message| self.reporter.fatal(&self.plan.secrets.scrub(message)))
-            .is_some()
+        let Some(message) = message else {
+            return false;
+        };
+        self.reporter.fatal(&self.plan.secrets.scrub(message));
+        true
     }
 
-    /// `forced` counts the requests that only Cache-Control made necessary.
+    /// Prints advice on likely mistakes in the command. `forced` is the number of requests that
+    /// were repeated only because of the server's Cache-Control.
     pub fn advise(&self, matches: &Matches, forced: u64) {
-        let (program, problems) = (&self.plan.program, &self.records.problems);
+        let program = &self.plan.program;
+        let problems = &self.records.problems;
         for step in program.steps {
             let say = |advice: &str| {
                 self.reporter
                     .say(&format!("{}{advice}", self.name(step.index)))
             };
             let counts = &self.records.tally.steps[step.index];
-            // That nothing matched is no sign of a misspelling if a later step made up for it each time,
-            // or if the condition tests an answer.
+            // An expression that never matched may be misspelt. That is not suggested if a later
+            // step always filled the gap, or if the expression is a condition on an earlier answer.
             let was_made_up_for = counts.unmatched > 0 && !problems.has_any(step.index);
-            for index in step.operations.clone().filter(|_| !was_made_up_for) {
+            for index in step.operations.clone() {
                 let planned = &program.operations[index];
-                if planned.needs_answer && planned.operation.access(step).is_condition {
+                if was_made_up_for
+                    || planned.needs_answer && planned.operation.access(step).is_condition
+                {
                     continue;
                 }
                 for &part in matches.never_matched(index) {
-                    planned
-                        .operation
-                        .advice(step, part)
-                        .inspect(|advice| say(advice));
+                    if let Some(advice) = planned.operation.advice(step, part) {
+                        say(&advice);
+                    }
                 }
             }
             if counts.records - counts.skipped > 1 && self.is_constant_by_mistake(step) {
@@ -154,9 +164,12 @@ impl Summary<'_> {
         }
     }
 
-    /// A request that is the same for every record is on purpose in a poll, or to fill metadata.
+    /// Whether the step sends the same request for every record, probably because the shell
+    /// expanded its placeholders. Such a request is taken to be meant under `--null-input`, in a
+    /// login, in a split, and when it only fills metadata.
     fn is_constant_by_mistake(&self, step: &'static Step) -> bool {
-        let (program, Some(question)) = (&self.plan.program, &step.question) else {
+        let program = &self.plan.program;
+        let Some(question) = &step.question else {
             return false;
         };
         let fills_metadata = || {

@@ -28,15 +28,15 @@ pub struct Workers {
     work_arrived: Condvar,
     executors: Mutex<Executors>,
     context: &'static RunContext,
-    /// By step, the rates that the cache file keeps.
+    /// For each step, the rate limits whose counts are kept in the cache file.
     stored_rates: Vec<Vec<Rate>>,
 }
 
 struct WorkerState {
     scheduler: Scheduler<Box<Job>>,
-    /// The record of the latest side effect that was let go.
+    /// The latest record, in input order, for which a side effect has been admitted.
     last_side_effect: Option<Location>,
-    /// Admitted, and about to be picked up.
+    /// Hops that the scheduler has admitted, and that no worker has picked up yet.
     admitted: VecDeque<(Ticket, Box<Job>)>,
     /// Idle connections for each step, the most recently used last.
     sessions: Vec<VecDeque<Session>>,
@@ -45,7 +45,7 @@ struct WorkerState {
     is_at_system_limit: bool,
     /// Workers that are waiting or starting.
     idle: usize,
-    /// When the coordinator will next call `tick` unasked.
+    /// When the coordinator will next call `tick` if no message wakes it sooner.
     alarm: Option<Instant>,
     halted: bool,
 }
@@ -66,7 +66,7 @@ pub struct Load {
     /// The most that may be in flight.
     pub jobs: usize,
     pub wake_at: Option<Instant>,
-    /// Some step may send no more.
+    /// Some step has used up its allowance or a quota, and may send no more requests.
     pub is_short: bool,
 }
 
@@ -77,9 +77,10 @@ impl Load {
 }
 
 impl Workers {
-    /// The limit on open files has `room` for this many jobs.
+    /// `room` is the number of jobs that the limit on open files allows.
     pub fn new(context: &'static RunContext, room: usize) -> Self {
-        let (plan, wanted) = (context.plan, context.plan.program.jobs());
+        let plan = context.plan;
+        let wanted = context.plan.program.jobs();
         let mut policies = vec![Policy::default(); plan.program.steps.len()];
         for endpoint in plan.program.endpoints() {
             policies[endpoint.step] = endpoint.policy.clone();
@@ -146,7 +147,11 @@ impl Workers {
             alarm_moved: false,
             ..state.admit(now, 0)
         };
-        state.alarm = state.scheduler.next_wakeup().filter(|_| !state.halted);
+        state.alarm = if state.halted {
+            None
+        } else {
+            state.scheduler.next_wakeup()
+        };
         let load = Load {
             is_short: state.scheduler.is_short(),
             in_flight: state.scheduler.in_flight(),
@@ -159,7 +164,7 @@ impl Workers {
         load
     }
 
-    /// `None` if no side effect from `first` on was let go.
+    /// The last record whose side effect was admitted, unless that record comes before `first`.
     pub fn last_side_effect(&self, first: &Location) -> Option<Location> {
         let last = lock(&self.state).last_side_effect.clone();
         last.filter(|last| {
@@ -227,11 +232,15 @@ impl Workers {
             // This delivers the answer before the scheduler is told. Otherwise a run that is stopping
             // could see nothing in flight, and end while this answer is still on its way.
             let result = runner.run(job, &mut session, ticket.wants_probe);
-            // The cohort delivers all of its answers before it asks the scheduler for more work.
+            // Yielding here lets every coroutine of the cohort deliver its answer before any goes
+            // on to the scheduler. Running the same code many times in a row keeps it in the
+            // processor's caches.
             yield_now();
             state = lock(&self.state);
             let now = Instant::now();
-            // A host that limits connections serves only those that it has already taken.
+            // A session that had trouble goes to the front, to be used last. A host that limits its
+            // connections serves only those that it has already accepted, so sessions that worked
+            // are preferred.
             match result.health {
                 Health::Trouble => state.sessions[endpoint.step].push_front(session),
                 _ => state.sessions[endpoint.step].push_back(session),
@@ -240,14 +249,17 @@ impl Workers {
                 self.context.reporter.add_cost(endpoint.step, cost);
             }
             deferred = state.admit(now, 1);
-            // A hop that was denied brings the coordinator no news, and yet the run may have to stop.
+            // A hop that was denied sends the coordinator no message. So when the last hop ends
+            // during a shortage, the coordinator is woken to see whether the run must stop.
             deferred.alarm_moved |= state.scheduler.in_flight() == 0 && state.scheduler.is_short();
         }
     }
 
     fn run_deferred(&'static self, deferred: Deferred) {
         let context = self.context;
-        (0..deferred.workers_to_wake).for_each(|_| self.work_arrived.notify_one());
+        for _ in 0..deferred.workers_to_wake {
+            self.work_arrived.notify_one();
+        }
         for event in deferred.events {
             match event {
                 HostEvent::GaveUp { job, unsent: None } if job.was_refused_before_renewal() => {
@@ -267,7 +279,9 @@ impl Workers {
         if deferred.alarm_moved {
             context.send(Message::Wake);
         }
-        (0..deferred.workers_to_start).for_each(|_| self.start_worker());
+        for _ in 0..deferred.workers_to_start {
+            self.start_worker();
+        }
     }
 
     fn start_worker(&'static self) {
@@ -281,7 +295,7 @@ impl Workers {
         let has_workers = state.workers > 0;
         drop(state);
         if has_workers {
-            // The workers that there are will get through the work, only later.
+            // The run can go on, more slowly, with the workers that have already started.
             self.context.reporter.warn_once("workers", || {
                 format!(
                     "running fewer jobs than --jobs asks for, since no more can be started: {error}"
@@ -314,7 +328,9 @@ impl WorkerState {
         !self.halted && !lacks_workers
     }
 
-    /// Admits what may go. The caller itself takes `own_share` of it.
+    /// Admits every hop that the scheduler lets go, and works out how many workers to wake or start
+    /// for them. `own_share` is how many of the hops the caller will send itself: 1 for a worker,
+    /// and 0 for the coordinator.
     fn admit(&mut self, now: Instant, own_share: usize) -> Deferred {
         let before = self.admitted.len();
         while self.may_admit()

@@ -45,17 +45,17 @@ pub fn start_writer(
                 Ok(WriterMessage::Close { is_finished }) => break is_finished,
                 Err(_) => break false,
             };
-            // After one failure, a later batch would leave a gap before it.
+            // Once a write has failed, later batches are dropped. Writing them would leave a gap in
+            // the output.
             let written = if is_sound {
                 outputs.write(&parts, after)
             } else {
                 Ok(())
             };
             is_sound &= written.is_ok();
-            if let Some(cache) = context
-                .cache
-                .as_ref()
-                .filter(|_| is_sound && !marks.is_empty())
+            if is_sound
+                && !marks.is_empty()
+                && let Some(cache) = &context.cache
             {
                 cache.call(move |file| file.or_warn(|store| store.set_marks(&marks)));
             }
@@ -90,10 +90,12 @@ pub struct Stagings(Vec<&'static Staging>);
 
 impl Stagings {
     pub fn open(plan: &Plan) -> anyhow::Result<Self> {
+        if plan.dry_run {
+            return Ok(Self(Vec::new()));
+        }
         let all = plan
             .program
             .endpoints()
-            .filter(|_| !plan.dry_run)
             .filter_map(|endpoint| endpoint.staging.as_ref());
         let stagings = Self(all.collect());
         stagings.0.iter().try_for_each(|staging| staging.open())?;

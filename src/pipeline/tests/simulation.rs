@@ -157,7 +157,8 @@ impl<'a> Simulation<'a> {
     }
 
     fn start(&mut self) -> Run {
-        let (plan, (progress, length)) = (self.plan, self.checkpoint.clone());
+        let plan = self.plan;
+        let (progress, length) = self.checkpoint.clone();
         self.output.truncate(length);
         if !progress.within.is_empty() {
             self.coverage.resumes_inside_records += 1;
