@@ -33,6 +33,7 @@ WORKLOADS: dict[str, Callable[[Bench], Result]] = {
     "cache-million": long_jobs.cache_of_a_million,
     "resume": long_jobs.resume,
     "save": flows.save,
+    "jq-memory": flows.jq_memory,
     "two-steps": flows.two_steps,
     "spark": cluster.spark,
     "soak": soak.soak,

@@ -37,6 +37,19 @@ def save(bench: Bench) -> Result:
     )
 
 
+def jq_memory(bench: Bench) -> Result:
+    """jq on 32 answers of 9 MB at once"""
+    body, items = NGINX_HOME / "download", 400_000
+    body.write_text(inputs.compact({"d": [{"id": 100_000 + number, "k": number % 9 * 11} for number in range(items)]}))
+    source = inputs.written("numbers", 32, lambda: ({"n": number} for number in range(32)))
+    url = bench.nginx.origin + "/download?n=${.n}"
+    ours = Command([bench.binary, url, "--response", "json", "--set", "count=.d | length", "-j", 32], source.path)
+    ours.check(digest(b'{"n":%d,"count":%d}\n' % (number, items) for number in range(32)))
+    (cost,) = bench.medians(ours)
+    body.unlink()
+    return Result([Figure("peak memory", cost.mib, MIB, "under", 1024)])
+
+
 def two_steps(bench: Bench) -> Result:
     """`latency` as a config of two HTTP steps on two hosts"""
     source = inputs.events(10_000, 10_000)

@@ -11,12 +11,13 @@ from inputs import WORK, Input, Record, compact, digest
 from measure import Bench, Command
 from results import COUNT, MIB, TIMES, Figure, Result, Speed
 
-JQ_CONDITION = "`--when` with two comparisons in jq"
+JQ_CONDITION, JQ_IN_URL = "`--when` with two comparisons in jq", "jq in the URL"
+JQ_ON_NEW_VALUES = "jq in the URL, on values that seldom repeat"
 EACH, MATCH, TWO_STEPS = "`--each` over two values", "`--match` on text lines", "`http` into metadata, then `copy`"
 EACH_OF_JSONPATH = "`--each` over a JSONPath of two values"
 SPLIT, RESUMED_SPLIT = "`--split` of one item", "`--split` of one item, under `--resume`"
 SLOWEST = "enrich, slowest shape"
-BOUNDS = {JQ_CONDITION: 0.6, EACH: 1.2, MATCH: 1.2, TWO_STEPS: 1.2}
+BOUNDS = {JQ_CONDITION: 1.15, JQ_IN_URL: 1.15, JQ_ON_NEW_VALUES: 0.3, EACH: 1.2, MATCH: 1.2, TWO_STEPS: 1.2}
 BOUNDS |= {EACH_OF_JSONPATH: 1.05, SPLIT: 0.85, RESUMED_SPLIT: 0.85}
 
 
@@ -98,7 +99,18 @@ def shapes(bench: Bench) -> Result:
             expected(source, lambda record: {name: answer(record["ip"])[name] for name in ("country", "city")}),
         ),
         "CSV": (command(table, url, "-s", "geo", "--from", "csv"), digest(enriched_rows(table))),
-        JQ_CONDITION: (command(source, url, "-s", "geo", "--when", '.status < 400 and .ip != ""'), source.expected),
+        JQ_CONDITION: (
+            command(source, url, "-s", "geo", "--when", '.status < 400 and .method == "GET"'),
+            source.expected,
+        ),
+        JQ_IN_URL: (
+            command(source, base + '${.ip | split(".")[3]}', "-s", "geo"),
+            expected(source, lambda record: {"geo": answer(str(record["ip"]).split(".")[3])}),
+        ),
+        JQ_ON_NEW_VALUES: (
+            command(source, base + '${.path | split("/")[3]}', "-s", "geo"),
+            expected(source, lambda record: {"geo": answer("items")}),
+        ),
     }
     for ours, output in jobs.values():
         ours.check(output)

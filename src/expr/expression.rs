@@ -114,6 +114,13 @@ impl Expr {
         }
     }
 
+    /// Whether the expression is jq that reads the whole record and names no field. Such an
+    /// expression takes a line of text as a string.
+    pub fn takes_text(&self) -> bool {
+        self.as_jq()
+            .is_some_and(|jq| jq.reads_whole && jq.fields().next().is_none())
+    }
+
     pub fn is_plural(&self) -> bool {
         self.as_path().is_some_and(Path::is_plural)
     }
@@ -220,7 +227,7 @@ impl Expr {
                 return run(json::NULL, &Outline::of_valid(json::NULL));
             }
             if !data.is_json()
-                && jq.fields().next().is_none()
+                && self.takes_text()
                 && !data.text().trim_ascii_start().starts_with(b"{")
             {
                 let text = json::quote(data.text());

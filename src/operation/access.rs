@@ -9,6 +9,8 @@ pub struct Access<'a> {
     pub writes: Vec<(Path, Change)>,
     /// The operation reads a field, so the record must be JSON.
     pub reads_fields: bool,
+    /// The operation runs jq on the whole record, which may be JSON or a line of text.
+    pub takes_text: bool,
     /// The operation is a condition: what it reads decides only whether the step applies.
     pub is_condition: bool,
     /// The operation decides from all the record's answers so far whether the record goes on.
@@ -74,7 +76,7 @@ impl<'a> Access<'a> {
     }
 
     pub fn reads(mut self, expr: &Expr, need: Need) -> Self {
-        self.reads_fields |= expr.is_field();
+        self.note_input(expr);
         let paths = expr.places().into_iter().chain(fields_beside_whole(expr));
         paths.fold(self, |access, path| access.reads_path(path, need))
     }
@@ -94,8 +96,9 @@ impl<'a> Access<'a> {
                 _ => Need::Required,
             };
             let expr = if is_data { key } else { used.source.expr() };
-            self.reads_fields |=
-                used.source.is_field() || is_data && key.is_some_and(Expr::is_field);
+            if let Some(expr) = expr {
+                self.note_input(expr);
+            }
             let paths = used
                 .places(key)
                 .into_iter()
@@ -107,6 +110,14 @@ impl<'a> Access<'a> {
             }));
         }
         self
+    }
+
+    fn note_input(&mut self, expr: &Expr) {
+        if expr.takes_text() {
+            self.takes_text = true;
+        } else if expr.is_field() {
+            self.reads_fields = true;
+        }
     }
 
     pub fn writes(mut self, path: Path, change: Change) -> Self {

@@ -47,7 +47,7 @@ impl Program {
                 let access = operation.access(&step);
                 let index = operations.len();
                 let stage = splits;
-                reads_json |= access.reads_fields || access.sets_fields();
+                reads_json |= access.reads_fields || access.takes_text || access.sets_fields();
                 if access.waits {
                     last_wait = index;
                 }

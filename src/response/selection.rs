@@ -142,7 +142,7 @@ impl Selection {
         let mut selected = Selected::default();
         for source in self.sources() {
             let fact = match &content {
-                Some(content) if !source.reads_body() => source.read(content)?,
+                Some(content) if source.is_fact() => source.read(content)?,
                 _ => None,
             };
             selected

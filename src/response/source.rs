@@ -18,6 +18,8 @@ pub struct ResponseSource {
 
 enum SourceKind {
     Body,
+    /// JSON that the user wrote.
+    Constant(Bytes),
     Expr(Expr),
     XPath(Box<XPath>),
     Status,
@@ -44,6 +46,16 @@ impl ResponseSource {
         Ok(Self {
             written: text.to_owned(),
             kind,
+        })
+    }
+
+    /// The source for a JSON string, `true`, `false` or `null` on the right of `--set`. A bare
+    /// number is an index, and so is no constant.
+    pub fn constant(text: &str) -> Option<Self> {
+        let is_string = text.starts_with('"') && json::validate(text.as_bytes()).is_ok();
+        (is_string || matches!(text, "true" | "false" | "null")).then(|| Self {
+            written: text.to_owned(),
+            kind: SourceKind::Constant(Bytes::copy_from_slice(text.trim_end().as_bytes())),
         })
     }
 
@@ -98,6 +110,11 @@ impl ResponseSource {
             self.kind,
             SourceKind::Body | SourceKind::Expr(_) | SourceKind::XPath(_)
         )
+    }
+
+    /// Whether the source is a fact about the response, such as its status, which a miss has too.
+    pub fn is_fact(&self) -> bool {
+        !self.reads_body() && !matches!(self.kind, SourceKind::Constant(_))
     }
 
     pub fn reads_field(&self) -> bool {
@@ -192,6 +209,7 @@ impl ResponseSource {
                     })
                     .map(|found| found.into_owned().into()),
                 SourceKind::XPath(_) => from_xml.next().flatten().map(Bytes::from),
+                SourceKind::Constant(json) => Some(json.clone()),
                 SourceKind::Status => Some(page.status.to_string().into()),
                 SourceKind::Header(name) => {
                     let values = page.headers.get_all(name).iter();

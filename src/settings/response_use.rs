@@ -101,7 +101,10 @@ fn effect_and_output(
     }
     for text in &answer.set {
         let pair = split_assignment(text).context("expected TARGET=SOURCE");
-        let pair = pair.and_then(|(target, from)| Ok((Path::parse_target(target)?, source(from)?)));
+        let pair = pair.and_then(|(target, from)| {
+            let from = ResponseSource::constant(from).map_or_else(|| source(from), Ok)?;
+            Ok((Path::parse_target(target)?, from))
+        });
         let (target, from) = pair.with_context(|| format!("--set {text}"))?;
         targets.push(target);
         sources.push(from);

@@ -177,7 +177,9 @@ impl<'a> StepCompiler<'a> {
         let sets_fields = accesses.iter().any(|access| access.sets_fields());
         if sets_fields && !accesses.iter().any(|access| access.reads_fields) && step.kind != "copy"
         {
-            operations.insert(0, Box::new(Wrap));
+            // jq must see the line itself, so the line is wrapped only after jq has read it.
+            let last_reader = accesses.iter().rposition(|access| access.takes_text);
+            operations.insert(last_reader.map_or(0, |index| index + 1), Box::new(Wrap));
         }
         self.steps.push(CompiledStep { step, operations });
         Ok(())

@@ -6,6 +6,7 @@ often find something. Nothing here loops for ever, and only the comparisons writ
 meet the rule for numbers that docs/expressions.md lists.
 """
 
+import functools
 import json
 import random
 import re
@@ -16,9 +17,11 @@ def words(text: str) -> list[str]:
     return [word.strip() for word in re.split("¦|\n", text) if word.strip()]
 
 
-NUMBERS = words("0 ¦ 1 ¦ 2 ¦ 3 ¦ -1 ¦ -2 ¦ 7 ¦ 100 ¦ 0.5 ¦ 1.5 ¦ -1.5 ¦ 2.25 ¦ 0.001 ¦ 1700000000 ¦ 86399.75")
+# A large number would make a huge range, array or string.
+NUMBERS = words("0 ¦ 1 ¦ 2 ¦ 3 ¦ -1 ¦ -2 ¦ 7 ¦ 10 ¦ 0.5 ¦ 1.5 ¦ -1.5 ¦ 2.25 ¦ 0.001 ¦ 12 ¦ 19.75")
 TEXTS = [
     *["", "a", "b", "ab", "abc", "a,b, c", " a b ", "12", "-3", "1.5", "true", "null", "[1,2]", '{"a":1}', "YWJj"],
+    "\b\f\x7f",
     *["yes\n", "a\nb\n", "a\tb\\", "São Paulo", "Éa😀", "<b>a</b>", "it's \"x\" & y", "a%20b", "a-b_c$[1]", "aaa Ab1"],
 ]
 DATES = [
@@ -58,7 +61,7 @@ GRAMMAR = {
     ),
     "order": ["==", "!=", "<", "<=", ">", ">="],
     "test": words(
-        """. ¦ true ¦ not ¦ (type == "number") ¦ (. != null) ¦ compare(<any>; <number>; "<order>") ¦ <any>
+        """. ¦ true ¦ not ¦ (type == "number") ¦ (. != null) ¦ compare(<any> | .; <number>; "<order>") ¦ <any>
         compare(<step>; <step>; "<order>") ¦ (<any> <order> <text>) ¦ (<test> and <test>) ¦ (<test> or <test>)
         has(<constant>) ¦ contains(<constant>) ¦ inside(<constant>) ¦ any(<test>) ¦ all(<test>) ¦ isempty(<any>)
         any(<any>; <test>) ¦ all(<any>; <test>) ¦ IN(<any>) ¦ IN(<any>; <any>) ¦ in(<constant>)"""
@@ -85,29 +88,31 @@ GRAMMAR = {
         """
     ),
     "numeric": words("floor ¦ ceil ¦ round ¦ trunc ¦ fabs ¦ abs ¦ (fabs | sqrt) ¦ (- .) ¦ (. / 30000) ¦ isnormal"),
+    # From a second output of a fold's start, jq would run the source on `null`.
+    "start": words("0 ¦ null ¦ [] ¦ {a: 1} ¦ . ¦ $x ¦ <text>"),
     "control": words(
         """(<any> | <any>) ¦ (<any> | <any>) ¦ (<any>, <any>) ¦ (<any> // <any>) ¦ (<any>)? ¦ (try <any> catch "caught")
-        (try error(<any>) catch type == "object") ¦ [<any>] ¦ {a: <any>, b: <any>} ¦ {(<any>): <any>} ¦ {a, $x}
+        (try error(<any>) catch type == "object") ¦ [<any>] ¦ {a: <any>, b: <any>} ¦ {([<any>][]): <any>} ¦ {a, $x}
         (if <test> then <any> else <any> end) ¦ (if <test> then <any> end) ¦ select(<test>) ¦ (<any> as $x | <any>)
         (<any> as [$x, $y] | [$y, <any>]) ¦ (<any> as {a: $x, $b} | [$b, <any>]) ¦ (<any> as {$a: [$x]} | [$a, $x])
-        (reduce <any> as $x (<constant>; <any>)) ¦ (reduce .[]? as $x (0; select($x | <test>) | [., $x]))
-        (foreach <any> as $x (<constant>; <any>)) ¦ (foreach .[]? as $x (<constant>; <any>; [$x, <any>]))
+        (reduce <any> as $x (<start>; <any>)) ¦ (reduce .[]? as $x (0; select($x | <test>) | [., $x]))
+        (foreach <any> as $x (<start>; <any>)) ¦ (foreach .[]? as $x (<start>; <any>; [$x, <any>]))
         first(<any>) ¦ last(<any>) ¦ limit(<small>; <any>) ¦ skip(<small>; <any>) ¦ nth(<small>; <any>)
         range(<small>) ¦ range(<small>; <small>) ¦ range(0; 3; 1, 2, -1) ¦ (label $out | <any> | ., break $out)
         (def f(g): [g, g]; f(<any>)) ¦ (def f($x; $y): [$x, $y]; f(<any>; <any>)) ¦ limit(5; recurse(<step>))"""
     ),
     "atom": words(
         r"""a ¦ b ¦ A ¦ . ¦ , ¦ é ¦ \\d ¦ \\w ¦ \\s ¦ \\S ¦ \\W ¦ \\n ¦ \\< ¦ \\> ¦ \\$ ¦ [ab] ¦ [^a] ¦ [a-c1] ¦ [^>] ¦ [$[]
-        []a] ¦ [a&&b] ¦ [ ,-] ¦ [[:alpha:]] ¦ [^[:alnum:]] ¦ [[:upper:][:digit:]] ¦ [[:^space:]] ¦ [[:punct:]] ¦ \\p{Lu}"""
+        []a] ¦ [a&&b] ¦ [ ,-] ¦ [\\w-.] ¦ [+--] ¦ [--/] ¦ [[:alpha:]] ¦ [^[:alnum:]] ¦ [[:upper:][:digit:]] ¦ [[:^space:]] ¦ [[:punct:]] ¦ \\p{Lu}"""
     ),
-    "repeat": ["", "", "", "+", "+", "*", "?", "+?", "{2}", "{1,2}", "++"],
+    "repeat": ["", "", "", "+", "+", "*", "?", "+?", "{2}", "{1,2}", "++", "{1,2}+"],
     "piece": words(
         r"""a ¦ <atom><repeat> ¦ <atom><repeat> ¦ <atom><repeat> ¦ (<atom><repeat>) ¦ (?<g><atom>+) ¦ (<atom>|<atom>)?
         (?:<atom><atom>)+ ¦ \\b<atom> ¦ <atom>(?=<atom>) ¦ <atom>(?!<atom>) ¦ (?<=a)<atom> ¦ (?i:<atom>)"""
     ),
     "pattern": words(
         r"""a ¦ <piece> ¦ <piece> ¦ <piece><atom> ¦ <atom><piece> ¦ ^<piece> ¦ <piece>$ ¦ ^<piece>$ ¦ <piece>|<atom>
-        (?m)^<piece> ¦ (?m)<piece>$ ¦ <piece>\\Z ¦ <piece>\\z ¦ (<atom>)\\1 ¦ yes$ ¦ $ ¦ ^ ¦ a{,2}"""
+        (?m)^<piece> ¦ (?m)<piece>$ ¦ <piece>\\Z ¦ <piece>\\z ¦ (<atom>)\\1 ¦ <atom>(?i)<atom>|<atom> ¦ yes$ ¦ a?$ ¦ ^a? ¦ a{,2}"""
     ),
     "flags": ["null", '""', '"g"', '"g"', '"i"', '"gi"', '"x"', '"gn"', '"s"', '"p"'],
     "search": words(
@@ -115,16 +120,21 @@ GRAMMAR = {
         scan("<pattern>") ¦ split("<pattern>"; <flags>) ¦ splits("<pattern>") ¦ sub("<pattern>"; "<\\(.g)>"; <flags>)
         gsub("<pattern>"; "-") ¦ gsub("<pattern>"; "1", "2") ¦ sub("<pattern>"; .g // empty) ¦ match(["<pattern>", "g"])"""
     ),
+    # jq finds an empty match once for each byte of a character, so only patterns that cannot be empty get all texts.
+    "ascii": ["select(length == utf8bytelength)"],
+    "solid": words(
+        """match("(<atom>+)<atom>?"; <flags>) ¦ gsub("<atom>"; "-") ¦ splits("<atom>+") ¦ test("<pattern>"; <flags>)"""
+    ),
     "directive": [f"%{letter}" for letter in [*"aAbBcCdDeFgGhHIjklmMnprRsStTuUVwWxXyYzZ%", "-d", "_m", "^b"]],
     "dated": [
         f"({json.dumps(date)} | strptime({json.dumps(form)}))" for date in DATES for form in DATE_FORMATS
     ],
     "time": words(
         """0 ¦ 1700000000 ¦ -86401 ¦ 951782400.5 ¦ 1709210096 ¦ [2024, 13, 32, 25, 0, 0, 0, 0] ¦ [2024, 1, 29]
-        (<dated>?, <dated>?, <dated>?, <dated>?) ¦ (<number> * 1.5) ¦ (1234567890 | gmtime)"""
+        (<dated>?, <dated>?, <dated>?, <dated>?) ¦ (<number> * 2.5) ¦ (1234567890 | gmtime)"""
     ),
     "date": words(
-        """todate ¦ <dated> ¦ (<time> | todate) ¦ (<time> | gmtime) ¦ (<time> | mktime) ¦ (<time> | todate | fromdate)
+        """(numbers | todate) ¦ <dated> ¦ (<time> | todate) ¦ (<time> | gmtime) ¦ (<time> | mktime) ¦ (<time> | todate | fromdate)
         (<time> | strftime("<directive> <directive>")) ¦ (<time> | strftime(<form>) | strptime(<form>)?)
         (<form> as $form | <time> | strftime($form) | strptime($form))"""
     ),
@@ -137,12 +147,13 @@ GRAMMAR = {
     "operand": words("""arrays ¦ 2 ¦ <small> ¦ <text> ¦ [<any>] ¦ {a: <any>} ¦ (<any> | select(type != "number" or fabs < 101))"""),
     "expression": words(
         """<update> ¦ <update> ¦ <update> ¦ <control> ¦ <control> ¦ <any> ¦ (<step> | <any>) ¦ (.. | arrays | <list>)
-        (.. | strings | <string>) ¦ (.. | strings | <search>) ¦ (<text> | <search>) ¦ <date>"""
+        (.. | strings | <string>) ¦ (.. | strings | <ascii> | <search>) ¦ (<text> | <ascii> | <search>)
+        (<text> | <solid>) ¦ <date>"""
     ),
     # These read fields of the record, and so take the paths that never parse all of it.
     "field": words(".a ¦ .b ¦ .c ¦ .a ¦ .b ¦ .d.a ¦ .d.b ¦ .missing"),
     "reading": words(
-        """<field> ¦ (<field> | <any>) ¦ (<field> | <any>) ¦ [<reading>, <reading>] ¦ {a, b: <reading>}
+        """.a ¦ .d.a ¦ <field> ¦ (<field> | <any>) ¦ (<field> | <any>) ¦ [<reading>, <reading>] ¦ {a, b: <reading>}
         (<reading> // <reading>) ¦ "\\(<reading>)/\\(<field>)" ¦ (<field> as $x | <reading>) ¦ ([<reading>] + [<field>])
         (if <field> then <reading> else <reading> end) ¦ (<field> | <step>) ¦ <field>[<small>]?"""
     ),
@@ -150,9 +161,7 @@ GRAMMAR = {
 
 
 def expand(rng: random.Random, name: str, depth: int = 6) -> str:
-    choices = GRAMMAR[name]
-    if depth <= 0:
-        choices = [choice for choice in choices if not names_in(choice)] or choices
+    choices = GRAMMAR[name] if depth > 0 else leaves(name)
 
     def inner(found: re.Match[str]) -> str:
         return expand(rng, found[1], depth - rng.choice([1, 1, 2])) if found[1] in GRAMMAR else found[0]
@@ -160,8 +169,11 @@ def expand(rng: random.Random, name: str, depth: int = 6) -> str:
     return re.sub(r"<(\w+)>", inner, rng.choice(choices))
 
 
-def names_in(choice: str) -> bool:
-    return any(name in GRAMMAR for name in re.findall(r"<(\w+)>", choice))
+@functools.cache
+def leaves(name: str) -> list[str]:
+    """The alternatives that name no other entry, or all if there are none such."""
+    choices = GRAMMAR[name]
+    return [choice for choice in choices if GRAMMAR.keys().isdisjoint(re.findall(r"<(\w+)>", choice))] or choices
 
 
 def value(rng: random.Random, depth: int = 3) -> object:

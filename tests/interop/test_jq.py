@@ -2,13 +2,13 @@
 
 import json
 import os
-import shutil
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+import real_jq
 
 BINARY = Path(os.environ["ENRICH"]).resolve()
 EXPRESSIONS = Path(__file__).with_name("jq-expressions.txt").read_text().splitlines()
@@ -51,10 +51,10 @@ def url():
         server.shutdown()
 
 
-def outputs(command, failure):
+def outputs(command):
     """As text, so that the order of members and `2` against `2.0` count. `None` if the expression failed."""
     run = subprocess.run(command, input=DOCUMENT, capture_output=True, env={})
-    assert run.returncode in (0, failure), run.stderr
+    assert run.returncode in (0, 1), run.stderr
     return None if run.returncode else json.dumps(json.loads(run.stdout))
 
 
@@ -62,6 +62,9 @@ def outputs(command, failure):
 def test_it_gives_what_jq_gives(expression, url, tmp_path):
     query, config = f"[{expression}]", tmp_path / "step.json"
     config.write_text(json.dumps({"type": "jq", "settings": {"options": {"query": query}}}))
-    expected = outputs([shutil.which("jq"), "-c", query], failure=5)
-    assert outputs([BINARY, "--config", config], failure=1) == expected
-    assert outputs([BINARY, url, "--select", f"({query})"], failure=1) == expected
+    try:
+        expected = json.dumps(json.loads(real_jq.outputs(query, DOCUMENT.decode())[0]))
+    except ValueError:
+        expected = None
+    assert outputs([BINARY, "--config", config]) == expected
+    assert outputs([BINARY, url, "--select", f"({query})"]) == expected

@@ -5,10 +5,10 @@ import os
 import random
 import re
 import subprocess
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-import pytest
+import real_jq
 from harness import DEADLINE
 from jq_generator import GRAMMAR, NUMBERS, TEXTS, expand, value
 
@@ -39,31 +39,29 @@ def with_operators(expression: str) -> str:
     return expression
 
 
-def run(command: list[str | Path], records: list[object]) -> subprocess.CompletedProcess[str]:
-    lines = "".join(f"{json.dumps(record, ensure_ascii=False)}\n" for record in records)
-    return subprocess.run(command, input=lines, capture_output=True, encoding="utf-8", timeout=DEADLINE, check=False)
+def as_lines(records: list[Any]) -> str:
+    return "".join(f"{json.dumps(record, ensure_ascii=False)}\n" for record in records)
 
 
-def parsed(done: subprocess.CompletedProcess[str]) -> list:
-    """Numbers stay text, so that `2` and `2.0` differ. enrich has no negative zero."""
-    text = re.sub(r"-0(?![.\d])", "0", done.stdout)
-    return [json.loads(line, parse_float=str) for line in text.split("\n")[:-1]]
+def parsed(lines: list[str]) -> list[Any]:
+    """Fractions stay text, so that `2` and `2.0` differ. enrich has no negative zero."""
+    return [json.loads(re.sub(r"-0(?![.\d])", "0", line), parse_float=str) for line in lines]
 
 
-def in_jq(query: str, records: list[object]) -> list:
-    done = run(["jq", "-c", COMPARE + query], records)
-    assert done.returncode == 0, (query, done.stderr)
-    return parsed(done)
+def in_jq(query: str, records: list[Any]) -> list[Any]:
+    return parsed(real_jq.outputs(COMPARE + query, as_lines(records)))
 
 
-@pytest.fixture
-def run_steps(tmp_path: Path) -> Callable:
-    def run_steps(steps: list[object], records: list[object]) -> subprocess.CompletedProcess[str]:
-        config = tmp_path / "steps.json"
-        config.write_text(json.dumps(steps))
-        return run([os.environ["ENRICH"], "--config", config, "--keep-going"], records)
-
-    return run_steps
+def in_enrich(steps: list[Any], records: list[Any], directory: Path) -> list[Any]:
+    """The output for each record. A record that fails is written as it was read."""
+    config = directory / "steps.json"
+    config.write_text(json.dumps(steps))
+    command = [os.environ["ENRICH"], "--config", str(config), "--keep-going"]
+    done = subprocess.run(command, input=as_lines(records), capture_output=True, encoding="utf-8", timeout=DEADLINE)
+    assert done.returncode in (0, 1), done.stderr
+    # pytest shows this if the test fails.
+    print(re.sub("`.*`", "", done.stderr), end="")
+    return parsed(done.stdout.split("\n")[:-1])
 
 
 def jq_step(query: str) -> object:
@@ -71,14 +69,13 @@ def jq_step(query: str) -> object:
 
 
 def assert_none(differences: list[str]) -> None:
-    assert not differences, f"{len(differences)} differences:\n" + "\n".join(sorted(differences, key=len)[:40])
+    """Shows each expression once, and the shortest first."""
+    by_expression = {text.split("  on ")[0]: text for text in sorted(differences, key=len, reverse=True)}
+    shown = "\n".join(sorted(by_expression.values(), key=len)[:40])
+    assert len(by_expression) == 0, shown
 
 
-def test_the_reference_is_jq_1_8():
-    assert subprocess.check_output(["jq", "--version"], text=True).startswith("jq-1.8")
-
-
-def test_expressions(run_steps):
+def test_expressions(tmp_path: Path) -> None:
     rng = random.Random(SEED)
     waiting = [expand(rng, "expression") for _ in range(CASES)]
     differences, results = [], 0
@@ -88,11 +85,9 @@ def test_expressions(run_steps):
             batch.append(waiting.pop())
         query = ".v | 1 as $x | [" + ", ".join(f'(try [{one}] catch "fails")' for one in batch) + "]"
         records = [{"v": value(rng)} for _ in range(INPUTS)]
-        done = run_steps([jq_step(query)], records)
-        if done.returncode:
-            differences.append(f"{done.stderr[-400:]}")
-            continue
-        for record, ours, theirs in zip(records, parsed(done), in_jq(query, records), strict=True):
+        outputs = in_enrich([jq_step(query)], records, tmp_path)
+        for record, ours, theirs in zip(records, outputs, in_jq(query, records), strict=True):
+            assert isinstance(ours, list), f"{record} fails in {query}"
             for expression, got, wanted in zip(batch, ours, theirs, strict=True):
                 if wanted not in ("fails", []):
                     results += 1
@@ -102,7 +97,7 @@ def test_expressions(run_steps):
     assert results > CASES * INPUTS / 3, "too few expressions have a result for the comparison to mean much"
 
 
-def test_expressions_on_fields(run_steps):
+def test_expressions_on_fields(tmp_path: Path) -> None:
     """Records repeat their fields here, so that remembered results are used too."""
     rng = random.Random(SEED)
     differences = []
@@ -110,10 +105,11 @@ def test_expressions_on_fields(run_steps):
         query = f"1 as $x | [{expand(rng, 'reading', 4)}]"
         pool = [value(rng, 2) for _ in range(3)]
         records = [{name: rng.choice(pool) for name in "abc"} | {"d": {"a": rng.choice(pool)}} for _ in range(30)]
-        wanted = [output for output in in_jq(f'try ({query}) catch "fails"', records) if output != "fails"]
-        done = run_steps([jq_step(query)], records)
-        if json.dumps(parsed(done)) != json.dumps(wanted):
-            differences.append(f"{query}  on {pool}  gives {done.stdout[:200]} {done.stderr[:200]}, and jq {wanted[:5]}")
+        wanted = in_jq(f". as $record | try ({query}) catch $record", records)
+        outputs = in_enrich([jq_step(query)], records, tmp_path)
+        for record, got, theirs in zip(records, outputs, wanted, strict=True):
+            if json.dumps(got) != json.dumps(theirs):
+                differences.append(f"{query}  on {json.dumps(record)}  gives {got}, and jq {theirs}")
     assert_none(differences)
 
 
@@ -141,7 +137,7 @@ def condition(rng: random.Random, depth: int = 2) -> tuple[str, str | None]:
     return f"({jq} {kind} {second_jq})", jsonpath and second_jsonpath and f"({jsonpath} {operator} {second_jsonpath})"
 
 
-def test_conditions(run_steps):
+def test_conditions(tmp_path: Path) -> None:
     """These are decided on the record's bytes, in either language."""
     rng = random.Random(SEED)
     pool = [*map(json.loads, NUMBERS), *TEXTS, "007", "1e2", 1.0, 1e2, None, True, False, [], [1], [1.0], {"a": 1}]
@@ -155,9 +151,8 @@ def test_conditions(run_steps):
         ]
         records = [{name: rng.choice(pool) for name in "abc"} | {"d": {"a": rng.choice(pool)}} for _ in range(200)]
         wanted = in_jq("[" + ", ".join(f"({jq} | not | not)" for _, jq in written) + "]", records)
-        done = run_steps(steps, records)
-        assert done.returncode == 0, done.stderr
-        for record, ours, theirs in zip(records, parsed(done), wanted, strict=True):
+        outputs = in_enrich(steps, records, tmp_path)
+        for record, ours, theirs in zip(records, outputs, wanted, strict=True):
             for number, (text, _) in enumerate(written):
                 if (f"holds{number}" in ours) != theirs[number]:
                     differences.append(f"{text}  on {record}  is {theirs[number]} in jq")

@@ -7,9 +7,9 @@ use base64::Engine;
 use base64::engine::{GeneralPurpose, general_purpose::NO_PAD};
 use jaq_core::box_iter::{box_once, then};
 use jaq_core::data::JustLut;
-use jaq_core::native::{Filter, Fun, bome, unary, v};
+use jaq_core::native::{Filter, bome, unary, v};
 use jaq_core::ops::Cmp;
-use jaq_core::{Bind, Cv, Exn, Native, RunPtr, ValT};
+use jaq_core::{Bind, Cv, Exn, RunPtr, ValT};
 use jaq_json::Val;
 use sha2::Digest;
 
@@ -30,14 +30,7 @@ pub const NAME_SEPARATOR: &str = "\0";
 const VALUE: Bind = Bind::Var(());
 const FILTER: Bind = Bind::Fun(());
 
-pub fn all() -> Vec<Fun<Data>> {
-    let mut all = Vec::from_iter(of_values().into_iter().map(jaq_core::native::run::<Data>));
-    all.push(("_last", [FILTER].into(), last_or_null()));
-    all
-}
-
-/// The functions that cannot be part of a path.
-fn of_values() -> Vec<Filter<RunPtr<Data>>> {
+pub fn all() -> Vec<Filter<RunPtr<Data>>> {
     vec![
         // A spent budget halts the evaluation. An error would not do, because `try` could catch it
         // and recurse again.
@@ -89,6 +82,7 @@ fn of_values() -> Vec<Filter<RunPtr<Data>>> {
         ("_update", [VALUE, FILTER].into(), |cv| {
             box_once(paths::update_all(cv))
         }),
+        ("_last", [FILTER].into(), |cv| box_once(last_or_null(cv))),
         ("_foreach", [VALUE, FILTER, FILTER].into(), foreach),
         ("gmtime", v(0), |cv| bome(dates::gmtime(&cv.1))),
         ("mktime", v(0), |cv| {
@@ -264,22 +258,11 @@ fn join(parts: Value, separator: Value) -> Fallible {
 }
 
 /// `_last(f)`: the last output of `f`, or `null` if there is none.
-fn last_or_null() -> Native<Data> {
-    let of_values = Native::<Data>::new(|mut cv| {
-        let (filter, context) = cv.0.pop_fun();
-        box_once(
-            filter
-                .run((context, cv.1))
-                .try_fold(Value::default(), |_, output| output),
-        )
-    });
-    of_values.with_paths(|mut cv| {
-        let (filter, context) = cv.0.pop_fun();
-        let last = filter
-            .paths((context, cv.1))
-            .try_fold(None, |_, output| output.map(Some));
-        box_once(last.and_then(|last| Ok(last.ok_or_else(|| Error::path_expr(Value::default()))?)))
-    })
+fn last_or_null(mut cv: Cv<Data>) -> Output {
+    let (filter, context) = cv.0.pop_fun();
+    filter
+        .run((context, cv.1))
+        .try_fold(Value::default(), |_, output| output)
 }
 
 /// `_foreach($state; source; step)`. For each item of `source`, `step` is given `[state, item]`.

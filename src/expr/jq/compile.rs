@@ -4,7 +4,7 @@ use anyhow::Result;
 use jaq_core::compile::Undefined;
 use jaq_core::load::parse::Def;
 use jaq_core::load::{self, Arena, File, Loader};
-use jaq_core::{Compiler, Filter};
+use jaq_core::{Compiler, Filter, native};
 
 use super::builtins::{self, Data};
 use super::conform::conform;
@@ -67,7 +67,7 @@ pub fn compile(text: &str, mut body: Term, variables: &[&'static str]) -> Result
         },
     );
     let compiler = Compiler::default()
-        .with_funs(own.into_iter().chain(functions))
+        .with_funs(own.into_iter().map(native::run::<Data>).chain(functions))
         .with_global_vars(variables.iter().copied());
     compiler
         .compile(modules.expect("one name is a valid program"))

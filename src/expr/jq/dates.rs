@@ -79,8 +79,10 @@ pub fn strftime(value: Value, format: Value) -> Fallible {
         None => mktime(value)?,
     };
     let time = Timestamp::from_second(seconds).map_err(|_| out_of_range())?;
+    // jq's name for the zone, in `%Z`, is GMT.
+    let zone = TimeZone::posix("GMT0").map_err(Error::str)?;
     let mut text = String::new();
-    BrokenDownTime::from(&time.to_zoned(TimeZone::UTC))
+    BrokenDownTime::from(&time.to_zoned(zone))
         .format_with_config(
             &Config::new().custom(PosixCustom::new()),
             format.text()?,

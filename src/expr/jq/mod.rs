@@ -3,12 +3,14 @@
 mod budget;
 mod builtins;
 mod compile;
+mod condition;
 mod conform;
 mod convert;
 mod dates;
 mod dialect;
 mod lists;
 mod members;
+mod memo;
 mod network;
 mod operators;
 mod paths;

@@ -115,6 +115,8 @@ fn remove(mut value: Value, keys: &[&Value]) -> Fallible {
                     is_kept[key.as_slice_of(elements.len())?].fill(false);
                 } else if let Some(at) = key.as_index_of(elements.len())
                     && at < elements.len()
+// jq reads `.[-0.5]` as the first element, but deletes nothing there.
+&& !key.number().is_some_and(|index| -1.0 < index && index < 0.0)
                 {
                     is_kept[at] = false;
                 }

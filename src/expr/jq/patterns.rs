@@ -52,8 +52,8 @@ impl Recipe {
         if let Some(flag) = flags.chars().find(|flag| !"gixnmsp".contains(*flag)) {
             return Err(format!("`{flag}` is not a flag of a regular expression"));
         }
-        let regex = RegexBuilder::new(&translate(&self.source, self.text_ends_line)?)
-            .oniguruma_mode(true)
+        let has_comments = flags.contains('x') || self.source.starts_with("(?x)");
+        let regex = RegexBuilder::new(&translate(&self.source, has_comments, self.text_ends_line)?)
             .case_insensitive(flags.contains('i'))
             .ignore_whitespace(flags.contains('x'))
             .dot_matches_new_line(flags.contains(['m', 'p']))

@@ -25,7 +25,7 @@ def walk(f): def visit: if isarray then map(visit) elif isobject then .[] |= vis
 def _limit($count; f): limit($count; f);
 def _skip($count; f): skip($count; f);
 def limit($count; f): _limit($count | _count; f);
-def skip($count; f): _skip($count | _count; f);
+def skip($count; f): _skip($count | _count | floor; f);
 def nth($index; f): first(skip($index; f));
 def IN(options): . as $value | any(options; . == $value);
 def IN(source; options): any(source == options; .);
@@ -38,6 +38,9 @@ def with_entries(f): to_entries | map(f) | from_entries;
 def _flatten($depth): .[] | if isarray and $depth != 0 then _flatten($depth - 1) end;
 def flatten($depth): [_flatten($depth | _count)];
 def flatten: [_flatten(-1)];
+# jaq would not run `f` on an only element, and so would miss its errors.
+def _sort_by(f): sort_by(f);
+def sort_by(f): if length == 1 then map(f) as $keys | . end | _sort_by(f);
 def _reverse: reverse;
 def reverse: if length == 0 then [] else _reverse end;
 def transpose: . as $rows | [range(map(length) | max // 0) as $column | $rows | map(.[$column])];
@@ -55,6 +58,7 @@ def bsearch($target):
 
 # Numbers.
 def gamma: lgamma;
+def scalb($number; $exponent): ldexp($number; $exponent);
 def nearbyint: rint;
 def isnormal: isfinite and fabs >= 2.2250738585072014e-308;
 

@@ -12,12 +12,15 @@ use smallvec::SmallVec;
 use super::budget;
 use super::builtins::Data;
 use super::compile::compile;
+use super::condition::test_of;
 use super::lists::list_gone_through;
 use super::members::MemberNames;
-use super::rewrite::{METADATA, Reads, apply_our_rules, walk};
+use super::memo::Memo;
+use super::rewrite::{METADATA, Reads, apply_our_rules, place_of, walk};
 use super::syntax::{self, Term};
 use super::value::{Error, Fallible, Value};
 use crate::capsule::{Capsule, Outline, Place, json};
+use crate::expr::jsonpath;
 use crate::expr::path::Path;
 use crate::failure::{Failure, Kind};
 use crate::secret::{Secrets, Vault};
@@ -93,10 +96,19 @@ enum Variable {
 /// Makes the result of an evaluation from its outputs.
 type Finish<T> = fn(&[Value]) -> Fallible<T>;
 
+struct Memos {
+    values: Memo,
+    conditions: Memo,
+}
+
 pub struct Jq {
     pub text: &'static str,
     filter: Filter<Data>,
     variables: Vec<Variable>,
+    /// The same condition for the evaluator that works on scanned bytes, if it is simple enough.
+    on_bytes: Option<jsonpath::Filter>,
+    /// The results of `one` and of `holds`, if they depend only on fields of a record.
+    memos: Option<Memos>,
     /// The expression needs its whole input. Otherwise it reads only the fields among `variables`.
     pub reads_whole: bool,
     pub assigns: bool,
@@ -115,15 +127,6 @@ impl fmt::Debug for Jq {
     }
 }
 
-fn place_of(names: Vec<&str>) -> Place {
-    let mut place = Place::default();
-    place.joins = true;
-    for name in names {
-        place.push(Some(name), None);
-    }
-    place
-}
-
 impl Jq {
     pub fn parse(text: &str, side: Side, vault: &Vault) -> Result<Self> {
         let text = &*text.trim().to_owned().leak();
@@ -132,6 +135,8 @@ impl Jq {
         let mut reads = Reads::default();
         let mut named = Vec::new();
         let mut assigns = false;
+        let mut reads_clock = false;
+        let on_bytes = test_of(&term).map(jsonpath::Filter::of);
         let list = list_gone_through(&term).map(place_of);
         let constant = |name: &str| {
             vault
@@ -146,6 +151,7 @@ impl Jq {
         walk(&mut term, &mut |term| match term {
             Term::Var(name) if !named.contains(name) => named.push(*name),
             Term::BinOp(_, BinaryOp::Assign, _) => assigns = true,
+            Term::Call("now", _) => reads_clock = true,
             _ => {}
         });
         reads.take_fields(&mut term);
@@ -185,10 +191,20 @@ impl Jq {
         }
         let (names, variables): (Vec<_>, Vec<_>) = variables.into_iter().unzip();
         let filter = compile(text, term, &names)?;
+        let is_fixed =
+            |variable: &Variable| matches!(variable, Variable::Field(_) | Variable::Constant(_));
+        // An answer is evaluated only once anyway, so its results are not remembered.
+        let is_remembered =
+            side <= Side::Request && !reads.whole && !reads_clock && variables.iter().all(is_fixed);
         Ok(Self {
             text,
             filter,
             variables,
+            on_bytes,
+            memos: is_remembered.then(|| Memos {
+                values: Memo::new(),
+                conditions: Memo::new(),
+            }),
             reads_whole: reads.whole,
             assigns,
             hides_credentials: false,
@@ -267,7 +283,12 @@ impl Jq {
             hint,
         };
         let first = |outputs: &[Value]| outputs.first().map(Value::to_json).transpose();
-        let result = self.run(input, first)?;
+        let result = match &self.memos {
+            Some(memos) => memos
+                .values
+                .get(self.field_texts(input), || self.run(input, first))?,
+            None => self.run(input, first)?,
+        };
         if !self.hides_credentials {
             return Ok(result);
         }
@@ -306,6 +327,9 @@ impl Jq {
         outline: &Outline,
         variables: Variables,
     ) -> Result<bool, Failure> {
+        if let Some(filter) = &self.on_bytes {
+            return Ok(filter.matches(text, outline));
+        }
         let hint = Some("write [...] around it, then | any or | all");
         let input = Input {
             text,
@@ -313,9 +337,24 @@ impl Jq {
             variables,
             hint,
         };
-        self.run(input, |outputs| {
-            Ok(outputs.first().is_some_and(Value::as_bool))
-        })
+        let holds = || {
+            self.run(input, |outputs| {
+                Ok(outputs.first().is_some_and(Value::as_bool))
+            })
+        };
+        let Some(memos) = &self.memos else {
+            return holds();
+        };
+        // A condition that holds is remembered as an empty result, and any other as no result.
+        let result = memos
+            .conditions
+            .get(self.field_texts(input), || Ok(holds()?.then(Vec::new)));
+        result.map(|result| result.is_some())
+    }
+
+    fn field_texts<'a>(&self, input: Input<'a>) -> impl Iterator<Item = &'a [u8]> {
+        self.fields()
+            .map(move |place| place.read(input.text, input.outline).unwrap_or(json::NULL))
     }
 
     /// Each of the expression's outputs for a record, as JSON.

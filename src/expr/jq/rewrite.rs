@@ -6,6 +6,7 @@ use jaq_core::path::{Opt, Part, Path};
 
 use super::builtins::NAME_SEPARATOR;
 use super::syntax::Term;
+use crate::capsule::Place;
 
 pub const METADATA: &str = "$metadata";
 
@@ -109,6 +110,15 @@ pub fn leading_names(parts: &[(Part<Term>, Opt)]) -> Vec<&'static str> {
         Part::Range(..) => None,
     });
     names.collect()
+}
+
+pub fn place_of(names: Vec<&str>) -> Place {
+    let mut place = Place::default();
+    place.joins = true;
+    for name in names {
+        place.push(Some(name), None);
+    }
+    place
 }
 
 /// Makes the definition, and each definition inside it, pay from the budget for every call if it is

@@ -83,7 +83,7 @@ fn write(val: &Val, depth: u16, most: usize, out: &mut Vec<u8>) -> Result<(), &'
         Val::Num(Num::Float(float)) => write_float(*float, out),
         Val::TStr(text) | Val::BStr(text) => {
             out.push(b'"');
-            json::escape_into(text, out);
+            write_escaped(text, out);
             out.push(b'"');
         }
         Val::Arr(elements) => {
@@ -129,4 +129,19 @@ fn write_float(float: f64, out: &mut Vec<u8>) {
     } else {
         write!(out, "{float}").ok();
     }
+}
+
+/// Escapes text as jq does, which differs from `json::escape_into` in three characters. The
+/// difference would show in a hash of `tojson`.
+fn write_escaped(mut text: &[u8], out: &mut Vec<u8>) {
+    while let Some(at) = memchr::memchr3(0x08, 0x0c, 0x7f, text) {
+        json::escape_into(&text[..at], out);
+        out.extend_from_slice(match text[at] {
+            0x08 => br"\b",
+            0x0c => br"\f",
+            _ => br"\u007f",
+        });
+        text = &text[at + 1..];
+    }
+    json::escape_into(text, out);
 }

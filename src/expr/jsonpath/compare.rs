@@ -28,8 +28,13 @@ pub fn equal(left: &[u8], right: &[u8]) -> bool {
 
 /// The order of two numbers or two strings. Any other pair of values has no order.
 pub fn order(left: &[u8], right: &[u8]) -> Option<Ordering> {
+    let is_whole = |number: &[u8]| number.iter().all(u8::is_ascii_digit);
     match (left.first()?, right.first()?) {
         (b'"', b'"') => Some(json::bytes_of(left)?.cmp(&json::bytes_of(right)?)),
+        // Of two whole numbers with no sign and no leading zero, the longer is the larger.
+        (b'1'..=b'9', b'1'..=b'9') if is_whole(left) && is_whole(right) => {
+            Some((left.len(), left).cmp(&(right.len(), right)))
+        }
         (b'-' | b'0'..=b'9', b'-' | b'0'..=b'9') => {
             let (left, right) = (str::from_utf8(left).ok()?, str::from_utf8(right).ok()?);
             Some(match (left.parse::<i64>(), right.parse::<i64>()) {
@@ -38,6 +43,19 @@ pub fn order(left: &[u8], right: &[u8]) -> Option<Ordering> {
             })
         }
         _ => None,
+    }
+}
+
+/// The position of the value's kind in jq's order.
+pub fn rank(value: &[u8]) -> u8 {
+    match value.first() {
+        Some(b'n') => 0,
+        Some(b'f') => 1,
+        Some(b't') => 2,
+        Some(b'"') => 4,
+        Some(b'[') => 5,
+        Some(b'{') => 6,
+        _ => 3,
     }
 }
 

@@ -67,6 +67,9 @@ pub enum Rules {
     /// `false` and `null`, text that spells a number compares as one, and `a.b` finds a member of
     /// that name.
     Condition,
+    /// The rules of jq for a comparison with a literal string, boolean or `null`: values of
+    /// different kinds are never equal, and are in the order of their kinds.
+    Jq,
 }
 
 /// A side of a comparison, or an argument of a function. Its result is a JSON value, or nothing.
@@ -80,6 +83,16 @@ pub enum Operand {
     /// An operand that does not depend on `@`. Its value is computed once for a document, and kept
     /// under this id.
     Constant(usize, Box<Operand>),
+}
+
+impl Operand {
+    /// The value at a place under `@`.
+    pub fn at(stem: Place) -> Self {
+        Self::First(QueryPath {
+            stem,
+            ..QueryPath::new(false)
+        })
+    }
 }
 
 impl QueryPath {
@@ -198,8 +211,8 @@ impl<'a> Compiler<'a> {
             let path = self.query(test)?;
             return Ok(match self.rules {
                 Rules::Standard => Test::Exists(self.first(path)),
-                Rules::Condition if path.is_singular() => Test::Truthy(self.first(path)),
-                Rules::Condition => Test::AnyTruthy(path),
+                _ if path.is_singular() => Test::Truthy(self.first(path)),
+                _ => Test::AnyTruthy(path),
             });
         };
         let (subject, pattern, whole) = match &**function {

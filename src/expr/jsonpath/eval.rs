@@ -52,7 +52,11 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
     /// The value at the names and indexes that the path starts with.
     fn stem(&self, path: &QueryPath, current: &'json [u8]) -> Option<&'json [u8]> {
         let start = if path.absolute { self.root } else { current };
-        path.stem.read(start, &self.outline_of(start))
+        if std::ptr::eq(start, self.root) {
+            // Most conditions come here, so this case does without the `Cow` of `outline_of`.
+            return path.stem.read(start, self.outline);
+        }
+        path.stem.read(start, &Outline::of_valid(start))
     }
 
     pub fn select(&mut self, path: &'v QueryPath, current: &'json [u8]) -> Found<'json> {
@@ -116,7 +120,7 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
                 let (left, right) = (value(left), value(right));
                 // In a condition, a missing value is `null`, as in jq. By the RFC it equals only
                 // another missing value.
-                let missing = matches!(rules, Rules::Condition).then_some(json::NULL);
+                let missing = (*rules != Rules::Standard).then_some(json::NULL);
                 let (Some(left), Some(right)) =
                     (left.as_deref().or(missing), right.as_deref().or(missing))
                 else {
@@ -125,10 +129,13 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
                         && !matches!(relation, Relation::Less);
                 };
                 let (left, right) = match rules {
-                    Rules::Standard => (left, right),
+                    Rules::Standard | Rules::Jq => (left, right),
                     Rules::Condition => (compare::like(left, right), compare::like(right, left)),
                 };
-                let is_less = || compare::order(left, right) == Some(Ordering::Less);
+                let is_less = || match compare::order(left, right) {
+                    Some(order) => order.is_lt(),
+                    None => *rules == Rules::Jq && compare::rank(left) < compare::rank(right),
+                };
                 match relation {
                     Relation::Equal => compare::equal(left, right),
                     Relation::Less => is_less(),

@@ -16,7 +16,8 @@ mod text;
 use anyhow::{Context, Result, bail};
 use jsonpath_rust::parser::model as ast;
 
-use self::compile::{Compiler, QueryPath, Rules, Test};
+use self::compile::{Compiler, QueryPath};
+pub use self::compile::{Operand, Relation, Rules, Test};
 use self::eval::{Evaluation, Found};
 use crate::capsule::{Outline, Place, json};
 use crate::coroutine::run_blocking_if;
@@ -87,6 +88,14 @@ impl Filter {
             Ok(Filter { test, searches })
         };
         parse().with_context(|| format!("invalid filter `{source}`"))
+    }
+
+    /// A filter from a test that reads only single places.
+    pub fn of(test: Test) -> Filter {
+        Filter {
+            test,
+            searches: false,
+        }
     }
 
     pub fn matches(&self, json: &[u8], outline: &Outline) -> bool {

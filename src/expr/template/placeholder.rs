@@ -372,6 +372,12 @@ impl Placeholder {
             // program is not run.
             Source::Batch if late.batch.is_empty() && self.program.is_some() => None,
             Source::Batch => Some(Value::Json(json::array(late.batch).into())),
+            // The first page has no cursor, so a program runs on `null` there.
+            Source::Cursor if late.cursor.is_none() && self.program.is_some() => {
+                let first =
+                    self.computed(Some(Value::Json(json::NULL.into())), Variables::default())?;
+                return self.write_or_leave_empty(first.filter(|value| !value.is_null()), out);
+            }
             Source::Cursor => late.cursor.map(|cursor| Value::Json(cursor.into())),
             _ => late.uuids.map(|uuids| {
                 let uuid = match self.position {

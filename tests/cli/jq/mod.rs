@@ -2,6 +2,7 @@
 
 mod answers;
 mod failures;
+mod language;
 mod limits;
 mod metadata;
 mod readings;
