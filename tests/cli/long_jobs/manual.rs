@@ -12,7 +12,10 @@ fn the_examples_work() {
         "/192.0.2.1/json" => Reply::json(json!({ "country": "NL" })),
         _ => Reply::status(400),
     });
-    let service = Server::start(echo);
+    let service = Server::start(|request| match request.path() {
+        "/events" => Reply::json(json!({"events": Vec::from_iter(0..=request.repeat)})),
+        _ => echo(request),
+    });
     let page = Page::open("docs/long-jobs.md")
         .stand_in("https://ipinfo.io", &lookups)
         .stand_in("https://api.example.com", &service);
@@ -37,6 +40,10 @@ fn the_examples_work() {
     }
     let mut polling = command("--poll").spawn();
     assert_eq!(polling.read_line(), r#"{"key":"status"}"#);
+
+    for item in ["0", "1"] {
+        command("--split").run().assert_lines(&[item]);
+    }
 
     command("Idempotency-Key").run().assert_code(0);
     let last = service.requests().pop().unwrap();

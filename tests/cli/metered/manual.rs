@@ -16,6 +16,10 @@ fn service(request: &Request) -> Reply {
                 |id: &str| json!({"id": id.parse::<u32>().unwrap(), "name": format!("user {id}")});
             json!({"users": ids.rsplit(',').map(user).collect::<Vec<_>>()})
         }
+        "/bulk" if request.json()[0]["doc"] == "a" => {
+            json!({"items": [{"status": 201}, {"status": 429}]})
+        }
+        "/bulk" => json!({"items": [{"status": 201}]}),
         "/teams/red/members" => match request.query("after").as_deref() {
             None => json!({"items": ["ann", "bo"], "next_cursor": "c2"}),
             _ => json!({"items": ["cy"], "next_cursor": null}),
@@ -38,7 +42,8 @@ fn the_examples_do_what_the_page_says() {
         .map(|page| page.stand_in("https://api.example.com", &server));
     for example in [
         pace.example("--retry-when"),
-        bulk.example("--batch"),
+        bulk.example("--batch 50 "),
+        bulk.example("--retry-when"),
         bulk.example("--next"),
         bulk.example("--split .items"),
         bulk.example("--resume"),

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::bulk::values;
 use super::column;
 use crate::support::docs::Page;
-use crate::support::{Output, Reply, Request, Server};
+use crate::support::{Output, Reply, Request, Scratch, Server};
 
 const SECRET: &str = "s3cret-of-the-test";
 const KNOWN: &str = "8.8.8.8";
@@ -178,6 +178,7 @@ fn any_service(request: &Request) -> Reply {
         "/free/9.9.9.9" => return Reply::status(404),
         "/free/8.8.8.8" => json!({"country": "US"}),
         "/paid/9.9.9.9" => json!({"country": "CH"}),
+        "/feed.json" => json!({"items": [{"id": 1, "title": "First"}]}),
         "/jobs" => json!({"id": request.json()["text"]}),
         "/jobs/Tag" if request.repeat == 0 => json!({"state": "running"}),
         "/jobs/Tag" => json!({"state": "done", "result": "day"}),
@@ -278,7 +279,7 @@ fn every_recipe_works_against_its_stand_in() {
             4,
         ),
         ("https://api.openai.com", Server::start(chat), 5),
-        ("https://api.example.com", Server::start(any_service), 506),
+        ("https://api.example.com", Server::start(any_service), 509),
     ];
     let page = Page::open("docs/recipes.md");
     let page = services.iter().fold(page, |page, (origin, server, _)| {
@@ -364,6 +365,12 @@ fn every_recipe_works_against_its_stand_in() {
     assert_eq!(sentiments, json!(["positive", "negative", "negative"]));
 
     jobs_with_a_bill(&page);
+
+    let (forward, dir) = (page.example("forward.yaml"), Scratch::new());
+    for written in [1, 0] {
+        let output = forward.command().in_dir(&dir).run();
+        assert_eq!(output.assert_code(0).lines().len(), written);
+    }
 
     for (origin, server, requests) in &services {
         assert_eq!(server.count(), *requests, "{origin}");
