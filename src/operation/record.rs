@@ -2,6 +2,7 @@
 
 use super::answers::Answers;
 use super::step::Step;
+use super::step_set::StepSet;
 use crate::cache::Mark;
 use crate::capsule::Capsule;
 use crate::problem::{Problem, Remark};
@@ -20,8 +21,9 @@ pub struct Record {
     pub is_unmatched: bool,
     /// An earlier `http` step was skipped, unmatched or failed.
     pub lacks_answer: bool,
-    /// The run sends nothing, and the record has come to an answer that is not known.
-    pub has_unknown_answer: bool,
+    /// In a run that sends nothing, the steps that lacked their answer or were left out. The values
+    /// that those steps would have written are not known.
+    pub unknown_steps: StepSet,
     pub has_failed: bool,
     /// An answer in it repeats a credential.
     pub has_credential: bool,
@@ -37,7 +39,7 @@ impl Record {
             mark: None,
             is_unmatched: false,
             lacks_answer: false,
-            has_unknown_answer: false,
+            unknown_steps: StepSet::default(),
             has_failed: false,
             has_credential: false,
         }
@@ -50,7 +52,7 @@ impl Record {
         self.mark = None;
         self.is_unmatched = false;
         self.lacks_answer = false;
-        self.has_unknown_answer = false;
+        self.unknown_steps = StepSet::default();
         self.has_failed = false;
         self.has_credential = false;
     }
@@ -62,7 +64,7 @@ impl Record {
         self.capsule.copy_from(&parent.capsule);
         self.mark.clone_from(&parent.mark);
         self.lacks_answer = parent.lacks_answer;
-        self.has_unknown_answer = parent.has_unknown_answer;
+        self.unknown_steps = parent.unknown_steps;
         self.has_failed = parent.has_failed;
         self.has_credential = parent.has_credential;
     }

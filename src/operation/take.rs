@@ -40,7 +40,7 @@ impl Operation for TakeAnswers {
         for index in 0..record.answers.slots.len() {
             let slot = &record.answers.slots[index];
             if let Some(Ok(Extraction::Unknown)) = slot.outcome() {
-                record.has_unknown_answer = true;
+                record.unknown_steps.insert(step.index);
                 return Ok(Flow::EndStep);
             }
             let Some(details) = slot.details() else {

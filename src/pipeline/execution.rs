@@ -314,7 +314,7 @@ impl Execution {
         workspace: &mut Workspace,
     ) -> Result<Flow, Failure> {
         for planned in &self.plan.program.operations[self.operation..step.operations.end] {
-            if self.record.has_unknown_answer && planned.needs_answer {
+            if self.record.unknown_steps.overlaps(planned.depends_on) {
                 return Ok(self.leave_out(step));
             }
             workspace.operation = self.operation;
@@ -330,6 +330,7 @@ impl Execution {
     #[cold]
     fn leave_out(&mut self, step: &'static Step) -> Flow {
         self.record.remark(Problem::NeedsAnswer);
+        self.record.unknown_steps.insert(step.index);
         if !self.plan.program.is_split(step) {
             return Flow::EndStep;
         }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::path_index::PathIndex;
 use crate::expr::{Path, Placeholder};
-use crate::operation::{Access, Change, Operation, Step};
+use crate::operation::{Access, Change, Operation, Step, StepSet};
 use crate::secret::CredentialName;
 
 /// A step as the settings compile it, before the analysis has seen the other steps.
@@ -27,7 +27,7 @@ impl CompiledStep {
 #[derive(Default)]
 pub struct Analysis {
     /// For each operation of each step, in order.
-    pub needs_answer: Vec<bool>,
+    pub depends_on: Vec<StepSet>,
     pub credential_paths: Vec<Path>,
 }
 
@@ -65,6 +65,7 @@ impl Dataflow {
 
 /// The condition of a `pipeline` step, which also guards the steps up to the one of index `last`.
 struct Enclosure {
+    step: usize,
     last: usize,
     tested_answers: Vec<Path>,
 }
@@ -80,18 +81,29 @@ pub fn analyse(steps: &mut [CompiledStep]) -> Analysis {
         let (mut read_answers, mut tested_answers, mut writes) =
             (Vec::new(), Vec::new(), Vec::new());
         enclosures.retain(|enclosure| enclosure.last >= index);
-        let is_enclosure_in_doubt = enclosures
-            .iter()
-            .any(|enclosure| !enclosure.tested_answers.is_empty());
+        let mut guarded_by = StepSet::default();
+        for enclosure in &enclosures {
+            if !enclosure.tested_answers.is_empty() {
+                guarded_by.insert(enclosure.step);
+            }
+        }
         let mut has_asked = false;
         for access in own.accesses() {
-            let mut needs_answer = access.judges_answers || is_enclosure_in_doubt;
+            let mut depends_on = if access.judges_answers {
+                StepSet::ALL
+            } else {
+                guarded_by
+            };
             for read in access
                 .reads
                 .into_iter()
                 .filter(|read| flow.answers.has_overlap(&read.path))
             {
-                needs_answer |= !has_asked;
+                if !has_asked {
+                    for &writer in flow.answers.overlapping(&read.path) {
+                        depends_on.insert(writer);
+                    }
+                }
                 if let Some(placeholder) = read.placeholder.filter(|_| own.step.question.is_some())
                     && mark_logins(placeholder, &read.path, &flow, earlier)
                 {
@@ -103,11 +115,12 @@ pub fn analyse(steps: &mut [CompiledStep]) -> Analysis {
                     read_answers.push(read.path);
                 }
             }
-            analysis.needs_answer.push(needs_answer);
+            analysis.depends_on.push(depends_on);
             has_asked |= access.asks;
             writes.extend(access.writes.into_iter().map(|(path, _)| path));
         }
         enclosures.push(Enclosure {
+            step: index,
             last: index + own.step.encloses,
             tested_answers,
         });

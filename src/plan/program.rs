@@ -3,7 +3,7 @@
 use super::analysis::{CompiledStep, analyse};
 use crate::expr::Path;
 use crate::fetch::Endpoint;
-use crate::operation::{Access, Operation, Step};
+use crate::operation::{Access, Operation, Step, StepSet};
 use crate::resolve::Question;
 
 pub struct Program {
@@ -25,8 +25,9 @@ pub struct PlannedOperation {
     pub operation: Box<dyn Operation>,
     /// How many splits come before it.
     pub stage: usize,
-    /// What it does depends on an earlier answer, which a run that sends nothing may lack.
-    pub needs_answer: bool,
+    /// The earlier steps through which an answer decides what the operation does. A run that sends
+    /// nothing may lack that answer.
+    pub depends_on: StepSet,
 }
 
 impl Program {
@@ -53,7 +54,7 @@ impl Program {
                 operations.push(PlannedOperation {
                     operation,
                     stage,
-                    needs_answer: analysis.needs_answer[index],
+                    depends_on: analysis.depends_on[index],
                 });
             }
             steps.push(step);

@@ -127,7 +127,7 @@ impl Summary<'_> {
             let was_made_up_for = counts.unmatched > 0 && !problems.has_any(step.index);
             for index in step.operations.clone().filter(|_| !was_made_up_for) {
                 let planned = &program.operations[index];
-                if planned.needs_answer && planned.operation.access(step).is_condition {
+                if !planned.depends_on.is_empty() && planned.operation.access(step).is_condition {
                     continue;
                 }
                 for &part in matches.never_matched(index) {
