@@ -1,6 +1,8 @@
 //! `--changed-only`: gives a record a mark that holds a digest of each of its answers. A record whose
 //! mark equals the one last written is left out, and its files and side effects are too.
 
+use std::collections::HashSet;
+
 use super::access::Access;
 use super::answers::Slot;
 use super::kind::{Fate, Flow, Operation};
@@ -11,6 +13,7 @@ use crate::cache::Mark;
 use crate::capsule::{Outline, Shape, json};
 use crate::digest;
 use crate::failure::Failure;
+use crate::response::Items;
 
 /// The members that may name an item, the likeliest first.
 const ID_MEMBERS: [&str; 4] = ["id", "guid", "uuid", "_id"];
@@ -44,7 +47,7 @@ impl Operation for Identify {
             (Self::Record, None, _) => {
                 digest::of([&workspace.fingerprint[..], capsule.data.original()])
             }
-            (Self::Item, Some(parent), Some(slot)) => match slot.item().and_then(id_of) {
+            (Self::Item, Some(parent), Some(slot)) => match own_id(slot) {
                 Some(id) => digest::of([&parent.key[..], b"id", id]),
                 None if slot.item().is_some() => {
                     record.mark = Some(Mark::by_content(parent.key, capsule.location.number));
@@ -58,6 +61,23 @@ impl Operation for Identify {
         record.mark = Some(Mark::new(digest::short(&key), capsule.location.number));
         Ok(Flow::Next)
     }
+}
+
+/// `None` if an earlier item of the list has the same id. Two items that shared a mark would each
+/// replace the other's digests, and so both would be written in every run.
+fn own_id(slot: &Slot) -> Option<&[u8]> {
+    let Slot::Item(list, index) = slot else {
+        return None;
+    };
+    let items = Items::of(list)?;
+    let repeats_id = items.repeats_id.get_or_init(|| {
+        let mut seen = HashSet::new();
+        Vec::from_iter((0..items.count()).map(|index| !seen.insert(id_of(items.get(index)))))
+    });
+    if repeats_id[*index as usize] {
+        return None;
+    }
+    id_of(slot.item()?)
 }
 
 fn id_of(item: &[u8]) -> Option<&[u8]> {

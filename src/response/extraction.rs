@@ -1,6 +1,6 @@
 //! What is kept of an answer for the records that use it. It is worked out once, however many they are.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use smallvec::SmallVec;
@@ -78,6 +78,8 @@ pub struct Items {
     pub stream: Option<Box<StreamedPage>>,
     /// The details that hold for every item. If there is no item, also what the record gets instead.
     pub shared: Selected,
+    /// Under `--changed-only`, whether each item has the id of an earlier item. The first item works it out.
+    pub repeats_id: OnceLock<Vec<bool>>,
 }
 
 impl Extraction {
