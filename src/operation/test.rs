@@ -51,9 +51,9 @@ impl Operation for Test {
 
 fn lacks_any(targets: &[Path], record: &Record) -> Result<bool, Failure> {
     for target in targets {
-        // In a table, an empty cell has no value.
+        // In a table, an empty cell has no value. A `null` that an earlier step has set is an empty cell too.
         let value = target.get(&record.capsule)?;
-        if value.is_none_or(|value| record.capsule.is_row && *value == *b"\"\"") {
+        if value.is_none_or(|value| record.capsule.is_row && matches!(&*value, b"\"\"" | b"null")) {
             return Ok(true);
         }
     }
