@@ -59,7 +59,7 @@ impl Dispatch<'_> {
         }
         let mut wake_at: Option<Instant> = None;
         asker.resolver.release_batches(|step, due| {
-            let has_all_values = intake.has_ended
+            let has_all_values = (intake.has_ended || intake.is_between_rounds)
                 && !is_reading_cache
                 && window.is_empty_before(program.stage_of(step))
                 && asker.waiting[..step].iter().all(|records| *records == 0);

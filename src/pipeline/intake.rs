@@ -12,6 +12,8 @@ pub struct Intake {
     arrived: BTreeMap<u64, anyhow::Result<Option<ScannedChunk>>>,
     next: u64,
     pub has_ended: bool,
+    /// A round of `--poll` has been read, and the next is asked for once the window is empty.
+    pub is_between_rounds: bool,
     /// Why the input ended early.
     pub error: Option<anyhow::Error>,
     /// When the last chunk was taken, if it showed that more input is right behind it.

@@ -51,8 +51,6 @@ pub struct Pipeline {
     driver: Driver,
     pub committer: Committer,
     phase: Phase,
-    /// A round of `--poll` has been read, and the next is asked for once the window is empty.
-    is_between_rounds: bool,
     commands: Vec<Command>,
     pub demand: Demand,
     /// When to call `tick` even if nothing happens.
@@ -88,7 +86,6 @@ impl Pipeline {
             ),
             committer,
             phase: Phase::Running,
-            is_between_rounds: false,
             commands: Vec::new(),
             demand: Demand::default(),
             wake_at: None,
@@ -144,7 +141,7 @@ impl Pipeline {
         }
         self.committer.report(&mut self.commands);
         if self.driver.window.is_empty() {
-            if std::mem::take(&mut self.is_between_rounds) {
+            if std::mem::take(&mut self.intake.is_between_rounds) {
                 self.commands.push(Command::Scan);
             }
             if let Some(error) = self.intake.error.take() {
@@ -169,7 +166,7 @@ impl Pipeline {
             return false;
         };
         if self.plan.poll.is_some() && chunk.entries.is_empty() {
-            self.is_between_rounds = true;
+            self.intake.is_between_rounds = true;
         } else {
             self.commands.push(Command::Scan);
         }

@@ -30,6 +30,7 @@ use self::workers::Workers;
 use self::writers::Stagings;
 use crate::cache::{CacheFile, CacheThread, Store};
 use crate::fetch::MemoryBudget;
+use crate::input::Framing;
 use crate::output::{Outputs, Progress, checkpoint_path, written_so_far};
 use crate::pipeline::{EarlierRuns, Pipeline};
 use crate::plan::Plan;
@@ -44,6 +45,14 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     let mut records = Records::open(&plan)?;
     if let Some(header) = records.header()? {
         plan.adopt(header)?;
+    } else {
+        // The columns are fixed at start, so the rows of a later round could not be read.
+        ensure!(
+            plan.poll.is_none()
+                || plan.null_input
+                || !matches!(plan.input.framing, Framing::Table(_)),
+            "--poll needs the table to have its header at start, and it is empty"
+        );
     }
     let written = plan
         .dry_run
