@@ -2,6 +2,7 @@
 
 mod auth;
 mod bill;
+mod combined;
 mod filter;
 mod flows;
 mod formats;
