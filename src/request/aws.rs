@@ -22,7 +22,8 @@ impl AwsScope {
         }
     }
 
-    /// Part of every key.
+    /// The scope as text. It is part of every request's key, so changing it invalidates cache
+    /// files.
     pub fn describe(&self) -> String {
         format!("aws:amz:{}:{}", self.region, self.service)
     }

@@ -26,7 +26,9 @@ pub enum BodyTemplate {
 }
 
 impl BodyTemplate {
-    /// Also gives the Content-Type to send, unless that depends on the record.
+    /// Compiles the body, and returns it with its default Content-Type, which is `None` if there is
+    /// no body or the type depends on the record. `declared` is the Content-Type that the user
+    /// gave.
     pub fn new(
         options: &RequestOptions,
         declared: Option<&str>,
@@ -43,15 +45,16 @@ impl BodyTemplate {
             (_, Some(text), _) => Some(("--json", read(text, vault), Some(JSON))),
             (_, _, []) => None,
             (_, _, pieces) => {
-                // As in curl, a file's last line ending is no part of a form.
                 let pieces = pieces
                     .iter()
                     .map(|piece| read(piece, vault))
                     .collect::<Result<Vec<_>>>();
-                // Escaped as a form's, the values in JSON would arrive mangled.
+                // `--data` that starts like JSON is taken as JSON. If its values were escaped for a
+                // form, they would arrive mangled.
                 let is_json = pieces
                     .as_ref()
                     .is_ok_and(|pieces| pieces[0].trim_start().starts_with(['{', '[']));
+                // As in curl, the line ending at the end of a file is no part of a form.
                 let trimmed = |piece: &String| {
                     if is_json {
                         piece.clone()
@@ -100,6 +103,8 @@ impl BodyTemplate {
         }
     }
 
+    /// Adds the record's values for the body to `filled`. `--body-key` adds two values, which
+    /// [`Self::write`] reads back: a byte that says whether the body is JSON, and then the body.
     #[inline]
     pub fn fill(&self, scope: &Scope, filled: &mut Vec<u8>) -> Result<(), FillError<'_>> {
         let path = match self {
@@ -127,7 +132,7 @@ impl BodyTemplate {
         Ok(())
     }
 
-    /// Returns the Content-Type when it depends on the record.
+    /// Writes the body to `out`. Returns the Content-Type only if it depends on the record.
     pub fn write(
         &self,
         with: &mut Rendering,
@@ -147,12 +152,14 @@ impl BodyTemplate {
     }
 }
 
-/// `@FILE` stands for that file's text.
+/// Returns the text of the file if `text` has the form `@FILE`, and otherwise `text` itself.
 fn read(text: &str, vault: &mut Vault) -> Result<String> {
     text.strip_prefix('@')
         .map_or_else(|| Ok(text.into()), |path| vault.read_file(path))
 }
 
+/// Compiles a body so that its values are escaped for the `declared` Content-Type. Without a
+/// declared type, the type is guessed from the body's first character. Also returns that guess.
 fn template(
     text: &str,
     declared: Option<&str>,
@@ -165,6 +172,7 @@ fn template(
     }
     let skeleton = draft.skeleton().trim();
     let guessed = match skeleton.as_bytes() {
+        // A lone NUL in the skeleton means that the whole body is one placeholder.
         [b'{' | b'[', ..] | [0] => JSON,
         [b'<', ..] => XML,
         _ => TEXT,
@@ -179,7 +187,7 @@ fn template(
     let template = if essence.ends_with("/json") || essence.ends_with("+json") {
         json_template(draft, vault)?
     } else if essence.contains("json") {
-        // Such as JSON Lines: escaped as JSON, but not one document.
+        // A type such as JSON Lines is escaped as JSON, but cannot be validated as one document.
         let positions = json_positions(&draft)?;
         draft.finish_at(&positions, vault)?
     } else if essence.ends_with("xml") {
@@ -198,7 +206,8 @@ fn template(
     Ok((template, guessed))
 }
 
-/// A template that is valid JSON whatever its values are.
+/// Compiles a template for JSON, and checks with sample values that it gives valid JSON. Real
+/// values are escaped for their positions, so they cannot make the JSON invalid.
 pub fn json_template(draft: Draft, vault: &Vault) -> Result<Template> {
     let positions = json_positions(&draft)?;
     let template = draft.finish_at(&positions, vault)?;

@@ -1,4 +1,4 @@
-//! The credential options, which are all secrets.
+//! Compiles the options that give credentials, and treats their values as secrets.
 
 use anyhow::{Context, Result, ensure};
 use url::Url;
@@ -10,7 +10,8 @@ use crate::expr::{Draft, Position, Rendering, Secrecy, Template, split_outside_p
 use crate::failure::{Failure, Kind};
 use crate::secret::{AwsKeys, CredentialName, Role, Secret, Vault, speaks_of_secret};
 
-/// A user name this long, and no address, is taken for an API key.
+/// A user name of at least this many bytes is taken for an API key and masked, unless it is an
+/// email address or has the form `DOMAIN\user`.
 const KEY_AS_USER: usize = 16;
 
 pub struct Logins {
@@ -18,7 +19,8 @@ pub struct Logins {
     given: Given,
     netrc: Option<Netrc>,
     aws: Option<AwsScope>,
-    /// Secrets that stand in no template, but still make requests differ.
+    /// The secrets that are in no template, such as the passwords in `.netrc`. They must still be
+    /// part of a request's key, or one user could get an answer that was cached for another.
     pub unwritten: Vec<Secret>,
 }
 
@@ -91,7 +93,8 @@ impl Logins {
         }
     }
 
-    /// Whether there is anything to log in with, the URL aside.
+    /// Whether `--user` or `--netrc` gives a login. A login in the URL does not count, nor does a
+    /// `--user` that holds the keys for AWS.
     pub fn has_login(&self) -> bool {
         matches!(self.given, Given::User(_)) && self.aws.is_none() || self.netrc.is_some()
     }
@@ -202,7 +205,8 @@ fn oauth2(
     })
 }
 
-/// `USER:PASSWORD`, where the colon may also come from a secret that holds both.
+/// Compiles `USER:PASSWORD` into a template for each half. The colon may also be inside a single
+/// secret that holds both halves.
 fn login(text: &str, vault: &mut Vault) -> Result<[Template; 2]> {
     if let Some((user, password)) = split_outside_placeholders(text, ':') {
         return user_and_password(user, password, vault);
@@ -210,7 +214,8 @@ fn login(text: &str, vault: &mut Vault) -> Result<[Template; 2]> {
     let whole = Draft::constant(text, vault)?;
     let [user, password] = halves(whole.expose())?.map(|half| half.replace("${", "$${"));
     let mut templates = user_and_password(&user, &password, vault)?;
-    // Each half must follow the secret when that is renewed.
+    // The templates above hold the halves as fixed text. They are replaced by secrets derived from
+    // the whole, so that both halves change when the whole secret is renewed.
     for (index, template) in templates.iter_mut().enumerate() {
         let Some(role) = template.secrets().next().map(|half| half.role) else {
             continue;
@@ -230,7 +235,8 @@ fn halves(login: &str) -> Result<[&str; 2]> {
 }
 
 fn user_and_password(user: &str, password: &str, vault: &mut Vault) -> Result<[Template; 2]> {
-    // An ordinary user name turns up in answers, which could then not be stored.
+    // The user name is masked only if it looks like an API key. An ordinary name often occurs in
+    // answers, and an answer that holds a credential is never stored.
     let user_is_key = |user: &str| {
         password.is_empty() || user.len() >= KEY_AS_USER && !user.contains(['@', '\\'])
     };
@@ -247,7 +253,8 @@ fn concealed(text: &str, is_secret: impl Fn(&str) -> bool, vault: &mut Vault) ->
         "it holds a control character"
     );
     let whole = 0..draft.skeleton().len();
-    // What a placeholder gives is not known here, so only a user with no password is taken for a key.
+    // The values of placeholders are not known yet, so only the literal text is judged. A user name
+    // that is all placeholders is therefore taken for a key only if it has no password.
     let role = if is_secret(&draft.skeleton().replace('\0', "")) {
         Role::Credential
     } else {

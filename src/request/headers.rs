@@ -9,15 +9,17 @@ use crate::expr::{Draft, Position, Rendering, Template};
 use crate::failure::{Failure, Kind};
 use crate::secret::{CredentialName, Role, Vault, speaks_of_secret};
 
-/// Words that open a credential and are no part of the secret.
+/// The words that may start the value of a credential's header. They are not secret, and stay
+/// unmasked.
 const SCHEMES: [&str; 4] = ["bearer ", "basic ", "token ", "apikey "];
 
 pub struct Headers(Vec<Header>);
 
 struct Header {
     name: HeaderName,
+    /// The name in the letter case that the user wrote, for `--dry-run` and messages.
     spelling: String,
-    /// Empty to send no such header, as in curl.
+    /// An empty value means that the header is not sent, as in curl.
     value: Template,
     is_constant: bool,
 }
@@ -40,10 +42,9 @@ impl Header {
                 .find(|scheme| lower.starts_with(**scheme))
                 .map_or(0, |scheme| scheme.len());
             draft.expect_credential(scheme..lower.len(), CredentialName::of(spelling));
-            draft
-                .conceal(scheme..lower.len(), Role::under(spelling))
-                .iter()
-                .for_each(|piece| vault.secrets.add_with_parts(piece));
+            for piece in draft.conceal(scheme..lower.len(), Role::under(spelling)) {
+                vault.secrets.add_with_parts(&piece);
+            }
         }
         let value = draft.finish(Position::Header, vault)?;
         ensure!(
@@ -64,7 +65,7 @@ impl Headers {
     pub fn new(options: &RequestOptions, vault: &mut Vault) -> Result<Self> {
         let mut headers = Self(Vec::new());
         for text in &options.header {
-            // Only the first word is repeated in messages: the rest may be a secret.
+            // Messages quote only the first word of the header, since the rest may be a secret.
             let word = text.split([' ', '=', ':']).next().unwrap_or_default();
             let Some((name, value)) = text.split_once(':') else {
                 bail!("--header {word}: expected 'Name: value'");
@@ -74,10 +75,8 @@ impl Headers {
                     .with_context(|| format!("--header {word}"))?,
             );
         }
-        if let Some(agent) = options
-            .user_agent
-            .as_ref()
-            .filter(|_| !headers.has(&USER_AGENT))
+        if let Some(agent) = &options.user_agent
+            && !headers.has(&USER_AGENT)
         {
             headers
                 .0
@@ -125,21 +124,25 @@ impl Headers {
         self.0.iter().map(|header| &header.value)
     }
 
-    /// Sorted, since their order does not make a different request.
+    /// Describes the headers that are the same for every record, for use in keys. They are sorted,
+    /// since another order does not make a different request.
     pub fn constant_part(&self) -> String {
         let mut constant: Vec<_> = self.0.iter().filter(|header| header.is_constant).collect();
         constant.sort_by_key(|header| header.name.as_str());
-        // A new version's default User-Agent must not empty the cache.
+        // The default User-Agent holds the version. If it were in the key, every upgrade would make
+        // the cache file useless.
         constant.retain(|header| {
             header.name != USER_AGENT || !header.value.describe().starts_with("enrich/")
         });
         describe(constant)
     }
 
+    /// Describes the templates of the headers that depend on the record.
     pub fn describe(&self) -> String {
         describe(self.0.iter().filter(|header| !header.is_constant))
     }
 
+    /// Writes the headers that depend on the record to `out`, as a part of the request's key.
     pub fn identity(&self, with: &mut Rendering, out: &mut Vec<u8>) -> Result<(), Failure> {
         for header in self.0.iter().filter(|header| !header.is_constant) {
             out.push(b'\n');

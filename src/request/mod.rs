@@ -31,10 +31,12 @@ use crate::expr::{
 use crate::failure::Failure;
 use crate::secret::{MASK, Renewables, Role, Secret, Vault};
 
-/// A longer URL is cut short in messages.
+/// The most bytes of a URL that a message shows.
 const LONGEST_SHOWN: usize = 300;
 
-/// The templates of a request. Values are filled and read in the order of these fields.
+/// The templates of a request. [`Self::fill`] stores a record's values in one list, and the other
+/// methods read them back in sequence, so all must visit the templates in the order of these
+/// fields.
 pub struct RequestTemplate {
     pub method: Method,
     url: UrlTemplate,
@@ -55,7 +57,8 @@ pub struct Request {
     pub headers: HeaderMap,
     pub body: Option<Bytes>,
     pub credentials: Option<Credentials>,
-    /// `None` unless it holds a secret that can be renewed.
+    /// When the request's secrets were read, which tells whether they have been renewed since. It
+    /// is `None` if the request holds no secret that can be renewed.
     pub secrets_read_at: Option<Instant>,
 }
 
@@ -65,7 +68,8 @@ impl Request {
     }
 }
 
-/// A request as messages name it. `url` has its secrets masked.
+/// Names a request in a message, by its method and URL. The caller must have masked the secrets in
+/// `url`.
 pub fn describe_request(method: &Method, url: &str) -> Box<str> {
     let (kept, rest) = url.split_at(url.floor_char_boundary(LONGEST_SHOWN));
     format!(
@@ -111,6 +115,7 @@ impl RequestTemplate {
             .chain(template.logins.signing_keys())
             .filter_map(Secret::renewable)
             .collect();
+        // Building the URL once with no values reports an invalid URL before any input is read.
         template.url_for(&Values::default()).context("URL")?;
         Ok(template)
     }
@@ -153,7 +158,7 @@ impl RequestTemplate {
             .chain(&self.logins.unwritten)
     }
 
-    /// The values of the secrets of one kind.
+    /// The values of the secrets that have this role.
     pub fn secrets_of(&self, role: Role) -> impl Iterator<Item = &str> {
         self.secrets()
             .filter(move |secret| secret.role == role)
@@ -166,7 +171,7 @@ impl RequestTemplate {
             .any(|template| template.secrets().next().is_some())
     }
 
-    /// What is the same in every request, with the secrets masked.
+    /// Describes the parts that are the same in all the step's requests, with the secrets masked.
     pub fn constant_part(&self) -> String {
         format!(
             "{}\n{}\n{}",
@@ -176,7 +181,7 @@ impl RequestTemplate {
         )
     }
 
-    /// All of it as it was written, with the secrets masked.
+    /// Describes all the templates as they were written, with the secrets masked.
     pub fn describe(&self) -> String {
         let parts = [
             self.constant_part(),
@@ -202,7 +207,8 @@ impl RequestTemplate {
             .try_for_each(|template| template.fill(scope, filled))
     }
 
-    /// Writes text that, with the constant part and the secrets, is equal for equal requests.
+    /// Writes the text from which the request's key is hashed. Two requests are equal if they agree
+    /// in this text, in [`Self::constant_part`] and in their secrets.
     pub fn identity(
         &self,
         values: &Values,
@@ -224,6 +230,8 @@ impl RequestTemplate {
         if !matches!(self.body, BodyTemplate::None) {
             let length = out.len() - start;
             out.extend_from_slice(content_type.unwrap_or_default().as_bytes());
+            // A body can hold any bytes. Its length keeps it apart from the text around it, so that
+            // two different requests cannot give the same text.
             out.extend_from_slice(&(length as u64).to_le_bytes());
         }
         for template in self.logins.templates() {
@@ -238,7 +246,8 @@ impl RequestTemplate {
         Ok(self.url.build(with)?.0)
     }
 
-    /// A request that was built with its secrets masked, as `--dry-run` prints it.
+    /// The JSON that `--dry-run` prints for `request`, which must have been built with its secrets
+    /// masked.
     pub fn preview(&self, request: &Request) -> serde_json::Value {
         let mut headers = serde_json::Map::new();
         for name in request.headers.keys() {
@@ -274,10 +283,14 @@ impl RequestTemplate {
                 .or_insert(HeaderValue::from_static(content_type));
         }
         let in_url = take_login(&mut url);
-        let credentials = self.logins.build(with, in_url, &url)?;
+        let mut credentials = self.logins.build(with, in_url, &url)?;
+        // An Authorization header that the user wrote overrules the options for credentials.
+        if headers.contains_key(AUTHORIZATION) {
+            credentials = None;
+        }
         Ok(Request {
             method: self.method.clone(),
-            credentials: credentials.filter(|_| !headers.contains_key(AUTHORIZATION)),
+            credentials,
             url,
             shown,
             secrets_read_at,

@@ -44,7 +44,8 @@ impl Pairs {
             .collect()
     }
 
-    /// `lead` goes before the first pair that is written.
+    /// Writes the pairs, joined by `&`, with `lead` before the first. A pair is left out if its
+    /// value is one optional placeholder that gives no text.
     pub fn write(
         &self,
         mut lead: &[u8],
@@ -58,7 +59,9 @@ impl Pairs {
             out.push(b'=');
             let value_start = out.len();
             value.write(with, out)?;
-            // A key keeps the pair of an empty cursor, as those in cache files have it.
+            // The first page has no cursor, so the cursor's pair is left out of the request. The
+            // pair stays in the text of a key, since the keys in existing cache files were made
+            // with it.
             let is_optional = |only: &Placeholder| {
                 only.has_default() || matches!(only.source, Source::Cursor) && !with.late.is_key
             };
@@ -72,14 +75,14 @@ impl Pairs {
     }
 }
 
-/// `name` is that of the pair whose value this is.
+/// Compiles the name or the value of a pair. For a value, `name` is the pair's name, which tells
+/// whether the value is a secret. For a name, `name` is empty.
 fn encoded(text: &str, name: &str, position: Position, vault: &mut Vault) -> Result<Template> {
     let mut draft = Draft::parse(text, vault)?;
     if speaks_of_secret(name) {
-        draft
-            .conceal_parameter(0..draft.skeleton().len(), name)
-            .iter()
-            .for_each(|piece| vault.secrets.add(piece));
+        for piece in draft.conceal_parameter(0..draft.skeleton().len(), name) {
+            vault.secrets.add(&piece);
+        }
     }
     draft.with_literals_encoded().finish(position, vault)
 }

@@ -16,10 +16,11 @@ use crate::secret::Vault;
 pub struct UrlTemplate {
     template: Template,
     query: Pairs,
-    /// With no final slash.
+    /// The value of `--base-url`, with no final slash.
     base: Option<String>,
     pub record_chooses_host: bool,
-    /// A parser would resolve `..`, which lets a value climb out of its place.
+    /// Whether `.` and `..` are refused as segments of the path. The URL parser would resolve them,
+    /// so a record's value could send the request to another path on the server.
     refuses_dot_segments: bool,
     has_secrets: bool,
     /// The first URL that was built, cut off after the slash that follows its host.
@@ -42,9 +43,9 @@ impl UrlTemplate {
             "URL: it must start with http:// or https://"
         );
         let query = Pairs::new("--query", &options.query, Position::Query, vault)?;
-        let mut templates = std::iter::once(&layout.template).chain(query.templates());
-        let has_secrets = templates.any(|template| template.secrets().next().is_some());
-        drop(templates);
+        let has_secrets = std::iter::once(&layout.template)
+            .chain(query.templates())
+            .any(|template| template.secrets().next().is_some());
         let is_one_value = layout.template.sole_placeholder().is_some() && base.is_none();
         Ok(Self {
             record_chooses_host: layout.record_chooses_host && base.is_none(),
@@ -97,7 +98,7 @@ impl UrlTemplate {
         self.query.write(lead, with, out)
     }
 
-    /// The URL, and the form of it that may be shown.
+    /// Returns the URL to send, and its text for messages, which has secrets masked and no login.
     pub fn build(&self, with: &mut Rendering) -> Result<(Url, String), Failure> {
         let text = |with: &mut Rendering, secrecy| {
             let mut out = Vec::with_capacity(128);
@@ -127,7 +128,8 @@ impl UrlTemplate {
         Ok((url, shown))
     }
 
-    /// Parsing the host is half the work of parsing a URL, and nearly every step has only one host.
+    /// Parses `text`, and reuses the parsed host of the first URL where it can. Parsing the host is
+    /// half the work of parsing a URL, and nearly every step has only one host.
     fn parse(&self, text: &str) -> Result<Url, String> {
         if let Some(url) = self.root.get().and_then(|root| parse_below(root, text)) {
             return Ok(url);
@@ -156,10 +158,12 @@ fn parse(text: &str) -> Result<Url, String> {
     Ok(url)
 }
 
-/// `None` unless the text begins with `root`, and plainly goes on with a path or a query.
+/// Parses `text` without parsing its host again. Returns `None` unless `text` begins with `root`,
+/// and what follows is clearly a path or a query.
 fn parse_below(root: &Url, text: &str) -> Option<Url> {
     let rest = text.strip_prefix(root.as_str())?;
-    // A second slash or a backslash would begin another host, even after a tab, which parsers drop.
+    // The rest is joined to `root` with its leading slash. A second slash or a backslash would then
+    // begin another host, even after a tab, because the parser drops tabs.
     if !rest.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '?') {
         return None;
     }
@@ -178,6 +182,8 @@ fn base(text: &str) -> Result<String> {
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 
+/// Replaces the scheme, host and port of `url` by `base`, which may add a prefix to the path. A
+/// login in `url` is kept.
 fn rebase(url: &[u8], base: &str) -> Vec<u8> {
     let scheme = url
         .iter()
@@ -239,7 +245,8 @@ pub fn take_login(url: &mut Url) -> Option<Login> {
         .map(|()| login)
 }
 
-/// `scheme://host:port`, which names a host to the scheduler and bounds where credentials go.
+/// Returns `scheme://host:port`. The scheduler tells hosts apart by this text, and credentials are
+/// sent only to the origin that they were given for.
 pub fn origin_of(url: &Url) -> Arc<str> {
     url.origin().ascii_serialization().into()
 }

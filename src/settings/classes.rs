@@ -1,5 +1,5 @@
-//! Sorts every option of an HTTP step by what depends on it. A new option does not compile until
-//! it has a place here.
+//! Sorts the options of an `http` step into classes, by what depends on each option. `classify`
+//! names every field, so a new option does not compile until it has been given its classes.
 
 use super::options::{
     AnswerOptions, BulkOptions, ChoiceOptions, HttpOptions, NetworkOptions, OutcomeOptions,
@@ -7,30 +7,37 @@ use super::options::{
 };
 use crate::request::{AuthOptions, RequestOptions};
 
-/// Lists of names hold the fields' names, which are the flags' with `_` for `-`.
+/// The lists of options hold the names of fields, which are the names of flags with `_` for `-`.
 pub struct OptionClasses<'a> {
-    /// These decide what is written for a record, so a checkpoint is refused when one changes.
-    /// Their order is part of its format.
+    /// The options that decide what is written for a record. A checkpoint is refused when any of
+    /// them has changed. The order of this list is part of the checkpoint's format.
     pub shape_output: Vec<&'static str>,
-    /// These send credentials or choose the host, so one value cannot serve several hosts.
+    /// The options that send credentials or choose the host. On the command line such an option
+    /// would go to every step, so it is refused if the steps name different hosts.
     pub bound_to_host: Vec<&'static str>,
-    /// Part of every key. Their order is part of the cache file's format.
+    /// The values of the options that change the answer without showing in the request's text. They
+    /// go into every request's key, and their order is part of the cache file's format.
     pub key_texts: [&'a str; 3],
+    /// Like `key_texts`, for the options that count only as on (1) or off (0).
     pub key_switches: [u8; 3],
-    /// Steps share answers in memory only if they agree in these.
+    /// The values of the options that decide which response counts as the answer. Two steps share
+    /// answers in memory only if this text is equal.
     pub shape_answer: String,
-    /// Steps share failures only if they agree in these too.
+    /// The values of the options that decide when a request fails. Two steps share failures only if
+    /// this text is equal too.
     pub shape_failure: String,
 }
 
+/// Lists the names of the variables, and uses each variable, so that `unused_variables` reports
+/// only the options that are in no class.
 macro_rules! names {
     ($($field:ident)*) => {
         vec![$(($field, stringify!($field)).1.trim_start_matches("r#")),*]
     };
 }
 
-/// An option bound to `_` either reaches keys and checkpoints through the compiled request, or
-/// changes only when a request is sent.
+/// An option that is bound to `_` needs no class. Either it reaches keys and checkpoints through
+/// the compiled request, or it does not affect the answer, as `--rate` does not.
 #[deny(unused_variables)]
 #[rustfmt::skip]
 pub fn classify(options: &HttpOptions) -> OptionClasses<'_> {

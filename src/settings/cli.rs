@@ -78,7 +78,7 @@ pub fn command() -> clap::Command {
     Cli::command()
 }
 
-/// A man page has its examples in the description.
+/// The command for the man page, which has its examples in the description and not above the usage.
 pub fn command_for_manual() -> clap::Command {
     command().before_help(None).long_about(about())
 }

@@ -22,6 +22,7 @@ use crate::secret::Vault;
 
 pub fn compile(mut cli: Cli, matches: &ArgMatches) -> Result<Plan> {
     let mut files = std::mem::take(&mut cli.operands);
+    // The value of `--url` takes the position of the first operand, which is otherwise the URL.
     files.splice(..0, cli.url.take().map(PathBuf::from));
     let processors = match &cli.input.config[..] {
         [] => {
@@ -35,6 +36,7 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches) -> Result<Plan> {
     };
     check_run_options(&cli, &files)?;
 
+    // Every thread masks its messages with the secrets until the process ends, so they are leaked.
     let secrets = &*Box::leak(Box::default());
     let mut vault = Vault::new(secrets);
     constants::read(&cli.input, &mut vault)?;
@@ -83,6 +85,7 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches) -> Result<Plan> {
         .flat_map(|(name, value)| [name.as_bytes(), value]);
     let content_fingerprint = digest::of(description.iter().map(String::as_bytes).chain(constants));
 
+    // The main output has the number 0, so the number of a side output is its index plus one.
     let mut add_output = |path| {
         side_outputs.push(path);
         side_outputs.len()
@@ -95,7 +98,8 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches) -> Result<Plan> {
         !output.resume || main_output.is_some(),
         "--resume needs --output to name a file"
     );
-    // A side file may be named as a table although the main output is JSON.
+    // A side output that is named as a table is written as a table, even under `--to jsonl`. For
+    // the main output, the option overrules the name.
     let by_name = |path: &PathBuf| InputFormat::named_by(path).map(InputFormat::is_table);
     let by_option = writes_json.then_some(false);
     let mut wants_table = vec![by_option.or(main_output.as_ref().and_then(by_name))];
@@ -177,7 +181,7 @@ fn check_run_options(cli: &Cli, files: &[PathBuf]) -> Result<()> {
         "--changed-only needs --cache or --poll"
     );
     if cache.poll.is_some() && !cli.input.null_input {
-        // A file that is missing is reported when it is opened.
+        // A missing file passes this check, because opening the file gives a better message.
         let can_be_read_again =
             |file: &PathBuf| file.as_os_str() != "-" && (file.is_file() || !file.exists());
         ensure!(
@@ -199,20 +203,20 @@ fn check_run_options(cli: &Cli, files: &[PathBuf]) -> Result<()> {
 
 fn pattern(text: &str) -> Result<Regex> {
     let pattern = Regex::new(text)?;
-    let mut names = pattern.capture_names().flatten().peekable();
+    let names = Vec::from_iter(pattern.capture_names().flatten());
     ensure!(
-        names.peek().is_some(),
+        !names.is_empty(),
         "the pattern needs a named group, such as (?<ip>\\S+)"
     );
     ensure!(
-        names.all(|name| name != "data"),
+        !names.contains(&"data"),
         "no group can be named data, which is the line itself"
     );
-    drop(names);
     Ok(pattern)
 }
 
-/// Whether all the input is in files. No file, or `-`, is stdin.
+/// Whether all the input comes from regular files, and none from a pipe or a terminal. An empty
+/// list means stdin, and so does `-`.
 #[expect(clippy::disallowed_methods, reason = "it runs at start")]
 fn are_regular(files: &[PathBuf]) -> bool {
     let is_stdin_regular = || {

@@ -1,4 +1,4 @@
-//! `--arg`, `--argjson` and `--rawfile`.
+//! The constants that `--arg`, `--argjson` and `--rawfile` define for templates and expressions.
 
 use anyhow::{Context, Result, anyhow, ensure};
 
@@ -6,6 +6,7 @@ use super::cli::InputOptions;
 use crate::capsule::json;
 use crate::secret::Vault;
 
+/// Checks each constant's name, and adds the constant to the vault with its value as JSON.
 pub fn read(options: &InputOptions, vault: &mut Vault) -> Result<()> {
     for (flag, pairs) in [
         ("--arg", &options.arg),
@@ -47,7 +48,8 @@ pub fn read(options: &InputOptions, vault: &mut Vault) -> Result<()> {
     Ok(())
 }
 
-/// The names and values of those that these texts may use.
+/// The name and the value of each constant that `texts` may use. The search for `$NAME` is by plain
+/// text, so it can find too many constants, but never too few.
 pub fn used_in<'a>(texts: &'a [&str], vault: &'a Vault) -> impl Iterator<Item = &'a [u8]> {
     let used = vault
         .constants

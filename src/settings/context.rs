@@ -1,4 +1,4 @@
-//! All that the compiling of one `http` step must know.
+//! What the compiler of one `http` step must know about the run and about the earlier steps.
 
 use siphasher::sip128::SipHasher13;
 
@@ -8,16 +8,19 @@ use crate::client::Client;
 
 pub struct StepContext<'a> {
     pub cli: &'a Cli,
-    /// Those of the config, with those of the command line over them.
+    /// The step's options from the config, overridden by the options on the command line.
     pub options: &'a HttpOptions,
     pub key: Option<&'a String>,
     pub set_key: Option<&'a String>,
     pub step: usize,
     pub is_last: bool,
-    /// Under `-n`, until a step has split the one empty record.
+    /// Whether the step sees only the empty record of `--null-input`, which is so until a step has
+    /// split that record.
     pub has_no_records: bool,
+    /// Whether some input comes from a pipe or a terminal, which may stay open for days.
     pub has_live_input: bool,
     pub earlier_clients: Vec<&'a Client>,
-    /// It has the same key for all steps, so that they can share answers.
+    /// The hasher for keys in memory. Its random key is the same for all steps, so that equal
+    /// requests of different steps can share an answer.
     pub hasher: SipHasher13,
 }

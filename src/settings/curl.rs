@@ -1,9 +1,10 @@
-//! What a command that was copied from an API's docs brings with it.
+//! Advice for users who paste a curl command from an API's docs, with options that enrich lacks.
 
 use anyhow::{Result, bail};
 use clap::error::{ContextKind, ErrorKind};
 
-/// Here `-s` and `-k` take a path, so curl's would swallow the letters or the URL behind them.
+/// Refuses curl's switches `-s` and `-k`. In enrich both options take a path, so they would
+/// silently take the rest of `-sSL`, or the URL after them, as that path.
 pub fn refuse_switches(
     set_key: Option<&str>,
     key: Option<&str>,
@@ -32,12 +33,12 @@ pub fn refuse_switches(
 
 const NOT_NEEDED: &str = "enrich is silent when all goes well, follows redirects, decompresses, and fails on an error status";
 
-/// What to say of one of curl's options that is unknown here.
+/// Returns advice if `error` is about an unknown option that curl has.
 pub fn hint(error: &clap::Error) -> Option<String> {
-    let option = error
-        .get(ContextKind::InvalidArg)
-        .filter(|_| error.kind() == ErrorKind::UnknownArgument)?
-        .to_string();
+    if error.kind() != ErrorKind::UnknownArgument {
+        return None;
+    }
+    let option = error.get(ContextKind::InvalidArg)?.to_string();
     let advice = match option.as_str() {
         "-S" | "-L" | "-f" | "-g" | "--silent" | "--show-error" | "--location" | "--fail"
         | "--fail-with-body" | "--compressed" | "--globoff" => {

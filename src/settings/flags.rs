@@ -11,7 +11,7 @@ use super::classes::OptionClasses;
 use super::options::HttpOptions;
 use crate::secret::SECRET_PREFIXES;
 
-/// Long names, each with its value unless it is a switch.
+/// The long name of each flag with its value. A switch has no value.
 #[derive(Default)]
 pub struct Flags(pub Vec<(String, Option<String>)>);
 
@@ -50,8 +50,9 @@ impl Flags {
         Self(flags)
     }
 
-    /// A header replaces only the header of its name, and a condition is added to the earlier ones.
-    /// Any other flag replaces its whole option.
+    /// Combines these flags with `later`, whose flags win. A later `--header` replaces only the
+    /// header of the same name, and a later `--when` is added to the earlier conditions. Any other
+    /// later flag replaces all the earlier values of its option.
     pub fn overridden_by(&self, later: &Self) -> Self {
         let option = |(name, value): &(String, Option<String>)| match (name.as_str(), value) {
             ("header", Some(header)) => format!(
@@ -89,6 +90,8 @@ impl Flags {
         })
     }
 
+    /// The name of the first flag that must not go to several hosts, because it sends a credential
+    /// or a secret, or chooses the host. A secret in `--proxy` goes only to the proxy.
     pub fn host_bound(&self, classes: &OptionClasses) -> Option<&str> {
         let is_bound = |(name, value): &&(String, Option<String>)| {
             let holds_secret = value
@@ -100,7 +103,8 @@ impl Flags {
         self.0.iter().find(is_bound).map(|(name, _)| name.as_str())
     }
 
-    /// In a fixed order, so that the order on the command line does not matter.
+    /// The flags that decide what is written for a record, for the checkpoint's fingerprint. They
+    /// come in a fixed order, so that reordering the command line does not invalidate a checkpoint.
     pub fn shaping(&self, classes: &OptionClasses) -> Vec<String> {
         let named = |field| {
             self.0

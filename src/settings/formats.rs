@@ -68,7 +68,8 @@ fn encoding(text: &str) -> Result<&'static Encoding, &'static str> {
 }
 
 impl InputFormat {
-    /// What a file's name says, compressed or not.
+    /// The format that the file's extension names. An extension for compression is passed over, so
+    /// `a.csv.gz` is CSV.
     pub fn named_by(path: &Path) -> Option<Self> {
         let name = path.to_string_lossy().to_ascii_lowercase();
         let mut extensions = name.rsplit('.').take(name.matches('.').count());
@@ -88,7 +89,8 @@ impl InputFormat {
 }
 
 impl FormatOptions {
-    /// `--from`, or what the files' names say. `None` leaves it to the bytes.
+    /// The format that `--from` gives, or else the table format that the files' names give. `None`
+    /// means that the format is to be detected from the input's bytes.
     pub fn input_format(
         &self,
         files: &[PathBuf],
@@ -101,27 +103,27 @@ impl FormatOptions {
             );
             return Ok(Some(InputFormat::Lines));
         }
+        if self.from.is_some() {
+            return Ok(self.from);
+        }
         let as_table =
             |path: &PathBuf| InputFormat::named_by(path).filter(|format| format.is_table());
-        let table = files
-            .iter()
-            .find(|path| as_table(path).is_some())
-            .filter(|_| self.from.is_none());
-        if let Some((table, other)) = table.zip(
-            files
-                .iter()
-                .find(|path| as_table(path).is_none() && path.as_os_str() != "-"),
-        ) {
+        let Some(table) = files.iter().find(|path| as_table(path).is_some()) else {
+            return Ok(None);
+        };
+        let is_other = |path: &&PathBuf| as_table(path).is_none() && path.as_os_str() != "-";
+        if let Some(other) = files.iter().find(is_other) {
             bail!(
                 "{} is named as a table, and {} is not; give the format of both with --from",
                 table.display(),
                 other.display()
             );
         }
-        Ok(self.from.or(table.and_then(as_table)))
+        Ok(as_table(table))
     }
 
-    /// Whether the outputs are JSON, but for side files that are named as tables.
+    /// Whether the user asks for JSON output, by `--to` or by the name of `--output`. A side output
+    /// that is named as a table is still written as a table.
     pub fn writes_json(
         &self,
         format: Option<InputFormat>,
@@ -129,7 +131,8 @@ impl FormatOptions {
         program: &Program,
     ) -> Result<bool> {
         let named = output.and_then(InputFormat::named_by);
-        // Any other last step may write text that is a table already.
+        // Only a last `http` step that sets fields is sure to give JSON. Any other last step may
+        // write text that is already a table, so an output named `*.csv` is not refused then.
         let last = program.steps.last().filter(|step| step.question.is_some());
         let sets_fields =
             last.is_some_and(|step| program.targets(step).any(|target| target.is_field()));

@@ -1,4 +1,4 @@
-//! `-h`: one screen with what most jobs need.
+//! The short help that `-h` prints: one screen with the options that most jobs need.
 
 use clap::Command;
 
@@ -9,6 +9,8 @@ pub const EXAMPLES: &str = r#"Examples:
 
 Put templates in single quotes. ${.a.b} is a field, or any jq; ${SECRETS_ENV:NAME} is a secret."#;
 
+/// The sections of the short help. Each has a heading, and the long names of its options with a
+/// short text for each.
 const COMMON: [(&str, &[(&str, &str)]); 4] = [
     (
         "The answer",

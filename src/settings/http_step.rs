@@ -85,6 +85,9 @@ pub fn compile(
     prepare(&question, batch_item, file_name, context, &mut operations)?;
     if let targets @ [_, others @ ..] = effect.targets() {
         let may_stay_half_set = !others.is_empty() && (step.ignore_errors || step.index > 0);
+        // The check is usually skipped when the answer is at hand, because setting the targets then
+        // fails in the same way. It is kept where a failure halfway would leave some targets set in
+        // a record that is written, where targets overlap, and in a run that sends nothing.
         let even_if_answered =
             may_stay_half_set || Path::any_overlap(targets) || context.cli.sends_nothing();
         operations.push(Box::new(CheckRoom {
@@ -107,7 +110,8 @@ pub fn when(text: &str, vault: &Vault) -> Result<Box<dyn Operation>> {
     Ok(Box::new(Test::Holds(condition)))
 }
 
-/// The parser cannot check these, since one option may be on the command line and the other in a config.
+/// Refuses an option that is given without the option that it needs. Clap cannot check this, since
+/// one of the two may be on the command line and the other in a config.
 fn check_needed_options(options: &HttpOptions) -> Result<()> {
     let HttpOptions {
         answer,
@@ -187,11 +191,9 @@ fn prepare(
     context: &StepContext,
     operations: &mut Operations,
 ) -> Result<()> {
-    let (choice, input, template) = (
-        &context.options.choice,
-        &context.cli.input,
-        &question.endpoint.template,
-    );
+    let choice = &context.options.choice;
+    let input = &context.cli.input;
+    let template = &question.endpoint.template;
     let of_item = batch_item.into_iter().flat_map(Template::placeholders);
     let requested = Vec::from_iter(template.placeholders().chain(of_item));
     let in_file_name = file_name.into_iter().flat_map(Template::placeholders);
@@ -200,6 +202,7 @@ fn prepare(
         .copied()
         .chain(in_file_name)
         .any(|used| matches!(used.source, Source::Data));
+    // `--public-ips` tests the key, so the key has a use even if the request takes other fields.
     let only_screens =
         choice.public_ips && requested.iter().any(|used| used.source.is_record_value());
     if input.key.is_some() && input.config.is_empty() && !uses_data && !only_screens {
@@ -258,6 +261,7 @@ fn ask(question: &Question, context: &StepContext, operations: &mut Operations) 
     operations.push(Box::new(TakeAnswers));
 }
 
+/// Adds the operations that save the answers to files and put them in the record.
 fn use_answers(
     question: &Question,
     effect: &Effect,
@@ -265,10 +269,8 @@ fn use_answers(
     context: &StepContext,
     operations: &mut Operations,
 ) {
-    let (compares, splits) = (
-        context.cli.compares_records(),
-        matches!(question.reading, Reading::List(_)),
-    );
+    let compares = context.cli.compares_records();
+    let splits = matches!(question.reading, Reading::List(_));
     if compares && !splits && !question.has_side_effects() {
         operations.push(Box::new(Digest::Answers));
     }
@@ -303,7 +305,8 @@ fn use_answers(
     }
 }
 
-/// The texts that decide what the step writes. They and their order are part of the checkpoint's format.
+/// The texts that decide what the step writes, for the checkpoint's fingerprint. A change to the
+/// texts or to their order makes existing checkpoints invalid.
 pub fn description(step: &Step, flags: &Flags, context: &StepContext) -> Vec<String> {
     let endpoint = &step.question().endpoint;
     let mut texts = vec![
@@ -321,7 +324,8 @@ pub fn description(step: &Step, flags: &Flags, context: &StepContext) -> Vec<Str
     texts
 }
 
-/// The origin that the URL has before `--base-url`, unless records choose it.
+/// The origin of the URL as it is written, ignoring `--base-url`. It is `None` if the records
+/// choose the host.
 pub fn written_origin(url: &str, context: &StepContext, vault: &mut Vault) -> Option<Origin> {
     let plain =
         RequestTemplate::new(url, &Default::default(), &context.options.auth, vault).ok()?;
@@ -334,23 +338,28 @@ pub fn written_origin(url: &str, context: &StepContext, vault: &mut Vault) -> Op
         .map(|url| origin_of(&url))
 }
 
-/// Every thread uses the template until the process ends.
+/// Leaks the template, because every thread uses it until the process ends.
 fn leak(template: Template) -> &'static Template {
     Box::leak(Box::new(template))
 }
 
+/// The placeholder for a value of the record, if `used` reads exactly one such value, however
+/// often.
 fn only_field<'a>(used: impl Iterator<Item = &'a Placeholder>) -> Option<&'a Placeholder> {
     let fields: Vec<_> = used.filter(|used| used.source.is_record_value()).collect();
     let distinct: HashSet<_> = fields.iter().map(|field| field.name()).collect();
     (distinct.len() == 1).then(|| fields[0])
 }
 
+/// Compiles `--save` into the template of the file's name, and the staging area for downloads.
 fn save(text: &str, vault: &mut Vault) -> Result<(Template, Staging)> {
     ensure!(
         !text.is_empty() && !text.ends_with('/'),
         "the template must end in a file's name, such as ${{@filename}}"
     );
     let draft = Draft::parse(text, vault)?;
+    // The skeleton has a NUL for each placeholder, so the text before the first NUL names a
+    // directory that is the same for all records.
     let fixed = draft.skeleton().split('\0').next().unwrap_or_default();
     let directory = PathBuf::from(fixed.rfind('/').map_or(".", |slash| &fixed[..=slash]));
     Ok((
@@ -389,7 +398,8 @@ fn batch_item(
         .context("--batch-item")
 }
 
-/// For a template whose text ends up in the output or on the disk.
+/// Refuses a template that uses a secret, since its text ends up in the output or on the disk. Also
+/// refuses the placeholders that have no value outside a request, such as `${@page}`.
 pub fn only_record_values(template: Template, names_file: bool) -> Result<Template> {
     ensure!(
         template.secrets().next().is_none(),

@@ -18,7 +18,8 @@ pub fn build(
     lists: &'static [ResponseSource],
     vault: &Vault,
 ) -> Result<Option<Paging>> {
-    let (bulk, streams) = (&options.bulk, options.answer.split.is_some());
+    let bulk = &options.bulk;
+    let streams = options.answer.split.is_some();
     let by_cursor = template
         .placeholders()
         .any(|used| matches!(used.source, Source::Cursor));
@@ -29,12 +30,12 @@ pub fn build(
         !by_cursor || bulk.next.is_some(),
         "${{@cursor}} needs --next"
     );
-    let Some(cause) = bulk
-        .next
-        .as_ref()
-        .map(|_| "--next".to_owned())
-        .or(counter.map(ToString::to_string))
-    else {
+    // Messages name the option or the placeholder that makes the step follow pages.
+    let cause = if bulk.next.is_some() {
+        "--next".to_owned()
+    } else if let Some(counter) = counter {
+        counter.to_string()
+    } else {
         ensure!(
             bulk.r#while.is_none(),
             "--while needs pages: --next, or ${{@page}} or ${{@offset}} in the request"
@@ -57,6 +58,11 @@ pub fn build(
         !by_cursor || bulk.next.as_deref() != Some("@link"),
         "--next @link gives a URL, so the request cannot use ${{@cursor}}"
     );
+    let default_max_pages = if streams {
+        None
+    } else {
+        Some(DEFAULT_MAX_PAGES)
+    };
     Ok(Some(Paging {
         next: bulk
             .next
@@ -71,7 +77,7 @@ pub fn build(
             .map(|text| Expr::condition(text, Side::Job, vault))
             .transpose()
             .context("--while")?,
-        max_pages: bulk.max_pages.or((!streams).then_some(DEFAULT_MAX_PAGES)),
+        max_pages: bulk.max_pages.or(default_max_pages),
         lists,
         streams,
     }))

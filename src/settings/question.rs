@@ -1,4 +1,5 @@
-//! Compiles the side of an `http` step that faces the server.
+//! Compiles the question of an `http` step: what it asks of its server, and what it keeps of an
+//! answer.
 
 use std::time::Duration;
 
@@ -40,11 +41,14 @@ pub fn build(
     {
         bail!("{used} works only in --save");
     }
-    let (network, pace) = (&options.network, &options.pace);
+    let network = &options.network;
+    let pace = &options.pace;
     let guard = HostGuard::new(&network.allow_host)?;
-    let fixed_url = (!template.record_chooses_host())
-        .then(|| template.url_for(&Values::default()))
-        .transpose()?;
+    let fixed_url = if template.record_chooses_host() {
+        None
+    } else {
+        Some(template.url_for(&Values::default())?)
+    };
     let has_password = template.logins.has_login()
         || fixed_url
             .as_ref()
@@ -85,7 +89,8 @@ pub fn build(
         policy: Policy {
             jobs: match pace.jobs {
                 Some(Jobs::Exactly(jobs)) => jobs,
-                // Only a number that the user gives may put side effects out of order.
+                // Parallel side effects can arrive out of order, so they are sent one at a time
+                // unless the user gives a number. `--jobs auto` is not enough.
                 _ if side_effects => 1,
                 Some(Jobs::Auto) => MOST_AUTO_JOBS,
                 None => DEFAULT_JOBS,
@@ -152,7 +157,9 @@ fn client(
     context: &StepContext,
     vault: &mut Vault,
 ) -> Result<Client> {
-    let (network, pace, secrets) = (&options.network, &options.pace, vault.secrets);
+    let network = &options.network;
+    let pace = &options.pace;
+    let secrets = vault.secrets;
     let public_only = template.record_chooses_host() && network.allow_host.is_empty();
     let proxy = network
         .proxy
@@ -166,6 +173,7 @@ fn client(
             .flatten()
             .cloned(),
     );
+    // A download may rightly take hours, so `--save` has no default limit on the whole attempt.
     let default_timeout = options.answer.save.is_none().then_some(DEFAULT_TIMEOUT);
     let settings = ClientSettings {
         connect_timeout: pace.connect_timeout,
@@ -255,7 +263,8 @@ fn rules(
     let may_be_any_format = template.record_chooses_host()
         || selection.saves
         || sources.iter().any(ResponseSource::reads_xml);
-    // The conditions of a split see the page, which all of its items share.
+    // Under `--split`, the conditions test the whole page, which all its items share, so they
+    // cannot read a record.
     let side = if split.is_some() {
         Side::Job
     } else {

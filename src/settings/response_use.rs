@@ -17,9 +17,9 @@ pub struct ResponseUse {
 /// What the selected values do to the record.
 pub enum Effect {
     Set {
-        /// One for each source, and for each member that `--merge` names.
+        /// One target for `--set-key`, for each `--set`, and for each member that `--merge` names.
         targets: &'static [Path],
-        /// `--merge` may also set members that it does not name.
+        /// Whether `--merge` may also set members that its expression does not name.
         merges_others: bool,
     },
     Replace {
@@ -94,7 +94,8 @@ fn effect_and_output(
         "@body"
     };
     let selected = || source(answer.select.as_deref().unwrap_or(whole)).context("--select");
-    let (mut targets, mut sources) = (Vec::new(), Vec::new());
+    let mut targets = Vec::new();
+    let mut sources = Vec::new();
     if let Some(set_key) = set_key {
         targets.push(Path::parse_target(set_key).context("--set-key")?);
         sources.push(selected()?);
@@ -160,14 +161,16 @@ fn effect_and_output(
     ))
 }
 
-/// At the first `=` that is not escaped, quoted or in brackets.
+/// Splits `TARGET=SOURCE` at the first `=` that is not escaped, quoted or in brackets.
 fn split_assignment(text: &str) -> Option<(&str, &str)> {
-    let (mut closer, mut escaped) = (None, false);
+    let mut closer = None;
+    let mut escaped = false;
     text.split_once(|character| {
         match (closer, character) {
             _ if escaped => escaped = false,
             (_, '\\') => escaped = true,
-            (Some(wanted), _) => closer = Some(wanted).filter(|wanted| *wanted != character),
+            (Some(wanted), _) if wanted == character => closer = None,
+            (Some(_), _) => {}
             (None, '"') => closer = Some('"'),
             (None, '[') => closer = Some(']'),
             (None, _) => return character == '=',

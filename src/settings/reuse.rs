@@ -18,16 +18,12 @@ use crate::secret::{Role, Vault};
 
 #[expect(clippy::disallowed_methods, reason = "it runs at start")]
 pub fn build(endpoint: &Endpoint, context: &StepContext, vault: &Vault) -> Result<Reuse> {
-    let (options, template, side_effects) = (
-        context.options,
-        &endpoint.template,
-        endpoint.policy.side_effects,
-    );
-    let (cache, network, ttl) = (
-        &context.cli.cache,
-        &options.network,
-        options.reuse.cache_ttl,
-    );
+    let options = context.options;
+    let template = &endpoint.template;
+    let side_effects = endpoint.policy.side_effects;
+    let cache = &context.cli.cache;
+    let network = &options.network;
+    let ttl = options.reuse.cache_ttl;
     let uses_cache_file = cache.cache.is_some() && !side_effects && !endpoint.streams();
     ensure!(
         !uses_cache_file || ttl.is_some() || cache.offline || cache.changed_only,
@@ -63,6 +59,8 @@ pub fn build(endpoint: &Endpoint, context: &StepContext, vault: &Vault) -> Resul
     ]
     .concat();
     let constants = Vec::from_iter(constants::used_in(&expressions, vault).map(<[u8]>::to_vec));
+    // These parts are the same in all the step's requests, and every key starts with a hash of
+    // them. Their order is part of the formats of the cache file and the journal.
     let request = || {
         [
             &constant_part,
@@ -82,21 +80,20 @@ pub fn build(endpoint: &Endpoint, context: &StepContext, vault: &Vault) -> Resul
         .map_or(&credentials[..], String::as_bytes);
 
     let prefix = |scope, with_referenced: bool| {
-        let referenced = template
-            .secrets_of(Role::Referenced)
-            .filter(|_| with_referenced);
-        let secrets = template
-            .secrets_of(Role::Literal)
-            .chain(referenced)
-            .map(str::as_bytes);
+        let mut secrets = Vec::from_iter(template.secrets_of(Role::Literal));
+        if with_referenced {
+            secrets.extend(template.secrets_of(Role::Referenced));
+        }
+        let secrets = secrets.into_iter().map(str::as_bytes);
         digest::short(&digest::of(request().chain([scope]).chain(secrets)))
     };
 
     let mut memory_prefix = context.hasher;
-    request()
-        .chain([&credentials[..]])
-        .for_each(|part| part.hash(&mut memory_prefix));
-    // A download's digest is made where it arrives, for the step that asked, so no other step can use it.
+    for part in request().chain([&credentials[..]]) {
+        part.hash(&mut memory_prefix);
+    }
+    // Under `--changed-only`, a download's digest is computed as the body arrives, and only for the
+    // step that asked. The step's index goes into the key, so that no other step gets that answer.
     let own_step = (cache.changed_only && endpoint.staging.is_some()).then_some(context.step);
     (&endpoint.rules.statuses, &classes.shape_answer, own_step).hash(&mut memory_prefix);
     Ok(Reuse {
@@ -108,7 +105,9 @@ pub fn build(endpoint: &Endpoint, context: &StepContext, vault: &Vault) -> Resul
         scope: options.reuse.cache_scope.clone().unwrap_or_default(),
         memory_prefix,
         failure_class: context.hasher.hash(classes.shape_failure.as_bytes()).h1,
-        // With no scope, the digest of the credentials covers the referenced secrets too.
+        // `--cache-scope` stands in for the credentials only, so the other referenced secrets must
+        // be added to the key. Without the option, the digest of the credentials already covers
+        // them.
         file_prefix: prefix(scope, options.reuse.cache_scope.is_some()),
         receipt_prefix: prefix(&b"receipt"[..], true),
         keeps_receipts: side_effects
@@ -116,8 +115,8 @@ pub fn build(endpoint: &Endpoint, context: &StepContext, vault: &Vault) -> Resul
     })
 }
 
-/// The texts that decide where the pages end, and so what the answer is. They are part of the keys in
-/// the cache file and in checkpoints.
+/// The texts that decide where the pages end, and so what the answer is. These texts are part of
+/// the keys in the cache file and in checkpoints.
 fn page_ending(endpoint: &Endpoint, context: &StepContext) -> Vec<String> {
     let mut texts = Vec::from_iter(context.options.bulk.r#while.clone());
     let Some(counted) = endpoint
@@ -129,8 +128,9 @@ fn page_ending(endpoint: &Endpoint, context: &StepContext) -> Vec<String> {
     };
     let lists = counted.lists.iter().filter(|list| list.reads_body());
     texts.extend(lists.map(|list| list.written.clone()));
-    // A miss ends counted pages too. Pages that stream are never cached, and a page that is not found
-    // is the end for every command.
+    // A miss also ends pages that are counted, so the options that define a miss belong in the key.
+    // Pages that stream need none, since they are never cached. 404 and 410 are left out, since
+    // they end the pages whatever the options say.
     if !counted.streams {
         texts.extend(
             context
@@ -165,12 +165,16 @@ pub fn keep_what_is_stored(question: &mut Question) {
     {
         question.reuse.uses_cache_file = false;
     }
-    let (reuse, bodies) = (&question.reuse, &mut question.endpoint.bodies);
-    bodies.is_kept |= reuse.uses_cache_file || reuse.keeps_receipts && question.selection.saves;
+    let reuse = &question.reuse;
+    let bodies = &mut question.endpoint.bodies;
+    if reuse.uses_cache_file || reuse.keeps_receipts && question.selection.saves {
+        bodies.is_kept = true;
+    }
     bodies.keeps_misses = reuse.uses_cache_file;
 }
 
-/// Steps that may make the same request keep whole answers, for each other to read.
+/// Finds the steps that may make equal requests, and makes them keep whole answers in memory. Such
+/// steps may select different parts, so one step's extraction would be of no use to another.
 pub fn link_equal_steps(steps: &mut [CompiledStep]) {
     let mut by_kind = HashMap::<_, Vec<&mut Question>>::new();
     for question in steps

@@ -36,7 +36,8 @@ pub struct StepCompiler<'a> {
     pub steps: Vec<CompiledStep>,
     /// The files of the `route` steps, which are the outputs from number 1 on.
     pub routes: Vec<PathBuf>,
-    /// The texts that decide what is written for a record. They are part of the checkpoint's format.
+    /// The texts that decide what is written for a record. The checkpoint's fingerprint is their
+    /// hash.
     pub description: Vec<String>,
 }
 
@@ -66,10 +67,10 @@ impl<'a> StepCompiler<'a> {
     pub fn add_all(&mut self, processors: Vec<Processor>) -> Result<()> {
         let count = processors.len();
         for (index, mut processor) in processors.into_iter().enumerate() {
-            let place = processor.place.take();
+            let location = processor.location.take();
             let added = self.add(processor, index + 1 == count);
-            match place {
-                Some(place) => added.context(place)?,
+            match location {
+                Some(location) => added.context(location)?,
                 None => added?,
             }
         }
@@ -173,7 +174,8 @@ impl<'a> StepCompiler<'a> {
         };
         let accesses = Vec::from_iter(operations.iter().map(|operation| operation.access(&step)));
         self.has_split |= accesses.iter().any(|access| access.splits);
-        // A line of text needs room for the fields that the step sets. A `copy` makes that room itself.
+        // A record that is a line of text must be wrapped in an object before a field can be set in
+        // it. A `copy` step wraps the line itself.
         let sets_fields = accesses.iter().any(|access| access.sets_fields());
         if sets_fields && !accesses.iter().any(|access| access.reads_fields) && step.kind != "copy"
         {
@@ -183,7 +185,7 @@ impl<'a> StepCompiler<'a> {
         Ok(())
     }
 
-    /// Puts the tests of the step's conditions before its own operations.
+    /// Returns the tests of the step's `condition` and `when`, followed by the operations in `own`.
     fn guarded<Options>(
         &self,
         step: &mut Step,
@@ -210,14 +212,14 @@ impl<'a> StepCompiler<'a> {
         settings: StepSettings<HttpEntries>,
         is_last: bool,
     ) -> Result<Vec<Box<dyn Operation>>> {
-        let (cli, written) = (self.cli, &settings.options);
+        let cli = self.cli;
+        let written = &settings.options;
         let flags = written.flags.overridden_by(&self.typed);
-        let from_config = cli
-            .input
-            .config
-            .first()
-            .map(|_| flags.parse())
-            .transpose()?;
+        let from_config = if cli.input.config.is_empty() {
+            None
+        } else {
+            Some(flags.parse()?)
+        };
         let earlier = self
             .steps
             .iter()
@@ -284,7 +286,8 @@ impl<'a> StepCompiler<'a> {
         target(&settings.set_key).context("set_key")
     }
 
-    /// A string is a template, and any other JSON is inserted as it is.
+    /// Compiles the JSON `value` of an `insert` step. A string is a template, and any other value
+    /// is inserted as it is.
     fn inserted(&mut self, value: &str) -> Result<Inserted> {
         if !value.starts_with('"') {
             return Ok(Inserted::Json(value.into()));
@@ -294,7 +297,8 @@ impl<'a> StepCompiler<'a> {
         only_record_values(template, false).map(Inserted::Template)
     }
 
-    /// Returns the number of the output.
+    /// Returns the number of the output that writes to `path`. Steps that name the same file share
+    /// one output.
     fn route(&mut self, path: &std::path::Path) -> Result<u32> {
         ensure!(!path.as_os_str().is_empty(), "`options.path` is missing");
         ensure!(
@@ -313,7 +317,7 @@ impl<'a> StepCompiler<'a> {
         Ok(1 + index as u32)
     }
 
-    /// Checks what no step can check by itself.
+    /// Checks the rules that involve several steps, or the steps and the options of the run.
     fn check_together(&self) -> Result<()> {
         let cli = self.cli;
         let questions = || {
@@ -352,17 +356,21 @@ impl<'a> StepCompiler<'a> {
         Ok(())
     }
 
-    /// A side effect is sent only for a change, so all that can show a change must come before it.
-    /// One before the first lookup, such as a login, is always sent.
+    /// Under `--changed-only`, a side effect is sent only if the record has changed, so every
+    /// lookup or split that can show a change must come before the side effect. A side effect
+    /// before the first lookup, such as a login, is allowed, and is always sent.
     fn check_side_effects_come_last(&self) -> Result<()> {
-        let (mut has_looked_up, mut has_acted) = (false, false);
+        let mut has_looked_up = false;
+        let mut has_acted = false;
         for compiled in &self.steps {
             let has_side_effects = compiled
                 .step
                 .question
                 .as_ref()
                 .map(|question| question.has_side_effects());
-            has_acted |= has_looked_up && has_side_effects == Some(true);
+            if has_looked_up && has_side_effects == Some(true) {
+                has_acted = true;
+            }
             if has_side_effects == Some(false) || compiled.accesses().any(|access| access.splits) {
                 ensure!(
                     !has_acted,

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use crate::duration::FOREVER;
 
-/// Offsets into a record or response are 32 bits wide.
+/// The limit for `--max-record` and `--max-response`. Offsets into a record or a response are 32
+/// bits wide, so a larger document could not be addressed.
 const LARGEST_DOCUMENT: u64 = 2 << 30;
 
-/// A bare number is seconds, as in curl.
+/// Parses a duration such as `500ms`. A bare number means seconds, as in curl.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let seconds = text
         .parse()
@@ -20,9 +21,11 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?)
-        .filter(|span| !span.is_zero())
-        .ok_or_else(|| "must be more than zero".into())
+    let span = duration(text)?;
+    if span.is_zero() {
+        return Err("must be more than zero".into());
+    }
+    Ok(span)
 }
 
 pub fn size(text: &str) -> Result<u64, String> {
@@ -33,11 +36,14 @@ pub fn size(text: &str) -> Result<u64, String> {
 }
 
 pub fn document_size(text: &str) -> Result<u64, String> {
-    Some(size(text)?)
-        .filter(|size| (1..=LARGEST_DOCUMENT).contains(size))
-        .ok_or_else(|| "must be between 1 byte and 2GiB".into())
+    let size = size(text)?;
+    if !(1..=LARGEST_DOCUMENT).contains(&size) {
+        return Err("must be between 1 byte and 2GiB".into());
+    }
+    Ok(size)
 }
 
+/// Refuses `-` as the name of a file that cannot share stdout with the records.
 pub fn own_file(path: PathBuf) -> Result<PathBuf, &'static str> {
     if path.as_os_str() == "-" {
         Err("this needs a file of its own, such as /dev/stderr")

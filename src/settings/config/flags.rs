@@ -26,7 +26,7 @@ enum OptionShape {
     /// A template, which may also be written as the JSON that it gives.
     Document,
     Many,
-    /// Names and values, which the flag joins with this.
+    /// Pairs of a name and a value. The field is the separator that the flag has between the two.
     Pairs(&'static str),
 }
 
@@ -75,7 +75,8 @@ fn shape(arg: &Arg) -> OptionShape {
     }
 }
 
-/// The `options` of an `http` step. Serde passes over them, and [`Self::read`] then reads them.
+/// The `options` of an `http` step. Serde skips them and gives an empty value, because only clap
+/// knows the options. [`Self::read`] reads them afterwards.
 #[derive(Default, Deserialize)]
 #[serde(from = "IgnoredAny")]
 pub struct HttpEntries {
@@ -132,7 +133,8 @@ fn unknown_option(name: &str) -> String {
     unknown(name, &known)
 }
 
-/// The value of each use of the flag.
+/// Turns an option's value in the config into uses of its flag, and returns the value for each use.
+/// A switch that is on has one use, with no value.
 fn values(shape: OptionShape, node: &ConfigNode) -> Result<Vec<Option<String>>> {
     let items = || node.items().into_iter().filter(|item| !item.is_absent());
     let texts = match shape {
@@ -161,7 +163,8 @@ fn values(shape: OptionShape, node: &ConfigNode) -> Result<Vec<Option<String>>> 
     Ok(texts.into_iter().map(Some).collect())
 }
 
-/// An item of a list: the flag's own text, or Substation's `{key, value}`.
+/// Reads one item of a list of pairs. The item is either text as the flag takes it, or a map in
+/// Substation's form `{key, value}`.
 fn listed_pairs(item: &ConfigNode, separator: &str) -> Result<Vec<String>> {
     const FIELDS: [&str; 2] = ["key", "value"];
     if !item.is_map() {
@@ -179,7 +182,7 @@ fn listed_pairs(item: &ConfigNode, separator: &str) -> Result<Vec<String>> {
         .map_or(Ok(vec![]), |value| pairs(&name, separator, &value))
 }
 
-/// `name` with its value, or with each of a list of them.
+/// Joins `name` to its value with `separator`. A list of values gives one pair for each value.
 fn pairs(name: &str, separator: &str, values: &ConfigNode) -> Result<Vec<String>> {
     if name.contains(separator.trim()) && !name.contains("${") {
         return Err(values.error(format_args!("a name cannot hold `{}`", separator.trim())));
@@ -190,7 +193,8 @@ fn pairs(name: &str, separator: &str, values: &ConfigNode) -> Result<Vec<String>
         .collect()
 }
 
-/// A map or list as a template: its JSON, with the placeholders in its strings unescaped.
+/// Turns a map or a list into the text of a template, which is its JSON. The placeholders inside
+/// strings are unescaped, or the quotes in `${.a // "b"}` would reach jq with backslashes.
 fn template(node: &ConfigNode) -> String {
     static STRING: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#""(?:[^"\\]|\\.)*""#).expect("the pattern is a valid constant")

@@ -9,8 +9,8 @@ use serde::de::IgnoredAny;
 use super::node::ConfigNode;
 use super::processor::{ProcessorKind, canonical};
 
-// These types check the outer names and give the schema. Processors are read one by one, from
-// their nodes, so that each knows its place.
+// The types below check the outer names of a config, and give the schema. They skip the processors,
+// which are read one by one from their nodes, so that an error can say which processor is wrong.
 
 /// The steps that enrich applies to each record, in order.
 #[derive(JsonSchema)]
@@ -71,7 +71,7 @@ struct SinkConfig {
 }
 
 pub fn schema() -> serde_json::Value {
-    // Draft 7 is the one that editors support in full.
+    // Editors support draft 7 of JSON Schema in full, and later drafts only in part.
     SchemaSettings::draft07()
         .into_generator()
         .into_root_schema_for::<ConfigLayout>()

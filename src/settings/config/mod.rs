@@ -27,7 +27,7 @@ pub fn load(path: &Path) -> Result<Vec<Processor>> {
     Ok(processors)
 }
 
-/// The file as compact JSON, with its numbers as written.
+/// Reads the file, and returns it as compact JSON in which numbers are spelled as in the file.
 #[expect(clippy::disallowed_methods, reason = "it runs at start")]
 fn read(path: &Path) -> Result<Vec<u8>> {
     let bytes = std::fs::read(path)?;

@@ -1,4 +1,4 @@
-//! A value in a config file together with its place, and the errors that name that place.
+//! A value in a config file together with its location, and the errors that name that location.
 
 use std::collections::HashSet;
 use std::fmt::Display;
@@ -13,9 +13,9 @@ const NOT_A_MAP: &str = "expected a map of names and values";
 #[derive(Clone)]
 pub struct ConfigNode<'a> {
     file: &'a str,
-    /// Such as `.processors[2].settings`.
+    /// The path from the top of the file to this value, such as `.processors[2].settings`.
     path: String,
-    /// Valid and compact.
+    /// The value, as JSON that is known to be valid and has no white space between tokens.
     pub json: &'a [u8],
 }
 
@@ -36,7 +36,7 @@ impl<'a> ConfigNode<'a> {
         }
     }
 
-    pub fn place(&self) -> String {
+    pub fn location(&self) -> String {
         match self.path.trim_start_matches('.') {
             "" => self.file.to_owned(),
             path => format!("{}: {path}", self.file),
@@ -44,7 +44,7 @@ impl<'a> ConfigNode<'a> {
     }
 
     pub fn error(&self, message: impl Display) -> Error {
-        anyhow!("{}: {message}", self.place())
+        anyhow!("{}: {message}", self.location())
     }
 
     pub fn is_null(&self) -> bool {
@@ -86,16 +86,18 @@ impl<'a> ConfigNode<'a> {
     }
 
     pub fn members(&self) -> Result<Vec<(String, Self)>> {
-        let outline = Outline::of(self.json).ok().filter(|_| self.is_map());
-        let outline = outline.ok_or_else(|| self.error(NOT_A_MAP))?;
+        if !self.is_map() {
+            return Err(self.error(NOT_A_MAP));
+        }
+        let outline = Outline::of(self.json).map_err(|_| self.error(NOT_A_MAP))?;
         let mut seen = HashSet::new();
         let members = outline.members.iter().map(|member| {
             let name = self.child("", &self.json[member.name()]).text()?;
             let value = self.child(format_args!(".{name}"), &self.json[member.value()]);
-            match seen.insert(name.clone()) {
-                true => Ok((name, value)),
-                false => Err(value.error("given twice")),
+            if !seen.insert(name.clone()) {
+                return Err(value.error("given twice"));
             }
+            Ok((name, value))
         });
         members.collect()
     }
@@ -116,12 +118,14 @@ impl<'a> ConfigNode<'a> {
             .ok_or_else(|| self.error(format_args!("`{name}` is missing")))
     }
 
-    /// Reads `json`, which stands for this node, as a `T`.
+    /// Deserializes `json`, which is a rewritten form of this node, so that an error names a
+    /// location inside this node.
     pub fn parse<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T> {
         let mut reader = serde_json::Deserializer::from_slice(json);
         serde_path_to_error::deserialize(&mut reader).map_err(|error| {
             let path = format!(".{}", error.path());
-            // The line and column are those of `json`, not of the file.
+            // Serde's line and column refer to `json` and not to the file. They would mislead the
+            // user, so they are cut from the message.
             let position = format!(
                 " at line {} column {}",
                 error.inner().line(),
@@ -134,7 +138,7 @@ impl<'a> ConfigNode<'a> {
     }
 }
 
-/// Puts serde's messages in a user's words.
+/// Rewrites serde's messages, which speak of structs and tagged enums, in words that a user knows.
 fn reword(message: String) -> String {
     let (problem, expected) = message.split_once(", expected ").unwrap_or((&message, ""));
     let name = problem.split(['`', '"']).nth(1).unwrap_or_default();

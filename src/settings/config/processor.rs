@@ -13,18 +13,20 @@ use super::node::{ConfigNode, object};
 use crate::capsule::json;
 use crate::expr::Condition;
 
-/// Substation's `move` of the whole record empties it by copying this key, which is never there.
+/// Substation's `move` of a whole record empties the record by copying this key over it, since the
+/// key never exists. [`Processor::read`] makes such a `copy` give `{}`.
 const NEVER_SET: &str = "!metadata __null";
 
 pub struct Processor {
-    /// Such as `pipeline.json: processors[2].settings`, unless it is the command line.
-    pub place: Option<String>,
+    /// Where the processor is written, for messages, such as `pipeline.json:
+    /// processors[2].settings`. It is `None` for the command line.
+    pub location: Option<String>,
     pub kind: ProcessorKind,
-    /// For a `pipeline`, how many of the processors after it are inside it.
+    /// For a `pipeline`, the number of processors inside it. They follow the pipeline in the list.
     pub encloses: usize,
-    /// A `pipeline` around it has `ignore_errors`.
+    /// Whether a `pipeline` that encloses this processor has `ignore_errors`.
     pub ignores_errors: bool,
-    /// Its canonical JSON, for the checkpoint's fingerprint.
+    /// The processor's canonical JSON, for the checkpoint's fingerprint.
     pub source: String,
 }
 
@@ -125,7 +127,7 @@ impl Processor {
             ..HttpEntries::default()
         };
         Self {
-            place: None,
+            location: None,
             kind: ProcessorKind::Http(StepSettings {
                 options,
                 ..StepSettings::default()
@@ -136,16 +138,20 @@ impl Processor {
         }
     }
 
-    /// Adds the processor of this node to `all`. The processors of a `pipeline` follow it.
+    /// Adds the processor in `node` to `all`. The processors inside a `pipeline` are added after
+    /// the pipeline itself, so `all` is a flat list.
     pub(super) fn read(node: &ConfigNode, ignores_errors: bool, all: &mut Vec<Self>) -> Result<()> {
         if !node.is_map() {
             return Err(node.error("expected a processor, with `type` and `settings`"));
         }
         let canonical = canonical(node, false)?;
-        let (mut kind, mut inner) = (node.parse(&canonical)?, Vec::new());
+        let mut kind = node.parse(&canonical)?;
+        let mut inner = Vec::new();
         let mut source = String::from_utf8_lossy(&canonical).into_owned();
         let options = || node.require("settings")?.require("options");
-        // The options of an `http` step may hold secrets, so the fingerprint gets them in another way.
+        // This gives the processor's JSON with other `options`, for the fingerprint. The options of
+        // an `http` step may hold secrets, so the fingerprint takes them from the compiled step,
+        // which masks secrets. The processors inside a `pipeline` each add their own JSON.
         let with_options = |options: serde_json::Value| -> Result<String> {
             let mut source: serde_json::Value = node.parse(&canonical)?;
             source["settings"]["options"] = options;
@@ -175,7 +181,7 @@ impl Processor {
             _ => {}
         }
         all.push(Self {
-            place: Some(node.get("settings")?.as_ref().unwrap_or(node).place()),
+            location: Some(node.get("settings")?.as_ref().unwrap_or(node).location()),
             kind,
             encloses: inner.len(),
             ignores_errors,
@@ -186,8 +192,9 @@ impl Processor {
     }
 }
 
-/// `node` with absent members left out and the rest sorted. `type` goes first, because serde can
-/// give the place of an error in `settings` only if it knows the type by then.
+/// Returns the JSON of `node`, with absent members left out and the rest sorted by name. `type`
+/// goes first, because serde can give the path of an error in `settings` only if it has read the
+/// type by then.
 pub(super) fn canonical(node: &ConfigNode, in_condition: bool) -> Result<Vec<u8>> {
     if node.is_list() {
         let items = node
@@ -203,23 +210,26 @@ pub(super) fn canonical(node: &ConfigNode, in_condition: bool) -> Result<Vec<u8>
     for (name, value) in node.members()? {
         let json = match name.as_str() {
             _ if value.is_null() => continue,
-            // YAML users leave the quotes off `404`.
+            // These members are text, but YAML reads an unquoted value such as `404` as a number.
             "expression" | "key" | "set_key" if !value.is_absent() => json::quote(value.text()?),
             "expression" => value.json.to_vec(),
             _ if value.is_absent() => continue,
-            // A step's options hold the user's own data, such as a value to insert.
+            // A step's options hold the user's own data, such as a value to insert, so they are not
+            // sorted, and empty strings stay. Only options that are null are left out, except
+            // `value`.
             "options" if !in_condition && value.is_map() => {
                 let is_present =
                     |(name, value): &(String, ConfigNode)| name == "value" || !value.is_null();
                 let options = value.members()?;
-                match options.iter().all(is_present) {
-                    true => value.json.to_vec(),
-                    false => object(
+                if options.iter().all(is_present) {
+                    value.json.to_vec()
+                } else {
+                    object(
                         options
                             .into_iter()
                             .filter(is_present)
                             .map(|(name, value)| (name, value.json.to_vec())),
-                    ),
+                    )
                 }
             }
             _ => canonical(&value, in_condition || name == "condition")?,

@@ -1,4 +1,5 @@
-//! YAML to JSON text. Numbers keep their spelling, and what only looks like one (`007`) is text.
+//! Converts YAML to JSON text. A number keeps its spelling, and a YAML number that is not valid in
+//! JSON, such as `007`, becomes a string.
 
 use std::fmt;
 
@@ -12,7 +13,7 @@ use crate::capsule::json;
 
 enum Yaml {
     Json(Vec<u8>),
-    /// Its spelling is in the source.
+    /// A number. Its spelling is taken from the YAML source, since the parsed value would lose it.
     Number,
     List(Vec<Spanned<Yaml>>),
     Map(Vec<(String, Spanned<Yaml>)>),
@@ -21,11 +22,12 @@ enum Yaml {
 pub fn to_json(source: &str) -> Result<Vec<u8>> {
     let options = serde_saphyr::options! {
         strict_booleans: true,
-        // Else an unquoted `!metadata x` would lose its first word, as a tag.
+        // YAML reads the first word of an unquoted `!metadata x` as a tag. Without this option, the
+        // word would be dropped silently.
         reject_unsupported_tags: true,
     };
     let document = serde_saphyr::from_str_with_options(source, options).map_err(|error| {
-        // The snippet quotes the file, which may hold a secret.
+        // The error's snippet is left out, because it quotes the file, which may hold a secret.
         let reason = error
             .without_snippet()
             .render_with_formatter(&serde_saphyr::UserMessageFormatter);
@@ -44,8 +46,8 @@ fn write(node: &Spanned<Yaml>, source: &str) -> Vec<u8> {
         Yaml::Json(json) => json.clone(),
         Yaml::Number => {
             let span = node.defined.span();
-            let place = span.byte_offset().zip(span.byte_len());
-            let written = place
+            let extent = span.byte_offset().zip(span.byte_len());
+            let written = extent
                 .and_then(|(start, length)| source.get(start as usize..(start + length) as usize));
             let written = written.unwrap_or_default().as_bytes();
             match json::validate(written) {
