@@ -16,11 +16,13 @@ use super::link::{Link, RawResponse};
 use crate::coroutine::run_blocking;
 use crate::failure::Kind;
 
+/// The most bytes that are read of a body that is wanted only as an excerpt.
 const EXCERPT: u64 = 64 << 10;
-/// A Content-Length is believed this far before any of the body has come.
+/// The most bytes that are allocated for a body before it arrives, since a Content-Length may be
+/// false. It is also the most that [`discard`] reads.
 const RESERVE: u64 = 1 << 20;
-/// From this size on, a body is large. It is read on a plain thread, in steps of this size, and there
-/// must be room in memory for each step.
+/// A body of this size or more is read on a plain thread, so that it does not hold up an executor.
+/// It is read in pieces of this size, and each piece first waits for room in memory.
 pub const LARGE_BODY: u64 = 256 << 10;
 const COPY_BUFFER: usize = 256 << 10;
 
@@ -51,23 +53,26 @@ fn read(
     match sink {
         BodySink::Excerpt => {
             let mut bytes = Vec::new();
-            // Whatever came before the trouble is still an excerpt.
+            // An error is ignored, because the bytes that came before it still serve as an excerpt.
             let _ = decoded(link, headers, body, |reader| {
                 reader.take(EXCERPT).read_to_end(&mut bytes)
             });
             Ok(exact(bytes))
         }
         BodySink::Memory { limit } => {
-            let length = body
-                .content_length()
-                .filter(|_| encoding(headers).is_none())
-                .unwrap_or(0);
+            // The Content-Length of a compressed body does not tell its decoded size.
+            let length = match encoding(headers) {
+                None => body.content_length().unwrap_or(0),
+                Some(_) => 0,
+            };
             if length > limit {
                 return Err(too_large(limit));
             }
             let mut bytes = Vec::with_capacity(length.min(RESERVE) as usize);
             decoded(link, headers, body, |reader| {
                 let mut reader = reader.take(limit.saturating_add(1));
+                // This reads one piece, and returns whether the piece was full, so that more may
+                // follow.
                 let mut read_step = || {
                     let size = reader.by_ref().take(LARGE_BODY).read_to_end(&mut bytes);
                     size.map(|size| size as u64 == LARGE_BODY)
@@ -95,13 +100,16 @@ fn read(
     }
 }
 
-/// Reads past a challenge's body, so that its connection can carry the answer.
+/// Reads and drops the body of a 401, so that the same connection can carry the request that
+/// answers the challenge.
 pub fn discard(response: RawResponse) {
     let mut reader = response.into_body().into_reader().take(RESERVE);
-    // Trouble costs only the connection.
+    // An error is ignored, since it only means that the connection cannot be used again.
     let _ = io::copy(&mut reader, &mut io::sink());
 }
 
+/// Frees the vector's spare capacity, which would otherwise stay allocated as long as the body
+/// does.
 fn exact(bytes: Vec<u8>) -> Body {
     Body::Bytes(Bytes::from(bytes.into_boxed_slice()))
 }

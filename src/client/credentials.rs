@@ -6,6 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
 use super::error::{Cause, TransportError};
 
+/// The bytes that must be percent-encoded: all but the unreserved characters of RFC 3986.
 pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'.')
@@ -25,9 +26,9 @@ pub enum Credentials {
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct AwsLogin {
-    /// The access key's id and its secret.
+    /// The access key's id as the user, and its secret as the password.
     pub key: Login,
-    /// Empty for a key that does not expire.
+    /// The token of temporary keys. It is empty for a key that does not expire.
     pub session_token: String,
     pub region: String,
     pub service: String,

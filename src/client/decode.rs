@@ -10,7 +10,8 @@ use http::header::CONTENT_ENCODING;
 use super::error::{Cause, TransportError};
 use super::link::Link;
 
-/// Hands the decoded body to `consume`, which may return a [`TransportError`] as its error.
+/// Hands the decoded body to `consume`. If `consume` or the connection fails with a wrapped
+/// [`TransportError`], that error is returned. Any other error is blamed on the decoder.
 pub fn decoded<T>(
     link: &Link,
     headers: &HeaderMap,
@@ -50,7 +51,7 @@ pub fn encoding(headers: &HeaderMap) -> Option<String> {
                 "" | "identity" | "none" | "binary" | "7bit" | "8bit"
             )
         })
-        // Some servers take this header for the charset.
+        // Some servers wrongly put the charset in this header, so a charset's name is ignored.
         .filter(|name| encoding_rs::Encoding::for_label(name.as_bytes()).is_none())
         .collect();
     (!names.is_empty()).then(|| names.join(", "))
@@ -61,14 +62,15 @@ fn decode<T>(
     mut encoded: impl BufRead + Send,
     consume: impl FnOnce(&mut (dyn Read + Send)) -> io::Result<T>,
 ) -> io::Result<T> {
-    // Servers label empty bodies too.
+    // Servers also give a Content-Encoding to an empty body, which a decoder would call cut off.
     if encoded.fill_buf()?.is_empty() {
         return consume(&mut io::empty());
     }
     match encoding {
         "gzip" | "x-gzip" => consume(&mut MultiGzDecoder::new(encoded)),
         "br" => consume(&mut Brotli(Decompressor::new(encoded, 4096))),
-        // The standard puts a zlib header first, which says "deflate" in its low bits. Some leave it out.
+        // By the standard, deflate data starts with a zlib header, whose first byte has 8 in its
+        // low four bits. Some servers leave that header out.
         "deflate" if encoded.fill_buf()?[0] & 0x0f == 8 => consume(&mut ZlibDecoder::new(encoded)),
         "deflate" => consume(&mut DeflateDecoder::new(encoded)),
         "zstd" => consume(&mut zstd::Decoder::with_buffer(encoded)?),
@@ -78,7 +80,8 @@ fn decode<T>(
     }
 }
 
-/// The body as it comes. Its errors are transport errors, which the decoders pass on.
+/// The body before decoding. Its errors wrap a [`TransportError`], which passes through the
+/// decoders, so that a lost connection is not reported as corrupt data.
 struct Encoded<'a> {
     reader: ureq::BodyReader<'static>,
     link: &'a Link,
@@ -92,14 +95,15 @@ impl Read for Encoded<'_> {
     }
 }
 
-/// Reads on past the end of the stream, since only a body that was read to its end frees its
-/// connection.
+/// A Brotli decoder that reads on after the compressed stream has ended. ureq keeps a connection
+/// for reuse only if the body was read to its end.
 struct Brotli<R: Read>(Decompressor<R>);
 
 impl<R: Read> Read for Brotli<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let size = self.0.read(buffer)?;
-        // The decoder objects to what it has buffered past the end only when it is asked again.
+        // At the end of the stream, two more reads look for trailing data. The decoder reports data
+        // in its own buffer only on a further read, and the inner reader has the rest.
         if size == 0
             && !buffer.is_empty()
             && self.0.read(buffer)? + self.0.get_mut().read(buffer)? > 0

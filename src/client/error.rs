@@ -8,9 +8,9 @@ use crate::failure::Kind;
 #[derive(Clone, Debug)]
 pub struct TransportError {
     pub kind: Cause,
-    /// The server may have received the request.
+    /// Whether the server may have received the request.
     pub sent: bool,
-    /// The cause, and the flag that helps. Holds no URL and no secret.
+    /// The cause in words, with the flag that may help. It holds no URL and no secret.
     pub message: String,
 }
 
@@ -18,12 +18,13 @@ pub struct TransportError {
 pub enum Cause {
     /// The name does not exist, and has never resolved in this run.
     UnknownHost,
-    /// No connection was made, or the token endpoint is in trouble. Worth another try.
+    /// No connection was made, or the token endpoint failed for the moment. Another try may
+    /// succeed.
     Connect,
     /// A certificate or the handshake was refused.
     Tls,
     Timeout,
-    /// A reset, a cut-off body, or something that is not HTTP.
+    /// The connection was reset, the body was cut off, or the response is not HTTP.
     Connection,
     TooLarge,
     /// The headers are malformed or too many, or the body's Content-Encoding does not decode.
@@ -36,10 +37,10 @@ pub enum Cause {
     ProxyRefused,
     /// The OAuth2 endpoint gave no token, and asking again will not help.
     TokenRefused,
-    /// The OAuth2 endpoint says to come back after this long.
+    /// The OAuth2 endpoint wants no further request until this much time has passed.
     TokenDelayed(Duration),
     Disk(Kind),
-    /// HTTP cannot carry the request: a URL over 64 KiB, a HEAD with a body.
+    /// HTTP cannot carry the request, such as a URL over 64 KiB or a HEAD with a body.
     Unsendable,
 }
 
@@ -88,7 +89,7 @@ impl From<TransportError> for io::Error {
     }
 }
 
-/// An I/O error's text without its number.
+/// An I/O error's text without the suffix "(os error N)".
 pub(super) fn cause(error: &io::Error) -> String {
     let text = error.to_string();
     match text.split_once(" (os error") {

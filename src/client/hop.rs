@@ -11,28 +11,30 @@ use super::credentials::Credentials;
 /// One request to one URL.
 pub struct Hop<'a> {
     pub method: &'a Method,
-    /// Has no user information and no fragment.
+    /// The URL, which must have no login and no fragment.
     pub url: &'a Url,
     /// An `Authorization` header here outranks `credentials`, as in curl.
     pub headers: &'a HeaderMap,
     pub body: Option<&'a [u8]>,
     pub credentials: Option<&'a Credentials>,
-    /// Asked where the body goes, once the status and headers are in.
+    /// Chooses where the body goes. It is called when the status and the headers have arrived.
     pub sink: &'a (dyn Fn(u16, &HeaderMap) -> BodySink<'a> + Sync),
-    /// Called before so many more bytes of a large body are read into memory. It may wait.
+    /// Waits until there is room in memory for this many more bytes. It is called before each piece
+    /// of a large body is read.
     pub make_room: &'a (dyn Fn(u64) + Sync),
-    /// Asked before each request that the hop takes.
+    /// Says whether another request may be sent. It is called before each request, since
+    /// authentication can make a hop take several.
     pub may_send: &'a (dyn Fn() -> bool + Sync),
 }
 
 /// Where a response's body goes.
 #[derive(Clone, Copy, Debug)]
 pub enum BodySink<'a> {
-    /// Whole, and no larger than `limit` once decoded.
+    /// The whole body goes into memory. It is an error if the decoded body is larger than `limit`.
     Memory { limit: u64 },
-    /// As much of the first 64 KiB as can be read.
+    /// Only the first 64 KiB go into memory, or as much of them as can be read.
     Excerpt,
-    /// Whole, in a temporary file in `dir`.
+    /// The whole body goes into a temporary file in `dir`.
     File { dir: &'a Path },
 }
 
@@ -41,13 +43,13 @@ pub struct HopResponse {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: Body,
-    /// HTTP exchanges with the origin that this took.
+    /// How many responses the origin sent for this hop, counting challenges to authenticate.
     pub exchanges: u32,
 }
 
 #[derive(Debug)]
 pub enum Body {
-    /// Has no spare capacity.
+    /// A body in memory, with no spare capacity allocated.
     Bytes(Bytes),
     File(tempfile::TempPath),
 }

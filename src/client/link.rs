@@ -1,6 +1,7 @@
-//! One connection to one origin, reopened as needed, and single exchanges over it.
+//! A link: one connection to one origin, reopened as needed, over which requests are sent singly.
 //!
-//! ureq cannot pin a connection, so a link is an agent with a pool of one.
+//! NTLM must send several requests on the same connection, and ureq has no way to choose a
+//! connection. So each link has its own ureq agent, whose pool holds only one connection.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,7 +19,7 @@ use super::net::{AUTHORIZATION_ALIAS, Activity, Dialer, MAX_RESPONSE_HEAD, Resol
 use super::proxy::is_socks;
 use crate::duration;
 
-/// What requests say that they accept.
+/// The value of the Accept-Encoding header.
 const ENCODINGS: &str = "gzip, br";
 
 pub type RawResponse = http::Response<ureq::Body>;
@@ -28,7 +29,7 @@ pub struct Link {
     origin: String,
     agent: Agent,
     activity: Arc<Activity>,
-    /// Responses received since the session last took the count.
+    /// The number of responses received for the current hop. The session resets it for each hop.
     pub exchanges: u32,
     pub uses_socks: bool,
     /// An upper bound on the length of the proxy's login, which ureq adds to a forwarded request.
@@ -70,7 +71,7 @@ impl Link {
             uses_socks: proxy.is_some_and(is_socks),
             proxy_login_length: proxy.map_or(0, |proxy| {
                 let parts = [proxy.username(), proxy.password()].into_iter().flatten();
-                // Base64 makes a text longer by a third.
+                // Base64 makes the login longer by a third, so twice its length is a safe bound.
                 2 * parts.map(str::len).sum::<usize>()
             }),
         }
@@ -80,7 +81,8 @@ impl Link {
         self.origin == url[..Position::BeforePath]
     }
 
-    /// Sends the request on the open connection, or else on a new one.
+    /// Sends the request on the open connection, or on a new connection if none is open. A lookup
+    /// is sent once more if the kept connection turns out to have been closed.
     pub fn exchange(
         &mut self,
         hop: &Hop,
@@ -96,15 +98,17 @@ impl Link {
         }
     }
 
-    /// Sends the request on the open connection alone. `None`: that has gone, and the request
-    /// may be sent on another.
+    /// Sends the request on the open connection, and never opens another. Returns `None` if that
+    /// connection has been closed, in which case the request may safely be sent on a new one.
     pub fn exchange_in_place(
         &mut self,
         hop: &Hop,
         authorization: Option<&HeaderValue>,
     ) -> Result<Option<RawResponse>, TransportError> {
         self.activity.may_connect.set(false);
-        // The last leg of a handshake has no other connection to go on, however long it took.
+        // A side effect normally avoids a connection that has been idle. A request with
+        // `authorization` completes an NTLM handshake, which is valid only on this connection, so
+        // it is exempt.
         let needs_recent = self.context.settings.side_effects && authorization.is_none();
         self.activity.needs_recent.set(needs_recent);
         match self.run(hop, authorization) {
@@ -147,6 +151,8 @@ impl Link {
         if let Some(value) = authorization {
             headers.insert(AUTHORIZATION, value.clone());
         }
+        // ureq refuses an Authorization header that is not ASCII. Such a header goes to ureq under
+        // another name, and the connection restores the name when it writes the request.
         let has_alias = headers
             .get(AUTHORIZATION)
             .is_some_and(|value| value.to_str().is_err());
@@ -162,7 +168,8 @@ impl Link {
         self.activity.longest_line.store(longest_line, Relaxed);
         self.activity.has_alias.set(has_alias);
 
-        // Without a body ureq would send these chunked, which many servers refuse.
+        // If these methods have no body, ureq sends them with chunked encoding, which many servers
+        // refuse. An empty body makes ureq send `Content-Length: 0`.
         let needs_length = matches!(
             *hop.method,
             Method::POST | Method::PUT | Method::PATCH | Method::QUERY
@@ -171,7 +178,9 @@ impl Link {
             Some(body) => self.agent.run(request.map(|()| body)),
             None => self.agent.run(request),
         };
-        self.exchanges += u32::from(result.is_ok());
+        if result.is_ok() {
+            self.exchanges += 1;
+        }
         result.map_err(|error| self.error(error))
     }
 
@@ -208,7 +217,8 @@ impl Link {
                 Cause::Unsendable,
                 format!("the request cannot be sent: {error}"),
             ),
-            // The server would send the same headers again. ureq does not export these errors' type.
+            // Bad headers are not worth a retry, since the server would send the same headers
+            // again. The error is recognised by its text, because ureq does not export its type.
             Error::Protocol(error) if error.to_string().contains("header") => (
                 Cause::Unreadable,
                 format!("the response's headers cannot be read: {error}"),

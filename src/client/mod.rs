@@ -42,7 +42,8 @@ pub struct Client {
 impl Client {
     /// Checks the PEM files and the proxy URLs. Nothing is sent.
     ///
-    /// It shares its token with any `earlier` client that has the same OAuth2 settings.
+    /// The client shares its OAuth2 token with an `earlier` client that has the same OAuth2
+    /// settings.
     pub fn new(settings: ClientSettings, earlier: &[&Client]) -> anyhow::Result<Client> {
         let twin = earlier
             .iter()
@@ -67,7 +68,7 @@ impl Client {
         self.context.proxies.any()
     }
 
-    /// Connections for one worker at a time.
+    /// Makes a set of connections, which only one worker may use at a time.
     pub fn session(&self) -> Session {
         Session::new(self.context.clone(), self.tokens.clone())
     }

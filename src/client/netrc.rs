@@ -12,7 +12,7 @@ pub struct Netrc {
 }
 
 struct Machine {
-    /// `None` for `default`.
+    /// The host's name, or `None` for the `default` entry.
     machine: Option<String>,
     login: Login,
 }
@@ -53,7 +53,8 @@ impl Netrc {
             .filter(|password| !password.is_empty())
     }
 
-    /// No message quotes the text, since any word of it may be a password.
+    /// Parses the text of a `.netrc` file. Errors never quote the text, since any word of it may be
+    /// a password.
     fn parse(text: &str) -> anyhow::Result<Netrc> {
         let mut entries: Vec<Machine> = Vec::new();
         let mut awaiting: Option<String> = None;
@@ -84,10 +85,12 @@ impl Netrc {
                             awaiting = Some(keyword.to_owned())
                         }
                         "macdef" => {
+                            // A macro's definition runs to the next empty line, and is skipped.
                             lines.find(|(line, _)| line.trim().is_empty());
                             break;
                         }
-                        // Other programs keep their own words here.
+                        // Unknown words are ignored, because other programs add their own keywords
+                        // to this file.
                         _ => {}
                     },
                 }

@@ -41,7 +41,8 @@ impl Proxies {
                 .transpose()
         };
         Ok(Proxies {
-            // Not HTTP_PROXY: under CGI, a request's own header can set that.
+            // HTTP_PROXY in upper case is not read. Under CGI, whoever sends a request can set that
+            // variable with a `Proxy` header.
             http: choose(&["http_proxy", "all_proxy", "ALL_PROXY"])?,
             https: choose(&["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"])?,
             exceptions: no_proxy
@@ -63,12 +64,14 @@ impl Proxies {
             &self.http
         };
         let host = url.host()?;
-        proxy
-            .as_ref()
-            .filter(|_| !self.exceptions.iter().any(|entry| covers(entry, &host)))
+        let proxy = proxy.as_ref()?;
+        if self.exceptions.iter().any(|entry| covers(entry, &host)) {
+            return None;
+        }
+        Some(proxy)
     }
 
-    /// The passwords, and the forms in which they are sent.
+    /// The texts to mask: each proxy's password, and its login in base64 as that is sent.
     pub fn secrets(&self) -> Vec<String> {
         let logins = self
             .http
@@ -86,7 +89,7 @@ pub fn is_socks(proxy: &Proxy) -> bool {
     !matches!(proxy.protocol(), ProxyProtocol::Http | ProxyProtocol::Https)
 }
 
-/// No message quotes the text, since it may hold a password.
+/// Parses a proxy's URL. Errors never quote the text, since it may hold a password.
 fn parse(text: &str) -> anyhow::Result<Proxy> {
     const SHAPE: &str =
         "write SCHEME://USER:PASSWORD@HOST:PORT, and percent-encode any / ? # in the login";
@@ -97,7 +100,8 @@ fn parse(text: &str) -> anyhow::Result<Proxy> {
     let protocol = ProxyProtocol::try_from(scheme).map_err(|_| {
         anyhow!("a proxy's scheme is http, https, socks5, socks5h, socks4 or socks4a")
     })?;
-    // Under a scheme of its own, the parser keeps a port of 80 or 443.
+    // The parser drops the default port of a scheme that it knows, and then `http://host:80` would
+    // get the port 1080 below. A made-up scheme has no default port.
     let url =
         Url::parse(&format!("proxy://{rest}")).map_err(|error| anyhow!("{error}; {SHAPE}"))?;
     ensure!(

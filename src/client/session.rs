@@ -12,14 +12,14 @@ use super::hop::{Hop, HopResponse};
 use super::link::Link;
 use crate::coroutine::run_blocking_if;
 
-/// Enough for a service and the hosts it redirects to, with many workers under one limit on
-/// open files.
+/// The most connections that a worker keeps open. Three are enough for a service and the hosts that
+/// it redirects to, and few enough that many workers stay under the limit on open files.
 const MAX_LINKS: usize = 3;
 
 pub struct Session {
     context: Arc<ClientContext>,
     tokens: Arc<Tokens>,
-    /// The most recently used comes last.
+    /// Each link with the state of its authentication. The most recently used link comes last.
     links: Vec<(Link, Option<AuthState>)>,
 }
 
@@ -32,21 +32,26 @@ impl Session {
         }
     }
 
-    /// Sends one request, answers its challenges, and reads the response. Any status is a response.
+    /// Sends one request, answers any challenges to authenticate, and reads the response. An error
+    /// status is returned as a response, not as an error.
     pub fn send(&mut self, hop: &Hop) -> Result<HopResponse, TransportError> {
-        let credentials = hop
-            .credentials
-            .filter(|_| !hop.headers.contains_key(AUTHORIZATION));
+        let credentials = if hop.headers.contains_key(AUTHORIZATION) {
+            None
+        } else {
+            hop.credentials
+        };
         let index = self.link_for(hop);
         let (link, login) = &mut self.links[index];
         if login.as_ref().map(|login| &login.credentials) != credentials {
+            // NTLM logs in the connection itself, so other credentials need a new connection.
             if login.as_ref().is_some_and(AuthState::owns_connection) {
                 *link = Link::new(&self.context, hop.url);
             }
             *login = credentials.map(AuthState::new);
         }
         link.exchanges = 0;
-        // ureq opens the socket to a SOCKS proxy itself, and blocks on it.
+        // ureq opens the socket to a SOCKS proxy itself, and that socket blocks. On an executor it
+        // would stall the other workers, so the hop runs on a plain thread.
         run_blocking_if(link.uses_socks, || {
             let response = match login {
                 Some(login) => login.exchange(&self.tokens, link, hop)?,
@@ -56,7 +61,8 @@ impl Session {
         })
     }
 
-    /// Returns the index of the link to the hop's origin, which is made if there is none.
+    /// Returns the index of the link to the hop's origin, and makes that link if there is none. The
+    /// link is moved to the end of the list, as the most recently used.
     fn link_for(&mut self, hop: &Hop) -> usize {
         let found = self
             .links

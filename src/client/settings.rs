@@ -10,11 +10,11 @@ use crate::secret::{Secret, Secrets};
 
 /// What is the same for every hop of a step.
 pub struct ClientSettings {
-    /// Covers the name lookup, the proxy and the TLS handshake too.
+    /// The time allowed for connecting, including the DNS query, the proxy and the TLS handshake.
     pub connect_timeout: Duration,
     /// The longest silence from the server.
     pub read_timeout: Duration,
-    /// One exchange as a whole.
+    /// The time allowed for one request and its whole response.
     pub timeout: Option<Duration>,
     pub cacert: Option<PathBuf>,
     pub cert: Option<PathBuf>,
@@ -25,11 +25,13 @@ pub struct ClientSettings {
     /// Refuse to connect to addresses that are not public.
     pub public_only: bool,
     pub oauth2: Option<OAuth2>,
-    /// Reads from a token endpoint's status and headers how long it asks to be left alone.
+    /// Reads from a token endpoint's status and headers how long to wait before asking it again.
     pub requested_pause: fn(u16, &HeaderMap) -> Option<Duration>,
-    /// Requests are never resent, nor put on a connection that has sat idle.
+    /// Whether the requests have side effects. The client then never resends a request, and never
+    /// sends one on a connection that has been idle.
     pub side_effects: bool,
-    /// Told of each secret that the client learns or derives, so that it can be masked.
+    /// The run's secrets. The client adds each secret that it receives or derives, such as a token,
+    /// so that the secret is masked.
     pub secrets: &'static Secrets,
 }
 

@@ -16,7 +16,8 @@ use super::mask::{MASK, Secrets};
 
 pub const TIME_LIMIT: Duration = Duration::from_secs(60);
 const MOST_OUTPUT: usize = 1 << 20;
-/// The end of stderr is kept, since that is where a command says why it failed.
+/// The most bytes of stderr that a message shows. They are taken from the end, since that is where
+/// a command says why it failed.
 const MOST_SHOWN: usize = 1000;
 
 enum Ending {
@@ -25,9 +26,11 @@ enum Ending {
     TooMuchOutput,
 }
 
-/// What it printed. `name` stands for it in messages, since its own text may hold a password.
+/// Runs the command, and returns its stdout. Messages call the command `name`, since its own text
+/// may hold a password.
 ///
-/// It stays in our process group, so that it can prompt at the terminal and Ctrl-C reaches it.
+/// The command stays in enrich's process group, so that it can prompt at the terminal, and so that
+/// Ctrl-C reaches it.
 pub fn output(
     command: &mut Command,
     name: &str,
@@ -40,7 +43,8 @@ pub fn output(
         .stderr(Stdio::piped())
         .spawn()
         .with_context(|| format!("cannot run {name}"))?;
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let mut stdout = Vec::new();
+    let mut stderr = Vec::new();
     let ending = wait(&mut child, limit, &mut stdout, &mut stderr);
     if !matches!(ending, Ok(Ending::Exited(_))) {
         kill_with_descendants(Pid::from_child(&child));
@@ -65,7 +69,8 @@ pub fn output(
     }
 }
 
-/// Waits for the exit, not for the pipes to close: an agent that the command starts may keep them open.
+/// Collects the command's output until the command exits. It does not wait for the pipes to close,
+/// because a background process that the command starts, such as a key agent, may keep them open.
 fn wait(
     child: &mut Child,
     limit: Duration,
@@ -98,7 +103,8 @@ fn read_ready(pipe: impl Read, into: &mut Vec<u8>) -> io::Result<()> {
     }
 }
 
-/// What hangs is seldom the shell itself. Without Linux's `/proc`, only that is killed.
+/// Kills a process and all that it has started, since the process that hangs is usually a child of
+/// the shell. The children are found in Linux's `/proc`. On other systems only `process` is killed.
 fn kill_with_descendants(process: Pid) {
     let id = process.as_raw_nonzero();
     let children = std::fs::read_to_string(format!("/proc/{id}/task/{id}/children"));
@@ -110,9 +116,12 @@ fn kill_with_descendants(process: Pid) {
         .for_each(kill_with_descendants);
 }
 
-/// A command that is traced repeats its output on stderr, and that is not yet a known secret.
+/// Prepares a failed command's stderr for a message. The command's stdout is masked in it too: a
+/// command that is traced, as by `set -x`, repeats its output on stderr, and that output is not yet
+/// known as a secret.
 fn shown(stderr: &[u8], stdout: &[u8], secrets: &Secrets) -> String {
-    let (mut text, printed) = (secrets.scrub(stderr), secrets.scrub(stdout));
+    let mut text = secrets.scrub(stderr);
+    let printed = secrets.scrub(stdout);
     if !printed.trim().is_empty() {
         text = text.replace(printed.trim(), MASK);
     }

@@ -12,17 +12,19 @@ use crate::threads::lock;
 
 pub const MASK: &str = "***";
 
-/// The least length of a part of a secret that is masked by itself: with a digit, and without.
+/// The least length at which a part of a secret is masked by itself, if the part holds a digit.
 const PART: usize = 6;
 
+/// The least length at which a part of a secret is masked by itself, if the part holds no digit.
 const LONG_PART: usize = 12;
 
-/// A shorter credential could turn up in an answer by chance, and is left as it is there.
+/// The least length of a credential that is masked in records. A shorter credential could occur in
+/// an answer by chance, and masking it would damage the data.
 const MASKED_IN_RECORDS: usize = 12;
 
-/// Tokens that are renewed through a long run must not pile up.
+/// The most learned secrets that are remembered, so that tokens do not pile up through a long run.
 const MOST_LEARNED: usize = 64;
-/// Likewise the values of each renewed secret, besides its first.
+/// The most values that are remembered for each renewed secret, besides its value at start.
 const MOST_RENEWED: usize = 16;
 
 const EXCERPT_CHARACTERS: usize = 300;
@@ -31,22 +33,24 @@ const EXCERPT_CHARACTERS: usize = 300;
 #[derive(Default)]
 pub struct Secrets {
     all: SecretSet,
-    /// Those that are masked in records too.
+    /// The credentials, which are masked in records as well as in messages.
     credentials: SecretSet,
 }
 
-/// The oldest secret comes first. A search works on a copy of the `Arc`, so it holds no lock.
+/// A list of secrets, with the oldest first. A search works on a clone of the `Arc`, so it holds no
+/// lock while it runs.
 #[derive(Default)]
 struct SecretSet(Mutex<Arc<Vec<Entry>>>);
 
 type Entry = (Origin, Arc<SecretPattern>);
 
-/// A new secret displaces only an old one of the same origin.
+/// Where a secret came from. Each origin has its own limit on the number of secrets, so a new
+/// secret displaces only an old secret of the same origin.
 #[derive(Clone, PartialEq)]
 enum Origin {
     Configured,
     Learned,
-    /// With the name of the secret's source.
+    /// A new value of a renewable secret. The field names the secret's source.
     Renewed(String),
 }
 
@@ -71,13 +75,17 @@ impl Secrets {
         }
     }
 
-    /// Adds a secret such as `SSWS abc...` or a webhook's URL, of which a server may echo a part.
+    /// Adds a secret and also its longer parts. A server may echo only a part of a secret such as
+    /// `SSWS abc...` or a webhook's URL.
     pub fn add_with_parts(&self, secret: &str) {
         self.add(secret);
-        parts(secret).for_each(|part| self.add(part));
+        for part in parts(secret) {
+            self.add(part);
+        }
     }
 
-    /// Adds the forms of a secret's new value, each with whether it is a credential.
+    /// Adds the texts that are made from a secret's new value. Each comes with a flag that says
+    /// whether it is a credential.
     pub(super) fn add_renewed(&self, source: &str, forms: &[(String, bool)]) {
         let origin = Origin::Renewed(source.to_owned());
         let whole = forms.iter().map(|(form, _)| form.trim());
@@ -94,8 +102,9 @@ impl Secrets {
         !self.credentials.find_all(text).is_empty()
     }
 
-    /// `None` if the text holds no credential. What is in `own` too came with the input, and stays.
-    /// JSON stays JSON, even where a credential was a number.
+    /// Masks the credentials in `text`, or returns `None` if there is nothing to mask. A credential
+    /// that also occurs in `own`, the record as it was read, is left alone. If `***` would make
+    /// valid JSON invalid, as where a credential is a number, the mask is `0`.
     pub fn mask_credentials(
         &self,
         text: &[u8],
@@ -115,7 +124,8 @@ impl Secrets {
         }
     }
 
-    /// Puts a hash in place of each secret, which [`Self::reveal`] undoes in a run that has it too.
+    /// Replaces each secret by a salted hash, so that the text can be stored. [`Self::reveal`] puts
+    /// the secrets back, in any run that has the same secrets.
     pub fn conceal(&self, text: &[u8], salt: &[u8]) -> Vec<u8> {
         let hashes = self.hashes(salt);
         hashes.iter().fold(text.to_vec(), |text, (secret, hash)| {
@@ -133,7 +143,8 @@ impl Secrets {
             })
     }
 
-    /// The longest secret first, since it may hold another.
+    /// Each secret with its hash. The longest secret comes first, since it may contain a shorter
+    /// one.
     fn hashes(&self, salt: &[u8]) -> Vec<(String, String)> {
         let known = self.all.entries();
         let hash = |secret: &str| {
@@ -163,8 +174,8 @@ impl Secrets {
         replace_ranges(text, &self.all.find_all(text), MASK).into_string_lossy()
     }
 
-    /// A short, printable piece of what a server said. It is scrubbed before it is cut, since the
-    /// first half of a secret would not be found.
+    /// A short, printable piece of a body, for a message. The secrets are masked before the text is
+    /// cut, since a secret that was cut in half would no longer be recognised.
     pub fn excerpt(&self, body: &[u8]) -> String {
         let text = self.scrub(body);
         let words =
@@ -198,7 +209,7 @@ fn parts(secret: &str) -> impl Iterator<Item = &str> {
         .filter(looks_random)
 }
 
-/// The ranges are in order, and do not overlap.
+/// Replaces each range of `text` by `mask`. The ranges must be in order, and must not overlap.
 fn replace_ranges(text: &[u8], ranges: &[Range<usize>], mask: &str) -> Vec<u8> {
     let mut out = Vec::with_capacity(text.len());
     let mut from = 0;
@@ -212,9 +223,11 @@ fn replace_ranges(text: &[u8], ranges: &[Range<usize>], mask: &str) -> Vec<u8> {
 }
 
 impl SecretSet {
-    /// A secret that is known already becomes the newest, and keeps its compiled pattern.
+    /// Adds a secret, given as its `forms`. If the secret is already known, it becomes the newest
+    /// entry, and keeps its compiled pattern.
     fn add<'a>(&self, origin: Origin, forms: impl IntoIterator<Item = &'a str>) {
-        // Servers trim what they echo.
+        // The forms are trimmed, because a server strips white space from a value before it echoes
+        // it.
         let mut forms = Vec::from_iter(forms.into_iter().map(|form| form.trim().to_owned()));
         forms.retain(|form| !form.is_empty());
         forms.sort();
@@ -241,7 +254,8 @@ impl SecretSet {
         lock(&self.0).clone()
     }
 
-    /// Returns the ranges in order. Secrets that overlap make one range, so none leaves a remainder.
+    /// Returns the ranges of all secrets in `text`, in order. Ranges that overlap are merged, so
+    /// that masking leaves no piece of either secret.
     fn find_all(&self, text: &[u8]) -> Vec<Range<usize>> {
         let mut found = Vec::new();
         for (_, pattern) in self.entries().iter() {

@@ -1,6 +1,7 @@
 //! Tells from a header's or parameter's name that its value is a secret.
 
-/// A word that ends so speaks of a secret: `apikey` does, `keyword` and `author` do not.
+/// A name suggests a secret if any of its words has one of these endings. `apikey` does, but
+/// `keyword` and `author` do not.
 const ENDINGS: [&str; 13] = [
     "key",
     "token",
@@ -17,6 +18,7 @@ const ENDINGS: [&str; 13] = [
     "signature",
 ];
 
+/// A name that contains any of these texts names a credential.
 const CREDENTIALS: [&str; 16] = [
     "apikey",
     "apitoken",
@@ -36,6 +38,8 @@ const CREDENTIALS: [&str; 16] = [
     "signature",
 ];
 
+/// Whether the name suggests that its value is a secret. The name is split into words at each
+/// character that is no letter, and at each capital in camel case.
 pub fn speaks_of_secret(name: &str) -> bool {
     let mut words = String::new();
     let mut after_lowercase = false;
@@ -52,7 +56,8 @@ pub fn speaks_of_secret(name: &str) -> bool {
         .any(|word| word == "sig" || ENDINGS.iter().any(|ending| word.ends_with(ending)))
 }
 
-/// Whether a name that speaks of a secret can only mean a credential. `projectKey` may not.
+/// Whether a name that suggests a secret can only mean a credential. `projectKey` is no such name,
+/// since its value may choose the data that is asked for.
 pub fn names_credential(name: &str) -> bool {
     let letters = letters(name);
     matches!(
@@ -61,11 +66,12 @@ pub fn names_credential(name: &str) -> bool {
     ) || CREDENTIALS.iter().any(|part| letters.contains(part))
 }
 
-/// What a name says of a value that is not written out, such as a secret or an earlier answer.
+/// How surely a name says that its value is a credential. This is used for values that the user
+/// does not write out, such as a referenced secret or a part of an earlier answer.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum CredentialName {
     No,
-    /// A `key` or `token` may also be that of an object or a job.
+    /// The name is ambiguous. A `key` or a `token` may also identify an object or a job.
     Perhaps,
     Surely,
 }

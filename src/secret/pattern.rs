@@ -9,18 +9,21 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use regex::bytes::{Regex, RegexBuilder};
 
-/// Shorter secrets turn up in any text by chance, so they count only as whole words.
+/// The least length at which a secret is matched anywhere in a text. A shorter secret would often
+/// match by chance, so it is matched only as a whole word.
 pub const DISTINCTIVE: usize = 4;
-/// A secret's base64 inside a longer text is matched without up to two bytes at each end.
+/// The most bytes of a secret that a match may lack. Inside a longer base64 text, up to two bytes
+/// at each end of the secret are encoded together with their neighbours, and cannot be matched.
 const MOST_LEFT_OUT: usize = 4;
 
 /// One secret, or the forms of one value of a renewed secret.
 ///
-/// Each has its own regex, which takes about two milliseconds to compile for a token of 1 KB. One
-/// regex for all secrets would be compiled again for each new token, and every worker would wait.
+/// Each pattern has its own regex, which takes about two milliseconds to compile for a token of 1
+/// KB. A single regex for all secrets would have to be compiled again for each new token, while
+/// every worker waited.
 pub struct SecretPattern {
     pub secrets: Vec<String>,
-    /// Compiled on first use, since most runs never need it.
+    /// The regex, which is compiled on first use, since most runs never need it.
     regex: OnceLock<Regex>,
 }
 
@@ -47,11 +50,13 @@ fn compile(secrets: &[String]) -> Regex {
     for secret in secrets {
         forms.extend(base64_forms(secret));
         if !secret.is_ascii() {
-            // Many servers read headers as Latin-1.
+            // Many servers read a header's bytes as Latin-1, and so echo other characters than were
+            // sent.
             forms.push(secret.bytes().map(char::from).collect());
         }
     }
-    // Longest first, so that a secret inside another leaves no remainder.
+    // The regex takes the first alternative that matches. The longest forms come first, or a short
+    // form would match the start of a longer one and leave the rest unmasked.
     forms.sort_by_key(|form| Reverse(form.len()));
     let alternatives: Vec<String> = forms.iter().map(|form| any_spelling(form)).collect();
     RegexBuilder::new(&alternatives.join("|"))
@@ -60,7 +65,8 @@ fn compile(secrets: &[String]) -> Regex {
         .expect("the pattern is escaped text, with no size limit")
 }
 
-/// The secret's base64, alone and at each alignment inside a longer text.
+/// The texts by which the secret shows in base64. Base64 encodes groups of three bytes, so a secret
+/// inside a longer text has three possible encodings, depending on its offset.
 fn base64_forms(secret: &str) -> Vec<String> {
     let mut forms = Vec::new();
     for engine in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {

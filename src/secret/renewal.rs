@@ -17,7 +17,8 @@ const MARGIN: Duration = Duration::from_secs(300);
 
 pub type Derive = Arc<dyn Fn(&str) -> Result<String> + Send + Sync>;
 
-/// Text that is made from a secret's value, such as its escaped form for one place in a template.
+/// A text that is made from a secret's value, such as its escaped form for one position in a
+/// template. It is made again at each renewal.
 pub struct Form {
     pub derive: Derive,
     pub current: Mutex<String>,
@@ -26,7 +27,8 @@ pub struct Form {
 pub struct Renewable {
     source: SecretSource,
     secrets: &'static Secrets,
-    /// Held while the source is read, so that one renewal serves every job.
+    /// The current value. The lock is held while the source is read, so that other workers wait for
+    /// that renewal and do not start their own.
     value: coroutine::Mutex<String>,
     state: Mutex<State>,
 }
@@ -34,15 +36,17 @@ pub struct Renewable {
 #[derive(Default)]
 struct State {
     forms: Vec<Arc<Form>>,
-    /// The forms that a server may echo, and whether each is a credential.
+    /// For each text that must be masked, how to make it from a new value, and whether it is a
+    /// credential.
     masked: Vec<(Derive, bool)>,
     read_at: Option<Instant>,
     changed_at: Option<Instant>,
     /// Why the last renewal failed.
     error: Option<String>,
-    /// A request that was sent since the last renewal got past the server's check.
+    /// Whether the server has accepted a request that was sent since the last renewal.
     was_accepted: bool,
-    /// That request had been refused before, so the renewal was of use, whatever became of others.
+    /// Whether such an accepted request had been refused before the renewal. The renewal then
+    /// helped, even if other requests are still refused, so no pause applies.
     has_helped: bool,
     paused_until: Option<Instant>,
     due: Option<SystemTime>,
@@ -96,7 +100,8 @@ impl Renewable {
         }
     }
 
-    /// Says whether there is a new value. One that cannot be read or used leaves the old in place.
+    /// Reads the source again, and returns whether the value has changed. If the new value cannot
+    /// be read or used, the old value stays.
     fn read(&self, value: &mut String) -> bool {
         let result = run_blocking(|| self.source.read(self.secrets)).and_then(|new| {
             let is_new = new != *value;
@@ -106,11 +111,18 @@ impl Renewable {
             }
             Ok(is_new)
         });
-        let (mut state, now) = (lock(&self.state), Instant::now());
+        let mut state = lock(&self.state);
+        let now = Instant::now();
         let has_changed = matches!(result, Ok(true));
-        (state.read_at, state.paused_until) = (Some(now), None);
-        (state.was_accepted, state.has_helped) = (false, false);
-        state.changed_at = has_changed.then_some(now).or(state.changed_at);
+        state.read_at = Some(now);
+        state.paused_until = None;
+        state.was_accepted = false;
+        state.has_helped = false;
+        if has_changed {
+            state.changed_at = Some(now);
+        }
+        // A value that is about to expire is not read again at once, or every request would run the
+        // command.
         state.due = due(&self.source, value).map(|due| due.max(SystemTime::now() + PAUSE));
         state.error = result.err().map(|error| {
             let message = format!("cannot renew {}: {error:#}", self.source);
@@ -119,7 +131,8 @@ impl Renewable {
         has_changed
     }
 
-    /// The value is masked before any request can hold it.
+    /// Makes every form from the new value. The new texts are added for masking first, so that no
+    /// request can hold a secret that would not be masked.
     fn adopt(&self, value: &str) -> Result<()> {
         let state = lock(&self.state);
         let masked = state.masked.iter();
@@ -171,9 +184,12 @@ impl Renewables {
         self.0.is_empty()
     }
 
-    /// Also waits for a renewal that is under way, so that a refused value is not sent meanwhile.
+    /// Renews each secret that is about to expire. Also waits for any renewal that is under way, so
+    /// that a value that has been refused is not sent in the meantime.
     pub fn renew_if_due(&self) {
-        self.0.iter().for_each(|one| one.renew_if_due());
+        for renewable in &self.0 {
+            renewable.renew_if_due();
+        }
     }
 
     pub fn changed_since(&self, time: Instant) -> bool {
@@ -181,32 +197,39 @@ impl Renewables {
         self.0.iter().any(has_changed)
     }
 
-    /// Reads them again for a request that was refused, unless that has been done since it was sent.
-    /// Returns why a renewal failed, if one did.
+    /// Reads the secrets again, after the server refused a request that was sent at `sent_at`. A
+    /// secret that has been read since then is skipped. Returns why a renewal failed, if one did.
     ///
-    /// `is_sure` says that the refusal cannot be put down to one record. That ends a pause, if the
-    /// value has worked.
+    /// `is_sure` says that the secret must be to blame, and not the record, as when a probe is
+    /// refused. A secret whose current value has been accepted before is then renewed even during a
+    /// pause.
     pub fn renew(&self, sent_at: Instant, is_sure: bool) -> Option<String> {
         let errors = self.0.iter().filter_map(|one| one.renew(sent_at, is_sure));
         errors.reduce(|first, next| format!("{first}; {next}"))
     }
 
-    /// For when a request was refused with the new values too.
+    /// Pauses renewals, because a request that was sent at `sent_at` was refused with the new
+    /// values too.
     pub fn refused_again(&self, sent_at: Instant) {
-        // A later renewal cannot be blamed for it.
-        let blamed = self
-            .0
-            .iter()
-            .filter(|one| lock(&one.state).is_unread_since(sent_at));
-        blamed.for_each(|one| one.pause());
+        for renewable in &self.0 {
+            // A secret that was renewed after the request was sent is not to blame for the refusal.
+            let is_to_blame = lock(&renewable.state).is_unread_since(sent_at);
+            if is_to_blame {
+                renewable.pause();
+            }
+        }
     }
 
+    /// Notes that the server accepted a request that was sent at `sent_at`. `was_refused` says that
+    /// the same request had been refused before.
     pub fn accepted(&self, sent_at: Instant, was_refused: bool) {
         for one in &self.0 {
             let mut state = lock(&one.state);
             if state.is_unread_since(sent_at) {
                 state.was_accepted = true;
-                state.has_helped |= was_refused;
+                if was_refused {
+                    state.has_helped = true;
+                }
             }
         }
     }

@@ -38,7 +38,8 @@ impl SecretSource {
             Self::Variable(name) => environment(name)?,
             Self::File(path) => text_file::read(path.as_ref())?,
             Self::AwsSecret(id) => {
-                // As JSON, because the command would read an id such as file://x from the disk.
+                // The id is passed inside JSON. As a plain argument, an id such as `file://x` would
+                // make the aws command read that file.
                 let input = serde_json::json!({ "SecretId": id }).to_string();
                 let reply = aws(&[
                     "secretsmanager",
@@ -61,7 +62,8 @@ impl SecretSource {
         Ok(text.to_owned())
     }
 
-    /// A pipe, such as the shell's `<(...)`, can be read only once.
+    /// Whether reading the source again may give another value. A pipe, such as the shell's
+    /// `<(...)`, does not count as a file, since it can be read only once.
     pub fn can_change(&self) -> bool {
         self.runs_command() || matches!(self, Self::File(path) if Path::new(path).is_file())
     }
@@ -70,7 +72,8 @@ impl SecretSource {
         !matches!(self, Self::Variable(_) | Self::File(_))
     }
 
-    /// When a value that it gave expires, if that is known.
+    /// When `value`, which came from this source, expires. Only the keys from the aws command say
+    /// so.
     pub fn expiry(&self, value: &str) -> Option<SystemTime> {
         let Self::AwsCredentials = self else {
             return None;
@@ -101,10 +104,13 @@ fn environment(name: &str) -> Result<String> {
         .map_err(|_| anyhow!("the variable {name} is not UTF-8"))
 }
 
-/// A member of what the `aws` command printed. One that is not needed may be missing, and is then empty.
+/// Reads a member of the JSON that the `aws` command printed. A missing member is an error if
+/// `is_needed`, and otherwise gives an empty text.
 pub fn aws_member(json: &str, name: &str, is_needed: bool) -> Result<String> {
     let reply: serde_json::Value = serde_json::from_str(json).context("aws did not print JSON")?;
-    let text = reply[name].as_str().or((!is_needed).then_some(""));
-    text.map(str::to_owned)
-        .with_context(|| format!("aws printed no {name}"))
+    match reply[name].as_str() {
+        Some(text) => Ok(text.to_owned()),
+        None if is_needed => Err(anyhow!("aws printed no {name}")),
+        None => Ok(String::new()),
+    }
 }

@@ -11,7 +11,8 @@ use super::name::names_credential;
 use super::renewal::{Form, Renewable};
 use crate::threads::lock;
 
-/// Text that cannot be printed by accident.
+/// A secret's text. It has no `Display`, and its `Debug` prints a mask, so it cannot be printed by
+/// accident.
 #[derive(Clone)]
 pub struct Secret {
     text: String,
@@ -21,18 +22,22 @@ pub struct Secret {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
-    /// The secret part of a credential flag, or a secret under a plain name for a credential.
+    /// The secret part of an option for credentials, such as a password, or the value of a header
+    /// or parameter whose name clearly means a credential.
     Credential,
-    /// The rest of a credential flag, such as a user's name. It changes with the credential.
+    /// The other parts of an option for credentials, such as a user's name. They say who asks, as
+    /// the credential does.
     Identity,
-    /// Written out under a name such as `projectKey`. Another value makes another request.
+    /// A value that is written out under a name such as `projectKey`. It is masked, but it may
+    /// change the answer, so another value makes a different request.
     Literal,
-    /// Any other `${SECRETS_...}`, which likewise may change the answer.
+    /// Any other secret from a `${SECRETS_...}` placeholder. It too may change the answer.
     Referenced,
 }
 
 impl Role {
-    /// Of a literal value in a header or parameter whose name speaks of a secret.
+    /// The role of a value that is written out in a header or parameter, whose `name` suggests a
+    /// secret.
     pub fn under(name: &str) -> Self {
         if names_credential(name) {
             Self::Credential
@@ -59,7 +64,8 @@ impl Secret {
         }
     }
 
-    /// The text as it was at start. Keys are made from this, so a renewal does not change them.
+    /// The text as it was at start. The keys of requests are made from this text, so that a renewal
+    /// does not change them.
     pub fn expose(&self) -> &str {
         &self.text
     }
@@ -76,7 +82,7 @@ impl Secret {
         self.renewal.as_ref().map(|(renewable, _)| renewable)
     }
 
-    /// A secret that is made from this one, now and at each renewal.
+    /// Makes a secret whose text is derived from this secret's text, now and again at each renewal.
     pub fn map(
         &self,
         role: Role,
@@ -102,12 +108,14 @@ impl Secret {
         }
     }
 
-    /// Makes it known for masking, and so each text that renewals give it.
+    /// Adds the text to `secrets` for masking, and arranges the same for each text that a renewal
+    /// gives.
     pub fn mask(&self, secrets: &Secrets) {
         let is_credential = self.role == Role::Credential;
-        match is_credential {
-            true => secrets.add_credential(&self.text),
-            false => secrets.add(&self.text),
+        if is_credential {
+            secrets.add_credential(&self.text);
+        } else {
+            secrets.add(&self.text);
         }
         if let Some((renewable, form)) = &self.renewal {
             renewable.mask_renewed(form, is_credential);

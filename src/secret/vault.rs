@@ -12,19 +12,20 @@ use super::value::{Role, Secret};
 use crate::text_file;
 
 const FROM_COMMAND: &str = "SECRET:";
-/// How the content of a placeholder for a secret opens.
+/// The prefixes with which the content of a placeholder for a secret begins.
 pub const SECRET_PREFIXES: [&str; 2] = ["SECRETS_", FROM_COMMAND];
 
 /// Reads each secret once, and makes it known for masking.
 pub struct Vault {
     pub secrets: &'static Secrets,
     read: HashMap<String, Secret>,
-    /// From `--secret-command`, by name. Each is taken out once it has given its first value.
+    /// The commands of `--secret-command`, by name. A command is removed once it has given its
+    /// first value, so those that remain are unused.
     commands: BTreeMap<String, String>,
     aws_keys: Option<AwsKeys>,
-    /// The files that settings were read from, which no output may replace.
+    /// The files that settings were read from. No output may overwrite them.
     pub files: Vec<PathBuf>,
-    /// From `--arg` and its kin: names, each with its JSON.
+    /// The constants of `--arg`, `--argjson` and `--rawfile`: each name with its value as JSON.
     pub constants: Vec<(String, Vec<u8>)>,
 }
 
@@ -58,7 +59,8 @@ impl Vault {
         Ok(())
     }
 
-    /// In double quotes a shell turns `${SECRET:NAME}` into nothing, with no complaint.
+    /// Refuses a `--secret-command` that no template uses. The likely cause is a template in double
+    /// quotes, where the shell silently expands `${SECRET:NAME}` to nothing.
     pub fn ensure_commands_are_used(&self) -> Result<()> {
         match self.commands.keys().next() {
             Some(name) => bail!(
@@ -73,7 +75,8 @@ impl Vault {
         text_file::read(path.as_ref())
     }
 
-    /// `reference` is a placeholder's content, such as `SECRETS_ENV:NAME`.
+    /// Returns the secret that `reference` names. A reference is a placeholder's content, such as
+    /// `SECRETS_ENV:NAME`.
     pub fn read(&mut self, reference: &str) -> Result<Secret> {
         if let Some(secret) = self.read.get(reference) {
             return Ok(secret.clone());
@@ -112,13 +115,16 @@ impl Vault {
 
     fn read_from(&self, source: SecretSource) -> Result<Secret> {
         let text = source.read(self.secrets)?;
-        Ok(match source.can_change() {
-            true => Secret::renewed_by(Renewable::new(source, &text, self.secrets), text),
-            false => Secret::new(text, Role::Referenced),
-        })
+        if source.can_change() {
+            let renewable = Renewable::new(source, &text, self.secrets);
+            Ok(Secret::renewed_by(renewable, text))
+        } else {
+            Ok(Secret::new(text, Role::Referenced))
+        }
     }
 
-    /// From the usual variables, or else from the `aws` command.
+    /// The keys for `--aws-sigv4`. They come from the variables `AWS_ACCESS_KEY_ID` and so on, or
+    /// else from the `aws` command.
     pub fn aws_keys(&mut self) -> Result<AwsKeys> {
         if let Some(keys) = &self.aws_keys {
             return Ok(keys.clone());
@@ -150,7 +156,10 @@ impl Vault {
             )?,
             key("AWS_SESSION_TOKEN", "SessionToken", Role::Credential, false)?,
         ];
-        keys[1..].iter().for_each(|key| key.mask(self.secrets));
+        // The first key is the access key's id, which is not secret.
+        for key in &keys[1..] {
+            key.mask(self.secrets);
+        }
         Ok(self.aws_keys.insert(keys).clone())
     }
 }

@@ -7,11 +7,11 @@ use crate::header::{name_and_value, split_list};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Challenge {
-    /// In lower case.
+    /// The scheme's name, in lower case.
     pub scheme: String,
-    /// What stands in place of parameters, as in NTLM.
+    /// The single token that some schemes, such as NTLM, send instead of parameters.
     pub token: Option<String>,
-    /// Names in lower case, values unquoted.
+    /// The parameters, with their names in lower case and their values unquoted.
     pub parameters: Vec<(String, String)>,
 }
 
@@ -24,7 +24,8 @@ impl Challenge {
     }
 }
 
-/// A character for each byte. A realm's encoding is not stated, and must go back as it came.
+/// Maps each byte to the character with the same number. A realm's encoding is unknown, and its
+/// bytes must be sent back unchanged, which this mapping allows.
 pub(super) fn latin1(bytes: &[u8]) -> String {
     bytes.iter().copied().map(char::from).collect()
 }
@@ -42,7 +43,7 @@ pub(super) fn offered(headers: &HeaderMap) -> Vec<Challenge> {
         .collect()
 }
 
-/// Reads one header's value, passing over what makes no sense.
+/// Parses the value of one `WWW-Authenticate` header. Malformed parts are skipped.
 pub fn parse_challenges(header: &str) -> Vec<Challenge> {
     let mut challenges: Vec<Challenge> = Vec::new();
     for mut element in split_list(header, ',') {
@@ -59,8 +60,10 @@ pub fn parse_challenges(header: &str) -> Vec<Challenge> {
             });
             element = if is_token { "" } else { rest };
         }
-        if let Some(challenge) = challenges.last_mut() {
-            challenge.parameters.extend(name_and_value(element));
+        if let Some(challenge) = challenges.last_mut()
+            && let Some(parameter) = name_and_value(element)
+        {
+            challenge.parameters.push(parameter);
         }
     }
     challenges

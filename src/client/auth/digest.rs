@@ -1,5 +1,5 @@
-//! Digest authentication (RFC 7616). Each connection has its own nonce, so its counts arrive in
-//! order.
+//! Digest authentication (RFC 7616). Each connection has its own nonce. If connections shared a
+//! nonce, its counts could arrive out of order, and a server may refuse that as a replay.
 
 use sha2::Digest;
 use url::Position;
@@ -12,23 +12,25 @@ use crate::client::hop::Hop;
 use crate::client::link::{Link, RawResponse, is_challenge};
 use crate::header::{self, split_list};
 
-/// A challenge that can be answered, and how often it has been.
+/// A server's challenge that this client can answer, with the count of requests that have answered
+/// it.
 pub struct Nonce {
     challenge: Challenge,
     value: String,
     /// The algorithm's index in [`HASHES`].
     strength: usize,
-    /// The algorithm is a `-sess` one.
+    /// Whether the algorithm's name ends in `-sess`.
     session: bool,
     qop: Option<&'static str>,
     count: u32,
-    /// The same for every use, because a `-sess` key is made from the first.
+    /// The client's nonce. It stays the same for every request, because the key of a `-sess`
+    /// algorithm is made from the first client nonce.
     cnonce: String,
 }
 
 type HexHash = fn(&[u8]) -> String;
 
-/// From the weakest to the strongest.
+/// The supported algorithms, from the weakest to the strongest.
 const HASHES: [(&str, HexHash); 3] = [
     ("md5", |data| hex::encode(md5::Md5::digest(data))),
     ("sha-256", |data| hex::encode(sha2::Sha256::digest(data))),
@@ -173,21 +175,18 @@ impl Nonce {
             quoted("uri", target),
             quoted("response", &response),
         ];
-        parameters.extend(
-            self.qop
-                .map(|qop| format!("qop={qop}, nc={count:08x}, cnonce=\"{cnonce}\"")),
-        );
-        parameters.extend(
-            self.challenge
-                .parameter("algorithm")
-                .map(|name| format!("algorithm={name}")),
-        );
-        parameters.extend(
-            self.challenge
-                .parameter("opaque")
-                .map(|opaque| quoted("opaque", opaque)),
-        );
-        parameters.extend(hashed_user.map(|_| "userhash=true".to_owned()));
+        if let Some(qop) = self.qop {
+            parameters.push(format!("qop={qop}, nc={count:08x}, cnonce=\"{cnonce}\""));
+        }
+        if let Some(name) = self.challenge.parameter("algorithm") {
+            parameters.push(format!("algorithm={name}"));
+        }
+        if let Some(opaque) = self.challenge.parameter("opaque") {
+            parameters.push(quoted("opaque", opaque));
+        }
+        if hashed_user.is_some() {
+            parameters.push("userhash=true".to_owned());
+        }
         parameters.join(", ")
     }
 }

@@ -1,4 +1,4 @@
-//! The exchanges that it takes to present credentials.
+//! Sends a hop with its credentials. Some schemes need several requests for that.
 
 mod challenge;
 mod digest;
@@ -22,10 +22,10 @@ use super::link::{Link, RawResponse};
 /// What one link has learnt about presenting one set of credentials.
 pub(super) struct AuthState {
     pub credentials: Credentials,
-    /// The header of a scheme that sends the same one every time.
+    /// The Authorization header for Basic or Bearer, which is the same for every request.
     fixed: Option<HeaderValue>,
     nonce: Option<digest::Nonce>,
-    /// NTLM has logged the open connection in.
+    /// Whether NTLM has logged in the open connection.
     logged_in: bool,
 }
 
@@ -39,14 +39,16 @@ impl AuthState {
         }
     }
 
-    /// Whether any request on the connection would be taken for this user's.
+    /// Whether the scheme logs in the connection itself. The server then takes any request on that
+    /// connection as coming from this user.
     pub fn owns_connection(&self) -> bool {
         matches!(self.credentials, Credentials::Ntlm(_))
     }
 
     /// Sends the request as often as its scheme needs, and returns the last response unread.
     ///
-    /// Inlined, the schemes' variables would enlarge the stack of every worker.
+    /// If this function were inlined, the variables of all the schemes would enlarge every worker's
+    /// stack.
     #[inline(never)]
     pub fn exchange(
         &mut self,
@@ -75,7 +77,8 @@ impl AuthState {
     }
 }
 
-/// Whether the server did not act on the request because of a secret that may have expired.
+/// Whether the server refused the request's secret. The secret may have expired, so renewing it may
+/// help.
 pub fn refuses_secret(
     status: u16,
     headers: &HeaderMap,
@@ -87,7 +90,7 @@ pub fn refuses_secret(
             && sigv4::says_expired(status, headers, body)
 }
 
-/// What to change after a 401 or 407.
+/// Advice for the user on which option to change after a 401 or a 407.
 pub fn refusal_hint(
     status: u16,
     headers: &HeaderMap,

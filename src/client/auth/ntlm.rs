@@ -20,7 +20,7 @@ const REQUEST_TARGET: u32 = 0x4;
 const NTLM: u32 = 0x200;
 const ALWAYS_SIGN: u32 = 0x8000;
 const EXTENDED_SESSION_SECURITY: u32 = 0x8_0000;
-/// Windows can be set to refuse a client that does not offer this.
+/// The flag for 128-bit keys. Windows can be set to refuse a client that does not offer them.
 const KEY_128: u32 = 0x2000_0000;
 const FLAGS: u32 =
     UNICODE | OEM | REQUEST_TARGET | NTLM | ALWAYS_SIGN | EXTENDED_SESSION_SECURITY | KEY_128;
@@ -43,9 +43,11 @@ pub fn exchange(
         }
     }
     let header = |message: &[u8]| authorization("NTLM", BASE64_STANDARD.encode(message));
-    // A kept connection may reach the server's limit on requests between the two legs.
+    // The handshake takes two requests on one connection. The server may close a kept connection
+    // between them, when it reaches its limit on requests, so the handshake gets a second try.
     for _ in 0..2 {
-        // The body goes with this leg too: a server that wants no login acts on it at once.
+        // The first request already carries the body, because a server that wants no login acts on
+        // that request at once.
         let response = link.exchange(hop, Some(&header(&negotiate())?))?;
         let Some(challenge) = server_challenge(&response) else {
             return Ok(response);
@@ -86,7 +88,8 @@ fn negotiate() -> Vec<u8> {
     .concat()
 }
 
-/// The answer to a challenge message, unless that is malformed.
+/// Builds the message that answers the server's challenge. Returns `None` if the challenge is
+/// malformed.
 fn authenticate(
     challenge: &[u8],
     login: &Login,
@@ -177,7 +180,7 @@ fn timestamp(mut attributes: &[u8]) -> Option<[u8; 8]> {
     bytes_at(attributes, 4)
 }
 
-/// Tenths of a microsecond since 1601.
+/// The time as Windows counts it, in tenths of a microsecond since 1601.
 fn now() -> u64 {
     let seconds = SystemTime::now()
         .duration_since(UNIX_EPOCH)
@@ -186,7 +189,8 @@ fn now() -> u64 {
     (seconds + 11_644_473_600) * 10_000_000
 }
 
-/// Windows maps one letter to one letter, so `ß` stays.
+/// Converts a name to upper case as Windows does, one letter to one letter. So `ß` stays, and does
+/// not become `SS`.
 fn upper_case(name: &str) -> String {
     let upper = |letter: char| {
         let mut mapped = letter.to_uppercase();

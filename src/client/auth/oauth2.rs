@@ -15,25 +15,28 @@ use crate::client::hop::Hop;
 use crate::client::link::{Link, RawResponse, is_challenge};
 use crate::coroutine::{Mutex, run_blocking};
 
-/// An endpoint may lock a client out, so a refused secret is not offered again for this long.
+/// After the endpoint refuses the client, it is not asked again for this long. Repeated tries of a
+/// wrong secret could get the client locked out.
 const REFUSAL_STANDS: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 struct Token {
     header: HeaderValue,
-    /// Tells tokens apart, since an endpoint may give the same text again.
+    /// When the token was asked for. This also tells two tokens apart, since an endpoint may give
+    /// the same text again.
     asked_at: Instant,
     good_for: Duration,
 }
 
-/// Locked while the endpoint is asked.
+/// The token that all workers share. The lock is held while the endpoint is asked, so that the
+/// other workers wait for that token and do not ask too.
 #[derive(Default)]
 pub struct Tokens(Mutex<TokenState>);
 
 #[derive(Default)]
 struct TokenState {
     endpoint: TokenEndpoint,
-    /// Its last answer, and when that came.
+    /// The endpoint's last answer, and the time at which it came.
     last: Option<(Result<Token, TransportError>, Instant)>,
 }
 
@@ -52,7 +55,8 @@ pub fn exchange(
     link.exchange(hop, Some(&token.header))
 }
 
-/// The shared token. Only the first worker to find it old or refused asks for another.
+/// Returns the shared token. `refused` is a token that the service has just refused. Only the first
+/// worker that finds the token old or refused asks for a new one.
 fn current_token(
     context: &Arc<ClientContext>,
     tokens: &Tokens,
@@ -77,6 +81,8 @@ fn current_token(
                 kind => kind == Cause::TokenRefused && came_at.elapsed() < REFUSAL_STANDS,
             },
         };
+        // An answer that came while this worker waited for the lock is used even if it is an error.
+        // Otherwise every waiting worker would ask in turn.
         if stands || *came_at > wanted_at {
             return answer.clone();
         }
@@ -96,7 +102,8 @@ fn fetch(
         .as_ref()
         .expect("a step's OAuth2 credentials come from these settings");
     let asked_at = Instant::now();
-    // The way to the endpoint may lead through a SOCKS proxy, whose socket blocks.
+    // The request runs on a plain thread, because it may go through a SOCKS proxy, whose socket
+    // blocks.
     let (token, expires_in) = run_blocking(|| endpoint.token(context, oauth2))?;
     settings.secrets.learn(&token);
     Ok(Token {
@@ -106,7 +113,8 @@ fn fetch(
     })
 }
 
-/// A token is renewed when a quarter of its life is left, or a minute if that is less.
+/// How long a token is used: until a quarter of its life is left, or a minute if that is less. A
+/// token whose life is unknown is used until it is refused.
 fn good_for(expires_in: &Value) -> Duration {
     // Some endpoints send the number as a string.
     let seconds = expires_in

@@ -20,7 +20,7 @@ const DATE: HeaderName = HeaderName::from_static("x-amz-date");
 const SESSION_TOKEN: HeaderName = HeaderName::from_static("x-amz-security-token");
 const BODY_HASH: HeaderName = HeaderName::from_static("x-amz-content-sha256");
 const S3_SERVICES: [&str; 4] = ["s3", "s3-object-lambda", "s3-outposts", "s3express"];
-/// A proxy may change or drop these.
+/// The headers that are not signed, because a proxy may change or drop them.
 const UNSIGNED: [&str; 9] = [
     "connection",
     "expect",
@@ -51,7 +51,8 @@ pub fn exchange(
     if !login.session_token.is_empty() {
         headers.insert(SESSION_TOKEN, header_value(&login.session_token)?);
     }
-    // The user's own header may say UNSIGNED-PAYLOAD.
+    // If the user gave this header, its value is signed instead of the body's hash. The value may
+    // be UNSIGNED-PAYLOAD.
     let body_hash = match headers.get(BODY_HASH) {
         Some(given) => given.clone(),
         None => header_value(&hash(hop.body.unwrap_or_default()))?,
@@ -95,7 +96,8 @@ pub fn exchange(
     link.exchange(&hop, Some(&authorization(AWS_ALGORITHM, header)?))
 }
 
-/// AWS says that a session has ended with a 400 or a 403, in words that differ between services.
+/// Whether the response says that the session token has expired. AWS says so with a 400 or a 403,
+/// in words that differ between services.
 pub fn says_expired(status: u16, headers: &HeaderMap, body: &[u8]) -> bool {
     let kind = headers.get("x-amzn-errortype");
     let says = |words: &str| {
@@ -132,7 +134,9 @@ fn encoded_afresh(text: &str) -> String {
     encoded(&Cow::from(percent_decode_str(text)))
 }
 
-/// The same URL in the one spelling that a server signs alike whether it decodes it first or not.
+/// Percent-encodes the URL's query, and the path for S3, exactly as a signature does. Some servers
+/// decode and encode a URL again before they check its signature, and others do not. With this
+/// spelling, both kinds compute the same signature.
 fn strictly_encoded(url: &Url, is_s3: bool) -> Url {
     let mut strict = url.clone();
     if is_s3 {
@@ -146,7 +150,8 @@ fn strictly_encoded(url: &Url, is_s3: bool) -> Url {
     strict
 }
 
-/// Every service but S3 drops empty segments, and encodes the path a second time.
+/// The path as every service but S3 signs it: without empty segments, and percent-encoded a second
+/// time.
 fn canonical_path(path: &str) -> String {
     let segments = path.split('/').filter(|segment| !segment.is_empty());
     let mut canonical: String = segments
@@ -165,7 +170,8 @@ fn canonical_query(url: &Url) -> String {
     Vec::from_iter(pairs.iter().map(|(name, value)| format!("{name}={value}"))).join("&")
 }
 
-/// The names that are signed, and a line for each.
+/// Returns the names of the signed headers, joined by `;`, and the headers' lines as they are
+/// signed.
 fn canonical_headers(headers: &HeaderMap) -> (String, Vec<u8>) {
     let mut sorted = BTreeMap::<&str, Vec<Vec<u8>>>::new();
     for (name, value) in headers {

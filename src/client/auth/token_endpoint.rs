@@ -19,7 +19,8 @@ use crate::client::link::Link;
 use crate::client::settings::OAuth2;
 use crate::secret::{Renewables, Secret, Secrets};
 
-/// The errors of RFC 6749 and RFC 8707 that are about something other than the client.
+/// The error codes of RFC 6749 and RFC 8707 that do not blame the client's id or secret. After
+/// these errors, sending the id and secret in another way would not help.
 const NOT_THE_CLIENT: [&str; 4] = [
     "invalid_grant",
     "invalid_scope",
@@ -27,7 +28,8 @@ const NOT_THE_CLIENT: [&str; 4] = [
     "unsupported_grant_type",
 ];
 
-/// What has been learnt of where the endpoint wants the client's id and secret.
+/// Remembers where the endpoint wants the client's id and secret: in a Basic header, which is tried
+/// first, or in the body.
 #[derive(Default)]
 pub struct TokenEndpoint {
     client_in_body: bool,
@@ -36,7 +38,7 @@ pub struct TokenEndpoint {
 
 struct Reply {
     status: u16,
-    /// How long the endpoint asks to be left alone.
+    /// How long the endpoint wants the client to wait before asking again.
     pause: Option<Duration>,
     body: Bytes,
     json: Value,
@@ -50,7 +52,8 @@ impl TokenEndpoint {
         oauth2: &OAuth2,
     ) -> Result<(String, Value), TransportError> {
         let sent_at = Instant::now();
-        let (mut reply, mut renewal_error) = (self.ask(context, oauth2)?, None);
+        let mut reply = self.ask(context, oauth2)?;
+        let mut renewal_error = None;
         if reply.is_refusal() {
             let renewables = Renewables::from_iter(oauth2.secrets().filter_map(Secret::renewable));
             renewal_error = renewables.renew(sent_at, false);
@@ -60,9 +63,9 @@ impl TokenEndpoint {
         }
         let Some(token) = reply.token() else {
             let mut error = reply.error(context.settings.secrets);
-            error
-                .message
-                .extend(renewal_error.map(|cause| format!("; {cause}")));
+            if let Some(cause) = renewal_error {
+                error.message += &format!("; {cause}");
+            }
             return Err(error);
         };
         self.has_given_token = true;
@@ -83,12 +86,16 @@ impl TokenEndpoint {
             self.client_in_body = true;
             reply = post(true)?;
         }
-        self.client_in_body &= !reply.may_refuse_client();
+        // If the body was refused too, the next request starts with the header again.
+        if reply.may_refuse_client() {
+            self.client_in_body = false;
+        }
         Ok(reply)
     }
 }
 
-/// The service's own request was not sent, so even a side effect may be tried again.
+/// Turns a failure to reach the token endpoint into an error that counts as "not sent". The request
+/// to the service itself was not sent, so even a side effect may be tried again.
 fn unreached(error: TransportError) -> TransportError {
     let kind = match error.kind {
         Cause::Timeout | Cause::Connection => Cause::Connect,
@@ -102,7 +109,8 @@ fn post(
     oauth2: &OAuth2,
     client_in_body: bool,
 ) -> Result<Reply, TransportError> {
-    let (id, secret) = (oauth2.client_id.current(), oauth2.client_secret.current());
+    let id = oauth2.client_id.current();
+    let secret = oauth2.client_secret.current();
     let mut form = form_urlencoded::Serializer::new(String::new());
     if oauth2
         .parameters
@@ -111,7 +119,9 @@ fn post(
     {
         form.append_pair("grant_type", "client_credentials");
     }
-    form.extend_pairs(oauth2.scope.iter().map(|scope| ("scope", scope)));
+    if let Some(scope) = &oauth2.scope {
+        form.append_pair("scope", scope);
+    }
     form.extend_pairs(
         oauth2
             .parameters
@@ -120,7 +130,9 @@ fn post(
     );
     let login = if client_in_body {
         form.append_pair("client_id", &id);
-        form.extend_pairs((!secret.is_empty()).then_some(("client_secret", &secret)));
+        if !secret.is_empty() {
+            form.append_pair("client_secret", &secret);
+        }
         None
     } else {
         let encode = |text| utf8_percent_encode(text, RESERVED).to_string();
@@ -186,7 +198,8 @@ impl Reply {
     }
 
     fn error(&self, secrets: &Secrets) -> TransportError {
-        let (status, cause) = (self.status, self.cause());
+        let status = self.status;
+        let cause = self.cause();
         let hint = match cause {
             _ if self.is_refusal() => "; check --oauth2-client, --oauth2-scope and --oauth2-param",
             Cause::ProxyRefused => "; check the login in --proxy",
@@ -203,7 +216,9 @@ impl Reply {
         )
     }
 
-    /// The standard members, or else the start of an error's body. Any other body may hold a token.
+    /// The endpoint's reason, for a message. It is taken from the standard members `error` and
+    /// `error_description`, or else from the start of the body if the status is an error. The body
+    /// of a success is never quoted, since it may hold a token.
     fn reason(&self, secrets: &Secrets) -> String {
         let members = ["error", "error_description"].map(|name| self.json[name].as_str());
         let members = Vec::from_iter(members.into_iter().flatten()).join(": ");
@@ -211,7 +226,8 @@ impl Reply {
         if members.is_empty() && self.status >= 400 && !body.starts_with(b"<") {
             return secrets.excerpt(body);
         }
-        // Further lines hold ids of the request, which would make equal failures look different.
+        // Only the first line is kept. Some endpoints put the request's id on further lines, which
+        // would make equal failures look different.
         let members = secrets.scrub(members);
         secrets.excerpt(members.lines().next().unwrap_or_default().as_bytes())
     }

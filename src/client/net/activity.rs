@@ -1,22 +1,29 @@
-//! What a link and its connection, which ureq holds, tell each other about an exchange.
+//! The state that a link shares with its connection. ureq owns the connection, so this is the
+//! link's only way to steer an exchange and to learn how far it got.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-/// ureq refuses an Authorization header that is not ASCII, as a Digest realm can make it. Such a one
-/// is handed over under this name, and the connection puts the right one back.
+/// ureq refuses an Authorization header that is not ASCII, which a Digest realm can cause. Such a
+/// header is given to ureq under this name, and the connection restores the real name as it writes.
+/// The two names have the same length.
 pub const AUTHORIZATION_ALIAS: &str = "authorizatio!";
 
-/// One worker uses it at a time. Its fields are atomic only because ureq asks for `Sync`.
+/// Only one worker uses an activity at a time. The fields are atomic only because ureq requires
+/// `Sync`.
 #[derive(Debug, Default)]
 pub struct Activity {
-    /// The connection goes to a proxy and carries another one, which is told of the exchanges.
+    /// Whether this connection goes to a proxy and carries a tunnel. The link shares its activity
+    /// with the connection inside the tunnel, so the other fields here say nothing about its
+    /// exchanges.
     pub is_to_proxy: bool,
     pub may_connect: Flag,
-    /// The open connection is used only if it has hardly been idle.
+    /// Whether the open connection may be used only if it was active a moment ago.
     pub needs_recent: Flag,
-    /// ureq needs room to write each line of the request's head whole.
+    /// The length of the longest line in the request's head. ureq writes each line whole, so the
+    /// output buffer must have room for that many bytes.
     pub longest_line: AtomicUsize,
-    /// The head has [`AUTHORIZATION_ALIAS`], which has not yet been written.
+    /// Whether the request's head holds [`AUTHORIZATION_ALIAS`], and the real name is yet to be
+    /// restored.
     pub has_alias: Flag,
     /// A new connection was opened for the exchange.
     pub connected: Flag,

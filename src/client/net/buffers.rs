@@ -11,10 +11,11 @@ pub struct Growing {
     input: Vec<u8>,
     consumed: usize,
     filled: usize,
-    /// The last look at the input used some of it, so the rest may be usable as it is.
+    /// Whether ureq consumed some input when it last parsed. If so, ureq may be able to use the
+    /// rest without another read.
     progress: bool,
     output: Vec<u8>,
-    /// Output held back, so that a head and a small body leave in one write.
+    /// How many bytes of output are held back, so that a head and a small body leave in one write.
     queued: usize,
 }
 
@@ -27,7 +28,8 @@ impl Growing {
         }
     }
 
-    /// Holds back output. Returns whether enough has gathered to be sent.
+    /// Holds back `amount` more bytes of output. Returns whether enough bytes have gathered to be
+    /// sent.
     pub fn queue(&mut self, amount: usize) -> bool {
         self.queued += amount;
         if self.queued >= LARGE {
@@ -59,6 +61,8 @@ impl Buffers for Growing {
             self.input.copy_within(self.consumed..self.filled, 0);
             self.filled -= std::mem::take(&mut self.consumed);
         }
+        // A read that filled the buffer suggests a fast transfer, so the buffer doubles up to
+        // `LARGE`. It grows beyond that only if unconsumed input leaves no room at all.
         if was_full && self.input.len() < LARGE || self.filled == self.input.len() {
             self.input.resize(SMALL.max(self.input.len() * 2), 0);
         }

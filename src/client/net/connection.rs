@@ -18,8 +18,9 @@ use crate::client::tls;
 use crate::coroutine;
 
 pub const MAX_RESPONSE_HEAD: usize = 256 << 10;
-/// A side effect does not use a connection that has been idle for longer. This is well below any
-/// server's keep-alive time, so that the server's close cannot cross the request.
+/// A side effect does not use a connection that has been idle for longer than this. If the server
+/// closed the connection just as the request was sent, nobody could tell whether the request took
+/// effect. This time is well below any server's keep-alive time.
 const RECENT: Duration = Duration::from_millis(100);
 
 pub struct Connection {
@@ -28,7 +29,8 @@ pub struct Connection {
     buffers: Growing,
     activity: Arc<Activity>,
     last_read: Instant,
-    /// The server stopped listening. It may still have said why, as with a 413.
+    /// Whether a write failed because the server had stopped reading. That is not yet an error,
+    /// since the server may have sent a response that says why, such as a 413.
     write_refused: bool,
 }
 
@@ -102,7 +104,8 @@ impl Transport for Connection {
     fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, Error> {
         self.wire.set_timeout(timeout);
         self.flush()?;
-        // ureq would wait for ever for the end of a chunk's size line or of a trailer.
+        // ureq sets no limit on a chunk's size line or on a trailer, and would buffer an endless
+        // line for ever.
         if self.buffers.input().len() > MAX_RESPONSE_HEAD {
             let message = "the response is not valid HTTP: a line of it has no end";
             return Err(TransportError::sent(Cause::Connection, message).into_ureq());
@@ -122,9 +125,11 @@ impl Transport for Connection {
         Ok(amount > 0)
     }
 
-    /// ureq asks before it sends a request on a kept connection, and again after the response.
+    /// Whether the connection can carry another request. ureq calls this before it sends a request
+    /// on a kept connection, and again after the response.
     fn is_open(&mut self) -> bool {
-        // rustls stops wanting input when it holds unread text or the peer has sent close_notify.
+        // `wants_read` is false when rustls holds unread text, or when the peer has sent
+        // close_notify.
         let has_unread_input = !self.buffers.input().is_empty()
             || self.tls.as_ref().is_some_and(|tls| !tls.wants_read());
         if self.write_refused || has_unread_input {
@@ -133,16 +138,19 @@ impl Transport for Connection {
         if self.activity.is_to_proxy {
             return self.wire.is_quiet();
         }
+        // This is the call after the response. The socket is checked before the next request
+        // instead.
         if self.activity.written.get() {
             return true;
         }
-        // The cohort builds all of its requests before it sends any. It gathers here, and not at
-        // the write, so that no other coroutine runs between the checks below and the request.
+        // Yielding lets the other coroutines of the cohort build their requests before any is sent.
+        // The yield is here and not at the write, so that no other coroutine runs between the
+        // checks below and the sending of the request.
         coroutine::yield_now();
         if self.activity.needs_recent.get() && self.last_read.elapsed() > RECENT {
             return false;
         }
-        // Bytes that nothing asked for would be taken for the next response.
+        // If bytes have arrived before the request is sent, they would be taken for its response.
         self.wire.is_quiet()
     }
 
@@ -175,7 +183,8 @@ fn read_tls(
     loop {
         match tls.reader().read(buffer) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            // Many servers close without close_notify. HTTP's own framing finds a cut-off body.
+            // Many servers close without close_notify, so this counts as a normal end. A body that
+            // was cut off is still detected by its Content-Length or its chunks.
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(0),
             result => return result,
         }
@@ -184,7 +193,8 @@ fn read_tls(
     }
 }
 
-/// Hides I/O errors from ureq, which takes a reset for the end of a body that has no length.
+/// Wraps an I/O error so that ureq passes it on. Otherwise ureq would take a reset for the normal
+/// end of a body that has no length, and a cut-off body would seem complete.
 fn failure(error: io::Error) -> Error {
     match Error::from(error) {
         Error::Io(error) => tls::late_refusal(&error)

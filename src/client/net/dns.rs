@@ -17,16 +17,18 @@ use crate::coroutine::Condvar;
 use crate::threads::lock;
 
 const TTL: Duration = Duration::from_secs(60);
-/// Records may name any number of hosts.
+/// The most names that are remembered. Without a limit, records that name many hosts would fill
+/// memory.
 const MAX_NAMES: usize = 4096;
-/// As many as ureq has room for.
+/// The most addresses that are kept for a name, which is as many as ureq's list can hold.
 const MAX_ADDRESSES: usize = 16;
 
 static NAMES: LazyLock<Mutex<HashMap<String, Arc<Query>>>> = LazyLock::new(Mutex::default);
 
 type Resolved = Result<Vec<IpAddr>, TransportError>;
 
-/// One call to the system's resolver, on a thread of its own because it has no timeout.
+/// One call to the system's resolver. That call has no timeout, so it runs on its own thread, and
+/// workers wait for it only as long as they may.
 struct Query {
     started: Instant,
     resolved_before: bool,
@@ -34,7 +36,7 @@ struct Query {
     done: Condvar,
 }
 
-/// Lets ureq find a proxy through the cache.
+/// A resolver that lets ureq look up a proxy's name through this file's cache.
 #[derive(Debug)]
 pub struct Cached;
 
@@ -58,7 +60,7 @@ pub fn host(uri: &Uri) -> &str {
     uri.host().unwrap_or_default().trim_matches(['[', ']'])
 }
 
-/// At least one address.
+/// The addresses of the URI's host. The list is never empty.
 pub fn resolve(uri: &Uri, timeout: NextTimeout) -> Result<Vec<SocketAddr>, Error> {
     let host = host(uri);
     let is_https = uri.scheme() == Some(&Scheme::HTTPS);
@@ -66,7 +68,7 @@ pub fn resolve(uri: &Uri, timeout: NextTimeout) -> Result<Vec<SocketAddr>, Error
     let addresses = if let Ok(address) = host.parse() {
         vec![address]
     } else if host == "localhost" || host.ends_with(".localhost") {
-        // RFC 6761, and curl: these never go to a name server.
+        // As RFC 6761 asks and curl does, these names are never sent to a name server.
         vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
     } else {
         let found = current_query(host)?.wait(*timeout.after);
@@ -80,7 +82,8 @@ pub fn resolve(uri: &Uri, timeout: NextTimeout) -> Result<Vec<SocketAddr>, Error
         .collect())
 }
 
-/// The query that is running or still fresh, or else a new one.
+/// Returns the query for `host` that is running or has a fresh result. Otherwise starts a new
+/// query.
 fn current_query(host: &str) -> Result<Arc<Query>, Error> {
     let mut names = lock(&NAMES);
     let mut resolved_before = false;
@@ -99,7 +102,8 @@ fn current_query(host: &str) -> Result<Arc<Query>, Error> {
         found: Mutex::new(None),
         done: Condvar::default(),
     });
-    let (running, name) = (Arc::clone(&query), host.to_owned());
+    let running = Arc::clone(&query);
+    let name = host.to_owned();
     std::thread::Builder::new().spawn(move || running.run(&name))?;
     names.insert(host.to_owned(), Arc::clone(&query));
     Ok(query)
@@ -127,7 +131,8 @@ impl Query {
                 .unwrap_or_default()
                 .to_lowercase(),
         };
-        // The standard library gives only the text of EAI_AGAIN: glibc's and the BSDs', or musl's.
+        // The standard library hides the code EAI_AGAIN, so a temporary failure is recognised by
+        // its text. glibc and the BSDs say "temporary failure", and musl says "try again".
         let is_temporary = cause.contains("temporar") || cause.contains("try again");
         let kind = if self.resolved_before || is_temporary {
             Cause::Connect
@@ -150,7 +155,8 @@ impl Query {
     }
 }
 
-/// Keeps the system's first choice first, and tries the other family next (RFC 8305).
+/// Orders the addresses so that IPv4 and IPv6 take turns, starting with the system's first choice
+/// (RFC 8305).
 fn alternate_families(addresses: Vec<IpAddr>) -> Vec<IpAddr> {
     let first_is_v4 = addresses[0].is_ipv4();
     let (preferred, other): (Vec<_>, Vec<_>) = addresses

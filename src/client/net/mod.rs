@@ -36,7 +36,8 @@ use super::tls;
 use crate::address::is_public;
 use crate::duration;
 
-/// ureq resolves the name for every request, even on an open connection. This puts it off.
+/// A resolver that gives no addresses. ureq calls its resolver for every request, even on an open
+/// connection, so the real DNS query is left to [`Dialer`], which runs only to connect.
 #[derive(Debug)]
 pub struct ResolveOnConnect;
 
@@ -75,7 +76,8 @@ impl Connector for Dialer {
 impl Dialer {
     fn open(&self, details: &ConnectionDetails) -> Result<Connection, Error> {
         let started = Instant::now();
-        // Until the connection stands, only the connect timeout counts.
+        // This gives the time that is left for connecting. The limits on single reads and writes
+        // are left out, since only the connect timeout applies until the connection is open.
         let left = || NextTimeout {
             after: details
                 .timeout
@@ -116,7 +118,9 @@ impl Dialer {
         Ok(tls)
     }
 
-    /// The guard looks at the very addresses that will be dialled, so no name can lead past it.
+    /// Resolves the host, and drops the addresses that are not public if the settings say so. The
+    /// check is on the very addresses that will be dialled, so a name cannot pass it and then
+    /// resolve to a private address.
     fn addresses(&self, uri: &Uri, timeout: NextTimeout) -> Result<Vec<SocketAddr>, Error> {
         let mut addresses = dns::resolve(uri, timeout)?;
         if self.context.settings.public_only {
@@ -131,7 +135,8 @@ impl Dialer {
         Ok(addresses)
     }
 
-    /// Runs ureq's own CONNECT or SOCKS handshake. Inlined, it would enlarge every worker's stack.
+    /// Opens a tunnel through the proxy, with ureq's own CONNECT or SOCKS handshake. If this
+    /// function were inlined, its variables would enlarge every worker's stack.
     #[inline(never)]
     fn through(
         &self,
@@ -141,7 +146,8 @@ impl Dialer {
     ) -> Result<Box<dyn Transport>, Error> {
         let mut addrs = ResolveOnConnect.empty();
         if proxy.resolve_target() {
-            // Only one address is passed on, and more proxies can reach IPv4.
+            // The proxy is given only one address. IPv4 is preferred, since more proxies can reach
+            // it.
             let addresses = self.addresses(details.uri, timeout)?;
             addrs.push(
                 *addresses
@@ -224,7 +230,8 @@ impl fmt::Debug for Dialer {
     }
 }
 
-/// A proxy's "no", which ureq tells from other trouble only in words.
+/// Recognises a proxy's refusal of the login or of the destination. ureq has no error type for
+/// these refusals, so its messages are matched.
 fn proxy_refusal(proxy: &Proxy, error: &Error) -> Option<TransportError> {
     let login = match proxy.username() {
         Some(_) => {
@@ -254,6 +261,7 @@ fn proxy_refusal(proxy: &Proxy, error: &Error) -> Option<TransportError> {
     Some(TransportError::unsent(Cause::ProxyRefused, message))
 }
 
+/// The proxy's status, which is at the end of ureq's message about a failed CONNECT.
 fn connect_status(reason: &str) -> Option<u16> {
     reason.rsplit_once('/')?.1.parse().ok()
 }

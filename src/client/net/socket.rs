@@ -13,14 +13,15 @@ use ureq::unversioned::transport::NextTimeout;
 use super::wire::Wire;
 use crate::coroutine::{self, Interest, WatchedSocket};
 
-/// How long one address has before the next is tried beside it (RFC 8305).
+/// How long an attempt to connect runs before the next address is tried in parallel (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
 
 pub struct Socket {
     socket: WatchedSocket,
     timeout: NextTimeout,
     timeout_set: Instant,
-    /// The last read took all the input that there was, so the next must first wait for more.
+    /// Whether the last read took all the input that had arrived. The next read then waits first,
+    /// which saves a system call that would find nothing.
     is_drained: bool,
     has_just_written: bool,
 }
@@ -66,12 +67,13 @@ impl Socket {
         }
     }
 
-    /// Waits until the socket may be ready, for as long as the timeouts allow a silence to last.
+    /// Waits until the socket may be ready. Fails when the limit on silence or the overall timeout
+    /// is reached.
     fn wait(&mut self, interest: Interest) -> io::Result<()> {
         let now = Instant::now();
         let mut timeout = self.timeout;
         timeout.after = timeout.after.saturating_sub(now - self.timeout_set).into();
-        // Reads and writes have the same limit on silence.
+        // Reads and writes have the same limit on silence, so the limit for reads serves for both.
         let timeout = timeout.for_read();
         let socket = std::slice::from_mut(&mut self.socket);
         let deadline = now.checked_add(*timeout.after);
@@ -107,7 +109,8 @@ impl Read for Socket {
                 Err(error) => return Err(error),
                 Ok(size) => {
                     self.is_drained = size < buffer.len();
-                    // The cohort reads all of its sockets before it parses any response.
+                    // Yielding lets the other coroutines of the cohort read their sockets before
+                    // any response is parsed. Running the same code many times in a row is faster.
                     coroutine::yield_now();
                     return Ok(size);
                 }
@@ -118,7 +121,8 @@ impl Read for Socket {
 
 impl Write for Socket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // A peer that reads as fast as it is written to would never make this coroutine wait.
+        // If the peer reads as fast as this coroutine writes, no write ever has to wait. Yielding
+        // between writes keeps a large upload from starving the other coroutines.
         if std::mem::replace(&mut self.has_just_written, true) {
             coroutine::yield_now();
         }
@@ -141,7 +145,8 @@ fn start(address: &SocketAddr) -> io::Result<TcpStream> {
     let socket = socket2::Socket::new(Domain::for_address(*address), Type::STREAM, None)?;
     socket.set_nonblocking(true)?;
     socket.set_tcp_nodelay(true)?;
-    // Keeps a firewall from forgetting the connection while a slow answer is worked out.
+    // Keep-alive packets stop a firewall from dropping the connection while the server takes long
+    // to answer.
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))?;
     match socket.connect(&(*address).into()) {
         Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => Err(error),

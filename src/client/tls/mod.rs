@@ -1,4 +1,5 @@
-//! TLS settings: PEM files checked at start, and refusals put into words.
+//! TLS settings. The PEM files are checked at start, and a failed handshake is explained with the
+//! flag that may help.
 
 mod verify;
 
@@ -6,7 +7,7 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -25,7 +26,8 @@ use crate::coroutine::{Mutex, run_blocking};
 static PROVIDER: LazyLock<Arc<CryptoProvider>> =
     LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
 
-/// Reading these takes milliseconds, so it waits for the first TLS connection.
+/// The system's certificate authorities. Reading them takes milliseconds, so they are not read
+/// until the first TLS connection.
 static SYSTEM: LazyLock<Arc<Authorities>> = LazyLock::new(|| {
     Arc::new(Authorities::system(
         rustls_native_certs::load_native_certs().certs,
@@ -36,7 +38,8 @@ pub struct Tls {
     insecure: bool,
     cacert: Option<Arc<Authorities>>,
     identity: Option<Arc<CertifiedKey>>,
-    /// Made for the first connection, which may have to read the system's authorities from disk.
+    /// The settings for rustls. They are made for the first connection and not at start, since
+    /// making them may read the system's authorities from disk.
     config: Mutex<Option<Arc<ClientConfig>>>,
 }
 
@@ -46,10 +49,9 @@ impl Tls {
             let authorities = certificates(path).and_then(Authorities::private);
             authorities.with_context(|| format!("--cacert {}", path.display()))
         });
-        let identity = match (&settings.cert, &settings.cert_key) {
-            (Some(cert), key) => Some(Arc::new(identity(cert, key.as_deref())?)),
-            (None, Some(_)) => bail!("--cert-key needs --cert"),
-            (None, None) => None,
+        let identity = match &settings.cert {
+            Some(cert) => Some(Arc::new(identity(cert, settings.cert_key.as_deref())?)),
+            None => None,
         };
         Ok(Tls {
             insecure: settings.insecure,
@@ -59,7 +61,7 @@ impl Tls {
         })
     }
 
-    /// A session that has yet to shake hands.
+    /// Makes a TLS session for `host`. The caller performs the handshake.
     pub fn start(&self, host: &str) -> Result<Box<ClientConnection>, TransportError> {
         let name = ServerName::try_from(host.trim_end_matches('.').to_owned()).map_err(|_| {
             TransportError::unsent(Cause::Tls, "the host's name is not valid in TLS")
@@ -105,7 +107,7 @@ fn read_pem(path: &Path) -> anyhow::Result<Vec<u8>> {
 }
 
 fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    // The parser's errors quote the file, which may hold a key.
+    // The parser's error is dropped, because it quotes the file, which may hold a private key.
     let certificates: Vec<_> = CertificateDer::pem_slice_iter(&read_pem(path)?)
         .collect::<Result<_, _>>()
         .map_err(|_| anyhow!("its PEM is damaged"))?;
@@ -138,8 +140,9 @@ fn identity(cert: &Path, key: Option<&Path>) -> anyhow::Result<CertifiedKey> {
     };
     let chain = certificates(cert).context(cert_flag.clone())?;
     let key = private_key(key.unwrap_or(cert)).context(key_flag.clone())?;
-    // rustls can compare the keys too, but not in the version 1 certificates that
-    // `openssl x509 -req` makes and servers accept.
+    // The key matches if its public half occurs in the certificate. rustls has its own check, but
+    // that cannot read the version 1 certificates that `openssl x509 -req` makes and servers
+    // accept.
     let matches = key
         .public_key()
         .is_some_and(|public| memchr::memmem::find(&chain[0], &public).is_some());
@@ -150,12 +153,13 @@ fn identity(cert: &Path, key: Option<&Path>) -> anyhow::Result<CertifiedKey> {
     Ok(CertifiedKey::new(chain, key))
 }
 
-/// The refusal behind an error in the handshake, unless it is only the network's.
+/// Explains an error of the handshake if TLS caused it. Returns `None` for an error of the network.
 pub fn refusal(error: &io::Error) -> Option<TransportError> {
     error.get_ref()?.downcast_ref().map(explain)
 }
 
-/// In TLS 1.3 a server judges the client's certificate after the handshake seems done.
+/// Explains an error after the handshake, if it means that the client's certificate was refused. In
+/// TLS 1.3 the server checks that certificate after the client has finished its handshake.
 pub fn late_refusal(error: &io::Error) -> Option<TransportError> {
     match error.get_ref()?.downcast_ref()? {
         error @ rustls::Error::AlertReceived(alert) if is_about_certificate(*alert) => {

@@ -1,4 +1,5 @@
-//! Judging a server's certificate: rustls's checks, and two things that curl also accepts.
+//! Verifies a server's certificate. The checks are those of rustls, with two exceptions that curl
+//! also makes: a trusted self-signed certificate, and a certificate that has only a common name.
 
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, Sign
 pub struct Authorities {
     certificates: Vec<CertificateDer<'static>>,
     roots: RootCertStore,
-    /// They came from `--cacert`.
+    /// Whether the certificates came from `--cacert`, and not from the system.
     private: bool,
 }
 
@@ -51,7 +52,7 @@ impl Authorities {
 
 #[derive(Debug)]
 pub struct Verifier {
-    /// `None` under `--insecure`.
+    /// The trusted authorities, or `None` under `--insecure`, which accepts any certificate.
     pub authorities: Option<Arc<Authorities>>,
     pub algorithms: WebPkiSupportedAlgorithms,
 }
@@ -76,8 +77,9 @@ impl ServerCertVerifier for Verifier {
             now,
             self.algorithms.all,
         ) {
-            // `openssl req -x509` marks a self-signed certificate as an authority. webpki objects
-            // to that only after it has checked the dates.
+            // `openssl req -x509` marks a self-signed certificate as an authority, and webpki
+            // refuses an authority as a server's certificate. It is accepted here if that very
+            // certificate is trusted. webpki has checked the dates before it gives this error.
             Err(Error::InvalidCertificate(why)) if is_webpki(&why, "CaUsedAsEndEntity") => {
                 if !trusted.certificates.contains(certificate) {
                     return Err(CertificateError::UnknownIssuer.into());
@@ -86,7 +88,8 @@ impl ServerCertVerifier for Verifier {
             result => result?,
         }
         match verify_server_name(&parsed, name) {
-            // Private authorities still issue certificates whose only name is the common name.
+            // rustls ignores the common name, but private authorities still issue certificates that
+            // have no other name. Such a certificate is accepted only under `--cacert`.
             Err(Error::InvalidCertificate(CertificateError::NotValidForNameContext {
                 presented,
                 ..
@@ -106,7 +109,8 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<HandshakeSignatureValid, Error> {
         match self.authorities {
             Some(_) => verify_tls12_signature(message, certificate, signature, &self.algorithms),
-            // An appliance's certificate may be too old for rustls even to parse.
+            // Under `--insecure` the signature is not checked either, because an appliance's
+            // certificate may be too old for rustls to parse.
             None => Ok(HandshakeSignatureValid::assertion()),
         }
     }
@@ -128,14 +132,16 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
-/// Whether this is the named error of webpki's, for which rustls has no variant.
+/// Whether `error` wraps the webpki error called `name`. rustls has no variant for such an error,
+/// so its debug text is searched.
 pub fn is_webpki(error: &CertificateError, name: &str) -> bool {
     matches!(error, CertificateError::Other(other) if format!("{other:?}").contains(name))
 }
 
 fn has_common_name(certificate: &CertificateDer, host: &str) -> bool {
+    // These bytes are the DER encoding of 2.5.4.3, the identifier of the common name.
     const COMMON_NAME: [u8; 5] = [6, 3, 85, 4, 3];
-    // Only a root store hands out a certificate's subject.
+    // rustls exposes a certificate's subject only in a root store, so a temporary store is made.
     let mut parsed = RootCertStore::empty();
     if parsed.add(certificate.clone()).is_err() {
         return false;
