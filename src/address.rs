@@ -30,10 +30,11 @@ const RESERVED_V4: [Ipv4Net; 15] = [
     v4(240, 0, 0, 0, 4),     // reserved, and broadcast
 ];
 
-/// Anycast addresses inside a reserved block that are reachable all the same.
+/// Anycast addresses that are public although they lie inside a reserved block.
 const REACHABLE_V4: [Ipv4Net; 2] = [v4(192, 0, 0, 9, 32), v4(192, 0, 0, 10, 32)];
 
-/// Loopback, link-local, unique-local and multicast addresses all lie outside this.
+/// The block that holds all public IPv6 addresses. Loopback, link-local, unique-local and multicast
+/// addresses lie outside it.
 const GLOBAL_UNICAST: Ipv6Net = v6([0x2000, 0, 0, 0, 0, 0, 0, 0], 3);
 
 const RESERVED_V6: [Ipv6Net; 3] = [
@@ -54,7 +55,8 @@ const REACHABLE_V6: [Ipv6Net; 7] = [
 
 /// Whether `address` is a globally routable unicast address.
 ///
-/// An IPv6 address that stands for an IPv4 one is judged by that, since it is where packets end up.
+/// An IPv6 address that embeds an IPv4 address is judged by the IPv4 address, since that is where
+/// its packets end up.
 pub fn is_public(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(address) => is_public_v4(address),

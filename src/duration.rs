@@ -5,11 +5,13 @@ use std::time::Duration;
 use jiff::fmt::friendly::SpanPrinter;
 use jiff::{Span, SpanRelativeTo, SpanRound, Unit};
 
-/// Longer spans are cut to this, so that adding one to an `Instant` cannot overflow.
+/// The longest duration. A longer one is cut to this, so that adding it to an `Instant` cannot
+/// overflow.
 pub const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
 pub fn parse(text: &str) -> Option<Duration> {
-    // Months and years have a length only from some date on.
+    // Months and years vary in length, so they can be measured only from a date. A fixed date gives
+    // the same length in every run.
     let length = text
         .parse::<Span>()
         .ok()?
@@ -28,7 +30,7 @@ pub fn show(duration: Duration) -> String {
     }
 }
 
-/// In whole seconds, unless it is less than one.
+/// Shows a duration rounded to whole seconds, or in milliseconds if it is under a second.
 pub fn show_roughly(duration: Duration) -> String {
     show(match duration.as_millis() as u64 {
         millis @ ..1000 => Duration::from_millis(millis),

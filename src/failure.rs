@@ -30,7 +30,7 @@ pub enum Kind {
     Outage,
     Offline,
     Save,
-    /// It stops the run, since every later record would fail too.
+    /// The disk is full. This stops the run, since every later record would fail too.
     DiskFull,
 }
 
@@ -45,14 +45,15 @@ impl Kind {
     }
 }
 
-/// Every text in here is already masked.
+/// Why a record failed. Whoever makes a failure masks the secrets in its texts, so they may be
+/// printed as they are.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Failure {
     pub kind: Kind,
     pub cause: String,
     pub status: Option<u16>,
     pub attempts: u32,
-    /// The method and URL, once there is a request.
+    /// The method and the URL, or `None` if the record failed before its request was built.
     pub request: Option<Box<str>>,
     #[serde(skip)]
     pub hint: Option<&'static str>,
@@ -84,7 +85,8 @@ impl Failure {
         self
     }
 
-    /// Whether `to_json` could have made this, rather than the user.
+    /// Whether `json` has exactly the members that [`Self::to_json`] writes. That tells an error
+    /// from an earlier run apart from the user's own data.
     pub fn is_its_json(json: &[u8]) -> bool {
         let object = serde_json::from_slice::<serde_json::Map<_, _>>(json).unwrap_or_default();
         object.len() == 4

@@ -3,7 +3,8 @@
 /// Splits at a separator that stands outside quotes and angle brackets. The items are trimmed, and
 /// empty ones are left out.
 pub fn split_list(text: &str, separator: char) -> impl Iterator<Item = &str> {
-    let (mut closer, mut escaped) = (None, false);
+    let mut closer = None;
+    let mut escaped = false;
     let is_separator = move |character| {
         match (closer, character) {
             _ if escaped => escaped = false,
@@ -20,7 +21,7 @@ pub fn split_list(text: &str, separator: char) -> impl Iterator<Item = &str> {
     items.filter(|item| !item.is_empty())
 }
 
-/// Reads `name=value`. The name comes in lower case, and the value without its quotes.
+/// Parses `name=value`. Returns the name in lower case, and the value without its quotes.
 pub fn name_and_value(item: &str) -> Option<(String, String)> {
     let (name, value) = item.split_once('=')?;
     let name = name.trim_ascii().to_ascii_lowercase();

@@ -46,8 +46,8 @@ use clap::FromArgMatches;
 use self::runtime::Exit;
 use self::settings::{Cli, curl};
 
-/// Runs one command on the process's stdin and stdout. Call it once: its threads and its memory
-/// last until the process ends.
+/// Runs one command on the process's stdin and stdout. Call this function only once, because the
+/// threads that it starts and the memory that it leaks last until the process ends.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
     let exit = execute(args).unwrap_or_else(|error| match error.downcast::<clap::Error>() {
         Ok(usage) => {

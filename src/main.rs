@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
-/// A record's memory is often freed by another thread than the one that allocated it, which is
-/// slow in the system's allocator.
+/// A record's memory is often allocated on one thread and freed on another. The system's allocator
+/// is slow at that, so mimalloc replaces it.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

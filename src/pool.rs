@@ -1,6 +1,7 @@
 //! Large buffers that go from thread to thread, and come back to be used again.
 //!
-//! Freed, they would go back to the kernel, and cost a page fault for every 4 KiB of the next.
+//! A large buffer that is freed goes back to the kernel. The next buffer would then cost a page
+//! fault for every 4 KiB.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
@@ -12,12 +13,13 @@ use crate::threads::lock;
 const MOST_KEPT: usize = 16;
 const WORTH_KEEPING: Range<usize> = 32 << 10..8 << 20;
 
-/// The buffer that came back last is taken first, as it is the likeliest to be in a core's cache.
+/// The spare buffers. The buffer that was returned last is taken first, since it is the likeliest
+/// to be in a processor's cache.
 #[derive(Clone, Default)]
 pub struct Pool(Arc<Mutex<Vec<Vec<u8>>>>);
 
 impl Pool {
-    /// A buffer as it came back, or a new and empty one.
+    /// Returns a spare buffer, which still has its old content, or else a new and empty buffer.
     pub fn take(&self) -> Vec<u8> {
         lock(&self.0).pop().unwrap_or_default()
     }
@@ -29,7 +31,8 @@ impl Pool {
         }
     }
 
-    /// It comes back when the last clone is dropped.
+    /// Wraps the buffer as `Bytes`. The buffer returns to the pool when the last clone of those
+    /// bytes is dropped.
     pub fn lend(&self, buffer: Vec<u8>) -> Bytes {
         Bytes::from_owner(PooledBuffer(buffer, self.clone()))
     }

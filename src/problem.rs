@@ -6,22 +6,24 @@ use crate::failure::Kind;
 
 #[derive(Clone, PartialEq)]
 pub enum Problem {
-    /// With the status, if there was one.
+    /// The step failed, with this kind of failure, and with the response's status if there was one.
     Failed(Kind, Option<u16>),
     /// The record has no value at this path.
     Missing(&'static str),
-    /// Under `--public-ips`.
+    /// The value that `--public-ips` tests is not an IP address.
     NotAnAddress,
-    /// Under `--public-ips`. It is what the user expects, so the summary does not list it.
+    /// `--public-ips` skipped an address that is not public. The user asked for that, so the
+    /// summary does not list it.
     PrivateAddress,
     Miss,
     /// The list of `--split` is empty.
     NoItems,
-    /// The source of this index matched nothing.
+    /// The step's source with this index matched nothing in the answer.
     Unmatched(u32),
     /// The whole body was taken, and it has a member that reports an error.
     ErrorInBody,
-    /// `--merge` had another value for this member of the record.
+    /// Under `--merge`, the answer and the record have different values for the member with this
+    /// name.
     Clash(Arc<str>),
     /// The run sends nothing, and the step needs an earlier answer.
     NeedsAnswer,
@@ -29,11 +31,11 @@ pub enum Problem {
     UnknownItems,
 }
 
-/// A problem, and what shows it.
+/// A problem, with an example for the summary to show.
 #[derive(Clone)]
 pub struct Remark {
     pub problem: Problem,
-    /// Already masked.
+    /// A text that shows the problem, with its secrets already masked.
     pub example: Option<Arc<str>>,
 }
 

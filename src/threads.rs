@@ -18,7 +18,8 @@ impl Drop for ExitOnPanic {
 
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let guarded = move || {
-        // A thread that died alone would leave the run waiting for it for ever.
+        // A panic must end the whole process. If only this thread died, the run would wait for it
+        // for ever.
         let _guard = ExitOnPanic;
         work();
     };
@@ -46,12 +47,13 @@ pub fn lock<T>(mutex: &Mutex<T>) -> Guard<'_, T> {
     if cfg!(debug_assertions) {
         GUARDS.set(GUARDS.get() + 1);
     }
-    // A panic ends the process, so nobody ever sees a poisoned lock.
+    // Poisoning is ignored. A panic ends the process, so no thread goes on to use a poisoned lock.
     let value = mutex.lock().unwrap_or_else(PoisonError::into_inner);
     Guard { mutex, value }
 }
 
-/// Always false in a release build.
+/// Whether this thread holds a lock from [`lock`]. It is always false in a release build, which
+/// does not count the guards.
 pub fn holds_lock() -> bool {
     GUARDS.get() > 0
 }

@@ -1,4 +1,5 @@
-//! An entry as bytes: its time and its pages, with each text behind its length. Numbers are big-endian.
+//! Encodes a stored answer as bytes: the time at which it was stored, and then its pages. Each text
+//! follows its length, and numbers are big-endian.
 
 use std::time::{Duration, SystemTime};
 
@@ -7,14 +8,15 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::response::Response;
 
-/// A hash: its bits must be evenly spread.
+/// A key in the cache file. It must be a hash, because the index uses only its first eight bytes.
 pub type FileKey = [u8; 16];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StoredAnswer {
-    /// Kept to the millisecond.
+    /// When the answer was stored. The file keeps this time to the millisecond.
     pub stored_at: SystemTime,
-    /// Empty for a miss in a batch.
+    /// The responses that make up the answer. There are none if a batch had no result for the
+    /// request.
     pub pages: Vec<Response>,
 }
 
@@ -36,7 +38,7 @@ pub fn encode(entry: &StoredAnswer) -> Vec<u8> {
     row
 }
 
-/// `None` for a damaged row, which then costs one request.
+/// Returns `None` for a damaged row. The answer then counts as not stored, and is asked for again.
 pub fn decode(mut row: Bytes) -> Option<StoredAnswer> {
     let age = Duration::from_millis(row.try_get_u64().ok()?);
     let mut pages = Vec::with_capacity(1);
@@ -64,7 +66,8 @@ pub fn decode(mut row: Bytes) -> Option<StoredAnswer> {
     Some(StoredAnswer { stored_at, pages })
 }
 
-/// One byte, or 255 and then eight.
+/// Writes a length below 255 as one byte, and any other length as the byte 255 and then eight
+/// bytes.
 fn put_length(row: &mut Vec<u8>, length: usize) {
     row.put_u8(length.min(255) as u8);
     if length >= 255 {

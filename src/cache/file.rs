@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{anyhow, ensure};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
-/// [`super::tables`] explains it.
+/// The tables of a new file. [`super::tables`] explains how they are used.
 const SCHEMA: &str = "
     CREATE TABLE answers (id INTEGER PRIMARY KEY, key BLOB NOT NULL, entry BLOB NOT NULL);
     CREATE TABLE keys (prefix INTEGER PRIMARY KEY, answer INTEGER NOT NULL);
@@ -29,7 +29,8 @@ const BUSY_RETRIES: i32 = 3000;
 const FOREIGN: &str = "it is not a cache file of enrich; name a new file";
 
 pub fn open(path: &Path) -> anyhow::Result<Connection> {
-    // SQLite gives a meaning to the relative names `:memory:` and `file:...`.
+    // The path is made absolute, because SQLite does not take the relative names `:memory:` and
+    // `file:...` as plain file names.
     let path = std::path::absolute(path)?;
     check_header(&path)?;
     let connect = || {
@@ -46,7 +47,9 @@ pub fn open(path: &Path) -> anyhow::Result<Connection> {
     Ok(connection)
 }
 
-/// Looks at the header before SQLite does, which would recover another program's journal.
+/// Creates the file if it is missing, and otherwise checks from its header that it is a cache file.
+/// This comes before SQLite opens the file, because SQLite would recover the journal of another
+/// program's database, and so change that file.
 fn check_header(path: &Path) -> anyhow::Result<()> {
     match fs::metadata(path) {
         Ok(metadata) => ensure!(metadata.is_file(), "it is not a regular file"),
@@ -59,7 +62,8 @@ fn check_header(path: &Path) -> anyhow::Result<()> {
     let mut header = Vec::new();
     (&file).take(100).read_to_end(&mut header)?;
     if header.is_empty() {
-        // SQLite gives its side files the same mode.
+        // Only the owner may read the answers. SQLite gives its journal files the same mode as this
+        // file.
         return Ok(file.set_permissions(Permissions::from_mode(0o600))?);
     }
     ensure!(
@@ -67,6 +71,7 @@ fn check_header(path: &Path) -> anyhow::Result<()> {
         FOREIGN
     );
     let number = |at: usize| i32::from_be_bytes([0, 1, 2, 3].map(|byte| header[at + byte]));
+    // SQLite's header has the application id at offset 68, and the user version at offset 60.
     check(number(68), number(60))
 }
 
@@ -84,7 +89,9 @@ fn identity(connection: &Connection) -> rusqlite::Result<(i32, i32)> {
     Ok((read("application_id")?, read("user_version")?))
 }
 
-/// Runs before the switch to WAL, so that the header that `check_header` reads is never behind.
+/// Makes the tables, and marks the file as a cache file. This must come before the switch to WAL
+/// mode. After the switch, the new header would sit in the write-ahead log, where `check_header` in
+/// another process would not see it.
 fn create(connection: &mut Connection) -> rusqlite::Result<()> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     if identity(&transaction)? == (0, 0) {
@@ -96,7 +103,8 @@ fn create(connection: &mut Connection) -> rusqlite::Result<()> {
 }
 
 fn configure(connection: &Connection) -> rusqlite::Result<()> {
-    // The switch does not wait for other processes by itself.
+    // SQLite does not call the busy handler when it switches to WAL mode, so this loop waits for
+    // other processes itself.
     for attempt in 0.. {
         match connection.pragma_update(None, "journal_mode", "WAL") {
             Err(error) if is_busy(&error) && wait_a_moment(attempt) => {}
@@ -106,7 +114,8 @@ fn configure(connection: &Connection) -> rusqlite::Result<()> {
             }
         }
     }
-    // A commit survives a crash of the process. A power cut loses the last few but harms nothing.
+    // With NORMAL, a commit survives a crash of the process. A power cut may lose the last few
+    // commits, but does not damage the file.
     connection.pragma_update(None, "synchronous", "NORMAL")?;
     connection.pragma_update(None, "cache_size", -8192)
 }
@@ -115,13 +124,16 @@ pub fn is_busy(error: &rusqlite::Error) -> bool {
     error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
 }
 
-/// SQLite's own handler backs off to 100 ms, and so starves beside a busy writer.
+/// The busy handler: sleeps for a millisecond, and returns whether to try for the lock again.
+/// SQLite's own handler backs off to 100 ms, and so would rarely get the lock while another process
+/// writes steadily.
 pub fn wait_a_moment(attempt: i32) -> bool {
     std::thread::sleep(Duration::from_millis(1));
     attempt < BUSY_RETRIES
 }
 
-/// SQLite's message, without the second copy of it that is the error's source.
+/// Converts SQLite's error, and drops its source. The source repeats the message, which would
+/// otherwise be printed twice.
 pub fn plain(error: rusqlite::Error) -> anyhow::Error {
     match error.sqlite_error_code() {
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {

@@ -8,23 +8,26 @@ use std::collections::HashMap;
 use super::codec::FileKey;
 use crate::digest;
 
-/// A record's stored mark is read long before the record is committed, so newer marks are kept in
-/// memory. This is more than the window can hold.
+/// How many marks each of the two generations in memory holds. A record's stored mark is read long
+/// before the record is committed, and an equal record may write a newer mark in between. So recent
+/// marks are kept in memory, and this number is more than the records that the window can hold.
 const RECENT: usize = 1 << 18;
 
-/// Stands for the digests of a failed record, and equals none.
+/// Stored in place of the digests for a record that failed. It equals no list of digests, so the
+/// next success counts as a change.
 const FAILURE: &[u8] = b"!";
 
 #[derive(Clone)]
 pub struct Mark {
     pub key: FileKey,
-    /// The first digests are yet to be added to the key.
+    /// Whether `key` is incomplete until the first digests have been hashed into it.
     is_named_by_content: bool,
     pub stored: StoredMark,
-    /// That of the record in the input.
+    /// How many records came before this record in the input.
     number: u64,
     digests: Vec<u8>,
-    /// The step that added the last digests, and where those begin.
+    /// The index of the step that last added digests, and the offset in `digests` at which they
+    /// begin.
     last_added: Option<(usize, usize)>,
 }
 
@@ -47,7 +50,8 @@ impl Mark {
         })
     }
 
-    /// For a record that has no name of its own, so that other content makes it another record.
+    /// Makes the mark for an item that has nothing to identify it but its content. The content's
+    /// digest becomes part of the key, so an item with other content counts as another record.
     pub fn by_content(parent: FileKey, number: u64) -> Box<Self> {
         Box::new(Self {
             is_named_by_content: true,
@@ -55,7 +59,8 @@ impl Mark {
         })
     }
 
-    /// Adds the digests of a step's answers. A step that has had to ask again replaces its own.
+    /// Adds the digests of a step's answers. If the same step calls again, because it had to ask
+    /// again, its new digests replace its earlier ones.
     pub fn set_digests(&mut self, step: usize, digests: impl Iterator<Item = [u8; 16]>) {
         match self.last_added {
             Some((last, start)) if last == step => self.digests.truncate(start),
@@ -68,13 +73,21 @@ impl Mark {
     }
 }
 
-/// The marks of this run, in two generations so that memory stays bounded.
+/// The marks that this run has written. When `newer` is full it replaces `older`, so that memory
+/// stays bounded.
 pub struct RecentMarks {
     seed: [u8; 16],
     newer: HashMap<FileKey, Vec<u8>>,
     older: HashMap<FileKey, Vec<u8>>,
-    /// The changes whose side effects are under way, each with its record's number.
-    claimed: HashMap<FileKey, (u64, Vec<u8>)>,
+    /// The changes for which side effects are under way, by the key of the mark.
+    claimed: HashMap<FileKey, Claim>,
+}
+
+/// A record's notice that it is sending the side effects for a change.
+struct Claim {
+    /// The number of the record that sends the side effects.
+    number: u64,
+    digests: Vec<u8>,
 }
 
 impl RecentMarks {
@@ -98,16 +111,21 @@ impl RecentMarks {
         };
         let (seed, rest) = recent.or(stored)?.split_first_chunk()?;
         let (number, digests) = rest.split_first_chunk()?;
-        // A resumed run has cut its output back to before the record that left this mark.
+        // A mark from this same job, left by this record or a later one, was stored before a crash.
+        // The resumed run has cut that record from its output, so the mark must not count.
         let is_undone = *seed == self.seed && u64::from_le_bytes(*number) >= mark.number;
-        (!is_undone).then_some(digests)
+        if is_undone {
+            return None;
+        }
+        Some(digests)
     }
 
     pub fn is_unchanged(&self, mark: &Mark) -> bool {
         self.last_written(mark) == Some(&mark.digests)
     }
 
-    /// For a record that may get more answers.
+    /// Whether the digests gathered so far equal the start of those last written. This is for a
+    /// record whose later steps may add more digests.
     pub fn is_unchanged_so_far(&self, mark: &Mark) -> bool {
         !mark.digests.is_empty()
             && self
@@ -115,34 +133,39 @@ impl RecentMarks {
                 .is_some_and(|before| before.starts_with(&mark.digests))
     }
 
-    /// Whether a record's side effects are to be sent. They are not if nothing has changed, or if an
-    /// equal record that is not yet written is already sending them for the same change.
+    /// Returns whether the record's side effects are to be sent, and if so notes that it is sending
+    /// them. They are not sent if nothing has changed, or if an equal record that is not yet
+    /// written is already sending them for the same change.
     pub fn claim_change(&mut self, mark: &Mark) -> bool {
         if mark.digests.is_empty() {
             return true;
         }
         let is_by_other =
-            |(number, digests): &(u64, Vec<u8>)| *number != mark.number && *digests == mark.digests;
+            |claim: &Claim| claim.number != mark.number && claim.digests == mark.digests;
         if self.is_unchanged_so_far(mark) || self.claimed.get(&mark.key).is_some_and(is_by_other) {
             return false;
         }
-        self.claimed
-            .insert(mark.key, (mark.number, mark.digests.clone()));
+        let claim = Claim {
+            number: mark.number,
+            digests: mark.digests.clone(),
+        };
+        self.claimed.insert(mark.key, claim);
         true
     }
 
-    /// The record has been committed.
+    /// Forgets the record's claim. It is called when the record has been committed.
     pub fn release_claim(&mut self, mark: &Mark) {
         if self
             .claimed
             .get(&mark.key)
-            .is_some_and(|(number, _)| *number == mark.number)
+            .is_some_and(|claim| claim.number == mark.number)
         {
             self.claimed.remove(&mark.key);
         }
     }
 
-    /// Returns what to store once the record is safely written.
+    /// Remembers the mark in memory. Returns the key and the value to store in the cache file once
+    /// the record is safely written.
     pub fn record(&mut self, mark: &Mark, has_failed: bool) -> (FileKey, Vec<u8>) {
         let digests = if has_failed { FAILURE } else { &mark.digests };
         let value = [&self.seed[..], &mark.number.to_le_bytes(), digests].concat();

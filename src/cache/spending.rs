@@ -1,6 +1,7 @@
 //! The requests that runs have sent under a long `--rate`, so that a quota outlives the process.
 //!
-//! The table is made when it is first needed. Releases that do not know it leave it alone.
+//! The table is made when it is first needed. The file's version does not change, because older
+//! releases simply ignore the table.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -8,8 +9,8 @@ use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use super::codec::FileKey;
 
-/// A quota's requests are numbered, so that one lookup finds the oldest in a full window.
-/// Times are milliseconds since 1970.
+/// Each quota's requests have consecutive serial numbers. Under a limit of N requests, one query
+/// for the Nth latest then tells whether the limit is reached. Times are milliseconds since 1970.
 const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS spending (
     quota BLOB NOT NULL, serial INTEGER NOT NULL, sent INTEGER NOT NULL, expires INTEGER NOT NULL,
     PRIMARY KEY (quota, serial)
@@ -22,17 +23,22 @@ fn now() -> i64 {
         .as_millis() as i64
 }
 
-/// Notes one request, unless one of `windows` is full: then it gives that one's index, and the wait.
+/// Records one request under `quota`, if every limit in `windows` has room. Each limit is a number
+/// of requests and a length of time. If some are reached, nothing is recorded, and the result is
+/// the index of the limit with the longest wait, together with that wait.
 pub fn spend(
     connection: &Connection,
     quota: &FileKey,
     windows: &[(u64, Duration)],
 ) -> Result<Option<(usize, Duration)>> {
-    let (now, prepare) = (now(), |sql| connection.prepare_cached(sql));
+    let now = now();
+    let prepare = |sql| connection.prepare_cached(sql);
     prepare(SCHEMA)?.execute([])?;
     let last: Option<i64> = prepare("SELECT max(serial) FROM spending WHERE quota = ?")?
         .query_row([quota], |row| row.get(0))?;
-    let (serial, mut longest, mut full) = (last.map_or(0, |last| last + 1), 0, None);
+    let serial = last.map_or(0, |last| last + 1);
+    let mut longest = 0;
+    let mut full = None;
     for (index, &(limit, length)) in windows.iter().enumerate() {
         let mut select = prepare("SELECT sent FROM spending WHERE quota = ? AND serial = ?")?;
         let oldest = select.query_row(
@@ -44,10 +50,10 @@ pub fn spend(
             .optional()?
             .map(|sent| sent.saturating_add(length) - now)
             .filter(|wait| *wait > 0);
-        (longest, full) = (
-            longest.max(length),
-            full.max(wait.map(|wait| (wait, index))),
-        );
+        longest = longest.max(length);
+        if let Some(wait) = wait {
+            full = full.max(Some((wait, index)));
+        }
     }
     if full.is_none() {
         prepare("INSERT INTO spending VALUES (?, ?, ?, ?)")?.execute(params![
@@ -56,7 +62,8 @@ pub fn spend(
             now,
             now + longest
         ])?;
-        // Dropping two for each that is added keeps up, at a cost that does not grow.
+        // Up to two expired rows are deleted for each row that is added. That keeps the table from
+        // growing, and no request has to pay for deleting many rows at once.
         let prune = "DELETE FROM spending WHERE quota = ?1 AND expires < ?2
             AND serial IN (SELECT serial FROM spending WHERE quota = ?1 ORDER BY serial LIMIT 2)";
         prepare(prune)?.execute(params![quota, now])?;

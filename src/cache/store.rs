@@ -9,16 +9,18 @@ use super::codec::{self, FileKey, StoredAnswer};
 use super::tables::{self, Tables};
 use super::{file, spending};
 
-/// Open a file once in a process: closing any second handle on it would drop SQLite's locks.
+/// An open cache file. A process must open the file only once: POSIX drops all of a process's locks
+/// on a file when any descriptor for it is closed, and SQLite relies on those locks.
 pub struct Store {
     path: PathBuf,
     max_entry: usize,
-    /// `None` once closed.
+    /// The open tables, or `None` after [`Store::close`].
     tables: Option<Tables>,
 }
 
 impl Store {
-    /// Opens or creates the file. One that is not ours, or is newer, is refused and left untouched.
+    /// Opens or creates the file. A file that is no cache file, or comes from a newer release, is
+    /// refused and left untouched.
     pub fn open(path: &Path, max_bytes: u64) -> anyhow::Result<Store> {
         let tables = file::open(path)
             .and_then(|connection| Tables::new(connection, max_bytes).map_err(file::plain))
@@ -35,8 +37,9 @@ impl Store {
         Ok(rows.into_iter().map(|row| codec::decode(row?)).collect())
     }
 
-    /// Returns once the entries would survive `kill -9`. The oldest answers make room for them.
-    /// An entry over half of the cache's size is left out, since it would displace all the rest.
+    /// Stores the answers, and returns once they would survive `kill -9`. The oldest answers are
+    /// evicted to make room. An answer larger than half of the cache is not stored, since it would
+    /// evict most of the others.
     pub fn put(&mut self, entries: &[(FileKey, StoredAnswer)]) -> anyhow::Result<()> {
         let rows: Vec<_> = entries
             .iter()
@@ -55,7 +58,8 @@ impl Store {
         self.with_tables(|tables| tables.set_marks(marks))
     }
 
-    /// See [`spending::spend`]. It returns once the note would survive `kill -9`.
+    /// Records one request under a quota, as [`spending::spend`] describes. Returns once that
+    /// request's row would survive `kill -9`.
     pub fn spend(
         &mut self,
         quota: &FileKey,
@@ -68,17 +72,16 @@ impl Store {
 
     /// When a quota's requests were sent, the earliest first.
     pub fn spent(&mut self, quota: &FileKey) -> anyhow::Result<Vec<Instant>> {
-        let (ages, now) = (
-            self.with_tables(|tables| spending::ages(&tables.connection, quota))?,
-            Instant::now(),
-        );
+        let ages = self.with_tables(|tables| spending::ages(&tables.connection, quota))?;
+        let now = Instant::now();
         Ok(ages
             .into_iter()
             .map(|age| now.checked_sub(age).unwrap_or(now))
             .collect())
     }
 
-    /// Leaves one tidy file, as far as other processes allow. Later calls fail.
+    /// Closes the file. If no other process has it open, SQLite's journal files are removed. Any
+    /// later use of this store fails.
     pub fn close(&mut self) {
         if let Some(tables) = self.tables.take() {
             tables.close();

@@ -1,8 +1,9 @@
 //! The tables, and keeping them within their size.
 //!
-//! Keys are random, so indexing each answer as it comes would write a page of the index for each.
-//! Instead answers are appended to a log and indexed in sorted batches. The answers since the last
-//! batch, the tail, are found through a map that every process keeps for itself.
+//! Keys are random, so indexing each answer as it comes would write another page of the index for
+//! each answer. Instead, answers are appended to the table `answers`, and are added to the index
+//! `keys` in sorted batches. The answers that are not yet indexed are called the tail. Every
+//! process finds them through its own map in memory.
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -11,12 +12,12 @@ use rusqlite::{Connection, OptionalExtension, Result, params};
 use super::codec::FileKey;
 use super::file::{is_busy, wait_a_moment};
 
-/// Below SQLite's limit on a row.
+/// The most bytes in one row, which is below SQLite's limit of a billion.
 pub const MAX_ROW: u64 = 900_000_000;
 const MAX_TAIL: usize = 32_768;
-/// What a key takes in the index, with room to spare.
+/// The bytes that a key takes in the index, estimated generously.
 const INDEX_BYTES: u64 = 32;
-/// What an answer takes beside its entry.
+/// The bytes that a row of `answers` takes in addition to its `entry` column.
 const ROW_BYTES: u64 = 32;
 
 pub struct Tables {
@@ -75,7 +76,8 @@ impl Tables {
         self.wrote = true;
         self.transaction("BEGIN IMMEDIATE", |tables| {
             tables.catch_up()?;
-            // A row may leave as much of its last page unused as it fills.
+            // The estimate allows for waste. A row may leave unused as many bytes as it has, up to
+            // one page, and each of its pages has a few bytes of overhead.
             let sizes = rows.iter().map(|(_, entry)| entry.len() as u64 + ROW_BYTES);
             let incoming = sizes.map(|size| size + size.min(tables.page_size) + size / 512);
             tables.make_room(incoming.sum())?;
@@ -120,10 +122,11 @@ impl Tables {
         self.transaction("BEGIN IMMEDIATE", |tables| work(&tables.connection))
     }
 
-    /// The last process to close folds the write-ahead log into the file.
+    /// Indexes the tail and shrinks the file, if this process has written to it. When the last
+    /// process closes the file, SQLite moves the write-ahead log into it.
     pub fn close(mut self) {
         if self.wrote {
-            // What fails here is done by a later run.
+            // Errors are ignored, because a later run indexes and shrinks whatever is left.
             let _ = self.transaction("BEGIN IMMEDIATE", |tables| {
                 tables.catch_up()?;
                 tables.index_tail()
@@ -138,20 +141,24 @@ impl Tables {
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         let began = self.run(begin, []);
-        // Once another process has kept the lock for long, each further write would stall the run
-        // as long again. So writes wait for it only after one has got through.
+        // If another process holds the write lock for a long time, every write would stall the run
+        // for the whole timeout. So after one write has timed out, the busy handler is removed, and
+        // writes fail at once. The handler comes back when a write gets the lock.
         if begin != "BEGIN" {
             let is_locked = began.as_ref().is_err_and(is_busy);
-            self.connection
-                .busy_handler((!is_locked).then_some(wait_a_moment))?;
+            let handler = if is_locked { None } else { Some(wait_a_moment) };
+            self.connection.busy_handler(handler)?;
         }
         began?;
         let result = work(self).and_then(|value| self.run("COMMIT", []).map(|_| value));
         if result.is_err() {
-            // SQLite may have rolled back already.
+            // The rollback's error is ignored, because SQLite may have rolled back already.
             let _ = self.run("ROLLBACK", []);
+            // The tail in memory may name rows that were rolled back, so it is read again from the
+            // file.
             self.tail.clear();
-            (self.last_indexed, self.last_seen) = (0, 0);
+            self.last_indexed = 0;
+            self.last_seen = 0;
         }
         result
     }
@@ -161,7 +168,8 @@ impl Tables {
         let last_indexed = self.number("SELECT last_indexed FROM state")?;
         if last_indexed != self.last_indexed {
             self.tail.clear();
-            (self.last_indexed, self.last_seen) = (last_indexed, last_indexed);
+            self.last_indexed = last_indexed;
+            self.last_seen = last_indexed;
         }
         let sql = "SELECT id, key FROM answers WHERE id > ? ORDER BY id";
         let mut select = self.connection.prepare_cached(sql)?;
@@ -191,14 +199,16 @@ impl Tables {
         Ok(())
     }
 
-    /// Drops the oldest answers until `incoming` more bytes fit. Their pages are then used again.
+    /// Deletes the oldest answers until `incoming` more bytes fit. SQLite reuses their pages, so
+    /// the file does not grow.
     fn make_room(&mut self, incoming: u64) -> Result<()> {
         let needed = incoming + self.tail.len() as u64 * INDEX_BYTES + 4 * self.page_size;
         if self.file_size()? + needed <= self.max_bytes || self.used()? + needed <= self.max_bytes {
             return Ok(());
         }
         self.index_tail()?;
-        // Each round scans the whole index, so it frees more than is needed now.
+        // Each round of deleting scans the whole index. To make that rare, a sixteenth of the cache
+        // is freed beyond what is needed now.
         let goal = (self.max_bytes - self.max_bytes / 16).saturating_sub(needed);
         while let excess @ 1.. = self.used()?.saturating_sub(goal) {
             let Some(last) = self.oldest_that_hold(excess.max(self.max_bytes / 64))? else {
@@ -210,7 +220,8 @@ impl Tables {
         Ok(())
     }
 
-    /// The id up to which the answers take so many bytes, or the last id.
+    /// The id up to which the oldest answers must be deleted to free `bytes`. If all the answers
+    /// together are smaller, it is the last id.
     fn oldest_that_hold(&self, mut bytes: u64) -> Result<Option<i64>> {
         let sql = "SELECT id, length(entry) FROM answers ORDER BY id";
         let mut select = self.connection.prepare_cached(sql)?;
@@ -225,7 +236,8 @@ impl Tables {
         Ok(last)
     }
 
-    /// Shrinks a file that is over its limit: the limit was lowered, or marks have filled it.
+    /// Shrinks a file that is over its limit. That happens when the limit has been lowered, or when
+    /// marks have filled the file.
     fn shrink(&mut self) -> Result<()> {
         if self.file_size()? > self.max_bytes {
             self.transaction("BEGIN IMMEDIATE", |tables| {
@@ -258,7 +270,8 @@ impl Tables {
     }
 }
 
-/// Half of a key is index enough. Of two keys that share it, the older is forgotten.
+/// The first eight bytes of a key, which are all that the index holds. If two keys share them, the
+/// older answer is forgotten. A read compares the whole key, so it never gets a wrong answer.
 fn prefix(key: &FileKey) -> i64 {
     (u128::from_be_bytes(*key) >> 64) as i64
 }

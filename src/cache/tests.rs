@@ -104,7 +104,7 @@ fn the_newest_answer_wins_and_takes_the_place_of_the_old() {
             store.put(&[(key(0), entry(body.clone()))]).unwrap();
             assert_eq!(get(&mut store, 0), Some(entry(body)));
         }
-        // The second run ends as a crash would.
+        // The second run does not close the store, as if it had crashed.
         if run != 1 {
             store.close();
         }

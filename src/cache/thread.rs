@@ -1,4 +1,4 @@
-//! The one thread that uses the cache file. Others send it work.
+//! The only thread that uses the cache file. Other threads send it their work.
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -21,7 +21,8 @@ pub struct CacheFile {
 }
 
 impl CacheFile {
-    /// On an error it warns, once, and carries on as if the file held nothing.
+    /// Runs `work` on the store. If that fails, this warns once for the whole run, and returns the
+    /// default value, as if the file held nothing.
     pub fn or_warn<T: Default>(&mut self, work: impl FnOnce(&mut Store) -> anyhow::Result<T>) -> T {
         work(&mut self.store).unwrap_or_else(|error| {
             self.reporter.warn_once("cache", || {
@@ -41,13 +42,14 @@ pub struct CacheThread {
 /// The jobs whose answers have come, and have not been stored and delivered yet.
 struct Backlog {
     jobs: Mutex<usize>,
-    /// How many are stored in one commit. As many again may wait for the next commit.
+    /// The most jobs that are stored in one commit. The same number may wait for the next commit.
     commit_size: usize,
     shrunk: Condvar,
 }
 
 impl CacheThread {
-    /// With twice `commit_size` jobs unstored, workers wait. That bounds what a crash can lose.
+    /// Starts the thread. Workers wait while twice `commit_size` jobs are not yet stored, which
+    /// bounds the answers that a crash can lose.
     pub fn start(mut file: CacheFile, commit_size: usize) -> io::Result<Self> {
         let (tasks, task_inbox) = crossbeam_channel::unbounded::<Task>();
         let (writes, write_inbox) = crossbeam_channel::unbounded::<Unstored>();
@@ -68,7 +70,9 @@ impl CacheThread {
             let entries: Vec<_> = entries.into_iter().flatten().collect();
             file.or_warn(|store| store.put(&entries));
             let stored = deliveries.len();
-            deliveries.into_iter().for_each(|deliver| deliver());
+            for deliver in deliveries {
+                deliver();
+            }
             *lock(&backlog.jobs) -= stored;
             backlog.shrunk.notify_all();
         };
@@ -85,8 +89,9 @@ impl CacheThread {
         Ok(thread)
     }
 
-    /// A record gets an answer only once it is stored, so that a crash cannot make a later run pay
-    /// for a record that was written.
+    /// Stores a job's answers, and then calls `deliver`. A record gets its answer only after that
+    /// is stored. Otherwise a crash could leave a record written whose answer a later run must pay
+    /// for again.
     pub fn store_and_deliver(
         &self,
         entries: Vec<(FileKey, StoredAnswer)>,
@@ -94,9 +99,11 @@ impl CacheThread {
     ) {
         let backlog = &self.backlog;
         let is_full = |jobs: &mut usize| *jobs >= 2 * backlog.commit_size;
-        *backlog
+        let mut jobs = backlog
             .shrunk
-            .wait_while(lock(&backlog.jobs), None, is_full) += 1;
+            .wait_while(lock(&backlog.jobs), None, is_full);
+        *jobs += 1;
+        drop(jobs);
         self.writes.send((entries, Box::new(deliver))).ok();
     }
 
@@ -128,15 +135,21 @@ impl CacheThread {
     }
 }
 
-/// A commit costs as much as twenty answers. Workers that are ready to run get to add theirs; with
-/// none, this costs no time.
+/// Yields the processor for as long as more writes keep arriving, so that they share one commit. A
+/// commit costs as much as storing twenty answers. If no worker is ready to run, this returns at
+/// once.
 #[expect(
     clippy::disallowed_methods,
     reason = "only the cache's thread calls it"
 )]
 fn wait_for_more_writes(inbox: &Receiver<Unstored>, commit_size: usize) {
     let mut before = None;
-    while before.replace(inbox.len()) != before && inbox.len() < commit_size {
+    loop {
+        let waiting = inbox.len();
+        if before == Some(waiting) || waiting >= commit_size {
+            return;
+        }
+        before = Some(waiting);
         std::thread::yield_now();
     }
 }

@@ -1,12 +1,14 @@
 //! Keeps stacks from taking the last of the address space that `ulimit -v` allows.
 //!
-//! A stack that is refused costs only speed, while a failed allocation of memory ends the process.
+//! Refusing a stack only makes the run slower, whereas a failed allocation of memory would end the
+//! process.
 
 use std::io;
 
 use rustix::process::{Resource, getrlimit};
 
-/// Fails if fewer than this many bytes are free. It succeeds if that cannot be told.
+/// Fails if fewer than `bytes` of address space are free. Succeeds if there is no limit, or if the
+/// space in use is unknown.
 pub(super) fn ensure_free(bytes: u64) -> io::Result<()> {
     if free_bytes().is_some_and(|free| free < bytes) {
         return Err(io::ErrorKind::OutOfMemory.into());
@@ -16,7 +18,7 @@ pub(super) fn ensure_free(bytes: u64) -> io::Result<()> {
 
 fn free_bytes() -> Option<u64> {
     let limit = getrlimit(Resource::As).current?;
-    // The kernel makes this file up from memory, so reading it does not block.
+    // The kernel generates this file from memory, so reading it does not block the executor.
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let size = status.split_once("VmSize:")?.1.split_whitespace().next()?;
     Some(limit.saturating_sub(size.parse::<u64>().ok()? << 10))

@@ -1,7 +1,8 @@
 //! Runs a call that would stall an executor on a plain thread, while its coroutine waits.
 //!
-//! A call never waits for a thread, since the calls before it may take any time. So there are as
-//! many threads as there have lately been calls at once, which is at most one for each coroutine.
+//! A call never waits for a thread to become free, since the calls that are running may take any
+//! time. A new thread is started instead. Each coroutine makes one call at a time, so there is at
+//! most one thread for each coroutine.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock, Mutex};
@@ -27,7 +28,7 @@ struct ThreadPool {
 
 #[derive(Default)]
 struct PoolState {
-    /// There are never more of these than there are idle threads.
+    /// The calls that no thread has taken yet. They never outnumber the idle threads.
     calls: VecDeque<Call>,
     idle_threads: usize,
 }
@@ -37,14 +38,16 @@ struct Call {
     caller: Arc<Waiter>,
 }
 
-/// Returns what `work` returns. A plain thread does the work itself. So does a coroutine, as a last
-/// resort, when the system has no more threads.
+/// Runs `work` on a thread of the pool while the calling coroutine waits, and returns its result.
+/// If the caller is a plain thread, it runs `work` itself. So does a coroutine, as a last resort,
+/// if no thread can be started.
 #[allow(unsafe_code)]
 pub fn run_blocking<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     if !is_running() {
         return work();
     }
-    let (mut work, mut result) = (Some(work), None);
+    let mut work = Some(work);
+    let mut result = None;
     let mut run = || result = work.take().map(|work| work());
     let borrowed: &mut (dyn FnMut() + Send) = &mut run;
     let _no_unwinding = ExitOnPanic;
@@ -60,13 +63,16 @@ pub fn run_blocking<T: Send>(work: impl FnOnce() -> T + Send) -> T {
         caller: caller.clone(),
     };
     match POOL.submit(call) {
-        Ok(()) => drop(caller.wait(None)),
+        Ok(()) => {
+            caller.wait(None);
+        }
         Err(_) => run(),
     }
     result.expect("the work has been done")
 }
 
-/// For work that is usually too short to be worth the switch of threads.
+/// Like [`run_blocking`] if `may_be_long`, and otherwise runs `work` directly. This suits work that
+/// is usually too short to be worth a switch of threads.
 pub fn run_blocking_if<T: Send>(may_be_long: bool, work: impl FnOnce() -> T + Send) -> T {
     if may_be_long {
         run_blocking(work)
@@ -80,8 +86,9 @@ impl ThreadPool {
         let mut state = lock(&self.state);
         if state.calls.len() >= state.idle_threads {
             address_space::ensure_free(FREE_FOR_A_THREAD)?;
-            // A new thread takes its first call from the queue too. As an argument of `serve`, the
-            // call's reference would have to stay valid until the thread ends, and it does not.
+            // The call goes through the queue even for a new thread. If the call were an argument
+            // of `serve`, its reference would have to stay valid until the thread ends, but it is
+            // valid only until the caller is notified.
             threads::spawn("blocking", move || self.serve())?;
             state.idle_threads += 1;
         }
@@ -94,7 +101,8 @@ impl ThreadPool {
     fn serve(&self) {
         while let Some(Call { work, caller }) = self.next_call() {
             work();
-            // The thread counts as idle first, so that the caller's next call starts no other thread.
+            // The thread counts itself as idle before it notifies the caller. Otherwise the
+            // caller's next call could find no idle thread, and start a needless one.
             lock(&self.state).idle_threads += 1;
             caller.notify();
         }

@@ -20,13 +20,16 @@ use mio::{Events, Poll, Registry, Token};
 use super::address_space;
 use crate::threads::{self, lock};
 
-/// Only the pages that a coroutine touches take memory. A guard page lies below the stack.
+/// The address space of one stack. Only the pages that a coroutine touches take memory. A guard
+/// page lies below the stack.
 const STACK_SIZE: usize = 1 << 20;
 /// A stack is refused if less address space than this is free.
 const FREE_FOR_A_STACK: u64 = 128 << 20;
-/// These few coroutines start however little is free, since a run with fewer would crawl.
+/// This many coroutines are started however little address space is free, since a run with fewer
+/// would be very slow.
 const LEAST_COROUTINES: usize = 16;
-/// The stacks and buffers of more coroutines would not fit in the processor's cache.
+/// The most coroutines in a cohort. The stacks and buffers of more coroutines would not fit in the
+/// processor's cache.
 const COHORT_SIZE: usize = 32;
 /// A coroutine that has yielded this often without waiting goes to the back of the queue, so that a
 /// long transfer cannot keep the executor from its other sockets.
@@ -66,7 +69,8 @@ pub(super) struct LocalState {
     yielded: Vec<CoroutineId>,
     /// For each coroutine, whether it is parked.
     parked: Vec<Option<Parked>>,
-    /// No parked coroutine has an earlier deadline. The one that had this deadline may be awake.
+    /// No parked coroutine has an earlier deadline than this. It may be out of date, since it is
+    /// not updated when the coroutine with this deadline is woken.
     earliest_deadline: Option<Instant>,
     /// For each descriptor, what the kernel has reported.
     sockets: Vec<SocketEvents>,
@@ -77,7 +81,8 @@ struct Parked {
     deadline: Option<Instant>,
 }
 
-/// The kernel reports each change of a socket once, so the report is kept until someone takes it.
+/// What the kernel has reported about one socket. It reports each change only once, so the report
+/// is kept here until a coroutine takes it.
 #[derive(Clone, Copy, Default)]
 pub(super) struct SocketEvents {
     pub became_readable: bool,
@@ -155,7 +160,8 @@ impl Executor {
     }
 
     fn run(&'static self, mut poll: Poll) {
-        // A panic in one coroutine must end the process at once, without unwinding the others.
+        // The coroutines are leaked, so that a panic in one of them ends the process at once.
+        // Dropping them would unwind the stacks of all the others.
         let coroutines = Box::leak(Box::<Vec<Coroutine<(), (), ()>>>::default());
         let mut events = Events::with_capacity(EVENTS_AT_ONCE);
         let mut cohort = Vec::with_capacity(COHORT_SIZE);
@@ -215,7 +221,8 @@ impl LocalState {
         &mut self.sockets[descriptor]
     }
 
-    /// `None` means that only an event can give the executor anything to do.
+    /// How long the executor may wait for events. `None` means no limit, since no coroutine is
+    /// ready or has a deadline.
     fn time_to_wait(&self) -> Option<Duration> {
         if !self.ready.is_empty() {
             return Some(Duration::ZERO);

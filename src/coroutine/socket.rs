@@ -29,7 +29,8 @@ impl Interest {
 /// A socket that coroutines and plain threads may use one after another.
 pub struct WatchedSocket {
     pub stream: TcpStream,
-    /// The executor that gets the socket's events, which is that of the last coroutine to wait for it.
+    /// The executor that gets the socket's events. It is the executor of the coroutine that last
+    /// waited for the socket.
     watcher: Option<&'static Executor>,
 }
 
@@ -91,8 +92,9 @@ impl WatchedSocket {
         })
     }
 
-    /// `executor` is the caller's own, or `None` for a plain thread. The socket leaves its former
-    /// executor, which would otherwise be woken for every packet.
+    /// Registers the socket with `executor`, which is the caller's executor, or `None` for a plain
+    /// thread. The socket is removed from its former executor, which would otherwise be woken for
+    /// every packet.
     fn move_to(&mut self, executor: Option<&'static Executor>) -> io::Result<()> {
         if self.watcher.map(std::ptr::from_ref) == executor.map(std::ptr::from_ref) {
             return Ok(());
@@ -103,8 +105,9 @@ impl WatchedSocket {
             former.registry.deregister(&mut source)?;
         }
         if let Some(executor) = executor {
-            // The entry may be left from a closed socket that had the same descriptor. The kernel
-            // reports the present state of a socket that is newly registered.
+            // The stored events may be left over from a closed socket that had the same descriptor,
+            // so they are cleared. No event is lost, since the kernel reports a socket's present
+            // state when it is registered.
             LOCAL.with_borrow_mut(|local| {
                 *local.socket(descriptor as usize) = SocketEvents::default();
             });

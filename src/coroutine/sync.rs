@@ -9,7 +9,7 @@ use std::time::Instant;
 use super::executor::{Waker, park};
 use crate::threads::{Guard, lock};
 
-/// One wait of one coroutine or thread, which another can end.
+/// A single wait by a coroutine or a thread. Any other coroutine or thread can end the wait.
 pub(super) struct Waiter {
     waker: Waker,
     is_notified: AtomicBool,
@@ -40,7 +40,8 @@ impl Waiter {
     }
 }
 
-/// Works as the standard library's does. Waiters are woken in the order in which they came.
+/// A condition variable like the standard library's, which suspends a coroutine instead of blocking
+/// its thread. Waiters are woken in the order in which they came.
 #[derive(Default)]
 pub struct Condvar {
     waiters: std::sync::Mutex<VecDeque<Arc<Waiter>>>,
@@ -85,14 +86,15 @@ impl Condvar {
 
 /// A lock that may be held while its holder waits, as for a socket or in `run_blocking`.
 pub struct Mutex<T> {
-    /// The holder of the lock has taken the value out.
+    /// The protected value. It is `None` while the lock is held, because the guard then owns the
+    /// value.
     value: std::sync::Mutex<Option<Box<T>>>,
     released: Condvar,
 }
 
 pub struct MutexGuard<'a, T> {
     mutex: &'a Mutex<T>,
-    /// `None` only while the guard is dropped.
+    /// The protected value. It is `None` only while the guard is being dropped.
     value: Option<Box<T>>,
 }
 

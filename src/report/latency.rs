@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 const BUCKETS_PER_DOUBLING: f64 = 16.0;
-/// From a microsecond to over an hour.
+/// This many buckets cover the times from a microsecond to over an hour.
 const BUCKETS: usize = 512;
 
 pub struct Latencies([AtomicU64; BUCKETS]);
@@ -22,7 +22,8 @@ impl Latencies {
     }
 }
 
-/// In milliseconds; `null` where nothing was sent.
+/// The percentiles of all the histograms together, in milliseconds. They are `null` if no request
+/// was sent.
 pub fn percentiles<'a>(
     histograms: impl Iterator<Item = &'a Latencies> + Clone,
 ) -> serde_json::Value {

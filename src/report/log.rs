@@ -22,7 +22,8 @@ pub struct Log {
 }
 
 impl Log {
-    /// A resumed run adds to the log, since the earlier attempts did happen.
+    /// Opens the log. A resumed run passes `append`, since the attempts of the earlier run did
+    /// happen.
     #[expect(clippy::disallowed_methods, reason = "it runs at start")]
     pub fn create(path: &Path, append: bool, uuid_seed: u128) -> Result<Self> {
         let file = File::options()
@@ -73,24 +74,29 @@ impl Log {
         };
         let brace = line.len();
         serde_json::to_writer(&mut line, &details)?;
+        // A comma replaces the opening brace of `details`, so that its members continue the line's
+        // object.
         line[brace] = b',';
         line.push(b'\n');
         self.write(&mut line)
     }
 
-    /// Puts the time into lines that `begin_line` began, and writes them.
+    /// Fills in the time of each line, and writes the lines. Every line must have been started by
+    /// `begin_line`, which leaves room for the time.
     pub(super) fn write(&self, lines: &mut [u8]) -> io::Result<()> {
-        let (time, mut start) = (format!("{:.3}", jiff::Timestamp::now()), 0);
+        let time = format!("{:.3}", jiff::Timestamp::now());
+        let mut start = 0;
         while let Some(length) = memchr::memchr(b'\n', &lines[start..]) {
             let room = &mut lines[start + BEFORE_TIME.len()..][..NO_TIME.len()];
-            room.iter_mut()
-                .zip(time.bytes())
-                .for_each(|(place, byte)| *place = byte);
+            for (target, byte) in room.iter_mut().zip(time.bytes()) {
+                *target = byte;
+            }
             start += length + 1;
         }
         let file = &mut *self.file.lock();
         let fills_buffer = file.buffer().len() + lines.len() >= file.capacity();
-        // One call, so that the buffer is only ever emptied between lines.
+        // The lines are written in one call, so that the buffer is never flushed in the middle of a
+        // line.
         run_blocking_if(fills_buffer, || file.write_all(lines))
     }
 
@@ -99,7 +105,8 @@ impl Log {
     }
 }
 
-/// The time is left open, since the threads that make most lines read no clock.
+/// Writes the members that every line starts with. The time is a placeholder that [`Log::write`]
+/// fills in, since the threads that make most lines never read the clock.
 fn begin_line(event: &str, record: &Location, uuid_seed: u128, out: &mut Vec<u8>) {
     for part in [
         BEFORE_TIME,

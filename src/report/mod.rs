@@ -46,7 +46,7 @@ pub struct Reporter {
     secrets: &'static Secrets,
     progress: Option<ProgressLine>,
     log: Option<Log>,
-    /// By step.
+    /// The counts of requests, by the index of the step.
     traffic: Vec<Traffic>,
     failures: Mutex<HashMap<(Kind, Option<u16>), u64>>,
     warned: Mutex<HashSet<&'static str>>,
@@ -54,7 +54,7 @@ pub struct Reporter {
 
 #[derive(Default)]
 struct Traffic {
-    /// Something has been counted since the tally last took the counts.
+    /// Whether anything has been counted since the counts were last moved into the tally.
     has_news: AtomicBool,
     requests: AtomicU64,
     retries: AtomicU64,
@@ -63,13 +63,15 @@ struct Traffic {
     latencies: Latencies,
 }
 
-/// One write, so that lines from several threads stay whole. A closed stderr is no reason to stop.
+/// Prints a message on stderr. It takes one write, so that lines from several threads do not mix.
+/// An error is ignored, since a closed stderr is no reason to stop the run.
 #[expect(
     clippy::disallowed_methods,
     reason = "a coroutine calls it inside `run_blocking`"
 )]
 pub fn print(message: &str) {
-    // Text from a record or a server must not steer the terminal.
+    // Control characters are replaced, so that text from a record or a server cannot send commands
+    // to the terminal.
     let message = message.replace(
         |character: char| character.is_control() && character != '\n',
         "\u{fffd}",
@@ -102,9 +104,10 @@ impl Reporter {
         }
     }
 
-    /// Said even under `--quiet`.
+    /// Prints the message, even under `--quiet`.
     pub fn fatal(&self, message: &str) {
-        // A write to stderr blocks for as long as nobody reads it.
+        // A write to stderr blocks while nobody reads it, so a coroutine hands the write to a plain
+        // thread.
         run_blocking(|| match &self.progress {
             Some(progress) => progress.above(|| print(message)),
             None => print(message),
@@ -143,10 +146,12 @@ impl Reporter {
                 |_| error.clone().unwrap_or_default(),
                 |status| status.to_string(),
             );
-            let (request, took) = (attempt.request.describe(), attempt.took.as_millis());
-            let which = match attempt.is_probe {
-                true => "probe".into(),
-                false => format!("attempt {}", attempt.number),
+            let request = attempt.request.describe();
+            let took = attempt.took.as_millis();
+            let which = if attempt.is_probe {
+                "probe".into()
+            } else {
+                format!("attempt {}", attempt.number)
             };
             self.say(&format!(
                 "{record}: {request}: {result} ({took} ms, {which})"
@@ -162,11 +167,11 @@ impl Reporter {
         self.traffic[step].has_news.store(true, Release);
     }
 
-    /// `lines` were made by [`outcome_line`].
+    /// Writes `lines`, which [`outcome_line`] made, to the log if there is one.
     pub fn log_outcomes(&self, lines: &mut [u8]) {
-        self.log
-            .iter()
-            .for_each(|log| self.check_log(log.write(lines)));
+        if let Some(log) = &self.log {
+            self.check_log(log.write(lines));
+        }
     }
 
     pub fn failure(&self, record: &Location, failure: &Failure) {
@@ -203,13 +208,15 @@ impl Reporter {
     }
 
     pub fn show(&self, snapshot: &Snapshot) {
-        self.progress
-            .iter()
-            .for_each(|progress| progress.show(snapshot));
+        if let Some(progress) = &self.progress {
+            progress.show(snapshot);
+        }
     }
 
     pub fn end_progress(&self) {
-        self.progress.iter().for_each(ProgressLine::clear);
+        if let Some(progress) = &self.progress {
+            progress.clear();
+        }
     }
 
     /// Moves the requests counted since the last call into the tally.
@@ -223,9 +230,9 @@ impl Reporter {
                     .map(|count| count.swap(0, Relaxed));
             let cost = lock(&traffic.cost).take();
             for counts in [&mut tally.run, &mut tally.steps[step]] {
-                counts.cost = cost
-                    .map(|cost| cost + counts.cost.unwrap_or(0.0))
-                    .or(counts.cost);
+                if let Some(cost) = cost {
+                    counts.cost = Some(cost + counts.cost.unwrap_or(0.0));
+                }
                 counts.requests += requests;
                 counts.retries += retries;
                 counts.probes += probes;

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use crate::capsule::Location;
 use crate::problem::Problem;
 
-/// The summary names this many members that clashed under `--merge`.
+/// Once a step has this many different problems, further members that clash under `--merge` are
+/// counted together as "other members". Otherwise the list could grow with the input.
 const MOST_CLASHES: usize = 50;
 
-/// By step.
+/// The counts of problems, by the index of the step.
 #[derive(Default)]
 pub struct Problems(BTreeMap<usize, Vec<ProblemCount>>);
 
@@ -49,7 +50,8 @@ impl Problems {
         }
     }
 
-    /// Adds the counts of later records. `other` keeps its examples, so that it need not make more.
+    /// Moves the counts of `other`, which are for later records, into these counts. `other` keeps
+    /// its entries with a count of zero, so that it does not make their examples again.
     pub fn take_from(&mut self, other: &mut Self) {
         for theirs in other
             .0
@@ -66,7 +68,7 @@ impl Problems {
         }
     }
 
-    /// By step, and the commonest first.
+    /// All the problems, in the order of their steps. Within a step, the commonest comes first.
     pub fn sorted(&self) -> Vec<&ProblemCount> {
         let mut all = Vec::from_iter(self.0.values().flatten());
         all.sort_by_key(|one| (one.step, std::cmp::Reverse(one.count)));

@@ -1,4 +1,5 @@
-//! The progress line. It has no colour, and puts first what a narrow terminal must still show.
+//! The progress line. It has no colour. Its most important parts come first, because a narrow
+//! terminal cuts off the end.
 
 use std::time::Duration;
 
@@ -12,9 +13,9 @@ const LONGEST_TIME_LEFT: Duration = Duration::from_secs(30 * 24 * 3600);
 
 pub struct Snapshot<'a> {
     pub counts: &'a Counts,
-    /// An estimate, until the input has ended.
+    /// How many records there are in all. This is an estimate until the input has ended.
     pub total: Option<u64>,
-    /// Why nothing is moving.
+    /// What the run is waiting for, if it is making no progress.
     pub wait: Option<String>,
 }
 
@@ -27,47 +28,48 @@ impl ProgressLine {
 
     #[expect(clippy::disallowed_methods, reason = "only the coordinator calls it")]
     pub fn show(&self, snapshot: &Snapshot) {
-        let (bar, counts) = (&self.0, snapshot.counts);
+        let bar = &self.0;
+        let counts = snapshot.counts;
         if bar.position() == 0 {
-            // What an earlier run did says nothing of this one's speed.
+            // A resumed run starts with the earlier run's count. The speed is measured from there,
+            // or those records would seem to have taken no time.
             bar.set_position(counts.records);
             bar.reset_eta();
         }
         bar.update(|state| {
             state.set_pos(counts.records);
-            snapshot
-                .total
-                .into_iter()
-                .for_each(|total| state.set_len(total));
+            if let Some(total) = snapshot.total {
+                state.set_len(total);
+            }
         });
         let mut parts = Vec::from_iter(snapshot.wait.clone());
-        // During a wait the rate only decays.
+        // No rate is shown during a wait, since it would only fall towards zero.
         let rate = Some(bar.per_sec()).filter(|rate| rate.is_normal() && snapshot.wait.is_none());
-        parts.extend(
-            rate.zip(snapshot.total)
-                .and_then(|(rate, total)| time_left(total.saturating_sub(counts.records), rate)),
-        );
+        if let (Some(rate), Some(total)) = (rate, snapshot.total)
+            && let Some(left) = time_left(total.saturating_sub(counts.records), rate)
+        {
+            parts.push(left);
+        }
         parts.push(format!("{} records", HumanCount(counts.records)));
         if counts.failed > 0 {
             parts.push(format!("{} failed", HumanCount(counts.failed)));
         }
-        parts.extend(rate.map(|rate| {
-            if rate < 10.0 {
-                format!("{rate:.1}/s")
-            } else {
-                format!("{}/s", HumanCount(rate as u64))
-            }
-        }));
+        match rate {
+            Some(rate) if rate < 10.0 => parts.push(format!("{rate:.1}/s")),
+            Some(rate) => parts.push(format!("{}/s", HumanCount(rate as u64))),
+            None => {}
+        }
         parts.push(format!("{} cache hits", HumanCount(counts.cache_hits)));
         let is_wide =
             terminal_size_of(std::io::stderr()).is_some_and(|(width, _)| width.0 >= ROOM_FOR_BAR);
-        bar.set_style(style(
-            match snapshot.total.filter(|_| snapshot.wait.is_none()) {
-                Some(_) if is_wide => "{percent:>3}% [{bar:10}] {wide_msg}",
-                Some(_) => "{percent:>3}% {wide_msg}",
-                None => "{wide_msg}",
-            },
-        ));
+        let template = if snapshot.total.is_none() || snapshot.wait.is_some() {
+            "{wide_msg}"
+        } else if is_wide {
+            "{percent:>3}% [{bar:10}] {wide_msg}"
+        } else {
+            "{percent:>3}% {wide_msg}"
+        };
+        bar.set_style(style(template));
         bar.set_message(parts.join(", "));
     }
 
@@ -86,7 +88,8 @@ fn style(template: &str) -> ProgressStyle {
         .progress_chars("=> ")
 }
 
-/// A rate that has decayed in a stall, or is from the first moments, would give years.
+/// The time that `records` take at `rate`, or `None` if that is too long to believe. The rate is
+/// near zero at the start and after a stall, and would then give years.
 fn time_left(records: u64, rate: f64) -> Option<String> {
     let left = Duration::try_from_secs_f64(records as f64 / rate)
         .ok()

@@ -4,7 +4,8 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-/// Ordered so that a record counts as the greatest of its steps' results.
+/// What a step did for a record. The order of the variants matters: the result of the whole record
+/// is the greatest of its steps' results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum StepResult {
@@ -29,7 +30,7 @@ pub struct Counts {
     pub retries: u64,
     pub probes: u64,
     pub cache_hits: u64,
-    /// Under `--cost`.
+    /// The sum of the answers' costs. It is `None` until `--cost` has given a cost.
     #[serde(skip)]
     pub cost: Option<f64>,
 }
@@ -40,24 +41,25 @@ pub struct Tally {
     pub steps: Vec<Counts>,
     /// Failed records that `ignore_errors` does not cover.
     pub errors: u64,
-    /// Skipped for want of a value.
+    /// Records that were skipped because they lack a value that the request needs.
     pub missing: u64,
-    /// Left out by `--changed-only`.
+    /// Records that `--changed-only` left out of the output.
     pub unchanged: u64,
 }
 
 impl Counts {
     pub fn add(&mut self, result: StepResult) {
         self.records += 1;
-        *match result {
-            StepResult::Enriched => &mut self.enriched,
-            StepResult::Skipped => &mut self.skipped,
-            StepResult::Unmatched | StepResult::MadeUpFor => &mut self.unmatched,
-            StepResult::Failed => &mut self.failed,
-        } += 1;
+        match result {
+            StepResult::Enriched => self.enriched += 1,
+            StepResult::Skipped => self.skipped += 1,
+            StepResult::Unmatched | StepResult::MadeUpFor => self.unmatched += 1,
+            StepResult::Failed => self.failed += 1,
+        }
     }
 
-    /// The counts that the first checkpoints had, and those added since.
+    /// The counts in two groups: the eight that every checkpoint has, and `probes`. A checkpoint
+    /// stores `probes` after the first groups of all steps, since older checkpoints lack it.
     fn fields(&mut self) -> ([&mut u64; 8], &mut u64) {
         let Self {
             records,
@@ -91,8 +93,9 @@ impl Tally {
         }
     }
 
-    /// This order is part of the checkpoint's format, in which the costs follow. New counts go behind
-    /// those, so that they start at zero when an older checkpoint lacks them.
+    /// Every count, in the order in which a checkpoint stores them. The costs follow there, as
+    /// [`Self::to_counters`] shows. A new count must be stored after the costs, so that an older
+    /// checkpoint that lacks it still reads correctly, and the count starts at zero.
     fn fields(&mut self) -> impl Iterator<Item = &mut u64> {
         let counts = std::iter::once(&mut self.run).chain(&mut self.steps);
         let (first, added): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) =
@@ -105,9 +108,9 @@ impl Tally {
 
     /// Adds the counts of `other`, and leaves it at zero.
     pub fn take_from(&mut self, other: &mut Self) {
-        self.fields()
-            .zip(other.fields())
-            .for_each(|(own, theirs)| *own += std::mem::take(theirs));
+        for (own, theirs) in self.fields().zip(other.fields()) {
+            *own += std::mem::take(theirs);
+        }
     }
 
     pub fn add_cache_hit(&mut self, step: usize) {
@@ -135,9 +138,9 @@ impl Tally {
 
     pub fn restore(&mut self, counters: &[u64]) {
         let mut counters = counters.iter();
-        self.fields()
-            .zip(&mut counters)
-            .for_each(|(field, counter)| *field = *counter);
+        for (field, counter) in self.fields().zip(&mut counters) {
+            *field = *counter;
+        }
         for (counts, bits) in std::iter::once(&mut self.run)
             .chain(&mut self.steps)
             .zip(counters)
@@ -177,8 +180,9 @@ impl fmt::Display for Counts {
                 write!(f, ", {}", counted(count, one, many))?;
             }
         }
-        self.cost.map_or(Ok(()), |cost| {
-            write!(f, "; cost {}", crate::host::rounded(cost))
-        })
+        if let Some(cost) = self.cost {
+            write!(f, "; cost {}", crate::host::rounded(cost))?;
+        }
+        Ok(())
     }
 }
