@@ -170,7 +170,8 @@ fn oauth2(
     let [id, secret] = login(client, vault)
         .context("--oauth2-client")?
         .map(|part| part.constant().context("--oauth2-client"));
-    let (client_id, client_secret) = (id?, secret?);
+    let client_id = id?;
+    let client_secret = secret?;
     let url = Draft::constant(url, vault).context("--oauth2-token-url")?;
     let token_url = Url::parse(url.expose())
         .ok()

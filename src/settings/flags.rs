@@ -27,10 +27,8 @@ impl Flags {
     pub fn on_command_line(matches: &ArgMatches) -> Self {
         let mut flags = Vec::new();
         for argument in parser().get_arguments() {
-            let (id, name) = (
-                argument.get_id().as_str(),
-                argument.get_long().unwrap_or_default(),
-            );
+            let id = argument.get_id().as_str();
+            let name = argument.get_long().unwrap_or_default();
             if matches.value_source(id) == Some(ValueSource::CommandLine) {
                 let value = |raw: &std::ffi::OsStr| {
                     argument

@@ -71,10 +71,10 @@ pub fn short_help(command: &Command) -> String {
                 .get_short()
                 .map(|short| format!("-{short},"))
                 .unwrap_or_default();
-            let value = option
-                .get_value_names()
-                .filter(|_| option.get_action().takes_values())
-                .map_or("", |names| names[0].as_str());
+            let value = match option.get_value_names() {
+                Some(names) if option.get_action().takes_values() => names[0].as_str(),
+                _ => "",
+            };
             text += &format!("  {short:3} {:26} {help}\n", format!("--{name} {value}"));
         }
     }

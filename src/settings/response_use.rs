@@ -70,7 +70,8 @@ fn effect_and_output(
     context: &StepContext,
     vault: &Vault,
 ) -> Result<(Effect, Output)> {
-    let (options, set_key) = (context.options, context.set_key);
+    let options = context.options;
+    let set_key = context.set_key;
     let answer = &options.answer;
     let source = |text: &str| {
         let text = if joins_pages {

@@ -204,7 +204,8 @@ fn template(node: &ConfigNode) -> String {
         else {
             return found[0].to_owned();
         };
-        let (mut out, mut rest) = (b"\"".to_vec(), &*text);
+        let mut out = b"\"".to_vec();
+        let mut rest = &*text;
         while let Some(placeholder) = first_placeholder(rest) {
             json::escape_into(&rest.as_bytes()[..placeholder.start], &mut out);
             out.extend_from_slice(rest[placeholder.clone()].as_bytes());
