@@ -18,6 +18,7 @@ mod settings;
 mod tls;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use self::auth::{AWS_ALGORITHM, refusal_hint, refuses_secret};
 #[cfg(feature = "fuzzing")]
@@ -44,10 +45,14 @@ impl Client {
     ///
     /// The client shares its OAuth2 token with an `earlier` client that has the same OAuth2
     /// settings.
-    pub fn new(settings: ClientSettings, earlier: &[&Client]) -> anyhow::Result<Client> {
-        let twin = earlier
-            .iter()
-            .find(|other| other.context.settings.oauth2 == settings.oauth2);
+    pub fn new<'a>(
+        settings: ClientSettings,
+        mut earlier: impl Iterator<Item = &'a Client>,
+    ) -> anyhow::Result<Client> {
+        let twin = match settings.oauth2 {
+            Some(_) => earlier.find(|other| other.context.settings.oauth2 == settings.oauth2),
+            None => None,
+        };
         let proxies =
             proxy::Proxies::new(settings.proxy.as_deref(), |name| std::env::var(name).ok())?;
         for secret in proxies.secrets() {
@@ -61,6 +66,11 @@ impl Client {
             }),
             tokens: twin.map(|twin| twin.tokens.clone()).unwrap_or_default(),
         })
+    }
+
+    /// The time allowed for one attempt.
+    pub fn timeout(&self) -> Option<Duration> {
+        self.context.settings.timeout
     }
 
     /// Whether some request could go through a proxy.

@@ -4,7 +4,7 @@ use siphasher::sip128::SipHasher13;
 
 use super::cli::Cli;
 use super::options::HttpOptions;
-use crate::client::Client;
+use crate::plan::CompiledStep;
 
 pub struct StepContext<'a> {
     pub cli: &'a Cli,
@@ -19,7 +19,7 @@ pub struct StepContext<'a> {
     pub has_no_records: bool,
     /// Whether some input comes from a pipe or a terminal, which may stay open for days.
     pub has_live_input: bool,
-    pub earlier_clients: Vec<&'a Client>,
+    pub earlier_steps: &'a [CompiledStep],
     /// The hasher for keys in memory. Its random key is the same for all steps, so that equal
     /// requests of different steps can share an answer.
     pub hasher: SipHasher13,

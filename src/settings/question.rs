@@ -196,7 +196,11 @@ fn client(
         side_effects,
         secrets,
     };
-    let client = Client::new(settings, &context.earlier_clients)?;
+    let earlier_clients = context
+        .earlier_steps
+        .iter()
+        .filter_map(|earlier| Some(&earlier.step.question.as_ref()?.endpoint.client));
+    let client = Client::new(settings, earlier_clients)?;
     if public_only {
         let has_secrets = template.secrets().next().is_some() || network.cert.is_some();
         ensure!(

@@ -220,10 +220,6 @@ impl<'a> StepCompiler<'a> {
         } else {
             Some(flags.parse()?)
         };
-        let earlier = self
-            .steps
-            .iter()
-            .filter_map(|earlier| earlier.step.question.as_ref());
         let context = StepContext {
             cli,
             options: from_config.as_ref().unwrap_or(&cli.http),
@@ -233,7 +229,7 @@ impl<'a> StepCompiler<'a> {
             is_last,
             has_no_records: cli.input.null_input && !self.has_split,
             has_live_input: self.has_live_input,
-            earlier_clients: earlier.map(|question| &question.endpoint.client).collect(),
+            earlier_steps: &self.steps,
             hasher: self.hasher,
         };
         let operations = http_step::compile(&written.url, step, &context, self.vault)?;
