@@ -52,15 +52,12 @@ impl Document {
         if !self.is_edited {
             self.edited.clear();
         }
-        self.edited.shrink_to_fit();
+        // Some room is left, or a record that waits at each of many steps would be copied at each.
+        self.edited
+            .shrink_to(self.edited.len() + self.edited.len() / 8);
         // For a short text, a second scan costs less than the room that its outline takes in the window.
         if self.text().len() < size_of::<Outline>() {
             self.outline.take();
-        }
-        // `weight` does not count the index of names, so the index is dropped. A later search
-        // builds it again.
-        if let Some(Ok(outline)) = self.outline.get_mut() {
-            outline.index = Default::default();
         }
         if detach {
             self.chunk = Bytes::copy_from_slice(self.original());
@@ -70,8 +67,9 @@ impl Document {
 
     pub fn weight(&self) -> usize {
         let outline = self.outline.get().into_iter().flatten();
-        let outline =
-            outline.map(|outline| size_of::<Outline>().max(size_of_val(&*outline.members)));
+        let outline = outline.map(|outline| {
+            size_of::<Outline>().max(size_of_val(&*outline.members)) + outline.index.weight()
+        });
         self.range.len() + self.edited.capacity() + outline.sum::<usize>()
     }
 

@@ -270,7 +270,7 @@ impl Node<'_> {
         self.descend(range, place, segment, writing)
     }
 
-    /// Scans a member and is_removed on inside it. This recursive part is kept out of line, so that the
+    /// Scans a member and goes on inside it. This recursive part is kept out of line, so that the
     /// common lookup of a top-level member can be inlined.
     #[inline(never)]
     fn descend(

@@ -8,7 +8,7 @@ use hashlink::LruCache;
 use smallvec::SmallVec;
 
 use super::question::{MemoryKey, Question};
-use crate::response::{Answer, Extraction, Outcome};
+use crate::response::{Answer, Download, Outcome};
 
 /// The bytes that an entry costs beyond its contents: the map's node and table slot, the headers of
 /// allocations, and the gaps that evictions leave in the heap.
@@ -25,8 +25,10 @@ pub struct MemoryCache {
 }
 
 pub struct CacheEntry {
-    /// One outcome for each step that has used the entry.
+    /// One outcome for each step that has used the entry, sorted by step.
     outcomes: SmallVec<[StepOutcome; 1]>,
+    /// Some outcome has a download. Other entries need not be searched for one that has been lost.
+    has_download: bool,
     pub answer: Option<Arc<Answer>>,
     pub expires: Instant,
     /// The server's Cache-Control made the entry expire sooner than the default.
@@ -48,6 +50,10 @@ pub fn weight(outcome: &Outcome) -> usize {
     )
 }
 
+fn download_of(outcome: &Outcome) -> Option<&Download> {
+    outcome.as_ref().ok()?.download()
+}
+
 impl CacheEntry {
     pub fn new(
         step: usize,
@@ -61,6 +67,7 @@ impl CacheEntry {
         let bytes =
             OVERHEAD + weight(&outcome) + answer.as_ref().map_or(0, |answer| 2 * answer.weight());
         Self {
+            has_download: download_of(&outcome).is_some(),
             outcomes: [StepOutcome {
                 step,
                 outcome,
@@ -75,9 +82,12 @@ impl CacheEntry {
     }
 
     pub fn is_fresh(&self, now: Instant) -> bool {
-        let extractions = self.outcomes.iter().flat_map(|kept| &*kept.outcome);
-        let mut downloads = extractions.filter_map(Extraction::download);
-        now < self.expires && !downloads.any(|download| download.content.is_lost())
+        let mut downloads = self
+            .outcomes
+            .iter()
+            .filter_map(|kept| download_of(&kept.outcome));
+        let is_lost = self.has_download && downloads.any(|download| download.content.is_lost());
+        now < self.expires && !is_lost
     }
 
     /// Counts a hit. Returns the outcome for the step of `question`, and whether it is time to
@@ -85,22 +95,25 @@ impl CacheEntry {
     pub fn hit(&mut self, question: &Question) -> (Arc<Outcome>, bool) {
         let known = self
             .outcomes
-            .iter()
-            .position(|kept| kept.step == question.step());
-        if known.is_none() {
+            .binary_search_by_key(&question.step(), |kept| kept.step);
+        let (Ok(index) | Err(index)) = known;
+        if known.is_err() {
             let outcome = match &self.answer {
                 Some(answer) => Arc::new(question.read(answer)),
                 // With no answer kept, the entry is that of a request that failed. It would have
                 // failed in the same way for this step.
                 None => self.outcomes[0].outcome.clone(),
             };
-            self.outcomes.push(StepOutcome {
-                step: question.step(),
-                outcome,
-                hits: 0,
-            });
+            self.has_download |= download_of(&outcome).is_some();
+            self.outcomes.insert(
+                index,
+                StepOutcome {
+                    step: question.step(),
+                    outcome,
+                    hits: 0,
+                },
+            );
         }
-        let index = known.unwrap_or(self.outcomes.len() - 1);
         let StepOutcome { outcome, hits, .. } = &mut self.outcomes[index];
         *hits = (*hits + 1) % SHARE_EVERY;
         (outcome.clone(), *hits == 0)

@@ -14,7 +14,9 @@ mod status;
 
 pub use self::answer::{Answer, PageRequest, Response, StreamedPage};
 pub use self::content::Format;
-pub use self::extraction::{Details, Extraction, Items, Outcome, Selected, shows_good_answer};
+pub use self::extraction::{
+    Details, Download, Extraction, Items, Outcome, Selected, shows_good_answer,
+};
 #[cfg(feature = "fuzzing")]
 pub use self::facts::next_link;
 pub use self::facts::{excerpt, media_type, status_failure};

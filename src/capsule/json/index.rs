@@ -30,6 +30,14 @@ impl NameIndex {
         Some(self.positions.get_or_init(build))
     }
 
+    /// Roughly the bytes that the index holds.
+    pub fn weight(&self) -> usize {
+        const BYTES_FOR_A_NAME: usize = 64;
+        self.positions
+            .get()
+            .map_or(0, |positions| positions.len() * BYTES_FOR_A_NAME)
+    }
+
     /// The index, if it has been built. A caller that adds a member to the object must add it to
     /// the index too, or searches would miss it.
     #[inline]
