@@ -275,7 +275,6 @@ impl<R: Clone + Send + Sync> Job<R> {
         let observer = context.observer;
         let memory = context.memory;
         let began = Instant::now();
-        let sent_side_effect = endpoint.policy.side_effects.then_some(began);
         let response = (context.send)(&Hop {
             method: &request.method,
             url: &request.url,
@@ -288,7 +287,8 @@ impl<R: Clone + Send + Sync> Job<R> {
                     &under_way.memory,
                     self.order,
                     bytes as usize,
-                    sent_side_effect,
+                    began,
+                    endpoint.client.timeout(),
                 )
             },
             sink: &|status, headers| self.sink(status, headers),

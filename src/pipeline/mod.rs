@@ -287,8 +287,9 @@ impl Pipeline {
     pub fn room(&self) -> WindowRoom {
         WindowRoom {
             bytes: self.window().bytes(),
-            last_admissible: Some(self.demand.last_admissible).filter(|&last| last < u64::MAX),
+            needed_by_oldest: self.demand.needed_by_oldest,
             waits_for_writer: self.window().is_output_stalled(),
+            is_stopping: self.phase != Phase::Running,
         }
     }
 

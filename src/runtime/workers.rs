@@ -152,6 +152,9 @@ impl Workers {
         } else {
             state.scheduler.next_wakeup()
         };
+        self.context
+            .memory
+            .set_hops_in_flight(state.scheduler.in_flight());
         let load = Load {
             is_short: state.scheduler.is_short(),
             in_flight: state.scheduler.in_flight(),
@@ -249,6 +252,9 @@ impl Workers {
                 self.context.reporter.add_cost(endpoint.step, cost);
             }
             deferred = state.admit(now, 1);
+            self.context
+                .memory
+                .set_hops_in_flight(state.scheduler.in_flight());
             // A hop that was denied sends the coordinator no message. So when the last hop ends
             // during a shortage, the coordinator is woken to see whether the run must stop.
             deferred.alarm_moved |= state.scheduler.in_flight() == 0 && state.scheduler.is_short();

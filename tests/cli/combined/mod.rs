@@ -4,6 +4,7 @@ mod batch_groups;
 mod batch_retries;
 mod feeds;
 mod guards;
+mod large_answers;
 mod misses;
 mod polling;
 mod spending;
