@@ -137,7 +137,7 @@ impl Summary<'_> {
             for index in step.operations.clone() {
                 let planned = &program.operations[index];
                 if was_made_up_for
-                    || planned.needs_answer && planned.operation.access(step).is_condition
+                    || !planned.depends_on.is_empty() && planned.operation.access(step).is_condition
                 {
                     continue;
                 }

@@ -1,4 +1,4 @@
-//! `-h`: one screen with what most jobs need.
+//! The short help that `-h` prints: one screen with the options that most jobs need.
 
 use clap::Command;
 
@@ -9,6 +9,8 @@ pub const EXAMPLES: &str = r#"Examples:
 
 Put templates in single quotes. ${.a.b} is a field, or any jq; ${SECRETS_ENV:NAME} is a secret."#;
 
+/// The sections of the short help. Each has a heading, and the long names of its options with a
+/// short text for each.
 const COMMON: [(&str, &[(&str, &str)]); 4] = [
     (
         "The answer",
@@ -69,10 +71,10 @@ pub fn short_help(command: &Command) -> String {
                 .get_short()
                 .map(|short| format!("-{short},"))
                 .unwrap_or_default();
-            let value = option
-                .get_value_names()
-                .filter(|_| option.get_action().takes_values())
-                .map_or("", |names| names[0].as_str());
+            let value = match option.get_value_names() {
+                Some(names) if option.get_action().takes_values() => names[0].as_str(),
+                _ => "",
+            };
             text += &format!("  {short:3} {:26} {help}\n", format!("--{name} {value}"));
         }
     }
