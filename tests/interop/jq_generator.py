@@ -22,7 +22,7 @@ NUMBERS = words("0 ¦ 1 ¦ 2 ¦ 3 ¦ -1 ¦ -2 ¦ 7 ¦ 10 ¦ 0.5 ¦ 1.5 ¦ -1.5 �
 TEXTS = [
     *["", "a", "b", "ab", "abc", "a,b, c", " a b ", "12", "-3", "1.5", "true", "null", "[1,2]", '{"a":1}', "YWJj"],
     "\b\f\x7f",
-    *["yes\n", "a\nb\n", "a\tb\\", "São Paulo", "Éa😀", "<b>a</b>", "it's \"x\" & y", "a%20b", "a-b_c$[1]", "aaa Ab1"],
+    *["yes\n", "a\nb\n", "a\tb\\", "São Paulo", "Éa😀", "<b>a</b>", 'it\'s "x" & y', "a%20b", "a-b_c$[1]", "aaa Ab1"],
 ]
 DATES = [
     *["2024-01-02T03:04:05Z", "1999-12-31T23:59:59Z", "2024-02-29", "2023-02-30", "02/29/24", "13:04", "1:04:05 pm"],
@@ -84,7 +84,8 @@ GRAMMAR = {
         """tostring ¦ tojson ¦ fromjson ¦ tonumber ¦ toboolean ¦ ascii_downcase ¦ ascii_upcase ¦ explode ¦ ltrim ¦ rtrim
         utf8bytelength ¦ (explode | implode) ¦ ([<number>] | implode) ¦ split(<text>) ¦ ltrimstr(<constant>) ¦ @text
         rtrimstr(<text>) ¦ trimstr(<text>) ¦ startswith(<text>) ¦ endswith(<text>) ¦ @json ¦ @html ¦ @uri ¦ @urid ¦ @sh
-        @base64 ¦ (@base64 | @base64d) ¦ "a\\(<any>)" ¦ "\\(<any>)-\\(<any>)" ¦ @uri "\\(<any>)&\\(<any>)" ¦ (. * <small>)
+        @base64 ¦ (@base64 | @base64d) ¦ "a\\(<any>)" ¦ "\\(<any>)-\\(<any>)" ¦ @uri "\\(<any>)&\\(<any>)"
+        (. * <small>)
         """
     ),
     "numeric": words("floor ¦ ceil ¦ round ¦ trunc ¦ fabs ¦ abs ¦ (fabs | sqrt) ¦ (- .) ¦ (. / 30000) ¦ isnormal"),
@@ -102,8 +103,10 @@ GRAMMAR = {
         (def f(g): [g, g]; f(<any>)) ¦ (def f($x; $y): [$x, $y]; f(<any>; <any>)) ¦ limit(5; recurse(<step>))"""
     ),
     "atom": words(
-        r"""a ¦ b ¦ A ¦ . ¦ , ¦ é ¦ \\d ¦ \\w ¦ \\s ¦ \\S ¦ \\W ¦ \\n ¦ \\< ¦ \\> ¦ \\$ ¦ [ab] ¦ [^a] ¦ [a-c1] ¦ [^>] ¦ [$[]
-        []a] ¦ [a&&b] ¦ [ ,-] ¦ [\\w-.] ¦ [+--] ¦ [--/] ¦ [[:alpha:]] ¦ [^[:alnum:]] ¦ [[:upper:][:digit:]] ¦ [[:^space:]] ¦ [[:punct:]] ¦ \\p{Lu}"""
+        r"""a ¦ b ¦ A ¦ . ¦ , ¦ é ¦ \\d ¦ \\w ¦ \\s ¦ \\S ¦ \\W ¦ \\n ¦ \\< ¦ \\> ¦ \\$ ¦ [ab] ¦ [^a] ¦ [a-c1] ¦ [^>]
+        [$[]
+        []a] ¦ [a&&b] ¦ [ ,-] ¦ [\\w-.] ¦ [+--] ¦ [--/] ¦ [[:alpha:]] ¦ [^[:alnum:]] ¦ [[:upper:][:digit:]]
+        [[:^space:]] ¦ [[:punct:]] ¦ \\p{Lu}"""
     ),
     "repeat": ["", "", "", "+", "+", "*", "?", "+?", "{2}", "{1,2}", "++", "{1,2}+"],
     "piece": words(
@@ -112,13 +115,15 @@ GRAMMAR = {
     ),
     "pattern": words(
         r"""a ¦ <piece> ¦ <piece> ¦ <piece><atom> ¦ <atom><piece> ¦ ^<piece> ¦ <piece>$ ¦ ^<piece>$ ¦ <piece>|<atom>
-        (?m)^<piece> ¦ (?m)<piece>$ ¦ <piece>\\Z ¦ <piece>\\z ¦ (<atom>)\\1 ¦ <atom>(?i)<atom>|<atom> ¦ yes$ ¦ a?$ ¦ ^a? ¦ a{,2}"""
+        (?m)^<piece> ¦ (?m)<piece>$ ¦ <piece>\\Z ¦ <piece>\\z ¦ (<atom>)\\1 ¦ <atom>(?i)<atom>|<atom> ¦ yes$ ¦ a?$
+        ^a? ¦ a{,2}"""
     ),
     "flags": ["null", '""', '"g"', '"g"', '"i"', '"gi"', '"x"', '"gn"', '"s"', '"p"'],
     "search": words(
         """test("<pattern>") ¦ test("<pattern>"; <flags>) ¦ match("<pattern>"; <flags>) ¦ capture("<pattern>"; <flags>)
         scan("<pattern>") ¦ split("<pattern>"; <flags>) ¦ splits("<pattern>") ¦ sub("<pattern>"; "<\\(.g)>"; <flags>)
-        gsub("<pattern>"; "-") ¦ gsub("<pattern>"; "1", "2") ¦ sub("<pattern>"; .g // empty) ¦ match(["<pattern>", "g"])"""
+        gsub("<pattern>"; "-") ¦ gsub("<pattern>"; "1", "2") ¦ sub("<pattern>"; .g // empty)
+        match(["<pattern>", "g"])"""
     ),
     # jq finds an empty match once for each byte of a character, so only patterns that cannot be empty get all texts.
     "ascii": ["select(length == utf8bytelength)"],
@@ -126,25 +131,27 @@ GRAMMAR = {
         """match("(<atom>+)<atom>?"; <flags>) ¦ gsub("<atom>"; "-") ¦ splits("<atom>+") ¦ test("<pattern>"; <flags>)"""
     ),
     "directive": [f"%{letter}" for letter in [*"aAbBcCdDeFgGhHIjklmMnprRsStTuUVwWxXyYzZ%", "-d", "_m", "^b"]],
-    "dated": [
-        f"({json.dumps(date)} | strptime({json.dumps(form)}))" for date in DATES for form in DATE_FORMATS
-    ],
+    "dated": [f"({json.dumps(date)} | strptime({json.dumps(form)}))" for date in DATES for form in DATE_FORMATS],
     "time": words(
         """0 ¦ 1700000000 ¦ -86401 ¦ 951782400.5 ¦ 1709210096 ¦ [2024, 13, 32, 25, 0, 0, 0, 0] ¦ [2024, 1, 29]
         (<dated>?, <dated>?, <dated>?, <dated>?) ¦ (<number> * 2.5) ¦ (1234567890 | gmtime)"""
     ),
     "date": words(
-        """(numbers | todate) ¦ <dated> ¦ (<time> | todate) ¦ (<time> | gmtime) ¦ (<time> | mktime) ¦ (<time> | todate | fromdate)
+        """(numbers | todate) ¦ <dated> ¦ (<time> | todate) ¦ (<time> | gmtime) ¦ (<time> | mktime)
+        (<time> | todate | fromdate)
         (<time> | strftime("<directive> <directive>")) ¦ (<time> | strftime(<form>) | strptime(<form>)?)
         (<form> as $form | <time> | strftime($form) | strptime($form))"""
     ),
     "form": [json.dumps(form) for form in DATE_FORMATS],
     "any": words(
-        """. ¦ .a ¦ .[]? ¦ 1 ¦ $x ¦ <constant> ¦ <step> ¦ <step> ¦ <path> ¦ <update> ¦ <update> ¦ <list> ¦ <list> ¦ <string>
+        """. ¦ .a ¦ .[]? ¦ 1 ¦ $x ¦ <constant> ¦ <step> ¦ <step> ¦ <path> ¦ <update> ¦ <update> ¦ <list> ¦ <list>
+        <string>
         <control> ¦ <control> ¦ <control> ¦ (<test>) ¦ (<operand> <math> <operand>) ¦ (numbers | <numeric>)"""
     ),
     # A string times a large number would be too large.
-    "operand": words("""arrays ¦ 2 ¦ <small> ¦ <text> ¦ [<any>] ¦ {a: <any>} ¦ (<any> | select(type != "number" or fabs < 101))"""),
+    "operand": words(
+        """arrays ¦ 2 ¦ <small> ¦ <text> ¦ [<any>] ¦ {a: <any>} ¦ (<any> | select(type != "number" or fabs < 101))"""
+    ),
     "expression": words(
         """<update> ¦ <update> ¦ <update> ¦ <control> ¦ <control> ¦ <any> ¦ (<step> | <any>) ¦ (.. | arrays | <list>)
         (.. | strings | <string>) ¦ (.. | strings | <ascii> | <search>) ¦ (<text> | <ascii> | <search>)

@@ -6,7 +6,6 @@ use std::rc::Rc;
 use base64::Engine;
 use base64::engine::{GeneralPurpose, general_purpose::NO_PAD};
 use jaq_core::box_iter::{box_once, then};
-use jaq_core::data::JustLut;
 use jaq_core::native::{Filter, bome, unary, v};
 use jaq_core::ops::Cmp;
 use jaq_core::{Bind, Cv, Exn, RunPtr, ValT};
@@ -16,12 +15,10 @@ use sha2::Digest;
 use super::budget::{self, VALUE_COST};
 use super::operators::compare;
 use super::patterns::Pattern;
-use super::value::{Error, Fallible, Output, Outputs, Value, spend};
+use super::value::{Data, Error, Fallible, Output, Outputs, Value, spend};
 use super::{dates, network, paths};
 use crate::capsule::json;
 use crate::expr::text_functions::TextFunction;
-
-pub type Data = JustLut<Value>;
 
 /// Separates the names that `_joined` is given.
 pub const NAME_SEPARATOR: &str = "\0";

@@ -6,11 +6,12 @@ use jaq_core::load::parse::Def;
 use jaq_core::load::{self, Arena, File, Loader};
 use jaq_core::{Compiler, Filter, native};
 
-use super::builtins::{self, Data};
+use super::builtins;
 use super::conform::conform;
 use super::patterns::Pattern;
 use super::rewrite::{METADATA, bound_recursion, constant_text, walk};
 use super::syntax::{Term, error_at};
+use super::value::Data;
 
 /// The functions of jaq that are left out, because they would reach outside the expression: to the
 /// environment, the local time zone, stderr or the process.

@@ -8,8 +8,7 @@ use jaq_core::path::Opt;
 use jaq_core::{Cv, ValT};
 use jaq_json::{Rc, Val};
 
-use super::builtins::Data;
-use super::value::{Error, Fallible, MOST_DEPTH, Output, Value};
+use super::value::{Data, Error, Fallible, MOST_DEPTH, Output, Value};
 
 /// The names, indexes and slices of a path.
 fn keys_of(path: Value) -> Fallible<Vec<Value>> {

@@ -10,7 +10,6 @@ use jaq_core::{Ctx, Filter, ValT, Vars};
 use smallvec::SmallVec;
 
 use super::budget;
-use super::builtins::Data;
 use super::compile::compile;
 use super::condition::test_of;
 use super::lists::list_gone_through;
@@ -18,7 +17,7 @@ use super::members::MemberNames;
 use super::memo::Memo;
 use super::rewrite::{METADATA, Reads, apply_our_rules, place_of, walk};
 use super::syntax::{self, Term};
-use super::value::{Error, Fallible, Value};
+use super::value::{Data, Error, Fallible, Value};
 use crate::capsule::{Capsule, Outline, Place, json};
 use crate::expr::jsonpath;
 use crate::expr::path::Path;

@@ -14,6 +14,7 @@ pub const INPUT_DEPTH: u16 = 128;
 /// From this size on, a float cannot hold every integer.
 pub const EXACT: f64 = (1_u64 << 53) as f64;
 
+pub type Data = jaq_core::data::JustLut<Value>;
 pub type Error = jaq_core::Error<Value>;
 pub type Fallible<T = Value> = Result<T, Error>;
 pub type Output<'a> = jaq_core::ValX<'a, Value>;

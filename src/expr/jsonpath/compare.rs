@@ -61,6 +61,7 @@ pub fn rank(value: &[u8]) -> u8 {
 
 /// If `value` is a string that spells a number and `other` is a number, returns the digits of
 /// `value`. Otherwise returns `value`.
+#[inline]
 pub fn like<'a>(value: &'a [u8], other: &[u8]) -> &'a [u8] {
     match (value, other) {
         ([b'"', text @ .., b'"'], [b'-' | b'0'..=b'9', ..]) if json::spells_number(text) => text,

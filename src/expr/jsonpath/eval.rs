@@ -108,16 +108,18 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
     }
 
     pub fn holds(&mut self, test: &'v Test, current: &'json [u8]) -> bool {
-        let mut value = |operand| self.value(operand, current);
         match test {
             Test::Any(tests) => tests.iter().any(|test| self.holds(test, current)),
             Test::All(tests) => tests.iter().all(|test| self.holds(test, current)),
             Test::Not(test) => !self.holds(test, current),
-            Test::Exists(operand) => value(operand).is_some(),
-            Test::Truthy(operand) => value(operand).is_some_and(|value| json::is_truthy(&value)),
+            Test::Exists(operand) => self.value(operand, current).is_some(),
+            Test::Truthy(operand) => self
+                .value(operand, current)
+                .is_some_and(|value| json::is_truthy(&value)),
             Test::AnyTruthy(path) => self.select(path, current).into_iter().any(json::is_truthy),
             Test::Compare(left, relation, right, rules) => {
-                let (left, right) = (value(left), value(right));
+                let left = self.value(left, current);
+                let right = self.value(right, current);
                 // In a condition, a missing value is `null`, as in jq. By the RFC it equals only
                 // another missing value.
                 let missing = (*rules != Rules::Standard).then_some(json::NULL);
@@ -142,15 +144,15 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
                     Relation::LessOrEqual => is_less() || compare::equal(left, right),
                 }
             }
-            Test::Matches(subject, regex) => {
-                string(&value(subject)).is_some_and(|subject| regex.is_match(&subject))
-            }
+            Test::Matches(subject, regex) => string(&self.value(subject, current))
+                .is_some_and(|subject| regex.is_match(&subject)),
             Test::MatchesFound {
                 subject,
                 pattern,
                 whole,
             } => {
-                let both = string(&value(subject)).zip(string(&value(pattern)));
+                let both = string(&self.value(subject, current))
+                    .zip(string(&self.value(pattern, current)));
                 both.is_some_and(|(subject, pattern)| {
                     self.regex((pattern, *whole))
                         .is_some_and(|regex| regex.is_match(&subject))
@@ -168,13 +170,23 @@ impl<'json: 'v, 'v> Evaluation<'json, 'v> {
         regex.as_ref()
     }
 
+    #[inline(always)]
     fn value(&mut self, operand: &'v Operand, current: &'json [u8]) -> OperandValue<'v> {
-        let number = |count: usize| Cow::Owned(count.to_string().into_bytes());
         match operand {
             Operand::Literal(json) => Some(json.as_bytes().into()),
             Operand::First(path) if path.is_singular() => {
                 self.stem(path, current).map(Cow::Borrowed)
             }
+            _ => self.computed(operand, current),
+        }
+    }
+
+    /// The rarer operands are kept out of line, so that `value` stays small where it is inlined.
+    #[inline(never)]
+    fn computed(&mut self, operand: &'v Operand, current: &'json [u8]) -> OperandValue<'v> {
+        let number = |count: usize| Cow::Owned(count.to_string().into_bytes());
+        match operand {
+            Operand::Literal(json) => Some(json.as_bytes().into()),
             Operand::First(path) => self
                 .select(path, current)
                 .first()

@@ -20,7 +20,7 @@ use self::compile::{Compiler, QueryPath};
 pub use self::compile::{Operand, Relation, Rules, Test};
 use self::eval::{Evaluation, Found};
 use crate::capsule::{Outline, Place, json};
-use crate::coroutine::run_blocking_if;
+use crate::coroutine::{run_blocking, run_blocking_if};
 
 /// A query such as `$.items[?@.price < 10].id`.
 #[derive(Clone, Debug)]
@@ -98,10 +98,14 @@ impl Filter {
         }
     }
 
+    #[inline]
     pub fn matches(&self, json: &[u8], outline: &Outline) -> bool {
-        run_blocking_if(self.searches, || {
-            Evaluation::new(json, outline).holds(&self.test, json)
-        })
+        let holds = || Evaluation::new(json, outline).holds(&self.test, json);
+        if self.searches {
+            run_blocking(holds)
+        } else {
+            holds()
+        }
     }
 }
 
