@@ -39,7 +39,7 @@ def save(bench: Bench) -> Result:
 
 def jq_memory(bench: Bench) -> Result:
     """jq on 32 answers of 9 MB at once"""
-    body, items = NGINX_HOME / "download", 400_000
+    body, items = NGINX_HOME / "download", 430_000
     body.write_text(inputs.compact({"d": [{"id": 100_000 + number, "k": number % 9 * 11} for number in range(items)]}))
     source = inputs.written("numbers", 32, lambda: ({"n": number} for number in range(32)))
     url = bench.nginx.origin + "/download?n=${.n}"

@@ -134,7 +134,7 @@ GRAMMAR = {
     "dated": [f"({json.dumps(date)} | strptime({json.dumps(form)}))" for date in DATES for form in DATE_FORMATS],
     "time": words(
         """0 ¦ 1700000000 ¦ -86401 ¦ 951782400.5 ¦ 1709210096 ¦ [2024, 13, 32, 25, 0, 0, 0, 0] ¦ [2024, 1, 29]
-        (<dated>?, <dated>?, <dated>?, <dated>?) ¦ (<number> * 2.5) ¦ (1234567890 | gmtime)"""
+        (<dated>?, <dated>?, <dated>?, <dated>?) ¦ (<number> * 4.5) ¦ (1234567890 | gmtime)"""
     ),
     "date": words(
         """(numbers | todate) ¦ <dated> ¦ (<time> | todate) ¦ (<time> | gmtime) ¦ (<time> | mktime)
