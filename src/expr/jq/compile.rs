@@ -9,7 +9,7 @@ use jaq_core::{Compiler, Filter, native};
 use super::builtins;
 use super::conform::conform;
 use super::patterns::Pattern;
-use super::rewrite::{METADATA, bound_recursion, constant_text, walk};
+use super::rewrite::{METADATA, bound_nesting, bound_recursion, constant_text, walk};
 use super::syntax::{Term, error_at};
 use super::value::Data;
 
@@ -48,6 +48,7 @@ pub fn compile(text: &str, mut body: Term, variables: &[&'static str]) -> Result
     });
     for definition in &mut prelude {
         walk(&mut definition.body, &mut conform);
+        bound_nesting(&mut definition.body, 0);
     }
     let mut definitions = Vec::from_iter(
         of_jaq

@@ -88,9 +88,9 @@ fn order_operands(term: &mut Term) {
         _ => return,
     };
     outermost_first.retain(|operand| !is_plain(operand));
-    // One operand has no order. An index does, since it comes before the value that it indexes.
-    if outermost_first.len() == 1 && !is_path {
-        return;
+    // The innermost operand can stay where it is. In a path, that operand is the value indexed.
+    if !is_path {
+        outermost_first.pop();
     }
     let mut bindings = Vec::new();
     for (number, operand) in outermost_first.into_iter().enumerate() {

@@ -139,11 +139,25 @@ fn guard(Def { name, args, body }: &mut Def) {
         &mut |term| is_recursive |= matches!(term, Term::Call(called, given) if called == name && given.len() == args.len()),
     );
     if is_recursive {
-        *body = Term::IfThenElse(
-            vec![(Term::Call("_descend", Vec::new()), std::mem::take(body))],
-            None,
-        );
+        check_stack_before(body);
     }
+}
+
+/// Makes a deeply nested term check the stack at every 32nd level, as a recursive call does.
+/// Otherwise a long chain of operators would overflow the stack of a coroutine.
+pub fn bound_nesting(term: &mut Term, level: usize) {
+    for child in children(term) {
+        bound_nesting(child, level + 1);
+    }
+    // The name in `{$name}` must stay a variable, and a variable nests nothing anyway.
+    if level % 32 == 31 && !children(term).is_empty() {
+        check_stack_before(term);
+    }
+}
+
+fn check_stack_before(term: &mut Term) {
+    let check = Term::Call("_descend", Vec::new());
+    *term = Term::IfThenElse(vec![(check, std::mem::take(term))], None);
 }
 
 /// Applies the two intended differences from jq. A comparison calls our function, which reads text

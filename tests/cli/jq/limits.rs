@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::query;
+use crate::support::{Reply, Server, enrich};
 
 #[test]
 fn what_would_not_end_fails_its_record() {
@@ -66,5 +67,20 @@ fn an_object_can_be_built_one_member_at_a_time() {
         "reduce .[] as $row ({}; . + {($row.id): 1})",
     ] {
         query(&format!(".rows | {text} | length"), &record.to_string()).assert_lines(&["30000"]);
+    }
+}
+
+#[test]
+fn a_long_chain_of_operators_does_not_overflow_a_worker_s_stack() {
+    let server = Server::always(Reply::json("[0]"));
+    let source = format!("n={}", vec!["length"; 300].join(" + "));
+    let output = enrich(&[&server.url("/"), "--set", &source])
+        .lines(&["{}"])
+        .run();
+    // Whether the chain is within the limit on the stack depends on the size of the build's frames.
+    if output.records()[0].get("n").is_some() {
+        output.assert_code(0).assert_lines(&[r#"{"n":300}"#]);
+    } else {
+        output.assert_code(1).assert_stderr_has("too much");
     }
 }
