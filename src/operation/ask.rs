@@ -19,6 +19,7 @@ use crate::resolve::{Found, Question, RecordRequest};
 
 /// Reads from the record all the values that its requests need, and gives the record a slot for
 /// each request.
+#[derive(Clone, Copy)]
 pub struct Prepare {
     /// Under `--batch`, the template of the record's value.
     pub batch_item: Option<&'static Template>,
@@ -78,11 +79,9 @@ pub fn lacks_value(record: &mut Record, path: &'static str) -> Result<Flow, Fail
 }
 
 impl Prepare {
-    pub fn placeholders<'a>(
-        &'a self,
-        question: &'a Question,
-    ) -> impl Iterator<Item = &'a Placeholder> {
-        let of_item = self.batch_item.into_iter().flat_map(Template::placeholders);
+    pub fn placeholders(self, question: &Question) -> impl Iterator<Item = &Placeholder> {
+        let batch_item: Option<&Template> = self.batch_item;
+        let of_item = batch_item.into_iter().flat_map(Template::placeholders);
         question.endpoint.template.placeholders().chain(of_item)
     }
 

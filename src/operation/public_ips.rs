@@ -3,21 +3,22 @@
 use core::net::IpAddr;
 
 use super::answers::{Slot, subjects};
+use super::ask::Prepare;
 use super::kind::{Flow, Operation};
 use super::record::Record;
 use super::workspace::Workspace;
 use crate::address::is_public;
-use crate::expr::{Scope, Template};
+use crate::expr::Scope;
 use crate::failure::Failure;
 use crate::problem::{Problem, Remark};
 
 const LONGEST_EXAMPLE: usize = 60;
 
 pub struct PublicIps {
-    /// Under `--batch`, the template of the record's value.
-    pub batch_item: Option<&'static Template>,
-    /// The index of the placeholder that holds the address, counting the request's placeholders and
-    /// then those of `batch_item`. If this is `None`, the step's key holds the address.
+    /// The operation that has made the requests.
+    pub prepare: Prepare,
+    /// The index of the placeholder that holds the address, among [`Prepare::placeholders`]. If
+    /// this is `None`, the step's key holds the address.
     pub field: Option<usize>,
 }
 
@@ -26,13 +27,7 @@ impl Operation for PublicIps {
         let step = record.step;
         let capsule = &record.capsule;
         let answers = &mut record.answers;
-        let of_item = self.batch_item.into_iter().flat_map(Template::placeholders);
-        let mut placeholders = step
-            .question()
-            .endpoint
-            .template
-            .placeholders()
-            .chain(of_item);
+        let mut placeholders = self.prepare.placeholders(step.question());
         let field = self.field.and_then(|index| placeholders.nth(index));
         let mut no_address = None;
         for (slot, data) in

@@ -20,7 +20,7 @@ use crate::digest;
 use crate::host::Allowance;
 use crate::input::{Columns, Decoder, Header, InputSettings, LineMatcher, RowDecoder};
 use crate::operation::{Matches, Workspace};
-use crate::output::{Encoder, RunFiles, TableEncoder};
+use crate::output::{Encoder, RunFiles, TableEncoder, checkpoint_path};
 use crate::report::Verbosity;
 use crate::resolve::AnswerTable;
 use crate::secret::{Role, Secrets};
@@ -169,6 +169,14 @@ impl Plan {
             operation: 0,
             marks: RecentMarks::new(uuid_seed),
         }
+    }
+
+    /// The path of the checkpoint under `--resume`, for messages.
+    pub fn checkpoint_path(&self) -> PathBuf {
+        self.output
+            .as_deref()
+            .map(checkpoint_path)
+            .unwrap_or_default()
     }
 
     /// A hash of the secrets that are not credentials. Changing such a secret may change the

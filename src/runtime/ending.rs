@@ -15,7 +15,6 @@ use super::signals;
 use super::summary::Summary;
 use super::workers::Workers;
 use crate::capsule::Location;
-use crate::output::checkpoint_path;
 use crate::pipeline::{Pipeline, StopCause};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -163,14 +162,9 @@ pub fn conclude(
         return exit;
     }
     if stop.is_none() && !plan.dry_run && resumed_at == Some(pipeline.committer.progress.records) {
-        let checkpoint = plan
-            .output
-            .as_deref()
-            .map(checkpoint_path)
-            .unwrap_or_default();
         reporter.say(&format!(
             "this job is already done; to start it over, delete {}",
-            checkpoint.display()
+            plan.checkpoint_path().display()
         ));
         let all_were_skipped = tally.missing > 0 && tally.missing == tally.run.records;
         return if all_were_skipped {

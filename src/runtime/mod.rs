@@ -30,7 +30,7 @@ use self::workers::Workers;
 use self::writers::Stagings;
 use crate::cache::{CacheFile, CacheThread, Store};
 use crate::fetch::MemoryBudget;
-use crate::output::{Outputs, Progress, checkpoint_path, written_so_far};
+use crate::output::{Outputs, Progress, written_so_far};
 use crate::pipeline::{EarlierRuns, Pipeline};
 use crate::plan::Plan;
 use crate::pool::Pool;
@@ -164,11 +164,6 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
 /// those of this run.
 fn check_same_job(progress: &mut Progress, plan: &Plan) -> Result<()> {
     let secrets = plan.secrets_digest(progress.uuid_seed);
-    let checkpoint = plan
-        .output
-        .as_deref()
-        .map(checkpoint_path)
-        .unwrap_or_default();
     for (stored, own, change) in [
         (
             &mut progress.secrets,
@@ -184,7 +179,7 @@ fn check_same_job(progress: &mut Progress, plan: &Plan) -> Result<()> {
         ensure!(
             stored.get_or_insert_with(|| own.clone()) == own,
             "--resume: {change}; to start over, delete {}",
-            checkpoint.display()
+            plan.checkpoint_path().display()
         );
     }
     Ok(())

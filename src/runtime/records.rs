@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::digest::chain;
 use crate::input::{Chunk, Frame, FrameKind, Header, Input};
-use crate::output::{Progress, checkpoint_path};
+use crate::output::Progress;
 use crate::plan::Plan;
 
 /// The input, with its records numbered.
@@ -102,11 +102,7 @@ impl Records {
             (self.records, hash) == (progress.records, progress.input_hash),
             "--resume: the input has changed within its first {} records; to start over, delete {}",
             progress.records,
-            plan.output
-                .as_deref()
-                .map(checkpoint_path)
-                .unwrap_or_default()
-                .display(),
+            plan.checkpoint_path().display(),
         );
         Ok(())
     }

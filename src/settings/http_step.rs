@@ -192,8 +192,11 @@ fn prepare(
         &context.cli.input,
         &question.endpoint.template,
     );
-    let of_item = batch_item.into_iter().flat_map(Template::placeholders);
-    let requested = Vec::from_iter(template.placeholders().chain(of_item));
+    let mut prepare = Prepare {
+        batch_item,
+        requires_key: false,
+    };
+    let requested = Vec::from_iter(prepare.placeholders(question));
     let in_file_name = file_name.into_iter().flat_map(Template::placeholders);
     let uses_data = requested
         .iter()
@@ -214,10 +217,8 @@ fn prepare(
         );
         operations.push(Box::new(Each));
     }
-    operations.push(Box::new(Prepare {
-        batch_item,
-        requires_key: !uses_data && context.key.is_some(),
-    }));
+    prepare.requires_key = !uses_data && context.key.is_some();
+    operations.push(Box::new(prepare));
     if choice.public_ips {
         let mut field = None;
         if context.key.is_none() {
@@ -226,7 +227,7 @@ fn prepare(
             let only = only.context("--public-ips needs --key, or a URL with exactly one field")?;
             field = requested.iter().position(|used| std::ptr::eq(*used, only));
         }
-        operations.push(Box::new(PublicIps { batch_item, field }));
+        operations.push(Box::new(PublicIps { prepare, field }));
     }
     if let Some(template) = file_name {
         operations.push(Box::new(CheckFileNames(template)));
