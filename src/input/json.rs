@@ -5,7 +5,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::buffer::CHUNK;
 use super::frame::{FrameKind, Framer, Frames, is_space, padding};
-use super::lines::LineFramer;
+use super::lines::{LineFramer, without_return};
 use super::syntax::{Completeness, Syntax};
 
 /// A JSON text sequence (RFC 7464) has this byte before each value.
@@ -91,6 +91,13 @@ impl JsonFramer {
                 return self.begin_value(text, ended, frames);
             }
             match next_on_line(text, self.searched + 1) {
+                // Nearly every record ends here, and needs none of the checks that other lines get.
+                (at, Some(b'\n')) if at <= self.max_record => {
+                    self.searched = 0;
+                    frames.push(0..without_return(&text[..at]).len(), FrameKind::Whole);
+                    frames.line += 1;
+                    return Ok(Some(at + 1));
+                }
                 (at, Some(b'\n')) => return self.line(at, text, ended, frames),
                 (_, Some(b'{')) => return self.begin_value(text, ended, frames),
                 (_, None) if !ended => return Ok(None),
@@ -318,10 +325,14 @@ impl Framer for JsonFramer {
 /// The offset and value of the next byte that is not white space. A line feed counts as such a byte.
 #[inline]
 fn next_on_line(text: &[u8], from: usize) -> (usize, Option<u8>) {
-    let spaces = text[from..]
-        .iter()
-        .take(LOOK_AHEAD)
-        .take_while(|byte| matches!(**byte, b' ' | b'\t' | b'\r' | RECORD_SEPARATOR));
-    let at = from + spaces.count();
+    let mut at = from;
+    while at < from + LOOK_AHEAD
+        && matches!(
+            text.get(at),
+            Some(&(b' ' | b'\t' | b'\r' | RECORD_SEPARATOR))
+        )
+    {
+        at += 1;
+    }
     (at, text.get(at).copied())
 }

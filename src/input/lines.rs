@@ -36,6 +36,12 @@ impl LineFramer {
     }
 }
 
+/// The line without the CR of a CRLF.
+#[inline]
+pub fn without_return(line: &[u8]) -> &[u8] {
+    line.strip_suffix(b"\r").unwrap_or(line)
+}
+
 impl Framer for LineFramer {
     #[inline]
     fn advance(&mut self, text: &[u8], ended: bool, frames: &mut Frames) -> Result<Option<usize>> {
@@ -52,8 +58,7 @@ impl Framer for LineFramer {
             }
         };
         self.searched = newline.unwrap_or(text.len());
-        let line = &text[..self.searched];
-        let line = line.strip_suffix(b"\r").unwrap_or(line);
+        let line = without_return(&text[..self.searched]);
         let first = kind.starts_record();
         let is_oversized = !first || line.len() > self.max_record;
         if is_oversized && line.len() > CHUNK {

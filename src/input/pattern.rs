@@ -30,7 +30,8 @@ impl LineMatcher {
         &'a mut self,
         line: &[u8],
     ) -> impl Iterator<Item = (&'a str, Range<usize>)> + use<'a> {
-        let text = str::from_utf8(line).map_or_else(|_| with_stand_ins(line).into(), Cow::Borrowed);
+        let text = simdutf8::basic::from_utf8(line)
+            .map_or_else(|_| with_stand_ins(line).into(), Cow::Borrowed);
         let is_match = self.pattern.captures_read(&mut self.found, &text).is_some();
         // After a line that does not match, `found` may still hold the groups of an earlier line.
         let names = if is_match { &self.names[..] } else { &[] };

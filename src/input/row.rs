@@ -175,12 +175,40 @@ pub fn write_cell(text: &[u8], separator: u8, out: &mut Vec<u8>) {
     }
     let start = out.len() + 1;
     out.resize(start + 2 * text.len() + 1, b'"');
-    // The new bytes are all quotes, so a quote in the text is doubled by stepping over one of them.
     let room = &mut out[start..];
+    // The text goes in blocks, for which the compiler unrolls the loop and checks the bounds once.
+    let (blocks, rest) = text.as_chunks::<16>();
     let mut at = 0;
-    for &byte in text {
-        room[at] = byte;
-        at += if byte == b'"' { 2 } else { 1 };
+    for block in blocks {
+        at += double_quotes(block, &mut room[at..][..2 * block.len()]);
     }
+    at += double_quotes(rest, &mut room[at..]);
     out.truncate(start + at + 1);
+}
+
+/// Copies `text` into `room`, and returns its new length. `room` is full of quotes, so a quote in the
+/// text is doubled by stepping over one of them.
+#[inline(always)]
+fn double_quotes(text: &[u8], room: &mut [u8]) -> usize {
+    let mut quotes = 0;
+    for (index, &byte) in text.iter().enumerate() {
+        room[index + quotes] = byte;
+        if byte == b'"' {
+            quotes += 1;
+        }
+    }
+    text.len() + quotes
+}
+
+#[test]
+fn a_cell_of_any_length_has_its_quotes_doubled() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for length in 0..200 {
+        let rest = String::from_iter((0..length).map(|_| if rng.bool() { '"' } else { 'a' }));
+        let text = format!(",{rest}");
+        let mut out = b"before,".to_vec();
+        write_cell(text.as_bytes(), b',', &mut out);
+        let expected = format!("before,\"{}\"", text.replace('"', "\"\""));
+        assert_eq!(out, expected.as_bytes());
+    }
 }

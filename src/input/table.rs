@@ -167,7 +167,7 @@ impl RowDecoder {
             });
         });
         // New cells are UTF-8, so a row in another encoding would make an output of two encodings.
-        match str::from_utf8(capsule.data.original()) {
+        match simdutf8::basic::from_utf8(capsule.data.original()) {
             Ok(_) => Ok(()),
             Err(_) => Err(Failure::new(Kind::Input, "the row is not UTF-8")
                 .with_hint("name the encoding, as in --encoding windows-1252")),

@@ -110,7 +110,7 @@ impl TableEncoder {
     fn write_value(&self, value: &[u8], column: &Column, out: &mut Vec<u8>) {
         let mut text = cell_text(value);
         // An answer may hold half of a surrogate pair, and the table must stay UTF-8.
-        if !text.is_ascii() && str::from_utf8(&text).is_err() {
+        if simdutf8::basic::from_utf8(&text).is_err() {
             text = Vec::from(&*String::from_utf8_lossy(&text)).into();
         }
         if value.starts_with(b"\"") && !column.is_raw && starts_formula(&text) {
