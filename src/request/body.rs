@@ -105,11 +105,8 @@ impl BodyTemplate {
         let path = match self {
             Self::None => return Ok(()),
             Self::Key(path) => path,
-            _ => {
-                return self
-                    .templates()
-                    .try_for_each(|template| template.fill(scope, filled));
-            }
+            Self::Template(template) => return template.fill(scope, filled),
+            Self::Form(pairs) => return pairs.fill(scope, filled),
         };
         let data = &scope.capsule.data;
         if path.is_record() {

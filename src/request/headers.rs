@@ -125,6 +125,12 @@ impl Headers {
         self.0.iter().map(|header| &header.value)
     }
 
+    /// The values that have a placeholder.
+    pub fn varying(&self) -> impl Iterator<Item = &Template> {
+        let varying = self.0.iter().filter(|header| !header.is_constant);
+        varying.map(|header| &header.value)
+    }
+
     /// Sorted, since their order does not make a different request.
     pub fn constant_part(&self) -> String {
         let mut constant: Vec<_> = self.0.iter().filter(|header| header.is_constant).collect();

@@ -190,12 +190,10 @@ impl RequestTemplate {
     /// Adds the record's values to `filled`.
     #[inline]
     pub fn fill(&self, scope: &Scope, filled: &mut Vec<u8>) -> Result<(), FillError<'_>> {
-        self.url
-            .templates()
-            .try_for_each(|template| template.fill(scope, filled))?;
-        self.headers
-            .templates()
-            .try_for_each(|template| template.fill(scope, filled))?;
+        self.url.fill(scope, filled)?;
+        for template in self.headers.varying() {
+            template.fill(scope, filled)?;
+        }
         self.body.fill(scope, filled)?;
         self.logins
             .templates()

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result};
 
 use crate::expr::{
-    Draft, Placeholder, Position, Rendering, Source, Template, split_outside_placeholders,
+    Draft, FillError, Placeholder, Position, Rendering, Scope, Source, Template,
+    split_outside_placeholders,
 };
 use crate::failure::Failure;
 use crate::secret::{Vault, speaks_of_secret};
@@ -35,6 +36,15 @@ impl Pairs {
 
     pub fn templates(&self) -> impl Iterator<Item = &Template> {
         self.0.iter().flat_map(|(name, value)| [name, value])
+    }
+
+    #[inline]
+    pub fn fill(&self, scope: &Scope, filled: &mut Vec<u8>) -> Result<(), FillError<'_>> {
+        for (name, value) in &self.0 {
+            name.fill(scope, filled)?;
+            value.fill(scope, filled)?;
+        }
+        Ok(())
     }
 
     pub fn describe(&self) -> String {

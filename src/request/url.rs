@@ -9,7 +9,7 @@ use url::Url;
 use super::options::RequestOptions;
 use super::pairs::Pairs;
 use crate::client::Login;
-use crate::expr::{Draft, Position, Rendering, Secrecy, Template, UrlLayout};
+use crate::expr::{Draft, FillError, Position, Rendering, Scope, Secrecy, Template, UrlLayout};
 use crate::failure::{Failure, Kind};
 use crate::secret::Vault;
 
@@ -59,6 +59,12 @@ impl UrlTemplate {
 
     pub fn templates(&self) -> impl Iterator<Item = &Template> {
         std::iter::once(&self.template).chain(self.query.templates())
+    }
+
+    #[inline]
+    pub fn fill(&self, scope: &Scope, filled: &mut Vec<u8>) -> Result<(), FillError<'_>> {
+        self.template.fill(scope, filled)?;
+        self.query.fill(scope, filled)
     }
 
     pub fn describe(&self) -> String {

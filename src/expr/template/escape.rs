@@ -121,21 +121,7 @@ impl Position {
 
     /// Appends the escaped value. An error is the end of a sentence, such as "is not a port", that
     /// the caller starts with the placeholder.
-    #[inline(always)]
     pub fn write(self, value: &Value, out: &mut Vec<u8>) -> Result<(), &'static str> {
-        // This is a shortcut for the usual values, such as addresses, names and ids, which need
-        // neither decoding nor escaping.
-        if let (Self::Path | Self::Query, Value::Json(json)) = (self, value)
-            && let [b'"', text @ .., b'"'] = &**json
-            && text.iter().all(|byte| IS_UNRESERVED[usize::from(*byte)])
-        {
-            out.extend_from_slice(text);
-            return Ok(());
-        }
-        self.escape(value, out)
-    }
-
-    fn escape(self, value: &Value, out: &mut Vec<u8>) -> Result<(), &'static str> {
         if self == Self::JsonValue {
             out.extend_from_slice(&value.json()?);
             return Ok(());
@@ -188,6 +174,18 @@ impl Position {
         }
         Ok(())
     }
+}
+
+/// The text of a JSON value, if the value is present and a URL can hold that text as it stands.
+#[inline(always)]
+pub(super) fn unreserved_text(json: &[u8]) -> Option<&[u8]> {
+    let text = match json {
+        json::NULL | b"\"\"" => return None,
+        [b'"', content @ .., b'"'] => content,
+        _ => json,
+    };
+    let is_unreserved = text.iter().all(|byte| IS_UNRESERVED[usize::from(*byte)]);
+    is_unreserved.then_some(text)
 }
 
 pub(super) fn component(text: &str) -> String {
@@ -255,4 +253,26 @@ fn file_name(text: &str, out: &mut Vec<u8>) -> Result<(), &'static str> {
         }
     }
     Ok(())
+}
+
+#[test]
+fn unreserved_text_is_what_escaping_would_write() {
+    let mut values =
+        Vec::from(["0", "-1.5", "1e+9", "true", "[]", "{}", r#""null""#].map(Vec::from));
+    values.extend((0..=u8::MAX).map(|byte| json::quote([b'a', byte])));
+    for json in &values {
+        let Some(text) = unreserved_text(json) else {
+            continue;
+        };
+        for position in [Position::Path, Position::Query] {
+            let mut escaped = Vec::new();
+            position
+                .write(&Value::Json(json.into()), &mut escaped)
+                .unwrap();
+            assert_eq!(text, escaped);
+        }
+    }
+    assert_eq!(unreserved_text(br#""10.0.0.1""#), Some(&b"10.0.0.1"[..]));
+    assert_eq!(unreserved_text(json::NULL), None);
+    assert_eq!(unreserved_text(br#""""#), None);
 }

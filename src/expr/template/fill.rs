@@ -170,7 +170,6 @@ impl Template {
     }
 
     /// The first pass: appends the record's escaped values to `filled`.
-    #[inline(always)]
     pub fn fill(&self, scope: &Scope, filled: &mut Vec<u8>) -> Result<(), FillError<'_>> {
         // A query parameter that is made of several placeholders is missing only if all of them are
         // empty.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
 
-use super::escape::Position;
+use super::escape::{Position, unreserved_text};
 use super::value::Value;
 use crate::capsule::{Capsule, Place, json};
 use crate::expr::expression::Expr;
@@ -310,36 +310,47 @@ impl Placeholder {
         apply(&self.filters, value, self.position).map_err(|cause| self.failure(cause))
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn write_from(&self, scope: &Scope, out: &mut Vec<u8>) -> Result<(), FillError<'_>> {
+        match self.verbatim(scope) {
+            Some(text) => out.extend_from_slice(text),
+            None => self.write_escaped(scope, out)?,
+        }
+        Ok(())
+    }
+
+    /// The value's text, if it can be copied straight from the record into a URL. The usual values,
+    /// such as addresses, names and ids, need no filter, decoding or escaping.
+    #[inline(always)]
+    fn verbatim<'a>(&self, scope: &'a Scope) -> Option<&'a [u8]> {
+        let is_changed = self.program.is_some() || !self.filters.is_empty();
+        if is_changed || !matches!(self.position, Position::Path | Position::Query) {
+            return None;
+        }
+        let record = &scope.capsule.data;
+        unreserved_text(match (&self.source, &scope.data) {
+            (Source::Data, Some(Value::Json(json))) => json,
+            (Source::Expr(Expr::Path(path)), _) if path.is_field() && !path.is_plural() => {
+                path.place().read(record.text(), record.outline().ok()?)?
+            }
+            _ => return None,
+        })
+    }
+
+    #[inline(never)]
+    fn write_escaped(&self, scope: &Scope, out: &mut Vec<u8>) -> Result<(), FillError<'_>> {
         if let Source::Paged(_) = self.source {
             return Ok(self.keep_for_pages(scope.capsule, out)?);
         }
-        let read = self.read(scope)?;
-        let filtered;
-        let value = match &read {
-            Some(value) if self.stays_as_read(value, scope) => value,
-            _ => {
-                filtered = self.filter(read)?;
-                filtered
-                    .as_ref()
-                    .ok_or_else(|| FillError::Missing(self.name()))?
-            }
-        };
-        Ok(self
-            .position
-            .write(value, out)
-            .map_err(|cause| self.failure(cause))?)
-    }
-
-    /// Whether the value is written as it is, so that it need not go through the filters.
-    #[inline(always)]
-    fn stays_as_read(&self, value: &Value, scope: &Scope) -> bool {
-        if value.is_null() {
-            scope.sends_null && self.position == Position::JsonValue && !self.has_default()
-        } else {
-            self.filters.is_empty() && self.position.takes(value)
+        let mut value = self.read(scope)?;
+        let sends_null =
+            scope.sends_null && self.position == Position::JsonValue && !self.has_default();
+        if !(sends_null && value.as_ref().is_some_and(Value::is_null)) {
+            value = self.filter(value)?;
         }
+        let value = value.ok_or_else(|| FillError::Missing(self.name()))?;
+        let written = self.position.write(&value, out);
+        Ok(written.map_err(|cause| self.failure(cause))?)
     }
 
     /// Writes the record, and its metadata if that is read, in place of a value. `write_paged` runs
