@@ -35,11 +35,13 @@ impl Document {
     }
 
     /// Makes the document another part of the same chunk. Its buffers are reused.
+    #[inline]
     pub fn reset(&mut self, range: Range<usize>) {
         self.range = range;
         self.revert();
     }
 
+    #[inline]
     pub fn revert(&mut self) {
         self.is_edited = false;
         self.forget_outline();
@@ -75,7 +77,7 @@ impl Document {
         self.range.len() + self.edited.capacity() + outline.sum::<usize>()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn original(&self) -> &[u8] {
         &self.chunk[self.range.clone()]
     }
@@ -84,7 +86,7 @@ impl Document {
         self.is_edited
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn text(&self) -> &[u8] {
         if self.is_edited {
             &self.edited
@@ -100,7 +102,7 @@ impl Document {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn scanned(&self) -> Result<&Outline, &SyntaxError> {
         let scan = || {
             let mut outline = self.spare_outline.take().unwrap_or_default();

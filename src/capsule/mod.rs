@@ -58,6 +58,7 @@ impl Capsule {
 
     /// Makes this capsule the record at `range` of the same chunk. Reusing a capsule saves
     /// allocating its buffers for each record.
+    #[inline]
     pub fn reset(&mut self, range: Range<usize>) {
         self.data.reset(range);
         if let Some(metadata) = &mut self.metadata {

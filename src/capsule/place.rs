@@ -258,7 +258,7 @@ impl Node<'_> {
 
     #[inline(always)]
     fn enter(&self, member: usize, place: &Place, segment: usize, writing: bool) -> Located {
-        let range = self.outline.members[member].value();
+        let range = self.outline.members.as_slice()[member].value();
         if segment == place.list.len() {
             let parent = self.absolute(self.outline.span.clone());
             return Located::Present {
@@ -270,7 +270,7 @@ impl Node<'_> {
         self.descend(range, place, segment, writing)
     }
 
-    /// Scans a member and is_removed on inside it. This recursive part is kept out of line, so that the
+    /// Scans a member and goes on inside it. This recursive part is kept out of line, so that the
     /// common lookup of a top-level member can be inlined.
     #[inline(never)]
     fn descend(

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use crate::capsule::{Capsule, json};
 use crate::expr::{Expr, Scope, Value};
 use crate::failure::Failure;
@@ -13,7 +11,7 @@ use crate::response::{Details, Extraction, Items, Outcome, Selected};
 
 #[derive(Default)]
 pub struct Answers {
-    pub slots: SmallVec<[Slot; 1]>,
+    pub slots: Vec<Slot>,
     /// Under `--each`, the JSON array whose elements the slots are for. Otherwise it is empty.
     pub array: Vec<u8>,
     /// The downloads to save, each with its file's name.
@@ -81,7 +79,7 @@ impl Slot {
 }
 
 impl Answers {
-    #[inline]
+    #[inline(always)]
     pub fn clear(&mut self) {
         self.slots.clear();
         self.array.clear();
@@ -137,27 +135,32 @@ impl Answers {
             Slot::Unanswered(request) => {
                 size_of::<RecordRequest>() + 2 * request.values.bytes().len()
             }
-            _ => size_of::<Slot>(),
+            _ => 0,
         };
-        self.array.capacity() + self.slots.iter().map(weight).sum::<usize>()
+        let requests: usize = self.slots.iter().map(weight).sum();
+        self.array.capacity() + self.slots.capacity() * size_of::<Slot>() + requests
     }
 }
 
-/// The value of `${data}` for each slot in turn: each element of `array` under `--each`, and
-/// otherwise the one value of the key.
-pub fn subjects<'a>(
+/// Calls `visit` for each slot in turn, with its index and the scope that fills its templates.
+/// `${data}` is each element of `array` under `--each`, and otherwise the one value of the key.
+#[inline(always)]
+pub fn for_each_scope<'a, E: From<Failure>>(
     array: &'a [u8],
     capsule: &'a Capsule,
     key: Option<&Expr>,
-) -> Result<impl Iterator<Item = Option<Value<'a>>> + use<'a>, Failure> {
-    let elements = json::elements(array);
-    let only = if elements.is_some() {
-        None
-    } else {
-        Some(Scope::data(capsule, key)?)
+    uuid_seed: u128,
+    mut visit: impl FnMut(usize, Scope<'a>) -> Result<(), E>,
+) -> Result<(), E> {
+    let Some(elements) = json::elements(array) else {
+        return visit(
+            0,
+            Scope::new(capsule, Scope::data(capsule, key)?, uuid_seed),
+        );
     };
-    let elements = elements.into_iter().flatten();
-    Ok(elements
-        .map(|element| Some(Value::Json(element.into())))
-        .chain(only))
+    for (index, element) in elements.enumerate() {
+        let data = Some(Value::Json(element.into()));
+        visit(index, Scope::new(capsule, data, uuid_seed))?;
+    }
+    Ok(())
 }

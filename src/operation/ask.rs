@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::access::{Access, Need};
-use super::answers::{Slot, subjects};
+use super::answers::{Slot, for_each_scope};
 use super::kind::{Flow, Operation, Wait};
 use super::record::Record;
 use super::step::Step;
@@ -96,22 +96,27 @@ impl Prepare {
         let capsule = &record.capsule;
         let answers = &mut record.answers;
         let skips_gaps = answers.is_list() && !question.has_side_effects();
-        for data in subjects(&answers.array, capsule, step.key.as_ref())? {
-            if self.requires_key && data.as_ref().is_none_or(Value::is_null) {
-                return Err(FillError::Missing(Source::DATA));
-            }
-            let scope = Scope {
-                sends_null: question.has_side_effects(),
-                ..Scope::new(capsule, data, workspace.uuid_seed)
-            };
-            answers
-                .slots
-                .push(match self.slot(question, &scope, workspace) {
-                    Err(FillError::Missing(Source::DATA)) if skips_gaps => Slot::Skipped,
-                    slot => slot?,
-                });
-        }
-        Ok(())
+        let key = step.key.as_ref();
+        for_each_scope(
+            &answers.array,
+            capsule,
+            key,
+            workspace.uuid_seed,
+            |_, mut scope| {
+                if self.requires_key && scope.data.as_ref().is_none_or(Value::is_null) {
+                    return Err(FillError::Missing(Source::DATA));
+                }
+                scope.sends_null = question.has_side_effects();
+                match self.slot(question, &scope, workspace) {
+                    Ok(slot) => answers.slots.push(slot),
+                    Err(FillError::Missing(Source::DATA)) if skips_gaps => {
+                        answers.slots.push(Slot::Skipped)
+                    }
+                    Err(error) => return Err(error),
+                }
+                Ok(())
+            },
+        )
     }
 
     #[inline(always)]

@@ -26,12 +26,11 @@ impl Operation for Each {
         let Some(array) = key.get(&record.capsule)? else {
             return Ok(Flow::Next);
         };
-        let Some(mut elements) = json::elements(&array) else {
+        let [b'[', inside @ ..] = array.trim_ascii_start() else {
             return Ok(Flow::Next);
         };
-        let is_empty = elements.next().is_none();
+        let is_empty = inside.trim_ascii_start().starts_with(b"]");
         record.answers.array.extend_from_slice(&array);
-        drop(elements);
         if is_empty && is_gap(key, record) {
             if step.question().has_side_effects() {
                 return super::ask::lacks_value(record, key.as_str());

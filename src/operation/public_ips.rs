@@ -2,13 +2,12 @@
 
 use core::net::IpAddr;
 
-use super::answers::{Slot, subjects};
+use super::answers::{Slot, for_each_scope};
 use super::ask::Prepare;
 use super::kind::{Flow, Operation};
 use super::record::Record;
 use super::workspace::Workspace;
 use crate::address::is_public;
-use crate::expr::Scope;
 use crate::failure::Failure;
 use crate::problem::{Problem, Remark};
 
@@ -30,29 +29,31 @@ impl Operation for PublicIps {
         let mut placeholders = self.prepare.placeholders(step.question());
         let field = self.field.and_then(|index| placeholders.nth(index));
         let mut no_address = None;
-        for (slot, data) in
-            answers
-                .slots
-                .iter_mut()
-                .zip(subjects(&answers.array, capsule, step.key.as_ref())?)
-        {
-            let scope = Scope::new(capsule, data, workspace.uuid_seed);
-            let value = match field {
-                Some(field) => field.filtered(&scope)?,
-                None => scope.data.clone(),
-            };
-            let text = value
-                .as_ref()
-                .and_then(|value| value.text().ok())
-                .unwrap_or_default();
-            let address = text.trim().parse::<IpAddr>();
-            if address.is_err() {
-                no_address = Some(String::from_iter(text.chars().take(LONGEST_EXAMPLE)));
-            }
-            if !address.is_ok_and(is_public) {
-                *slot = Slot::Skipped;
-            }
-        }
+        let key = step.key.as_ref();
+        for_each_scope(
+            &answers.array,
+            capsule,
+            key,
+            workspace.uuid_seed,
+            |index, scope| {
+                let value = match field {
+                    Some(field) => field.filtered(&scope)?,
+                    None => scope.data.clone(),
+                };
+                let text = value
+                    .as_ref()
+                    .and_then(|value| value.text().ok())
+                    .unwrap_or_default();
+                let address = text.trim().parse::<IpAddr>();
+                if address.is_err() {
+                    no_address = Some(String::from_iter(text.chars().take(LONGEST_EXAMPLE)));
+                }
+                if !address.is_ok_and(is_public) {
+                    answers.slots[index] = Slot::Skipped;
+                }
+                Ok::<_, Failure>(())
+            },
+        )?;
         if answers.is_list() || !matches!(answers.slots[0], Slot::Skipped) {
             return Ok(Flow::Next);
         }

@@ -47,6 +47,7 @@ impl Record {
 
     /// Forgets all that the operations have noted, so that the allocations can be reused for
     /// another record.
+    #[inline]
     pub fn reset(&mut self) {
         self.answers.clear();
         self.remarks.clear();

@@ -31,7 +31,7 @@ impl Encoder {
     }
 
     /// Appends the record to `out`. The caller keeps `reader` between calls only so that its memory is reused.
-    #[inline]
+    #[inline(always)]
     pub fn encode(&self, record: Written, reader: &mut Option<CellReader>, out: &mut Vec<u8>) {
         let capsule = record.capsule;
         let as_read = capsule.data.original();

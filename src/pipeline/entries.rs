@@ -119,11 +119,11 @@ impl EntryBuilder {
     pub fn take_items(&mut self, parent: &mut Execution, items_left: &mut Option<u64>) -> usize {
         let mut splitting = parent.splitting.take().expect("the record is being split");
         let mut freed = 0;
-        if let Some(page) = splitting.first_page().cloned() {
+        if let Some(page) = splitting.first_page() {
+            let count = Items::of(page).map_or(0, Items::count) as u64;
             if self.plan.resume {
                 splitting.note_list();
             }
-            let count = Items::of(&page).map_or(0, Items::count) as u64;
             let count_before = splitting.count();
             let positions =
                 |at: &ItemPosition| [&parent.item_positions, std::slice::from_ref(at)].concat();
@@ -136,13 +136,7 @@ impl EntryBuilder {
                     )
                 };
                 let mut item = self.spare_items.pop().unwrap_or_else(new_item);
-                item.start_item(
-                    parent,
-                    &page,
-                    splitting.at.done as u32,
-                    splitting.count() + 1,
-                    &mut self.workspace,
-                );
+                item.start_item(parent, &splitting, &mut self.workspace);
                 if !item.is_independent() {
                     item.item_positions = positions(&splitting.at);
                 }

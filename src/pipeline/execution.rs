@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::replay::SideEffectLog;
@@ -19,7 +18,7 @@ use crate::output::ItemPosition;
 use crate::plan::Plan;
 use crate::problem::Problem;
 use crate::report::StepResult;
-use crate::response::{Extraction, Outcome};
+use crate::response::Extraction;
 
 /// A record, with how far it has come and how it has fared at each step.
 pub struct Execution {
@@ -30,7 +29,7 @@ pub struct Execution {
     /// The index of the record's current operation.
     pub operation: usize,
     /// The result of each step that the record has been through.
-    pub results: SmallVec<[StepResult; 16]>,
+    pub results: Vec<StepResult>,
     pub failures: Vec<StepFailure>,
     /// Targets that a step left empty because nothing matched, and that a later step may yet fill.
     /// Each comes with the index of the step that left it empty.
@@ -95,7 +94,7 @@ impl Execution {
             kind: FrameKind::Whole,
             state: State::Ended(Fate::Finished),
             operation: 0,
-            results: SmallVec::new(),
+            results: Vec::new(),
             failures: Vec::new(),
             gaps: Vec::new(),
             has_paid: false,
@@ -155,19 +154,13 @@ impl Execution {
         });
     }
 
-    /// Makes this execution a copy of `parent` that holds the item at `index` in `list`, and runs
-    /// the operations after the parent's current one. `number` is the item's number among all the
-    /// parent's items, from 1.
-    pub fn start_item(
-        &mut self,
-        parent: &Self,
-        list: &Arc<Outcome>,
-        index: u32,
-        number: u64,
-        workspace: &mut Workspace,
-    ) {
+    /// Makes this execution a copy of `parent` that holds the next item of `splitting`, and runs
+    /// the operations after the parent's current one.
+    pub fn start_item(&mut self, parent: &Self, splitting: &Splitting, workspace: &mut Workspace) {
         self.record.copy_from(&parent.record);
-        let slot = Slot::Item(list.clone(), index);
+        let list = splitting.first_page().expect("the item is in a page");
+        let slot = Slot::Item(list.clone(), splitting.at.done as u32);
+        let number = splitting.count() + 1;
         let from = parent.location();
         let own = &mut self.record.capsule.location;
         // `${@uuid}` is derived from this hash, so the item's text is part of it. Otherwise, if a
@@ -327,10 +320,13 @@ impl Execution {
                 return Ok(self.leave_out(step));
             }
             workspace.operation = self.operation;
-            match planned.operation.run(&mut self.record, workspace)? {
-                Flow::Next => self.operation += 1,
-                flow => return Ok(flow),
+            // The result is tested where it lies. Moving it out, as `?` does, would read whole
+            // words where the operation has just written one byte, which stalls the processor.
+            let flow = planned.operation.run(&mut self.record, workspace);
+            if !matches!(flow, Ok(Flow::Next)) {
+                return flow;
             }
+            self.operation += 1;
         }
         Ok(Flow::Next)
     }
@@ -347,7 +343,7 @@ impl Execution {
         Flow::End(Fate::Dropped)
     }
 
-    #[inline]
+    #[inline(always)]
     fn end_step(&mut self, step: &'static Step, result: StepResult) {
         self.results.push(result);
         self.operation = step.operations.end;

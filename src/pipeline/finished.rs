@@ -196,13 +196,8 @@ impl FinishedRecords {
         if is_counted {
             tally.run.add(result);
         }
-        for (counts, result) in tally
-            .steps
-            .iter_mut()
-            .zip(&execution.results)
-            .skip(execution.first_step as usize)
-        {
-            counts.add(*result);
+        for step in execution.first_step as usize..execution.results.len() {
+            tally.steps[step].add(execution.results[step]);
         }
         if is_unchanged {
             tally.unchanged += 1;

@@ -266,7 +266,8 @@ fn token(json: &[u8], mut at: usize) -> (usize, u8) {
 fn value(json: &[u8], at: usize, first: u8, levels: u32) -> ScanResult {
     match first {
         b'"' => string(json, at),
-        b'-' | b'0'..=b'9' => number(json, at),
+        b'0'..=b'9' => unsigned_number(json, at),
+        b'-' => unsigned_number(json, at + 1),
         _ => container_or_word(json, at, first, levels),
     }
 }
@@ -413,10 +414,7 @@ fn escape(json: &[u8], at: usize) -> ScanResult {
 }
 
 #[inline(always)]
-fn number(json: &[u8], mut at: usize) -> ScanResult {
-    if byte(json, at) == b'-' {
-        at += 1;
-    }
+fn unsigned_number(json: &[u8], mut at: usize) -> ScanResult {
     at = if byte(json, at) == b'0' {
         at + 1
     } else {
