@@ -1,7 +1,7 @@
 //! What is kept of an answer for the records that use it. An extraction is made once, however many
 //! records share it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use smallvec::SmallVec;
@@ -83,6 +83,8 @@ pub struct Items {
     /// The details that hold for every item. If the list is empty, this also has the values that
     /// the parent record gets in place of items.
     pub shared: Selected,
+    /// Under `--changed-only`, whether each item has the id of an earlier item. The first item works it out.
+    pub repeats_id: OnceLock<Vec<bool>>,
 }
 
 impl Extraction {
