@@ -94,7 +94,21 @@ impl Batcher {
                 .iter()
                 .any(|one| one.requester.id == id)
         };
+        let held = self.held.len();
         self.release(has_request, ready);
+        if self.held.len() == held {
+            return;
+        }
+        // The batch has not filled while a whole window was read, so the batches that began soon
+        // after it will not fill either. If each waited until its record was the oldest, a job with
+        // many groups would send one request at a time.
+        let jobs = self
+            .held
+            .front()
+            .map_or(0, |next| next.job.endpoint.policy.jobs);
+        for _ in 1..jobs.min(held / 4) {
+            self.release_earliest(ready);
+        }
     }
 
     /// Releases the first held job whose batch `is_wanted`. Side effects must be sent in input

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{CACHE, RESUME, lines_of, values};
-use crate::support::{Command, Reply, Request, Scratch, Server};
+use crate::support::{Command, Latch, Reply, Request, Scratch, Server};
 
 const INPUT: [(&str, usize); 6] = [("a", 1), ("b", 1), ("a", 2), ("b", 3), ("a", 4), ("a", 1)];
 
@@ -170,4 +170,21 @@ fn more_groups_than_writes_may_run_ahead_do_not_stall_the_run() {
         .assert_code(0)
         .assert_lines(&enriched(&pairs));
     assert_eq!(server.count(), 600);
+}
+
+#[test]
+fn the_batches_of_many_groups_are_in_flight_together_though_none_fills() {
+    let latch = Latch::new();
+    let held = latch.clone();
+    let server = Server::start(move |request| answer(request).held(&held));
+    // These records are more than the window holds, so reading stops before the end of the input.
+    let padding = "x".repeat(100_000);
+    let record = |key| format!(r#"{{"k":{key},"p":"{padding}"}}"#);
+    let running = bulk(&Scratch::new(), &server.url("/${.k}"))
+        .args(&["--lookup", "--batch-wait", "1h", "-j", "8"])
+        .lines(&Vec::from_iter((0..200).map(record)))
+        .spawn();
+    server.wait_for_requests(8);
+    latch.release();
+    assert_eq!(running.finish().assert_code(0).lines().len(), 200);
 }
