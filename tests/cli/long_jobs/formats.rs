@@ -4,7 +4,7 @@
 //! --cache-ttl 1d -o out --resume`. A release that fails here makes its users pay twice.
 
 use super::{enriched, records};
-use crate::support::{Command, Scratch, Server, project_file};
+use crate::support::{Command, Reply, Scratch, Server, project_file};
 
 /// The URL is part of the hashes, so it is fixed, and the server stands in as a proxy.
 fn job(server: &Server) -> Command {
@@ -73,4 +73,33 @@ fn receipts_in_a_journal_and_in_a_failed_record_are_still_replayed() {
             .iter()
             .all(|request| request.method == "GET")
     );
+}
+
+/// In `testdata/several-steps`, `both.cache` has the answers of `answers.json`, and the marks that
+/// `marks.json` left under `--changed-only`. The configs have pages, a batch and `each`.
+#[test]
+fn the_answers_and_marks_of_several_steps_still_serve() {
+    let server = Server::start(|request| match request.query("page").as_deref() {
+        Some("1") => Reply::json(r#"{"d":[1]}"#),
+        _ => Reply::json(r#"{"d":[]}"#),
+    });
+    let dir = Scratch::new();
+    for name in ["answers.json", "marks.json", "both.cache"] {
+        let fixture = project_file("testdata/several-steps").join(name);
+        dir.write(name, std::fs::read(fixture).unwrap());
+    }
+    let job = |config, flag| {
+        dir.enrich(&["--config", config, "--cache", "both.cache", flag])
+            .env("http_proxy", server.origin())
+    };
+    job("answers.json", "--offline")
+        .stdin(records(2..=2))
+        .run()
+        .assert_code(0)
+        .assert_lines(&[r#"{"k":2,"d":[1],"b":2,"e":[[]]}"#]);
+    job("marks.json", "--changed-only")
+        .stdin(records(1..=3))
+        .run()
+        .assert_code(0)
+        .assert_lines(&[r#"{"k":3,"d":[1],"e":[[]]}"#]);
 }
