@@ -154,7 +154,7 @@ pub struct CacheOptions {
     /// Answer from the cache file alone, whatever the age, and fail the rest
     #[arg(long, requires = "cache", conflicts_with_all = ["changed_only", "poll"])]
     pub offline: bool,
-    /// Write a record only when its answer differs from the one last written for it
+    /// Write a record, or an item of a split, only when it is new or its answer has changed
     #[arg(long)]
     pub changed_only: bool,
     /// Read the input files again, or run --null-input again, at this interval

@@ -105,7 +105,7 @@ pub struct OutcomeOptions {
     /// Fail on a body that passes this filter
     #[arg(long, value_name = "EXPR")]
     pub fail_when: Option<String>,
-    /// Ask again while the body passes this filter
+    /// Ask again while the body, or a value's result in a batch, passes this filter
     #[arg(long, value_name = "EXPR")]
     pub retry_when: Option<String>,
     /// Set the error here in a failed record
@@ -159,6 +159,8 @@ pub struct PaceOptions {
 #[command(next_help_heading = "Bulk endpoints and pages")]
 pub struct BulkOptions {
     /// Gather up to N values into one request, as ${batch}
+    ///
+    /// Values share a request only if their records agree in its other placeholders.
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), conflicts_with = "next")]
     pub batch: Option<u32>,
     /// The JSON template of one value [default: ${data}]
