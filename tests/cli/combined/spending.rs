@@ -113,7 +113,7 @@ fn few_lookups_follow_a_failure_though_an_earlier_element_is_slow() {
         .args(&["-j", "2", "-v"])
         .lines(&[json!({"k": Vec::from_iter(0..1000)}).to_string()])
         .spawn();
-    running.wait_for_stderr("400");
+    running.wait_for_stderr("/10");
     latch.release();
     running.finish().assert_code(1);
     assert!(server.count() <= 14, "{:?}", server.targets());

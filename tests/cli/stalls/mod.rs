@@ -110,6 +110,21 @@ fn others_finish_while_a_download_waits_for_the_disk() {
 }
 
 #[test]
+fn signals_work_while_the_journal_entry_of_a_last_failure_waits_for_the_disk() {
+    let (dir, server) = (Scratch::new(), Server::never_called());
+    // The record carries a receipt, and fails before it asks. So the journal's first entry is the
+    // one that the pipeline itself makes, when `--max-failures` stops the run.
+    let running = on_stalling_disk(&dir, "journal")
+        .args(&[&server.url("/${.absent}"), "-X", "POST"])
+        .args(&["-o", "out", "--resume", "--max-failures", "1"])
+        .arg(project_file("testdata/side-effects/failed"))
+        .spawn();
+    wait_until("the disk stalls", || dir.exists("stalled"));
+    running.terminate();
+    running.wait().assert_stderr_has("no value at .absent");
+}
+
+#[test]
 fn lookups_go_on_while_a_receipt_waits_for_the_disk() {
     let (dir, first_wave, second_wave) = (Scratch::new(), Latch::new(), Latch::new());
     let latches = (first_wave.clone(), second_wave.clone());
