@@ -25,25 +25,22 @@ fn each_run_that_is_denied_a_shared_quota_ends() {
 }
 
 #[test]
-fn a_request_that_waits_for_a_shared_quota_does_not_delay_a_stop() {
-    let (server, dir) = (Server::echo(), Scratch::new());
+fn a_request_that_waits_for_a_shared_quota_leaves_its_worker_to_others() {
+    let (spent, other, dir) = (Server::echo(), Server::echo(), Scratch::new());
     let job = || {
-        dir.enrich(&[&server.url("/${.k}"), "-s", "r", "--rate", "2/30m"])
+        dir.enrich(&["${data}", "--allow-host", "127.0.0.1", "--rate", "1/30m"])
+            .args(&["-j", "1", "--unordered"])
             .args(&CACHE)
     };
+    job().lines(&[spent.url("/1")]).run().assert_code(0);
     let mut waiting = job().spawn();
-    waiting.send_line(r#"{"k":1}"#);
-    waiting.read_line();
-    job().lines(&records([2])).run().assert_code(0);
-    waiting.send_line(r#"{"k":3}"#);
+    waiting.send_line(&spent.url("/2"));
     waiting.wait_for_stderr("which other runs share");
+    waiting.send_line(&other.url("/3"));
+    assert_eq!(waiting.read_line(), r#"{"key":"3"}"#);
     waiting.interrupt();
-    // A run that must give up on a request in flight says so.
-    waiting
-        .wait()
-        .assert_code(130)
-        .assert_stderr_lacks("in flight");
-    assert_eq!(server.count(), 2);
+    waiting.wait().assert_code(130);
+    assert_eq!(spent.count(), 1);
 }
 
 #[test]
