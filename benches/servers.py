@@ -25,6 +25,7 @@ LIMIT_CONNECTIONS = 4
 WORKERS = 100
 QUOTA = 100
 QUOTA_WINDOW = 4
+TOKENS_A_MINUTE, TOKENS_A_REQUEST = 200_000, 500
 STALL = 2
 # Percent of requests. Every 429 pauses the whole host, so more of them would only make the soak wait.
 FAULT_SHARES = {"reset": 1.5, "cut-off": 1.5, "503": 1.5, "stall": 0.49, "429": 0.01}
@@ -133,20 +134,49 @@ class Metered(ThreadingHTTPServer):
         self.requests = self.refused = self.remaining = 0
         self.window_end = 0.0
 
-    def spend(self) -> tuple[bool, int, int]:
-        """Whether a request is allowed, the quota left after it, and the seconds until that is renewed."""
-        with self.lock:
-            now = time.monotonic()
-            if not self.requests:
-                self.window_end = now
-            while now >= self.window_end:
-                self.window_end += QUOTA_WINDOW
-                self.remaining = QUOTA
-            allowed = self.remaining > 0
-            self.requests += 1
-            self.refused += not allowed
-            self.remaining -= allowed
-            return allowed, self.remaining, min(QUOTA_WINDOW, math.ceil(self.window_end - now))
+    def spend(self) -> tuple[bool, dict[str, object]]:
+        """Whether a request is allowed, and the headers that tell what is left."""
+        now = time.monotonic()
+        if not self.requests:
+            self.window_end = now
+        while now >= self.window_end:
+            self.window_end += QUOTA_WINDOW
+            self.remaining = QUOTA
+        allowed = self.remaining > 0
+        self.remaining -= allowed
+        return allowed, {
+            "X-RateLimit-Limit": QUOTA,
+            "X-RateLimit-Remaining": self.remaining,
+            "X-RateLimit-Reset": min(QUOTA_WINDOW, math.ceil(self.window_end - now)),
+        }
+
+
+class TokenMetered(Metered):
+    """The same, under a limit on tokens that it announces as OpenAI does. Its limit on requests is far away."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tokens = float(TOKENS_A_MINUTE)
+        self.counted_at = time.monotonic()
+
+    def spend(self) -> tuple[bool, dict[str, object]]:
+        now, a_second = time.monotonic(), TOKENS_A_MINUTE / 60
+        self.tokens = min(TOKENS_A_MINUTE, self.tokens + a_second * (now - self.counted_at))
+        self.counted_at = now
+        allowed = self.tokens >= TOKENS_A_REQUEST
+        if allowed:
+            self.tokens -= TOKENS_A_REQUEST
+        headers: dict[str, object] = {
+            "x-ratelimit-limit-requests": 10_000,
+            "x-ratelimit-remaining-requests": 9_999,
+            "x-ratelimit-reset-requests": "6ms",
+            "x-ratelimit-limit-tokens": TOKENS_A_MINUTE,
+            "x-ratelimit-remaining-tokens": int(self.tokens),
+            "x-ratelimit-reset-tokens": f"{(TOKENS_A_MINUTE - self.tokens) / a_second:.3f}s",
+        }
+        if not allowed:
+            headers["retry-after-ms"] = math.ceil(1000 * (TOKENS_A_REQUEST - self.tokens) / a_second)
+        return allowed, headers
 
 
 class MeteredHandler(BaseHTTPRequestHandler):
@@ -162,21 +192,23 @@ class MeteredHandler(BaseHTTPRequestHandler):
         self.reply(f"[{','.join(map(answer, keys))}]")
 
     def reply(self, body: str) -> None:
-        allowed, remaining, reset = self.server.spend()
+        with self.server.lock:
+            allowed, headers = self.server.spend()
+            self.server.requests += 1
+            self.server.refused += not allowed
         content = body.encode() if allowed else b"{}"
         self.send_response_only(200 if allowed else 429)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(content)))
-        self.send_header("X-RateLimit-Limit", str(QUOTA))
-        self.send_header("X-RateLimit-Remaining", str(remaining))
-        self.send_header("X-RateLimit-Reset", str(reset))
+        for name, value in headers.items():
+            self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(content)
 
 
 @contextmanager
-def metered() -> Iterator[Metered]:
-    with Metered() as server:
+def metered(kind: type[Metered] = Metered) -> Iterator[Metered]:
+    with kind() as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield server

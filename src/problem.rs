@@ -16,6 +16,8 @@ pub enum Problem {
     /// summary does not list it.
     PrivateAddress,
     Miss,
+    /// A batch had no result for the record's value, and had one for a value that was not asked for.
+    StrayResult,
     /// The list of `--split` is empty.
     NoItems,
     /// The step's source with this index matched nothing in the answer.

@@ -24,6 +24,8 @@ WORKLOADS: dict[str, Callable[[Bench], Result]] = {
     "tenfold": lookups.tenfold,
     "limit-no-hint": metered.no_hint,
     "limit-503": metered.answering_503,
+    "limit-400": metered.answering_400,
+    "limit-tokens": metered.limit_on_tokens,
     "limit-conn": metered.few_connections,
     "limit-rate": metered.with_rate,
     "limit-quota": metered.with_quota_headers,

@@ -12,7 +12,10 @@ from servers import (
     LIMIT_RATE,
     QUOTA,
     QUOTA_WINDOW,
+    TOKENS_A_MINUTE,
+    TOKENS_A_REQUEST,
     WORKERS,
+    TokenMetered,
     metered,
     worker_pool,
 )
@@ -43,6 +46,24 @@ def answering_503(bench: Bench) -> Result:
     keys = 4_000
     share, refused = against_limit_req(bench, "limited-503", keys, 0.85)
     return Result([share, Figure("requests refused", refused / (keys + refused), PERCENT, "under", 0.1)])
+
+
+def answering_400(bench: Bench) -> Result:
+    """the same, with AWS's 400 and its `ThrottlingException`"""
+    keys = 4_000
+    share, refused = against_limit_req(bench, "limited-400", keys, 0.9)
+    return Result([share, Figure("requests refused", refused / (keys + refused), PERCENT, "under", 0.1)])
+
+
+def limit_on_tokens(bench: Bench) -> Result:
+    """620 keys at 500 tokens each against 200,000 tokens a minute, told in OpenAI's headers, with no option"""
+    source = inputs.keys(620)
+    with metered(TokenMetered) as server:
+        cost = bench.lookup(f"{server.origin}/", source).check(source.expected)
+    # The first minute's tokens can be spent at once.
+    least_seconds = 60 * (source.records * TOKENS_A_REQUEST / TOKENS_A_MINUTE - 1)
+    refused = Figure("requests refused", server.refused / server.requests, PERCENT, "under", 0.1)
+    return Result([share_of_rate(least_seconds, cost.seconds, 0.9), refused])
 
 
 def few_connections(bench: Bench) -> Result:

@@ -17,7 +17,7 @@ use crate::coroutine::run_blocking;
 use crate::failure::Kind;
 
 /// The most bytes that are read of a body that is wanted only as an excerpt.
-const EXCERPT: u64 = 64 << 10;
+pub const EXCERPT: u64 = 64 << 10;
 /// The most bytes that are allocated for a body before it arrives, since a Content-Length may be
 /// false. It is also the most that [`discard`] reads.
 const RESERVE: u64 = 1 << 20;

@@ -18,12 +18,12 @@ mod settings;
 mod tls;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use self::auth::{AWS_ALGORITHM, refusal_hint, refuses_secret};
 #[cfg(feature = "fuzzing")]
 pub use self::auth::{Challenge, parse_challenges};
-pub use self::body::LARGE_BODY;
+pub use self::body::{EXCERPT, LARGE_BODY};
 pub use self::credentials::{AwsLogin, Credentials, Login};
 pub use self::error::{Cause, TransportError};
 pub use self::hop::{Body, BodySink, Hop, HopResponse};
@@ -71,6 +71,11 @@ impl Client {
     /// The time allowed for one attempt.
     pub fn timeout(&self) -> Option<Duration> {
         self.context.settings.timeout
+    }
+
+    /// Drops the OAuth2 token that a request sent at this time had, so that a new one is asked for.
+    pub fn forget_token(&self, sent_at: Instant) {
+        self.tokens.forget(sent_at);
     }
 
     /// Whether some request could go through a proxy.

@@ -1,7 +1,6 @@
 //! Sends a job's next hop, and reads the response: an answer, a redirect, a page or an error.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
@@ -9,9 +8,9 @@ use http::HeaderMap;
 use tempfile::TempPath;
 
 use super::budget::MemoryBudget;
-use super::end::{Fetched, JobEnd, LastHop, Standing};
+use super::end::{JobEnd, Standing};
 use super::endpoint::Endpoint;
-use super::freshness::CacheControl;
+use super::freshness::has_shared_lifetime;
 use super::job::{Job, StaleAnswer, UnderWay};
 use super::pages::Pages;
 use super::redirect::RedirectChain;
@@ -21,10 +20,10 @@ use crate::client::{Body, BodySink, Cause, Hop, HopResponse, LARGE_BODY, Transpo
 use crate::coroutine::{run_blocking_if, yield_now};
 use crate::digest;
 use crate::failure::{Failure, Kind};
-use crate::host::{AttemptResult, Health, Next, RateLimitHeaders};
+use crate::host::{AttemptResult, Health, HopFailure, Next, RateLimitHeaders};
 use crate::output::{DownloadFile, PagePosition};
 use crate::request::{Request, origin_of};
-use crate::response::{Answer, Meaning, Response, media_type};
+use crate::response::{Answer, Meaning, Response};
 
 /// What a job needs to send one hop.
 pub struct HopContext<'a> {
@@ -44,6 +43,8 @@ pub trait HopObserver: Sync {
     /// Reads the cost that a response reports. `is_answer` is false for an error or a miss, which
     /// may report a cost but is not expected to.
     fn answered(&self, page: &Response, is_answer: bool);
+    /// Why the step can take nothing from this answer, if it cannot.
+    fn failure_of(&self, answer: &Answer) -> Option<Failure>;
 }
 
 /// One hop, sent once.
@@ -74,60 +75,89 @@ impl<R: Clone + Send + Sync> Job<R> {
         };
         let probe =
             (context.wants_probe || self.is_probe).then(|| self.probe_of_hop(&under_way.chain));
-        let mut hop = self.hop_or_probe(&mut under_way, context, &mut result);
-        if let Err(error) = &mut hop {
-            if self.may_expire && error.health == Health::Refused {
-                error.health = Health::Answered;
-                error.decision = RetryDecision::None;
-            }
-            result.health = error.health;
-        }
-        if result.health == Health::Succeeded {
-            result.probe = probe;
-        }
-        let error = match hop {
-            Ok(Some(answer)) => {
-                let is_large = answer.is_large();
-                let end = run_blocking_if(is_large, || self.answered(answer, under_way));
-                if end.is_partial {
-                    result.health = Health::Pending;
-                    result.next = Next::Retry(self);
-                }
-                return (result, Some(end));
-            }
-            Ok(None) if self.is_probe => return (result, None),
+        let error = match self.hop_or_probe(&mut under_way, context, &mut result) {
             Ok(None) => {
-                under_way.attempts = 0;
-                under_way.failure = None;
-                let origin = origin_of(&under_way.chain.request.url);
-                result.next = Next::Follow(origin, self.waiting(under_way));
+                if result.health == Health::Succeeded {
+                    result.probe = probe;
+                }
+                if !self.is_probe {
+                    under_way.attempts = 0;
+                    under_way.failure = None;
+                    let origin = origin_of(&under_way.chain.request.url);
+                    result.next = Next::Follow(origin, self.waiting(under_way));
+                }
                 return (result, None);
+            }
+            Ok(Some(answer)) => {
+                // An answer with an error may be used, but it does not show that its host is well.
+                if answer.has_error {
+                    result.health = Health::Answered;
+                } else {
+                    result.probe = probe;
+                }
+                let is_large = answer.is_large();
+                match run_blocking_if(is_large, || self.share_out(answer, &under_way)) {
+                    Ok(end) => return self.answered(end, under_way, result),
+                    Err(error) => error,
+                }
             }
             Err(error) => error,
         };
-        let failure = under_way.with_request(error.failure);
+        self.failed(error, under_way, result)
+    }
+
+    /// Ends the job with a failure, or hands it back to the scheduler.
+    fn failed(
+        mut self: Box<Self>,
+        mut error: AttemptError,
+        mut under_way: Box<UnderWay>,
+        mut result: AttemptResult<Box<Self>>,
+    ) -> (AttemptResult<Box<Self>>, Option<JobEnd<R>>) {
+        if self.may_expire
+            && matches!(
+                error.health,
+                Health::Refused | Health::Forbidden | Health::Rejected
+            )
+        {
+            error.health = Health::Answered;
+            error.decision = RetryDecision::None;
+        }
+        error.failure = under_way.with_request(self.endpoint.rules.concealed(error.failure));
+        result.probe = None;
+        // The failure of a batch that is taken apart may be that of one value, so the host is not told.
+        if let Some(end) = self.take_apart(&error) {
+            result.health = Health::Unknown;
+            return (result, Some(end));
+        }
+        result.health = error.health;
+        result.failure = Some(error.for_scheduler());
+        under_way.is_passing = match error.health {
+            // Under `--keep-going` no probe is sent, so the refusal may be a passing fault of the
+            // host, and not the fault of this request.
+            Health::Refused | Health::Forbidden => self.endpoint.policy.keep_going,
+            _ => error.decision == RetryDecision::Retry,
+        };
+        under_way.unfit_answer = error.answer;
+        if matches!(error.decision, RetryDecision::None | RetryDecision::Final) {
+            for request in &mut self.requests {
+                request.failure = None;
+            }
+        }
         let next = match error.decision {
             RetryDecision::None if self.is_probe => return (result, None),
             RetryDecision::None => {
-                let acted = under_way.chain.only_reads()
-                    || matches!(failure.kind, Kind::TooLarge | Kind::Response | Kind::Save);
-                return (result, Some(self.rejected(failure, acted)));
+                let acted = error.acted || under_way.chain.only_reads();
+                let end = self.end(error.failure, Standing::Rejected { acted }, under_way);
+                return (result, Some(end));
             }
             RetryDecision::Denied => {
                 result.next = Next::Denied(self.waiting(under_way));
                 return (result, None);
             }
             RetryDecision::Retry => Next::Retry,
-            RetryDecision::RetryIfHostFailed => Next::RetryIfHostFailed,
-            RetryDecision::Refused => Next::Refused,
+            RetryDecision::Final => Next::Final,
         };
-        under_way.failure = Some(failure);
-        under_way.is_passing = match error.decision {
-            // Under `--keep-going` no probe is sent, so the refusal may be a passing fault of the
-            // host, and not the fault of this request.
-            RetryDecision::Refused => self.endpoint.policy.keep_going,
-            decision => decision == RetryDecision::Retry,
-        };
+        under_way.failure = Some(error.failure);
         result.next = next(self.waiting(under_way));
         (result, None)
     }
@@ -158,28 +188,20 @@ impl<R: Clone + Send + Sync> Job<R> {
         Ok(under_way)
     }
 
-    /// Gives the answer to the job's requests. Requests of a batch whose results are not ready stay
-    /// in the job, which is prepared to be sent again.
-    fn answered(&mut self, answer: Answer, mut under_way: Box<UnderWay>) -> JobEnd<R> {
-        let mut end = match &self.endpoint.batching {
-            Some(batching) => self.share_out(batching, &answer.pages[0], &under_way),
-            None => JobEnd {
-                cache_control: CacheControl::of(&answer.pages[0].headers),
-                results: [(self.requests.remove(0), Fetched::Answer(answer))].into(),
-                ..JobEnd::default()
-            },
-        };
-        end._memory = std::mem::take(&mut under_way.memory);
-        let Request { method, shown, .. } = under_way.chain.request;
-        end.last_hop = Some(LastHop {
-            method,
-            url: shown,
-            attempts: under_way.attempts,
-        });
+    /// Completes the end of a hop that brought an answer. Requests of a batch whose results are not
+    /// ready have stayed in the job, which is prepared to be sent again.
+    fn answered(
+        mut self: Box<Self>,
+        mut end: JobEnd<R>,
+        under_way: Box<UnderWay>,
+        mut result: AttemptResult<Box<Self>>,
+    ) -> (AttemptResult<Box<Self>>, Option<JobEnd<R>>) {
+        let attempts = under_way.attempts;
+        end.take_over(*under_way);
         if let Some(first) = self.requests.first_mut() {
             // The smaller batch is another request, so it must not have the same idempotency key.
             if let Some(uuids) = &mut first.uuids {
-                let attempt = under_way.attempts.to_le_bytes();
+                let attempt = attempts.to_le_bytes();
                 let hash = digest::short(&digest::of([uuids.in_header.as_bytes(), &attempt[..]]));
                 uuids.in_header = uuid::Builder::from_random_bytes(hash).into_uuid();
             }
@@ -187,10 +209,21 @@ impl<R: Clone + Send + Sync> Job<R> {
             match self.request(None) {
                 Ok(request) => {
                     let again = self.under_way.insert(UnderWay::new(request));
-                    again.attempts = under_way.attempts;
+                    again.attempts = attempts;
                     again.failure = failure;
                     again.is_passing = true;
                     end.is_partial = true;
+                    result.probe = None;
+                    result.failure = again.failure.as_ref().map(|failure| HopFailure {
+                        text: failure.to_string(),
+                        ..HopFailure::default()
+                    });
+                    result.health = if end.is_throttled {
+                        Health::Throttled
+                    } else {
+                        Health::Pending
+                    };
+                    result.next = Next::Retry(self);
                 }
                 Err(failure) => {
                     let failed = JobEnd::failed(self.requests.drain(..), &failure, Standing::Final);
@@ -198,7 +231,7 @@ impl<R: Clone + Send + Sync> Job<R> {
                 }
             }
         }
-        end
+        (result, Some(end))
     }
 
     /// Sends the next hop. A probe also follows redirects within its host at once, since a redirect
@@ -214,11 +247,18 @@ impl<R: Clone + Send + Sync> Job<R> {
             return self.hop(under_way, context, result);
         }
         let first = under_way.chain.request.clone();
+        let sent_at = Instant::now();
         let mut hop = self.hop(under_way, context, result);
         while matches!(hop, Ok(None)) && result.health == Health::Redirected {
             hop = self.hop(under_way, context, result);
         }
         under_way.chain = RedirectChain::new(first);
+        // Services tell of a key that has expired in many ways. The next trial has the new key.
+        let is_final = |error: &AttemptError| error.decision == RetryDecision::Final;
+        if hop.as_ref().is_err_and(is_final) && !self.may_expire {
+            self.endpoint.template.renewables.renew(sent_at, true);
+            self.endpoint.client.forget_token(sent_at);
+        }
         hop
     }
 
@@ -232,7 +272,8 @@ impl<R: Clone + Send + Sync> Job<R> {
     ) -> Result<Option<Answer>, AttemptError> {
         let endpoint = self.endpoint;
         let allowed = endpoint.guard.check(&under_way.chain.request.url);
-        allowed.map_err(|failure| AttemptError::without_retry(failure, Health::Unknown))?;
+        allowed
+            .map_err(|failure| AttemptError::new(failure, Health::Unknown, RetryDecision::None))?;
         let send = |under_way: &mut UnderWay| self.send(under_way, context, &mut result.exchanges);
         let (response, renewal_error) = self.send_renewing(under_way, send);
         let response = response.map_err(|error| {
@@ -242,6 +283,9 @@ impl<R: Clone + Send + Sync> Job<R> {
             AttemptError::of_transport(&error, &under_way.chain, endpoint)
         })?;
         result.limits = RateLimitHeaders::read(response.status, &response.headers, SystemTime::now);
+        if self.is_probe || context.wants_probe {
+            result.limits.is_cacheable = has_shared_lifetime(&response.headers);
+        }
         let is_redirect = RedirectChain::is_redirect(response.status, &response.headers, endpoint);
         result.health = if is_redirect && under_way.chain.stays_at_host(&response.headers) {
             Health::Redirected
@@ -353,7 +397,7 @@ impl<R: Clone + Send + Sync> Job<R> {
     ) -> Result<Option<Answer>, AttemptError> {
         let endpoint = self.endpoint;
         let chain = &mut under_way.chain;
-        let fatal = |failure| AttemptError::without_retry(failure, Health::Answered);
+        let fatal = |failure| AttemptError::new(failure, Health::Answered, RetryDecision::None);
         let (body, file) = match response.body {
             Body::Bytes(body) => (body, None),
             Body::File(file) => stage(file, endpoint).map_err(fatal)?,
@@ -378,65 +422,25 @@ impl<R: Clone + Send + Sync> Job<R> {
             }
             return Ok(None);
         }
-        if !matches!(meaning, Some(Meaning::Answer | Meaning::Miss)) {
-            return Err(AttemptError::of_status(&page, limits, chain, endpoint));
-        }
+        let has_error = self.judge(&page, under_way, limits, observer)?;
         if self.is_probe {
             return Ok(None);
-        }
-        if meaning == Some(Meaning::Answer) {
-            // The results of a batch are judged one by one, once they are tied to their requests.
-            let has_results =
-                (endpoint.batching.as_ref()).is_some_and(|batching| batching.correlation.is_some());
-            if !has_results && let Some(failure) = endpoint.rules.not_ready(&page) {
-                return Err(AttemptError {
-                    failure,
-                    health: Health::Pending,
-                    decision: RetryDecision::Retry,
-                });
-            }
-            self.check_format(&page).map_err(fatal)?;
         }
         let (Some(paging), Some(pages)) = (&endpoint.paging, &mut under_way.pages) else {
             return Ok(Some(Answer {
                 file,
+                has_error,
                 ..Answer::of([page])
             }));
         };
+        let chain = &mut under_way.chain;
+        pages.has_error |= has_error;
         let answer = pages.add(page, chain, paging, endpoint).map_err(fatal)?;
         if answer.is_none() {
             self.go_to_page(&pages.current.position, chain)
                 .map_err(fatal)?;
         }
         Ok(answer)
-    }
-
-    /// Fails a page of HTML from a service that has answered with JSON, since it is a login page or
-    /// an error page. The body may be only an excerpt.
-    fn check_format(&self, page: &Response) -> Result<(), Failure> {
-        let rules = &self.endpoint.rules;
-        if !rules.expects_one_format || !(200..300).contains(&page.status) || page.body.is_empty() {
-            return Ok(());
-        }
-        let has_answered_json = self.state.has_answered_json.load(Relaxed);
-        if has_answered_json && matches!(page.body.trim_ascii_start(), [b'{' | b'[', ..]) {
-            return Ok(());
-        }
-        match media_type(&page.headers).as_deref() {
-            Some("text/html" | "application/xhtml+xml")
-                if has_answered_json
-                    && !rules.is_miss(&rules.content(page))
-                    && !rules.is_declared_failure(page) =>
-            {
-                let failure = rules.unfit("a page of HTML, where the answers have been JSON", page);
-                return Err(failure.with_hint("--response text takes any body"));
-            }
-            Some(media) if media.ends_with("json") => {
-                self.state.has_answered_json.store(true, Relaxed)
-            }
-            _ => {}
-        }
-        Ok(())
     }
 
     fn go_to_page(&self, page: &PagePosition, chain: &mut RedirectChain) -> Result<(), Failure> {

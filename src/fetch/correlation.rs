@@ -1,9 +1,10 @@
 //! Matches the results in a batch's response to the values that were sent.
 
 use std::borrow::Cow;
-use std::cell::LazyCell;
+use std::cell::{LazyCell, OnceCell};
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::HeaderValue;
@@ -17,6 +18,14 @@ use crate::expr::{Expr, Variables};
 use crate::failure::{Failure, Kind};
 use crate::response::{Answer, Meaning, Response, excerpt, reports_error};
 
+/// What a response has for one item of its batch.
+pub enum Share {
+    Result(Answer),
+    /// It holds a result for a value that was not asked for, if the response has one.
+    LeftOut(Option<Arc<str>>),
+    Ambiguous(Failure),
+}
+
 impl Batching {
     /// The values to send for these items. If results are matched by name, equal values are sent
     /// once.
@@ -29,14 +38,19 @@ impl Batching {
             .collect()
     }
 
-    /// An answer for each item, in their order; `None` where the response leaves it out.
+    /// Shares a response out among the items of its batch.
     pub fn split(
         &self,
         page: &Response,
         items: &[BatchValues],
         endpoint: &Endpoint,
         were_left_out: bool,
-    ) -> Result<Vec<Option<Result<Answer, Failure>>>, Failure> {
+    ) -> Result<Vec<Share>, Failure> {
+        let for_all = |page: &Response| {
+            let share = |_| Share::Result(Answer::of([page.clone()]));
+            items.iter().map(share).collect()
+        };
+        let all_left_out = || items.iter().map(|_| Share::LeftOut(None)).collect();
         let answered = endpoint.rules.statuses.meaning(page.status) == Some(Meaning::Answer);
         let correlation = if answered {
             self.correlation.as_ref()
@@ -44,31 +58,20 @@ impl Batching {
             None
         };
         let Some(correlation) = correlation else {
-            return Ok(items
-                .iter()
-                .map(|_| {
-                    Some(Ok(Answer::of([Response {
-                        // A 207 may fail the requests, and then only its body can tell the user
-                        // which parts of the batch went wrong.
-                        body: if page.status == 207 {
-                            page.body.clone()
-                        } else {
-                            Bytes::new()
-                        },
-                        ..page.clone()
-                    }])))
-                })
-                .collect());
+            let mut head = page.clone();
+            // A 207 may fail the requests, and then only its body can tell the user which parts of
+            // the batch went wrong.
+            if page.status != 207 {
+                head.body = Bytes::new();
+            }
+            return Ok(for_all(&head));
         };
         let failure = |cause: &str| {
             let cause = format!("{cause}: {}", excerpt(&page.body, endpoint.rules.secrets));
             Failure::new(Kind::Batch, cause).with_status(page.status)
         };
         if matches!(correlation, Correlation::All) && self.results.is_none() {
-            return Ok(items
-                .iter()
-                .map(|_| Some(Ok(Answer::of([page.clone()]))))
-                .collect());
+            return Ok(for_all(page));
         }
         let content = endpoint.rules.content(page);
         let body = content.json()?;
@@ -77,7 +80,7 @@ impl Batching {
             // When no value has a result, many services also leave out the object that
             // `--batch-results` looks in.
             _ if self.correlates_by_name() && matches!(&**body, b"null" | b"[]") => {
-                return Ok(items.iter().map(|_| None).collect());
+                return Ok(all_left_out());
             }
             Some(path) => match content
                 .at(path)?
@@ -103,7 +106,7 @@ impl Batching {
                 return Err(failure("the response has an error, and no results"));
             }
             _ if self.correlates_by_name() && matches!(&*results, b"null" | b"[]") => {
-                return Ok(items.iter().map(|_| None).collect());
+                return Ok(all_left_out());
             }
             _ if !is_single || !results.starts_with(b"{") => results,
             Correlation::All => results,
@@ -116,25 +119,30 @@ impl Batching {
         let ambiguous =
             LazyCell::new(|| failure("the response has several different results for this value"));
         let whole = LazyCell::new(|| Bytes::copy_from_slice(&results));
+        let stray = OnceCell::<Arc<str>>::new();
         let answer = |result: Correlated| {
-            Some(match result {
-                Correlated::Nothing => return None,
-                Correlated::Ambiguous => Err(ambiguous.clone()),
-                Correlated::One(b"null") => Ok(Answer::default()),
+            match result {
+                Correlated::Nothing => Share::LeftOut(None),
+                Correlated::Stray(result) => {
+                    let quoted = stray.get_or_init(|| endpoint.rules.quote(result).into());
+                    Share::LeftOut(Some(quoted.clone()))
+                }
+                Correlated::Ambiguous => Share::Ambiguous(ambiguous.clone()),
+                Correlated::One(b"null") => Share::Result(Answer::default()),
                 Correlated::One(result) => {
                     // A copy of one result does not keep the whole response in memory.
                     let body = match correlation {
                         Correlation::All => whole.clone(),
                         _ => Bytes::copy_from_slice(result),
                     };
-                    Ok(Answer::of([Response {
+                    Share::Result(Answer::of([Response {
                         status: page.status,
                         url: page.url.clone(),
                         headers: headers.clone(),
                         body,
                     }]))
                 }
-            })
+            }
         };
         Ok(correlation
             .results(
@@ -173,9 +181,11 @@ fn keyed<'a>(results: Cow<'a, [u8]>, value: &[u8]) -> Cow<'a, [u8]> {
         .into()
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Correlated<'a> {
     Nothing,
+    /// The item has no result, and this result is for no item.
+    Stray(&'a [u8]),
     One(&'a [u8]),
     Ambiguous,
 }
@@ -239,7 +249,7 @@ impl Correlation {
                 items.len()
             )));
         }
-        let correlated = by_name(&named, items);
+        let mut correlated = by_name(&named, items);
         // If no result names any value, the body is probably an error sent with a 200, which must
         // not be cached as a miss for every value. The exception is a batch of values that a good
         // response has already left out, since those are expected to be left out again.
@@ -252,6 +262,22 @@ impl Correlation {
             return Err(mismatch(
                 "no result names any of the values (see --batch-match)",
             ));
+        }
+        if correlated.contains(&Correlated::Nothing) {
+            let used: HashSet<_> = correlated.iter().collect();
+            let mut results = named.iter().map(|(_, result)| *result);
+            let stray = results.find(|result| !used.contains(&Correlated::One(result)));
+            // The results of an ambiguous value are unused too, but they were asked for.
+            if let Some(stray) = stray
+                && !used.contains(&Correlated::Ambiguous)
+            {
+                for item in correlated
+                    .iter_mut()
+                    .filter(|item| **item == Correlated::Nothing)
+                {
+                    *item = Correlated::Stray(stray);
+                }
+            }
         }
         Ok(correlated)
     }

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::budget::BodyShare;
 use super::freshness::CacheControl;
-use super::job::Job;
+use super::job::{Job, UnderWay};
 use super::request::JobRequest;
 use crate::failure::{Failure, Kind};
 use crate::request::describe_request;
@@ -17,6 +17,8 @@ pub struct JobEnd<R> {
     pub again: Vec<Job<R>>,
     /// The job itself goes on, with the requests of its batch that are to be asked again.
     pub is_partial: bool,
+    /// Some of those requests were throttled.
+    pub(super) is_throttled: bool,
     pub(super) last_hop: Option<LastHop>,
     /// The bytes of the answers count against the memory bound until this field is dropped.
     pub(super) _memory: BodyShare,
@@ -56,6 +58,7 @@ impl<R> Default for JobEnd<R> {
             cache_control: CacheControl::default(),
             again: Vec::new(),
             is_partial: false,
+            is_throttled: false,
             last_hop: None,
             _memory: BodyShare::default(),
         }
@@ -79,6 +82,24 @@ impl<R> JobEnd<R> {
             results: requests.into_iter().map(fail).collect(),
             ..Self::default()
         }
+    }
+
+    pub(super) fn of_answer(request: JobRequest<R>, answer: Answer) -> Self {
+        Self {
+            cache_control: CacheControl::of(&answer.pages[0].headers),
+            results: [(request, Fetched::Answer(answer))].into(),
+            ..Self::default()
+        }
+    }
+
+    /// Takes over the last hop of the job, and the memory that its answers hold.
+    pub(super) fn take_over(&mut self, under_way: UnderWay) {
+        self._memory = under_way.memory;
+        self.last_hop = Some(LastHop {
+            method: under_way.chain.request.method,
+            url: under_way.chain.request.shown,
+            attempts: under_way.attempts,
+        });
     }
 
     /// Adds the last hop and its number of attempts to a failure that was found later, when values
@@ -109,22 +130,38 @@ impl<R: Clone> Job<R> {
             Some(under_way) if under_way.is_passing => Standing::Passing,
             _ => Standing::Final,
         };
-        let last = self
-            .under_way
-            .take()
-            .and_then(|under_way| under_way.failure);
-        let failure = last.unwrap_or_else(|| {
-            let cause = self
-                .endpoint
-                .rules
-                .secrets
-                .scrub(unsent.unwrap_or_default());
-            Failure {
-                request: self.request(None).ok().map(|request| request.describe()),
-                ..Failure::new(Kind::Outage, cause)
+        if let Some(mut under_way) = self.under_way.take()
+            && let Some(failure) = under_way.failure.take()
+        {
+            if unsent.is_none()
+                && let Some(end) = self.take_apart_after_retries(&failure)
+            {
+                return end;
             }
-        });
+            return self.end(failure, standing, under_way);
+        }
+        let secrets = self.endpoint.rules.secrets;
+        let failure = Failure {
+            request: self.request(None).ok().map(|request| request.describe()),
+            ..Failure::new(Kind::Outage, secrets.scrub(unsent.unwrap_or_default()))
+        };
         JobEnd::failed(self.requests, &failure, standing)
+    }
+
+    /// Ends the job with the failure of its last hop.
+    pub(super) fn end(
+        mut self,
+        failure: Failure,
+        standing: Standing,
+        mut under_way: Box<UnderWay>,
+    ) -> JobEnd<R> {
+        let Some(answer) = under_way.unfit_answer.take() else {
+            return JobEnd::failed(self.requests, &failure, standing);
+        };
+        // Each step that shares the request reads the answer, and this step finds the failure again.
+        let mut end = JobEnd::of_answer(self.requests.remove(0), *answer);
+        end.take_over(*under_way);
+        end
     }
 
     /// Ends the job with `failure`, without sending anything.

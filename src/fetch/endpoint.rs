@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use super::batching::{Batching, Learnt};
+use super::batching::{Batching, Omissions};
 use super::paging::Paging;
 use super::request::BatchValues;
 use crate::client::Client;
@@ -51,7 +51,7 @@ pub struct BodyUse {
 #[derive(Default)]
 pub struct EndpointState {
     pub(super) has_answered_json: AtomicBool,
-    pub(super) batches: Mutex<Learnt>,
+    pub(super) omissions: Mutex<Omissions>,
 }
 
 impl Endpoint {

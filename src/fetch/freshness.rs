@@ -29,10 +29,7 @@ impl Default for CacheControl {
 impl CacheControl {
     pub fn of(headers: &HeaderMap) -> Self {
         let mut control = Self::default();
-        let values = headers.get_all(CACHE_CONTROL).iter();
-        let values = values.filter_map(|value| value.to_str().ok());
-        for directive in values.flat_map(|value| value.split(',')) {
-            let directive = directive.trim().to_ascii_lowercase();
+        for directive in directives(headers) {
             control.forbids_storing |= directive == "no-store";
             if let Some(seconds) = lifetime(&directive, headers) {
                 control.ttl = Duration::from_secs(seconds).clamp(LEAST_TTL, control.ttl);
@@ -40,6 +37,28 @@ impl CacheControl {
         }
         control
     }
+}
+
+/// Whether a cache that several clients share may answer this request again by itself.
+pub fn has_shared_lifetime(headers: &HeaderMap) -> bool {
+    let mut has_lifetime = false;
+    for directive in directives(headers) {
+        if matches!(&*directive, "private" | "no-store" | "no-cache") {
+            return false;
+        }
+        let seconds = directive.strip_prefix("max-age=");
+        let seconds = seconds.or(directive.strip_prefix("s-maxage="));
+        has_lifetime |= seconds.is_some_and(|seconds| seconds != "0");
+    }
+    has_lifetime
+}
+
+/// The directives of Cache-Control, in lower case.
+fn directives(headers: &HeaderMap) -> impl Iterator<Item = String> {
+    let values = headers.get_all(CACHE_CONTROL).iter();
+    let values = values.filter_map(|value| value.to_str().ok());
+    let directives = values.flat_map(|value| value.split(','));
+    directives.map(|directive| directive.trim().to_ascii_lowercase())
 }
 
 /// For how many more seconds a Cache-Control directive lets the response be used. `None` if the

@@ -38,6 +38,8 @@ pub struct Job<R> {
     pub(super) may_expire: bool,
     /// An earlier batch had no result for this job's values, so they are being asked for again.
     pub(super) was_left_out: bool,
+    /// The job has some of the values of an earlier batch.
+    pub(super) is_part: bool,
 }
 
 pub(super) struct OpenBatch<R> {
@@ -64,6 +66,8 @@ pub struct UnderWay {
     pub failure: Option<Failure>,
     /// `failure` is of a kind that is retried, so the same request may soon succeed.
     pub is_passing: bool,
+    /// The answer in which the step found that failure. It is delivered if the job is given up.
+    pub unfit_answer: Option<Box<Answer>>,
 }
 
 impl UnderWay {
@@ -75,6 +79,7 @@ impl UnderWay {
             attempts: 0,
             failure: None,
             is_passing: false,
+            unfit_answer: None,
         })
     }
 
@@ -88,12 +93,8 @@ impl UnderWay {
 }
 
 impl<R> Work for Box<Job<R>> {
-    fn last_failure(&self) -> String {
-        let failure = self
-            .under_way
-            .as_ref()
-            .and_then(|under_way| under_way.failure.as_ref());
-        failure.map(Failure::to_string).unwrap_or_default()
+    fn is_part(&self) -> bool {
+        self.is_part
     }
 
     fn has_begun(&self) -> bool {
@@ -119,13 +120,14 @@ impl<R: Clone> Job<R> {
             is_probe: false,
             may_expire: false,
             was_left_out: false,
+            is_part: false,
         }
     }
 
     /// Moves the job's only request into a new batch, which other requests may join.
     pub fn open_batch(&mut self, batching: &Batching) -> Arc<Mutex<Batch<R>>> {
         let first = self.requests.remove(0);
-        let mut batch = Batch::new(lock(&self.state.batches).size(batching));
+        let mut batch = Batch::new(batching.size);
         batch.add(first.clone(), batching, true);
         let shared = Arc::new(Mutex::new(batch));
         self.batch = Some(Box::new(OpenBatch {

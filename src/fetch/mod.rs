@@ -12,6 +12,7 @@ mod end;
 mod endpoint;
 mod freshness;
 mod job;
+mod judging;
 mod pages;
 mod paging;
 mod probe;

@@ -23,6 +23,8 @@ pub struct Pages {
     bytes: u64,
     /// See [`Answer::lacks_next`].
     lacks_next: bool,
+    /// Some page was a 2xx that reported an error.
+    pub has_error: bool,
 }
 
 impl Pages {
@@ -56,6 +58,7 @@ impl Pages {
             return Ok(Some(Answer {
                 stream: Some(judged.into()),
                 lacks_next: self.lacks_next,
+                has_error: self.has_error,
                 ..Answer::of([page])
             }));
         }
@@ -70,6 +73,7 @@ impl Pages {
         let Some(next) = judged.next? else {
             return Ok(Some(Answer {
                 lacks_next: self.lacks_next,
+                has_error: self.has_error,
                 ..Answer::of(self.gathered.drain(..))
             }));
         };

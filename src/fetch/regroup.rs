@@ -1,83 +1,99 @@
 //! The end of a batch: each request gets its result, or is asked again.
 
-use super::batching::{Batching, Rejection};
+use super::batching::{Batching, Correlation};
+use super::correlation::Share;
 use super::end::{Fetched, JobEnd, Standing};
 use super::freshness::CacheControl;
 use super::job::{Job, UnderWay};
-use super::request::{JobRequest, batch_values};
+use super::request::{BatchValues, JobRequest, batch_values};
+use super::retry::{AttemptError, RetryDecision};
 use crate::failure::{Failure, Kind};
-use crate::response::{Answer, Meaning, Response};
+use crate::host::Health;
+use crate::response::{Answer, Meaning, Part, Response, Verdict, error_member};
 use crate::threads::lock;
 
+const TIE_RESULTS: &str = "--batch-results and --batch-match tie the results to records, \
+    so that only the rejected ones fail";
+
 impl<R: Clone> Job<R> {
-    /// Requests whose results `--retry-when` matches stay in the job. All others leave it.
+    /// Gives an answer to the job's requests. Requests of a batch whose results are not ready stay
+    /// in the job, and all others leave it. On an error, all stay.
     pub(super) fn share_out(
         &mut self,
-        batching: &Batching,
-        page: &Response,
+        answer: Answer,
         under_way: &UnderWay,
-    ) -> JobEnd<R> {
+    ) -> Result<JobEnd<R>, AttemptError> {
         let endpoint = self.endpoint;
-        let (rules, is_lookup) = (&endpoint.rules, !endpoint.policy.side_effects);
-        if is_lookup
-            && rules.statuses.meaning(page.status) == Some(Meaning::Miss)
-            && let Some(end) = self.take_apart(page.status, true)
-        {
-            return end;
-        }
-        let results = match batching.split(
-            page,
-            &batch_values(&self.requests),
-            endpoint,
-            self.was_left_out,
-        ) {
-            Ok(results) => results,
-            // A response that says "not yet" of the whole batch has no results to go by.
-            Err(_) if rules.not_ready(page).is_some() => {
-                let whole = || Some(Ok(Answer::of([page.clone()])));
-                self.requests.iter().map(|_| whole()).collect()
-            }
-            Err(failure) => {
-                let failure = under_way.with_request(rules.concealed(failure));
-                return JobEnd::failed(
-                    self.requests.drain(..),
-                    &failure,
-                    Standing::Rejected { acted: true },
-                );
-            }
+        let Some(batching) = &endpoint.batching else {
+            return Ok(JobEnd::of_answer(self.requests.remove(0), answer));
         };
-        let left_out = results.iter().filter(|result| result.is_none()).count();
+        let page = &answer.pages[0];
+        let is_lookup = !endpoint.policy.side_effects;
+        // One unknown value can make a miss of its whole batch, unless the service leaves such
+        // values out.
+        if is_lookup
+            && endpoint.rules.statuses.meaning(page.status) == Some(Meaning::Miss)
+            && !lock(&self.state.omissions).have_happened
+            && let Some(end) = self.halve()
+        {
+            return Ok(end);
+        }
+        let items = batch_values(&self.requests);
+        let shares = match batching.split(page, &items, endpoint, self.was_left_out) {
+            Ok(shares) => shares,
+            Err(failure) => return Err(self.without_results(failure, &answer)),
+        };
+        let verdicts = self.judge_results(batching, &shares, &answer, under_way)?;
+        let is_left_out = |share: &&Share| matches!(share, Share::LeftOut(_));
+        let left_out = shares.iter().filter(is_left_out).count();
         let mut size_again = None;
         if is_lookup && (200..300).contains(&page.status) {
-            let found = results.len() - left_out;
-            size_again =
-                lock(&self.state.batches).accepted(batching, found, left_out, self.was_left_out);
+            let omissions = &mut lock(&self.state.omissions);
+            size_again = omissions.note(shares.len() - left_out, left_out, self.was_left_out);
         }
         let mut end = JobEnd {
             cache_control: CacheControl::of(&page.headers),
             ..JobEnd::default()
         };
         let mut again = Vec::new();
-        for (mut request, result) in std::mem::take(&mut self.requests).into_iter().zip(results) {
-            let fetched = match result {
-                None if size_again.is_some() => {
+        let failed = |failure, acted| {
+            Fetched::Failure(
+                under_way.with_request(failure),
+                Standing::Rejected { acted },
+            )
+        };
+        let requests = std::mem::take(&mut self.requests).into_iter();
+        for ((mut request, share), verdict) in requests.zip(shares).zip(verdicts) {
+            end.is_throttled |= matches!(verdict, Verdict::Throttled(_));
+            let fetched = match (share, verdict) {
+                (Share::LeftOut(_), _) if size_again.is_some() => {
                     again.push(request);
                     continue;
                 }
-                None => Fetched::Answer(Answer::default()),
-                Some(Err(failure)) => Fetched::Failure(
-                    under_way.with_request(failure),
-                    Standing::Rejected { acted: true },
-                ),
-                Some(Ok(answer)) => {
-                    if let Some(failure) = answer.pages.first().and_then(|own| rules.not_ready(own))
-                    {
-                        request.failure = Some(under_way.with_request(failure).into());
-                        self.requests.push(request);
-                        continue;
-                    }
-                    Fetched::Answer(answer)
+                (Share::LeftOut(stray_result), _) => Fetched::Answer(Answer {
+                    stray_result,
+                    // The value may have been left out for the error, so the miss is not stored.
+                    has_error: answer.has_error,
+                    ..Answer::default()
+                }),
+                (Share::Ambiguous(failure), _) => failed(failure, true),
+                (_, Verdict::NotReady(failure) | Verdict::Throttled(failure)) => {
+                    request.failure = Some(under_way.with_request(failure).into());
+                    self.requests.push(request);
+                    continue;
                 }
+                (_, Verdict::Answer { has_error: true } | Verdict::Unfit(_))
+                    if self.was_left_out =>
+                {
+                    miss_despite_error()
+                }
+                (Share::Result(own), Verdict::Answer { has_error: true }) if !is_lookup => {
+                    failed(endpoint.rules.error_in_body(&own.pages[0]), false)
+                }
+                (Share::Result(own), verdict) => Fetched::Answer(Answer {
+                    has_error: matches!(verdict, Verdict::Answer { has_error: true }),
+                    ..own
+                }),
             };
             end.results.push((request, fetched));
         }
@@ -86,60 +102,142 @@ impl<R: Clone> Job<R> {
         while let Some(size) = size_again
             && !again.is_empty()
         {
-            let part = again.drain(..size.min(again.len()));
             end.again.push(Self {
                 was_left_out: true,
-                ..self.part(part)
+                ..self.part(again.drain(..size.min(again.len())))
             });
         }
-        end
+        Ok(end)
     }
 
-    /// Ends it with a failure that is not retried. `acted` says that the server did what was asked.
-    pub(super) fn rejected(mut self, failure: Failure, acted: bool) -> JobEnd<R> {
-        let endpoint = self.endpoint;
-        if endpoint.batching.is_some()
-            && !endpoint.policy.side_effects
-            && failure.kind == Kind::Status
-            && let Some(status) = failure.status
-            && endpoint.rules.statuses.meaning(status).is_none()
-            && let Some(end) = self.take_apart(status, false)
-        {
-            return end;
-        }
-        for request in &mut self.requests {
-            request.failure = None;
-        }
-        JobEnd::failed(
-            self.requests,
-            &endpoint.rules.concealed(failure),
-            Standing::Rejected { acted },
-        )
-    }
-
-    /// `None` if the status holds for every value.
-    fn take_apart(&mut self, status: u16, is_miss: bool) -> Option<JobEnd<R>> {
-        let count = self.requests.len();
-        let mut parts: Vec<Vec<_>> = Vec::new();
-        match lock(&self.state.batches).rejected(status, is_miss, count) {
-            Rejection::Final => return None,
-            Rejection::Halve => parts.push(self.requests.drain(..count / 2).collect()),
-            Rejection::Sample(singles) => {
-                // They come from all over the batch, since bad values often stand in a row.
-                for index in (0..singles).rev() {
-                    parts.push(vec![self.requests.remove(index * count / singles)]);
-                }
+    /// A verdict for each share. A batch of side effects fails as a whole if its response reports an
+    /// error that no result accounts for.
+    fn judge_results(
+        &self,
+        batching: &Batching,
+        shares: &[Share],
+        answer: &Answer,
+        under_way: &UnderWay,
+    ) -> Result<Vec<Verdict>, AttemptError> {
+        let (endpoint, page) = (self.endpoint, &answer.pages[0]);
+        let is_tied = !matches!(batching.correlation, None | Some(Correlation::All));
+        let whole = self.asked(under_way);
+        let judge = |(share, request): (&Share, &JobRequest<R>)| {
+            let mut asked = whole;
+            if is_tied {
+                asked.part = Part::Result;
+                asked.text.body = BatchValues::of(&request.values).item;
             }
+            match share {
+                Share::Result(own) if !own.pages.is_empty() => {
+                    endpoint.rules.judge(&own.pages[0], asked)
+                }
+                _ => Verdict::Miss,
+            }
+        };
+        let verdicts: Vec<_> = shares.iter().zip(&self.requests).map(judge).collect();
+        let accounts_for_error = |verdict: &Verdict| match verdict {
+            Verdict::Answer { has_error } => *has_error && is_tied,
+            Verdict::Miss => false,
+            _ => true,
+        };
+        if !(endpoint.policy.side_effects && answer.has_error)
+            || verdicts.iter().any(accounts_for_error)
+        {
+            return Ok(verdicts);
         }
-        parts.push(self.requests.drain(..).collect());
-        parts.retain(|part| !part.is_empty());
+        let mut error = AttemptError::rejected(endpoint.rules.error_in_body(page), endpoint);
+        // `errors` tells of some parts, so the others may be done, and must not be sent again.
+        error.acted = error_member(&page.body, whole.text) == Some("errors");
+        if error.acted && !is_tied {
+            error.failure.hint = Some(TIE_RESULTS);
+        }
+        Err(error)
+    }
+
+    /// What it means that the results of a response cannot be matched to the values.
+    fn without_results(&self, failure: Failure, answer: &Answer) -> AttemptError {
+        let page: &Response = &answer.pages[0];
+        if let Some(failure) = self.endpoint.rules.not_ready(page) {
+            return AttemptError::new(failure, Health::Pending, RetryDecision::Retry);
+        }
+        AttemptError {
+            acted: !answer.has_error,
+            may_be_one_value: answer.has_error,
+            ..AttemptError::rejected(failure, self.endpoint)
+        }
+    }
+
+    /// Halves a batch of lookups whose failure may be that of one value. A single value that an
+    /// earlier response left out stays a miss, whatever the service says to it now.
+    pub(super) fn take_apart(&mut self, error: &AttemptError) -> Option<JobEnd<R>> {
+        let endpoint = self.endpoint;
+        if endpoint.batching.is_none() || endpoint.policy.side_effects || self.is_probe {
+            return None;
+        }
+        let is_about_values = error.failure.kind == Kind::Status
+            && error.failure.status.is_some_and(|status| {
+                matches!(status, 400 | 404 | 413 | 414 | 422)
+                    && endpoint.rules.statuses.meaning(status).is_none()
+            });
+        let is_final = error.decision != RetryDecision::Retry;
+        let is_mismatch = self.was_left_out && error.failure.kind == Kind::Batch;
+        if !(is_final && (is_about_values || error.may_be_one_value || is_mismatch)) {
+            return None;
+        }
+        self.halve().or_else(|| self.end_as_miss())
+    }
+
+    /// Halves a batch of lookups that has had all its retries, while its host served others.
+    pub(super) fn take_apart_after_retries(&mut self, failure: &Failure) -> Option<JobEnd<R>> {
+        let has_served_others = lock(&self.state.omissions).most_results > 0;
+        let may_be_one_value = self.endpoint.policy.sends_probes() && failure.status == Some(500);
+        if !(has_served_others && may_be_one_value) {
+            return None;
+        }
+        self.halve().or_else(|| self.end_as_miss())
+    }
+
+    fn end_as_miss(&mut self) -> Option<JobEnd<R>> {
+        if !self.was_left_out {
+            return None;
+        }
+        lock(&self.state.omissions).were_misses = true;
         Some(JobEnd {
-            again: parts.into_iter().map(|part| self.part(part)).collect(),
+            results: [(self.requests.remove(0), miss_despite_error())].into(),
+            ..JobEnd::default()
+        })
+    }
+
+    /// `None` if the batch has only one value.
+    fn halve(&mut self) -> Option<JobEnd<R>> {
+        let half = self.requests.len() / 2;
+        if half == 0 {
+            return None;
+        }
+        let mut first = std::mem::take(&mut self.requests).into_vec();
+        let second = first.split_off(half);
+        Some(JobEnd {
+            // The part that is submitted last goes first.
+            again: vec![self.part(second), self.part(first)],
             ..JobEnd::default()
         })
     }
 
     fn part(&self, requests: impl IntoIterator<Item = JobRequest<R>>) -> Self {
-        Self::new(self.endpoint, self.state, self.order, requests)
+        Self {
+            was_left_out: self.was_left_out,
+            is_part: true,
+            ..Self::new(self.endpoint, self.state, self.order, requests)
+        }
     }
+}
+
+/// The outcome of a value that a good response left out, and that drew an error when it was asked
+/// for again. The error may be a passing one, so this miss is not stored in the cache file.
+fn miss_despite_error() -> Fetched {
+    Fetched::Answer(Answer {
+        has_error: true,
+        ..Answer::default()
+    })
 }

@@ -1,12 +1,17 @@
-//! Finds the rate of a host that refuses requests without saying what it allows.
+//! Finds the rate of a host that throttles requests without saying what it allows.
 //!
-//! The requests that passed between two pauses show a rate that the host does allow. The limit
-//! drops towards that rate and climbs again, more gently each time. If refusals keep coming well
-//! below a rate that has passed, speed is not their cause, and a like share of them is put up with.
+//! A period lasts from one recovery to the next: answers come, a request is throttled, and then a
+//! later request passes. The answers of a period show a rate that the host does allow. The limit
+//! drops towards that rate and climbs again, more gently each time.
+//!
+//! A host that limits its rate gives as many answers when it is asked more slowly. A host that fails
+//! at random, or that comes and goes, gives fewer. Then going slower does not help, and the limit is
+//! lifted.
 
 use std::time::{Duration, Instant};
 
-use super::in_flight::InFlightLimit;
+use super::breaker::HostFault;
+use super::event::Health;
 use super::rate::Spacer;
 use super::retry::FIRST_DELAY;
 
@@ -15,78 +20,73 @@ const STEEPEST_GAIN: f64 = 0.25;
 const GENTLEST_GAIN: f64 = 0.002;
 /// The gentlest climb is also no more than this share a second.
 const GENTLEST_GAIN_A_SECOND: f64 = 0.03;
-/// The most that is kept of a rate that was refused.
+/// The most that is kept of a rate that was throttled.
 const CUT: f64 = 0.92;
-/// Requests a second: the least to start from, and the most worth spacing.
+/// In requests a second: the least rate to start from, and the highest that is worth spacing.
 const LOWEST_FIRST_RATE: f64 = 4.0;
 const UNLIMITED: f64 = 1e6;
-/// A refusal below this share of a rate that has passed is not explained by speed.
-const UNEXPLAINED_BELOW: f64 = 0.75;
-/// Unexplained refusals in a row that start the tolerance. It takes more after a mistake.
-const LEAST_DOUBT: u32 = 2;
-const MOST_DOUBT: u32 = 8;
-/// A tolerance that ends within this many answers was a mistake.
-const TRIAL_ANSWERS: u64 = 200;
-/// A shorter run of failures is always taken as a sign of load, and a longer one never.
-pub(super) const SHORT_OUTAGE: Duration = Duration::from_secs(2);
+/// The limit is lifted if the host throttles below this share of a rate that it has kept up.
+const NO_HELP_BELOW: f64 = 0.7;
+/// A host that is back within this time has not been away.
+const SHORT_PAUSE: Duration = Duration::from_secs(1);
+/// A longer pause was an outage, and not the rest of a window.
 const LONGEST_WINDOW: Duration = Duration::from_secs(70);
-/// Fewer answers than this show no rate.
-const LEAST_ANSWERS: u64 = 8;
-const LIFT_BELOW: f64 = 0.125;
-/// Outages to sit out at full speed once slowing down has not helped, before it is tried again.
-const OUTAGES_AT_FULL_SPEED: u32 = 32;
+/// After this many periods a real limit has been found, and a period has at least this many answers.
+const PERIODS_TO_SETTLE: u32 = 3;
+const LEAST_ANSWERS: u64 = 4;
+/// The share of the mean latency that each answer replaces.
+const LATENCY_WEIGHT: f64 = 0.1;
+/// A request that takes this many latencies no longer keeps the next one waiting.
+const STRAGGLER: f64 = 4.0;
 
 pub(super) struct AdaptiveLimit {
-    /// Requests a second.
+    /// In requests a second.
     rate: f64,
     gain: f64,
-    pub in_flight: InFlightLimit,
-    /// The most answers between two outages, since the limit was last lifted.
-    most_between_outages: u64,
-    /// The highest rate that has passed between failures, since then.
-    best: f64,
-    outages_at_full_speed: u32,
-    /// The host shows overload with failures other than 429.
-    fails_when_overloaded: bool,
-    /// Past this rate the limit seems to have been lifted, and the climb steepens.
-    lifted_above: f64,
-    spacer: Spacer,
-    period: Period,
-    pauses: u32,
-    /// The highest rate that a whole period has kept up.
+    /// Past this rate the host seems to have raised its limit, and the climb steepens.
+    steepens_above: f64,
+    /// The highest rate of answers that a whole period has kept up.
     proven: f64,
-    /// The latest periods that ended in a refusal which speed does not explain, and their answers.
-    unexplained: u32,
-    unexplained_answers: u64,
-    doubt: u32,
-    tolerance: Option<Tolerance>,
+    /// In seconds; zero before the first answer.
+    mean_latency: f64,
+    spacer: Spacer,
+    /// The periods that have ended since the limit was last lifted.
+    periods: u32,
+    period: Period,
+    /// A request that was sent before this went at a rate that has since been cut.
+    cut_at: Instant,
+    /// The most answers that a recent period has had. It halves with each period.
+    most_answers: u64,
+    /// The host has shown overload with resets or 500s, so those count as throttling.
+    pub fails_under_load: bool,
 }
 
-/// The time between two pauses.
 struct Period {
     began: Instant,
+    /// How long the host took to recover at the end of the period before.
     pause_before: Duration,
     first_rate: f64,
     answers: u64,
-    /// Those among the answers that were failures.
-    failures: u64,
-}
-
-struct Tolerance {
-    share: f64,
-    /// Recent refusals beyond that share.
-    excess: f64,
-    answers: u64,
+    throttled_at: Option<Instant>,
+    /// More than one request was throttled.
+    has_several: bool,
+    /// The host said when to come back.
+    was_told: bool,
+    /// For a while every request failed, and not only those that came too fast.
+    was_down: bool,
 }
 
 impl Period {
-    fn new(began: Instant, pause_before: Duration, first_rate: f64) -> Period {
-        Period {
+    fn new(began: Instant, pause_before: Duration, first_rate: f64) -> Self {
+        Self {
             began,
             pause_before,
             first_rate,
             answers: 0,
-            failures: 0,
+            throttled_at: None,
+            has_several: false,
+            was_told: false,
+            was_down: false,
         }
     }
 
@@ -95,228 +95,177 @@ impl Period {
     }
 }
 
-impl Tolerance {
-    /// The more refusals there are, the more of them come together by chance.
-    fn most_excess(&self) -> f64 {
-        6.0 + 40.0 * self.share
-    }
-}
-
 impl AdaptiveLimit {
-    pub fn new(now: Instant) -> AdaptiveLimit {
-        AdaptiveLimit {
+    pub fn new(now: Instant) -> Self {
+        Self {
             rate: UNLIMITED,
             gain: STEEPEST_GAIN,
-            in_flight: InFlightLimit::default(),
-            most_between_outages: 0,
-
-            best: 0.0,
-            outages_at_full_speed: 0,
-            fails_when_overloaded: false,
-            lifted_above: UNLIMITED,
-            spacer: Spacer::default(),
-            period: Period::new(now, Duration::ZERO, UNLIMITED),
-            pauses: 0,
+            steepens_above: UNLIMITED,
             proven: 0.0,
-            unexplained: 0,
-            unexplained_answers: 0,
-            doubt: LEAST_DOUBT,
-            tolerance: None,
+            mean_latency: 0.0,
+            spacer: Spacer::default(),
+            periods: 0,
+            cut_at: now,
+            most_answers: 0,
+            fails_under_load: false,
+            period: Period::new(now, Duration::ZERO, UNLIMITED),
         }
     }
 
-    /// `latest` is when the latest request was sent.
-    pub fn opens(&self, in_flight: usize, latest: Instant) -> Option<Instant> {
-        let wait = self
-            .is_overloaded()
-            .then(|| self.in_flight.wait_at_rate(in_flight, self.rate));
-        self.spacer
-            .opens()
-            .max(wait.flatten().map(|wait| latest + wait))
+    fn is_limiting(&self) -> bool {
+        self.rate < UNLIMITED
     }
 
-    /// Whether a failure is to be taken like a 429.
-    pub fn is_overloaded(&self) -> bool {
-        self.fails_when_overloaded
+    /// When the next request may go. The latest request was sent at `latest`.
+    pub fn opens(&self, in_flight: usize, latest: Instant) -> Option<Instant> {
+        // By Little's law, a rate needs the rate times the latency in flight. A host that limits
+        // connections would refuse more than that.
+        if self.is_limiting() && in_flight as f64 >= (self.rate * self.mean_latency).max(1.0) {
+            let straggles_at = latest + Duration::from_secs_f64(STRAGGLER * self.mean_latency);
+            return self.spacer.opens().max(Some(straggles_at));
+        }
+        self.spacer.opens()
     }
 
     pub fn charge(&mut self, now: Instant) {
-        if self.rate < UNLIMITED {
-            self.spacer
-                .charge(Duration::from_secs_f64(1.0 / self.rate), now);
+        if self.is_limiting() {
+            let interval = Duration::from_secs_f64(1.0 / self.rate);
+            self.spacer.charge(interval, now);
         }
     }
 
-    pub fn answered(&mut self, took: Duration) {
-        self.in_flight.answered(took);
-        self.period.answers += 1;
-
-        if let Some(tolerance) = &mut self.tolerance {
-            tolerance.excess = (tolerance.excess - tolerance.share).max(0.0);
-            tolerance.answers += 1;
+    /// Takes in a sign that the host had too much to do, in the response to a request that was `sent`.
+    pub fn throttled(&mut self, sent: Instant, was_told: bool, now: Instant) {
+        if sent >= self.cut_at {
+            self.period.has_several |= self.period.throttled_at.is_some();
+            self.period.throttled_at.get_or_insert(now);
+            self.period.was_told |= was_told;
         }
-        if self.rate > self.lifted_above {
+    }
+
+    /// Takes in a streak of failures that has turned out to be the host's fault.
+    pub fn host_failed(&mut self, fault: &HostFault) {
+        self.period.was_down |= fault.was_down;
+        if fault.cause == Health::Trouble && self.period.throttled_at.is_none() {
+            self.fails_under_load = true;
+            self.throttled(fault.began, false, fault.began);
+        }
+    }
+
+    /// Takes in failures that were the fault of their records. The host did let those requests in.
+    pub fn let_in(&mut self, count: u32) {
+        self.period.throttled_at = None;
+        for _ in 0..count {
+            self.climb();
+        }
+    }
+
+    pub fn answered(&mut self, sent: Instant, now: Instant) {
+        let took = (now - sent).as_secs_f64();
+        if self.mean_latency == 0.0 {
+            self.mean_latency = took;
+        }
+        self.mean_latency += LATENCY_WEIGHT * (took - self.mean_latency);
+        if let Some(throttled_at) = self.period.throttled_at
+            && throttled_at <= sent
+        {
+            self.end_period(throttled_at, sent);
+            self.cut_at = now;
+        }
+        self.climb();
+    }
+
+    fn climb(&mut self) {
+        self.period.answers += 1;
+        if self.period.throttled_at.is_some() {
+            return;
+        }
+        if self.rate > self.steepens_above {
             self.gain = (self.gain * 1.05).min(STEEPEST_GAIN);
         }
         self.rate = (self.rate * (1.0 + self.gain)).min(UNLIMITED);
-        self.fails_when_overloaded &= self.rate < UNLIMITED;
+        self.fails_under_load &= self.is_limiting();
     }
 
-    /// Takes in a failure that is put down to its record. The host did let that request in.
-    pub fn let_in(&mut self) {
-        self.period.failures += 1;
-        self.period.answers += 1;
-    }
-
-    /// Takes in failures that lasted from `began` until a request sent at `resumed` passed.
-    pub fn recovered(&mut self, began: Instant, resumed: Instant) {
-        let (uptime, downtime) = (began - self.period.began, resumed - began);
-        if downtime >= SHORT_OUTAGE {
-            // A limit of so many in a window lets as many through, however slowly they are sent. A
-            // host that comes and goes lets fewer through, so slowing down only wastes its uptime.
-            let answers = self.period.answers;
-            if answers < self.most_between_outages / 2 {
-                self.outages_at_full_speed = OUTAGES_AT_FULL_SPEED;
-            }
-            if self.outages_at_full_speed > 0 || uptime.max(downtime) > LONGEST_WINDOW {
-                self.outages_at_full_speed = self.outages_at_full_speed.saturating_sub(1);
-                return self.lift(resumed);
-            }
-            // A longer uptime may have spanned several windows.
-            if uptime < downtime {
-                self.most_between_outages = self.most_between_outages.max(answers);
-            }
-        }
-        if self.period.answers - self.period.failures >= LEAST_ANSWERS {
-            // A burst is no rate that could be kept up.
-            self.best = self
-                .best
-                .max(self.period.rate_over(SHORT_OUTAGE.max(uptime + downtime)));
-        }
-        self.resume(began, resumed, false);
-        self.fails_when_overloaded = true;
-        // Failures that go on this far below a rate that has passed are not about speed.
-        if self.rate < self.best * LIFT_BELOW {
-            self.lift(resumed);
-        }
-    }
-
-    pub fn lift(&mut self, now: Instant) {
-        *self = AdaptiveLimit {
-            in_flight: self.in_flight,
-            outages_at_full_speed: self.outages_at_full_speed,
-            ..AdaptiveLimit::new(now)
-        };
-    }
-
-    /// Takes in a refusal, and says whether it is one of those that slowing down does not prevent.
-    pub fn tolerates(&mut self, now: Instant) -> bool {
-        let Some(tolerance) = &mut self.tolerance else {
-            return false;
-        };
-        if tolerance.excess == 0.0 {
-            self.period = Period::new(now, Duration::ZERO, self.rate);
-        }
-        tolerance.excess += 1.0 - tolerance.share;
-        if tolerance.excess <= tolerance.most_excess() {
-            return true;
-        }
-        let was_mistake = tolerance.answers < TRIAL_ANSWERS;
-        self.doubt = if was_mistake {
-            MOST_DOUBT.min(self.doubt * 2)
-        } else {
-            LEAST_DOUBT
-        };
-        (self.tolerance, self.proven) = (None, 0.0);
-        false
-    }
-
-    /// How long to pause for a refusal that named no time: after the first, one request's worth.
+    /// How long to pause when the host has named no time: once its rate is known, one request's worth.
     pub fn pause(&self, now: Instant) -> Duration {
-        let each = (now - self.period.began).div_f64(self.period.answers.max(1) as f64);
-        if self.pauses == 0 {
-            FIRST_DELAY
-        } else {
-            each.min(FIRST_DELAY)
+        if self.most_answers == 0 {
+            return FIRST_DELAY;
         }
+        let each = (now - self.period.began).div_f64(self.period.answers.max(1) as f64);
+        each.min(FIRST_DELAY)
     }
 
-    /// Sets the rate after a pause that lasted from `paused` until a request sent at `resumed` passed.
-    pub fn resume(&mut self, paused: Instant, resumed: Instant, was_told: bool) {
-        // Another step has already ended this pause.
-        if paused < self.period.began {
+    /// The request that has passed was sent at `recovered`.
+    fn end_period(&mut self, throttled_at: Instant, recovered: Instant) {
+        let length = throttled_at - self.period.began;
+        let pause = recovered - throttled_at;
+        let Period {
+            answers,
+            was_told,
+            was_down,
+            ..
+        } = self.period;
+        self.periods += 1;
+        let was_away = pause > SHORT_PAUSE && (was_down || pause > length);
+        // One throttled request, or one pause that the host asked for, is no sign of a limit to find.
+        if self.periods > 1 || !was_told && (self.period.has_several || self.fails_under_load) {
+            self.slow_down(length, pause, was_away);
+        }
+        // A limit of so many in each window lets as many through, however slowly they are sent.
+        let has_fewer = answers < self.most_answers / 2
+            || self.periods > PERIODS_TO_SETTLE && answers < LEAST_ANSWERS;
+        let comes_and_goes = was_away && has_fewer && !was_told;
+        self.most_answers = answers.max(self.most_answers / 2);
+        if comes_and_goes || pause > LONGEST_WINDOW || self.rate < self.proven * NO_HELP_BELOW {
+            *self = Self {
+                mean_latency: self.mean_latency,
+                most_answers: self.most_answers,
+                ..Self::new(recovered)
+            };
+        }
+        self.spacer = Spacer::default();
+        self.charge(recovered);
+        self.period = Period::new(recovered, pause, self.rate);
+    }
+
+    fn slow_down(&mut self, length: Duration, pause: Duration, was_away: bool) {
+        let period = &self.period;
+        let throttled_rate = self.rate;
+        let passed = period.rate_over(length + pause);
+        if throttled_rate < self.proven {
+            // The host has kept up a higher rate, so this may be chance. Only what was lost is cut.
+            self.rate = passed.clamp(throttled_rate * CUT, throttled_rate);
+            self.gain = (self.gain * 2.0).min(GENTLEST_GAIN);
             return;
         }
-        let (length, pause) = (paused - self.period.began, resumed - paused);
-        self.pauses += 1;
-        // One pause that the host asked for is no sign of a limit to find.
-        let is_excused = was_told && self.pauses == 1;
-        if !is_excused && !self.starts_tolerance() {
-            self.slow_down(length, pause, was_told);
-            self.spacer = Spacer::default();
-            self.charge(resumed);
-        }
-        self.period = Period::new(resumed, pause, self.rate);
-    }
-
-    fn slow_down(&mut self, length: Duration, pause: Duration, was_told: bool) {
-        let (period, refused_at) = (&self.period, self.rate);
-        let passed = period.rate_over(length + pause);
-        let guess = if was_told {
+        let guess = if period.was_told {
             // The host may have asked for a far longer pause than its limit needs.
-            (passed * period.rate_over(length).min(refused_at)).sqrt()
+            (passed * period.rate_over(length).min(throttled_rate)).sqrt()
         } else if passed > period.first_rate {
-            // The period began below the limit, so its average is below it too.
-            (passed * refused_at.min(passed * 3.0)).sqrt()
+            // The period began below the limit, so its average is below the limit too.
+            (passed * throttled_rate.min(passed * 3.0)).sqrt()
         } else {
             passed
         };
-        // A period that was short of input, not of allowance, shows too low a rate.
-        let floor = (refused_at / 4.0)
-            .min(LOWEST_FIRST_RATE)
-            .min(1.0 / self.in_flight.mean_latency);
-        // A short period shows too low a rate as well, when the refusal came above one that has passed.
-        let guess = if self.is_overloaded() && refused_at > self.proven {
-            guess.max(self.proven)
-        } else {
-            guess
-        };
-        self.rate = guess.min(refused_at * CUT).max(floor).max(1e-3);
-        self.lifted_above = (refused_at * 1.1).min(self.rate * 3.0);
-        if self.pauses > 1 {
-            // A burst that the pause before the period had earned proves nothing.
-            self.proven = self
-                .proven
-                .max(period.rate_over(length + pause.max(period.pause_before)));
+        // A period that was short, or short of input, shows too low a rate.
+        let mut floor = 1e-3;
+        if self.periods == 1 || !was_away {
+            floor = LOWEST_FIRST_RATE.min(1.0 / self.mean_latency);
+        }
+        let guess = guess.max(self.proven).min(throttled_rate * CUT);
+        self.rate = guess.max(floor.min(throttled_rate / 4.0)).max(1e-3);
+        self.steepens_above = (throttled_rate * 1.1).min(self.rate * 3.0);
+        if self.periods > 1 {
+            // A burst that the pause before the period had earned proves nothing, and a few answers
+            // prove little.
+            let kept_up = period.rate_over(length + pause.max(period.pause_before));
+            let certainty = 1.0 - 1.0 / (period.answers as f64 + 1.0).sqrt();
+            self.proven = self.proven.max(kept_up * certainty);
             let gentlest = GENTLEST_GAIN.min(GENTLEST_GAIN_A_SECOND / self.rate);
             self.gain = (self.gain / 4.0)
                 .min(0.4 / period.answers as f64)
                 .max(gentlest);
         }
-    }
-
-    /// Starts to tolerate refusals once enough periods in a row have ended in an unexplained one.
-    fn starts_tolerance(&mut self) -> bool {
-        if self.rate >= self.proven * UNEXPLAINED_BELOW {
-            (self.unexplained, self.unexplained_answers) = (0, 0);
-            return false;
-        }
-        self.unexplained += 1;
-        self.unexplained_answers += self.period.answers;
-        if self.unexplained < self.doubt {
-            return false;
-        }
-        let refusals = f64::from(std::mem::take(&mut self.unexplained));
-        let answers = std::mem::take(&mut self.unexplained_answers) as f64;
-        let share = (2.0 * refusals / (refusals + answers)).clamp(0.04, 0.45);
-        self.tolerance = Some(Tolerance {
-            share,
-            excess: 0.0,
-            answers: 0,
-        });
-        // A steep climb would overshoot any real limit, and end the tolerance again.
-        self.rate = self.proven * CUT;
-        self.lifted_above = self.proven * 1.1;
-        true
     }
 }

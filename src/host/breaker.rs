@@ -1,146 +1,282 @@
-//! The circuit breaker of one step at one host.
+//! The circuit breaker of one step at one host, which finds out whose fault a run of failures is.
 //!
-//! While the circuit is open, one trial goes at a time. The first trials are an experiment: if the
-//! job that failed now passes, the host was overloaded; if another passes, the fault is the record's;
-//! if a probe fails too, the host is down.
+//! While the circuit is open, one trial goes at a time. The first trials are an experiment. If the
+//! job that failed now passes, the host was overloaded. If another job passes, the records were at
+//! fault. If a probe fails too, the host is down.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::event::Health;
 use super::policy::Policy;
-use super::retry::{Delays, FIRST_DELAY, LONGEST_DELAY};
+use super::retry::{Delays, FIRST_DELAY};
 use super::ticket::{Rank, Stamp, Trial};
 
-/// With no probe to send, this many failed trials show that the host is down.
+/// The failures in a row after which a host is checked. Each check that finds the host well doubles
+/// the number, since every probe is paid for.
+pub(super) const FIRST_THRESHOLD: u32 = 8;
+const LAST_THRESHOLD: u32 = 256;
+/// The failed trials that show a host to be down, if there is no probe to send.
 const TRIALS_WITHOUT_PROBE: u32 = 3;
-/// The jobs that wait may all be bad ones, so in a pause one trial in this many is a probe.
-const PROBE_EVERY: u32 = 4;
 const FORBIDDEN_DELAY: Duration = Duration::from_secs(60);
 /// Where requests fail fast: how long they wait for a host that fails, and for one that throttles.
-pub(super) const FAIL_FAST_TROUBLE: Duration = Duration::from_secs(1);
+const FAIL_FAST_TROUBLE: Duration = Duration::from_secs(1);
 pub(super) const FAIL_FAST_PAUSE: Duration = Duration::from_secs(10);
 /// How long the request that goes first after a pause may keep the others waiting.
 const LONGEST_LEAD: Duration = Duration::from_secs(5);
 /// How long the last trial before a stop has to answer.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// How the latest trial failed; before the first, why the circuit opened.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Cause {
-    Trouble,
-    Throttled,
-    Refused,
-}
-
-#[derive(Default)]
 pub(super) struct CircuitBreaker {
-    /// The first failure since the last answer.
+    policy: Arc<Policy>,
+    /// The failures since the host was last seen well, and when the first of them came.
+    pub streak: u32,
     failing_since: Option<Instant>,
+    threshold: u32,
+    successes_in_a_row: u32,
     pub open: Option<OpenCircuit>,
 }
 
 pub(super) struct OpenCircuit {
-    pub cause: Cause,
+    /// How the latest trial failed. Before the first trial, why the circuit opened.
+    pub cause: Health,
     pub began: Instant,
     /// Requests up to this serial were already under way, and show nothing of what came after.
     pub serial: u64,
+    /// The experiment is over, and has shown that the host is at fault.
     pub is_down: bool,
     /// The latest time to come back that the host gave.
     pub told_until: Option<Instant>,
-    /// How long the latest timeout took, if requests have timed out.
-    pub timeout: Option<Duration>,
-    /// The most that were in flight when one failed.
-    pub in_flight: usize,
-    /// The job that opened it. There is none when it opened only to send a probe.
-    suspect: Option<Rank>,
-    /// The first job that was throttled, and whether others have been too.
-    pub throttled: Option<Rank>,
-    pub is_general: bool,
-    next_trial: Instant,
-    trial: Option<Stamp>,
-    failed_trials: u32,
-    trials_since_probe: u32,
-    refused_trials: u32,
-    backoffs: u32,
-    pub last_failed_trial: Option<Instant>,
+    /// The job to try first. There is none when the circuit opened only to send a probe.
+    pub suspect: Option<Rank>,
+    /// The last trial was a batch that has been halved. Only a single value shows anything, so a
+    /// part of that batch goes next.
+    pub was_halved: bool,
+    pub next_trial: Instant,
+    /// The trial that is in flight.
+    pub trial: Option<Stamp>,
+    pub failed_trials: u32,
+    last_failed_trial: Option<Instant>,
+    /// The trials in a row that were rejected or refused, starting with a probe.
+    rejections_from_probe: u32,
+}
+
+/// Whose fault a streak of failures was.
+pub(super) enum Blame {
+    Host(HostFault),
+    /// This many records failed at a host that was well.
+    Records(u32),
+}
+
+pub(super) struct HostFault {
+    pub cause: Health,
+    pub began: Instant,
+    /// Every request failed, and not only those that came too fast.
+    pub was_down: bool,
 }
 
 /// The limit that ends the wait for a host.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum WaitLimit {
     MaxWait,
-    /// The host has never answered.
+    /// A host that has never answered gets only `--retry-for`.
     RetryFor,
 }
 
+/// What a step could send as a trial.
+#[derive(Clone, Copy)]
+pub(super) struct Choices {
+    pub has_probes: bool,
+    pub has_several_probes: bool,
+    pub has_untried: bool,
+    /// Jobs that have not been tried stand in for probes, which a cache would answer.
+    pub is_behind_cache: bool,
+}
+
 impl CircuitBreaker {
+    pub fn new(policy: Arc<Policy>) -> Self {
+        Self {
+            policy,
+            streak: 0,
+            failing_since: None,
+            threshold: FIRST_THRESHOLD,
+            successes_in_a_row: 0,
+            open: None,
+        }
+    }
+
     pub fn is_down(&self) -> bool {
         self.open.as_ref().is_some_and(|open| open.is_down)
     }
 
     pub fn is_paused(&self) -> bool {
-        self.open
-            .as_ref()
-            .is_some_and(|open| open.cause == Cause::Throttled)
+        self.cause() == Some(Health::Throttled)
     }
 
-    pub fn failed(&mut self, now: Instant) {
+    pub fn cause(&self) -> Option<Health> {
+        self.open.as_ref().map(|open| open.cause)
+    }
+
+    /// Takes in a failure, and says whether so many have come in a row that the host must be checked.
+    pub fn failed(&mut self, adds_to_streak: bool, now: Instant) -> bool {
         self.failing_since.get_or_insert(now);
+        self.successes_in_a_row = 0;
+        if adds_to_streak {
+            self.streak = self.streak.saturating_add(1);
+        }
+        self.streak >= self.threshold
     }
 
-    /// Opens the circuit if it is closed. `serial` is that of the latest request sent.
-    pub fn trip(
-        &mut self,
-        cause: Cause,
-        suspect: Option<Rank>,
-        delay: Duration,
-        serial: u64,
-        now: Instant,
-    ) -> &mut OpenCircuit {
-        self.failed(now);
+    /// Takes in a request that shows a well host. `was_cured` says that its job had failed before.
+    pub fn passed(&mut self, was_cured: bool) {
+        self.streak = 0;
+        self.successes_in_a_row = self.successes_in_a_row.saturating_add(1);
+        if was_cured || self.successes_in_a_row == LAST_THRESHOLD {
+            self.threshold = FIRST_THRESHOLD;
+        }
+    }
+
+    /// Opens the circuit if it is closed. `serial` is that of the host's latest request.
+    pub fn trip(&mut self, cause: Health, serial: u64, now: Instant) -> &mut OpenCircuit {
+        self.failing_since.get_or_insert(now);
         self.open.get_or_insert(OpenCircuit {
             cause,
             began: now,
             serial,
-            is_down: false,
+            // Side effects keep their order, so no other job can go to show whose fault it is.
+            is_down: self.policy.side_effects,
             told_until: None,
-            timeout: None,
-            throttled: None,
-            is_general: false,
-            in_flight: 0,
-            suspect,
-            next_trial: now + delay,
+            suspect: None,
+            was_halved: false,
+            next_trial: now,
             trial: None,
             failed_trials: 0,
-            trials_since_probe: 0,
-            refused_trials: 0,
-            backoffs: 0,
             last_failed_trial: None,
+            rejections_from_probe: 0,
         })
     }
 
-    /// Takes in an answer, and returns the open circuit that it closes.
-    pub fn answered(&mut self, sent: Stamp) -> Option<OpenCircuit> {
+    /// Takes in a response from a live host, and says whose fault that shows the streak to have been.
+    /// If the response is to a job of the streak, `cure` is how that job had failed.
+    pub fn answered(&mut self, sent: Stamp, cure: Option<Health>) -> Option<Blame> {
         let closed = self.open.take_if(|open| sent.serial > open.serial);
-        self.failing_since.take_if(|_| self.open.is_none());
-        closed
+        if self.open.is_some() {
+            return None;
+        }
+        let began = self.failing_since.take()?;
+        let outage = closed.as_ref().filter(|closed| closed.is_down);
+        if let Some(cause) = outage.map(|outage| outage.cause).or(cure) {
+            self.threshold = FIRST_THRESHOLD.max(self.threshold / 2);
+            return Some(Blame::Host(HostFault {
+                cause,
+                began,
+                was_down: outage.is_some(),
+            }));
+        }
+        // After a pause that the host asked for, time has passed, and any job might have passed too.
+        if closed?.told_until.is_some() {
+            return None;
+        }
+        self.threshold = LAST_THRESHOLD.min(2 * self.threshold);
+        Some(Blame::Records(std::mem::take(&mut self.streak)))
     }
 
-    pub fn deadline(&self, policy: &Policy, has_answered: bool) -> Option<(Instant, WaitLimit)> {
-        let open = self
-            .open
-            .as_ref()
-            .filter(|_| self.is_down() || self.is_paused() || !has_answered)?;
-        let since = self.failing_since.filter(|_| !policy.fails_fast())?;
+    /// What to send as the next trial: the first of these that there is.
+    pub fn candidates(
+        &self,
+        choices: Choices,
+        is_last_chance: bool,
+        random: &mut fastrand::Rng,
+    ) -> [Trial; 4] {
+        use Trial::{Oldest, Own, Probe, Tried, Untried};
+        let Some(open) = self.open.as_ref().filter(|_| !self.policy.side_effects) else {
+            return [Oldest; 4];
+        };
+        let wants_probe = if !open.cause.is_transient() {
+            // A probe that was rejected is confirmed by another request, with renewed credentials.
+            // A second probe is best for that, since an untried job may be a bad one.
+            open.rejections_from_probe.is_multiple_of(2)
+                || open.rejections_from_probe == 1 && choices.has_several_probes
+        } else if open.is_down {
+            // The jobs that wait may all be bad ones, which would fail even if the host were back.
+            // In a fixed order, probes could take every request that a low limit lets through.
+            random.bool()
+        } else {
+            open.suspect.is_none() || open.failed_trials >= 2 || !choices.has_untried
+        };
+        let others = if wants_probe || is_last_chance {
+            [Probe, Untried, Tried]
+        } else if open.cause.is_transient() {
+            [Untried, Tried, Probe]
+        } else {
+            [Untried, Probe, Tried]
+        };
+        let first = match open.suspect {
+            Some(rank) if open.failed_trials == 0 => Own(rank),
+            _ if open.was_halved && !choices.has_probes => Trial::Part,
+            _ => others[0],
+        };
+        [first, others[0], others[1], others[2]]
+    }
+
+    /// Says whether the request that has finished was the latest trial.
+    pub fn trial_finished(&mut self, sent: Stamp) -> bool {
+        let trial = self.open.as_mut().map(|open| &mut open.trial);
+        trial.is_some_and(|trial| trial.take_if(|trial| trial.serial == sent.serial).is_some())
+    }
+
+    /// Draws the conclusion from a failed trial, and sets the time of the next trial.
+    pub fn trial_failed(
+        &mut self,
+        cause: Health,
+        was_probe: bool,
+        choices: Choices,
+        delays: &mut Delays,
+        now: Instant,
+    ) {
+        let Some(open) = &mut self.open else { return };
+        open.cause = cause;
+        open.was_halved = false;
+        open.last_failed_trial = Some(now);
+        open.failed_trials += 1;
+        if cause.is_transient() {
+            open.rejections_from_probe = 0;
+            open.is_down |=
+                was_probe || !choices.has_probes && open.failed_trials >= TRIALS_WITHOUT_PROBE;
+        } else if was_probe || open.rejections_from_probe > 0 {
+            open.rejections_from_probe += 1;
+            open.is_down = true;
+        }
+        let open_for = now - open.began;
+        let delay = match cause {
+            Health::Forbidden if open.is_rejection_confirmed() => FORBIDDEN_DELAY,
+            _ if !cause.is_transient() || !open.is_down || open.told_until > Some(now) => {
+                Duration::ZERO
+            }
+            Health::Trouble if self.policy.fails_fast() || choices.is_behind_cache => FIRST_DELAY,
+            // A doubling delay would keep missing a host that is up only for moments.
+            Health::Trouble => delays.jitter((open_for / 10).max(FIRST_DELAY)),
+            _ if self.policy.fails_fast() => (open_for / 2).clamp(FIRST_DELAY, FAIL_FAST_PAUSE),
+            _ => delays.jitter((open_for / 2).max(FIRST_DELAY)),
+        };
+        open.next_trial = now + delay;
+    }
+
+    /// When the wait for the host is over, and which flag says so.
+    pub fn deadline(&self, has_answered: bool) -> Option<(Instant, WaitLimit)> {
+        let (open, since) = self.open.as_ref().zip(self.failing_since)?;
+        let is_dead = !has_answered && open.cause.is_transient();
+        if self.policy.fails_fast() || !(open.is_down || self.is_paused() || is_dead) {
+            return None;
+        }
         // A host that says when to come back is alive until a trial after that time says no more.
         let is_told = open.told_until > open.last_failed_trial;
-        let is_dead =
-            !has_answered && !is_told && open.cause != Cause::Refused && !policy.never_retries();
-        let retries_end = open.told_until.unwrap_or(since).max(since) + policy.retry_for;
-        let wait_ends = since + policy.max_wait;
-        Some(match is_dead && retries_end < wait_ends {
-            true => (retries_end, WaitLimit::RetryFor),
-            false => (wait_ends, WaitLimit::MaxWait),
-        })
+        let retries_end = open.told_until.unwrap_or(since).max(since) + self.policy.retry_for;
+        let wait_ends = since + self.policy.max_wait;
+        if is_dead && !is_told && !self.policy.never_retries() && retries_end < wait_ends {
+            return Some((retries_end, WaitLimit::RetryFor));
+        }
+        Some((wait_ends, WaitLimit::MaxWait))
     }
 
     /// Leaves out of the wait a span in which no request was waiting.
@@ -149,125 +285,46 @@ impl CircuitBreaker {
             *since += idle;
         }
     }
+
+    /// Where requests fail fast, until when they wait for a host that fails in this way.
+    pub fn patience_ends(&self, cause: Health) -> Option<Instant> {
+        let patience = match cause {
+            Health::Throttled => FAIL_FAST_PAUSE,
+            _ => FAIL_FAST_TROUBLE,
+        };
+        let longest = self.policy.retry_for.min(self.policy.max_wait);
+        Some(self.failing_since? + patience.min(longest))
+    }
+
+    /// Where requests fail fast, when the jobs that wait for a host that is down are given up.
+    pub fn sheds_at(&self, now: Instant) -> Option<Instant> {
+        let open = self.open.as_ref().filter(|open| open.is_down)?;
+        // Lookups wait for the next trial, so that none fails once the host is back. Side effects
+        // come one at a time, and each wait would hold up the whole stream.
+        let mut waits_until = now;
+        if !self.policy.side_effects {
+            waits_until += FIRST_DELAY;
+        }
+        let at = match open.trial {
+            Some(sent) => sent.at + FAIL_FAST_TROUBLE,
+            None if open.last_failed_trial == Some(now) || open.next_trial > waits_until => now,
+            None => return None,
+        };
+        self.patience_ends(open.cause).max(Some(at))
+    }
 }
 
 impl OpenCircuit {
-    /// What to send next: the first of these that there is.
-    pub fn candidates(
-        &self,
-        policy: &Policy,
-        has_untried: bool,
-        trials_to_a_probe: u32,
-        is_last_chance: bool,
-    ) -> [Trial; 4] {
-        use Trial::{Oldest, Own, Probe, Tried, Untried};
-        let number = self.failed_trials + 1;
-        let probes = match self.cause {
-            _ if policy.side_effects => return [Oldest; 4],
-            _ if is_last_chance => true,
-            // A refused probe is confirmed by a request of another kind.
-            Cause::Refused => self.refused_trials.is_multiple_of(2),
-            Cause::Throttled => number.is_multiple_of(PROBE_EVERY),
-            Cause::Trouble if self.is_down => self.trials_since_probe + 1 >= trials_to_a_probe,
-            Cause::Trouble => self.suspect.is_none() || number > 2 || !has_untried,
-        };
-        let others = match self.cause {
-            _ if probes => [Probe, Untried, Tried],
-            Cause::Refused => [Untried, Probe, Tried],
-            _ => [Untried, Tried, Probe],
-        };
-        // The first pause for a bare 429 is a guess, and often too short.
-        let own_trials = 1 + u32::from(self.cause == Cause::Throttled && self.told_until.is_none());
-        let first = self
-            .suspect
-            .filter(|_| number <= own_trials)
-            .map_or(others[0], Own);
-        [first, others[0], others[1], others[2]]
+    /// Whether a probe has been rejected or refused, and one more request after the probe.
+    pub fn is_rejection_confirmed(&self) -> bool {
+        self.rejections_from_probe >= 2
     }
 
-    pub fn trial_sent(&mut self, sent: Stamp) {
-        self.trial = Some(sent);
-    }
-
-    /// When the trial that is in flight was sent.
-    pub fn trial_began(&self) -> Option<Instant> {
-        self.trial.map(|trial| trial.at)
-    }
-
-    /// Says whether the request that has finished was the latest trial.
-    pub fn trial_finished(&mut self, sent: Stamp) -> bool {
-        self.trial
-            .take_if(|trial| trial.serial == sent.serial)
-            .is_some()
-    }
-
-    /// Draws the conclusion from a failed trial, and sets the time of the next.
-    pub fn trial_failed(
-        &mut self,
-        cause: Cause,
-        was_probe: bool,
-        has_probes: bool,
-        policy: &Policy,
-        delays: &mut Delays,
-        now: Instant,
-    ) {
-        (self.cause, self.last_failed_trial) = (cause, Some(now));
-        self.failed_trials += 1;
-        self.trials_since_probe = if was_probe {
-            0
-        } else {
-            self.trials_since_probe + 1
-        };
-        self.refused_trials = match cause {
-            Cause::Refused => self.refused_trials + 1,
-            _ => 0,
-        };
-        let open_for = now - self.began;
-        self.is_down |= match cause {
-            Cause::Trouble => {
-                was_probe || !has_probes && self.failed_trials >= TRIALS_WITHOUT_PROBE
-            }
-            Cause::Refused => self.is_refusal_confirmed(),
-            Cause::Throttled => policy.fails_fast() && open_for >= self.patience(policy),
-        };
-        let delay = match cause {
-            Cause::Refused if self.is_refusal_confirmed() => FORBIDDEN_DELAY,
-            Cause::Refused => Duration::ZERO,
-            Cause::Trouble if !self.is_down => Duration::ZERO,
-            Cause::Trouble if policy.fails_fast() => FIRST_DELAY,
-            // A doubling delay would keep missing a host that is up only for moments.
-            Cause::Trouble => delays.jitter((open_for / 10).clamp(FIRST_DELAY, LONGEST_DELAY)),
-            Cause::Throttled if self.told_until > Some(now) => Duration::ZERO,
-            Cause::Throttled if self.is_down && policy.fails_fast() => FAIL_FAST_PAUSE,
-            // A pause of a few requests' worth first grows to the length of a backoff.
-            Cause::Throttled if open_for < FIRST_DELAY / 2 => open_for * 2,
-            Cause::Throttled => {
-                self.backoffs += 1;
-                delays.after(self.backoffs - 1)
-            }
-        };
-        self.next_trial = now + delay;
-    }
-
-    /// A probe has been refused, and one more request after it.
-    pub fn is_refusal_confirmed(&self) -> bool {
-        self.refused_trials >= 2
-    }
-
-    /// Where requests fail fast, how long they wait before they do.
-    pub fn patience(&self, policy: &Policy) -> Duration {
-        let patience = match self.cause {
-            Cause::Throttled => FAIL_FAST_PAUSE,
-            _ => FAIL_FAST_TROUBLE,
-        };
-        patience.min(policy.retry_for).min(policy.max_wait)
-    }
-
-    /// When the next trial may go; `None` while one must finish first. The host gets a last chance
-    /// at the `deadline`.
+    /// When the next trial may go, or `None` while another must finish first. The host gets a last
+    /// chance at the `deadline`.
     pub fn trial_opens(&self, deadline: Option<Instant>) -> Option<Instant> {
         let lead = match self.trial {
-            Some(_) if self.is_down || self.cause != Cause::Throttled => return None,
+            Some(_) if self.cause != Health::Throttled => return None,
             trial => trial.map(|trial| trial.at + LONGEST_LEAD),
         };
         let next = deadline.map_or(self.next_trial, |last| self.next_trial.min(last));
@@ -276,9 +333,9 @@ impl OpenCircuit {
 
     /// When the run stops if nothing succeeds.
     pub fn stops_at(&self, deadline: Instant) -> Instant {
-        match self.last_failed_trial >= Some(deadline) {
-            true => deadline,
-            false => deadline.max(self.began) + GRACE,
+        if self.last_failed_trial >= Some(deadline) {
+            return deadline;
         }
+        deadline.max(self.began) + GRACE
     }
 }

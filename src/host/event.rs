@@ -12,15 +12,16 @@ use super::rate::Rate;
 
 /// What the scheduler needs to know of a job.
 pub trait Work {
-    /// The last failure with the server's reason, secrets masked.
-    fn last_failure(&self) -> String;
-    /// Whether any hop of it has been tried.
+    /// Whether any hop of the job has been tried.
     fn has_begun(&self) -> bool;
+    /// Whether the job has some of the values of a batch that has already been sent.
+    fn is_part(&self) -> bool;
 }
 
 /// How a hop ended.
 pub struct AttemptResult<J> {
     pub health: Health,
+    pub failure: Option<HopFailure>,
     pub limits: RateLimitHeaders,
     /// HTTP exchanges made. Above 1 for an authentication handshake, which the rate is charged for.
     pub exchanges: u32,
@@ -36,6 +37,7 @@ impl<J> Default for AttemptResult<J> {
     fn default() -> Self {
         Self {
             health: Health::Unknown,
+            failure: None,
             limits: RateLimitHeaders::default(),
             exchanges: 0,
             next: Next::Done,
@@ -44,6 +46,16 @@ impl<J> Default for AttemptResult<J> {
             denial: None,
         }
     }
+}
+
+#[derive(Clone, Default)]
+pub struct HopFailure {
+    /// The failure with the server's reason, secrets masked.
+    pub text: String,
+    /// Zero when no response came.
+    pub status: u16,
+    /// A hash that is the same for failures which differ only in ids and numbers.
+    pub signature: u64,
 }
 
 /// What some answers said that they cost.
@@ -68,8 +80,8 @@ pub enum Denial {
 pub enum Health {
     /// An answer, a miss, or a redirect to another host.
     Succeeded,
-    /// Any other final status, those in `--fail-on` too. The host is there, but a gateway can send
-    /// such a status while the service behind it is down.
+    /// A failure that is about its own request: a 404, 409 or 410, or a status in `--fail-on`. The
+    /// host is there, but a gateway can send such a status while the service behind it is down.
     Answered,
     /// A redirect within the host, which may come before any look at the credentials.
     Redirected,
@@ -77,16 +89,31 @@ pub enum Health {
     Pending,
     /// `--retry-on` of a status that shows a live host.
     NotReady,
-    /// A 429, or a 403 or 503 for which [`RateLimitHeaders::says_when`].
+    /// The service says that it is asked too much.
     Throttled,
-    /// Any other failure that is retried.
+    /// Any other failure that is retried, such as a reset or a 500.
     Trouble,
     /// A side effect failed, and the server may have acted on it.
     InDoubt,
-    /// A 401, 402, 403 or 407, or a refused proxy login or token request.
+    /// The credentials were refused: a 401, 402 or 407, or a refused proxy login or token request.
     Refused,
-    /// Says nothing of the host.
+    /// A 403, which may be about the record, about the credentials, or a ban for a while.
+    Forbidden,
+    /// Any other failure that is not retried, such as a 400, a `--fail-when` or a login page.
+    Rejected,
+    /// The hop says nothing of the host.
     Unknown,
+}
+
+impl Health {
+    pub(super) fn is_refusal(self) -> bool {
+        matches!(self, Self::Refused | Self::Forbidden)
+    }
+
+    /// Whether the hop failed in a way that waiting a moment may cure.
+    pub(super) fn is_transient(self) -> bool {
+        matches!(self, Self::Throttled | Self::Trouble)
+    }
 }
 
 /// What a job wants after a hop.
@@ -95,19 +122,18 @@ pub enum Next<J> {
     /// A redirect or the next page: a new hop, with a fresh retry budget.
     Follow(Origin, J),
     Retry(J),
-    /// It may have been paid for, so it is sent again only if the host turns out to be at fault.
-    RetryIfHostFailed(J),
-    /// Handed back through [`HostEvent::GaveUp`] once the refusal is known to be about this job, so
-    /// that a wrong or expired key stops the run before any record is written as failed.
-    Refused(J),
+    /// The job has failed, and is sent again only if its host turns out to be at fault. Otherwise it
+    /// comes back through [`HostEvent::GaveUp`]. So a key that has expired stops the run before any
+    /// record is written as failed.
+    Final(J),
     /// The allowance or a stored quota held a request back, so the hop goes back into the queue.
     Denied(J),
 }
 
 /// What the scheduler has to tell.
 pub enum HostEvent<J> {
-    /// The job will not be sent again. `unsent` says why when this hop was never tried; otherwise
-    /// the job knows its last failure.
+    /// The job will not be sent again. If its hop was never tried, `unsent` says why. Otherwise the
+    /// job knows its last failure.
     GaveUp { job: J, unsent: Option<String> },
     /// A long wait starts.
     Wait(Wait),
@@ -120,8 +146,7 @@ pub enum HostEvent<J> {
 pub struct Demand {
     /// While memory is short, only jobs of this order or less may go.
     pub last_admissible: u64,
-    /// False once every job of the run has been submitted. It matters only at a host that has never
-    /// answered, where the run ends with exit 1 if every record has had its retries.
+    /// False once every job of the run has been submitted, so that no job need wait for another.
     pub more_to_come: bool,
     /// The orders of the records in the window, as ranges. The oldest record's range is the first.
     pub open: SmallVec<[Range<u64>; 2]>,

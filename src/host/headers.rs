@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::HeaderMap;
-use http::header::{AGE, DATE, RETRY_AFTER};
+use http::header::{DATE, RETRY_AFTER};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::duration::FOREVER;
@@ -17,14 +17,14 @@ const SECOND: Duration = Duration::from_secs(1);
 /// The pace that a response asks for. Values that make no sense are left out.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct RateLimitHeaders {
-    /// Zero when no response came.
-    pub(super) status: u16,
     pub(super) retry_after: Option<Duration>,
-    pub(super) allowance: Option<ReportedQuota>,
+    pub(super) quota: Option<ReportedQuota>,
     /// A hash of the name of the quota that the request drew on; zero if it has none.
     pub(super) bucket: u64,
     /// A cache gave the response, so it says nothing of how the host is now.
     pub(super) is_cached: bool,
+    /// A shared cache may keep the response, and not every cache says when it has answered.
+    pub is_cacheable: bool,
 }
 
 /// The tightest of the quotas that a response reports.
@@ -73,12 +73,18 @@ impl RateLimitHeaders {
         let span = |text: &str| time_until(text, || *date);
 
         let mut families = Vec::new();
-        let (mut retry_after, mut bucket) = (None, 0);
+        let mut retry_after = None;
+        let mut bucket = 0;
+        let mut is_cached = false;
         for (name, value) in headers {
             let name = name.as_str();
             let value = || value.to_str().unwrap_or_default();
             match name {
                 "retry-after-ms" => retry_after = number(value()).map(|ms| seconds(ms / 1e3)),
+                "age" => is_cached |= number(value()).is_some_and(|age| age > 0.0),
+                "x-cache" | "x-cache-status" | "cf-cache-status" | "cache-status" => {
+                    is_cached |= value().to_ascii_lowercase().contains("hit")
+                }
                 "ratelimit" => read_structured(value(), &mut families),
                 "x-rl" => family(&mut families, ("", "")).remaining = value(),
                 "x-ttl" => family(&mut families, ("", "")).reset = value(),
@@ -91,25 +97,28 @@ impl RateLimitHeaders {
         }
         retry_after = retry_after.or_else(|| span(text(RETRY_AFTER)?));
 
-        let is_cached = text(AGE).and_then(number).is_some_and(|age| age > 0.0);
-        let mut allowance = tightest(&families, span).filter(|_| !is_cached);
-        if status == 429 && retry_after.is_none() && allowance.is_none() {
+        let mut quota = tightest(&families, span).filter(|_| !is_cached);
+        if status == 429 && retry_after.is_none() && quota.is_none() {
             let bare = families.iter().filter(|family| family.remaining.is_empty());
             retry_after = bare.filter_map(|family| span(family.reset)).min();
         }
         // A reset may be when the quota is whole again; Retry-After is when one request may go.
-        if let (Some(allowance), Some(_)) = (&mut allowance, retry_after)
-            && allowance.remaining == 0
+        if let (Some(quota), Some(_)) = (&mut quota, retry_after)
+            && quota.remaining == 0
         {
-            (allowance.reset, allowance.kind) = (retry_after, ResetKind::Exact);
+            (quota.reset, quota.kind) = (retry_after, ResetKind::Exact);
         }
         RateLimitHeaders {
-            status,
             retry_after,
-            allowance,
+            quota,
             bucket,
             is_cached,
+            is_cacheable: false,
         }
+    }
+
+    pub fn has_retry_after(&self) -> bool {
+        self.retry_after.is_some()
     }
 
     /// Whether the response says when to come back.
@@ -126,7 +135,7 @@ impl RateLimitHeaders {
     }
 
     pub fn come_back(&self) -> Option<Duration> {
-        let spent = self.allowance.filter(|allowance| allowance.remaining == 0);
+        let spent = self.quota.filter(|quota| quota.remaining == 0);
         self.retry_after.or_else(|| spent?.reset)
     }
 }
@@ -198,7 +207,7 @@ fn read_structured<'h>(value: &'h str, families: &mut Vec<Family<'h>>) {
 }
 
 fn tightest(families: &[Family], span: impl Fn(&str) -> Option<Duration>) -> Option<ReportedQuota> {
-    let mut allowances = Vec::new();
+    let mut quotas = Vec::new();
     for family in families {
         let is_list = family.remaining.contains(',');
         let mut limits = family.limit.split(',');
@@ -210,13 +219,14 @@ fn tightest(families: &[Family], span: impl Fn(&str) -> Option<Duration>) -> Opt
                 continue;
             };
             // A limit of 0 stands for none, and tokens tell nothing of requests until they run out.
-            if limit == Some(0.0) || (family.name.1.ends_with("tokens") && remaining >= 1.0) {
+            let is_tokens = family.name.1.ends_with("tokens");
+            if limit == Some(0.0) || is_tokens && remaining >= 1.0 {
                 continue;
             }
             let missing = limit.map_or(0.0, |limit| limit - remaining) as u64;
             let kind = match reset.and_then(number) {
                 Some(count) if count < EPOCH_SECONDS => ResetKind::Bare,
-                None if family.name.1 == "requests" && missing > 0 => {
+                None if (is_tokens || family.name.1 == "requests") && missing > 0 => {
                     ResetKind::UntilFull { missing }
                 }
                 _ => ResetKind::Exact,
@@ -226,16 +236,16 @@ fn tightest(families: &[Family], span: impl Fn(&str) -> Option<Duration>) -> Opt
                 "0" => Some(SECOND),
                 reset => span(reset),
             });
-            allowances.push(ReportedQuota {
+            quotas.push(ReportedQuota {
                 remaining: remaining as u64,
                 reset,
                 kind,
             });
         }
     }
-    allowances
+    quotas
         .into_iter()
-        .min_by_key(|allowance| (allowance.remaining, std::cmp::Reverse(allowance.reset)))
+        .min_by_key(|quota| (quota.remaining, std::cmp::Reverse(quota.reset)))
 }
 
 /// A number that is not negative, less any `;parameters`.

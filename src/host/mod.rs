@@ -6,14 +6,15 @@
 mod adaptive;
 mod breaker;
 mod concurrency;
+mod congestion;
 mod event;
-mod evidence;
 mod guard;
 mod headers;
-mod in_flight;
 mod ledger;
 mod notice;
+mod pace;
 mod policy;
+mod probes;
 mod queue;
 mod quota;
 mod rate;
@@ -21,17 +22,20 @@ mod reset;
 mod retry;
 mod scheduler;
 mod state;
+mod step;
 #[cfg(test)]
 mod tests;
 mod ticket;
 
-pub use self::event::{AttemptResult, Cost, Demand, Denial, Health, HostEvent, Next, Work};
-pub use self::evidence::PROBES_KEPT;
+pub use self::event::{
+    AttemptResult, Cost, Demand, Denial, Health, HopFailure, HostEvent, Next, Work,
+};
 pub use self::guard::HostGuard;
 pub use self::headers::RateLimitHeaders;
 pub use self::ledger::{Allowance, rounded};
 pub use self::notice::Wait;
 pub use self::policy::{Origin, Policy};
+pub use self::probes::PROBES_KEPT;
 pub use self::rate::{Rate, time_for};
 pub use self::scheduler::Scheduler;
 pub use self::ticket::Ticket;

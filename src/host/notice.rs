@@ -3,7 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::breaker::{Cause, WaitLimit};
+use super::breaker::WaitLimit;
+use super::event::{Health, HopFailure};
 use super::policy::{Origin, Policy};
 use super::rate::Rate;
 use crate::duration::show_roughly as span;
@@ -22,14 +23,14 @@ pub(super) enum Reason {
     Quota,
     Told,
     Throttled,
-    /// With the last failure.
+    /// This and the next two reasons hold the text of the last failure.
     Down(String),
     Forbidden(String),
     Backoff(String),
 }
 
 impl Wait {
-    /// For the progress line, which a narrow terminal cuts short.
+    /// A short form for the progress line, which a narrow terminal cuts short.
     pub fn brief(&self) -> String {
         let why = match self.reason {
             Reason::Rate(_) => "--rate",
@@ -68,26 +69,20 @@ impl fmt::Display for Wait {
 
 const KEEP_GOING: &str = "--keep-going fails records instead of stopping";
 
-/// The host's latest failure.
-#[derive(Default)]
-pub(super) struct LastFailure {
-    pub text: String,
-    /// Zero when no response came.
-    pub status: u16,
-}
+const FAIL_ON: &str = "--fail-on makes a status final and no reason to stop";
 
 pub(super) fn waited_too_long(
     origin: &str,
-    cause: Cause,
+    cause: Health,
     limit: WaitLimit,
     policy: &Policy,
-    last: &LastFailure,
+    last: &HopFailure,
 ) -> String {
     let (what, flag, waited) = match (limit, cause) {
         (WaitLimit::RetryFor, _) => ("has failed every request", "--retry-for", policy.retry_for),
-        (_, Cause::Trouble) => ("has been down", "--max-wait", policy.max_wait),
-        (_, Cause::Throttled) => ("has been paused", "--max-wait", policy.max_wait),
-        (_, Cause::Refused) => ("has refused every request", "--max-wait", policy.max_wait),
+        (_, Health::Trouble) => ("has been down", "--max-wait", policy.max_wait),
+        (_, Health::Throttled) => ("has been paused", "--max-wait", policy.max_wait),
+        _ => ("has refused every request", "--max-wait", policy.max_wait),
     };
     let fail_on = match last.status {
         ..400 => String::new(),
@@ -105,7 +100,7 @@ pub(super) fn pause_too_long(
     origin: &str,
     pause: Duration,
     policy: &Policy,
-    last: Option<&LastFailure>,
+    last: Option<&HopFailure>,
 ) -> String {
     let (pause, most) = (span(pause), span(policy.max_wait));
     let cause = match last {
@@ -123,40 +118,51 @@ pub(super) fn rate_too_low(origin: &str, rate: Rate, wait: Duration, policy: &Po
     )
 }
 
-pub(super) fn credentials_refused(origin: &str, was_accepted: bool, last: &str) -> String {
-    let what = match was_accepted {
-        true => "no longer accepts",
-        false => "does not accept",
-    };
-    format!(
-        "{origin} {what} the credentials: {last} \
-         (check that they are valid and have credit; --fail-on makes a status final and no reason to stop; {KEEP_GOING})"
-    )
+/// Why the run stops for failures that waiting will not cure.
+#[derive(Clone, Copy)]
+pub(super) enum Hopeless {
+    /// A lookup that once succeeded has failed, or the credentials of a side effect were refused.
+    Changed { health: Health, was_accepted: bool },
+    /// This many requests were refused, and none was accepted.
+    AllRefused(u32),
+    /// This many lookups in a row failed in the same way.
+    AllRejected(u32),
+    /// This many side effects in a row failed in the same way.
+    SideEffects(u32, Health),
 }
 
-pub(super) fn side_effects_failing(origin: &str, count: u32, are_in_doubt: bool) -> String {
-    let how = match are_in_doubt {
-        true => "failed, and may have been acted on all the same",
-        false => "been forbidden",
-    };
-    format!(
-        "{count} side effects in a row at {origin} have {how} \
-         (--fail-on makes a status final and no reason to stop; --keep-going goes on regardless)"
-    )
+impl Hopeless {
+    pub fn message(self, origin: &str, last: &HopFailure) -> String {
+        const CREDENTIALS: &str = "check that the credentials are valid and have credit; ";
+        let (what, advice) = match self {
+            Self::Changed {
+                health: Health::Rejected,
+                ..
+            } => ("now fails requests that it once answered".into(), ""),
+            Self::Changed {
+                was_accepted: true, ..
+            } => ("no longer accepts the credentials".into(), CREDENTIALS),
+            Self::Changed { .. } => ("does not accept the credentials".into(), CREDENTIALS),
+            Self::AllRefused(1) => ("refused the first request".into(), CREDENTIALS),
+            Self::AllRefused(count) => (
+                format!("refused all of the first {count} requests"),
+                CREDENTIALS,
+            ),
+            Self::AllRejected(count) => (format!("failed {count} requests in a row alike"), ""),
+            Self::SideEffects(count, Health::InDoubt) => (
+                format!("failed {count} side effects in a row, which may have been acted on"),
+                "",
+            ),
+            Self::SideEffects(count, _) => (format!("rejected {count} side effects in a row"), ""),
+        };
+        format!(
+            "{origin} {what}: {} ({advice}{FAIL_ON}; {KEEP_GOING})",
+            last.text
+        )
+    }
 }
 
-pub(super) fn all_refused(origin: &str, count: u32, last: &str) -> String {
-    let which = match count {
-        1 => "the first request".to_owned(),
-        _ => format!("all of the first {count} requests"),
-    };
-    format!(
-        "{origin} refused {which}: {last} \
-         (check the credentials; --fail-on makes a status final and no reason to stop; {KEEP_GOING})"
-    )
-}
-
-pub(super) fn unsent_while_down(origin: &str, last: &LastFailure) -> String {
+pub(super) fn unsent_while_down(origin: &str, last: &HopFailure) -> String {
     format!("not sent, since {origin} is down: {}", last.text)
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::rate::Rate;
 
-/// `https://host:port`. All steps that reach one share its limits.
+/// `https://host:port`. All steps that ask one origin share its limits.
 pub type Origin = Arc<str>;
 
 /// The rules of one HTTP step.
@@ -16,19 +16,19 @@ pub struct Policy {
     /// `-j auto`: `jobs` is only the ceiling.
     pub auto_jobs: bool,
     pub side_effects: bool,
-    /// Ceilings for each host that the step reaches. They bind the other steps to that host too.
+    /// Ceilings for each host that the step reaches. They also bind other steps that ask that host.
     pub rates: Vec<Rate>,
     pub retry_for: Duration,
     pub retries: Option<u32>,
     pub max_wait: Duration,
     pub keep_going: bool,
     pub record_chosen_hosts: bool,
-    /// A cache file keeps its long rates, so a later run can do what they do not allow now.
+    /// A cache file keeps count for the long rates, so a later run can do what they forbid now.
     pub has_stored_quota: bool,
     /// From `--max-failures`, which must also bound the tries of a wrong password.
     pub max_failures: Option<u64>,
     pub has_password: bool,
-    /// Its answers tell what they cost.
+    /// The step has `--cost`, so its answers tell what they cost.
     pub has_cost: bool,
     pub sends_batches: bool,
     /// One answer may well take several requests, as with pages or polls.
@@ -45,7 +45,7 @@ impl Policy {
         self.retries == Some(0) || self.retry_for.is_zero()
     }
 
-    /// Whether a job waits until its host has been seen well before it fails.
+    /// Whether a lookup that has succeeded may be sent again, to see if its host is well.
     pub fn sends_probes(&self) -> bool {
         !(self.side_effects || self.fails_fast() || self.never_retries())
     }

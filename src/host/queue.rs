@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
-use super::retry::{Refund, RetryBudget};
+use super::breaker::HostFault;
+use super::event::Health;
+use super::retry::RetryBudget;
 use super::ticket::{Rank, Trial};
 
 pub(super) struct QueuedJob<J> {
@@ -16,15 +18,25 @@ pub(super) struct QueuedJob<J> {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Verdict {
     RetryAt(Instant),
-    Failed,
-    Refused,
+    /// The job fails. This is what its last hop showed.
+    Failed(Health),
+}
+
+impl Verdict {
+    fn may_be_retried(self) -> bool {
+        match self {
+            Self::RetryAt(_) => true,
+            Self::Failed(health) => health.is_transient(),
+        }
+    }
 }
 
 pub(super) struct HostQueue<J> {
     untried: BTreeMap<Rank, Box<QueuedJob<J>>>,
+    /// Jobs whose backoff is over.
     due: BTreeMap<Rank, Box<QueuedJob<J>>>,
     backing_off: BTreeMap<(Instant, Rank), Box<QueuedJob<J>>>,
-    /// Jobs whose failure may be the host's, in the order that they failed.
+    /// Jobs whose failure may be the host's fault, in the order that they failed.
     parked: VecDeque<(Verdict, Box<QueuedJob<J>>)>,
 }
 
@@ -65,14 +77,14 @@ impl<J> HostQueue<J> {
         !self.parked.is_empty()
     }
 
-    pub fn parked_refusals(&self) -> usize {
-        self.parked
-            .iter()
-            .filter(|(verdict, _)| *verdict == Verdict::Refused)
-            .count()
+    /// Whether every parked job was rejected, as by a 400.
+    pub fn has_only_rejections(&self) -> bool {
+        let mut verdicts = self.parked.iter().map(|(verdict, _)| verdict);
+        verdicts.all(|verdict| *verdict == Verdict::Failed(Health::Rejected))
     }
 
-    /// Lets the jobs go on that failed before request `well` was sent. Gives those that have ended.
+    /// Unparks the jobs that failed before the request with the serial `well` was sent. It stops at
+    /// each job that has ended, and returns that job.
     pub fn unpark(&mut self, well: u64) -> Option<QueuedJob<J>> {
         loop {
             match self
@@ -85,16 +97,25 @@ impl<J> HostQueue<J> {
         }
     }
 
-    /// The failures since request `well` were the host's, so their jobs start again from there.
-    pub fn refund(&mut self, well: u64, refund: Refund) {
+    /// Takes back the failures that have turned out to be the host's fault. They are among
+    /// those since the request with the serial `well`.
+    pub fn refund(&mut self, well: u64, fault: &HostFault) {
+        // A pause explains only throttling, and an outage explains everything else.
+        let was_pause = fault.cause == Health::Throttled;
+        let is_explained =
+            |job: &QueuedJob<J>| was_pause == (job.budget.last_health == Some(Health::Throttled));
         for (verdict, job) in std::mem::take(&mut self.parked) {
-            match job.budget.is_owed(well, refund) {
-                true => drop(self.due.insert(job.rank, job)),
-                false => self.parked.push_back((verdict, job)),
+            // Overload explains no rejection, but an outage or a ban does.
+            if is_explained(&job) && (fault.was_down || verdict.may_be_retried()) {
+                self.due.insert(job.rank, job);
+            } else {
+                self.parked.push_back((verdict, job));
             }
         }
         for job in self.due.values_mut().chain(self.backing_off.values_mut()) {
-            job.budget.refund(well, refund);
+            if is_explained(job) {
+                job.budget.refund(well);
+            }
         }
     }
 
@@ -117,7 +138,7 @@ impl<J> HostQueue<J> {
             .map(|(&(until, _), _)| until)
     }
 
-    pub fn oldest_untried(&self) -> Option<Rank> {
+    fn oldest_untried(&self) -> Option<Rank> {
         self.untried.first_key_value().map(|(&rank, _)| rank)
     }
 
@@ -129,10 +150,8 @@ impl<J> HostQueue<J> {
 
     /// Jobs that have failed and may be sent again.
     fn tried(&self) -> impl Iterator<Item = &QueuedJob<J>> {
-        let parked = self
-            .parked
-            .iter()
-            .filter(|(verdict, _)| *verdict != Verdict::Refused);
+        let parked = self.parked.iter();
+        let parked = parked.filter(|(verdict, _)| verdict.may_be_retried());
         let waiting = self.due.values().chain(self.backing_off.values());
         waiting.chain(parked.map(|(_, job)| job)).map(|job| &**job)
     }
@@ -147,6 +166,11 @@ impl<J> HostQueue<J> {
         match trial {
             Trial::Own(rank) => tried().find(|&other| other == rank),
             Trial::Untried => random.choice(self.untried.keys()).copied(),
+            Trial::Part => self
+                .untried
+                .keys()
+                .min_by_key(|rank| rank.submission)
+                .copied(),
             Trial::Tried => Some(self.tried().min_by_key(|job| job.budget.last_failed)?.rank),
             Trial::Oldest => tried().chain(self.oldest_untried()).min(),
             Trial::Probe => None,
@@ -169,20 +193,13 @@ impl<J> HostQueue<J> {
         job.map(|job| *job)
     }
 
-    pub fn drain(&mut self) -> impl Iterator<Item = QueuedJob<J>> + use<J> {
-        let Self {
-            untried,
-            due,
-            backing_off,
-            parked,
-        } = std::mem::replace(self, Self::new());
-        let tried = parked
-            .into_iter()
-            .map(|(_, job)| job)
-            .chain(backing_off.into_values());
-        tried
-            .chain(due.into_values())
-            .chain(untried.into_values())
-            .map(|job| *job)
+    /// Takes out every job.
+    pub fn drain(&mut self) -> impl Iterator<Item = Box<QueuedJob<J>>> + use<J> {
+        let old = std::mem::replace(self, Self::new());
+        let parked = old.parked.into_iter().map(|(_, job)| job);
+        parked
+            .chain(old.backing_off.into_values())
+            .chain(old.due.into_values())
+            .chain(old.untried.into_values())
     }
 }

@@ -44,7 +44,7 @@ impl Quota {
     /// Rewrites the reset as the time until one more request may go.
     pub fn interpret(
         &mut self,
-        allowance: &mut ReportedQuota,
+        reported: &mut ReportedQuota,
         is_refusal: bool,
         sent: Stamp,
         max_wait: Duration,
@@ -52,15 +52,15 @@ impl Quota {
     ) {
         if self
             .reading
-            .interpret(allowance, is_refusal, sent, max_wait, now)
+            .interpret(reported, is_refusal, sent, max_wait, now)
         {
             self.window = None;
         }
     }
 
     /// Takes in an answer to the request `sent`. `serial` is that of the latest request sent.
-    pub fn observe(&mut self, allowance: ReportedQuota, sent: Stamp, serial: u64, now: Instant) {
-        let reset = allowance.reset.unwrap_or_default();
+    pub fn observe(&mut self, reported: ReportedQuota, sent: Stamp, serial: u64, now: Instant) {
+        let reset = reported.reset.unwrap_or_default();
         self.is_precise |= reset.subsec_nanos() != 0;
         let grain = if self.is_precise {
             Duration::ZERO
@@ -68,7 +68,7 @@ impl Quota {
             GRAIN
         };
         let seen = QuotaWindow {
-            left: allowance.remaining,
+            left: reported.remaining,
             known_at: serial,
             ends_after: sent.at + reset.saturating_sub(grain),
             ends_by: now + reset,

@@ -40,17 +40,17 @@ impl ResetReading {
     /// were read in another way.
     pub fn interpret(
         &mut self,
-        allowance: &mut ReportedQuota,
+        reported: &mut ReportedQuota,
         is_refusal: bool,
         sent: Stamp,
         max_wait: Duration,
         now: Instant,
     ) -> bool {
-        let Some(reset) = &mut allowance.reset else {
+        let Some(reset) = &mut reported.reset else {
             return false;
         };
-        let is_spent = allowance.remaining == 0;
-        match allowance.kind {
+        let is_spent = reported.remaining == 0;
+        match reported.kind {
             ResetKind::Exact => false,
             ResetKind::UntilFull { missing } => {
                 if !is_refusal && self.refusals < REFUSALS_TO_DISPROVE {

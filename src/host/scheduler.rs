@@ -1,18 +1,20 @@
 //! Holds every job that waits to be sent, and picks the next across steps and hosts.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
 use super::concurrency::Concurrency;
-use super::event::{AttemptResult, Demand, Denial, Health, HostEvent, Next, Work};
+use super::event::{AttemptResult, Demand, Denial, HostEvent, Next, Work};
 use super::ledger::{Allowance, Ledger};
 use super::notice::{Wait, rate_too_low};
 use super::policy::{Origin, Policy};
 use super::queue::QueuedJob;
 use super::retry::{Delays, RetryBudget};
-use super::state::{EventQueue, Host, HostContext, Supply};
+use super::state::Host;
+use super::step::{HostContext, Supply};
 use super::ticket::{HostId, Rank, Ticket};
 use crate::duration::FOREVER;
 
@@ -22,6 +24,7 @@ const HOSTS_KEPT: usize = 4096;
 const HOSTS_ASKED: usize = 16;
 
 struct StepState {
+    policy: Arc<Policy>,
     in_flight: usize,
     concurrency: Concurrency,
     /// The hosts at which this step may send now, by the rank of the request that waits there.
@@ -44,9 +47,10 @@ pub struct Scheduler<J> {
     timers: BTreeSet<(Instant, HostId)>,
     demand: Demand,
     /// The hosts to review when the supply of jobs changes.
-    watching_demand: BTreeSet<HostId>,
-    /// The source of host ids, and of the second half of a rank.
-    counter: u64,
+    watching_supply: BTreeSet<HostId>,
+    /// Gives each host its id, and each job the `submission` of its rank.
+    counter: i64,
+    /// The number of hosts at which the idle ones are next forgotten.
     sweep_at: usize,
     /// Threads read the clock before they take their turn here, so times may come out of order.
     latest_time: Option<Instant>,
@@ -69,30 +73,29 @@ impl<J: Work> Scheduler<J> {
             ledger: Ledger::new(allowance, &steps),
             rationed: Vec::new(),
             steps: steps
-                .iter()
+                .into_iter()
                 .map(|policy| StepState {
                     in_flight: 0,
-                    concurrency: Concurrency::new(policy),
+                    concurrency: Concurrency::new(&policy),
                     ready: BTreeMap::new(),
+                    policy: Arc::new(policy),
                 })
                 .collect(),
             context: HostContext {
-                policies: steps,
                 delays: Delays::new(seed),
                 supply: Supply {
                     last_admissible: u64::MAX,
                     more_to_come: true,
+                    is_short: false,
                 },
-                events: EventQueue {
-                    events: VecDeque::new(),
-                    unfinished: 0,
-                    has_stopped: false,
-                },
+                events: VecDeque::new(),
+                unfinished: 0,
+                has_stopped: false,
             },
             hosts: HashMap::default(),
             ids: HashMap::default(),
             timers: BTreeSet::new(),
-            watching_demand: BTreeSet::new(),
+            watching_supply: BTreeSet::new(),
             demand: Demand::default(),
             counter: 0,
             sweep_at: HOSTS_KEPT,
@@ -102,8 +105,10 @@ impl<J: Work> Scheduler<J> {
 
     /// Says which host a step will ask, so that its rates bind earlier steps from the start.
     pub fn declare(&mut self, step: usize, origin: Origin, now: Instant) {
-        let id = self.join(step, origin, true, now);
-        if !self.context.policies[step].rates.is_empty() {
+        let id = self.find_host(origin, true, now);
+        let rates = &self.steps[step].policy.rates;
+        host(&mut self.hosts, id).pace.add_rates(rates);
+        if !rates.is_empty() {
             self.rationed.push((step, id));
         }
     }
@@ -111,7 +116,9 @@ impl<J: Work> Scheduler<J> {
     /// Tells a declared host when other runs sent their requests, the earliest first.
     pub fn recall(&mut self, origin: &Origin, sent: &[Instant]) {
         if let Some(&id) = self.ids.get(origin) {
-            host(&mut self.hosts, id).recall(sent);
+            for limiter in &mut host(&mut self.hosts, id).pace.limiters {
+                limiter.recall(sent);
+            }
         }
     }
 
@@ -119,7 +126,9 @@ impl<J: Work> Scheduler<J> {
     /// if waiting for it would stop the run.
     fn requests_left(&self, now: Instant) -> Option<u64> {
         let by_rate = |(step, id): &(usize, HostId)| {
-            self.hosts[id].quota_left(self.context.policies[*step].max_wait, now)
+            let max_wait = self.steps[*step].policy.max_wait;
+            let limiters = self.hosts[id].pace.limiters.iter();
+            limiters.filter_map(|rate| rate.left(max_wait, now)).min()
         };
         self.rationed
             .iter()
@@ -146,26 +155,30 @@ impl<J: Work> Scheduler<J> {
     /// Gives a step a lookup that succeeded in an earlier run.
     pub fn add_probe(&mut self, step: usize, origin: Origin, probe: J, now: Instant) {
         let now = self.advance(now);
-        let id = self.join(step, origin, true, now);
-        host(&mut self.hosts, id).keep_probe(step, probe);
+        let id = self.find_host(origin, true, now);
+        let (at_host, _) = host(&mut self.hosts, id).step(step, &self.steps[step].policy);
+        at_host.probes.keep(probe);
         self.review(id, now);
     }
 
     /// Queues a job. The lowest `order` goes first, and equal ones in the order of submission.
     pub fn submit(&mut self, step: usize, order: u64, origin: Origin, job: J, now: Instant) {
         let now = self.advance(now);
-        self.context.events.unfinished += 1;
+        self.context.unfinished += 1;
         if job.has_begun() {
             self.ledger.jobs_under_way += 1;
         }
         self.counter += 1;
-        let rank = (order, self.counter);
-        let id = self.join(
-            step,
-            origin,
-            !self.context.policies[step].record_chosen_hosts,
-            now,
-        );
+        let rank = Rank {
+            order,
+            submission: if job.is_part() {
+                -self.counter
+            } else {
+                self.counter
+            },
+        };
+        let is_named = !self.steps[step].policy.record_chosen_hosts;
+        let id = self.find_host(origin, is_named, now);
         self.enqueue(id, step, rank, job, now);
     }
 
@@ -180,23 +193,25 @@ impl<J: Work> Scheduler<J> {
         let supply = Supply {
             last_admissible: self.demand.last_admissible.min(last_affordable),
             more_to_come: self.demand.more_to_come,
+            is_short: self.ledger.is_short(),
         };
         if std::mem::replace(&mut self.context.supply, supply) != supply {
-            for id in self.watching_demand.clone() {
+            for id in self.watching_supply.clone() {
                 self.review(id, now);
             }
         }
         while let Some(&(_, id)) = self.timers.first().filter(|(at, _)| *at <= now) {
             self.review(id, now);
         }
-        if self.context.events.has_stopped {
+        if self.context.has_stopped {
             return None;
         }
-        let ((order, _), id, step) = self.first_ready()?;
-        if order > supply.last_admissible {
+        let (rank, id, step) = self.first_ready()?;
+        if rank.order > supply.last_admissible {
             return None;
         }
-        let (ticket, job) = host(&mut self.hosts, id).take(step, &mut self.context, now);
+        let (at_host, pace) = host(&mut self.hosts, id).step(step, &self.steps[step].policy);
+        let (ticket, job) = at_host.take(id, pace, &mut self.context, now);
         self.steps[step].in_flight += 1;
         self.in_flight += 1;
         self.ledger.begin(step, left.and(ticket.order()));
@@ -238,16 +253,16 @@ impl<J: Work> Scheduler<J> {
         self.jobs -= self.steps[ticket.step].concurrency.limit;
         let step = &mut self.steps[ticket.step];
         let was_awaited = step.in_flight >= step.concurrency.limit && !step.ready.is_empty();
-        let answered = !matches!(result.health, Health::Throttled | Health::Trouble);
+        let answered = !result.health.is_transient();
         step.concurrency
             .finished(now - ticket.sent.at, answered, was_awaited, now);
         step.in_flight -= 1;
         self.in_flight -= 1;
         self.jobs += step.concurrency.limit;
-        let follow =
-            host(&mut self.hosts, ticket.host).finish(&ticket, result, &mut self.context, now);
+        let (at_host, pace) = host(&mut self.hosts, ticket.host).step(ticket.step, &step.policy);
+        let follow = at_host.finish(&ticket, result, pace, &mut self.context, now);
         if let Some((origin, job)) = follow {
-            let id = self.join(ticket.step, origin, false, now);
+            let id = self.find_host(origin, false, now);
             self.enqueue(id, ticket.step, ticket.rank, job, now);
         }
         self.review(ticket.host, now);
@@ -258,16 +273,14 @@ impl<J: Work> Scheduler<J> {
     /// The host waits until the stored quota has room again, unless that takes longer than `--max-wait`.
     fn note_denial(&mut self, ticket: &Ticket, denial: Denial, now: Instant) {
         self.ledger.refund();
-        let (host, policy) = (
-            host(&mut self.hosts, ticket.host),
-            &self.context.policies[ticket.step],
-        );
+        let pace = &mut host(&mut self.hosts, ticket.host).pace;
+        let policy = &self.steps[ticket.step].policy;
         match denial {
             Denial::Spent(_, wait) if wait <= policy.max_wait => {
-                host.spent_elsewhere_until = Some(now + wait)
+                pace.spent_elsewhere_until = Some(now + wait)
             }
             Denial::Spent(rate, wait) => {
-                self.ledger.denial = Some(rate_too_low(&host.origin, rate, wait, policy))
+                self.ledger.denial = Some(rate_too_low(&pace.origin, rate, wait, policy))
             }
             Denial::Unrecorded(reason) => self.ledger.denial = Some(reason),
         }
@@ -275,14 +288,14 @@ impl<J: Work> Scheduler<J> {
 
     /// When [`Self::admit`] must be called even if nothing else happens.
     pub fn next_wakeup(&self) -> Option<Instant> {
-        self.timers
-            .first()
-            .filter(|_| !self.context.events.has_stopped)
-            .map(|&(at, _)| at)
+        if self.context.has_stopped {
+            return None;
+        }
+        self.timers.first().map(|&(at, _)| at)
     }
 
     pub fn next_event(&mut self) -> Option<HostEvent<J>> {
-        let event = self.context.events.events.pop_front()?;
+        let event = self.context.events.pop_front()?;
         if matches!(&event, HostEvent::GaveUp { job, .. } if job.has_begun()) {
             self.ledger.jobs_under_way -= 1;
         }
@@ -313,33 +326,29 @@ impl<J: Work> Scheduler<J> {
 
     /// The jobs held here: queued, in a backoff, or parked.
     pub fn queued(&self) -> usize {
-        self.context.events.unfinished - self.in_flight()
+        self.context.unfinished - self.in_flight()
     }
 
     /// Why requests are not moving, if it is more than an even pace.
     pub fn waiting(&self, now: Instant) -> Option<Wait> {
         let mut timed = self.timers.iter().take(HOSTS_ASKED);
-        timed.find_map(|(_, id)| self.hosts[id].waiting(&self.context, now))
+        timed.find_map(|(_, id)| self.hosts[id].waiting(self.context.supply, now))
     }
 
     fn advance(&mut self, now: Instant) -> Instant {
-        *self
-            .latest_time
-            .insert(self.latest_time.map_or(now, |latest| latest.max(now)))
+        self.latest_time = self.latest_time.max(Some(now));
+        self.latest_time.unwrap_or(now)
     }
 
-    fn join(&mut self, step: usize, origin: Origin, pin: bool, now: Instant) -> HostId {
+    /// Makes the host if it is new. A host that a step names is never forgotten.
+    fn find_host(&mut self, origin: Origin, is_named: bool, now: Instant) -> HostId {
         let id = *self.ids.entry(origin).or_insert_with_key(|origin| {
             self.counter += 1;
-            self.hosts.insert(
-                self.counter,
-                Box::new(Host::new(self.counter, origin.clone(), now)),
-            );
+            let host = Box::new(Host::new(origin.clone(), now));
+            self.hosts.insert(self.counter, host);
             self.counter
         });
-        let host = host(&mut self.hosts, id);
-        host.is_pinned |= pin;
-        host.join(step, &self.context.policies[step]);
+        host(&mut self.hosts, id).is_pinned |= is_named;
         id
     }
 
@@ -349,39 +358,62 @@ impl<J: Work> Scheduler<J> {
             budget: RetryBudget::default(),
             job,
         };
-        host(&mut self.hosts, id).push(step, request, now);
+        let (at_host, _) = host(&mut self.hosts, id).step(step, &self.steps[step].policy);
+        at_host.push(request, now);
         self.review(id, now);
     }
 
-    /// Brings the lists of ready hosts and of timers up to date with one host.
+    /// Does what is due at one host, and brings the lists of ready hosts and of timers up to date.
     fn review(&mut self, id: HostId, now: Instant) {
-        let host = host(&mut self.hosts, id);
-        let mut timer = host.settle(&mut self.context, now);
-        for index in 0..host.steps.len() {
-            let review = host.review(index, &mut self.context, now);
-            timer = timer.into_iter().chain(review.again_at).min();
-            let step = &mut host.steps[index];
-            if step.listed != review.ready {
-                let ready = &mut self.steps[step.step].ready;
-                if let Some(old) = std::mem::replace(&mut step.listed, review.ready) {
-                    ready.remove(&old);
+        let (host, context) = (host(&mut self.hosts, id), &mut self.context);
+        let mut timer = None;
+        let mut wake_at = |at: Option<Instant>| {
+            if at > Some(now) && (timer.is_none() || at < timer) {
+                timer = at;
+            }
+        };
+        for step in &mut host.busy {
+            let mut ready = None;
+            if !context.has_stopped && !step.queue.is_empty() {
+                wake_at(step.judge_parked(&host.pace, context, now));
+            }
+            if !context.has_stopped && !step.queue.is_empty() {
+                wake_at(step.end_long_wait(&host.pace, context, now));
+                wake_at(step.queue.backoff_ends());
+                match step.opens(&host.pace, context.supply, now) {
+                    Some(at) if at <= now => ready = step.next_rank(id, context.supply),
+                    later => wake_at(later),
                 }
-                if let Some(rank) = review.ready {
-                    ready.insert(rank, id);
+            }
+            if step.listed != ready {
+                let listing = &mut self.steps[step.step].ready;
+                if let Some(old) = std::mem::replace(&mut step.listed, ready) {
+                    listing.remove(&old);
+                }
+                if let Some(rank) = ready {
+                    listing.insert(rank, id);
                     self.ready_steps.insert(step.step);
                 }
             }
+        }
+        for step in host.busy.extract_if(.., |step| step.is_idle()) {
+            host.idle.insert(step.step, step);
+        }
+        if timer.is_some() && !context.has_stopped {
+            host.announce(context, now);
         }
         if host.timer != timer {
             if let Some(old) = std::mem::replace(&mut host.timer, timer) {
                 self.timers.remove(&(old, id));
             }
-            self.timers.extend(timer.map(|at| (at, id)));
+            if let Some(at) = timer {
+                self.timers.insert((at, id));
+            }
         }
-        if host.depends_on_demand() {
-            self.watching_demand.insert(id);
+        if host.depends_on_supply() {
+            self.watching_supply.insert(id);
         } else {
-            self.watching_demand.remove(&id);
+            self.watching_supply.remove(&id);
         }
     }
 
@@ -390,7 +422,7 @@ impl<J: Work> Scheduler<J> {
             return;
         }
         for (_, host) in self.hosts.extract_if(|_, host| host.can_be_forgotten(now)) {
-            self.ids.remove(&host.origin);
+            self.ids.remove(&host.pace.origin);
         }
         self.sweep_at = HOSTS_KEPT.max(2 * self.hosts.len());
     }

@@ -4,12 +4,20 @@ use std::time::Instant;
 
 use super::retry::RetryBudget;
 
-pub type HostId = u64;
+pub type HostId = i64;
 
-/// A job's place: its record's number, then the order of submission.
-pub(super) type Rank = (u64, u64);
+/// Decides which of two jobs goes first: the one with the lower rank.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    /// The position of the job's first record.
+    pub order: u64,
+    /// Counts the jobs as they are submitted, so that no two have the same rank. The parts of a
+    /// batch are counted downwards from zero. So one batch is taken apart to the end before the
+    /// next, and a service that rejects every value is soon found out.
+    pub submission: i64,
+}
 
-/// When a request was sent, and its place among those sent to its host, from 1.
+/// When a request was sent, and its number among the requests sent to its host, from 1.
 #[derive(Clone, Copy)]
 pub(super) struct Stamp {
     pub serial: u64,
@@ -21,17 +29,19 @@ pub(super) struct Stamp {
 pub(super) enum Trial {
     /// The job whose failure opened the circuit.
     Own(Rank),
-    /// A job that has not been tried, picked at random so that a run of bad records is left behind.
+    /// A job that has not been tried. It is picked at random, since bad records often come in runs.
     Untried,
+    /// The newest part of a batch that was taken apart.
+    Part,
     /// The job whose last failure is longest ago.
     Tried,
-    /// The first in input order, which side effects must keep.
+    /// The first job in input order, which side effects must keep.
     Oldest,
     /// A lookup that is known to succeed.
     Probe,
 }
 
-/// Leave to send one hop. It goes back to [`super::Scheduler::finish`].
+/// The permission to send one hop. The ticket must go back to [`super::Scheduler::finish`].
 #[must_use]
 pub struct Ticket {
     pub(super) host: HostId,
@@ -39,15 +49,17 @@ pub struct Ticket {
     pub(super) rank: Rank,
     pub(super) budget: RetryBudget,
     pub(super) sent: Stamp,
+    /// The quota that the request was expected to draw on.
+    pub(super) bucket: u64,
     pub(super) trial: Option<Trial>,
     /// If this hop succeeds, the host would like to keep it as a probe.
     pub wants_probe: bool,
 }
 
 impl Ticket {
-    /// That of its job, unless it is a probe.
+    /// The order of the job. A probe belongs to no record, and so has none.
     pub(super) fn order(&self) -> Option<u64> {
-        (!self.is_probe()).then_some(self.rank.0)
+        (!self.is_probe()).then_some(self.rank.order)
     }
 
     pub(super) fn is_probe(&self) -> bool {

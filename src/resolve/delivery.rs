@@ -108,7 +108,7 @@ impl Completion {
         } else {
             FAILURE_TTL
         };
-        let is_stored = is_good && question.reuse.may_store(end.cache_control);
+        let is_stored = is_good && !answer.has_error && question.reuse.may_store(end.cache_control);
         let answer = (is_stored || question.reuse.keeps_answers).then(|| Arc::new(answer));
         if is_stored && let Some(answer) = &answer {
             self.to_store.push((request.values, answer.clone()));

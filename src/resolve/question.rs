@@ -107,6 +107,8 @@ impl Question {
                 let pages = Answer::of(answer.pages.clone());
                 Ok(Extraction::Whole(Box::new(Answer {
                     lacks_next: answer.lacks_next,
+                    has_error: answer.has_error,
+                    stray_result: answer.stray_result.clone(),
                     ..pages
                 })))
             }

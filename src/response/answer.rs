@@ -25,6 +25,11 @@ pub struct Answer {
     /// The first page has nothing at all at the path that `--next` names, so the path may be
     /// misspelt.
     pub lacks_next: bool,
+    /// A page is a 2xx that reports an error. Such an answer is not stored in the cache file.
+    pub has_error: bool,
+    /// For a value that its batch had no result for: a result of that batch for a value that was
+    /// not asked for, with its secrets masked.
+    pub stray_result: Option<Arc<str>>,
 }
 
 #[derive(Clone)]

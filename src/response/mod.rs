@@ -2,6 +2,7 @@
 
 mod answer;
 mod content;
+mod errors;
 mod extraction;
 mod facts;
 mod items;
@@ -11,18 +12,21 @@ mod rules;
 mod selection;
 mod source;
 mod status;
+mod verdict;
 
 pub use self::answer::{Answer, PageRequest, Response, StreamedPage};
 pub use self::content::Format;
+pub use self::errors::{RequestText, error_member};
 pub use self::extraction::{
     Details, Download, Extraction, Items, Outcome, Selected, shows_good_answer,
 };
 #[cfg(feature = "fuzzing")]
 pub use self::facts::next_link;
-pub use self::facts::{excerpt, media_type, status_failure};
+pub use self::facts::{excerpt, media_type};
 pub use self::items::read_list;
 pub use self::lists::PageList;
 pub use self::rules::{ResponseRules, reports_error};
 pub use self::selection::{Output, Selection};
 pub use self::source::ResponseSource;
 pub use self::status::{Meaning, RetryCause, StatusRules, Statuses};
+pub use self::verdict::{Asked, Part, Verdict};

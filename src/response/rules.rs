@@ -1,14 +1,10 @@
-//! Decides whether a response is an answer, a miss or a failure, by its status and by its body.
-
-use std::sync::LazyLock;
-
-use memchr::memmem::Finder;
+//! The user's rules for a step's responses: what each status means, and the conditions on a body.
 
 use super::answer::Response;
 use super::content::{Content, Format};
+use super::errors::{RequestText, error_member};
 use super::facts::{excerpt, status_failure};
 use super::status::{Meaning, StatusRules};
-use crate::capsule::{Outline, json};
 use crate::expr::{Expr, Jq};
 use crate::failure::{Failure, Kind};
 use crate::secret::{MASK, Secrets};
@@ -45,22 +41,22 @@ impl ResponseRules {
         self.conditions().filter_map(Expr::as_jq)
     }
 
-    /// The failure to retry, if `--retry-when` says that this body is not the answer yet. A body that
-    /// the condition fails on is taken for the answer here, and [`Self::is_known`] then fails it.
+    /// The failure to retry, if `--retry-when` says that this body is not the answer yet. If the
+    /// condition cannot be evaluated, the body counts as ready, and [`Self::is_known`] then fails it.
     pub fn not_ready(&self, page: &Response) -> Option<Failure> {
         self.retry_when.as_ref()?;
         let holds = self.content(page).passes(&self.retry_when).unwrap_or(false);
         holds.then(|| self.rejected("--retry-when", page))
     }
 
-    /// By its status, or by `--miss-when`.
+    /// Whether the page is a miss, by its status or by `--miss-when`.
     pub fn is_miss(&self, content: &Content) -> bool {
         self.statuses.meaning(content.page.status) == Some(Meaning::Miss)
             || !self.is_declared_failure(content.page)
                 && content.passes(&self.miss_when).unwrap_or(false)
     }
 
-    /// Whether `--fail-when` calls this a failure, in which case a write may be sent again.
+    /// Whether `--fail-when` calls this page a failure, in which case a write may be sent again.
     pub fn is_declared_failure(&self, page: &Response) -> bool {
         self.content(page).passes(&self.fail_when).unwrap_or(false)
     }
@@ -129,21 +125,7 @@ impl ResponseRules {
     }
 }
 
-/// Many services report trouble with a 200 whose body has a member for the error.
+/// Whether a body has a member that reports an error.
 pub fn reports_error(body: &[u8]) -> bool {
-    static MEMBER: LazyLock<Finder> = LazyLock::new(|| Finder::new("\"error"));
-    if MEMBER.find(body).is_none() {
-        return false;
-    }
-    let Ok(outline) = Outline::of(body) else {
-        return false;
-    };
-    ["error", "errors"].into_iter().any(|name| {
-        outline
-            .position_of(body, name.as_bytes())
-            .is_some_and(|at| {
-                let value = json::compact(&body[outline.members[at].value()]);
-                !matches!(&*value, b"null" | b"false" | b"0" | b"\"\"" | b"[]" | b"{}")
-            })
-    })
+    error_member(body, RequestText::default()).is_some()
 }

@@ -9,9 +9,9 @@ use super::extraction::{Download, Items, Selected};
 use super::facts::filename;
 use super::lists::{PageList, joined};
 use super::merge::split_members;
-use super::rules::{ResponseRules, reports_error};
+use super::rules::ResponseRules;
 use super::source::ResponseSource;
-use crate::capsule::json;
+use crate::capsule::{Outline, json};
 use crate::digest;
 use crate::expr::{Expr, Jq, PageCount};
 use crate::failure::{Failure, Kind};
@@ -80,16 +80,29 @@ impl Selection {
     ) -> Result<Selected, Failure> {
         let contents = self.known_pages(answer, rules, record)?;
         let Some(first) = contents.first() else {
-            return self.of_miss(Problem::Miss, answer.pages.first(), rules);
+            let mut selected = self.of_miss(Problem::Miss, answer.pages.first(), rules)?;
+            if answer.stray_result.is_some() {
+                selected.details_mut().remark = Some(Remark {
+                    problem: Problem::StrayResult,
+                    example: answer.stray_result.clone(),
+                });
+            }
+            return Ok(selected);
         };
         let status = first.page.status;
         let values = self.values(&contents, rules);
         let mut selected = values.map_err(|failure| failure.with_status(status))?;
-        let is_judged = rules.fail_when.is_some() || rules.miss_when.is_some();
-        let names_parts =
-            !self.sources().is_empty() && !self.sources().iter().any(ResponseSource::is_body);
-        if !(is_judged || names_parts) && status < 300 && reports_error(&first.body) {
-            selected.details_mut().remark = Some(remark(Problem::ErrorInBody, Some(first), rules));
+        if answer.has_error {
+            if self.finds_nothing(&selected) {
+                return Err(rules.error_in_body(first.page));
+            }
+            let is_judged = rules.fail_when.is_some() || rules.miss_when.is_some();
+            let is_whole =
+                self.sources().is_empty() || self.sources().iter().any(ResponseSource::is_body);
+            if is_whole && !is_judged {
+                let remark = remark(Problem::ErrorInBody, Some(first), rules);
+                selected.details_mut().remark = Some(remark);
+            }
         }
         if answer.lacks_next {
             selected.details_mut().lacks_next = true;
@@ -99,6 +112,22 @@ impl Selection {
             selected.details_mut().download = Some(self.download(answer, &selected.values)?);
         }
         Ok(selected)
+    }
+
+    /// Whether sources read the body, and all of them give `null`, `[]` or an object of nulls.
+    fn finds_nothing(&self, selected: &Selected) -> bool {
+        let is_nothing = |value: &[u8]| match value {
+            [b'{' | b'[', ..] => {
+                let members = Outline::of_valid(value).members;
+                members
+                    .iter()
+                    .all(|member| value[member.value()] == *json::NULL)
+            }
+            _ => value == json::NULL,
+        };
+        let found = self.sources().iter().zip(&selected.values);
+        let mut in_body = found.filter(|(source, _)| source.reads_body()).peekable();
+        in_body.peek().is_some() && in_body.all(|(_, value)| is_nothing(value))
     }
 
     /// Selects from one item of a list, as if that item were the body of the list's response.

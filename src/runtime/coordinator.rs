@@ -91,6 +91,7 @@ impl Coordinator {
     /// the inbox is empty.
     fn is_settled(&self) -> bool {
         self.state.load.in_flight == 0
+            && !self.state.load.is_delivering
             && !self
                 .context
                 .cache

@@ -16,7 +16,7 @@ use crate::host::{AttemptResult, Cost, Denial, Rate};
 use crate::pipeline::Event;
 use crate::request::origin_of;
 use crate::resolve::{Completion, Job, Question, Requester};
-use crate::response::Response;
+use crate::response::{Answer, Response};
 use crate::threads::lock;
 
 /// All that one hop may use.
@@ -174,6 +174,10 @@ impl HopObserver for Observer<'_> {
             .context
             .reporter
             .attempt(self.question.step(), &self.record, attempt);
+    }
+
+    fn failure_of(&self, answer: &Answer) -> Option<Failure> {
+        self.question.read(answer).err()
     }
 
     fn answered(&self, page: &Response, is_answer: bool) {

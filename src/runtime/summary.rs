@@ -224,6 +224,10 @@ impl Summary<'_> {
             }
             Problem::NoItems => "answered with no items".into(),
             Problem::Miss => "unknown to the service".into(),
+            Problem::StrayResult => {
+                "had no result, though the service answered for a value that was not asked for"
+                    .into()
+            }
             Problem::Unmatched(source) => {
                 let source = &self.plan.program.steps[one.step]
                     .question()

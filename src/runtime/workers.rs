@@ -48,6 +48,9 @@ struct WorkerState {
     /// When the coordinator will next call `tick` if no message wakes it sooner.
     alarm: Option<Instant>,
     halted: bool,
+    /// The batches of events that have left the scheduler and are still being delivered. The run
+    /// must not end meanwhile, or the failures among them would be lost.
+    deliveries: usize,
 }
 
 /// What must be done once the lock is released.
@@ -62,6 +65,8 @@ struct Deferred {
 #[derive(Clone, Copy, Default)]
 pub struct Load {
     pub in_flight: usize,
+    /// Jobs that have been given up are on their way to the coordinator.
+    pub is_delivering: bool,
     pub queued: usize,
     /// The most that may be in flight.
     pub jobs: usize,
@@ -123,6 +128,7 @@ impl Workers {
             idle: 0,
             alarm: None,
             halted: false,
+            deliveries: 0,
         };
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
@@ -158,6 +164,7 @@ impl Workers {
         let load = Load {
             is_short: state.scheduler.is_short(),
             in_flight: state.scheduler.in_flight(),
+            is_delivering: state.deliveries > 0,
             queued: state.scheduler.queued(),
             jobs: state.scheduler.jobs(),
             wake_at: state.alarm,
@@ -266,6 +273,7 @@ impl Workers {
         for _ in 0..deferred.workers_to_wake {
             self.work_arrived.notify_one();
         }
+        let has_events = !deferred.events.is_empty();
         for event in deferred.events {
             match event {
                 HostEvent::GaveUp { job, unsent: None } if job.was_refused_before_renewal() => {
@@ -281,6 +289,9 @@ impl Workers {
                     context.send(Message::CannotContinue(context.plan.secrets.scrub(reason)))
                 }
             }
+        }
+        if has_events {
+            lock(&self.state).deliveries -= 1;
         }
         if deferred.alarm_moved {
             context.send(Message::Wake);
@@ -356,6 +367,9 @@ impl WorkerState {
             self.alarm = wake_at;
         }
         let events = Vec::from_iter(std::iter::from_fn(|| self.scheduler.next_event()));
+        if !events.is_empty() {
+            self.deliveries += 1;
+        }
         Deferred {
             events,
             workers_to_wake,

@@ -12,3 +12,4 @@ mod metered;
 mod split;
 mod stalls;
 mod support;
+mod trouble;

@@ -16,7 +16,8 @@ use crate::client::link::{Link, RawResponse, is_challenge};
 use crate::coroutine::{Mutex, run_blocking};
 
 /// After the endpoint refuses the client, it is not asked again for this long. Repeated tries of a
-/// wrong secret could get the client locked out.
+/// wrong secret could get the client locked out. A renewal that did not help is also not repeated
+/// for this long, unless a probe is refused.
 const REFUSAL_STANDS: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
@@ -38,6 +39,18 @@ struct TokenState {
     endpoint: TokenEndpoint,
     /// The endpoint's last answer, and the time at which it came.
     last: Option<(Result<Token, TransportError>, Instant)>,
+    /// When the service last refused a request with a new token too.
+    renewed_in_vain_at: Option<Instant>,
+}
+
+impl Tokens {
+    /// Makes the next request ask for a new token, unless the token is newer than `sent_at`.
+    pub fn forget(&self, sent_at: Instant) {
+        let mut state = self.0.lock();
+        state
+            .last
+            .take_if(|(answer, came_at)| answer.is_ok() && *came_at < sent_at);
+    }
 }
 
 pub fn exchange(
@@ -50,9 +63,18 @@ pub fn exchange(
     if !is_challenge(&response) {
         return Ok(response);
     }
+    // Some services refuse certain records whatever the token, and each would cost a new token.
+    let in_vain_at = tokens.0.lock().renewed_in_vain_at;
+    if in_vain_at.is_some_and(|at| at.elapsed() < REFUSAL_STANDS) {
+        return Ok(response);
+    }
     body::discard(response);
     let token = current_token(&link.context, tokens, Some(&token))?;
-    link.exchange(hop, Some(&token.header))
+    let response = link.exchange(hop, Some(&token.header))?;
+    if is_challenge(&response) {
+        tokens.0.lock().renewed_in_vain_at = Some(Instant::now());
+    }
+    Ok(response)
 }
 
 /// Returns the shared token. `refused` is a token that the service has just refused. Only the first

@@ -25,7 +25,7 @@ fn read(status: u16, lines: &[&str]) -> RateLimitHeaders {
 
 fn quota(lines: &[&str]) -> Option<(u64, Option<Duration>)> {
     read(200, lines)
-        .allowance
+        .quota
         .map(|allowance| (allowance.remaining, allowance.reset))
 }
 
@@ -138,7 +138,7 @@ fn only_a_spent_quota_or_retry_after_says_when() {
     assert!(!read(403, &["x-ratelimit-remaining: 4000", reset]).says_when());
     assert!(!read(403, &["x-ratelimit-remaining: 0"]).says_when());
     let both = read(429, &["x-ratelimit-remaining: 0", reset, "retry-after: 2"]);
-    assert_eq!(both.allowance.unwrap().reset, Some(secs(2)));
+    assert_eq!(both.quota.unwrap().reset, Some(secs(2)));
 }
 
 #[test]
@@ -165,11 +165,7 @@ fn nonsense_is_ignored() {
         ]
         .map(|name| format!("{name}: {text}"));
         let limits = read(429, &lines.each_ref().map(String::as_str));
-        assert_eq!(
-            (limits.retry_after, limits.allowance),
-            (None, None),
-            "{text}"
-        );
+        assert_eq!((limits.retry_after, limits.quota), (None, None), "{text}");
     }
 }
 

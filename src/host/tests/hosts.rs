@@ -80,6 +80,37 @@ pub fn token_bucket(rate: f64, size: f64) -> impl FnMut(&Hop) -> Reply {
     }
 }
 
+/// OpenAI's limit of so many tokens a minute, of which each request takes `cost`. Its limit on
+/// requests is far away.
+pub fn token_limit(a_minute: f64, cost: f64, has_headers: bool) -> impl FnMut(&Hop) -> Reply {
+    let a_second = a_minute / 60.0;
+    let (mut tokens, mut last) = (a_minute, Duration::ZERO);
+    move |hop| {
+        tokens = a_minute.min(tokens + a_second * (hop.arrived - last).as_secs_f64());
+        last = hop.arrived;
+        let mut response = reply(200);
+        if tokens >= cost {
+            tokens -= cost;
+        } else if has_headers {
+            response =
+                reply(429).header("retry-after-ms", (1e3 * (cost - tokens) / a_second).ceil());
+        } else {
+            response = reply(429);
+        }
+        if !has_headers {
+            return response;
+        }
+        let full_in = (a_minute - tokens) / a_second;
+        response
+            .header("x-ratelimit-limit-requests", 10_000)
+            .header("x-ratelimit-remaining-requests", 9999)
+            .header("x-ratelimit-reset-requests", "6ms")
+            .header("x-ratelimit-limit-tokens", a_minute)
+            .header("x-ratelimit-remaining-tokens", tokens.floor())
+            .header("x-ratelimit-reset-tokens", format!("{full_in:.3}s"))
+    }
+}
+
 /// nginx's `limit_conn`: `most` requests at once, each taking `work`.
 pub fn connection_limit(most: usize, work: Duration) -> impl FnMut(&Hop) -> Reply {
     let mut ends = Vec::new();

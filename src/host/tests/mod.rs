@@ -11,6 +11,7 @@ mod refusals;
 mod retries;
 mod scenarios;
 mod simulation;
+mod streaks;
 
 use std::time::Duration;
 

@@ -49,7 +49,9 @@ fn any_reply(random: &mut Rng, fault_share: f64) -> Reply {
     let status = match random.f64() < fault_share {
         true => pick(
             random,
-            &[0, 202, 302, 400, 401, 403, 404, 429, 429, 500, 502, 503],
+            &[
+                0, 202, 302, 400, 401, 402, 403, 404, 418, 429, 429, 500, 502, 503, 529,
+            ],
         ),
         false => 200,
     };
@@ -112,7 +114,7 @@ fn check(seed: u64) -> Outcome {
     };
     let fault_share = pick(&mut random, &[0.0, 0.05, 0.4, 0.9]);
     let outage = secs(random.u64(..5))..pick(&mut random, &[secs(0), secs(30), secs(9000)]);
-    let outage_status = pick(&mut random, &[0, 429, 500, 401, 403]);
+    let outage_status = pick(&mut random, &[0, 429, 500, 400, 401, 403]);
     let outcome = setup.run(|hop| match outage.contains(&hop.arrived) {
         true => reply(outage_status),
         false => any_reply(&mut random, fault_share),

@@ -116,7 +116,11 @@ fn forbidden_records_are_sent_once() {
 
 #[test]
 fn ten_side_effects_in_doubt_or_forbidden_stop_the_run() {
-    for (status, message) in [(502, "may have been acted on"), (403, "been forbidden")] {
+    for (status, message) in [
+        (502, "may have been acted on"),
+        (403, "rejected"),
+        (400, "rejected"),
+    ] {
         let outcome = Simulation::new(side_effects(), 100)
             .run(|hop| reply(if hop.record < 5 { 200 } else { status }));
         outcome.assert_stopped(&["10 side effects in a row", message]);

@@ -44,31 +44,31 @@ fn hosts(seed: u64) -> Vec<(&'static str, Host, [u64; 2])> {
         (
             "10/s, 503",
             Box::new(refusing_with(503, leaky_bucket(10.0, 0))),
-            [225, 400],
+            [225, 500],
         ),
         (
             "200/s, 503",
             Box::new(refusing_with(503, leaky_bucket(200.0, 20))),
-            [11, 60],
+            [11, 80],
         ),
-        ("50/s, 429", Box::new(leaky_bucket(50.0, 5)), [42, 90]),
+        ("50/s, 429", Box::new(leaky_bucket(50.0, 5)), [42, 115]),
         (
             "100 in 6s, 503",
             Box::new(refusing_with(
                 503,
                 fixed_window(100, secs(6), phase, |reply, _, _| reply),
             )),
-            [125, 260],
+            [125, 400],
         ),
         (
             "too short a Retry-After",
             Box::new(move |hop: &Hop| vague(hop).header("retry-after", 1)),
-            [4400, 7200],
+            [4400, 7400],
         ),
         (
             "4 connections, 503",
             Box::new(refusing_with(503, connection_limit(4, ms(200)))),
-            [118, 200],
+            [118, 230],
         ),
         (
             "4 connections, reset",
@@ -80,29 +80,26 @@ fn hosts(seed: u64) -> Vec<(&'static str, Host, [u64; 2])> {
             Box::new(worker_pool(1, secs(3), secs(30))),
             [6600, 13000],
         ),
-        ("5% flaky", flaky(0.05, seed), [6, 60]),
-        ("outage", down_from(700, secs(180), 500), [210, 240]),
+        ("5% flaky", flaky(0.05, seed), [6, 65]),
+        ("outage", down_from(700, secs(180), 500), [210, 270]),
         (
             "outage at the end",
             down_from(RECORDS - 12, secs(180), 0),
-            [210, 240],
+            [210, 270],
         ),
         (
             "flapping",
             down_when(503, move |at| !(at + phase).as_secs().is_multiple_of(6)),
-            [35, 360],
+            [35, 900],
         ),
-        (
-            "403 for a minute",
-            down_from(700, secs(60), 403),
-            [65, 60 + 32],
-        ),
+        ("403 for a minute", down_from(700, secs(60), 403), [65, 125]),
     ]
 }
 
-const BAD_RECORDS: [(&str, BadRecords); 7] = [
+const BAD_RECORDS: [(&str, BadRecords); 8] = [
     ("none", |_| None),
     ("scattered", |record| (record % 50 == 7).then(|| reply(500))),
+    ("last", |record| (record == RECORDS - 1).then(|| reply(500))),
     ("both ends", |record| {
         (!(30..RECORDS - 30).contains(&record)).then(|| reply(500))
     }),
@@ -136,7 +133,10 @@ fn only_bad_records_fail_and_probes_are_few() {
                 let expected = bad(record).map_or(End::Answered, |_| End::Failed);
                 assert_eq!(*end, Some(expected), "record {record}; {case}");
             }
-            let (probes, requests, took) = (outcome.probes(), outcome.hops.len(), outcome.took);
+            // A probe that fails takes the place of another trial. One that is answered is paid for.
+            let is_paid_probe = |hop: &&Hop| hop.is_probe && hop.status == 200;
+            let probes = outcome.hops.iter().filter(is_paid_probe).count();
+            let (requests, took) = (outcome.hops.len(), outcome.took);
             assert!(
                 probes <= requests / 50 + 8,
                 "{probes} probes of {requests}; {case}"

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use http::HeaderMap;
 
 use super::{ms, secs};
-use crate::host::event::{AttemptResult, Cost, Demand, Denial, Health, HostEvent, Next, Work};
+use crate::host::event::{
+    AttemptResult, Cost, Demand, Denial, Health, HopFailure, HostEvent, Next, Work,
+};
 use crate::host::headers::RateLimitHeaders;
 use crate::host::ledger::Allowance;
 use crate::host::policy::{Origin, Policy};
@@ -29,11 +31,15 @@ pub struct Hop {
     pub is_probe: bool,
 }
 
-/// Status 0 is no response, 202 is "not ready", 302 leads to the next host, and 400 shows nothing.
+/// Status 0 is no response, 202 is "not ready", 302 leads to the next host, and 418 shows nothing.
 pub struct Reply {
     pub status: u16,
     headers: HeaderMap,
     pub takes: Duration,
+    /// The body has a phrase such as "rate limit".
+    has_phrase: bool,
+    /// Tells apart failures that have the same status.
+    wording: u64,
     exchanges: u32,
     cost: Cost,
     /// The request was not sent after all.
@@ -45,6 +51,8 @@ pub fn reply(status: u16) -> Reply {
         status,
         headers: HeaderMap::new(),
         takes: Duration::ZERO,
+        has_phrase: false,
+        wording: 0,
         exchanges: 1,
         cost: Cost::default(),
         denial: None,
@@ -60,6 +68,17 @@ impl Reply {
 
     pub fn after(self, takes: Duration) -> Reply {
         Reply { takes, ..self }
+    }
+
+    pub fn with_phrase(self) -> Reply {
+        Reply {
+            has_phrase: true,
+            ..self
+        }
+    }
+
+    pub fn worded(self, wording: u64) -> Reply {
+        Reply { wording, ..self }
     }
 
     pub fn costing(self, sum: f64) -> Reply {
@@ -175,8 +194,8 @@ impl Outcome {
 }
 
 impl Work for Hop {
-    fn last_failure(&self) -> String {
-        format!("status {}", self.status)
+    fn is_part(&self) -> bool {
+        false
     }
 
     fn has_begun(&self) -> bool {
@@ -254,7 +273,8 @@ impl Simulation {
         }
         loop {
             while run.settle() {}
-            if run.outcome.stop.is_some() || run.ended == self.records {
+            // A probe may still be in flight when an earlier request has decided the last record.
+            if run.outcome.stop.is_some() || run.ended == self.records && run.steps.is_empty() {
                 break;
             }
             run.advance(&mut host);
@@ -392,7 +412,8 @@ impl Run<'_> {
 
     fn finish(&mut self, ticket: Ticket, hop: Hop, reply: Reply) {
         self.in_flight[hop.step] -= 1;
-        let limits = RateLimitHeaders::read(reply.status, &reply.headers, || UNIX_EPOCH);
+        let mut limits = RateLimitHeaders::read(reply.status, &reply.headers, || UNIX_EPOCH);
+        limits.is_cacheable = reply.headers.contains_key("cache-control");
         let side_effects = self.setup.steps[hop.step].side_effects;
         let (health, next) = match reply.status {
             _ if reply.denial.is_some() => (Health::Unknown, Next::Denied(hop)),
@@ -406,9 +427,13 @@ impl Run<'_> {
                 };
                 (health, Next::Follow(origin(host), Hop { host, ..hop }))
             }
-            429 => (Health::Throttled, Next::Retry(hop)),
-            403 | 503 if limits.says_when() => (Health::Throttled, Next::Retry(hop)),
-            401..=403 => (Health::Refused, Next::Refused(hop)),
+            _ if reply.has_phrase => (Health::Throttled, Next::Retry(hop)),
+            429 | 503 | 529 => (Health::Throttled, Next::Retry(hop)),
+            400 | 403 if limits.says_when() => (Health::Throttled, Next::Retry(hop)),
+            400 | 402 if side_effects => (Health::Rejected, Next::Done),
+            400 => (Health::Rejected, Next::Final(hop)),
+            401 | 402 => (Health::Refused, Next::Final(hop)),
+            403 => (Health::Forbidden, Next::Final(hop)),
             502 if side_effects => (Health::InDoubt, Next::Done),
             0 | 500..600 => (Health::Trouble, Next::Retry(hop)),
             200 => (Health::Succeeded, Next::Done),
@@ -421,8 +446,14 @@ impl Run<'_> {
             is_probe: true,
             ..hop
         });
+        let failure = (health != Health::Succeeded).then(|| HopFailure {
+            text: format!("status {}", reply.status),
+            status: reply.status,
+            signature: u64::from(reply.status) + 1000 * reply.wording,
+        });
         let result = AttemptResult {
             health,
+            failure,
             limits,
             exchanges: reply.exchanges,
             next,

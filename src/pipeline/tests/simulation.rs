@@ -81,6 +81,10 @@ impl HopObserver for Unobserved {
 
     fn attempted(&self, _: &Attempt) {}
 
+    fn failure_of(&self, _: &crate::response::Answer) -> Option<crate::failure::Failure> {
+        None
+    }
+
     fn answered(&self, _: &Response, _: bool) {}
 }
 

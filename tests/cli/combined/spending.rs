@@ -85,7 +85,7 @@ fn a_flag_may_need_an_option_that_the_config_has() {
 #[test]
 fn the_lookups_of_a_record_that_has_failed_are_not_sent() {
     let server = Server::start(|request| match request.path() {
-        "/10" => Reply::status(400),
+        "/10" => Reply::status(410),
         _ => Reply::json(0),
     });
     let input = [json!({"k": Vec::from_iter(0..1000)}), json!({"k": [999]})];
@@ -103,7 +103,7 @@ fn few_lookups_follow_a_failure_though_an_earlier_element_is_slow() {
     let held = latch.clone();
     let server = Server::start(move |request| match request.path() {
         "/0" => Reply::json(0).held(&held),
-        "/10" => Reply::status(400),
+        "/10" => Reply::status(410),
         _ => Reply::json(0).after_ms(5),
     });
     let mut running = enrich(&[&server.url("/${data}"), "-k", "k", "--each", "-s", "r"])

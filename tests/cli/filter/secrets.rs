@@ -190,6 +190,7 @@ fn an_excerpt_is_never_cut_in_the_middle_of_a_secret() {
     });
     look_up(&server)
         .args(&["-H", "X-Plain: ${SECRETS_ENV:KEY}", "--error-key", "err"])
+        .args(&["--fail-on", "400"])
         .env("KEY", SECRET)
         .lines(&super::records((0..5000).step_by(13)))
         .run()

@@ -44,11 +44,14 @@ fn errors_that_come_with_a_200_are_pointed_out() {
         "/0" => echo(request),
         _ => Reply::json(r#"{"ok":false, "error":"quota spent"}"#),
     });
-    for flags in [&[][..], &["--select", "key"]] {
+    for (flags, code, count) in [
+        (&[][..], 0, "49 answered with"),
+        (&["--select", "key"], 1, "49 failed with 200"),
+    ] {
         let output = look_up(&server).args(flags).lines(&records(0..50)).run();
         output
-            .assert_code(0)
-            .assert_stderr_has("49 answered with")
+            .assert_code(code)
+            .assert_stderr_has(count)
             .assert_stderr_has("quota spent");
     }
 }

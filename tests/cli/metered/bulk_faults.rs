@@ -64,7 +64,8 @@ fn a_refused_batch_fails_each_of_its_records_with_the_cause() {
         [0, 1, 2].map(|index| errors[index]["status"].clone()),
         [422, 422, 422]
     );
-    assert_eq!(server.count(), 1 + 3);
+    // The batch, its two halves, and the two values of the larger half.
+    assert_eq!(server.count(), 1 + 2 + 2);
 }
 
 #[test]

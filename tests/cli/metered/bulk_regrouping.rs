@@ -46,21 +46,18 @@ fn a_value_that_spoils_its_batch_fails_alone() {
             expected(200, |k| k == 37, gap),
             "{status}"
         );
-        assert!(
-            server.count() <= 24 || status == 413,
-            "{status}: {}",
-            server.count()
-        );
+        assert!(server.count() <= 24, "{status}: {}", server.count());
     }
 }
 
 #[test]
-fn a_request_that_is_wrong_as_a_whole_costs_few_more() {
+fn a_request_that_is_wrong_as_a_whole_stops_the_run_once_a_hundred_values_fail_alone() {
     let server = Server::always(Reply::status(400));
-    run(&server, 100, &["-j", "1"], &records(0..1000))
-        .assert_code(1)
-        .assert_stderr_has("1000 failed with 400");
-    assert!(server.count() <= 10 * 3 + 5, "{}", server.count());
+    run(&server, 100, &["-j", "1"], &records(0..10_000))
+        .assert_code(3)
+        .assert_stdout("")
+        .assert_stderr_has("in a row alike");
+    assert!(server.count() <= 400, "{}", server.count());
 }
 
 #[test]
@@ -160,7 +157,10 @@ fn an_error_that_comes_with_a_200_is_no_miss() {
         r#"{"data":null,"errors":["busy"]}"#,
         r#"{"data":{"error":"busy"},"error":1}"#,
     ] {
-        let server = Server::sequence([r#"{"data":{"0":7}}"#, error].map(Reply::json));
+        let server = Server::start(move |request| match &values(request)[..] {
+            [only] if *only == 0 => Reply::json(r#"{"data":{"0":7}}"#),
+            _ => Reply::json(error),
+        });
         let output = batched(&server, 9, "keys")
             .args(&["-s", "v", "--batch-results", "data"])
             .lines(&records(0..3))

@@ -274,7 +274,9 @@ fn bad_keys_fail_behind_a_cache_and_behind_redirects_that_expire() {
                 script(request)
             }
         });
-        (lookup(&server, &[]).lines(&records(0..100)).spawn(), server)
+        // Behind a cache no probe can show that the host is well, so the retries must run out.
+        let command = lookup(&server, &["--retry-for", "5s"]);
+        (command.lines(&records(0..100)).spawn(), server)
     });
     for (run, _server) in runs {
         run.finish()

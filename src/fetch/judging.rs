@@ -1,0 +1,116 @@
+//! What the verdict on a response means for its job: go on, or fail in a way that the scheduler
+//! understands.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::header::ACCEPT;
+use url::Position;
+
+use super::attempt::HopObserver;
+use super::job::{Job, UnderWay};
+use super::retry::{AttemptError, RetryDecision};
+use crate::client::EXCERPT;
+use crate::expr::Jq;
+use crate::host::{Health, RateLimitHeaders};
+use crate::response::{Answer, Asked, Part, RequestText, Response, Verdict, media_type};
+
+impl<R: Clone> Job<R> {
+    /// Fails unless the response is an answer or a miss. Says whether it reports an error.
+    pub(super) fn judge(
+        &self,
+        page: &Response,
+        under_way: &UnderWay,
+        limits: &RateLimitHeaders,
+        observer: &dyn HopObserver,
+    ) -> Result<bool, AttemptError> {
+        let endpoint = self.endpoint;
+        let rules = &endpoint.rules;
+        let mut asked = self.asked(under_way);
+        asked.is_told_to_wait =
+            limits.has_retry_after() || page.status == 403 && limits.says_when();
+        let has_results = (endpoint.batching.as_ref()).is_some_and(|of| of.correlation.is_some());
+        if has_results || self.is_probe && page.body.len() as u64 >= EXCERPT {
+            asked.part = Part::Envelope;
+        }
+        let verdict = rules.judge(page, asked);
+        let is_json = || media_type(&page.headers).is_some_and(|media| media.ends_with("json"));
+        if matches!(verdict, Verdict::Answer { .. }) && !asked.expects_json && is_json() {
+            self.state.has_answered_json.store(true, Relaxed);
+        }
+        let pages = under_way.pages.as_ref();
+        let is_later_page = pages.is_some_and(|pages| pages.current.position.count.before > 0);
+        let as_answer = |has_error| Answer {
+            has_error,
+            ..Answer::of([page.clone()])
+        };
+        let (failure, has_error) = match verdict {
+            Verdict::Answer { has_error: false } | Verdict::Miss => return Ok(false),
+            Verdict::NotReady(failure) => {
+                return Err(AttemptError::new(
+                    failure,
+                    Health::Pending,
+                    RetryDecision::Retry,
+                ));
+            }
+            Verdict::Throttled(failure) => {
+                return Err(AttemptError::new(
+                    failure,
+                    Health::Throttled,
+                    RetryDecision::Retry,
+                ));
+            }
+            Verdict::Failed(failure) => {
+                return Err(AttemptError::of_response(
+                    failure,
+                    page,
+                    &under_way.chain,
+                    endpoint,
+                ));
+            }
+            // A batch's results may account for the error, and are judged when they are shared out.
+            Verdict::Answer { .. } if endpoint.batching.is_some() && !self.is_probe => {
+                return Ok(true);
+            }
+            Verdict::Answer { .. } if endpoint.policy.side_effects || self.is_probe => {
+                return Err(AttemptError {
+                    acted: false,
+                    ..AttemptError::rejected(rules.error_in_body(page), endpoint)
+                });
+            }
+            // What a later page lacks is found when its list is looked for.
+            Verdict::Answer { .. } if is_later_page => return Ok(true),
+            Verdict::Answer { .. } => match observer.failure_of(&as_answer(true)) {
+                Some(failure) => (failure, true),
+                None => return Ok(true),
+            },
+            // The count of pages and items is not known yet, so the conditions are tested later.
+            Verdict::Unfit(_) if rules.programs().any(Jq::reads_page) => return Ok(false),
+            Verdict::Unfit(failure) => (failure, false),
+        };
+        let mut error = AttemptError::rejected(failure, endpoint);
+        if endpoint.paging.is_none() && endpoint.batching.is_none() {
+            error.answer = Some(as_answer(has_error).into());
+        }
+        Err(error)
+    }
+
+    pub(super) fn asked<'a>(&self, under_way: &'a UnderWay) -> Asked<'a> {
+        let request = &under_way.chain.request;
+        // `--json` sets this header too, and many a webhook answers it with a page all the same.
+        let accepts_only_json = || {
+            let accept = request.headers.get(ACCEPT);
+            !self.endpoint.policy.side_effects
+                && accept.is_some_and(|types| types.as_bytes().ends_with(b"json"))
+        };
+        Asked {
+            text: RequestText {
+                target: &request.url[Position::BeforePath..],
+                body: request.body.as_deref().unwrap_or_default(),
+            },
+            part: Part::Whole,
+            has_side_effects: under_way.chain.has_side_effects(self.endpoint),
+            expects_json: self.state.has_answered_json.load(Relaxed) || accepts_only_json(),
+            is_told_to_wait: false,
+        }
+    }
+}

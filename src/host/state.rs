@@ -1,0 +1,110 @@
+//! One host: its pace, the steps that ask it, and which of their waits are worth a message.
+
+use std::mem::{Discriminant, discriminant};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use super::event::HostEvent;
+use super::notice::{Reason, Wait};
+use super::pace::Pace;
+use super::policy::{Origin, Policy};
+use super::step::{HostContext, HostStep, Supply};
+
+/// A wait is long from here on: one that the host imposes, and one that is our own doing.
+const LONG_PAUSE: Duration = Duration::from_millis(1500);
+const LONG_DELAY: Duration = Duration::from_secs(3);
+/// A shorter outage is more likely a limit that is being found.
+const LONG_OUTAGE: Duration = Duration::from_secs(1);
+/// Waits of one kind at one host are announced no more often than this.
+const ANNOUNCE_EVERY: Duration = Duration::from_secs(10 * 60);
+
+pub(super) struct Host<J> {
+    pub pace: Pace,
+    /// The steps that may have jobs here. Only these are reviewed, since a config may have thousands.
+    #[expect(
+        clippy::vec_box,
+        reason = "steps move between `busy` and `idle` with every job"
+    )]
+    pub busy: Vec<Box<HostStep<J>>>,
+    pub idle: HashMap<usize, Box<HostStep<J>>>,
+    /// When the scheduler will look at this host again.
+    pub timer: Option<Instant>,
+    /// A step names this host, so what was learnt of it is kept for the whole run.
+    pub is_pinned: bool,
+    /// The kind of wait that was last announced, and when.
+    announced: Option<(Discriminant<Reason>, Instant)>,
+}
+
+impl<J> Host<J> {
+    pub fn new(origin: Origin, now: Instant) -> Self {
+        Self {
+            pace: Pace::new(origin, now),
+            busy: Vec::with_capacity(1),
+            idle: HashMap::default(),
+            timer: None,
+            is_pinned: false,
+            announced: None,
+        }
+    }
+
+    /// Counts a step among the busy ones. The first time, this binds the host to the step's rates.
+    pub fn step(&mut self, step: usize, policy: &Arc<Policy>) -> (&mut HostStep<J>, &mut Pace) {
+        let known = self.busy.iter().position(|busy| busy.step == step);
+        let index = known.unwrap_or_else(|| {
+            self.busy.push(self.idle.remove(&step).unwrap_or_else(|| {
+                self.pace.add_rates(&policy.rates);
+                Box::new(HostStep::new(step, policy.clone()))
+            }));
+            self.busy.len() - 1
+        });
+        (&mut self.busy[index], &mut self.pace)
+    }
+
+    /// Whether forgetting this host would let no request go too soon.
+    pub fn can_be_forgotten(&self, now: Instant) -> bool {
+        let circuits = self.idle.values().flat_map(|step| &step.breaker.open);
+        let mut waits = (circuits.map(|open| open.next_trial)).chain(self.pace.remembers_until());
+        !self.is_pinned && self.busy.is_empty() && waits.all(|until| until <= now)
+    }
+
+    /// Whether a change in the [`Supply`] bears on what happens here.
+    pub fn depends_on_supply(&self) -> bool {
+        let mut steps = self.busy.iter();
+        steps.any(|step| step.breaker.open.is_some() || step.queue.has_parked())
+    }
+
+    /// Why requests are waiting here.
+    pub fn waiting(&self, supply: Supply, now: Instant) -> Option<Wait> {
+        let mut steps = self.busy.iter().filter(|step| !step.queue.is_empty());
+        let (reason, until) = steps.find_map(|step| step.wait(&self.pace, supply, now))?;
+        Some(Wait {
+            origin: self.pace.origin.clone(),
+            reason,
+            left: until - now,
+        })
+    }
+
+    /// Tells the user of a long wait, unless that has been done lately.
+    pub fn announce(&mut self, context: &mut HostContext<J>, now: Instant) {
+        let Some(wait) = self.waiting(context.supply, now) else {
+            return;
+        };
+        let mut circuits = self.busy.iter().flat_map(|step| &step.breaker.open);
+        let is_long = match wait.reason {
+            Reason::Down(_) => circuits.any(|open| now >= open.began + LONG_OUTAGE),
+            Reason::Forbidden(_) => true,
+            Reason::Quota | Reason::Told | Reason::Throttled => wait.left >= LONG_PAUSE,
+            Reason::Rate(_) | Reason::Backoff(_) => wait.left >= LONG_DELAY,
+        };
+        let kind = discriminant(&wait.reason);
+        let is_repeat = self
+            .announced
+            .is_some_and(|(last, at)| last == kind && now < at + ANNOUNCE_EVERY);
+        if is_long && !is_repeat {
+            self.announced = Some((kind, now));
+            context.events.push_back(HostEvent::Wait(wait));
+        }
+    }
+}

@@ -1,0 +1,425 @@
+//! One step at one host: the jobs that wait, which of them goes next, and when a wait is too long.
+//!
+//! Each step has its own circuit breaker, since one endpoint of a host can be down, or refuse a key,
+//! while another is well.
+
+mod attempt;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::breaker::{Choices, CircuitBreaker, FAIL_FAST_PAUSE, FIRST_THRESHOLD, WaitLimit};
+use super::event::{Health, HopFailure, HostEvent};
+use super::notice::{self, Reason};
+use super::pace::Pace;
+use super::policy::Policy;
+use super::probes::Probes;
+use super::queue::{HostQueue, QueuedJob};
+use super::retry::{Delays, RetryBudget};
+use super::ticket::{HostId, Rank, Ticket, Trial};
+
+/// How long a step's first request goes alone, so that its headers can set the pace.
+const FIRST_ALONE: Duration = Duration::from_secs(1);
+/// How long parked jobs wait for another record, which would show for free whether the host is well.
+const IDLE_BEFORE_VERDICT: Duration = Duration::from_millis(200);
+/// Parked jobs wait longer while others are in flight or in a backoff, so that one probe serves for all.
+const IDLE_AMID_OTHERS: Duration = Duration::from_secs(1);
+/// A `--rate` that holds requests back for less than this is only an even pace.
+const LONG_INTERVAL: Duration = Duration::from_millis(1500);
+
+/// Which jobs a host can count on getting.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Supply {
+    /// Only jobs of this order or less may go, because memory or the allowance is short.
+    pub last_admissible: u64,
+    /// See [`super::Demand::more_to_come`].
+    pub more_to_come: bool,
+    /// The allowance lets some step send no more, so the run is about to stop.
+    pub is_short: bool,
+}
+
+/// What all hosts share.
+pub(super) struct HostContext<J> {
+    pub delays: Delays,
+    pub supply: Supply,
+    pub events: VecDeque<HostEvent<J>>,
+    /// The jobs that are neither done nor given up, and the probes in flight.
+    pub unfinished: usize,
+    pub has_stopped: bool,
+}
+
+impl<J> HostContext<J> {
+    fn give_up(&mut self, job: J, unsent: Option<String>) {
+        self.unfinished -= 1;
+        self.events.push_back(HostEvent::GaveUp { job, unsent });
+    }
+
+    fn stop(&mut self, message: String) {
+        if !self.has_stopped {
+            self.has_stopped = true;
+            self.events.push_back(HostEvent::Stop(message));
+        }
+    }
+}
+
+pub(super) struct HostStep<J> {
+    pub step: usize,
+    pub policy: Arc<Policy>,
+    /// The rank under which the scheduler lists the step as ready at this host.
+    pub listed: Option<Rank>,
+    pub queue: HostQueue<J>,
+    pub breaker: CircuitBreaker,
+    pub probes: Probes<J>,
+    in_flight: usize,
+    /// When the step's first request was sent. It is cleared once any request has finished.
+    first_sent: Option<Instant>,
+    last_finished: Option<Instant>,
+    /// The quota that the latest response named.
+    bucket: u64,
+    evidence: Evidence,
+}
+
+/// What the requests of a step have shown of its host.
+#[derive(Default)]
+struct Evidence {
+    /// The host has given a response that was no failure, or a failure about its own request.
+    has_answered: bool,
+    /// A request has succeeded that no cache answered.
+    has_reached_origin: bool,
+    /// The highest serial among the requests that showed the host to be well.
+    well: u64,
+    /// The serial of the request that ended the latest outage.
+    recovered: u64,
+    successes: u64,
+    /// The failed attempts of requests that then succeeded.
+    cured: u64,
+    /// It took a probe to end the last outage, and no job has passed since.
+    jobs_look_bad: bool,
+    last_failure: HopFailure,
+    /// How many failures in a row have had the signature of the last one.
+    equal_failures: u32,
+    /// The credentials have been accepted at least once.
+    was_accepted: bool,
+    /// The refusals since the credentials were last accepted.
+    refusals: u32,
+    /// The serial of the host's latest request at the last refusal. Accounts lock after a few wrong
+    /// passwords, so requests go one at a time until a later one is accepted.
+    refused_at: Option<u64>,
+}
+
+impl<J> HostStep<J> {
+    pub fn new(step: usize, policy: Arc<Policy>) -> Self {
+        Self {
+            step,
+            listed: None,
+            queue: HostQueue::new(),
+            breaker: CircuitBreaker::new(policy.clone()),
+            policy,
+            probes: Probes::new(),
+            in_flight: 0,
+            first_sent: None,
+            last_finished: None,
+            bucket: 0,
+            evidence: Evidence::default(),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.in_flight == 0 && self.queue.is_empty()
+    }
+
+    pub fn push(&mut self, job: QueuedJob<J>, now: Instant) {
+        if self.is_idle()
+            && let Some(finished) = &mut self.last_finished
+        {
+            self.breaker.skip(now - *finished);
+            *finished = now;
+        }
+        self.queue.push(job);
+    }
+
+    /// Whether the host is known to have worked for this step, in this run or in the cache file.
+    fn has_answered(&self) -> bool {
+        self.evidence.has_answered || self.probes.exist()
+    }
+
+    fn choices(&self) -> Choices {
+        Choices {
+            has_probes: self.probes.exist(),
+            has_several_probes: self.probes.count() > 1,
+            has_untried: self.queue.has_untried(),
+            is_behind_cache: self.probes.have_met_cache && !self.probes.exist(),
+        }
+    }
+
+    fn deadline(&self) -> Option<(Instant, WaitLimit)> {
+        let choices = self.choices();
+        // Behind a cache, jobs that have all been tried get their retries, and then fail.
+        if choices.is_behind_cache && !choices.has_untried && !self.breaker.is_paused() {
+            return None;
+        }
+        self.breaker.deadline(self.has_answered())
+    }
+
+    /// Whether the circuit is open, so that only trials go. Once every job has been tried, and
+    /// nothing can show that the host is down, each job has its own retries instead.
+    fn sends_trials(&self, supply: Supply) -> bool {
+        if self.breaker.open.is_none() {
+            return false;
+        }
+        let choices = self.choices();
+        let can_tell = !choices.is_behind_cache && (self.has_answered() || supply.more_to_come);
+        can_tell || choices.has_untried || self.breaker.is_paused() || self.policy.fails_fast()
+    }
+
+    fn has_trial(&self) -> bool {
+        self.queue.has_untried() || self.queue.has_tried() || self.probes.can_send()
+    }
+
+    fn trial_opens(&self) -> Option<Instant> {
+        let deadline = self.deadline().map(|(at, _)| at);
+        self.breaker.open.as_ref()?.trial_opens(deadline)
+    }
+
+    /// When the step may send. `None` when a request must finish first.
+    pub fn opens(&self, pace: &Pace, supply: Supply, now: Instant) -> Option<Instant> {
+        let goes_alone = self.evidence.refused_at.is_some()
+            || self.policy.counts_logins() && !self.evidence.was_accepted;
+        if goes_alone && self.in_flight > 0 {
+            return None;
+        }
+        let mut opens = pace.opens(self.bucket, now)?;
+        if let Some(sent) = self.first_sent {
+            opens = opens.max(sent + FIRST_ALONE);
+        }
+        if self.sends_trials(supply) {
+            opens = opens.max(self.trial_opens()?);
+        }
+        // While the host is down, the circuit breaker alone times the requests.
+        if !self.breaker.is_down()
+            && let Some(at) = pace.limit.opens(pace.in_flight, pace.latest.at)
+        {
+            opens = opens.max(at.min(pace.latest.at + self.policy.max_wait));
+        }
+        Some(opens)
+    }
+
+    /// The rank of what the step would send next, if it has anything to send.
+    pub fn next_rank(&self, host: HostId, supply: Supply) -> Option<Rank> {
+        if !self.sends_trials(supply) {
+            return self.queue.oldest();
+        }
+        // A trial goes even when memory is short, since the oldest records may be the ones that
+        // fail. The host's id keeps apart the ranks of trials at different hosts.
+        self.has_trial().then_some(Rank {
+            order: 0,
+            submission: host,
+        })
+    }
+
+    /// Sends the next request. The step must have a [`Self::next_rank`].
+    pub fn take(
+        &mut self,
+        host: HostId,
+        pace: &mut Pace,
+        context: &mut HostContext<J>,
+        now: Instant,
+    ) -> (Ticket, J) {
+        let sent = pace.send(self.bucket, now);
+        let taken = if self.sends_trials(context.supply) {
+            let taken = self.take_trial(context, now);
+            if let Some(open) = &mut self.breaker.open {
+                open.trial = Some(sent);
+            }
+            taken.map(|(trial, job)| (Some(trial), job))
+        } else {
+            let oldest = self.queue.oldest().and_then(|rank| self.queue.take(rank));
+            oldest.map(|job| (None, job))
+        };
+        let (trial, queued) = taken.expect("a ready step has something to send");
+        self.in_flight += 1;
+        if self.last_finished.is_none() {
+            self.first_sent.get_or_insert(now);
+        }
+        let ticket = Ticket {
+            host,
+            step: self.step,
+            rank: queued.rank,
+            budget: queued.budget,
+            sent,
+            bucket: self.bucket,
+            trial,
+            wants_probe: self.policy.sends_probes() && self.probes.wants(sent),
+        };
+        (ticket, queued.job)
+    }
+
+    fn take_trial(
+        &mut self,
+        context: &mut HostContext<J>,
+        now: Instant,
+    ) -> Option<(Trial, QueuedJob<J>)> {
+        let is_last_chance = self.deadline().is_some_and(|(at, _)| at <= now);
+        let random = &mut context.delays.random;
+        for trial in self
+            .breaker
+            .candidates(self.choices(), is_last_chance, random)
+        {
+            if let Some(rank) = self.queue.find(trial, random) {
+                return Some((trial, self.queue.take(rank)?));
+            }
+            if trial == Trial::Probe
+                && let Some(job) = self.probes.send()
+            {
+                context.unfinished += 1;
+                let probe = QueuedJob {
+                    rank: Rank::default(),
+                    budget: RetryBudget::default(),
+                    job,
+                };
+                return Some((trial, probe));
+            }
+        }
+        None
+    }
+
+    /// Lets parked jobs go on once the host has been seen well. If no other request will show that,
+    /// the jobs get a probe or fail. Returns when that will be, if it is not yet due.
+    pub fn judge_parked(
+        &mut self,
+        pace: &Pace,
+        context: &mut HostContext<J>,
+        now: Instant,
+    ) -> Option<Instant> {
+        self.unpark(self.evidence.well, context, now);
+        let supply = context.supply;
+        // While the allowance is short, the jobs that wait to be sent may never go.
+        let is_short = supply.is_short && self.breaker.open.is_none();
+        let next = self.next_rank(0, supply);
+        let will_send = !is_short && next.is_some_and(|rank| rank.order <= supply.last_admissible);
+        if !self.queue.has_parked() || will_send {
+            return None;
+        }
+        // A few rejections are no reason to pay for a probe, or to wait for a slow request.
+        let is_doubtful =
+            self.breaker.streak >= FIRST_THRESHOLD || !self.queue.has_only_rejections();
+        if is_doubtful && self.in_flight > 0 {
+            return None;
+        }
+        let mut due = self.last_finished?;
+        if self.in_flight > 0 || self.queue.backoff_ends().is_some() && !is_short {
+            due += IDLE_AMID_OTHERS;
+        } else if supply.more_to_come && !is_short {
+            due += IDLE_BEFORE_VERDICT;
+        }
+        if due > now {
+            return Some(due);
+        }
+        let can_check = self.probes.exist() || self.queue.has_untried() && self.queue.has_tried();
+        if is_doubtful && can_check {
+            self.breaker.trip(Health::Trouble, pace.latest.serial, now);
+        } else {
+            self.unpark(u64::MAX, context, now);
+        }
+        None
+    }
+
+    fn unpark(&mut self, well: u64, context: &mut HostContext<J>, now: Instant) {
+        while let Some(ended) = self.queue.unpark(well) {
+            context.give_up(ended.job, None);
+        }
+        self.queue.wake(now);
+    }
+
+    /// Ends a wait that is too long, by stopping the run or by failing the step's jobs. Otherwise
+    /// returns when the wait will be too long.
+    pub fn end_long_wait(
+        &mut self,
+        pace: &Pace,
+        context: &mut HostContext<J>,
+        now: Instant,
+    ) -> Option<Instant> {
+        let (origin, policy) = (&pace.origin, &*self.policy);
+        let last = &self.evidence.last_failure;
+        let left = |until: Option<Instant>| until.map_or(Duration::ZERO, |until| until - now);
+        let told = left(pace.told_until);
+        let spent = left(pace.spent_until(self.bucket));
+        let too_slow = pace.slowest_limiter().filter(|(limiter, opens)| {
+            pace.in_flight == 0 && *opens - now > limiter.longest_wait(policy.max_wait)
+        });
+        let awaits_later_run = too_slow.is_some() && policy.has_stored_quota && !policy.keep_going;
+        if policy.fails_fast() && !awaits_later_run {
+            let why = if told > FAIL_FAST_PAUSE.min(policy.max_wait) || spent > policy.max_wait {
+                notice::unsent_while_paused(origin, told.max(spent))
+            } else if let Some((_, opens)) = too_slow {
+                notice::unsent_while_paused(origin, opens - now)
+            } else {
+                match self.breaker.sheds_at(now)? {
+                    at if at > now => return Some(at),
+                    _ => notice::unsent_while_down(origin, last),
+                }
+            };
+            for queued in self.queue.drain() {
+                let unsent = queued.budget.is_untouched().then(|| why.clone());
+                context.give_up(queued.job, unsent);
+            }
+            return None;
+        }
+        let reason = if told > policy.max_wait {
+            notice::pause_too_long(origin, told, policy, Some(&pace.told_by))
+        } else if spent > policy.max_wait {
+            notice::pause_too_long(origin, spent, policy, None)
+        } else if let Some((limiter, opens)) = too_slow {
+            notice::rate_too_low(origin, limiter.rate, opens - now, policy)
+        } else {
+            let (deadline, limit) = self.deadline()?;
+            let open = self.breaker.open.as_ref()?;
+            let stops_at = open.stops_at(deadline);
+            if stops_at > now {
+                return Some(stops_at);
+            }
+            notice::waited_too_long(origin, open.cause, limit, policy, last)
+        };
+        context.stop(reason);
+        None
+    }
+
+    /// Why the step is waiting and until when, unless it only waits for its turn at an even pace.
+    pub fn wait(&self, pace: &Pace, supply: Supply, now: Instant) -> Option<(Reason, Instant)> {
+        let ahead = |until: Option<Instant>| until.filter(|&until| until > now);
+        let last = || self.evidence.last_failure.text.clone();
+        if let Some(until) = ahead(pace.told_until) {
+            return Some((Reason::Told, until));
+        }
+        if self.sends_trials(supply) {
+            match (self.breaker.cause(), self.deadline()) {
+                (Some(Health::Trouble), Some((until, _))) => {
+                    return Some((Reason::Down(last()), until));
+                }
+                (Some(Health::Forbidden), Some((until, _))) => {
+                    return Some((Reason::Forbidden(last()), until));
+                }
+                _ => {}
+            }
+        }
+        if let Some(until) = ahead(pace.spent_until(self.bucket)) {
+            return Some((Reason::Quota, until));
+        }
+        // A wait for a rate that is longer than `--max-wait` is not waited out.
+        if let Some((limiter, until)) = pace.slowest_limiter()
+            && (LONG_INTERVAL..=limiter.longest_wait(self.policy.max_wait)).contains(&(until - now))
+        {
+            return Some((Reason::Rate(limiter.rate), until));
+        }
+        if pace.in_flight > 0 {
+            None
+        } else if self.breaker.is_paused() {
+            Some((Reason::Throttled, ahead(self.trial_opens())?))
+        } else if self.queue.oldest().is_none() {
+            Some((Reason::Backoff(last()), ahead(self.queue.backoff_ends())?))
+        } else {
+            None
+        }
+    }
+}
