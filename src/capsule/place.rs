@@ -258,7 +258,7 @@ impl Node<'_> {
 
     #[inline(always)]
     fn enter(&self, member: usize, place: &Place, segment: usize, writing: bool) -> Located {
-        let range = self.outline.members[member].value();
+        let range = self.outline.members.as_slice()[member].value();
         if segment == place.list.len() {
             let parent = self.absolute(self.outline.span.clone());
             return Located::Present {

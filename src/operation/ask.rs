@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::access::{Access, Need};
-use super::answers::{Slot, subjects};
+use super::answers::{Slot, for_each_scope};
 use super::kind::{Flow, Operation, Wait};
 use super::record::Record;
 use super::step::Step;
@@ -19,6 +19,7 @@ use crate::resolve::{Found, Question, RecordRequest};
 
 /// Reads from the record all the values that its requests need, and gives the record a slot for
 /// each request.
+#[derive(Clone, Copy)]
 pub struct Prepare {
     /// Under `--batch`, the template of the record's value.
     pub batch_item: Option<&'static Template>,
@@ -78,11 +79,9 @@ pub fn lacks_value(record: &mut Record, path: &'static str) -> Result<Flow, Fail
 }
 
 impl Prepare {
-    pub fn placeholders<'a>(
-        &'a self,
-        question: &'a Question,
-    ) -> impl Iterator<Item = &'a Placeholder> {
-        let of_item = self.batch_item.into_iter().flat_map(Template::placeholders);
+    pub fn placeholders(self, question: &Question) -> impl Iterator<Item = &Placeholder> {
+        let batch_item: Option<&Template> = self.batch_item;
+        let of_item = batch_item.into_iter().flat_map(Template::placeholders);
         question.endpoint.template.placeholders().chain(of_item)
     }
 
@@ -97,22 +96,27 @@ impl Prepare {
         let capsule = &record.capsule;
         let answers = &mut record.answers;
         let skips_gaps = answers.is_list() && !question.has_side_effects();
-        for data in subjects(&answers.array, capsule, step.key.as_ref())? {
-            if self.requires_key && data.as_ref().is_none_or(Value::is_null) {
-                return Err(FillError::Missing(Source::DATA));
-            }
-            let scope = Scope {
-                sends_null: question.has_side_effects(),
-                ..Scope::new(capsule, data, workspace.uuid_seed)
-            };
-            answers
-                .slots
-                .push(match self.slot(question, &scope, workspace) {
-                    Err(FillError::Missing(Source::DATA)) if skips_gaps => Slot::Skipped,
-                    slot => slot?,
-                });
-        }
-        Ok(())
+        let key = step.key.as_ref();
+        for_each_scope(
+            &answers.array,
+            capsule,
+            key,
+            workspace.uuid_seed,
+            |_, mut scope| {
+                if self.requires_key && scope.data.as_ref().is_none_or(Value::is_null) {
+                    return Err(FillError::Missing(Source::DATA));
+                }
+                scope.sends_null = question.has_side_effects();
+                match self.slot(question, &scope, workspace) {
+                    Ok(slot) => answers.slots.push(slot),
+                    Err(FillError::Missing(Source::DATA)) if skips_gaps => {
+                        answers.slots.push(Slot::Skipped)
+                    }
+                    Err(error) => return Err(error),
+                }
+                Ok(())
+            },
+        )
     }
 
     #[inline(always)]

@@ -124,6 +124,12 @@ impl Headers {
         self.0.iter().map(|header| &header.value)
     }
 
+    /// The values that have a placeholder.
+    pub fn varying(&self) -> impl Iterator<Item = &Template> {
+        let varying = self.0.iter().filter(|header| !header.is_constant);
+        varying.map(|header| &header.value)
+    }
+
     /// Describes the headers that are the same for every record, for use in keys. They are sorted,
     /// since another order does not make a different request.
     pub fn constant_part(&self) -> String {

@@ -25,25 +25,22 @@ fn each_run_that_is_denied_a_shared_quota_ends() {
 }
 
 #[test]
-fn a_request_that_waits_for_a_shared_quota_does_not_delay_a_stop() {
-    let (server, dir) = (Server::echo(), Scratch::new());
+fn a_request_that_waits_for_a_shared_quota_leaves_its_worker_to_others() {
+    let (spent, other, dir) = (Server::echo(), Server::echo(), Scratch::new());
     let job = || {
-        dir.enrich(&[&server.url("/${.k}"), "-s", "r", "--rate", "2/30m"])
+        dir.enrich(&["${data}", "--allow-host", "127.0.0.1", "--rate", "1/30m"])
+            .args(&["-j", "1", "--unordered"])
             .args(&CACHE)
     };
+    job().lines(&[spent.url("/1")]).run().assert_code(0);
     let mut waiting = job().spawn();
-    waiting.send_line(r#"{"k":1}"#);
-    waiting.read_line();
-    job().lines(&records([2])).run().assert_code(0);
-    waiting.send_line(r#"{"k":3}"#);
+    waiting.send_line(&spent.url("/2"));
     waiting.wait_for_stderr("which other runs share");
+    waiting.send_line(&other.url("/3"));
+    assert_eq!(waiting.read_line(), r#"{"key":"3"}"#);
     waiting.interrupt();
-    // A run that must give up on a request in flight says so.
-    waiting
-        .wait()
-        .assert_code(130)
-        .assert_stderr_lacks("in flight");
-    assert_eq!(server.count(), 2);
+    waiting.wait().assert_code(130);
+    assert_eq!(spent.count(), 1);
 }
 
 #[test]
@@ -88,7 +85,7 @@ fn a_flag_may_need_an_option_that_the_config_has() {
 #[test]
 fn the_lookups_of_a_record_that_has_failed_are_not_sent() {
     let server = Server::start(|request| match request.path() {
-        "/10" => Reply::status(400),
+        "/10" => Reply::status(410),
         _ => Reply::json(0),
     });
     let input = [json!({"k": Vec::from_iter(0..1000)}), json!({"k": [999]})];
@@ -106,14 +103,14 @@ fn few_lookups_follow_a_failure_though_an_earlier_element_is_slow() {
     let held = latch.clone();
     let server = Server::start(move |request| match request.path() {
         "/0" => Reply::json(0).held(&held),
-        "/10" => Reply::status(400),
+        "/10" => Reply::status(410),
         _ => Reply::json(0).after_ms(5),
     });
     let mut running = enrich(&[&server.url("/${data}"), "-k", "k", "--each", "-s", "r"])
         .args(&["-j", "2", "-v"])
         .lines(&[json!({"k": Vec::from_iter(0..1000)}).to_string()])
         .spawn();
-    running.wait_for_stderr("400");
+    running.wait_for_stderr("/10");
     latch.release();
     running.finish().assert_code(1);
     assert!(server.count() <= 14, "{:?}", server.targets());
