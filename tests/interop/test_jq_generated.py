@@ -18,11 +18,12 @@ INPUTS = 8
 # So many characters stay below the limit on an expression's tokens.
 LONGEST_QUERY = 2500
 
-# The rule for comparing with a number that docs/expressions.md lists, written in jq.
+# The rule for comparing with a number that docs/expressions.md lists, written in jq. It does without `==`,
+# which in jq holds for any two slices of one array that have the same length.
 COMPARE = r"""
 def spelt: if type == "string" and test("^-?[0-9]+(\\.[0-9]+)?([eE][-+]?[0-9]+)?\\z") then tonumber end;
-def plainly($l; $r; $op): {"==": ($l == $r), "!=": ($l != $r), "<": ($l < $r), "<=": ($l <= $r), ">": ($l > $r),
-  ">=": ($l >= $r)}[$op];
+def plainly($l; $r; $op): {"<": ($l < $r), "<=": ($l <= $r), ">": ($l > $r), ">=": ($l >= $r),
+  "==": ($l <= $r and $l >= $r), "!=": ($l < $r or $l > $r)}[$op];
 def compare(l; r; $op): r as $r | l as $l
   | if ($l | type == "number") == ($r | type == "number") then plainly($l; $r; $op)
     elif all($l, $r; spelt | type == "number") then plainly($l | spelt; $r | spelt; $op)
