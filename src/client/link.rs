@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use http::header::AUTHORIZATION;
+use http::header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, USER_AGENT};
 use http::{HeaderValue, Method, Request, StatusCode};
 use ureq::{Agent, Error, Timeout};
 use url::{Position, Url};
@@ -40,13 +40,25 @@ impl Link {
     pub fn new(context: &Arc<ClientContext>, url: &Url) -> Link {
         let settings = &context.settings;
         let proxy = context.proxies.for_url(url);
+        // ureq leaves out a header whose default is empty.
+        let default = |name, value| {
+            if settings.removed_headers.contains(&name) {
+                ""
+            } else {
+                value
+            }
+        };
         let config = Agent::config_builder()
             .http_status_as_error(false)
             .max_redirects(0)
             .allow_non_standard_methods(true)
             .proxy(proxy.cloned())
-            .user_agent(concat!("enrich/", env!("CARGO_PKG_VERSION")))
-            .accept_encoding(ENCODINGS)
+            .user_agent(default(
+                USER_AGENT,
+                concat!("enrich/", env!("CARGO_PKG_VERSION")),
+            ))
+            .accept(default(ACCEPT, "*/*"))
+            .accept_encoding(default(ACCEPT_ENCODING, ENCODINGS))
             .timeout_global(settings.timeout)
             .timeout_connect(Some(settings.connect_timeout))
             .timeout_per_read(Some(settings.read_timeout))

@@ -30,6 +30,8 @@ pub struct ClientSettings {
     /// Whether the requests have side effects. The client then never resends a request, and never
     /// sends one on a connection that has been idle.
     pub side_effects: bool,
+    /// The headers that get no default value.
+    pub removed_headers: Vec<http::HeaderName>,
     /// The run's secrets. The client adds each secret that it receives or derives, such as a token,
     /// so that the secret is masked.
     pub secrets: &'static Secrets,

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
+use super::data::starts_like_json;
 use super::options::RequestOptions;
 use super::pairs::Pairs;
 use crate::capsule::json;
@@ -40,33 +41,16 @@ impl BodyTemplate {
                 None,
             ));
         }
-        let written = match (&options.body, &options.json, &options.data[..]) {
-            (Some(text), ..) => Some(("--body", read(text, vault), None)),
-            (_, Some(text), _) => Some(("--json", read(text, vault), Some(JSON))),
-            (_, _, []) => None,
-            (_, _, pieces) => {
-                let pieces = pieces
-                    .iter()
-                    .map(|piece| read(piece, vault))
-                    .collect::<Result<Vec<_>>>();
+        let written = match (&options.body, &options.json) {
+            (Some(text), _) => Some(("--body", read(text, vault), None)),
+            (_, Some(text)) => Some(("--json", read(text, vault), Some(JSON))),
+            _ if options.data.is_empty() => None,
+            _ => {
+                let text = options.data.text(vault);
                 // `--data` that starts like JSON is taken as JSON. If its values were escaped for a
                 // form, they would arrive mangled.
-                let is_json = pieces
-                    .as_ref()
-                    .is_ok_and(|pieces| pieces[0].trim_start().starts_with(['{', '[']));
-                // As in curl, the line ending at the end of a file is no part of a form.
-                let trimmed = |piece: &String| {
-                    if is_json {
-                        piece.clone()
-                    } else {
-                        piece.trim_end_matches(['\r', '\n']).into()
-                    }
-                };
-                Some((
-                    "--data",
-                    pieces.map(|pieces| Vec::from_iter(pieces.iter().map(trimmed)).join("&")),
-                    (!is_json).then_some(FORM),
-                ))
+                let is_json = text.as_deref().is_ok_and(starts_like_json);
+                Some(("--data", text, (!is_json).then_some(FORM)))
             }
         };
         if let Some((flag, text, usual)) = written {

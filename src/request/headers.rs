@@ -90,6 +90,11 @@ impl Headers {
         self.0.iter().any(|header| header.name == name)
     }
 
+    pub fn removed(&self) -> impl Iterator<Item = &HeaderName> {
+        let empty = self.0.iter().filter(|header| header.value.is_empty());
+        empty.map(|header| &header.name)
+    }
+
     pub fn add_default(&mut self, name: HeaderName, value: &str) {
         if !self.has(&name) {
             let spelling = self.spelling(&name).to_owned();

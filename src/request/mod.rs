@@ -3,6 +3,7 @@
 mod aws;
 mod body;
 mod credentials;
+mod data;
 mod headers;
 mod options;
 mod pairs;
@@ -14,7 +15,7 @@ use ::url::Url;
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue, Method};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
 pub use self::body::json_template;
 pub use self::options::{AuthOptions, RequestOptions};
@@ -118,6 +119,11 @@ impl RequestTemplate {
         // Building the URL once with no values reports an invalid URL before any input is read.
         template.url_for(&Values::default()).context("URL")?;
         Ok(template)
+    }
+
+    /// The headers that the user gave with no value, which are not sent.
+    pub fn removed_headers(&self) -> impl Iterator<Item = &HeaderName> {
+        self.headers.removed()
     }
 
     pub fn record_chooses_host(&self) -> bool {
@@ -277,7 +283,9 @@ impl RequestTemplate {
         let (mut url, shown) = self.url.build(with)?;
         let mut headers = self.headers.build(with)?;
         let mut body = Vec::new();
-        if let Some(content_type) = self.body.write(with, &mut body)? {
+        if let Some(content_type) = self.body.write(with, &mut body)?
+            && !self.removed_headers().any(|name| name == CONTENT_TYPE)
+        {
             headers
                 .entry(CONTENT_TYPE)
                 .or_insert(HeaderValue::from_static(content_type));

@@ -2,6 +2,8 @@
 
 use clap::{Args, ValueEnum};
 
+use super::data::DataOptions;
+
 #[derive(Args, Default)]
 #[command(next_help_heading = "The request")]
 pub struct RequestOptions {
@@ -27,12 +29,11 @@ pub struct RequestOptions {
     #[arg(long, value_name = "NAME=TEMPLATE", alias = "data-urlencode")]
     pub form: Vec<String>,
 
-    /// Send this form as it is written, such as 'a=${.a}&b=1', as in curl (repeatable)
-    #[arg(short, long, value_name = "TEMPLATE", aliases = ["data-raw", "data-binary"], conflicts_with_all = ["body", "body_key", "form"])]
-    pub data: Vec<String>,
+    #[command(flatten)]
+    pub data: DataOptions,
 
     /// Send this JSON, and accept JSON, as in curl
-    #[arg(long, value_name = "TEMPLATE", conflicts_with_all = ["body", "body_key", "form", "data"])]
+    #[arg(long, value_name = "TEMPLATE", conflicts_with_all = ["body", "body_key", "form"])]
     pub json: Option<String>,
     /// Replace the URL's scheme, host and port, and prefix its path
     #[arg(long, value_name = "URL")]

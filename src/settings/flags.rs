@@ -25,27 +25,24 @@ fn parser() -> Command {
 
 impl Flags {
     pub fn on_command_line(matches: &ArgMatches) -> Self {
+        // The flags stay in the order in which they were given, since `--data` and its kin are
+        // joined in that order.
         let mut flags = Vec::new();
         for argument in parser().get_arguments() {
             let id = argument.get_id().as_str();
+            if matches.value_source(id) != Some(ValueSource::CommandLine) {
+                continue;
+            }
             let name = argument.get_long().unwrap_or_default();
-            if matches.value_source(id) == Some(ValueSource::CommandLine) {
-                let value = |raw: &std::ffi::OsStr| {
-                    argument
-                        .get_action()
-                        .takes_values()
-                        .then(|| raw.to_string_lossy().into_owned())
-                };
-                flags.extend(
-                    matches
-                        .get_raw(id)
-                        .into_iter()
-                        .flatten()
-                        .map(|raw| (name.to_owned(), value(raw))),
-                );
+            let takes_values = argument.get_action().takes_values();
+            let indexes = matches.indices_of(id).into_iter().flatten();
+            for (index, raw) in indexes.zip(matches.get_raw(id).into_iter().flatten()) {
+                let value = takes_values.then(|| raw.to_string_lossy().into_owned());
+                flags.push((index, (name.to_owned(), value)));
             }
         }
-        Self(flags)
+        flags.sort_by_key(|(index, _)| *index);
+        Self(flags.into_iter().map(|(_, flag)| flag).collect())
     }
 
     /// Combines these flags with `later`, whose flags win. A later `--header` replaces only the
@@ -63,7 +60,7 @@ impl Flags {
                     .to_ascii_lowercase()
             ),
             ("when", Some(condition)) => format!("when {condition}"),
-            _ => name.clone(),
+            _ => option_of(name).to_owned(),
         };
         let replaced = HashSet::<_>::from_iter(later.0.iter().map(option));
         let kept = self
@@ -95,7 +92,9 @@ impl Flags {
             let holds_secret = value
                 .as_ref()
                 .is_some_and(|value| SECRET_PREFIXES.iter().any(|prefix| value.contains(prefix)));
-            classes.bound_to_host.contains(&&*name.replace('-', "_"))
+            classes
+                .bound_to_host
+                .contains(&&*option_of(name).replace('-', "_"))
                 || holds_secret && name != "proxy"
         };
         self.0.iter().find(is_bound).map(|(name, _)| name.as_str())
@@ -116,6 +115,15 @@ impl Flags {
             .flat_map(named)
             .map(written)
             .collect()
+    }
+}
+
+/// The option that a flag belongs to. All of curl's flags for data make one option.
+fn option_of(flag: &str) -> &str {
+    if flag.starts_with("data-") {
+        "data"
+    } else {
+        flag
     }
 }
 

@@ -194,6 +194,7 @@ fn client(
                 .come_back()
         },
         side_effects,
+        removed_headers: template.removed_headers().cloned().collect(),
         secrets,
     };
     let client = Client::new(settings, &context.earlier_clients)?;

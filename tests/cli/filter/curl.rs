@@ -143,3 +143,29 @@ fn a_body_in_a_config_may_hold_jq_with_braces() {
         .run();
     assert_eq!(output.records()[0]["body"], r#"{"q":"\"xs"}"#);
 }
+
+#[test]
+fn raw_data_names_no_file_and_binary_data_keeps_its_line_ending() {
+    for (flags, body) in [
+        (&["--data-raw", "@f"][..], "@f"),
+        (&["--data-binary", "@f"], "a=1\n"),
+        (
+            &["--data-raw", "@f", "-d", "@f", "--data-raw", "z"],
+            "@f&a=1&z",
+        ),
+    ] {
+        let server = Server::always(Reply::json("1"));
+        let command = enrich(&["-n", &server.url("/")]).file("f", "a=1\n");
+        command.args(flags).run().assert_code(0);
+        assert_eq!(server.only_request().text(), body);
+    }
+}
+
+#[test]
+fn a_header_with_no_value_removes_any_default() {
+    for name in ["user-agent", "accept", "accept-encoding", "content-type"] {
+        let flags = ["--body-key", ".", "-H", &format!("{name}:")];
+        assert!(request_for("{}", "/", &flags[..2]).header(name).is_some());
+        assert_eq!(request_for("{}", "/", &flags).header(name), None);
+    }
+}
