@@ -15,6 +15,8 @@ pub enum Problem {
     /// `--public-ips` skipped an address that is not public. The user asked for that, so the
     /// summary does not list it.
     PrivateAddress,
+    /// A row left out its last cells, which were taken as empty.
+    ShortRow,
     Miss,
     /// The list of `--split` is empty.
     NoItems,

@@ -19,6 +19,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let framing = Framing::Table(TableOptions {
             is_tsv: separator == b'\t',
             delimiter,
+            ..TableOptions::default()
         });
         let settings = InputSettings {
             skip_lines,
@@ -94,7 +95,7 @@ fn check_file(file: &[u8], framed: &Framed) {
             is_raw: true,
         }
     });
-    let encoder = TableEncoder::new(header, &columns);
+    let encoder = TableEncoder::new(header, &columns, header.dialect.separator, false);
     for row in framed
         .records
         .iter()
@@ -109,7 +110,7 @@ fn check_file(file: &[u8], framed: &Framed) {
         // The row itself is a value that needs quotes as often as any.
         let values = capsule([b"{\"new\":", &*json::quote(text), b"}"].concat());
         let mut out = Vec::new();
-        encoder.write_row(&row.text, &values.data, b"", &mut None, &mut out);
+        encoder.write_row(&row.text, row.kind, Some(&values.data), b"", &mut None, &mut out);
         for (cell, _) in cells
             .iter_mut()
             .zip(&header.names)

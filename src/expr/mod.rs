@@ -16,6 +16,6 @@ pub use self::path::Path;
 pub use self::template::{
     Draft, FillError, LateValues, Placeholder, Position, Rendering, Scope, Secrecy, Source,
     Template, UrlLayout, Uuids, Value, Values, first_placeholder, json_positions, proxy_url,
-    push_bytes, split_outside_placeholders, xml_positions,
+    push_bytes, push_value, split_outside_placeholders, xml_positions,
 };
 pub use self::xpath::XPath;

@@ -158,7 +158,7 @@ impl Pages {
                     "the page is no list, so nothing would end the pages",
                 );
                 return Err(failure
-                    .with_hint("name the list with --split or --select, or the end with --while"));
+                    .with_hint("name the list with --split or --select, or the end with --while; if a page may hold one bare item, write the list as '.row // [] | arrays // [.]'"));
             }
             None if list.count == 0 => return last(count),
             None => {}

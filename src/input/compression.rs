@@ -70,3 +70,7 @@ impl Compression {
         start.len() >= self.magic.len()
     }
 }
+
+pub fn is_compressed(text: &[u8]) -> bool {
+    Compression::like(text).is_some_and(|compression| compression.is_certain(text))
+}

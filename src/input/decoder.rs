@@ -1,8 +1,8 @@
 //! Makes a frame that is not JSON into an object. Each thread that runs steps has its own decoder.
 
+use super::columns::RowDecoder;
 use super::logfmt;
 use super::pattern::LineMatcher;
-use super::table::RowDecoder;
 use crate::capsule::Capsule;
 use crate::failure::Failure;
 

@@ -31,6 +31,8 @@ pub struct Frame {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FrameKind {
     Whole,
+    /// A table's row that leaves out its last cells, which then count as empty.
+    Short,
     /// A table's row that is empty or repeats the header, and only passes through.
     Blank,
     /// Text that the format cannot take, with the cause.
@@ -43,6 +45,12 @@ pub enum FrameKind {
 }
 
 impl FrameKind {
+    /// Whether the frame becomes a record that the steps work on.
+    #[inline]
+    pub fn is_decoded(self) -> bool {
+        matches!(self, Self::Whole | Self::Short)
+    }
+
     pub fn starts_record(self) -> bool {
         !matches!(self, Self::Oversized { first: false, .. })
     }

@@ -1,20 +1,46 @@
 //! The start of a table: what stands above its header, its separator, and the names of its columns.
 
+use std::collections::{HashMap, HashSet};
+
 use anyhow::{Result, anyhow, bail, ensure};
 use memchr::memchr;
 
-use super::row::{CellReader, Dialect, RowScan, after_returns, is_blank, without_returns};
+use super::cell::{CellReader, Dialect, Quoting};
+use super::row::{RowScan, after_returns, is_blank, without_returns};
 
 pub const SEPARATORS: &[u8] = b",;\t|";
 /// A header must end within this many bytes, or a quote that is never closed would fill the memory.
 const LARGEST: usize = 4 << 20;
 /// This much of the rows is kept, to tell the user where the real header is.
 const SAMPLE: usize = 16 << 10;
+/// If the first line lacks a column that is needed, the header is looked for among this many lines.
+const LINES_TO_TRY: u64 = 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct TableOptions {
     pub is_tsv: bool,
     pub delimiter: Option<u8>,
+    pub quoting: Quoting,
+    /// The names of the columns, if the table has no header.
+    pub names: &'static [String],
+    /// For each value that the steps need, the names of the columns that could hold it.
+    pub needed: &'static [Vec<String>],
+    /// A row may leave out its last cells.
+    pub pads_rows: bool,
+}
+
+impl TableOptions {
+    fn dialect(self, separator: u8, terminator: u8) -> Dialect {
+        Dialect {
+            separator,
+            terminator,
+            quoting: self.quoting,
+        }
+    }
+
+    fn usual_separator(self) -> u8 {
+        if self.is_tsv { b'\t' } else { b',' }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -22,13 +48,16 @@ pub struct Header {
     pub file: String,
     /// An output of this table starts with a byte order mark.
     pub has_bom: bool,
-    /// The file's text up to the end of the header's last cell.
+    /// The file's text up to the end of the header's last cell. It is empty under `--names`.
     pub text: Vec<u8>,
     /// Where in `text` the header's first cell starts. Title lines may stand before it.
     pub start: usize,
     pub line_end: &'static [u8],
     pub dialect: Dialect,
+    /// A name that differs from a needed one only in case or spaces is given as the needed one.
     pub names: Vec<String>,
+    /// The indexes of the needed columns that have spaces around their names, and so around their cells.
+    pub padded: Vec<usize>,
     /// How many lines the header and the lines above it take.
     pub lines: u64,
     /// How many bytes those lines take, with the last line ending.
@@ -47,12 +76,86 @@ impl Header {
     ) -> Result<Option<Self>> {
         let near = &text[..text.len().min(LARGEST)];
         let is_all = text.len() <= LARGEST;
-        let header = Self::find(near, ended && is_all, options, skip_lines)?;
+        let header = if options.names.is_empty() {
+            Self::find_fitting(near, ended && is_all, options, skip_lines)?
+        } else {
+            Self::of_names(near, ended && is_all, options, skip_lines)
+        };
         ensure!(
             header.is_some() || is_all,
             "no header ends within the first 4 MiB; is a quote not closed?"
         );
         Ok(header)
+    }
+
+    /// The first line after `skip_lines`. If that will not do, the one later line that has all the
+    /// columns which are needed, since titles often stand above a header.
+    fn find_fitting(
+        text: &[u8],
+        ended: bool,
+        options: TableOptions,
+        skip_lines: u64,
+    ) -> Result<Option<Self>> {
+        let first = Self::find(text, ended, options, skip_lines);
+        let is_settled = match &first {
+            Ok(Some(header)) => header.has_all(options.needed),
+            Ok(None) => true,
+            Err(_) => options.needed.is_empty(),
+        };
+        if is_settled || skip_lines > 0 {
+            return first;
+        }
+        let mut fitting = Vec::new();
+        for skipped in 1..LINES_TO_TRY {
+            match Self::find(text, ended, options, skipped) {
+                Ok(None) if !ended && text.len() < LARGEST => return Ok(None),
+                Ok(Some(header)) if header.has_all(options.needed) => fitting.push(header),
+                _ => {}
+            }
+        }
+        // Blank lines are passed over, so several tries may have found the same line.
+        fitting.dedup_by_key(|header| header.start);
+        if fitting.len() == 1 {
+            Ok(fitting.pop())
+        } else {
+            first
+        }
+    }
+
+    /// The header that `--names` stands for. Its separator is the one that gives the first row a cell
+    /// for each name.
+    fn of_names(text: &[u8], ended: bool, options: TableOptions, skip_lines: u64) -> Option<Self> {
+        let terminator = find_terminator(text, ended, options)?;
+        let mut lines = text.split_inclusive(|byte| *byte == terminator);
+        let length = lines
+            .by_ref()
+            .take(skip_lines as usize)
+            .map(<[u8]>::len)
+            .sum();
+        let line = lines.next().unwrap_or_default();
+        if !ended && !line.ends_with(&[terminator]) {
+            return None;
+        }
+        let row = without_returns(line.strip_suffix(b"\n").unwrap_or(line));
+        let fits = |separator: &u8| {
+            let mut reader = CellReader::new(options.dialect(*separator, terminator));
+            reader.cells(row).len() == options.names.len()
+        };
+        let usual = options.usual_separator();
+        let found = [usual].iter().chain(SEPARATORS).copied().find(fits);
+        Some(Self {
+            file: String::new(),
+            has_bom: false,
+            text: Vec::new(),
+            start: 0,
+            line_end: line_end(line.strip_suffix(b"\n").unwrap_or(line), terminator),
+            dialect: options.dialect(options.delimiter.or(found).unwrap_or(usual), terminator),
+            names: options.names.to_vec(),
+            padded: Vec::new(),
+            lines: skip_lines,
+            length,
+            sample: Vec::new(),
+        })
     }
 
     fn find(
@@ -61,7 +164,7 @@ impl Header {
         options: TableOptions,
         mut skip_lines: u64,
     ) -> Result<Option<Self>> {
-        let Some(terminator) = find_terminator(text, ended, options.delimiter) else {
+        let Some(terminator) = find_terminator(text, ended, options) else {
             return Ok(None);
         };
         let mut start = 0;
@@ -81,16 +184,12 @@ impl Header {
         }
         let separator = options.delimiter.or(declared);
         let Some((dialect, end)) =
-            find_dialect(&text[start..], ended, separator, terminator, options.is_tsv)?
+            find_dialect(&text[start..], ended, separator, terminator, options)?
         else {
             return Ok(None);
         };
         let (written, rest) = text.split_at(start + end);
-        let line_end: &[u8] = match terminator {
-            b'\r' => b"\r",
-            _ if written.ends_with(b"\r") => b"\r\n",
-            _ => b"\n",
-        };
+        let line_end = line_end(written, terminator);
         let written = without_returns(written);
         ensure!(
             !written.contains(&0),
@@ -100,9 +199,10 @@ impl Header {
             .cells(&written[start..])
             .into_iter()
             .map(String::from_utf8);
-        let names = names.collect::<Result<_, _>>().map_err(|_| {
+        let mut names = names.collect::<Result<Vec<_>, _>>().map_err(|_| {
             anyhow!("the header is not UTF-8; name the encoding, as in --encoding windows-1252")
         })?;
+        let padded = respell(&mut names, options.needed);
         let rest = rest.get(1..).unwrap_or_default();
         Ok(Some(Self {
             file: String::new(),
@@ -112,10 +212,38 @@ impl Header {
             line_end,
             dialect,
             names,
+            padded,
             lines: 1 + memchr::memchr_iter(terminator, written).count() as u64,
             length: text.len() - rest.len(),
             sample: rest[..rest.len().min(SAMPLE)].to_vec(),
         }))
+    }
+
+    fn has_all(&self, needed: &[Vec<String>]) -> bool {
+        let names = HashSet::<_>::from_iter(self.member_names());
+        let is_there = |choices: &Vec<String>| choices.iter().any(|name| names.contains(name));
+        needed.iter().all(is_there)
+    }
+
+    /// The name of each column's member in a record. A second `year` becomes `year_2`, since an object
+    /// with two members of one name would lose the first.
+    pub fn member_names(&self) -> Vec<String> {
+        let written = HashSet::<_>::from_iter(&self.names);
+        let mut last_numbers = HashMap::new();
+        let mut members = Vec::new();
+        for name in &self.names {
+            let number = last_numbers.entry(name).or_insert(0);
+            *number += 1;
+            if *number == 1 {
+                members.push(name.clone());
+                continue;
+            }
+            while written.contains(&format!("{name}_{number}")) {
+                *number += 1;
+            }
+            members.push(format!("{name}_{number}"));
+        }
+        members
     }
 
     /// The names, for a message.
@@ -154,14 +282,51 @@ impl Header {
     }
 }
 
+/// Gives a column the name that is needed, if it is the only one whose name differs from that just in
+/// case or spaces. Returns the indexes of those that had spaces.
+fn respell(names: &mut [String], needed: &[Vec<String>]) -> Vec<usize> {
+    let mut padded = Vec::new();
+    for choices in needed {
+        if choices.iter().any(|choice| names.contains(choice)) {
+            continue;
+        }
+        let mut alike = Vec::new();
+        for (index, name) in names.iter().enumerate() {
+            let is_like = |choice: &&String| choice.to_lowercase() == name.trim().to_lowercase();
+            if let Some(choice) = choices.iter().find(is_like) {
+                alike.push((index, choice));
+            }
+        }
+        if let [(index, choice)] = alike[..]
+            && !needed.iter().any(|other| other.contains(&names[index]))
+        {
+            if names[index].trim() != names[index] {
+                padded.push(index);
+            }
+            names[index] = choice.clone();
+        }
+    }
+    padded
+}
+
+/// The line ending of a file, given one of its lines without its terminator.
+fn line_end(line: &[u8], terminator: u8) -> &'static [u8] {
+    match terminator {
+        b'\r' => b"\r",
+        _ if line.ends_with(b"\r") => b"\r\n",
+        _ => b"\n",
+    }
+}
+
 /// The byte that ends the first line. A line break inside quotes is passed over, since a cell may
 /// break its lines in another way than the file does.
-fn find_terminator(text: &[u8], ended: bool, delimiter: Option<u8>) -> Option<u8> {
+fn find_terminator(text: &[u8], ended: bool, options: TableOptions) -> Option<u8> {
+    let has_quotes = options.quoting == Quoting::Double;
     let mut in_quotes = false;
     let mut may_open = true;
     for (at, &byte) in text.iter().enumerate() {
         match byte {
-            b'"' if may_open => in_quotes = !in_quotes,
+            b'"' if may_open && has_quotes => in_quotes = !in_quotes,
             _ if in_quotes => {}
             b'\r' | b'\n' => {
                 return match after_returns(&text[at..]) {
@@ -170,7 +335,7 @@ fn find_terminator(text: &[u8], ended: bool, delimiter: Option<u8>) -> Option<u8
                     _ => Some(b'\r'),
                 };
             }
-            _ => may_open = SEPARATORS.contains(&byte) || Some(byte) == delimiter,
+            _ => may_open = SEPARATORS.contains(&byte) || Some(byte) == options.delimiter,
         }
     }
     ended.then_some(b'\n')
@@ -195,28 +360,25 @@ fn find_dialect(
     ended: bool,
     separator: Option<u8>,
     terminator: u8,
-    is_tsv: bool,
+    options: TableOptions,
 ) -> Result<Option<(Dialect, usize)>> {
     let mut found = Vec::new();
     let mut fault = "";
-    let usual = if is_tsv { b'\t' } else { b',' };
+    let usual = options.usual_separator();
     for &separator in separator.as_ref().map_or(SEPARATORS, std::slice::from_ref) {
-        let dialect = Dialect {
-            separator,
-            terminator,
-        };
-        let mut scan = RowScan::default();
-        match scan.go_on(text, ended, dialect) {
-            Ok(true) if is_tsv && separator == usual && scan.separators > 0 => {
-                return Ok(Some((dialect, scan.at)));
-            }
-            Ok(true) => {
-                // A separator that leaves a quote inside a cell has likely been counted inside a quoted name.
-                let is_clean = scan.separators > 0 && !scan.has_stray_quote;
-                found.push(((is_clean, scan.separators), dialect, scan.at));
-            }
-            Ok(false) => return Ok(None),
-            Err(cause) => fault = cause,
+        let dialect = options.dialect(separator, terminator);
+        let mut scan = RowScan::spanning_lines();
+        if !scan.go_on(text, ended, dialect) {
+            return Ok(None);
+        }
+        if let Some(cause) = scan.fault {
+            fault = cause;
+        } else if options.is_tsv && separator == usual && scan.separators > 0 {
+            return Ok(Some((dialect, scan.at)));
+        } else if scan.separators > 0 || fault.is_empty() {
+            // A separator that leaves a quote inside a cell has likely been counted inside a quoted name.
+            let is_clean = scan.separators > 0 && !scan.has_stray_quote;
+            found.push(((is_clean, scan.separators), dialect, scan.at));
         }
     }
     found.sort_by_key(|(rank, dialect, _)| (*rank, dialect.separator == usual));

@@ -4,6 +4,8 @@
 //! records that the first one saw.
 
 mod buffer;
+mod cell;
+mod columns;
 mod compression;
 mod decoder;
 mod frame;
@@ -20,20 +22,22 @@ mod syntax;
 mod table;
 #[cfg(test)]
 mod tests;
+mod zeek;
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+pub use self::cell::{CellReader, Dialect, Quoting};
+pub use self::columns::{Columns, RowDecoder};
+pub use self::compression::is_compressed;
 pub use self::decoder::Decoder;
 pub use self::frame::{BYTE_ORDER_MARK, Chunk, Frame, FrameKind};
 pub use self::header::{Header, SEPARATORS, TableOptions, is_separator};
 pub use self::json::OtherArrays;
 pub use self::open::{Framing, InputSettings};
 pub use self::pattern::LineMatcher;
-pub use self::row::{CellReader, Dialect, write_cell};
-pub use self::table::{Columns, RowDecoder};
 
 use self::open::OpenInput;
 use self::source::InputFile;
@@ -99,7 +103,11 @@ impl Input {
     /// so that a mismatch stops the run before any request. `None` if the input is no table, or is empty.
     pub fn header(&mut self) -> Result<Option<&Header>> {
         if matches!(self.settings.framing, Framing::Table(_)) {
-            while self.header.is_none() && self.open_next()? {}
+            while self.header.is_none() && self.open_next()? {
+                if self.current.as_ref().is_some_and(|file| file.is_zeek_log) {
+                    return Ok(None);
+                }
+            }
             for file in self.waiting.iter().filter_map(InputFile::again) {
                 OpenInput::start(file, &self.settings, &mut self.header)?;
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use encoding_rs::Encoding;
 
 use super::buffer::{CHUNK, ReadBuffer};
@@ -12,6 +12,7 @@ use super::json::{JsonFramer, OtherArrays};
 use super::lines::LineFramer;
 use super::source::{InputFile, InputStream};
 use super::table::TableFramer;
+use super::zeek::{self, ZeekFramer};
 use crate::expr::Expr;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,6 +54,7 @@ pub struct OpenInput {
     /// The framer has failed, and must not be called again.
     is_misshapen: bool,
     lines_to_skip: u64,
+    pub is_zeek_log: bool,
 }
 
 impl OpenInput {
@@ -75,23 +77,43 @@ impl OpenInput {
             failure: None,
             is_misshapen: false,
             lines_to_skip: settings.skip_lines,
+            is_zeek_log: false,
         };
         input.frames.line = 1;
-        if let Framing::Table(options) = settings.framing {
+        if settings.framing != Framing::Lines && settings.skip_lines == 0 {
+            input.is_zeek_log = input.starts_with(zeek::SIGNATURE);
+        }
+        if input.is_zeek_log {
+            ensure!(
+                first.is_none(),
+                "{} is a log of Zeek's, and an earlier file is a table",
+                input.name
+            );
+            input.framer = Box::new(ZeekFramer::new(max_record));
+        } else if let Framing::Table(options) = settings.framing {
             let name = input.name.clone();
             if let Some(header) = input.read_header(options).context(name.clone())? {
                 let first = first.get_or_insert_with(|| header.clone());
                 input.framer =
-                    Box::new(TableFramer::new(&header, first, max_record).context(name)?);
+                    Box::new(TableFramer::new(&header, first, max_record, options).context(name)?);
             }
         }
         Ok(input)
     }
 
+    /// Reads only as much as it takes to tell, so that a live stream is not held up.
+    fn starts_with(&mut self, start: &[u8]) -> bool {
+        while start.starts_with(self.buffer.text()) && !self.buffer.ended && self.failure.is_none()
+        {
+            self.failure = self.read().err();
+        }
+        self.buffer.text().starts_with(start)
+    }
+
     fn read_header(&mut self, options: TableOptions) -> Result<Option<Header>> {
         let skip_lines = std::mem::take(&mut self.lines_to_skip);
-        while !self.buffer.ended {
-            self.read()?;
+        self.failure.take().map_or(Ok(()), Err)?;
+        loop {
             if let Some(header) =
                 Header::parse(self.buffer.text(), self.buffer.ended, options, skip_lines)?
             {
@@ -103,6 +125,10 @@ impl OpenInput {
                     ..header
                 }));
             }
+            if self.buffer.ended {
+                break;
+            }
+            self.read()?;
         }
         self.buffer.skip(self.buffer.text().len());
         Ok(None)

@@ -1,85 +1,165 @@
-//! One row of a table: where it ends, what its cells hold, and how a cell is written.
+//! Where a row of a table ends.
 
-use std::ops::Range;
+use memchr::{memchr_iter, memchr2, memchr3};
 
-use csv_core::{ReadFieldResult, Reader, ReaderBuilder, Terminator};
-use memchr::{memchr, memchr_iter, memchr2};
+use super::cell::{Dialect, Quoting};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Dialect {
-    pub separator: u8,
-    /// The byte that ends a line. CRs may stand before an LF.
-    pub terminator: u8,
-}
+pub const NOT_CLOSED: &str = "a quote is not closed";
+const CLOSED_EARLY: &str = "a quote is not closed at the end of its cell";
 
-/// Finds the end of a row across reads. csv-core is not used for this, since after a stray quote it
-/// would silently take all the following rows for one cell.
+/// Finds the end of a row across reads. A CSV crate is not used for this, since after a stray quote
+/// it would silently take all the following rows for one cell.
 #[derive(Default)]
 pub struct RowScan {
     /// How far the scan has come. Once the row has ended, this is the offset of its terminator.
     pub at: usize,
     pub separators: usize,
-    in_quotes: bool,
+    /// A quoted cell may hold line breaks. After a fault this is false, so the row ends with its line.
+    pub spans_lines: bool,
+    /// The quote that opened the cell which the scan is in.
+    open: Option<OpenQuote>,
+    /// The row has a quote or an escape, and so may have line breaks.
     pub has_quotes: bool,
     /// A quote stands inside a cell that does not start with one.
     pub has_stray_quote: bool,
+    /// A cell's quote was still open at the end of a line, where only `spans_lines` would go on.
+    pub was_cut_by_line: bool,
+    /// The first thing that is wrong with the row's quotes.
+    pub fault: Option<&'static str>,
+}
+
+#[derive(Clone, Copy)]
+struct OpenQuote {
+    at: usize,
+    follows_space: bool,
+    has_line_break: bool,
 }
 
 impl RowScan {
-    /// Says whether the row has ended, or what is wrong with its quotes.
+    pub fn spanning_lines() -> Self {
+        Self {
+            spans_lines: true,
+            ..Self::default()
+        }
+    }
+
+    /// Scans on in `text`, which starts with the row, and says whether the row has ended.
     #[inline]
-    pub fn go_on(
-        &mut self,
-        text: &[u8],
-        ended: bool,
-        dialect: Dialect,
-    ) -> Result<bool, &'static str> {
+    pub fn go_on(&mut self, text: &[u8], ended: bool, dialect: Dialect) -> bool {
         let Dialect {
             separator,
             terminator,
+            quoting,
         } = dialect;
+        let quote = if dialect.has_quotes() {
+            b'"'
+        } else {
+            terminator
+        };
         loop {
             let rest = &text[self.at..];
-            if !self.in_quotes {
-                let found = memchr2(b'"', terminator, rest);
-                let plain = &rest[..found.unwrap_or(rest.len())];
+            let found = match quoting {
+                Quoting::Backslash => memchr3(quote, terminator, b'\\', rest),
+                _ => memchr2(quote, terminator, rest),
+            };
+            let plain = &rest[..found.unwrap_or(rest.len())];
+            if self.open.is_none() {
                 self.separators += memchr_iter(separator, plain).count();
-                self.at += plain.len();
-                if text.get(self.at) != Some(&b'"') {
-                    return Ok(found.is_some() || ended);
-                }
-                self.in_quotes = self.at == 0 || text[self.at - 1] == separator;
-                self.has_stray_quote |= !self.in_quotes;
-                self.has_quotes = true;
-                self.at += 1;
-                continue;
             }
-            self.at += memchr(b'"', rest).unwrap_or(rest.len());
-            match text[self.at..] {
-                [] if ended => return Err("a quote is not closed"),
-                [] => return Ok(false),
-                [_, b'"', ..] => self.at += 2,
-                [_, next, b'"', ..] if next == separator => {
-                    self.at += 3;
-                    self.separators += 1;
+            self.at += plain.len();
+            match (&text[self.at..], self.open) {
+                ([] | [b'\\'], _) if !ended => return false,
+                ([b'\\', escaped @ ..], _) => {
+                    self.has_quotes = true;
+                    self.at += 1 + escaped.len().min(1);
                 }
-                [_, next, ..] if next == separator || next == terminator => {
-                    self.at += 1;
-                    self.in_quotes = false;
-                }
-                [_, ref rest @ ..] => match after_returns(rest) {
-                    None if !ended => return Ok(false),
-                    Some(next) if next != terminator => {
-                        return Err("a quote is not closed at the end of its cell");
-                    }
-                    _ => {
+                ([b'"', ..], None) => self.pass_quote(text, dialect),
+                (_, None) => return true,
+                ([b'"', b'"', ..], Some(_)) => self.at += 2,
+                ([b'"', after @ ..], Some(open)) => {
+                    let after = &after[dialect.spaces(after)..];
+                    let ends_cell = match after {
+                        [next, ..] if *next == separator || *next == terminator => true,
+                        _ => match after_returns(after) {
+                            None if !ended => return false,
+                            next => next.is_none_or(|next| next == terminator),
+                        },
+                    };
+                    if ends_cell {
+                        self.open = None;
                         self.at += 1;
-                        self.in_quotes = false;
+                    } else {
+                        self.give_up_quote(open, CLOSED_EARLY, dialect);
                     }
-                },
+                }
+                ([_, ..], Some(open)) if self.spans_lines && !open.follows_space => {
+                    self.open = Some(OpenQuote {
+                        has_line_break: true,
+                        ..open
+                    });
+                    self.at += 1;
+                }
+                (_, Some(open)) => {
+                    self.was_cut_by_line |= !open.follows_space;
+                    self.give_up_quote(open, NOT_CLOSED, dialect);
+                }
             }
         }
     }
+
+    /// Passes a quote that is outside any quoted cell. It opens one if it stands at a cell's start.
+    #[inline]
+    fn pass_quote(&mut self, text: &[u8], dialect: Dialect) {
+        let mut before = &text[..self.at];
+        while let [earlier @ .., b' '] = before
+            && dialect.allows_spaces()
+        {
+            before = earlier;
+        }
+        if starts_cell(before, dialect) {
+            self.open = Some(OpenQuote {
+                at: self.at,
+                follows_space: before.len() < self.at,
+                has_line_break: false,
+            });
+        } else {
+            self.has_stray_quote = true;
+        }
+        self.has_quotes = true;
+        self.at += 1;
+    }
+
+    /// Leaves a cell whose opening quote has no proper closing one. That quote is text if it follows
+    /// a space, or in TSV, which many programs write with no quoting. Elsewhere it is a fault.
+    #[cold]
+    fn give_up_quote(&mut self, open: OpenQuote, cause: &'static str, dialect: Dialect) {
+        self.open = None;
+        if !open.has_line_break && (open.follows_space || dialect.separator == b'\t') {
+            self.at = open.at + 1;
+        } else {
+            self.fault.get_or_insert(cause);
+            self.spans_lines = false;
+        }
+    }
+
+    /// Notes that the first `count` bytes of the row will no longer be given to [`Self::go_on`].
+    pub fn forget_start(&mut self, count: usize) {
+        self.at = self.at.saturating_sub(count);
+        if let Some(open) = &mut self.open {
+            open.at = open.at.saturating_sub(count);
+        }
+    }
+}
+
+/// Whether a cell starts right after `before`, which is the start of a row.
+#[inline]
+fn starts_cell(before: &[u8], dialect: Dialect) -> bool {
+    let Some((last, earlier)) = before.split_last() else {
+        return true;
+    };
+    let backslashes = || earlier.iter().rev().take_while(|byte| **byte == b'\\');
+    *last == dialect.separator
+        && (dialect.quoting != Quoting::Backslash || backslashes().count() % 2 == 0)
 }
 
 /// The first byte that is no CR.
@@ -104,83 +184,4 @@ pub fn is_blank(row: &[u8], separators: &[u8]) -> bool {
         && row
             .split(|byte| separators.contains(byte))
             .all(|cell| matches!(cell.trim_ascii(), b"" | b"\"\""))
-}
-
-/// Reads the cells of rows that [`RowScan`] has passed.
-pub struct CellReader {
-    reader: Box<Reader>,
-    separator: u8,
-    text: Vec<u8>,
-}
-
-impl CellReader {
-    pub fn new(dialect: Dialect) -> Self {
-        let mut builder = ReaderBuilder::new();
-        let reader = builder
-            .delimiter(dialect.separator)
-            .terminator(Terminator::Any(dialect.terminator))
-            .build();
-        Self {
-            reader: reader.into(),
-            separator: dialect.separator,
-            text: Vec::new(),
-        }
-    }
-
-    /// Calls `visit` for each of the first `count` cells, with its index, its range in `row` and its text.
-    #[inline]
-    pub fn read(
-        &mut self,
-        row: &[u8],
-        count: usize,
-        mut visit: impl FnMut(usize, Range<usize>, &[u8]),
-    ) {
-        let mut start = 0;
-        for index in 0..count {
-            let rest = &row[start..];
-            let (length, text) = if rest.starts_with(b"\"") {
-                self.reader.reset();
-                self.text.resize(self.text.len().max(rest.len()), 0);
-                let (result, read, written) = self.reader.read_field(rest, &mut self.text);
-                let took_separator = result == ReadFieldResult::Field { record_end: false };
-                let length = if took_separator { read - 1 } else { read };
-                (length, &self.text[..written])
-            } else {
-                // With no quotes to take off, the cell need not be copied.
-                let length = memchr(self.separator, rest).unwrap_or(rest.len());
-                (length, &rest[..length])
-            };
-            visit(index, start..start + length, text);
-            if length == rest.len() {
-                break;
-            }
-            start += length + 1;
-        }
-    }
-
-    pub fn cells(&mut self, row: &[u8]) -> Vec<Vec<u8>> {
-        let mut cells = Vec::new();
-        self.read(row, usize::MAX, |_, _, text| cells.push(text.to_vec()));
-        cells
-    }
-}
-
-/// Writes a cell, in quotes if it needs them.
-pub fn write_cell(text: &[u8], separator: u8, out: &mut Vec<u8>) {
-    if !text
-        .iter()
-        .any(|&byte| byte == separator || matches!(byte, b'"' | b'\r' | b'\n'))
-    {
-        return out.extend_from_slice(text);
-    }
-    let start = out.len() + 1;
-    out.resize(start + 2 * text.len() + 1, b'"');
-    // The new bytes are all quotes, so a quote in the text is doubled by stepping over one of them.
-    let room = &mut out[start..];
-    let mut at = 0;
-    for &byte in text {
-        room[at] = byte;
-        at += if byte == b'"' { 2 } else { 1 };
-    }
-    out.truncate(start + at + 1);
 }

@@ -1,5 +1,6 @@
 //! The one place where a record, or a request under `--dry-run`, becomes bytes of output.
 
+use super::export::{self, ExportFormat};
 use super::table::TableEncoder;
 use crate::capsule::{Capsule, Document};
 use crate::input::{CellReader, FrameKind};
@@ -7,7 +8,11 @@ use crate::input::{CellReader, FrameKind};
 /// The format of one output.
 pub enum Encoder {
     Json,
+    /// Rows that were read from a table, with new cells.
     Table(TableEncoder),
+    /// A table that is made from any records. The writer makes its rows, since the columns may
+    /// depend on the first records.
+    Export(ExportFormat),
 }
 
 /// What is to be written of a record.
@@ -27,37 +32,55 @@ impl Encoder {
         match self {
             Self::Json => b"",
             Self::Table(table) => &table.header,
+            Self::Export(format) => &format.header,
+        }
+    }
+
+    pub fn export(&self) -> Option<&ExportFormat> {
+        match self {
+            Self::Export(format) => Some(format),
+            _ => None,
         }
     }
 
     /// Appends the record to `out`. The caller keeps `reader` between calls only so that its memory is reused.
     #[inline]
     pub fn encode(&self, record: Written, reader: &mut Option<CellReader>, out: &mut Vec<u8>) {
-        let capsule = record.capsule;
-        let as_read = capsule.data.original();
-        match (self, record.kind, record.values) {
-            (Self::Json, FrameKind::Blank, _) => return,
-            (Self::Json, FrameKind::Whole, Some(values)) => {
-                out.extend_from_slice(values.text());
-                if capsule.is_binary || values.text().ends_with(b"\n") {
-                    return;
+        match self {
+            Self::Table(table) => {
+                let row = record.capsule.data.original();
+                // A row that has not been decoded has no values, even if its text happens to be JSON.
+                let values = record
+                    .values
+                    .filter(|values| values.is_edited() || record.kind.is_decoded());
+                table.write_row(row, record.kind, values, record.receipts, reader, out);
+                if record.kind.ends_record() {
+                    out.extend_from_slice(table.line_end);
                 }
             }
-            (Self::Table(_), FrameKind::Blank, _) if as_read.is_empty() => {}
-            (Self::Table(table), FrameKind::Whole, Some(values)) => {
-                table.write_row(as_read, values, record.receipts, reader, out)
+            _ if record.kind == FrameKind::Blank => {}
+            Self::Json => write_line(record, out),
+            Self::Export(_) => {
+                let is_edited = record.kind.is_decoded() && record.capsule.data.is_edited();
+                export::enclose(is_edited, out, |out| write_line(record, out));
             }
-            (Self::Table(table), kind, _) if kind.ends_record() => {
-                out.extend_from_slice(as_read);
-                table.write_empty_cells(out);
+        }
+    }
+}
+
+#[inline(always)]
+fn write_line(record: Written, out: &mut Vec<u8>) {
+    match record.values {
+        Some(values) if record.kind.is_decoded() => {
+            out.extend_from_slice(values.text());
+            if record.capsule.is_binary || values.text().ends_with(b"\n") {
+                return;
             }
-            _ => out.extend_from_slice(as_read),
         }
-        match self {
-            _ if !record.kind.ends_record() => {}
-            Self::Json => out.push(b'\n'),
-            Self::Table(table) => out.extend_from_slice(table.line_end),
-        }
+        _ => out.extend_from_slice(record.capsule.data.original()),
+    }
+    if record.kind.ends_record() {
+        out.push(b'\n');
     }
 }
 

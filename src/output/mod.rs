@@ -1,9 +1,13 @@
 //! The one commit point: records reach their files here, and the checkpoint follows them.
 
+mod cell;
 mod checkpoint;
 mod checksum;
+mod columns;
+mod compressor;
 mod download;
 mod encoder;
+mod export;
 mod journal;
 mod position;
 mod resume;
@@ -16,6 +20,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
@@ -24,8 +29,10 @@ use rustix::event::PollFlags;
 use rustix::fs::FileType;
 
 pub use self::checkpoint::{Progress, written_so_far};
+pub use self::compressor::Compression;
 pub use self::download::{DownloadContent, DownloadFile};
 pub use self::encoder::{Encoder, Written, encode_preview};
+pub use self::export::ExportFormat;
 pub use self::journal::Journal;
 pub use self::position::{ItemPosition, PagePosition, item_numbers};
 pub use self::run_files::{RunFiles, checkpoint_path};
@@ -33,6 +40,8 @@ pub use self::save::{SaveError, SaveJob, Saver};
 pub use self::staging::Staging;
 pub use self::table::{Column, TableEncoder};
 
+use self::compressor::Compressor;
+use self::export::Export;
 use self::resume::Resume;
 use self::sink::Sink;
 use crate::poll::wait_for;
@@ -44,14 +53,30 @@ pub enum WriteError {
     Failed(anyhow::Error),
 }
 
+/// What comes after a write.
+#[derive(Clone, Copy, PartialEq)]
+enum Ending {
+    GoesOn,
+    Stopped,
+    /// The run has reached the end of its input.
+    Finished,
+}
+
 pub struct Outputs {
     files: RunFiles,
     progress: Progress,
     resume: Option<Resume>,
     /// The main output, then each side file. Empty until `start`.
     sinks: Vec<Sink>,
+    /// By the number of the output, what makes its rows, and what compresses it.
+    exports: Vec<Option<Export>>,
+    compressors: Vec<Option<Compressor>>,
+    /// The progress that will hold once the exports have written the records that they hold back.
+    held_progress: Option<Progress>,
     /// The files have been emptied, or cut back to the checkpoint.
     is_cut_back: bool,
+    /// A write has failed, so any further one would leave a gap in the output.
+    has_failed: bool,
 }
 
 impl Outputs {
@@ -77,12 +102,17 @@ impl Outputs {
                 None
             }
         };
+        let compressors = files.compressions.iter();
         Ok(Outputs {
+            exports: Vec::new(),
+            compressors: compressors.map(|one| one.map(Compressor::new)).collect(),
+            held_progress: None,
             progress: resume.as_ref().map_or(fresh, Resume::progress),
             files,
             resume,
             sinks: Vec::new(),
             is_cut_back: false,
+            has_failed: false,
         })
     }
 
@@ -104,36 +134,57 @@ impl Outputs {
             resume.start(&sinks)?;
         }
         self.sinks = sinks;
+        let paths = [self.files.main.as_ref()]
+            .into_iter()
+            .chain(self.files.side.iter().map(Some));
+        for ((format, path), length) in self
+            .files
+            .exports
+            .iter()
+            .zip(paths)
+            .zip(self.kept_lengths())
+        {
+            // An output that is no regular file, such as a FIFO, cannot be read back.
+            let written = path.filter(|path| length > 0 && path.is_file());
+            let export = |format| Export::new(format, written.map(|path| &**path));
+            self.exports.push(format.as_ref().map(export));
+        }
         Ok(())
     }
 
-    /// Empties the files, or cuts them back to the checkpoint, and writes a header to each file that is then
-    /// empty. This is put off until there is something to write, so that a run which cannot start leaves
+    /// How many bytes of each output the checkpoint covers.
+    fn kept_lengths(&self) -> Vec<u64> {
+        match &self.resume {
+            Some(resume) => resume.lengths().collect(),
+            None => vec![0; self.sinks.len()],
+        }
+    }
+
+    /// Empties the files, or cuts them back to the checkpoint, and puts a header before the part of each
+    /// file that is then empty.
+    ///
+    /// This is put off until there is something to write, so that a run which cannot start leaves
     /// an earlier run's output alone.
-    fn write_first(
-        &mut self,
-        parts: &[Vec<u8>],
-        after: Option<Progress>,
-    ) -> Result<(), WriteError> {
+    fn cut_back(&mut self, parts: &mut [Cow<[u8]>]) -> Result<(), WriteError> {
         self.is_cut_back = true;
-        let lengths = self
-            .resume
-            .iter()
-            .flat_map(Resume::lengths)
-            .chain(std::iter::repeat(0));
-        let mut with_headers = Vec::new();
-        for (index, (sink, length)) in self.sinks.iter().zip(lengths).enumerate() {
+        for (index, (sink, length)) in self.sinks.iter().zip(self.kept_lengths()).enumerate() {
             if index > 0 || self.files.main.is_some() {
                 sink.keep_only(length).map_err(WriteError::Failed)?;
             }
-            let mut text = Vec::new();
-            if length == 0 {
-                text.extend(self.files.headers.get(index).into_iter().flatten());
+            if length > 0 {
+                continue;
             }
-            text.extend(parts.get(index).into_iter().flatten());
-            with_headers.push(text);
+            if let Some(header) = self.files.headers.get(index) {
+                parts[index] = [header, &*parts[index]].concat().into();
+            }
+            if let Some(Some(compressor)) = self.compressors.get_mut(index)
+                && parts[index].is_empty()
+            {
+                let opened = compressor.open_frame();
+                opened.map_err(|error| WriteError::Failed(sink.failure(error)))?;
+            }
         }
-        self.write_all(&with_headers, after)
+        Ok(())
     }
 
     pub fn journal(&self) -> Option<Arc<Journal>> {
@@ -141,28 +192,77 @@ impl Outputs {
     }
 
     /// Writes one part to each output, the main one first in `parts`, with no buffering.
+    /// An export may hold its records back: see [`Self::is_holding`].
     /// `after` is the progress once the parts are written, or `None` if a run could not resume from there.
     ///
     /// After a failure, regular files end where they did before the call.
     pub fn write(&mut self, parts: &[Vec<u8>], after: Option<Progress>) -> Result<(), WriteError> {
         assert_eq!(parts.len(), self.sinks.len(), "one part for each output");
-        if !self.is_cut_back && parts.iter().any(|part| !part.is_empty()) {
-            self.write_first(parts, after)
-        } else {
-            self.write_all(parts, after)
+        let mut parts = Vec::from_iter(parts.iter().map(Cow::from));
+        for (export, part) in self.exports.iter_mut().zip(&mut parts) {
+            if let Some(export) = export {
+                *part = export.convert(part).into();
+            }
         }
+        if !self.is_holding() {
+            self.held_progress = None;
+            return self.write_all(parts, after, Ending::GoesOn);
+        }
+        self.held_progress = after;
+        self.write_all(parts, None, Ending::GoesOn)
     }
 
-    fn write_all(&mut self, parts: &[Vec<u8>], after: Option<Progress>) -> Result<(), WriteError> {
+    /// Whether some records are held back until the columns of their table have been guessed.
+    pub fn is_holding(&self) -> bool {
+        self.exports.iter().flatten().any(Export::is_holding)
+    }
+
+    /// Writes the records that are held back, with the columns that they show.
+    pub fn release(&mut self) -> Result<(), WriteError> {
+        self.write_held(Ending::GoesOn)
+    }
+
+    fn write_held(&mut self, ending: Ending) -> Result<(), WriteError> {
+        let more_may_follow = ending == Ending::GoesOn || self.resume.is_some();
+        let mut parts = vec![Cow::default(); self.sinks.len()];
+        for (export, part) in self.exports.iter_mut().zip(&mut parts) {
+            if let Some(export) = export {
+                *part = export.release(more_may_follow).into();
+            }
+        }
+        let after = self.held_progress.take();
+        self.write_all(parts, after, ending)
+    }
+
+    fn write_all(
+        &mut self,
+        mut parts: Vec<Cow<[u8]>>,
+        after: Option<Progress>,
+        ending: Ending,
+    ) -> Result<(), WriteError> {
+        let has_text = parts.iter().any(|part| !part.is_empty());
+        if !self.is_cut_back && (has_text || ending == Ending::Finished) {
+            self.cut_back(&mut parts)?;
+        }
+        // A resumed run cuts each file back to a resume point, so the file must be complete there.
+        let ends_frame = ending != Ending::GoesOn || self.resume.is_some();
+        for (index, compressor) in self.compressors.iter_mut().enumerate() {
+            if let Some(compressor) = compressor {
+                let compressed = compressor.compress(&parts[index], ends_frame);
+                let failed = |error| WriteError::Failed(self.sinks[index].failure(error));
+                parts[index] = compressed.map_err(failed)?.into();
+            }
+        }
         self.sinks.iter_mut().for_each(Sink::begin);
-        let result = self.commit(parts, after);
+        let result = self.commit(&parts, after);
+        self.has_failed |= result.is_err();
         if matches!(result, Err(WriteError::Failed(_))) {
             self.sinks.iter_mut().for_each(Sink::take_back);
         }
         result
     }
 
-    fn commit(&mut self, parts: &[Vec<u8>], after: Option<Progress>) -> Result<(), WriteError> {
+    fn commit(&mut self, parts: &[Cow<[u8]>], after: Option<Progress>) -> Result<(), WriteError> {
         // What went into a pipe cannot be taken back, so pipes go last.
         for regular in [true, false] {
             for (index, (sink, part)) in self.sinks.iter_mut().zip(parts).enumerate() {
@@ -184,8 +284,12 @@ impl Outputs {
     /// Closes the outputs. `is_finished` says that the run reached the end of its input. The checkpoint
     /// stays even then, so that the same command does not do the job again.
     pub fn finish(mut self, is_finished: bool) -> Result<(), WriteError> {
-        if is_finished && !self.is_cut_back {
-            self.write_first(&[], None)?;
+        if !self.has_failed {
+            self.write_held(if is_finished {
+                Ending::Finished
+            } else {
+                Ending::Stopped
+            })?;
         }
         let ended = self
             .resume
@@ -212,4 +316,6 @@ pub struct WriteBatch {
     /// The progress once the batch is written. It is `None` if a run could not resume from there, as in
     /// the midst of an oversized record.
     pub after: Option<Progress>,
+    /// Every record that has been read is in this batch or an earlier one, and the input is still open.
+    pub awaits_input: bool,
 }

@@ -10,6 +10,7 @@
     reason = "only plain threads run this file"
 )]
 
+use std::borrow::Cow;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -157,7 +158,7 @@ impl Resume {
     }
 
     /// Notes that `parts` have been written to the outputs, and stores a resume point if `after` is given.
-    pub fn advance(&mut self, parts: &[Vec<u8>], after: Option<Progress>) -> anyhow::Result<()> {
+    pub fn advance(&mut self, parts: &[Cow<[u8]>], after: Option<Progress>) -> anyhow::Result<()> {
         for (checksum, part) in self.checksums.iter_mut().zip(parts) {
             checksum.add(part);
         }

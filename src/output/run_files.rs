@@ -14,6 +14,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 
+use super::compressor::Compression;
+use super::export::ExportFormat;
+
 /// All the files that a run reads or writes.
 #[derive(Clone, Default)]
 pub struct RunFiles {
@@ -29,6 +32,9 @@ pub struct RunFiles {
     pub resume: Option<[u8; 32]>,
     /// What each output starts with, the main one first.
     pub headers: Vec<Vec<u8>>,
+    /// For each output, its format if it is a table that is made from any records.
+    pub exports: Vec<Option<ExportFormat>>,
+    pub compressions: Vec<Option<Compression>>,
     /// How many steps have `--split`.
     pub splits: usize,
 }

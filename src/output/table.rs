@@ -1,9 +1,8 @@
 //! Writes a record as the row that it was read from, with its new cells.
 
-use std::borrow::Cow;
-
+use super::cell::{cell_text, write_value};
 use crate::capsule::{Document, Place, json};
-use crate::input::{BYTE_ORDER_MARK, CellReader, Dialect, Header, write_cell};
+use crate::input::{BYTE_ORDER_MARK, CellReader, Dialect, FrameKind, Header};
 
 /// A column that steps may write.
 #[derive(Clone)]
@@ -19,6 +18,10 @@ pub struct TableEncoder {
     pub header: Vec<u8>,
     pub line_end: &'static [u8],
     pub dialect: Dialect,
+    /// The dialect of the input. If it is another, every cell is written anew.
+    input_dialect: Dialect,
+    /// How many columns the input has.
+    width: usize,
     /// By the index of the input's columns, those that steps fill in place. The list ends at the last such column.
     filled: Vec<Option<Column>>,
     /// The columns that follow those of the input.
@@ -26,116 +29,148 @@ pub struct TableEncoder {
 }
 
 impl TableEncoder {
-    pub fn new(header: &Header, columns: &[Column]) -> Self {
+    pub fn new(header: &Header, columns: &[Column], separator: u8, has_bom: bool) -> Self {
         let named = |name: &String| columns.iter().find(|column| column.name == *name).cloned();
-        let mut filled = Vec::from_iter(header.names.iter().map(named));
+        let names = header.member_names();
+        let mut filled = Vec::from_iter(names.iter().map(named));
         while filled.pop_if(|column| column.is_none()).is_some() {}
         let added = Vec::from_iter(
             columns
                 .iter()
-                .filter(|column| !header.names.contains(&column.name))
+                .filter(|column| !names.contains(&column.name))
                 .cloned(),
         );
-        let mut text = [
-            if header.has_bom { BYTE_ORDER_MARK } else { b"" },
-            &header.text,
-        ]
-        .concat();
-        for column in &added {
-            text.push(header.dialect.separator);
-            write_cell(column.name.as_bytes(), header.dialect.separator, &mut text);
-        }
-        text.extend_from_slice(header.line_end);
-        Self {
-            header: text,
+        let mut table = Self {
+            header: Vec::new(),
             line_end: header.line_end,
-            dialect: header.dialect,
+            dialect: Dialect {
+                separator,
+                ..header.dialect
+            },
+            input_dialect: header.dialect,
+            width: names.len(),
             filled,
             added,
+        };
+        let mut text = Vec::new();
+        if has_bom {
+            text.extend_from_slice(BYTE_ORDER_MARK);
         }
+        // A table that was read with `--names` has no header, and is written with none.
+        if !header.text.is_empty() {
+            // Titles are dropped with the separator, since a `sep=` line among them would be wrong.
+            let start = if table.converts() { header.start } else { 0 };
+            table.write_unchanged(&header.text[start..], &mut text);
+            for column in &table.added {
+                text.push(separator);
+                table
+                    .dialect
+                    .write_cell(Some(column.name.as_bytes()), &mut text);
+            }
+            text.extend_from_slice(header.line_end);
+        }
+        table.header = text;
+        table
     }
 
-    /// `row` has as many cells as the header. The caller keeps `reader` only so that its memory is reused.
+    fn converts(&self) -> bool {
+        self.dialect.separator != self.input_dialect.separator
+    }
+
+    /// Writes a row, or a piece of an oversized one, without its line ending. `values` is the record
+    /// as the steps have left it. The caller keeps `reader` only so that its memory is reused.
     pub fn write_row(
         &self,
         row: &[u8],
-        values: &Document,
+        kind: FrameKind,
+        values: Option<&Document>,
         receipts: &[u8],
         reader: &mut Option<CellReader>,
         out: &mut Vec<u8>,
     ) {
-        let text = values.text();
-        let outline = values.outline().ok();
+        let scanned = values.and_then(|values| Some((values.text(), values.outline().ok()?)));
         let value_of = |column: &Column| match &column.place {
-            Some(place) => outline
-                .and_then(|outline| place.read(text, outline))
-                .filter(|value| *value != json::NULL),
+            Some(place) => scanned.and_then(|(text, outline)| place.read(text, outline)),
             None => Some(receipts),
         };
+        let reader = reader.get_or_insert_with(|| CellReader::new(self.input_dialect));
         let start = out.len();
-        let mut from = 0;
-        if !self.filled.is_empty() {
-            let reader = reader.get_or_insert_with(|| CellReader::new(self.dialect));
-            reader.read(row, self.filled.len(), |index, range, old| {
-                let Some(column) = &self.filled[index] else {
-                    return;
-                };
-                let value = value_of(column).unwrap_or_default();
-                // A cell that no step has changed keeps its bytes.
-                if *cell_text(value) != *old {
-                    out.extend_from_slice(&row[from..range.start]);
-                    self.write_value(value, column, out);
-                    from = range.end;
-                }
-            });
+        match kind {
+            FrameKind::Whole => self.write_filled(row, value_of, reader, out),
+            FrameKind::Short => {
+                let mut padded = row.to_vec();
+                let missing = self.width - reader.cells(row).len().min(self.width);
+                padded.resize(row.len() + missing, self.input_dialect.separator);
+                self.write_filled(&padded, value_of, reader, out);
+            }
+            // In a table of one column, an empty line is a row whose only cell is empty.
+            FrameKind::Blank if row.is_empty() && (self.width > 1 || self.added.is_empty()) => {
+                return;
+            }
+            FrameKind::Blank | FrameKind::Broken(_) => self.write_unchanged(row, out),
+            FrameKind::Oversized { last: true, .. } => out.extend_from_slice(row),
+            FrameKind::Oversized { last: false, .. } => return out.extend_from_slice(row),
         }
-        out.extend_from_slice(&row[from..]);
+        // A broken row gets its new cells too. Without them, a row with a cell too many could fit the
+        // wider header, and be misread when it is fed back in.
         for column in &self.added {
             out.push(self.dialect.separator);
-            self.write_value(value_of(column).unwrap_or_default(), column, out);
+            write_value(value_of(column), self.dialect, column.is_raw, out);
         }
-        // A row of one empty cell is written as `""`, since most readers would drop an empty line.
-        if out.len() == start {
-            out.extend_from_slice(b"\"\"");
+        self.dialect.keep_empty_row(start, out);
+    }
+
+    fn write_unchanged(&self, row: &[u8], out: &mut Vec<u8>) {
+        if self.converts() {
+            let cells = CellReader::new(self.input_dialect).values(row);
+            self.dialect
+                .write_cells(cells.iter().map(Option::as_deref), out);
+        } else {
+            out.extend_from_slice(row);
         }
     }
 
-    /// Ends a row that no step has seen. Without its new cells, a row with a cell too many could
-    /// fit the wider header, and be misread when it is fed back in.
-    pub fn write_empty_cells(&self, out: &mut Vec<u8>) {
-        out.extend(self.added.iter().map(|_| self.dialect.separator));
-    }
-
+    /// Writes the input's columns, with the new values of those that steps fill.
     #[inline]
-    fn write_value(&self, value: &[u8], column: &Column, out: &mut Vec<u8>) {
-        let mut text = cell_text(value);
-        // An answer may hold half of a surrogate pair, and the table must stay UTF-8.
-        if !text.is_ascii() && str::from_utf8(&text).is_err() {
-            text = Vec::from(&*String::from_utf8_lossy(&text)).into();
-        }
-        if value.starts_with(b"\"") && !column.is_raw && starts_formula(&text) {
-            text = [b"'", &*text].concat().into();
-        }
-        write_cell(&text, self.dialect.separator, out);
-    }
-}
-
-/// A string's content, or any other value as JSON.
-#[inline]
-fn cell_text(value: &[u8]) -> Cow<'_, [u8]> {
-    json::bytes_of(value).unwrap_or(Cow::Borrowed(value))
-}
-
-/// Whether a spreadsheet would run the text as a formula. A sign with only a number or a phone number
-/// behind it does no harm, and so does not count.
-fn starts_formula(text: &[u8]) -> bool {
-    match text.trim_ascii_start() {
-        _ if matches!(text, [b'\t' | b'\r', ..]) => true,
-        [b'+' | b'-', rest @ ..] => !rest
-            .iter()
-            .all(|byte| byte.is_ascii_digit() || b" ().-".contains(byte)),
-        // The second pattern is the full-width `=`, `@`, `+` and `-`, which start a formula in East Asian Excel.
-        [b'=' | b'@', ..] | [0xEF, 0xBC, 0x9D | 0xA0 | 0x8B | 0x8D, ..] => true,
-        _ => false,
+    fn write_filled<'a>(
+        &self,
+        row: &[u8],
+        value_of: impl Fn(&Column) -> Option<&'a [u8]>,
+        reader: &mut CellReader,
+        out: &mut Vec<u8>,
+    ) {
+        let converts = self.converts();
+        let count = if converts {
+            self.width
+        } else {
+            self.filled.len()
+        };
+        // The row's bytes before this offset have been written or replaced.
+        let mut from = 0;
+        reader.read(row, count, |index, range, old| {
+            if converts {
+                if index > 0 {
+                    out.push(self.dialect.separator);
+                }
+                from = range.start;
+            }
+            let column = self.filled.get(index).and_then(Option::as_ref);
+            let value = column
+                .and_then(&value_of)
+                .filter(|value| *value != json::NULL);
+            match column {
+                // A cell that no step has changed keeps its bytes.
+                Some(column)
+                    if *cell_text(value.unwrap_or_default()) != *old.unwrap_or_default() =>
+                {
+                    out.extend_from_slice(&row[from..range.start]);
+                    write_value(value, self.dialect, column.is_raw, out);
+                }
+                _ if converts => self.dialect.write_cell(old, out),
+                _ => return,
+            }
+            from = range.end;
+        });
+        out.extend_from_slice(&row[from..]);
     }
 }

@@ -211,6 +211,7 @@ impl Committer {
             parts: filling.parts.iter_mut().map(std::mem::take).collect(),
             marks: std::mem::take(&mut self.new_marks),
             after: can_resume.then(|| self.progress.clone()),
+            awaits_input: false,
         }));
         filling.refill(self.pool);
     }

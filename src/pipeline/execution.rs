@@ -121,7 +121,10 @@ impl Execution {
         self.results.clear();
         self.gaps.clear();
         let failure = match frame.kind {
-            FrameKind::Whole => {
+            FrameKind::Whole | FrameKind::Short => {
+                if frame.kind == FrameKind::Short {
+                    self.record.remarks.push((0, Problem::ShortRow.into()));
+                }
                 if self.plan.program.has_side_effects {
                     self.take_receipts(workspace);
                 }
@@ -139,7 +142,7 @@ impl Execution {
                 self.state = State::Ended(fate);
                 return;
             }
-            FrameKind::Broken(cause) => Failure::new(Kind::Input, cause),
+            FrameKind::Broken(cause) => self.reject(cause, workspace),
             FrameKind::Oversized { .. } => {
                 let limit = self.plan.input.max_record;
                 Failure::new(
@@ -194,6 +197,22 @@ impl Execution {
         self.has_paid = parent.has_paid;
         self.operation = parent.operation;
         self.proceed(workspace);
+    }
+
+    /// The failure of a record that its format cannot take. A row gets it at `--error-key` too.
+    #[cold]
+    fn reject(&mut self, cause: &str, workspace: &Workspace) -> Failure {
+        let Some(Decoder::Table(rows)) = &workspace.decoder else {
+            return Failure::new(Kind::Input, cause);
+        };
+        let capsule = &mut self.record.capsule;
+        let failure = rows.reject(capsule, cause);
+        let mut steps = self.plan.program.steps.iter();
+        if let Some(key) = steps.find_map(|step| step.error_key.as_ref()) {
+            key.set(capsule, failure.to_json().to_string().as_bytes())
+                .ok();
+        }
+        failure
     }
 
     /// Turns the line that was read into a JSON object, if the input format has a decoder.
@@ -394,7 +413,9 @@ impl Execution {
     fn make_up_for(&mut self, step: usize) {
         if self.results[step] == StepResult::Unmatched {
             self.results[step] = StepResult::MadeUpFor;
-            self.record.remarks.retain(|(at, _)| *at != step);
+            self.record
+                .remarks
+                .retain(|(at, remark)| *at != step || remark.problem == Problem::ShortRow);
         }
     }
 

@@ -161,16 +161,14 @@ impl FinishedRecords {
         let log = execution.side_effects.as_deref().filter(needs_receipts);
         let out = &mut self.parts[output];
         match (log, encoder) {
-            (None, _) => out.extend(text),
+            (None, _) | (_, Encoder::Export(_)) => out.extend(text),
             (Some(log), Encoder::Json) => {
                 let ending = text.pop_if(|last| *last == b'\n');
                 out.extend(log.attach(&text).unwrap_or(text));
                 out.extend(ending);
             }
             (Some(log), Encoder::Table(table)) => {
-                let reader = self
-                    .cells
-                    .get_or_insert_with(|| CellReader::new(table.dialect));
+                let mut reader = CellReader::new(table.dialect);
                 let receipts = log
                     .for_row(reader.cells(&text[..text.len() - table.line_end.len()]))
                     .unwrap_or_default();

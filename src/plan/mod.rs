@@ -1,6 +1,7 @@
 //! The checked, compiled form of a command. It never changes once the run has begun.
 
 mod analysis;
+mod outputs;
 mod path_index;
 mod program;
 mod table;
@@ -12,15 +13,18 @@ use anyhow::Result;
 use regex::Regex;
 
 pub use self::analysis::CompiledStep;
+pub use self::outputs::{OutputFormat, OutputSettings};
 pub use self::program::Program;
+pub use self::table::needed_columns;
 
-use self::table::{TableUse, receipts_column};
+use self::outputs::EncoderChoice;
+use self::table::TableUse;
 use crate::cache::RecentMarks;
 use crate::digest;
 use crate::host::Allowance;
 use crate::input::{Columns, Decoder, Header, InputSettings, LineMatcher, RowDecoder};
 use crate::operation::{Matches, Workspace};
-use crate::output::{Encoder, RunFiles, TableEncoder};
+use crate::output::{Encoder, RunFiles};
 use crate::report::Verbosity;
 use crate::resolve::AnswerTable;
 use crate::secret::{Role, Secrets};
@@ -45,9 +49,7 @@ pub struct Plan {
     pub side_outputs: Vec<PathBuf>,
     /// The encoder of each output, by its number.
     pub encoders: Vec<Encoder>,
-    /// For each output, whether input that is a table is written there as a table. `None` decides
-    /// by the steps: the output is a table unless answers replace the rows.
-    pub wants_table: Vec<Option<bool>>,
+    pub output_settings: OutputSettings,
     pub failed_output: Option<usize>,
     pub unmatched_output: Option<usize>,
     pub max_failures: Option<u64>,
@@ -98,27 +100,23 @@ pub enum Freshness {
 }
 
 impl Plan {
-    /// Adapts the plan to input that is a table with this header.
-    pub fn adopt(&mut self, header: &Header) -> Result<()> {
-        let uses = TableUse::of(&self.program)?;
-        let has_side_effects = self.program.has_side_effects;
-        for (output, wants_table) in self.wants_table.iter().enumerate() {
-            let is_failed = Some(output) == self.failed_output;
-            // A row that failed is written as it was read. That is impossible after a split, since
-            // an item was never read as a row.
-            let is_as_read = is_failed && self.program.splits == 0;
-            if !wants_table.unwrap_or(is_as_read || !uses.is_replaced) {
-                continue;
-            }
-            let mut columns = uses.written(header, is_as_read)?;
-            let receipts = receipts_column();
-            if has_side_effects && (is_failed || header.names.contains(&receipts.name)) {
-                columns.push(receipts);
-            }
-            self.encoders[output] = Encoder::Table(TableEncoder::new(header, &columns));
-        }
-        let is_json = |encoder: &Encoder| matches!(encoder, Encoder::Json);
+    /// Adapts the plan to its input. `header` is `None` unless that is a table.
+    pub fn adopt(&mut self, header: Option<&Header>) -> Result<()> {
+        let uses = header.map(|_| TableUse::of(&self.program)).transpose()?;
+        let choice = EncoderChoice {
+            settings: &self.output_settings,
+            program: &self.program,
+            table: header.zip(uses.as_ref()),
+            failed_output: self.failed_output,
+            null_input: self.null_input,
+        };
+        self.encoders = choice.encoders()?;
+        let Some((header, uses)) = choice.table else {
+            return Ok(());
+        };
+        let is_json = |encoder: &Encoder| !matches!(encoder, Encoder::Table(_));
         let has_json = self.encoders.iter().any(is_json);
+        let has_side_effects = self.program.has_side_effects;
         self.lines = LineFormat::Table(uses.columns(header, has_side_effects, has_json)?);
         // The fingerprint covers the table's layout, but not any title lines above its header. A
         // date in those lines would make every row count as changed.
@@ -140,6 +138,10 @@ impl Plan {
             output: None,
             side_outputs: Vec::new(),
             encoders: vec![Encoder::Json],
+            output_settings: OutputSettings {
+                compressions: Vec::new(),
+                ..self.output_settings
+            },
             resume: false,
             cache: self.cache.filter(exists),
             // Little memory is needed, since no answers are fetched, and equal requests are
@@ -205,10 +207,29 @@ impl Plan {
         let switches = switches.map(u8::from);
         let headers = self.encoders.iter().map(Encoder::header);
         let table_headers = headers.clone().filter(|header| !header.is_empty());
+        let mut exports = Vec::new();
+        // Plain JSON adds nothing here, so that the checkpoints of earlier releases still fit.
+        let mut formats = Vec::new();
+        for encoder in &self.encoders {
+            let export = encoder.export();
+            if let Some(format) = export {
+                let dialect = format.dialect;
+                formats.push(vec![
+                    dialect.separator,
+                    dialect.quoting as u8,
+                    format.has_bom.into(),
+                ]);
+                formats.extend(format.columns.iter().map(|name| name.clone().into_bytes()));
+            }
+            exports.push(export.cloned());
+        }
+        let compressions = self.output_settings.compressions.clone();
+        formats.extend(compressions.iter().flatten().map(|one| vec![*one as u8]));
         let fingerprint = digest::of(
             [&self.content_fingerprint[..], &switches]
                 .into_iter()
-                .chain(table_headers),
+                .chain(table_headers)
+                .chain(formats.iter().map(Vec::as_slice)),
         );
         RunFiles {
             main: self.output.clone(),
@@ -217,6 +238,8 @@ impl Plan {
             inputs,
             resume: self.resume.then(|| fingerprint.finalize().into()),
             headers: headers.map(<[u8]>::to_vec).collect(),
+            exports,
+            compressions,
             splits: self.program.splits,
         }
     }

@@ -32,7 +32,7 @@ pub struct TableUse {
     pub is_replaced: bool,
     /// If the output's columns cannot be known at start, a description of the operation that
     /// prevents it.
-    unknown: Option<&'static str>,
+    pub unknown: Option<&'static str>,
 }
 
 impl TableUse {
@@ -95,18 +95,9 @@ impl TableUse {
     }
 
     /// The columns that are written in one output. A row that `is_as_read` gains only its errors.
-    pub fn written(&self, header: &Header, is_as_read: bool) -> Result<Vec<Column>> {
+    pub fn written(&self, header: &Header, is_as_read: bool) -> Vec<Column> {
         if is_as_read {
-            return Ok(self.errors.values().cloned().collect());
-        }
-        ensure!(
-            !self.is_replaced,
-            "with nothing to set, the answers replace the rows and are no table; name columns with --set or --merge"
-        );
-        if let Some(cause) = self.unknown {
-            bail!(
-                "the new columns of a table must be known at start, and with {cause} they are not; --to jsonl writes JSON"
-            );
+            return self.errors.values().cloned().collect();
         }
         let deleted = self
             .deleted
@@ -118,7 +109,18 @@ impl TableUse {
                 columns.insert(column.name.clone(), column.clone());
             }
         }
-        Ok(columns.into_iter().map(|(_, column)| column).collect())
+        columns.into_iter().map(|(_, column)| column).collect()
+    }
+
+    /// The paths that must be in the input's columns.
+    fn needed(&self) -> impl Iterator<Item = &Path> {
+        let needed = self.read.iter().filter(|(path, need)| match need {
+            Need::Optional => false,
+            // A condition may test a column that the input lacks, if some step adds that column.
+            Need::Tested => !self.added.has_overlap(path),
+            Need::Required | Need::Line => true,
+        });
+        needed.map(|(path, _)| path)
     }
 
     /// Checks the header, and says which of its columns the records must have.
@@ -128,13 +130,10 @@ impl TableUse {
         has_side_effects: bool,
         needs_all: bool,
     ) -> Result<Columns> {
-        let names = HashSet::<_>::from_iter(header.names.iter().map(String::as_bytes));
-        for (path, need) in &self.read {
-            // A condition may test a column that the input lacks, if some step adds that column.
-            let is_there = *need == Need::Optional
-                || *need == Need::Tested && self.added.has_overlap(path)
-                || columns_around(path.place()).any(|name| names.contains(name));
-            if !is_there {
+        let members = header.member_names();
+        let names = HashSet::<_>::from_iter(members.iter().map(String::as_bytes));
+        for path in self.needed() {
+            if !columns_around(path.place()).any(|name| names.contains(name)) {
                 let name = name_of(path);
                 bail!(
                     "{} has no column {name:?}; its header has {}{}",
@@ -170,6 +169,18 @@ impl TableUse {
             needs_all || self.reads_whole || is_used(name)
         }))
     }
+}
+
+/// For each value that the steps need from a row, the names of the columns that could hold it.
+pub fn needed_columns(program: &Program) -> Vec<Vec<String>> {
+    // A program that cannot work on a table is refused later, if the input turns out to have a header.
+    let uses = TableUse::of(program).unwrap_or_default();
+    let names = |path: &Path| {
+        columns_around(path.place())
+            .map(|name| String::from_utf8_lossy(name).into())
+            .collect()
+    };
+    uses.needed().map(names).collect()
 }
 
 pub fn receipts_column() -> Column {

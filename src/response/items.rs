@@ -81,7 +81,8 @@ fn list_in(
     match found {
         Some(list) if list.starts_with(b"[") => Ok(Some(list)),
         Some(other) if *other != *b"null" => {
-            Err(lacks("no list").with_hint("--split takes an array; [...] makes one"))
+            let hint = "--split takes an array; if a page may hold one bare item, write it as '.row // [] | arrays // [.]'";
+            Err(lacks("no list").with_hint(hint))
         }
         _ => Ok(Some(Bytes::from_static(b"[]"))),
     }

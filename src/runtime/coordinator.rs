@@ -143,7 +143,9 @@ impl Coordinator {
                 Command::Save(saves) => {
                     self.saver.send(saves).ok();
                 }
-                Command::Write(batch) => {
+                Command::Write(mut batch) => {
+                    batch.awaits_input =
+                        self.pipeline.window().is_empty() && !self.pipeline.intake.has_ended;
                     if context.plan.resume {
                         // The log is flushed before the checkpoint moves. A resumed run does not
                         // log these records again, so a kill could otherwise lose their lines.

@@ -43,9 +43,7 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     let began = Instant::now();
     let room = descriptors::reserve(plan.program.jobs());
     let mut records = Records::open(&plan)?;
-    if let Some(header) = records.header()? {
-        plan.adopt(header)?;
-    }
+    plan.adopt(records.header()?)?;
     let written = if plan.dry_run {
         written_so_far(&plan.run_files())?
     } else {

@@ -223,6 +223,7 @@ impl Summary<'_> {
                 "had an empty array".into()
             }
             Problem::NoItems => "answered with no items".into(),
+            Problem::ShortRow => "had fewer cells than the header, and got empty ones".into(),
             Problem::Miss => "unknown to the service".into(),
             Problem::Unmatched(source) => {
                 let source = &self.plan.program.steps[one.step]

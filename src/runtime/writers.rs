@@ -7,15 +7,22 @@
 )]
 
 use std::io;
+use std::time::{Duration, Instant};
 
-use crossbeam_channel::Sender;
+use crossbeam_channel::{RecvTimeoutError, Sender};
 
 use super::context::{Message, RunContext};
-use crate::output::{Outputs, SaveJob, Saver, Staging, WriteBatch};
+use crate::output::{Outputs, SaveJob, Saver, Staging, WriteBatch, WriteError};
 use crate::pipeline::Event;
 use crate::plan::Plan;
 use crate::resolve::JournalEntry;
 use crate::threads;
+
+/// A table's columns are guessed from the records at hand once a live input has been idle this long.
+const IDLE: Duration = Duration::from_secs(1);
+/// Under `--resume` they are guessed after this long, since the checkpoint cannot pass a record that
+/// is held back.
+const LONGEST_HOLD: Duration = Duration::from_secs(5);
 
 pub enum WriterMessage {
     Write(WriteBatch),
@@ -25,46 +32,115 @@ pub enum WriterMessage {
 
 /// Each `Write` and `Close` is answered with `Message::Written`.
 pub fn start_writer(
-    mut outputs: Outputs,
+    outputs: Outputs,
     context: &'static RunContext,
 ) -> io::Result<Sender<WriterMessage>> {
     let (sender, batches) = crossbeam_channel::unbounded();
+    let mut writer = Writer {
+        outputs,
+        context,
+        marks: Vec::new(),
+        is_sound: true,
+        held_since: None,
+        idle_since: None,
+    };
     threads::spawn("writer", move || {
-        let mut is_sound = true;
+        // The failure of a write that no batch asked for. It is the answer to the next message.
+        let mut released = Ok(());
         let is_finished = loop {
-            let WriteBatch {
-                parts,
-                marks,
-                after,
-            } = match batches.recv() {
-                Ok(WriterMessage::Write(batch)) => batch,
-                Ok(WriterMessage::Journal(entry)) => {
-                    context.journal([&*entry].into_iter());
-                    continue;
+            let message = match writer.release_at() {
+                Some(at) => batches.recv_deadline(at),
+                None => batches.recv().map_err(RecvTimeoutError::from),
+            };
+            match message {
+                Ok(WriterMessage::Write(batch)) => {
+                    let earlier = std::mem::replace(&mut released, Ok(()));
+                    context.send(Message::Written(earlier.and(writer.write(batch))));
                 }
+                Ok(WriterMessage::Journal(entry)) => context.journal([&*entry].into_iter()),
                 Ok(WriterMessage::Close { is_finished }) => break is_finished,
-                Err(_) => break false,
-            };
-            // Once a write has failed, later batches are dropped. Writing them would leave a gap in
-            // the output.
-            let written = if is_sound {
-                outputs.write(&parts, after)
-            } else {
-                Ok(())
-            };
-            is_sound &= written.is_ok();
-            if is_sound
-                && !marks.is_empty()
-                && let Some(cache) = &context.cache
-            {
-                cache.call(move |file| file.or_warn(|store| store.set_marks(&marks)));
+                Err(RecvTimeoutError::Timeout) => released = writer.attempt(Outputs::release),
+                Err(RecvTimeoutError::Disconnected) => break false,
             }
-            parts.into_iter().for_each(|part| context.pool.give(part));
-            context.send(Message::Written(written));
         };
-        context.send(Message::Written(outputs.finish(is_finished && is_sound)));
+        let finished = writer.outputs.finish(is_finished && writer.is_sound);
+        if finished.is_ok() && writer.is_sound {
+            store_marks(writer.marks, context);
+        }
+        context.send(Message::Written(released.and(finished)));
     })?;
     Ok(sender)
+}
+
+struct Writer {
+    outputs: Outputs,
+    context: &'static RunContext,
+    /// The marks of records that are not written yet.
+    marks: Vec<([u8; 16], Vec<u8>)>,
+    is_sound: bool,
+    /// Under `--resume`, since when some records have been held back.
+    held_since: Option<Instant>,
+    /// Since when the run has only waited for input.
+    idle_since: Option<Instant>,
+}
+
+impl Writer {
+    fn write(&mut self, batch: WriteBatch) -> Result<(), WriteError> {
+        self.marks.extend(batch.marks);
+        self.idle_since = batch.awaits_input.then(Instant::now);
+        let is_overdue = self
+            .held_since
+            .is_some_and(|since| since.elapsed() >= LONGEST_HOLD);
+        let written = self.attempt(|outputs| {
+            outputs.write(&batch.parts, batch.after)?;
+            if is_overdue {
+                outputs.release()
+            } else {
+                Ok(())
+            }
+        });
+        for part in batch.parts {
+            self.context.pool.give(part);
+        }
+        written
+    }
+
+    /// Once a write has failed, later ones are dropped. They would leave a gap in the output.
+    fn attempt(
+        &mut self,
+        write: impl FnOnce(&mut Outputs) -> Result<(), WriteError>,
+    ) -> Result<(), WriteError> {
+        if !self.is_sound {
+            return Ok(());
+        }
+        let written = write(&mut self.outputs);
+        self.is_sound = written.is_ok();
+        if self.is_sound && !self.outputs.is_holding() {
+            self.held_since = None;
+            store_marks(std::mem::take(&mut self.marks), self.context);
+        } else if self.context.plan.resume {
+            self.held_since.get_or_insert_with(Instant::now);
+        }
+        written
+    }
+
+    /// When the records that are held back must be written, if no more have come by then.
+    fn release_at(&self) -> Option<Instant> {
+        if !self.is_sound || !self.outputs.is_holding() {
+            return None;
+        }
+        let idle = self.idle_since.map(|since| since + IDLE);
+        let overdue = self.held_since.map(|since| since + LONGEST_HOLD);
+        idle.into_iter().chain(overdue).min()
+    }
+}
+
+fn store_marks(marks: Vec<([u8; 16], Vec<u8>)>, context: &RunContext) {
+    if !marks.is_empty()
+        && let Some(cache) = &context.cache
+    {
+        cache.call(move |file| file.or_warn(|store| store.set_marks(&marks)));
+    }
 }
 
 pub fn start_saver(context: &'static RunContext) -> io::Result<Sender<Vec<SaveJob>>> {

@@ -15,6 +15,7 @@ use super::formats::InputFormat;
 use super::steps::StepCompiler;
 use crate::digest;
 use crate::host::Allowance;
+use crate::input::Quoting;
 use crate::output::Encoder;
 use crate::plan::{CacheSettings, Freshness, LineFormat, Plan, Program};
 use crate::report::Verbosity;
@@ -79,6 +80,9 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches) -> Result<Plan> {
         }
         _ => LineFormat::AsRead,
     };
+    if formats.quoting != Quoting::Double {
+        description.push(format!("--quoting={:?}", formats.quoting));
+    }
     let constants = vault
         .constants
         .iter()
@@ -92,18 +96,21 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches) -> Result<Plan> {
     };
     let failed_output = output.failed.map(&mut add_output);
     let unmatched_output = output.unmatched.map(&mut add_output);
-    let writes_json = formats.writes_json(format, output.output.as_deref(), &program)?;
     let main_output = output.output.filter(|path| path.as_os_str() != "-");
     ensure!(
         !output.resume || main_output.is_some(),
         "--resume needs --output to name a file"
     );
-    // A side output that is named as a table is written as a table, even under `--to jsonl`. For
-    // the main output, the option overrules the name.
-    let by_name = |path: &PathBuf| InputFormat::named_by(path).map(InputFormat::is_table);
-    let by_option = writes_json.then_some(false);
-    let mut wants_table = vec![by_option.or(main_output.as_ref().and_then(by_name))];
-    wants_table.extend(side_outputs.iter().map(|path| by_name(path).or(by_option)));
+    let table = formats.table_options(format, &program);
+    let output_settings = formats.outputs(
+        main_output.as_deref(),
+        &side_outputs,
+        failed_output,
+        table,
+        &program,
+    )?;
+    let has_table = format.is_some_and(InputFormat::is_table) || output_settings.asks_for_table();
+    formats.check_table_options(has_table)?;
 
     let freshness = if cache.offline {
         Freshness::Always
@@ -117,12 +124,7 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches) -> Result<Plan> {
         secrets,
         null_input: input.null_input,
         poll: cache.poll,
-        input: formats.settings(
-            format,
-            program.reads_json,
-            input.max_record as usize,
-            &vault,
-        )?,
+        input: formats.settings(format, table, &program, input.max_record as usize, &vault)?,
         format_name: from
             .map(|value| value.get_name().to_owned())
             .unwrap_or_default(),
@@ -131,8 +133,12 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches) -> Result<Plan> {
         program,
         files,
         output: main_output,
-        encoders: wants_table.iter().map(|_| Encoder::Json).collect(),
-        wants_table,
+        encoders: output_settings
+            .formats
+            .iter()
+            .map(|_| Encoder::Json)
+            .collect(),
+        output_settings,
         side_outputs,
         failed_output,
         unmatched_output,

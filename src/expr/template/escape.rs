@@ -154,9 +154,9 @@ impl Position {
             Self::Xml | Self::Cdata if !text.chars().all(is_xml_character) => {
                 return Err("holds a control character, which XML cannot");
             }
-            Self::Url | Self::Raw | Self::AfterHost { raw: true } => {
-                percent_encode(text, ILLEGAL_IN_URL, out)
-            }
+            // A browser drops the white space around a URL too.
+            Self::Url => percent_encode(text.trim_ascii(), ILLEGAL_IN_URL, out),
+            Self::Raw | Self::AfterHost { raw: true } => percent_encode(text, ILLEGAL_IN_URL, out),
             Self::Segments | Self::AfterHost { raw: false } => percent_encode(text, SEGMENTS, out),
             Self::Path => percent_encode(text, SEGMENT, out),
             Self::Query | Self::QueryPart { .. } | Self::Form => {

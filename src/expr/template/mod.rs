@@ -14,7 +14,7 @@ mod value;
 
 pub use self::draft::{Draft, first_placeholder, split_outside_placeholders};
 pub use self::escape::Position;
-pub use self::fill::{Rendering, Secrecy, Template, Values, push_bytes};
+pub use self::fill::{Rendering, Secrecy, Template, Values, push_bytes, push_value};
 pub use self::layout::{UrlLayout, json_positions, proxy_url, xml_positions};
 pub use self::placeholder::{FillError, LateValues, Placeholder, Scope, Source, Uuids};
 pub use self::value::Value;

@@ -39,9 +39,9 @@ fn a_header_that_will_not_do_is_refused_with_what_would_help() {
             &b"a,b\n"[..],
             r#"in.csv has no column "k"; its header has "a", "b""#,
         ),
-        (b"x,K\n", r#"write ."K" for that one"#),
-        (b"x, k\n", r#"write ." k" for that one, and add |trim"#),
-        (b"Title\n\nx,k\n", "give --skip-lines 2"),
+        (b"x,K,k \n", r#"write ."K" for that one"#),
+        (b"x, k,K\n", r#"write ." k" for that one, and add |trim"#),
+        (b"Title\n\nx,k\nk,y\n", "give --skip-lines 2"),
         (b"k:x\n", "give --delimiter"),
         (b"k,x;y\n", "say which with --delimiter"),
         (b"k,x,k\n", r#"two columns named "k""#),
@@ -64,7 +64,6 @@ fn a_command_that_cannot_work_on_a_table_is_refused() {
         ("/", &["--when", ".y > 1", "-s", "v"], "no column \"y\""),
         ("/", &["--merge", "."], "--to jsonl"),
         ("/", &["--merge", "{(.a): 1}"], "--to jsonl"),
-        ("/", &["-o", "out.csv"], "name columns with --set"),
         ("/", &["--records", ".a"], "--records needs JSON"),
         ("/", &["other.jsonl"], "--from"),
     ] {
@@ -127,5 +126,75 @@ fn a_table_on_stdin_with_no_flag_is_told_of_the_flag() {
             .run()
             .assert_code(1)
             .assert_stderr_has("--from csv");
+    }
+}
+
+#[test]
+fn the_one_column_or_line_that_fits_is_taken() {
+    let server = Server::start(upper);
+    for (header, row) in [
+        ("x,K", "1,a"),
+        ("x,k ", "1,a "),
+        ("x, k", "1, a"),
+        ("Title\n\nx,k", "1,a"),
+        ("Made: 1,2;3\n\"Title\nx,K", "1,a"),
+    ] {
+        let table = format!("{header}\n{row}\n");
+        let output = on_table(&server, &table).run();
+        output
+            .assert_code(0)
+            .assert_stdout(format!("{header},v\n{row},A\n"));
+        let output = on_table(&server, &table).args(&["--to", "jsonl"]).run();
+        output.assert_lines(&[r#"{"x":"1","k":"a","v":"A"}"#]);
+    }
+    let late = format!("{}x,k\n1,a\n", "Title\n".repeat(20));
+    on_table(&server, late)
+        .run()
+        .assert_refused("give --skip-lines 20");
+}
+
+#[test]
+fn a_repeated_name_gets_a_number() {
+    let server = Server::start(upper);
+    on_table(&server, "k,year,year,year_3,year\na,1,2,3,4\n")
+        .args(&["--to", "jsonl", "--query", "y=${.year_2}"])
+        .run()
+        .assert_lines(&[r#"{"k":"a","year":"1","year_2":"2","year_3":"3","year_4":"4","v":"A"}"#]);
+    assert_eq!(server.targets(), ["/a?y=2"]);
+}
+
+#[test]
+fn names_stand_in_for_a_header_and_none_is_written() {
+    let server = Server::start(upper);
+    for (table, flags, expected) in [
+        ("a,1\nk,x\n", &[][..], "a,1,A\nk,x,K\n"),
+        ("a;1,5,6\r\n", &[], "a;1,5,6;A\r\n"),
+        ("Title\na,1", &["--skip-lines", "1"], "a,1,A\n"),
+        ("a,1\n", &["--to", "tsv"], "a\t1\tA\n"),
+        ("a,1\n", &["--columns", "v,x"], "A,1\n"),
+        ("", &[], ""),
+    ] {
+        let output = on_table(&server, table)
+            .args(&["--names", "k,x"])
+            .args(flags)
+            .run();
+        output.assert_code(0).assert_stdout(expected);
+    }
+}
+
+#[test]
+fn a_workbook_is_refused_with_what_to_convert_it_to() {
+    let server = Server::never_called();
+    for name in ["x.xlsx", "x.parquet"] {
+        look_up(&server)
+            .arg(name)
+            .file(name, "PK")
+            .run()
+            .assert_refused("convert the file to CSV");
+        look_up(&server)
+            .args(&["-o", name])
+            .stdin("{}")
+            .run()
+            .assert_refused("write CSV");
     }
 }

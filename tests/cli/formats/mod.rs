@@ -1,6 +1,8 @@
 //! Tables, logfmt, `--records` and compressed input.
 
 mod compression;
+mod dialects;
+mod exports;
 mod headers;
 mod json;
 mod logfmt;
@@ -9,6 +11,7 @@ mod properties;
 mod side_files;
 mod steps;
 mod tables;
+mod zeek;
 
 use serde_json::json;
 

@@ -101,8 +101,10 @@ fn any_value_makes_one_cell_of_utf8() {
 #[test]
 fn text_that_would_start_a_formula_stays_text_unless_raw() {
     let server = Server::start(|request| Reply::json(json!({"v": request.query("k")})));
-    let guarded = ["=1", "@a", "+a", "-1+1", "\t1", " =1", "＝1", "-1e5"];
-    let plain = ["-1.5", "+1 (555) 010-0199", "-", "a=1"];
+    let guarded = [
+        "=1", "@a", "+a", "-1+1", "\t1", " =1", "＝1", "-E5", "-1e5+A1",
+    ];
+    let plain = ["-1.5", "+1 (555) 010-0199", "-", "a=1", "-3e-7", "-1E5"];
     let table: String = ["k"]
         .iter()
         .chain(&guarded)
@@ -156,8 +158,7 @@ fn empty_rows_and_repeated_headers_pass_with_no_request() {
 fn a_broken_row_fails_alone_with_its_line() {
     let server = Server::start(upper);
     for (row, cause) in [
-        (&b"b"[..], "the row has fewer cells than the header"),
-        (b"b,1,2", "the row has more cells than the header"),
+        (&b"b,1,2"[..], "the row has more cells than the header"),
         (b"b,\"1", "a quote is not closed"),
         (b"\"b\"x,1", "a quote is not closed at the end of its cell"),
         (
@@ -215,16 +216,6 @@ fn a_flag_or_else_the_output_s_name_chooses_json() {
             .run();
         assert_eq!(output.assert_code(0).dir.read(name), expected);
     }
-}
-
-#[test]
-fn json_is_not_written_under_a_table_s_name() {
-    let server = Server::never_called();
-    look_up(&server)
-        .args(&["-o", "out.csv"])
-        .stdin("{\"k\":\"a\"}\n")
-        .run()
-        .assert_refused("only a table is written as one");
 }
 
 #[test]
