@@ -13,6 +13,8 @@ pub struct Intake {
     arrived: BTreeMap<u64, anyhow::Result<Option<ScannedChunk>>>,
     next: u64,
     pub has_ended: bool,
+    /// A round of `--poll` has been read, and the next is asked for once the window is empty.
+    pub is_between_rounds: bool,
     /// Why the input ended early.
     pub error: Option<anyhow::Error>,
     /// When the latest chunk was taken. `None` if that chunk was small, which suggests that no more

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::path_index::PathIndex;
 use crate::expr::{Path, Placeholder};
-use crate::operation::{Access, Change, Operation, Step};
+use crate::operation::{Access, Change, Operation, Step, StepSet};
 use crate::secret::CredentialName;
 
 /// A step as the settings compile it, before the analysis has seen the other steps.
@@ -26,8 +26,8 @@ impl CompiledStep {
 
 #[derive(Default)]
 pub struct Analysis {
-    /// For each operation of each step, in order: whether it depends on an earlier answer.
-    pub needs_answer: Vec<bool>,
+    /// For each operation of each step, in order: the steps through which it depends on an answer.
+    pub depends_on: Vec<StepSet>,
     pub credential_paths: Vec<Path>,
 }
 
@@ -68,6 +68,7 @@ impl Dataflow {
 /// The condition of a step, which guards that step and any steps inside it, up to the step at index
 /// `last`. `tested_answers` are the paths from earlier answers that the condition reads.
 struct Enclosure {
+    step: usize,
     last: usize,
     tested_answers: Vec<Path>,
 }
@@ -85,18 +86,29 @@ pub fn analyse(steps: &mut [CompiledStep]) -> Analysis {
         let mut tested_answers = Vec::new();
         let mut writes = Vec::new();
         enclosures.retain(|enclosure| enclosure.last >= index);
-        let is_guarded_by_answer = enclosures
-            .iter()
-            .any(|enclosure| !enclosure.tested_answers.is_empty());
+        let mut guarded_by = StepSet::default();
+        for enclosure in &enclosures {
+            if !enclosure.tested_answers.is_empty() {
+                guarded_by.insert(enclosure.step);
+            }
+        }
         let mut has_asked = false;
         for access in own.accesses() {
-            let mut needs_answer = access.judges_answers || is_guarded_by_answer;
+            let mut depends_on = if access.judges_answers {
+                StepSet::ALL
+            } else {
+                guarded_by
+            };
             for read in access
                 .reads
                 .into_iter()
                 .filter(|read| flow.answers.has_overlap(&read.path))
             {
-                needs_answer |= !has_asked;
+                if !has_asked {
+                    for &writer in flow.answers.overlapping(&read.path) {
+                        depends_on.insert(writer);
+                    }
+                }
                 if own.step.question.is_some()
                     && let Some(placeholder) = read.placeholder
                     && mark_logins(placeholder, &read.path, &flow, earlier)
@@ -109,11 +121,12 @@ pub fn analyse(steps: &mut [CompiledStep]) -> Analysis {
                     read_answers.push(read.path);
                 }
             }
-            analysis.needs_answer.push(needs_answer);
+            analysis.depends_on.push(depends_on);
             has_asked |= access.asks;
             writes.extend(access.writes.into_iter().map(|(path, _)| path));
         }
         enclosures.push(Enclosure {
+            step: index,
             last: index + own.step.encloses,
             tested_answers,
         });
