@@ -42,6 +42,7 @@ impl Expr {
     /// `.items[].id` becomes `[.items[].id]`.
     pub fn as_list(text: &str) -> &str {
         match text.strip_suffix("[]") {
+            _ if text.starts_with("xpath:") => text,
             Some(path) if Path::is_only_a_path(path) && !path.is_empty() => path,
             _ if !Path::is_only_a_path(text) && iterates(text) => format!("[{text}]").leak(),
             _ => text,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::node_results::NodeResults;
 use crate::expr::Expr;
 
 /// When this many values have been rejected alone, and no batch has been accepted, the fault is
@@ -15,6 +16,8 @@ pub struct Batching {
     pub wait: Duration,
     /// `--batch-results`: selects the results from the response.
     pub results: Option<Expr>,
+    /// `--batch-results`, if it is XPath.
+    pub nodes: Option<NodeResults>,
     /// How results are matched to values. `None` when nothing uses the response.
     pub correlation: Option<Correlation>,
 }

@@ -11,11 +11,12 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 
 use super::batching::{Batching, Correlation};
 use super::endpoint::Endpoint;
+use super::node_results::NodeResults;
 use super::request::BatchValues;
 use crate::capsule::{Outline, Shape, json};
 use crate::expr::{Expr, Variables};
 use crate::failure::{Failure, Kind};
-use crate::response::{Answer, Meaning, Response, excerpt, reports_error};
+use crate::response::{Answer, Meaning, NODE_TYPE, Response, excerpt, reports_error};
 
 impl Batching {
     /// The values to send for these items. If results are matched by name, equal values are sent
@@ -71,7 +72,10 @@ impl Batching {
                 .collect());
         }
         let content = endpoint.rules.content(page);
-        let body = content.json()?;
+        let (body, media_type) = match &self.nodes {
+            Some(nodes) => (&nodes.read(&content)?, NODE_TYPE),
+            None => (content.data()?, "application/json"),
+        };
         let is_single = self.values(items).len() == 1;
         let results = match &self.results {
             // When no value has a result, many services also leave out the object that
@@ -112,7 +116,7 @@ impl Batching {
         };
         let mut headers = page.headers.clone();
         headers.remove(CONTENT_LENGTH);
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
         let ambiguous =
             LazyCell::new(|| failure("the response has several different results for this value"));
         let whole = LazyCell::new(|| Bytes::copy_from_slice(&results));
@@ -125,6 +129,7 @@ impl Batching {
                     // A copy of one result does not keep the whole response in memory.
                     let body = match correlation {
                         Correlation::All => whole.clone(),
+                        _ if self.nodes.is_some() => NodeResults::xml_of(result),
                         _ => Bytes::copy_from_slice(result),
                     };
                     Ok(Answer::of([Response {

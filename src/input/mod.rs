@@ -74,7 +74,6 @@ impl Input {
     }
 
     /// Frames what `reader` gives as a file called `name`.
-    #[cfg(any(test, feature = "fuzzing"))]
     pub fn from_reader(
         name: &str,
         reader: impl std::io::Read + Send + 'static,

@@ -31,7 +31,6 @@ pub struct InputFile {
 enum Handle {
     Path(PathBuf),
     Stdin(File),
-    #[cfg(any(test, feature = "fuzzing"))]
     Reader(ByteReader),
 }
 
@@ -62,7 +61,6 @@ impl InputFile {
         Ok(InputFile { name, size, handle })
     }
 
-    #[cfg(any(test, feature = "fuzzing"))]
     pub fn reader(name: &str, reader: impl Read + Send + 'static) -> InputFile {
         InputFile {
             name: name.into(),
@@ -96,7 +94,6 @@ impl InputFile {
                 counted(File::open(path).with_context(|| format!("cannot read {}", self.name))?)
             }
             Handle::Stdin(file) => counted(file),
-            #[cfg(any(test, feature = "fuzzing"))]
             Handle::Reader(reader) => reader,
         };
         // Text that is UTF-8 already needs no decoder.

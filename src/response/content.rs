@@ -10,7 +10,9 @@ use encoding_rs::{Encoding, UTF_8};
 
 use super::answer::Response;
 use super::facts::{media_type, parameter};
+use super::table;
 use crate::capsule::{Outline, Place, json};
+use crate::expr::xpath::Markup;
 use crate::expr::{Expr, PageCount, Variables, xpath};
 use crate::failure::{Failure, Kind};
 
@@ -18,9 +20,15 @@ use crate::failure::{Failure, Kind};
 pub enum Format {
     Auto,
     Json,
+    Csv,
+    Tsv,
     Text,
     Bytes,
 }
+
+/// The media type of a batch's result that is one node of an XML or HTML document. It is stored in the
+/// cache file.
+pub const NODE_TYPE: &str = "application/x-node+xml";
 
 /// Media types, less any `x-`, that hold a JSON value on each line.
 const JSON_LINES: [&str; 4] = ["ndjson", "jsonl", "jsonlines", "json-lines"];
@@ -47,6 +55,10 @@ pub struct Content<'a> {
     pub count: PageCount,
     decoded: OnceCell<Result<Decoded, Failure>>,
     json: OnceCell<Bytes>,
+    /// The rows of a body that is text, if it is labelled as a table.
+    rows: OnceCell<Result<Option<Bytes>, Failure>>,
+    /// The body is one node that `xpath:` has listed, and the page's headers do not describe it.
+    is_node: bool,
     outline: OnceCell<Option<Outline>>,
 }
 
@@ -67,6 +79,8 @@ impl<'a> Content<'a> {
             count: PageCount::default(),
             decoded: OnceCell::new(),
             json: OnceCell::new(),
+            rows: OnceCell::new(),
+            is_node: false,
             outline: OnceCell::new(),
         }
     }
@@ -78,6 +92,50 @@ impl<'a> Content<'a> {
             body: json,
             ..Self::new(page, Format::Json)
         }
+    }
+
+    /// Takes an item of a list of nodes, which is the node's XML as a JSON string, for the body of the page.
+    pub fn of_node(page: &'a Response, item: &[u8]) -> Self {
+        Self {
+            body: json::bytes_of(item).unwrap_or_default().into_owned().into(),
+            is_node: true,
+            ..Self::new(page, Format::Auto)
+        }
+    }
+
+    /// The body as expressions and `--split` read it. This is [`Self::json`], except that a table is
+    /// an array of objects.
+    pub fn data(&self) -> Result<&Bytes, Failure> {
+        self.rows()?.map_or_else(|| self.json(), Ok)
+    }
+
+    fn rows(&self) -> Result<Option<&Bytes>, Failure> {
+        let (Decoded::Text(text), Format::Auto) = (self.decoded()?, self.format) else {
+            return Ok(None);
+        };
+        let read = || match media_type(&self.page.headers).as_deref() {
+            Some("text/csv" | "application/csv" | "text/x-csv") => {
+                rows_of(text.clone(), false).map(Some)
+            }
+            Some("text/tab-separated-values" | "text/tsv") => rows_of(text.clone(), true).map(Some),
+            _ => Ok(None),
+        };
+        let rows = self.rows.get_or_init(read).as_ref();
+        rows.map(Option::as_ref).map_err(Failure::clone)
+    }
+
+    /// Parses the body as XML or HTML, and gives each expression's result as JSON.
+    pub fn evaluate(&self, expressions: &[&xpath::XPath]) -> Result<Vec<Option<Vec<u8>>>, Failure> {
+        if expressions.is_empty() || self.body.is_empty() {
+            return Ok(Vec::new());
+        }
+        let charset = self.charset();
+        let mut markup = Markup::xml(&self.body);
+        if !self.is_node {
+            markup.charset = charset.as_deref();
+            markup.is_html = media_type(&self.page.headers).as_deref() == Some("text/html");
+        }
+        xpath::evaluate(markup, expressions).map_err(|cause| Failure::new(Kind::Response, cause))
     }
 
     /// The body as a value in a record.
@@ -118,7 +176,7 @@ impl<'a> Content<'a> {
     }
 
     fn scanned(&self) -> Result<(&[u8], &Outline), Failure> {
-        let json = self.json()?;
+        let json = self.data()?;
         let outline = self.outline.get_or_init(|| Outline::of(json).ok());
         let too_deep = || Failure::new(Kind::Response, "the body is nested too deeply");
         Ok((json, outline.as_ref().ok_or_else(too_deep)?))
@@ -142,12 +200,10 @@ impl<'a> Content<'a> {
             })
     }
 
-    /// Whether the body is there, and is not JSON.
+    /// Whether the body is there, and is neither JSON nor a table.
     pub fn is_text_or_bytes(&self) -> Result<bool, Failure> {
-        Ok(matches!(
-            self.decoded()?,
-            Decoded::Text(_) | Decoded::Binary
-        ))
+        let is_json = matches!(self.decoded()?, Decoded::Empty | Decoded::Json(_));
+        Ok(!is_json && self.rows()?.is_none())
     }
 
     pub fn value_at(&self, place: &Place) -> Result<Option<&[u8]>, Failure> {
@@ -155,7 +211,7 @@ impl<'a> Content<'a> {
         Ok(place.read(json, outline))
     }
 
-    pub fn charset(&self) -> Option<String> {
+    fn charset(&self) -> Option<String> {
         parameter(
             self.page
                 .headers
@@ -188,6 +244,13 @@ impl<'a> Content<'a> {
             || media.is_some_and(|media| media.starts_with("text/") || media.ends_with("script"));
         match self.format {
             _ if self.body.is_empty() => Ok(Decoded::Empty),
+            _ if self.is_node || media == Some(NODE_TYPE) => {
+                let written = xpath::written_node(&String::from_utf8_lossy(&self.body));
+                Ok(Decoded::Json(json::quote(written).into()))
+            }
+            Format::Csv | Format::Tsv => {
+                rows_of(self.text(false)?, self.format == Format::Tsv).map(Decoded::Json)
+            }
             Format::Bytes => Ok(Decoded::Binary),
             Format::Text => self.text(is_xml).map(Decoded::Text),
             Format::Auto if JSON_LINES.contains(&subtype) => self.json_lines(),
@@ -255,6 +318,13 @@ impl<'a> Content<'a> {
             Cow::Owned(text) => text.into(),
         })
     }
+}
+
+fn rows_of(text: Bytes, is_tsv: bool) -> Result<Bytes, Failure> {
+    table::rows(text, is_tsv).map_err(|error| {
+        Failure::new(Kind::Response, format!("{error:#}"))
+            .with_hint("--response text takes it as a string")
+    })
 }
 
 fn compacted(text: Bytes) -> Result<Decoded, Failure> {

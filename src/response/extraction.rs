@@ -77,6 +77,8 @@ pub struct Download {
 pub struct Items {
     pub list: Bytes,
     pub outline: Outline,
+    /// Each item is the XML of a node, as a string.
+    pub holds_nodes: bool,
     /// The response that the list came in, without its body.
     pub page: Option<Response>,
     pub stream: Option<Box<StreamedPage>>,

@@ -27,6 +27,7 @@ pub fn read_list(
             ..page.clone()
         }),
         stream: answer.stream.clone(),
+        holds_nodes: source.reads_xml(),
         ..Items::default()
     };
     let list = match page {

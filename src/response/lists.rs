@@ -39,7 +39,7 @@ impl PageList {
                 _ => other = Some(Bytes::from_static(json::NULL)),
             }
         }
-        Ok(Self::of(other.as_ref().map_or_else(|| content.json(), Ok)?))
+        Ok(Self::of(other.as_ref().map_or_else(|| content.data(), Ok)?))
     }
 
     fn of(list: &[u8]) -> Self {

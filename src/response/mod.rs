@@ -11,9 +11,10 @@ mod rules;
 mod selection;
 mod source;
 mod status;
+mod table;
 
 pub use self::answer::{Answer, PageRequest, Response, StreamedPage};
-pub use self::content::Format;
+pub use self::content::{Content, Format, NODE_TYPE};
 pub use self::extraction::{
     Details, Download, Extraction, Items, Outcome, Selected, shows_good_answer,
 };

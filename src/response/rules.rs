@@ -97,7 +97,7 @@ impl ResponseRules {
         }
         if self.needs_json && (200..300).contains(&page.status) && content.is_text_or_bytes()? {
             let failure = self.unfit("a field is wanted, and the body is not JSON", page);
-            return Err(failure.with_hint("@body is the whole body, and xpath: reads XML"));
+            return Err(failure.with_hint("@body is the whole body, and xpath: reads XML and HTML, and --response csv a table"));
         }
         Ok(())
     }

@@ -113,7 +113,11 @@ impl Selection {
             .page
             .as_ref()
             .expect("a list with items has a response");
-        let mut content = Content::of_json(head, items.list.slice_ref(items.get(index)));
+        let mut content = if items.holds_nodes {
+            Content::of_node(head, items.get(index))
+        } else {
+            Content::of_json(head, items.list.slice_ref(items.get(index)))
+        };
         content.record = record;
         content.count = items.page_count();
         let contents = [content];

@@ -7,8 +7,8 @@ use http::HeaderName;
 use super::content::Content;
 use super::facts::{filename, media_type, next_link};
 use crate::capsule::json;
-use crate::expr::{Expr, MemberNames, Side, XPath, xpath};
-use crate::failure::{Failure, Kind};
+use crate::expr::{Expr, MemberNames, Side, XPath};
+use crate::failure::Failure;
 use crate::secret::Vault;
 
 pub struct ResponseSource {
@@ -17,7 +17,10 @@ pub struct ResponseSource {
 }
 
 enum SourceKind {
-    Body,
+    /// The whole body. A table is its text, unless `has_rows`.
+    Body {
+        has_rows: bool,
+    },
     Expr(Expr),
     XPath(Box<XPath>),
     Status,
@@ -32,7 +35,8 @@ enum SourceKind {
 impl ResponseSource {
     pub fn parse(text: &str, side: Side, vault: &Vault) -> Result<Self> {
         let kind = match text {
-            "@body" | "@this" | "." => SourceKind::Body,
+            "@body" | "@this" => SourceKind::Body { has_rows: false },
+            "." => SourceKind::Body { has_rows: true },
             "@status" => SourceKind::Status,
             "@mime" => SourceKind::Mime,
             "@url" => SourceKind::Url,
@@ -70,6 +74,16 @@ impl ResponseSource {
         Ok(SourceKind::Expr(expr))
     }
 
+    /// Makes this the source of `--split`, which reads a table as its rows and keeps nodes as nodes.
+    pub fn into_list(mut self) -> Self {
+        match &mut self.kind {
+            SourceKind::Body { has_rows } => *has_rows = true,
+            SourceKind::XPath(xpath) => xpath.list_nodes(),
+            _ => {}
+        }
+        self
+    }
+
     /// Makes a jq source see its input with credentials masked. This is only for a source whose
     /// value no later step reads, since a later step may need the real credential.
     pub fn hide_credentials(&mut self) {
@@ -96,7 +110,7 @@ impl ResponseSource {
     pub fn reads_body(&self) -> bool {
         matches!(
             self.kind,
-            SourceKind::Body | SourceKind::Expr(_) | SourceKind::XPath(_)
+            SourceKind::Body { .. } | SourceKind::Expr(_) | SourceKind::XPath(_)
         )
     }
 
@@ -112,18 +126,19 @@ impl ResponseSource {
     }
 
     pub fn is_body(&self) -> bool {
-        matches!(self.kind, SourceKind::Body)
+        matches!(self.kind, SourceKind::Body { .. })
     }
 
     /// The value in the body where this source expects a list: the whole body, the value at its
     /// path, or the first field that its jq expression reads.
     pub(super) fn list_read<'a>(&self, content: &'a Content) -> Result<Option<&'a [u8]>, Failure> {
         match &self.kind {
-            SourceKind::Body => Ok(Some(content.json()?)),
+            SourceKind::Body { has_rows: true } => Ok(Some(content.data()?)),
+            SourceKind::Body { has_rows: false } => Ok(Some(content.json()?)),
             SourceKind::Expr(Expr::Path(path)) => content.value_at(path.place()),
             SourceKind::Expr(Expr::Jq(jq)) => match jq.fields().next() {
                 Some(first) => content.value_at(first),
-                None => Ok(Some(&**content.json()?).filter(|body| body.starts_with(b"["))),
+                None => Ok(Some(&**content.data()?).filter(|body| body.starts_with(b"["))),
             },
             _ => Ok(None),
         }
@@ -179,7 +194,8 @@ impl ResponseSource {
         let string = |text: &str| Bytes::from(json::quote(text));
         let read = |source: &Self| {
             Ok(match &source.kind {
-                SourceKind::Body => Some(content.json()?.clone()),
+                SourceKind::Body { has_rows: true } => Some(content.data()?.clone()),
+                SourceKind::Body { has_rows: false } => Some(content.json()?.clone()),
                 // The value is copied, so that a small part of a large body does not keep the whole
                 // body in memory.
                 SourceKind::Expr(expr) => content
@@ -221,10 +237,5 @@ fn evaluate_xpaths(
         SourceKind::XPath(expression) => Some(&**expression),
         _ => None,
     });
-    let expressions: Vec<_> = expressions.collect();
-    if expressions.is_empty() || content.body.is_empty() {
-        return Ok(Vec::new());
-    }
-    xpath::evaluate(&content.body, content.charset().as_deref(), &expressions)
-        .map_err(|cause| Failure::new(Kind::Response, cause))
+    content.evaluate(&Vec::from_iter(expressions))
 }

@@ -255,7 +255,8 @@ fn ask(question: &Question, context: &StepContext, operations: &mut Operations) 
         operations.push(Box::new(Identify::Item));
     }
     let reads_record = question.reads_record();
-    if reads_record || splits && !question.selection.is_whole_body() {
+    let splits_nodes = matches!(question.reading, Reading::List(list) if list.reads_xml());
+    if reads_record || splits_nodes || splits && !question.selection.is_whole_body() {
         operations.push(Box::new(Select { reads_record }));
     }
     operations.push(Box::new(TakeAnswers));

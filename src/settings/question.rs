@@ -12,7 +12,7 @@ use super::values::Jobs;
 use super::{paging, reuse};
 use crate::client::{Client, ClientSettings};
 use crate::expr::{Draft, Expr, Side, Source, Values, proxy_url};
-use crate::fetch::{Batching, BodyUse, Correlation, Endpoint};
+use crate::fetch::{Batching, BodyUse, Correlation, Endpoint, NodeResults};
 use crate::host::{HostGuard, Policy};
 use crate::output::Staging;
 use crate::request::{RequestTemplate, origin_of};
@@ -67,7 +67,7 @@ pub fn build(
         .answer
         .split
         .as_deref()
-        .map(|text| source(Expr::as_list(text)));
+        .map(|text| source(Expr::as_list(text)).map(ResponseSource::into_list));
     let split = split
         .transpose()
         .context("--split")?
@@ -296,7 +296,16 @@ fn batching(options: &BulkOptions, reads_body: bool, vault: &Vault) -> Result<Op
     let Some(size) = options.batch else {
         return Ok(None);
     };
-    let correlation = match options.batch_match.as_deref() {
+    let mut matching = options.batch_match.as_deref();
+    let mut results = options.batch_results.as_deref();
+    let mut nodes = None;
+    if let Some(list) = results.and_then(|text| text.strip_prefix("xpath:")) {
+        let (compiled, in_json) = NodeResults::new(list, matching.unwrap_or_default())?;
+        nodes = Some(compiled);
+        matching = Some(in_json);
+        results = None;
+    }
+    let correlation = match matching {
         None if reads_body => bail!(
             "--batch-match must say how results are tied to records: position, keys, all, or a path"
         ),
@@ -319,9 +328,7 @@ fn batching(options: &BulkOptions, reads_body: bool, vault: &Vault) -> Result<Op
             })
         }
     };
-    let results = options
-        .batch_results
-        .as_deref()
+    let results = results
         .map(|text| Expr::parse(Expr::as_list(text), Side::Job, vault))
         .transpose()
         .context("--batch-results")?;
@@ -329,6 +336,7 @@ fn batching(options: &BulkOptions, reads_body: bool, vault: &Vault) -> Result<Op
         size: size as usize,
         wait: options.batch_wait,
         results,
+        nodes,
         correlation,
     }))
 }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use roxmltree::Document;
 
-const MAX_DEPTH: usize = 128;
+pub const MAX_DEPTH: usize = 128;
 const MAX_ATTRIBUTES: usize = 1024;
 const MAX_NAMESPACES: usize = 512;
 const MAX_ENTITIES: usize = 1024;
@@ -123,14 +123,14 @@ fn expansion(text: &str, sizes: &HashMap<&str, usize>) -> Result<usize, String> 
         })
 }
 
-pub fn check_depth(document: &Document) -> Result<(), String> {
+pub fn check_depth(document: &Document, most: usize) -> Result<(), String> {
     let mut open = Vec::new();
     for element in document.descendants().filter(|node| node.is_element()) {
         let parent = element.parent_element();
         while open.pop_if(|last| Some(*last) != parent).is_some() {}
         open.push(element);
-        if open.len() > MAX_DEPTH {
-            return Err(format!("the XML nests more than {MAX_DEPTH} deep"));
+        if open.len() > most {
+            return Err(format!("the XML nests more than {most} deep"));
         }
     }
     Ok(())

@@ -1,7 +1,9 @@
-//! XPath 1.0 over a response body: roxmltree parses, and xpath-eval evaluates.
+//! XPath 1.0 over a response body: roxmltree parses XML, html5ever parses HTML, and xpath-eval evaluates.
 
 mod encoding;
 mod expression;
+mod fragment;
+mod html;
 mod limits;
 mod node;
 #[cfg(test)]
@@ -12,8 +14,10 @@ use roxmltree::{Document, ParsingOptions};
 use xpath_eval::{EvalError, EvaluationContext, Expr, Node, Value};
 
 pub use self::encoding::decode;
+pub use self::fragment::written as written_node;
 
 use self::node::{NearestSibling, XmlNode};
+use crate::capsule::json;
 use crate::coroutine::run_blocking_if;
 
 /// Parsing a larger document would hold up an executor, whatever the expression is.
@@ -27,6 +31,27 @@ pub struct XPath {
     /// The expression may have a predicate, `//` or a named axis. Each of those can multiply the time
     /// by the size of the document, so even a small document could hold up an executor for seconds.
     searches: bool,
+    /// The result is an array with the XML of each node, and not the nodes' text.
+    lists_nodes: bool,
+}
+
+/// A document that has not been parsed yet.
+#[derive(Clone, Copy)]
+pub struct Markup<'a> {
+    pub body: &'a [u8],
+    /// The charset of the Content-Type.
+    pub charset: Option<&'a str>,
+    pub is_html: bool,
+}
+
+impl<'a> Markup<'a> {
+    pub fn xml(body: &'a [u8]) -> Self {
+        Self {
+            body,
+            charset: None,
+            is_html: false,
+        }
+    }
 }
 
 impl XPath {
@@ -37,45 +62,71 @@ impl XPath {
             expression,
             siblings,
             searches: ["[", "//", "::"].iter().any(|sign| source.contains(sign)),
+            lists_nodes: false,
         })
+    }
+
+    /// Makes the expression give a list of any length, whose items can be read as documents.
+    pub fn list_nodes(&mut self) {
+        self.lists_nodes = true;
     }
 }
 
-/// Parses `body` once, and gives each expression's result as JSON text, or `None` where nothing
-/// matched. `charset` is the Content-Type's.
-pub fn evaluate(
-    body: &[u8],
-    charset: Option<&str>,
-    expressions: &[&XPath],
-) -> Result<Vec<Option<Vec<u8>>>, String> {
+/// Parses the document once, and gives each expression's result as JSON text, or `None` where nothing
+/// matched.
+pub fn evaluate(markup: Markup, expressions: &[&XPath]) -> Result<Vec<Option<Vec<u8>>>, String> {
     let searches = expressions.iter().any(|xpath| xpath.searches);
-    run_blocking_if(searches || body.len() > SMALL_DOCUMENT, || {
-        parse_and_run(body, charset, expressions)
+    run_blocking_if(searches || markup.body.len() > SMALL_DOCUMENT, || {
+        parse_and_run(markup, expressions)
     })
 }
 
-fn parse_and_run(
-    body: &[u8],
-    charset: Option<&str>,
-    expressions: &[&XPath],
-) -> Result<Vec<Option<Vec<u8>>>, String> {
-    let text = encoding::decode_exactly(body, charset)?;
-    limits::check_entities(&text)?;
-    limits::check_tags(&text)?;
+fn parse_and_run(markup: Markup, expressions: &[&XPath]) -> Result<Vec<Option<Vec<u8>>>, String> {
+    let text = encoding::decode_exactly(markup.body, markup.charset);
+    let as_xml = text
+        .as_deref()
+        .map_err(String::clone)
+        .and_then(|text| parse(text, limits::MAX_DEPTH));
+    // Servers often label XML as HTML, whose parser would lower its names and move its elements.
+    let is_other_xml = as_xml.as_ref().is_ok_and(|document| {
+        !document
+            .root_element()
+            .tag_name()
+            .name()
+            .eq_ignore_ascii_case("html")
+    });
+    let converted;
+    let document = if markup.is_html && !is_other_xml {
+        converted = html::to_xml(markup.body, markup.charset)?;
+        parse(&converted, html::MAX_DEPTH)?
+    } else {
+        as_xml?
+    };
+    let result = |xpath: &&XPath| match run(&xpath.expression, &xpath.siblings, &document) {
+        Ok(Value::NodeSet(nodes)) if xpath.lists_nodes => Ok(Some(json::array(
+            nodes.iter().map(|node| json::quote(node.to_xml())),
+        ))),
+        Ok(_) if xpath.lists_nodes => {
+            Err("XPath: the expression gives no nodes, so no list".into())
+        }
+        Ok(value) => Ok(to_json(value)),
+        Err(error) => Err(format!("XPath: {error}")),
+    };
+    expressions.iter().map(result).collect()
+}
+
+fn parse(text: &str, max_depth: usize) -> Result<Document<'_>, String> {
+    limits::check_entities(text)?;
+    limits::check_tags(text)?;
     // With no resolver, an external entity is never loaded.
     let options = ParsingOptions {
         allow_dtd: true,
         ..ParsingOptions::default()
     };
-    let document = Document::parse_with_options(&text, options)
+    let document = Document::parse_with_options(text, options)
         .map_err(|error| format!("invalid XML: {error}"))?;
-    limits::check_depth(&document)?;
-    let results = expressions
-        .iter()
-        .map(|xpath| run(&xpath.expression, &xpath.siblings, &document).map(to_json));
-    results
-        .collect::<Result<_, _>>()
-        .map_err(|error| format!("XPath: {error}"))
+    limits::check_depth(&document, max_depth)?;
+    Ok(document)
 }
 
 fn run<'a>(

@@ -5,6 +5,8 @@ use std::cmp::Ordering;
 use roxmltree::{NS_XML_URI, NodeType};
 use xpath_eval::{ExpandedName, Node, NodeKind};
 
+use super::fragment;
+
 /// Stands for the name in `prefix:*`. No XML name can equal it.
 pub const ANY_NAME: &str = "*";
 
@@ -43,6 +45,15 @@ impl<'a> XmlNode<'a> {
             node,
             part: NodePart::Itself,
             siblings,
+        }
+    }
+
+    /// The node as a document of its own.
+    pub fn to_xml(self) -> String {
+        match self.kind() {
+            NodeKind::Root => fragment::of_element(self.node.document().root_element()),
+            NodeKind::Element => fragment::of_element(self.node),
+            _ => fragment::of_text(&self.string_value()),
         }
     }
 

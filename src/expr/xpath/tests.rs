@@ -2,10 +2,16 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::encoding::decode;
-use super::{XPath, evaluate};
+use super::{Markup, XPath, evaluate};
 
 fn result(body: &[u8], charset: Option<&str>, expression: &str) -> Result<String, String> {
-    let mut results = evaluate(body, charset, &[&XPath::parse(expression).unwrap()])?;
+    let mut results = evaluate(
+        Markup {
+            charset,
+            ..Markup::xml(body)
+        },
+        &[&XPath::parse(expression).unwrap()],
+    )?;
     Ok(String::from_utf8(results.remove(0).unwrap_or(b"nothing".into())).unwrap())
 }
 
@@ -202,7 +208,7 @@ proptest! {
     ) {
         if let Ok(xpath) = XPath::parse(&expression) {
             let xml = "<a xmlns:p='u' a='1'><?a b?><p:a>1</p:a><é/><!--c--></a>";
-            prop_assert!(evaluate(xml.as_bytes(), None, &[&xpath]).is_ok());
+            prop_assert!(evaluate(Markup::xml(xml.as_bytes()), &[&xpath]).is_ok());
         }
     }
 }
@@ -222,7 +228,7 @@ fn the_nearest_sibling_is_the_one_that_the_long_way_finds() {
     ] {
         let [short, long] = [path, &path.replace("[1]", "[position()=1]")]
             .map(|path| super::XPath::parse(path).unwrap());
-        let found = super::evaluate(document, None, &[&short, &long]).unwrap();
+        let found = super::evaluate(Markup::xml(document), &[&short, &long]).unwrap();
         assert!(
             found[0].is_some()
                 && found[0] == found[1]

@@ -1,5 +1,6 @@
 //! Tables, logfmt, `--records` and compressed input.
 
+mod answers;
 mod compression;
 mod dialects;
 mod exports;
