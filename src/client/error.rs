@@ -66,10 +66,11 @@ impl TransportError {
         ureq::Error::Other(Box::new(self))
     }
 
-    /// The error that [`TransportError::into_ureq`] wrapped.
+    /// The error that [`TransportError::into_ureq`] wrapped, or that the reader of a body gave.
     pub(super) fn inside(error: &ureq::Error) -> Option<TransportError> {
         match error {
             ureq::Error::Other(other) => other.downcast_ref().cloned(),
+            ureq::Error::Io(error) => error.get_ref()?.downcast_ref().cloned(),
             _ => None,
         }
     }

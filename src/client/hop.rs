@@ -7,6 +7,7 @@ use http::{HeaderMap, Method};
 use url::Url;
 
 use super::credentials::Credentials;
+use super::payload::Payload;
 
 /// One request to one URL.
 pub struct Hop<'a> {
@@ -15,7 +16,7 @@ pub struct Hop<'a> {
     pub url: &'a Url,
     /// An `Authorization` header here outranks `credentials`, as in curl.
     pub headers: &'a HeaderMap,
-    pub body: Option<&'a [u8]>,
+    pub body: Option<&'a Payload>,
     pub credentials: Option<&'a Credentials>,
     /// Chooses where the body goes. It is called when the status and the headers have arrived.
     pub sink: &'a (dyn Fn(u16, &HeaderMap) -> BodySink<'a> + Sync),

@@ -7,15 +7,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use http::header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, USER_AGENT};
+use http::header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, USER_AGENT};
 use http::{HeaderValue, Method, Request, StatusCode};
-use ureq::{Agent, Error, Timeout};
+use ureq::{Agent, Error, SendBody, Timeout};
 use url::{Position, Url};
 
 use super::context::ClientContext;
 use super::error::{Cause, TransportError, cause};
 use super::hop::Hop;
 use super::net::{AUTHORIZATION_ALIAS, Activity, Dialer, MAX_RESPONSE_HEAD, ResolveOnConnect};
+use super::payload::Payload;
 use super::proxy::is_socks;
 use crate::duration;
 
@@ -186,8 +187,17 @@ impl Link {
             *hop.method,
             Method::POST | Method::PUT | Method::PATCH | Method::QUERY
         );
-        let result = match hop.body.or(needs_length.then_some(&[])) {
-            Some(body) => self.agent.run(request.map(|()| body)),
+        let result = match hop.body {
+            Some(Payload::Bytes(body)) => self.agent.run(request.map(|()| &body[..])),
+            Some(body) => {
+                request
+                    .headers_mut()
+                    .insert(CONTENT_LENGTH, body.length().into());
+                let mut reader = body.reader();
+                self.agent
+                    .run(request.map(|()| SendBody::from_reader(&mut reader)))
+            }
+            None if needs_length => self.agent.run(request.map(|()| &b""[..])),
             None => self.agent.run(request),
         };
         if result.is_ok() {

@@ -12,6 +12,7 @@ mod hop;
 mod link;
 mod net;
 mod netrc;
+mod payload;
 mod proxy;
 mod session;
 mod settings;
@@ -28,6 +29,7 @@ pub use self::credentials::{AwsLogin, Credentials, Login};
 pub use self::error::{Cause, TransportError};
 pub use self::hop::{Body, BodySink, Hop, HopResponse};
 pub use self::netrc::Netrc;
+pub use self::payload::{DiskFile, Payload, Piece};
 pub use self::session::Session;
 pub use self::settings::{ClientSettings, OAuth2};
 

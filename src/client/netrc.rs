@@ -1,6 +1,6 @@
 //! Logins from a `.netrc` file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 
@@ -18,15 +18,18 @@ struct Machine {
 }
 
 impl Netrc {
-    /// Reads `$NETRC`, or else `~/.netrc`.
-    #[expect(clippy::disallowed_methods, reason = "it runs at start")]
-    pub fn load() -> anyhow::Result<Netrc> {
-        let path = std::env::var_os("NETRC")
+    /// `$NETRC`, or else `~/.netrc`.
+    pub fn path() -> anyhow::Result<PathBuf> {
+        std::env::var_os("NETRC")
             .filter(|path| !path.is_empty())
             .map(PathBuf::from)
             .or_else(|| Some(std::env::home_dir()?.join(".netrc")))
-            .context("--netrc: neither NETRC nor HOME is set")?;
-        let bytes = std::fs::read(&path).map_err(|error| {
+            .context("--netrc: neither NETRC nor HOME is set")
+    }
+
+    #[expect(clippy::disallowed_methods, reason = "it runs at start")]
+    pub fn load(path: &Path) -> anyhow::Result<Netrc> {
+        let bytes = std::fs::read(path).map_err(|error| {
             anyhow!("--netrc: cannot read {}: {}", path.display(), cause(&error))
         })?;
         Netrc::parse(&encoding_rs::UTF_8.decode(&bytes).0)

@@ -14,8 +14,8 @@ pub use self::inspectors::Condition;
 pub use self::jq::{Jq, MemberNames, PageCount, Side, Variables};
 pub use self::path::Path;
 pub use self::template::{
-    Draft, FillError, LateValues, Placeholder, Position, Rendering, Scope, Secrecy, Source,
-    Template, UrlLayout, Uuids, Value, Values, first_placeholder, json_positions, proxy_url,
-    push_bytes, push_value, split_outside_placeholders, xml_positions,
+    Draft, FillError, LateValues, Placeholder, Position, Rendering, Scope, Secrecy, Section,
+    Source, Template, UrlLayout, Uuids, Value, Values, first_placeholder, json_positions,
+    proxy_url, push_bytes, push_value, split_outside_placeholders, xml_positions,
 };
 pub use self::xpath::XPath;

@@ -279,7 +279,7 @@ impl<R: Clone + Send + Sync> Job<R> {
             method: &request.method,
             url: &request.url,
             headers: &request.headers,
-            body: request.body.as_deref(),
+            body: request.body.as_ref(),
             credentials: request.credentials.as_ref(),
             may_send: &|| observer.may_send(&request.url),
             make_room: &|bytes| {

@@ -1,14 +1,15 @@
-//! The three kinds of body, and how each is escaped.
+//! The kinds of body, and how each is escaped.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::data::starts_like_json;
 use super::options::RequestOptions;
 use super::pairs::Pairs;
+use super::upload::Upload;
 use crate::capsule::json;
 use crate::expr::{
     Draft, Expr, FillError, Position, Rendering, Scope, Side, Template, json_positions, push_bytes,
-    xml_positions,
+    split_outside_placeholders, xml_positions,
 };
 use crate::failure::Failure;
 use crate::secret::Vault;
@@ -17,6 +18,7 @@ const JSON: &str = "application/json";
 const NDJSON: &str = "application/x-ndjson";
 const XML: &str = "application/xml";
 const FORM: &str = "application/x-www-form-urlencoded";
+const MULTIPART: &str = "multipart/form-data";
 const TEXT: &str = "text/plain; charset=utf-8";
 
 pub enum BodyTemplate {
@@ -24,6 +26,7 @@ pub enum BodyTemplate {
     Key(Expr),
     Template(Template),
     Form(Pairs),
+    Upload(Upload),
 }
 
 impl BodyTemplate {
@@ -35,6 +38,10 @@ impl BodyTemplate {
         declared: Option<&str>,
         vault: &mut Vault,
     ) -> Result<(Self, Option<&'static str>)> {
+        if let Some(upload) = Upload::of_flags(options, vault)? {
+            let content_type = options.upload_file.is_none().then_some(MULTIPART);
+            return Ok((Self::Upload(upload), content_type));
+        }
         if let Some(path) = &options.body_key {
             return Ok((
                 Self::Key(Expr::parse(path, Side::Record, vault).context("--body-key")?),
@@ -57,7 +64,22 @@ impl BodyTemplate {
             let compiled = text
                 .and_then(|text| template(&text, declared.or(usual), usual == Some(FORM), vault));
             let (template, guessed) = compiled.context(flag)?;
-            return Ok((Self::Template(template), Some(usual.unwrap_or(guessed))));
+            let body = if template.placeholders().any(|used| used.reads_file()) {
+                Self::Upload(Upload::of_template(template, options, vault).context(flag)?)
+            } else {
+                Self::Template(template)
+            };
+            return Ok((body, Some(usual.unwrap_or(guessed))));
+        }
+        for (name, value) in options
+            .form
+            .iter()
+            .filter_map(|text| split_outside_placeholders(text, '='))
+        {
+            ensure!(
+                !value.starts_with('@'),
+                "--form {name}: this form is URL-encoded, and holds no files; curl's --form is -F here. For a leading @, write ${{(\"@\")}}"
+            );
         }
         let form = Pairs::new("--form", &options.form, Position::Form, vault)?;
         Ok(if form.is_empty() {
@@ -67,15 +89,13 @@ impl BodyTemplate {
         })
     }
 
-    pub fn templates(&self) -> impl Iterator<Item = &Template> {
-        let (template, form) = match self {
-            Self::Template(template) => (Some(template), None),
-            Self::Form(pairs) => (None, Some(pairs)),
-            Self::None | Self::Key(_) => (None, None),
-        };
-        template
-            .into_iter()
-            .chain(form.into_iter().flat_map(Pairs::templates))
+    pub fn templates(&self) -> Vec<&Template> {
+        match self {
+            Self::Template(template) => vec![template],
+            Self::Form(pairs) => pairs.templates().collect(),
+            Self::Upload(upload) => upload.templates().collect(),
+            Self::None | Self::Key(_) => Vec::new(),
+        }
     }
 
     pub fn describe(&self) -> String {
@@ -84,6 +104,7 @@ impl BodyTemplate {
             Self::Key(path) => format!("key {path}"),
             Self::Template(template) => format!("template {}", template.describe()),
             Self::Form(pairs) => format!("form {}", pairs.describe()),
+            Self::Upload(upload) => format!("upload {}", upload.describe()),
         }
     }
 
@@ -94,11 +115,13 @@ impl BodyTemplate {
         let path = match self {
             Self::None => return Ok(()),
             Self::Key(path) => path,
-            _ => {
-                return self
+            Self::Template(template) => return template.fill(scope, filled),
+            Self::Form(pairs) => {
+                return pairs
                     .templates()
                     .try_for_each(|template| template.fill(scope, filled));
             }
+            Self::Upload(upload) => return upload.fill(scope, filled),
         };
         let data = &scope.capsule.data;
         if path.is_record() {
@@ -116,14 +139,14 @@ impl BodyTemplate {
         Ok(())
     }
 
-    /// Writes the body to `out`. Returns the Content-Type only if it depends on the record.
+    /// Writes the body to `out`, unless it is an upload. Returns the Content-Type only if it depends on the record.
     pub fn write(
         &self,
         with: &mut Rendering,
         out: &mut Vec<u8>,
     ) -> Result<Option<&'static str>, Failure> {
         match self {
-            Self::None => {}
+            Self::None | Self::Upload(_) => {}
             Self::Template(template) => template.write(with, out)?,
             Self::Form(pairs) => pairs.write(b"", with, out)?,
             Self::Key(_) => {

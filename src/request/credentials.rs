@@ -57,7 +57,9 @@ impl Logins {
         } else {
             Given::Nothing
         };
-        let netrc = options.netrc.then(Netrc::load).transpose()?;
+        let netrc_path = options.netrc.then(Netrc::path).transpose()?;
+        let netrc = netrc_path.as_deref().map(Netrc::load).transpose()?;
+        vault.files.extend(netrc_path);
         for password in netrc.iter().flat_map(Netrc::passwords) {
             vault.secrets.add_credential(password);
             unwritten.push(Secret::new(password, Role::Credential));

@@ -49,7 +49,14 @@ impl Args for DataOptions {
                 .help(help)
                 .value_name("TEMPLATE")
                 .action(ArgAction::Append)
-                .conflicts_with_all(["body", "body_key", "form", "json"])
+                .conflicts_with_all([
+                    "body",
+                    "body_key",
+                    "form",
+                    "json",
+                    "multipart",
+                    "upload_file",
+                ])
         };
         command.args([
             flag(

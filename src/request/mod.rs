@@ -7,12 +7,14 @@ mod data;
 mod headers;
 mod options;
 mod pairs;
+mod upload;
+mod upload_path;
 mod url;
 
 use std::time::Instant;
 
 use ::url::Url;
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
@@ -24,13 +26,14 @@ pub use self::url::{origin_of, take_login};
 use self::body::BodyTemplate;
 use self::credentials::Logins;
 use self::headers::Headers;
+use self::upload::Upload;
 use self::url::UrlTemplate;
-use crate::client::Credentials;
+use crate::client::{Credentials, Payload};
 use crate::expr::{
     Expr, FillError, LateValues, Placeholder, Rendering, Scope, Secrecy, Template, Values,
 };
-use crate::failure::Failure;
-use crate::secret::{MASK, Renewables, Role, Secret, Vault};
+use crate::failure::{Failure, Kind};
+use crate::secret::{MASK, Renewables, Role, Secret, Secrets, Vault};
 
 /// The most bytes of a URL that a message shows.
 const LONGEST_SHOWN: usize = 300;
@@ -46,6 +49,9 @@ pub struct RequestTemplate {
     pub logins: Logins,
     /// The secrets to read again when the service refuses a request.
     pub renewables: Renewables,
+    /// The URL ends in a slash, so the name of `-T`'s file is added to it, as in curl.
+    appends_filename: bool,
+    all_secrets: &'static Secrets,
 }
 
 /// One hop, ready to be sent.
@@ -56,7 +62,7 @@ pub struct Request {
     /// The URL with its secrets masked.
     pub shown: String,
     pub headers: HeaderMap,
-    pub body: Option<Bytes>,
+    pub body: Option<Payload>,
     pub credentials: Option<Credentials>,
     /// When the request's secrets were read, which tells whether they have been renewed since. It
     /// is `None` if the request holds no secret that can be renewed.
@@ -87,6 +93,8 @@ impl RequestTemplate {
         auth: &AuthOptions,
         vault: &mut Vault,
     ) -> Result<Self> {
+        let appends_filename =
+            options.upload_file.is_some() && url.ends_with('/') && !url.contains('?');
         let url = UrlTemplate::new(url, options, vault)?;
         let mut headers = Headers::new(options, vault)?;
         let (body, content_type) =
@@ -101,6 +109,7 @@ impl RequestTemplate {
             Some(name) => Method::from_bytes(name.to_ascii_uppercase().as_bytes())
                 .map_err(|_| anyhow!("--method: `{name}` is not a method"))?,
             None if matches!(body, BodyTemplate::None) => Method::GET,
+            None if options.upload_file.is_some() => Method::PUT,
             None => Method::POST,
         };
         let mut template = Self {
@@ -110,7 +119,12 @@ impl RequestTemplate {
             body,
             logins: Logins::new(auth, vault)?,
             renewables: Renewables::default(),
+            appends_filename,
+            all_secrets: vault.secrets,
         };
+        if let Some(used) = template.placeholders().find(|used| used.reads_file()) {
+            bail!("{used} works only in --body or --json");
+        }
         let sent = template.templates().flat_map(Template::secrets);
         template.renewables = sent
             .chain(template.logins.signing_keys())
@@ -151,6 +165,10 @@ impl RequestTemplate {
         self.url.templates().flat_map(Template::placeholders)
     }
 
+    pub fn uploads(&self) -> bool {
+        matches!(self.body, BodyTemplate::Upload(_))
+    }
+
     pub fn body_key(&self) -> Option<&Expr> {
         match &self.body {
             BodyTemplate::Key(path) => Some(path),
@@ -174,6 +192,7 @@ impl RequestTemplate {
     pub fn body_holds_secret(&self) -> bool {
         self.body
             .templates()
+            .iter()
             .any(|template| template.secrets().next().is_some())
     }
 
@@ -233,6 +252,9 @@ impl RequestTemplate {
         out.push(b'\n');
         let start = out.len();
         let content_type = self.body.write(with, out)?;
+        if let BodyTemplate::Upload(upload) = &self.body {
+            upload.identity(self.appends_filename, with, out)?;
+        }
         if !matches!(self.body, BodyTemplate::None) {
             let length = out.len() - start;
             out.extend_from_slice(content_type.unwrap_or_default().as_bytes());
@@ -274,13 +296,13 @@ impl RequestTemplate {
             "method": request.method.as_str(),
             "url": request.shown,
             "headers": headers,
-            "body": request.body.as_deref().map(String::from_utf8_lossy),
+            "body": request.body.as_ref().map(Payload::preview),
         })
     }
 
     pub fn build(&self, with: &mut Rendering) -> Result<Request, Failure> {
         let secrets_read_at = (!self.renewables.is_empty()).then(Instant::now);
-        let (mut url, shown) = self.url.build(with)?;
+        let (mut url, mut shown) = self.url.build(with)?;
         let mut headers = self.headers.build(with)?;
         let mut body = Vec::new();
         if let Some(content_type) = self.body.write(with, &mut body)?
@@ -290,6 +312,20 @@ impl RequestTemplate {
                 .entry(CONTENT_TYPE)
                 .or_insert(HeaderValue::from_static(content_type));
         }
+        let body = match &self.body {
+            BodyTemplate::None => None,
+            BodyTemplate::Upload(upload) => {
+                let (payload, filename) = self.build_upload(upload, with, &mut headers)?;
+                if self.appends_filename
+                    && let Ok(mut segments) = url.path_segments_mut()
+                {
+                    segments.pop_if_empty().push(&filename);
+                    shown.insert_str(shown.find('?').unwrap_or(shown.len()), &filename);
+                }
+                Some(payload)
+            }
+            _ => Some(Payload::Bytes(body.into())),
+        };
         let in_url = take_login(&mut url);
         let mut credentials = self.logins.build(with, in_url, &url)?;
         // An Authorization header that the user wrote overrules the options for credentials.
@@ -303,7 +339,40 @@ impl RequestTemplate {
             shown,
             secrets_read_at,
             headers,
-            body: (!matches!(self.body, BodyTemplate::None)).then(|| body.into()),
+            body,
         })
+    }
+
+    /// Returns the body and the name of `-T`'s file, and completes the Content-Type in `headers`.
+    fn build_upload(
+        &self,
+        upload: &Upload,
+        with: &mut Rendering,
+        headers: &mut HeaderMap,
+    ) -> Result<(Payload, String), Failure> {
+        /// A shorter secret could be in a large file by chance.
+        const SHORTEST_SOUGHT: usize = 12;
+        let built = upload.build(with)?;
+        let referenced = self.secrets_of(Role::Referenced);
+        let referenced =
+            Vec::from_iter(referenced.filter(|secret| secret.len() >= SHORTEST_SOUGHT));
+        for file in &built.named_by_record {
+            upload_path::refuse_secrets(file, self.all_secrets, &referenced)?;
+        }
+        let content_type = match (headers.get(CONTENT_TYPE), built.boundary) {
+            (Some(given), Some(boundary)) => {
+                Some([given.as_bytes(), b"; boundary=", boundary.as_bytes()].concat())
+            }
+            (Some(_), None) => None,
+            (None, _) => built.media_type.map(Vec::from),
+        };
+        if let Some(text) = content_type {
+            let invalid = |_| Failure::new(Kind::Template, ";type= holds a control character");
+            headers.insert(CONTENT_TYPE, text.try_into().map_err(invalid)?);
+        }
+        Ok((
+            Payload::Pieces(built.pieces.into()),
+            built.filename.unwrap_or_default(),
+        ))
     }
 }

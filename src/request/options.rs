@@ -1,5 +1,7 @@
 //! The options that say what a request is made of. Each serves as a flag and as a config entry.
 
+use std::path::PathBuf;
+
 use clap::{Args, ValueEnum};
 
 use super::data::DataOptions;
@@ -7,7 +9,7 @@ use super::data::DataOptions;
 #[derive(Args, Default)]
 #[command(next_help_heading = "The request")]
 pub struct RequestOptions {
-    /// The method [default: GET, or POST with a body]
+    /// The method [default: GET, or POST with a body, or PUT with -T]
     #[arg(short = 'X', long, visible_alias = "request")]
     pub method: Option<String>,
     /// Send this header (repeatable)
@@ -35,6 +37,17 @@ pub struct RequestOptions {
     /// Send this JSON, and accept JSON, as in curl
     #[arg(long, value_name = "TEMPLATE", conflicts_with_all = ["body", "body_key", "form"])]
     pub json: Option<String>,
+    /// Send a multipart form with this field; NAME=@TEMPLATE names a file, as in curl (repeatable)
+    ///
+    /// ;type=TYPE and ;filename=NAME may follow the value.
+    #[arg(short = 'F', long, value_name = "NAME=TEMPLATE", conflicts_with_all = ["body", "body_key", "form", "json"])]
+    pub multipart: Vec<String>,
+    /// PUT the file at this path, as in curl
+    #[arg(short = 'T', long, value_name = "TEMPLATE", conflicts_with_all = ["body", "body_key", "form", "json", "multipart"])]
+    pub upload_file: Option<String>,
+    /// Let records name only the files under this folder [default: the one that the template starts with, or else .]
+    #[arg(long, value_name = "DIR")]
+    pub upload_dir: Option<PathBuf>,
     /// Replace the URL's scheme, host and port, and prefix its path
     #[arg(long, value_name = "URL")]
     pub base_url: Option<String>,

@@ -6,7 +6,7 @@ use crate::expr::{
     Draft, Placeholder, Position, Rendering, Source, Template, split_outside_placeholders,
 };
 use crate::failure::Failure;
-use crate::secret::{Vault, speaks_of_secret};
+use crate::secret::Vault;
 
 pub struct Pairs(Vec<(Template, Template)>);
 
@@ -78,11 +78,6 @@ impl Pairs {
 /// Compiles the name or the value of a pair. For a value, `name` is the pair's name, which tells
 /// whether the value is a secret. For a name, `name` is empty.
 fn encoded(text: &str, name: &str, position: Position, vault: &mut Vault) -> Result<Template> {
-    let mut draft = Draft::parse(text, vault)?;
-    if speaks_of_secret(name) {
-        for piece in draft.conceal_parameter(0..draft.skeleton().len(), name) {
-            vault.secrets.add(&piece);
-        }
-    }
+    let draft = Draft::of_parameter(name, text, vault)?;
     draft.with_literals_encoded().finish(position, vault)
 }

@@ -35,6 +35,8 @@ pub struct Secrets {
     all: SecretSet,
     /// The credentials, which are masked in records as well as in messages.
     credentials: SecretSet,
+    /// The real paths of the files that settings and secrets were read from, which no record may upload.
+    pub files: std::sync::OnceLock<Vec<std::path::PathBuf>>,
 }
 
 /// A list of secrets, with the oldest first. A search works on a clone of the `Arc`, so it holds no
@@ -96,6 +98,10 @@ impl Secrets {
             .filter(|(form, is_credential)| *is_credential && is_masked_in_records(form));
         self.credentials
             .add(origin, credentials.map(|(form, _)| form.as_str()));
+    }
+
+    pub fn has_any_credential(&self) -> bool {
+        !lock(&self.credentials.0).is_empty()
     }
 
     pub fn has_credential(&self, text: &[u8]) -> bool {

@@ -46,6 +46,7 @@ pub fn classify(options: &HttpOptions) -> OptionClasses<'_> {
         choice: ChoiceOptions { when, public_ips, skip_existing, each },
         request: RequestOptions {
             method: _, header, user_agent: _, query, body, body_key: _, form, data, json, base_url, lookup,
+            multipart, upload_file, upload_dir: _,
         },
         outcome: OutcomeOptions {
             accept, miss, fail_on, miss_when, fail_when, retry_when, error_key, ignore_errors,
@@ -76,7 +77,7 @@ pub fn classify(options: &HttpOptions) -> OptionClasses<'_> {
         ),
         bound_to_host: names!(
             header user bearer oauth2_client oauth2_token_url cert query form body data json base_url
-            oauth2_param aws_sigv4
+            oauth2_param aws_sigv4 multipart upload_file
         ),
         key_texts: [next, batch_results, batch_match].map(|text| text.as_deref().unwrap_or_default()),
         key_switches: [*max_redirects > 0, *insecure, batch.is_some()].map(u8::from),

@@ -119,6 +119,11 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches) -> Result<Plan> {
     } else {
         Freshness::ByAge
     };
+    let settings_files = [&vault.files[..], &input.config].concat();
+    let real_paths = settings_files
+        .iter()
+        .filter_map(|path| path.canonicalize().ok());
+    secrets.files.get_or_init(|| real_paths.collect());
     let from = formats.from.and_then(|format| format.to_possible_value());
     Ok(Plan {
         secrets,
@@ -167,7 +172,7 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches) -> Result<Plan> {
         },
         stats: report.stats,
         log: report.log,
-        settings_files: vault.files.into_iter().chain(input.config).collect(),
+        settings_files,
     })
 }
 

@@ -407,6 +407,7 @@ pub fn only_record_values(template: Template, names_file: bool) -> Result<Templa
         "a secret cannot be used here, since it would be printed or stored"
     );
     for used in template.placeholders() {
+        ensure!(!used.reads_file(), "{used} works only in --body or --json");
         match used.source {
             Source::Filename | Source::Match if names_file => {}
             Source::Filename

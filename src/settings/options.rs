@@ -150,7 +150,7 @@ pub struct PaceOptions {
     /// The longest silence from the server
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = positive_duration)]
     pub read_timeout: Duration,
-    /// The time allowed for one attempt; 0 is no limit [default: 5m, or none with --save]
+    /// The time allowed for one attempt; 0 is no limit [default: 5m, or none with --save or an upload]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub timeout: Option<Duration>,
 }

@@ -173,8 +173,9 @@ fn client(
             .flatten()
             .cloned(),
     );
-    // A download may rightly take hours, so `--save` has no default limit on the whole attempt.
-    let default_timeout = options.answer.save.is_none().then_some(DEFAULT_TIMEOUT);
+    // A download or an upload may rightly take hours, so it has no default limit on the whole attempt.
+    let moves_files = options.answer.save.is_some() || template.uploads();
+    let default_timeout = (!moves_files).then_some(DEFAULT_TIMEOUT);
     let settings = ClientSettings {
         connect_timeout: pace.connect_timeout,
         read_timeout: pace.read_timeout,

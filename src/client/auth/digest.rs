@@ -7,9 +7,10 @@ use url::Position;
 use super::challenge::{Challenge, bytes_of, latin1, offered};
 use crate::client::body;
 use crate::client::credentials::{Login, authorization, random};
-use crate::client::error::TransportError;
+use crate::client::error::{Cause, TransportError};
 use crate::client::hop::Hop;
 use crate::client::link::{Link, RawResponse, is_challenge};
+use crate::client::payload::Payload;
 use crate::header::{self, split_list};
 
 /// A server's challenge that this client can answer, with the count of requests that have answered
@@ -48,13 +49,17 @@ pub fn exchange(
     let mut challenges = 0;
     loop {
         let target = &hop.url[Position::BeforePath..];
+        let body = hop.body.map_or(Some(&[][..]), Payload::in_memory);
+        if body.is_none()
+            && kept
+                .as_ref()
+                .is_some_and(|nonce| nonce.qop == Some("auth-int"))
+        {
+            let message = "the server takes only Digest's auth-int, which cannot cover an upload";
+            return Err(TransportError::unsent(Cause::Unsendable, message));
+        }
         let answer = kept.as_mut().map(|nonce| {
-            nonce.answer(
-                login,
-                hop.method.as_str(),
-                target,
-                hop.body.unwrap_or_default(),
-            )
+            nonce.answer(login, hop.method.as_str(), target, body.unwrap_or_default())
         });
         let header = answer
             .map(|answer| authorization("Digest", bytes_of(&answer)))

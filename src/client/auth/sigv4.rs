@@ -55,7 +55,13 @@ pub fn exchange(
     // be UNSIGNED-PAYLOAD.
     let body_hash = match headers.get(BODY_HASH) {
         Some(given) => given.clone(),
-        None => header_value(&hash(hop.body.unwrap_or_default()))?,
+        None => {
+            let mut hasher = Sha256::new();
+            if let Some(body) = hop.body {
+                body.feed(|bytes| hasher.update(bytes))?;
+            }
+            header_value(&hex::encode(hasher.finalize()))?
+        }
     };
     if is_s3 || login.service == "aoss" {
         headers.insert(BODY_HASH, body_hash.clone());

@@ -16,6 +16,7 @@ use crate::client::credentials::{RESERVED, authorization, basic_token};
 use crate::client::error::{Cause, TransportError};
 use crate::client::hop::{Body, BodySink, Hop};
 use crate::client::link::Link;
+use crate::client::payload::Payload;
 use crate::client::settings::OAuth2;
 use crate::secret::{Renewables, Secret, Secrets};
 
@@ -148,11 +149,12 @@ fn post(
             HeaderValue::from_static("application/x-www-form-urlencoded"),
         ),
     ]);
+    let form = Payload::Bytes(Bytes::copy_from_slice(form.as_bytes()));
     let hop = Hop {
         method: &Method::POST,
         url: &oauth2.token_url,
         headers: &headers,
-        body: Some(form.as_bytes()),
+        body: Some(&form),
         credentials: None,
         make_room: &|_| {},
         may_send: &|| true,

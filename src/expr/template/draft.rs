@@ -66,6 +66,17 @@ impl Draft {
         Ok(draft)
     }
 
+    /// Parses the value of the parameter `name`, which tells whether the value is a secret.
+    pub fn of_parameter(name: &str, text: &str, vault: &mut Vault) -> Result<Self> {
+        let mut draft = Self::parse(text, vault)?;
+        if speaks_of_secret(name) {
+            for piece in draft.conceal_parameter(0..draft.skeleton.len(), name) {
+                vault.secrets.add(&piece);
+            }
+        }
+        Ok(draft)
+    }
+
     /// Expands the secrets in an option that is the same for every record.
     pub fn constant(text: &str, vault: &mut Vault) -> Result<Secret> {
         Self::parse(text, vault)?

@@ -9,6 +9,7 @@ use super::value::Value;
 use crate::capsule::json;
 use crate::expr::expression::Expr;
 use crate::expr::jq::{Side, Variables, outside_strings};
+use crate::expr::text_functions::TextFunction;
 use crate::secret::{CredentialName, Role, SECRET_PREFIXES, Secret, Vault};
 
 pub(super) struct Hole {
@@ -44,6 +45,15 @@ impl Hole {
             !is_secret || rest.is_empty(),
             "a secret takes only the filters or:TEXT, lower, trim, base64, base64url, json, path and raw"
         );
+        let file_filter = filters
+            .iter()
+            .position(|filter| *filter == ValueFilter::File);
+        ensure!(
+            file_filter
+                .is_none_or(|at| !is_secret
+                    && filters[at + 1..] == [ValueFilter::Text(TextFunction::Base64)]),
+            "the filter file takes a record's value, and must be followed by base64 alone"
+        );
         let is_named = Source::named(first).is_some() || first.starts_with("!metadata");
         let side = match Source::named(first) {
             Some(source) if source.is_late() => Side::Value,
@@ -57,7 +67,7 @@ impl Hole {
             HoleContent::Secret(vault.read(first)?)
         } else {
             match Source::parse(text.trim(), vault)? {
-                Source::Expr(expr) if expr.places().is_empty() => {
+                Source::Expr(expr) if expr.places().is_empty() && file_filter.is_none() => {
                     let value = expr.read_in(json::NULL, Variables::default())?;
                     HoleContent::Constant(value.map(Vec::from))
                 }

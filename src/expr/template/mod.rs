@@ -6,6 +6,7 @@
 
 mod draft;
 mod escape;
+mod files;
 mod fill;
 mod hole;
 mod layout;
@@ -14,6 +15,7 @@ mod value;
 
 pub use self::draft::{Draft, first_placeholder, split_outside_placeholders};
 pub use self::escape::Position;
+pub use self::files::Section;
 pub use self::fill::{Rendering, Secrecy, Template, Values, push_bytes, push_value};
 pub use self::layout::{UrlLayout, json_positions, proxy_url, xml_positions};
 pub use self::placeholder::{FillError, LateValues, Placeholder, Scope, Source, Uuids};

@@ -122,6 +122,9 @@ pub(super) enum ValueFilter {
     Or(String),
     Text(TextFunction),
     Json,
+    /// The value is the path of a file, whose bytes are sent. Only [`super::Template::split_at_files`]
+    /// gives this filter an effect.
+    File,
     Path,
     Raw,
 }
@@ -137,6 +140,7 @@ impl ValueFilter {
             "base64" => Self::Text(TextFunction::Base64),
             "base64url" => Self::Text(TextFunction::Base64Url),
             "json" => Self::Json,
+            "file" => Self::File,
             "path" => Self::Path,
             "raw" => Self::Raw,
             _ => return None,
@@ -234,6 +238,11 @@ impl Placeholder {
 
     pub(super) fn is_from_login(&self) -> bool {
         self.is_from_login.load(Relaxed)
+    }
+
+    /// Whether the placeholder has the filter `file`.
+    pub fn reads_file(&self) -> bool {
+        self.filters.contains(&ValueFilter::File)
     }
 
     pub fn has_default(&self) -> bool {
@@ -503,7 +512,10 @@ pub(super) fn apply<'a>(
             (ValueFilter::Json, Some(value)) if position != Position::JsonValue => Some(
                 Value::Text(String::from_utf8_lossy(&value.json()?).into_owned().into()),
             ),
-            (ValueFilter::Json | ValueFilter::Path | ValueFilter::Raw, value) => value,
+            (
+                ValueFilter::Json | ValueFilter::File | ValueFilter::Path | ValueFilter::Raw,
+                value,
+            ) => value,
         };
     }
     Ok(value.filter(|value| defaulted || present(value)))

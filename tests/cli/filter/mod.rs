@@ -26,6 +26,7 @@ mod sources;
 mod summary;
 mod templates;
 mod text_lines;
+mod uploads;
 mod usage;
 
 use std::fmt::Display;
