@@ -3,6 +3,7 @@
 mod document;
 pub mod json;
 mod location;
+mod non_finite;
 mod place;
 mod splice;
 
@@ -15,6 +16,8 @@ pub use self::json::{Outline, Shape};
 pub use self::location::Location;
 pub use self::place::Place;
 pub use self::splice::Splice;
+
+use self::non_finite::Nulled;
 
 const NO_METADATA: &[u8] = b"{}";
 
@@ -39,6 +42,8 @@ pub struct Capsule {
     pub keeps_quotes: bool,
     /// The data is a download, and gets no line ending.
     pub is_binary: bool,
+    /// The record was read with `NaN` or `Infinity` in it, where the data has `null`.
+    pub has_non_finite: bool,
 }
 
 impl Capsule {
@@ -53,6 +58,7 @@ impl Capsule {
             is_row: false,
             keeps_quotes: false,
             is_binary: false,
+            has_non_finite: false,
         }
     }
 
@@ -65,6 +71,7 @@ impl Capsule {
         }
         self.is_wrapped = false;
         self.was_wrapped = false;
+        self.has_non_finite = false;
         self.is_binary = false;
     }
 
@@ -74,7 +81,27 @@ impl Capsule {
         self.data.revert();
         self.is_wrapped = false;
         self.is_binary = false;
+        if self.has_non_finite {
+            self.read_non_finite();
+        }
         self.was_wrapped
+    }
+
+    /// If the record is JSON but for `NaN` or `Infinity`, gives the data `null` in their place.
+    #[cold]
+    pub fn read_non_finite(&mut self) {
+        if let Some(nulled) = Nulled::of(self.data.original()) {
+            self.data.replace(&nulled.text);
+            self.has_non_finite = true;
+        }
+    }
+
+    /// `text`, which is the data as it will be written, with the `NaN` and `Infinity` that were read.
+    pub fn with_non_finite(&self, text: &[u8]) -> Option<Vec<u8>> {
+        if !self.has_non_finite {
+            return None;
+        }
+        Some(Nulled::of(self.data.original())?.restored(text))
     }
 
     /// The metadata, or `None` if no step has ever set any in this capsule.
@@ -166,11 +193,13 @@ impl Capsule {
         self.was_wrapped = other.was_wrapped;
         self.is_row = other.is_row;
         self.is_binary = other.is_binary;
+        self.has_non_finite = other.has_non_finite;
     }
 
     pub fn replace(&mut self, data: &[u8], is_binary: bool) {
         self.data.replace(data);
         self.is_wrapped = false;
         self.is_binary = is_binary;
+        self.has_non_finite = false;
     }
 }

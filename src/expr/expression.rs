@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::inspectors::Condition;
 use super::jq::{Jq, Side, Variables, iterates};
-use super::jsonpath::Filter;
+use super::jsonpath::{Filter, compare_with_both};
 use super::path::Path;
 use crate::capsule::{Capsule, Outline, json};
 use crate::failure::{Failure, Kind};
@@ -52,6 +52,10 @@ impl Expr {
     /// Reads the text as a JSONPath filter if it is one, and otherwise as a path or jq.
     pub fn condition(text: &str, side: Side, vault: &Vault) -> Result<Self> {
         let not_a_filter = match Filter::parse(text) {
+            Ok(_) if side == Side::RowCondition => {
+                let filter = Filter::parse(&compare_with_both(text))?;
+                return Ok(Self::Filter(filter.into(), text.into()));
+            }
             Ok(filter) => return Ok(Self::Filter(filter.into(), text.into())),
             Err(error) => error,
         };

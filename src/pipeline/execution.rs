@@ -220,7 +220,13 @@ impl Execution {
     fn decode(&mut self, workspace: &mut Workspace) -> Result<(), Failure> {
         match &mut workspace.decoder {
             Some(decoder) => decoder.decode(&mut self.record.capsule),
-            None => Ok(()),
+            None => {
+                // The scan is kept for the steps, so it costs nothing here.
+                if self.plan.program.reads_json && !self.record.capsule.data.is_json() {
+                    self.record.capsule.read_non_finite();
+                }
+                Ok(())
+            }
         }
     }
 

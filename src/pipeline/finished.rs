@@ -127,6 +127,7 @@ impl FinishedRecords {
             receipts: b"",
         };
         if execution.record.has_credential
+            || capsule.has_non_finite
             || execution.side_effects.is_some()
             || !plan.program.credential_paths.is_empty()
         {
@@ -137,7 +138,7 @@ impl FinishedRecords {
         Some(output)
     }
 
-    /// Writes a record with its credentials masked and its receipts added.
+    /// Writes a record with its credentials masked, its `NaN` put back and its receipts added.
     #[inline(never)]
     fn write_amended(&mut self, execution: &Execution, written: Written, output: usize) {
         let plan = self.plan;
@@ -146,9 +147,14 @@ impl FinishedRecords {
             .values
             .and_then(|values| masked(execution, values.text()));
         self.has_masked |= masked.is_some();
-        let masked = masked.map(|text| Document::new(text.into()));
+        let mut amended = masked;
+        if let (Encoder::Json, Some(values)) = (encoder, written.values) {
+            let text = amended.as_deref().unwrap_or(values.text());
+            amended = written.capsule.with_non_finite(text).or(amended);
+        }
+        let amended = amended.map(|text| Document::new(text.into()));
         let written = Written {
-            values: masked.as_ref().or(written.values),
+            values: amended.as_ref().or(written.values),
             ..written
         };
         let mut text = Vec::new();

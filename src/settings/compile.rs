@@ -36,6 +36,10 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches) -> Result<Plan> {
         _ => bail!("--config is given more than once; put all the steps in one file"),
     };
     check_run_options(&cli, &files)?;
+    let format = cli
+        .format
+        .input_format(&files, cli.input.pattern.is_some())?;
+    cli.format.reads_table = format.is_some_and(InputFormat::is_table);
 
     // Every thread masks its messages with the secrets until the process ends, so they are leaked.
     let secrets = &*Box::leak(Box::default());
@@ -68,7 +72,6 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches) -> Result<Plan> {
         report,
         ..
     } = cli;
-    let format = formats.input_format(&files, input.pattern.is_some())?;
     let lines = match (&input.pattern, format) {
         (Some(text), _) => {
             description.push(text.clone());
@@ -109,7 +112,7 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches) -> Result<Plan> {
         table,
         &program,
     )?;
-    let has_table = format.is_some_and(InputFormat::is_table) || output_settings.asks_for_table();
+    let has_table = formats.reads_table || output_settings.asks_for_table();
     formats.check_table_options(has_table)?;
 
     let freshness = if cache.offline {

@@ -55,6 +55,10 @@ pub struct FormatOptions {
     /// Pass this many lines at the start of each file, such as a title
     #[arg(long, value_name = "N", default_value = "0", hide_default_value = true)]
     pub skip_lines: u64,
+
+    /// The input is a table, by `--from` or by its name. This is set before the steps are compiled.
+    #[arg(skip)]
+    pub reads_table: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -153,7 +157,7 @@ impl FormatOptions {
 
     pub fn table_options(&self, format: Option<InputFormat>, program: &Program) -> TableOptions {
         let mut needed = Vec::new();
-        if format.is_some_and(InputFormat::is_table) {
+        if self.reads_table {
             needed = needed_columns(program);
         }
         TableOptions {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::classes::classify;
+use super::cli::Cli;
 use super::context::StepContext;
 use super::flags::Flags;
 use super::options::HttpOptions;
@@ -67,7 +68,7 @@ pub fn compile(
 
     let mut operations = Operations::new();
     for text in &options.choice.when {
-        operations.push(when(text, vault)?);
+        operations.push(when(text, context.cli, vault)?);
     }
     if options.choice.skip_existing {
         ensure!(
@@ -105,8 +106,13 @@ pub fn target(text: &Option<String>) -> Result<Option<Path>> {
     text.as_deref().map(Path::parse_target).transpose()
 }
 
-pub fn when(text: &str, vault: &Vault) -> Result<Box<dyn Operation>> {
-    let condition = Expr::condition(text, Side::Record, vault).context("--when")?;
+pub fn when(text: &str, cli: &Cli, vault: &Vault) -> Result<Box<dyn Operation>> {
+    let side = if cli.format.reads_table {
+        Side::RowCondition
+    } else {
+        Side::Record
+    };
+    let condition = Expr::condition(text, side, vault).context("--when")?;
     Ok(Box::new(Test::Holds(condition)))
 }
 

@@ -200,7 +200,7 @@ impl<'a> StepCompiler<'a> {
             operations.push(Box::new(Test::Holds(Expr::Inspectors(condition))));
         }
         if let Some(when) = &settings.when {
-            operations.push(http_step::when(when, self.vault)?);
+            operations.push(http_step::when(when, self.cli, self.vault)?);
         }
         operations.extend(own);
         Ok(operations)

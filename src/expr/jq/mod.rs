@@ -4,6 +4,7 @@ mod budget;
 mod builtins;
 mod compile;
 mod convert;
+mod empty_cells;
 mod lists;
 mod members;
 mod network;

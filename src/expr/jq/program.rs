@@ -32,6 +32,8 @@ pub enum Side {
     /// The input is a value that belongs to no single record, such as a batch.
     Value,
     Record,
+    /// A condition on a record that was a row of a table.
+    RowCondition,
     /// The expression is in a template, which may be filled for each page.
     Request,
     /// The expression reads the response to a request that many records may share.
@@ -128,6 +130,9 @@ impl Jq {
     pub fn parse(text: &str, side: Side, vault: &Vault) -> Result<Self> {
         let text = &*text.trim().to_owned().leak();
         let mut term = syntax::parse(text)?;
+        if side == Side::RowCondition {
+            walk(&mut term, &mut super::empty_cells::compare_with_both);
+        }
         let members = MemberNames::unknown().after(&term);
         let mut reads = Reads::default();
         let mut named = Vec::new();
@@ -139,7 +144,7 @@ impl Jq {
                 .iter()
                 .rfind(|(known, _)| *known == name[1..])
         };
-        let has_metadata = matches!(side, Side::Record | Side::Request);
+        let has_metadata = matches!(side, Side::Record | Side::RowCondition | Side::Request);
         if has_metadata && constant(METADATA).is_none() {
             reads.take_metadata(&mut term);
         }

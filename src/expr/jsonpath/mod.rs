@@ -6,6 +6,7 @@
 
 mod compare;
 mod compile;
+mod empty_cells;
 mod eval;
 mod pattern;
 mod syntax;
@@ -17,6 +18,7 @@ use anyhow::{Context, Result, bail};
 use jsonpath_rust::parser::model as ast;
 
 use self::compile::{Compiler, QueryPath, Rules, Test};
+pub use self::empty_cells::compare_with_both;
 use self::eval::{Evaluation, Found};
 use crate::capsule::{Outline, Place, json};
 use crate::coroutine::run_blocking_if;

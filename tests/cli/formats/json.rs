@@ -134,3 +134,35 @@ fn a_value_with_no_array_fails_alone() {
             .assert_stderr_has(&format!("stdin:1: --records {cause}"));
     }
 }
+
+#[test]
+fn nan_and_infinity_keep_their_bytes_and_read_as_null() {
+    let server = Server::start(upper);
+    let record = r#"{"k":"a", "eta":NaN,"o":{"s":"\"NaN","l":[-Infinity,null]},"v":Infinity}"#;
+    let enriched = r#"{"k":"a", "eta":NaN,"o":{"s":"\"NaN","l":[-Infinity,null],"n":200},"v":"A"}"#;
+    look_up(&server)
+        .args(&[
+            "--set",
+            "o.n=@status",
+            "--when",
+            ".eta == null",
+            "--body",
+            "${.o.l}",
+        ])
+        .lines(&[record])
+        .run()
+        .assert_code(0)
+        .assert_lines(&[enriched]);
+    assert_eq!(server.only_request().text(), "[null,null]");
+    let failing = r#"{"k":"bad","eta":NaN}"#;
+    let output = look_up(&server)
+        .args(&["--failed", "f"])
+        .lines(&[failing])
+        .run();
+    assert_eq!(output.dir.read("f").trim_end(), failing);
+    look_up(&server)
+        .args(&["--to", "csv"])
+        .stdin(r#"[{"k":"a","eta":NaN}]"#)
+        .run()
+        .assert_stdout("k,eta,v\na,,A\n");
+}

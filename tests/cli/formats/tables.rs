@@ -228,3 +228,22 @@ fn rows_on_a_live_stream_are_written_as_they_come() {
         ["k\tx\tv", "a\t\"1\"\tA"]
     );
 }
+
+#[test]
+fn in_a_condition_an_empty_cell_equals_both_null_and_the_empty_string() {
+    let server = Server::start(upper);
+    let (empty, full) = ("k,x,v\na,,A\nb,1,\n", "k,x,v\na,,\nb,1,B\n");
+    for (condition, expected) in [
+        (".x == null", empty),
+        (r#"null == .x and .x == "" and (.x | length) == 0"#, empty),
+        (".x != null", full),
+        (r#".x != """#, full),
+        ("@.x == null && @['x'] == '' && @.k != '@.x == null'", empty),
+        ("null != @.x", full),
+    ] {
+        let output = on_table(&server, "k,x\na,\nb,1\n")
+            .args(&["--when", condition])
+            .run();
+        output.assert_code(0).assert_stdout(expected);
+    }
+}
