@@ -189,10 +189,15 @@ impl Upload {
             let name = text_of(&part.name, with)?.unwrap_or_default();
             let media_type = text_of(&part.media_type, with)?;
             let mut filename = text_of(&part.filename, with)?;
+            // As in curl, a field's type follows from `;filename=`, or else from the file's own name.
+            let mut usual_type = filename.as_deref().and_then(type_of);
             let content = match &part.content {
                 PartContent::Text(template) => Piece::Bytes(template.text(with)?),
                 PartContent::File(_) => {
                     let checked = take_file(with).expect("the record has been filled in");
+                    usual_type = usual_type
+                        .or(type_of(&checked.name))
+                        .or(Some("application/octet-stream"));
                     filename.get_or_insert(checked.name);
                     if checked.is_named_by_record {
                         built.named_by_record.push(checked.file.clone());
@@ -204,8 +209,11 @@ impl Upload {
                 }
             };
             if let Some(boundary) = &built.boundary {
-                let is_file = matches!(content, Piece::File { .. });
-                let head = field_head(&name, filename.as_deref(), media_type.as_deref(), is_file);
+                let head = field_head(
+                    &name,
+                    filename.as_deref(),
+                    media_type.as_deref().or(usual_type),
+                );
                 let head = Piece::Bytes(format!("--{boundary}\r\n{head}\r\n\r\n").into());
                 built
                     .pieces
@@ -326,13 +334,16 @@ fn take_file(with: &mut Rendering) -> Option<CheckedFile> {
     serde_json::from_slice(with.values.take()?).ok()
 }
 
+fn type_of(filename: &str) -> Option<&'static str> {
+    let (_, extension) = filename.rsplit_once('.')?;
+    let known = TYPES
+        .iter()
+        .find(|(known, _)| known.eq_ignore_ascii_case(extension));
+    known.map(|(_, media_type)| *media_type)
+}
+
 /// The headers of one field of a form.
-fn field_head(
-    name: &str,
-    filename: Option<&str>,
-    media_type: Option<&str>,
-    is_file: bool,
-) -> String {
+fn field_head(name: &str, filename: Option<&str>, media_type: Option<&str>) -> String {
     // These are the escapes that browsers and curl use.
     let escaped = |text: &str| {
         text.replace('"', "%22")
@@ -340,17 +351,10 @@ fn field_head(
             .replace('\n', "%0A")
     };
     let mut head = format!("Content-Disposition: form-data; name=\"{}\"", escaped(name));
-    let mut by_name = None;
     if let Some(filename) = filename {
         head += &format!("; filename=\"{}\"", escaped(filename));
-        let extension = filename.rsplit_once('.').unwrap_or_default().1;
-        let known = TYPES
-            .iter()
-            .find(|(known, _)| known.eq_ignore_ascii_case(extension));
-        by_name = known.map(|(_, media_type)| *media_type);
     }
-    let usual = is_file.then_some("application/octet-stream");
-    if let Some(media_type) = media_type.or(by_name).or(usual) {
+    if let Some(media_type) = media_type {
         head += &format!("\r\nContent-Type: {media_type}");
     }
     head

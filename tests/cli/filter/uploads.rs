@@ -57,7 +57,7 @@ fn a_form_has_texts_and_files_and_only_a_written_at_names_a_file() {
         "\"f\"; filename=\"a.png\"\r\nContent-Type: image/png\r\n\r\n1\r\n",
         "\"t\"\r\n\r\n@d/a.png;type=x; x",
         "\"g\"; filename=\"%22%0D%0Aé\"\r\nContent-Type: text/x;charset=utf-8\r\n\r\n1\r\n",
-        "\"h\"; filename=\"a.bin\"\r\nContent-Type: application/octet-stream\r\n\r\n1\r\n",
+        "\"h\"; filename=\"a.bin\"\r\nContent-Type: image/png\r\n\r\n1\r\n",
     ];
     assert_eq!(
         form(&server.only_request()),
