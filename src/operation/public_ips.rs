@@ -2,22 +2,22 @@
 
 use core::net::IpAddr;
 
-use super::answers::{Slot, subjects};
+use super::answers::{Slot, for_each_scope};
+use super::ask::Prepare;
 use super::kind::{Flow, Operation};
 use super::record::Record;
 use super::workspace::Workspace;
 use crate::address::is_public;
-use crate::expr::{Scope, Template};
 use crate::failure::Failure;
 use crate::problem::{Problem, Remark};
 
 const LONGEST_EXAMPLE: usize = 60;
 
 pub struct PublicIps {
-    /// Under `--batch`, the template of the record's value.
-    pub batch_item: Option<&'static Template>,
-    /// The index of the placeholder that holds the address, counting the request's placeholders and
-    /// then those of `batch_item`. If this is `None`, the step's key holds the address.
+    /// The operation that has made the requests.
+    pub prepare: Prepare,
+    /// The index of the placeholder that holds the address, among [`Prepare::placeholders`]. If
+    /// this is `None`, the step's key holds the address.
     pub field: Option<usize>,
 }
 
@@ -26,38 +26,34 @@ impl Operation for PublicIps {
         let step = record.step;
         let capsule = &record.capsule;
         let answers = &mut record.answers;
-        let of_item = self.batch_item.into_iter().flat_map(Template::placeholders);
-        let mut placeholders = step
-            .question()
-            .endpoint
-            .template
-            .placeholders()
-            .chain(of_item);
+        let mut placeholders = self.prepare.placeholders(step.question());
         let field = self.field.and_then(|index| placeholders.nth(index));
         let mut no_address = None;
-        for (slot, data) in
-            answers
-                .slots
-                .iter_mut()
-                .zip(subjects(&answers.array, capsule, step.key.as_ref())?)
-        {
-            let scope = Scope::new(capsule, data, workspace.uuid_seed);
-            let value = match field {
-                Some(field) => field.filtered(&scope)?,
-                None => scope.data.clone(),
-            };
-            let text = value
-                .as_ref()
-                .and_then(|value| value.text().ok())
-                .unwrap_or_default();
-            let address = text.trim().parse::<IpAddr>();
-            if address.is_err() {
-                no_address = Some(String::from_iter(text.chars().take(LONGEST_EXAMPLE)));
-            }
-            if !address.is_ok_and(is_public) {
-                *slot = Slot::Skipped;
-            }
-        }
+        let key = step.key.as_ref();
+        for_each_scope(
+            &answers.array,
+            capsule,
+            key,
+            workspace.uuid_seed,
+            |index, scope| {
+                let value = match field {
+                    Some(field) => field.filtered(&scope)?,
+                    None => scope.data.clone(),
+                };
+                let text = value
+                    .as_ref()
+                    .and_then(|value| value.text().ok())
+                    .unwrap_or_default();
+                let address = text.trim().parse::<IpAddr>();
+                if address.is_err() {
+                    no_address = Some(String::from_iter(text.chars().take(LONGEST_EXAMPLE)));
+                }
+                if !address.is_ok_and(is_public) {
+                    answers.slots[index] = Slot::Skipped;
+                }
+                Ok::<_, Failure>(())
+            },
+        )?;
         if answers.is_list() || !matches!(answers.slots[0], Slot::Skipped) {
             return Ok(Flow::Next);
         }

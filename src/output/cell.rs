@@ -14,7 +14,7 @@ pub fn write_value(value: Option<&[u8]>, dialect: Dialect, is_raw: bool, out: &m
     };
     let mut text = cell_text(value);
     // An answer may hold half of a surrogate pair, and the table must stay UTF-8.
-    if !text.is_ascii() && str::from_utf8(&text).is_err() {
+    if simdutf8::basic::from_utf8(&text).is_err() {
         text = Vec::from(&*String::from_utf8_lossy(&text)).into();
     }
     if value.starts_with(b"\"") && !is_raw && starts_formula(&text) {

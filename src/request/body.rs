@@ -116,11 +116,7 @@ impl BodyTemplate {
             Self::None => return Ok(()),
             Self::Key(path) => path,
             Self::Template(template) => return template.fill(scope, filled),
-            Self::Form(pairs) => {
-                return pairs
-                    .templates()
-                    .try_for_each(|template| template.fill(scope, filled));
-            }
+            Self::Form(pairs) => return pairs.fill(scope, filled),
             Self::Upload(upload) => return upload.fill(scope, filled),
         };
         let data = &scope.capsule.data;
