@@ -17,7 +17,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let separator = b",;\t|"[usize::from(options & 3)];
     let frame = |file: &[u8], delimiter, limit, skip_lines| {
         let framing = Framing::Table(TableOptions {
-            is_tsv: separator == b'\t',
+            // As TSV, a cell whose lines look like whole rows would be taken for those rows.
+            is_tsv: separator == b'\t' && Option::<u8>::is_none(&delimiter),
             delimiter,
             ..TableOptions::default()
         });
@@ -85,8 +86,8 @@ fn check_file(file: &[u8], framed: &Framed) {
     if unpadded(&header.text[header.start..]).len() < header.text.len() - header.start {
         return;
     }
-    let last = header.names.last().unwrap();
-    let columns = [last.clone(), header.names.concat() + "+"].map(|name| {
+    let names = header.member_names();
+    let columns = [names.last().unwrap().clone(), names.concat() + "+"].map(|name| {
         let mut place = Place::default();
         place.push(Some("new"), None);
         Column {
@@ -106,18 +107,24 @@ fn check_file(file: &[u8], framed: &Framed) {
         };
         let mut cells = decoded(header, &row.text);
         assert_eq!(cells.len(), header.names.len());
+        // Quotes beside spaces, and stray quotes between tabs, have rules here that `csv` lacks.
+        let has_tabs = header.dialect.separator == b'\t';
+        if text.contains(" \"") || text.contains("\" ") || has_tabs && text.contains('"') {
+            continue;
+        }
         assert_eq!(cells, by_csv(header, &row.text));
         // The row itself is a value that needs quotes as often as any.
         let values = capsule([b"{\"new\":", &*json::quote(text), b"}"].concat());
         let mut out = Vec::new();
-        encoder.write_row(&row.text, row.kind, Some(&values.data), b"", &mut None, &mut out);
-        for (cell, _) in cells
-            .iter_mut()
-            .zip(&header.names)
-            .filter(|(_, name)| *name == last)
-        {
-            *cell = text.into();
-        }
+        encoder.write_row(
+            &row.text,
+            row.kind,
+            Some(&values.data),
+            b"",
+            &mut None,
+            &mut out,
+        );
+        *cells.last_mut().unwrap() = text.into();
         cells.push(text.into());
         assert_eq!(by_csv(header, &out), cells);
     }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::buffer::CHUNK;
 use super::frame::FrameKind;
-use super::{Framing, Input, InputSettings, OtherArrays};
+use super::{CellReader, Framing, Input, InputSettings, OtherArrays, Quoting, TableOptions};
 
 fn json_up_to(max_record: usize) -> InputSettings {
     InputSettings::new(Framing::Json(OtherArrays::Refused), max_record)
@@ -338,5 +338,48 @@ proptest! {
         let framed: Vec<u8> = whole.0.iter().flat_map(|record| record.2.clone()).collect();
         prop_assert!(!framed.contains(&b'\n'));
         prop_assert!(framed.into_iter().filter(kept).eq(text.bytes().filter(kept)));
+    }
+}
+
+#[test]
+fn the_rows_of_any_dialect_keep_their_text_and_have_the_cells_that_the_reader_finds() {
+    let pieces = ["\"", "\"", ",", ",", "\n", "\r\n", " ", "\\", "a"];
+    for seed in 0..6000 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let separator = rng.choice([",", "\t"]).unwrap();
+        let rows = String::from_iter((0..rng.usize(..30)).map(|_| rng.choice(pieces).unwrap()));
+        let text = format!("k,x\n{rows}").replace(',', separator);
+        let options = TableOptions {
+            is_tsv: rng.bool(),
+            quoting: rng
+                .choice([
+                    Quoting::Double,
+                    Quoting::Double,
+                    Quoting::Backslash,
+                    Quoting::None,
+                ])
+                .unwrap(),
+            ..TableOptions::default()
+        };
+        let settings = InputSettings::new(Framing::Table(options), rng.choice([8, 1000]).unwrap());
+        let open = |read| {
+            Input::from_reader(
+                "in",
+                Trickle(Cursor::new(text.clone().into()), vec![read]),
+                settings,
+            )
+        };
+        let mut input = open(usize::MAX);
+        let mut reader = CellReader::new(input.header().unwrap().unwrap().dialect);
+        let whole = drain(input);
+        assert_eq!(drain(open(1)), whole, "{text:?} {options:?}");
+        let kept = |text: &[u8]| {
+            Vec::from_iter(text.iter().copied().filter(|byte| !b"\r\n".contains(byte)))
+        };
+        let framed = Vec::from_iter(whole.0.iter().flat_map(|(.., row)| kept(row)));
+        assert_eq!(framed, kept(&text.as_bytes()[4..]), "{text:?} {options:?}");
+        for (.., row) in whole.0.iter().filter(|row| row.1 == FrameKind::Whole) {
+            assert_eq!(reader.cells(row).len(), 2, "{text:?} {options:?}");
+        }
     }
 }
