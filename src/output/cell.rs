@@ -5,6 +5,17 @@ use std::borrow::Cow;
 use crate::capsule::json;
 use crate::input::Dialect;
 
+/// The bytes that keep a value from being copied into its cell as it is.
+static IS_SPECIAL: [bool; 256] = {
+    let mut table = [false; 256];
+    let mut at = 0;
+    while at < table.len() {
+        table[at] = matches!(at as u8, ..b' ' | b'"' | b'\\' | 0x80..);
+        at += 1;
+    }
+    table
+};
+
 /// Writes a value, of which `null` is a missing one. Unless `is_raw`, text that would start a
 /// formula gets a leading `'`.
 #[inline]
@@ -12,6 +23,15 @@ pub fn write_value(value: Option<&[u8]>, dialect: Dialect, is_raw: bool, out: &m
     let Some(value) = value.filter(|value| *value != json::NULL) else {
         return dialect.write_cell(None, out);
     };
+    // Most values are numbers or words, which need no decoding, guard or quotes.
+    let inside = match value {
+        [b'"', inside @ .., b'"'] if inside.first().is_none_or(u8::is_ascii_alphanumeric) => inside,
+        _ => value,
+    };
+    let is_special = |byte: u8| IS_SPECIAL[usize::from(byte)] || byte == dialect.separator;
+    if !inside.iter().copied().any(is_special) {
+        return out.extend_from_slice(inside);
+    }
     let mut text = cell_text(value);
     // An answer may hold half of a surrogate pair, and the table must stay UTF-8.
     if simdutf8::basic::from_utf8(&text).is_err() {

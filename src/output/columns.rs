@@ -120,12 +120,12 @@ impl RowWriter {
     fn place_members(&mut self, text: &[u8], outline: &Outline, offset: usize) -> bool {
         let prefix = self.name.len();
         let start = self.other.len();
-        for (index, member) in outline.members.iter().enumerate() {
+        for member in &outline.members {
             self.name.truncate(prefix);
             let quoted = &text[member.name()];
             match json::bytes_of(quoted) {
                 Some(name) => self.name.extend_from_slice(&name),
-                None => self.name.extend_from_slice(index.to_string().as_bytes()),
+                None => self.name.extend_from_slice(quoted),
             }
             let NameUse { column, is_parent } =
                 self.uses.get(&self.name).copied().unwrap_or_default();
