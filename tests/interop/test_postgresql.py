@@ -29,7 +29,9 @@ def psql() -> Iterator[Psql]:
 
         def run(program: str, *args: str, stdin: str = "") -> str:
             command = [programs / program, *args]
-            done = subprocess.run(command, input=stdin.encode(), stdout=subprocess.PIPE, cwd=name, user=user, check=True)
+            done = subprocess.run(
+                command, input=stdin.encode(), stdout=subprocess.PIPE, cwd=name, user=user, check=True
+            )
             return done.stdout.decode()
 
         def sql(text: str, stdin: str = "") -> str:
