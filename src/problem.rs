@@ -18,6 +18,8 @@ pub enum Problem {
     /// A row left out its last cells, which were taken as empty.
     ShortRow,
     Miss,
+    /// A batch had no result for the record's value, and had one for a value that was not asked for.
+    StrayResult,
     /// The list of `--split` is empty.
     NoItems,
     /// The step's source with this index matched nothing in the answer.

@@ -120,12 +120,13 @@ impl RowWriter {
     fn place_members(&mut self, text: &[u8], outline: &Outline, offset: usize) -> bool {
         let prefix = self.name.len();
         let start = self.other.len();
-        for member in &outline.members {
+        for (index, member) in outline.members.iter().enumerate() {
             self.name.truncate(prefix);
             let quoted = &text[member.name()];
             match json::bytes_of(quoted) {
                 Some(name) => self.name.extend_from_slice(&name),
-                None => self.name.extend_from_slice(quoted),
+                // An array's element has no name, and goes by its index.
+                None => self.name.extend_from_slice(index.to_string().as_bytes()),
             }
             let NameUse { column, is_parent } =
                 self.uses.get(&self.name).copied().unwrap_or_default();

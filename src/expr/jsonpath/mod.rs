@@ -17,11 +17,12 @@ mod text;
 use anyhow::{Context, Result, bail};
 use jsonpath_rust::parser::model as ast;
 
-use self::compile::{Compiler, QueryPath, Rules, Test};
+use self::compile::{Compiler, QueryPath};
+pub use self::compile::{Operand, Relation, Rules, Test};
 pub use self::empty_cells::compare_with_both;
 use self::eval::{Evaluation, Found};
 use crate::capsule::{Outline, Place, json};
-use crate::coroutine::run_blocking_if;
+use crate::coroutine::{run_blocking, run_blocking_if};
 
 /// A query such as `$.items[?@.price < 10].id`.
 #[derive(Clone, Debug)]
@@ -91,10 +92,22 @@ impl Filter {
         parse().with_context(|| format!("invalid filter `{source}`"))
     }
 
+    /// A filter from a test that reads only single places.
+    pub fn of(test: Test) -> Filter {
+        Filter {
+            test,
+            searches: false,
+        }
+    }
+
+    #[inline]
     pub fn matches(&self, json: &[u8], outline: &Outline) -> bool {
-        run_blocking_if(self.searches, || {
-            Evaluation::new(json, outline).holds(&self.test, json)
-        })
+        let holds = || Evaluation::new(json, outline).holds(&self.test, json);
+        if self.searches {
+            run_blocking(holds)
+        } else {
+            holds()
+        }
     }
 }
 
