@@ -33,7 +33,8 @@ pub enum FrameKind {
     Whole,
     /// A table's row that leaves out its last cells, which then count as empty.
     Short,
-    /// A table's row that is empty or repeats the header, and only passes through.
+    /// A table's row that is empty or repeats the header. No step runs on it, and it is written as
+    /// it was read.
     Blank,
     /// Text that the format cannot take, with the cause.
     Broken(&'static str),

@@ -55,8 +55,8 @@ impl Slot {
         }
     }
 
-    /// The value that the source at index `source` selected. For an item with no selection, this is
-    /// the item itself.
+    /// The value that the step's expression number `source`, such as one `--set`, took from the
+    /// answer. Where a step only splits a list, the value is the list's item itself.
     #[inline]
     pub fn value<'a>(&'a self, shared: &'a AnswerTable, source: usize) -> Option<&'a [u8]> {
         match self {

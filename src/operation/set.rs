@@ -10,7 +10,11 @@ use crate::failure::Failure;
 
 /// Sets each selected value at its target. There is one target for each source, and one for each
 /// member that `--merge` names.
-pub struct Set(pub &'static [Path]);
+pub struct Set {
+    pub targets: &'static [Path],
+    /// `--skip-existing`: a target that has a value keeps it, though another target is being filled.
+    pub keeps_values: bool,
+}
 
 /// Fails a record in which a target cannot be set, before any request is paid for.
 pub struct CheckRoom {
@@ -23,14 +27,17 @@ pub struct CheckRoom {
 
 impl Operation for Set {
     fn access<'a>(&'a self, _: &'a Step) -> Access<'a> {
-        let targets = self.0.iter().cloned();
+        let targets = self.targets.iter().cloned();
         targets.fold(Access::default(), |access, target| {
             access.writes(target, Change::Set)
         })
     }
 
     fn run(&'static self, record: &mut Record, workspace: &mut Workspace) -> Result<Flow, Failure> {
-        for (source, target) in self.0.iter().enumerate() {
+        for (source, target) in self.targets.iter().enumerate() {
+            if self.keeps_values && has_value(target, record)? {
+                continue;
+            }
             let value = record
                 .answers
                 .value(source, &workspace.answers, &mut workspace.scratch);
@@ -52,4 +59,10 @@ impl Operation for CheckRoom {
         }
         Ok(Flow::Next)
     }
+}
+
+fn has_value(target: &Path, record: &Record) -> Result<bool, Failure> {
+    let is_empty_cell = |value: &[u8]| record.capsule.is_row && value == b"\"\"";
+    let value = target.get(&record.capsule)?;
+    Ok(value.is_some_and(|value| *value != *b"null" && !is_empty_cell(&value)))
 }

@@ -31,6 +31,10 @@ use super::run_files::{RunFiles, checkpoint_path};
 pub struct Progress {
     pub records: u64,
     pub input_hash: u64,
+    /// The hash of the first record alone, by which a rotated log is known at once. An older
+    /// checkpoint lacks it.
+    #[serde(default)]
+    pub first_hash: Option<u64>,
     pub uuid_seed: u128,
     /// The counts for the summary. The file has room for a hundred more than a fresh run starts with,
     /// so that a later release can add counts.
@@ -312,6 +316,25 @@ pub fn is_unfinished(output: &Path) -> bool {
     !job.progress.is_finished && (has_written || job.has_sent_side_effect)
 }
 
+/// Stands in a checkpoint for its command, once another run has replaced the output.
+const STALE: &str = "stale";
+
+/// Makes `--resume` refuse the checkpoint of an output, if it has one. A run without `--resume` may
+/// do more than the checkpoint's job did, and resuming that job would then do those records again.
+pub fn make_stale(output: &Path) -> io::Result<()> {
+    let path = checkpoint_path(output);
+    if peek(output).is_none() {
+        return Ok(());
+    }
+    let Some(mut header) = decode::<CheckpointHeader>(&std::fs::read(&path)?, HEADER_AT) else {
+        return Ok(());
+    };
+    header.command = STALE.into();
+    let line = encode(&header, SENT_AT - HEADER_AT)?;
+    let file = File::options().write(true).open(path)?;
+    file.write_all_at(&line, HEADER_AT as u64)
+}
+
 /// Where `--resume` would go on from, for a run that must change no file.
 pub fn written_so_far(files: &RunFiles) -> anyhow::Result<Option<Progress>> {
     let Some((output, command)) = files.main.as_ref().zip(files.resume) else {
@@ -329,6 +352,11 @@ pub fn written_so_far(files: &RunFiles) -> anyhow::Result<Option<Progress>> {
 }
 
 fn check_command(earlier: &str, present: &str, checkpoint: &Path) -> anyhow::Result<()> {
+    ensure!(
+        earlier != STALE,
+        "the output has been written by a run without --resume since {} was made; delete that file to start over",
+        checkpoint.display()
+    );
     ensure!(
         earlier == present,
         "the command has changed since {} was written; run the same command to continue, or delete that file to start over",

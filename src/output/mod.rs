@@ -22,6 +22,7 @@ mod tests;
 
 use std::borrow::Cow;
 use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
@@ -73,8 +74,10 @@ pub struct Outputs {
     compressors: Vec<Option<Compressor>>,
     /// The progress that will hold once the exports have written the records that they hold back.
     held_progress: Option<Progress>,
-    /// The files have been emptied, or cut back to the checkpoint.
-    is_cut_back: bool,
+    /// By the number of the output, whether its file has been emptied, or cut back to the checkpoint.
+    is_cut_back: Vec<bool>,
+    /// The run has ended with failures and with nothing for the main output, which stays as it was.
+    keeps_main: bool,
     /// A write has failed, so any further one would leave a gap in the output.
     has_failed: bool,
 }
@@ -108,10 +111,11 @@ impl Outputs {
             compressors: compressors.map(|one| one.map(Compressor::new)).collect(),
             held_progress: None,
             progress: resume.as_ref().map_or(fresh, Resume::progress),
+            is_cut_back: vec![false; 1 + files.side.len()],
+            keeps_main: false,
             files,
             resume,
             sinks: Vec::new(),
-            is_cut_back: false,
             has_failed: false,
         })
     }
@@ -119,6 +123,19 @@ impl Outputs {
     /// Where this run starts: the checkpoint's progress, or else the progress that `open` was given.
     pub fn progress(&self) -> &Progress {
         &self.progress
+    }
+
+    /// Moves a side file that holds records to a numbered name, unless this run continues the file.
+    /// Returns the old path and the new.
+    pub fn move_aside(&self, output: usize) -> anyhow::Result<Option<(&Path, PathBuf)>> {
+        let path = &self.files.side[output - 1];
+        let header = self.files.headers.get(output).map_or(0, Vec::len);
+        if self.resume.as_ref().is_some_and(Resume::continues) {
+            return Ok(None);
+        }
+        let moved = run_files::move_to_numbered_name(path, header as u64);
+        let moved = moved.with_context(|| format!("cannot move {} aside", path.display()))?;
+        Ok(moved.map(|new| (&**path, new)))
     }
 
     /// Opens or creates the files, and stores the first checkpoint.
@@ -132,6 +149,9 @@ impl Outputs {
         }
         if let Some(resume) = &mut self.resume {
             resume.start(&sinks)?;
+        } else if let Some(main) = &self.files.main {
+            checkpoint::make_stale(main)
+                .with_context(|| format!("cannot write {}", checkpoint_path(main).display()))?;
         }
         self.sinks = sinks;
         let paths = [self.files.main.as_ref()]
@@ -164,10 +184,20 @@ impl Outputs {
     /// file that is then empty.
     ///
     /// This is put off until there is something to write, so that a run which cannot start leaves
-    /// an earlier run's output alone.
-    fn cut_back(&mut self, parts: &mut [Cow<[u8]>]) -> Result<(), WriteError> {
-        self.is_cut_back = true;
+    /// an earlier run's output alone. The main output also stays while only side files get records.
+    fn cut_back(&mut self, parts: &mut [Cow<[u8]>], ending: Ending) -> Result<(), WriteError> {
+        if self.keeps_main {
+            parts[0] = Cow::default();
+        }
+        let is_main_due = !parts[0].is_empty()
+            || self.resume.is_some()
+            || self.files.main.is_none()
+            || ending == Ending::Finished && !self.keeps_main;
         for (index, (sink, length)) in self.sinks.iter().zip(self.kept_lengths()).enumerate() {
+            if self.is_cut_back[index] || index == 0 && !is_main_due {
+                continue;
+            }
+            self.is_cut_back[index] = true;
             if index > 0 || self.files.main.is_some() {
                 sink.keep_only(length).map_err(WriteError::Failed)?;
             }
@@ -241,8 +271,8 @@ impl Outputs {
         ending: Ending,
     ) -> Result<(), WriteError> {
         let has_text = parts.iter().any(|part| !part.is_empty());
-        if !self.is_cut_back && (has_text || ending == Ending::Finished) {
-            self.cut_back(&mut parts)?;
+        if self.is_cut_back.contains(&false) && (has_text || ending == Ending::Finished) {
+            self.cut_back(&mut parts, ending)?;
         }
         // A resumed run cuts each file back to a resume point, so the file must be complete there.
         let ends_frame = ending != Ending::GoesOn || self.resume.is_some();
@@ -283,7 +313,13 @@ impl Outputs {
 
     /// Closes the outputs. `is_finished` says that the run reached the end of its input. The checkpoint
     /// stays even then, so that the same command does not do the job again.
-    pub fn finish(mut self, is_finished: bool) -> Result<(), WriteError> {
+    pub fn finish(mut self, is_finished: bool, has_failures: bool) -> Result<(), WriteError> {
+        self.keeps_main = (has_failures || !is_finished)
+            && self.resume.is_none()
+            && !self.is_cut_back[0]
+            && !matches!(self.exports.first(), Some(Some(export)) if export.is_holding())
+            && self.files.main.is_some()
+            && self.sinks.first().is_some_and(Sink::has_content);
         if !self.has_failed {
             self.write_held(if is_finished {
                 Ending::Finished

@@ -116,6 +116,11 @@ impl Resume {
         Ok(())
     }
 
+    /// Whether an earlier run has left a checkpoint. This is known only until [`Self::start`].
+    pub fn continues(&self) -> bool {
+        self.synced.is_some()
+    }
+
     pub fn progress(&self) -> Progress {
         self.point.progress.clone()
     }

@@ -6,9 +6,11 @@
 )]
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -52,6 +54,28 @@ enum Identity {
     },
     /// The real path of a file that does not exist yet.
     Future(PathBuf),
+}
+
+/// Renames `failed.csv` to `failed.1.csv`, or to the next number that is free, if it is a regular
+/// file that is longer than its header. The extensions stay, since they tell the file's format.
+pub fn move_to_numbered_name(path: &Path, header: u64) -> io::Result<Option<PathBuf>> {
+    if !fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > header) {
+        return Ok(None);
+    }
+    // The file itself is moved, and not a link to it.
+    let path = fs::canonicalize(path)?;
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    let (stem, extensions) = name.split_at(path.file_prefix().map_or(0, OsStr::len));
+    let numbered = |number: u64| {
+        let name = [stem, format!(".{number}").as_bytes(), extensions].concat();
+        path.with_file_name(OsStr::from_bytes(&name))
+    };
+    let mut free = (1..)
+        .map(numbered)
+        .filter(|new| new.symlink_metadata().is_err());
+    let new = free.next().expect("some number is free");
+    fs::rename(&path, &new)?;
+    Ok(Some(new))
 }
 
 pub fn checkpoint_path(output: &Path) -> PathBuf {

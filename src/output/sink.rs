@@ -51,6 +51,10 @@ impl Sink {
         self.regular
     }
 
+    pub fn has_content(&self) -> bool {
+        self.file.metadata().is_ok_and(|file| file.len() > 0)
+    }
+
     pub fn failure(&self, error: io::Error) -> anyhow::Error {
         anyhow::Error::new(error).context(format!("cannot write {}", self.name))
     }

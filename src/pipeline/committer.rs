@@ -188,6 +188,9 @@ impl Committer {
         if filling.first.is_none() && filling.bytes() == 0 {
             return;
         }
+        if self.progress.input_hash == 0 {
+            self.progress.first_hash = filling.hashes.first().copied();
+        }
         self.progress.input_hash = filling
             .hashes
             .drain(..)

@@ -33,7 +33,7 @@ enum Given {
 }
 
 impl Logins {
-    pub fn new(options: &AuthOptions, vault: &mut Vault) -> Result<Self> {
+    pub fn new(options: &AuthOptions, token_url: Option<&str>, vault: &mut Vault) -> Result<Self> {
         let mut unwritten = Vec::new();
         let aws = options
             .aws_sigv4
@@ -46,9 +46,7 @@ impl Logins {
         } else if let Some(text) = &options.bearer {
             ensure!(!text.trim().is_empty(), "--bearer: the token is empty");
             Given::Bearer([concealed(text, |_| true, vault).context("--bearer")?])
-        } else if let (Some(url), Some(client)) =
-            (&options.oauth2_token_url, &options.oauth2_client)
-        {
+        } else if let (Some(url), Some(client)) = (token_url, &options.oauth2_client) {
             Given::OAuth2(oauth2(url, client, options, &mut unwritten, vault)?.into())
         } else if aws.is_some() {
             let keys = vault.aws_keys().context("--aws-sigv4")?;

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use super::options::RequestOptions;
 use crate::expr::{Draft, Position, Rendering, Template};
 use crate::failure::{Failure, Kind};
-use crate::secret::{CredentialName, Role, Vault, speaks_of_secret};
+use crate::secret::{Vault, speaks_of_secret};
 
 /// The words that may start the value of a credential's header. They are not secret, and stay
 /// unmasked.
@@ -41,9 +41,8 @@ impl Header {
                 .iter()
                 .find(|scheme| lower.starts_with(**scheme))
                 .map_or(0, |scheme| scheme.len());
-            draft.expect_credential(scheme..lower.len(), CredentialName::of(spelling));
-            for piece in draft.conceal(scheme..lower.len(), Role::under(spelling)) {
-                vault.secrets.add_with_parts(&piece);
+            for piece in draft.conceal_parameter(scheme..lower.len(), spelling) {
+                vault.secrets.add_literal(&piece);
             }
         }
         let value = draft.finish(Position::Header, vault)?;

@@ -93,6 +93,8 @@ impl RequestTemplate {
         auth: &AuthOptions,
         vault: &mut Vault,
     ) -> Result<Self> {
+        let token_url = auth.oauth2_token_url.as_deref();
+        let token_url = token_url.map(|token_url| self::url::token_url(token_url, url, options));
         let appends_filename =
             options.upload_file.is_some() && url.ends_with('/') && !url.contains('?');
         let url = UrlTemplate::new(url, options, vault)?;
@@ -117,7 +119,7 @@ impl RequestTemplate {
             url,
             headers,
             body,
-            logins: Logins::new(auth, vault)?,
+            logins: Logins::new(auth, token_url.transpose()?.as_deref(), vault)?,
             renewables: Renewables::default(),
             appends_filename,
             all_secrets: vault.secrets,

@@ -188,6 +188,23 @@ fn base(text: &str) -> Result<String> {
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 
+/// Where a token must come from. A token URL on the origin that `--base-url` replaces moves with
+/// that origin, or a token for one system would be sent to another.
+pub fn token_url(token_url: &str, url: &str, options: &RequestOptions) -> Result<String> {
+    let origin = |url: &str| {
+        let end = url.match_indices(['/', '?']).nth(2);
+        let start = &url[..end.map_or(url.len(), |(at, _)| at)];
+        Url::parse(start).map_or(start.into(), |url| url.origin().ascii_serialization())
+    };
+    match &options.base_url {
+        Some(text) if origin(token_url) == origin(url) => Ok(String::from_utf8(rebase(
+            token_url.as_bytes(),
+            &base(text)?,
+        ))?),
+        _ => Ok(token_url.to_owned()),
+    }
+}
+
 /// Replaces the scheme, host and port of `url` by `base`, which may add a prefix to the path. A
 /// login in `url` is kept.
 fn rebase(url: &[u8], base: &str) -> Vec<u8> {

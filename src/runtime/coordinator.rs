@@ -152,7 +152,7 @@ impl Coordinator {
                         // log these records again, so a kill could otherwise lose their lines.
                         reporter.flush_log();
                     }
-                    self.writer.send(WriterMessage::Write(batch)).ok();
+                    self.writer.send(WriterMessage::Write(batch.into())).ok();
                 }
                 Command::Share(answer) => self.scanners.share(answer),
                 Command::KeepProbe(probe) => self.workers.keep_probe(probe),
@@ -327,6 +327,7 @@ impl Coordinator {
         self.writer
             .send(WriterMessage::Close {
                 is_finished: self.state.stop.is_none(),
+                has_failures: self.pipeline.committer.filling.tally.run.failed > 0,
             })
             .ok();
         self.state.is_closing_outputs = true;

@@ -116,6 +116,18 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
         plan.secrets,
     ));
     let _staging = Stagings::open(plan)?;
+    // The failed file of a job with side effects may be the only list of what was not delivered.
+    let mut endpoints = plan.program.endpoints();
+    if endpoints.any(|endpoint| endpoint.policy.side_effects)
+        && !plan.dry_run
+        && let Some(failed) = plan.failed_output
+        && let Some((old, new)) = outputs.move_aside(failed)?
+    {
+        let (old, new) = (old.display(), new.display());
+        reporter.say(&format!(
+            "{old} lists records of an earlier run, and has been moved to {new}"
+        ));
+    }
     outputs.start()?;
 
     let (sender, inbox) = crossbeam_channel::unbounded();

@@ -78,6 +78,7 @@ impl Records {
     /// Skips the records that earlier runs have written, and fails if they are not the records that
     /// those runs read.
     pub fn skip_to(&mut self, progress: &Progress, plan: &Plan) -> Result<()> {
+        let checkpoint = || plan.checkpoint_path().display().to_string();
         let mut hash = 0;
         while self.records < progress.records
             && let Some(mut chunk) = self.next_chunk(plan)?
@@ -86,7 +87,14 @@ impl Records {
             while self.records < progress.records
                 && let Some(frame) = chunk.frames.get(skipped)
             {
-                hash = chain(hash, xxh3_64(&chunk.bytes[frame.range.clone()]));
+                let own = xxh3_64(&chunk.bytes[frame.range.clone()]);
+                // A live input may take days to reach the count, and would be swallowed meanwhile.
+                ensure!(
+                    hash != 0 || progress.first_hash.is_none_or(|first| first == own),
+                    "--resume: the input has changed at its first record; to start over, delete {}",
+                    checkpoint(),
+                );
+                hash = chain(hash, own);
                 if frame.kind.ends_record() {
                     self.records += 1;
                 }
@@ -102,7 +110,7 @@ impl Records {
             (self.records, hash) == (progress.records, progress.input_hash),
             "--resume: the input has changed within its first {} records; to start over, delete {}",
             progress.records,
-            plan.checkpoint_path().display(),
+            checkpoint(),
         );
         Ok(())
     }

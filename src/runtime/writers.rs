@@ -25,9 +25,12 @@ const IDLE: Duration = Duration::from_secs(1);
 const LONGEST_HOLD: Duration = Duration::from_secs(5);
 
 pub enum WriterMessage {
-    Write(WriteBatch),
+    Write(Box<WriteBatch>),
     Journal(Box<JournalEntry>),
-    Close { is_finished: bool },
+    Close {
+        is_finished: bool,
+        has_failures: bool,
+    },
 }
 
 /// Each `Write` and `Close` is answered with `Message::Written`.
@@ -47,7 +50,7 @@ pub fn start_writer(
     threads::spawn("writer", move || {
         // The failure of a write that no batch asked for. It is the answer to the next message.
         let mut released = Ok(());
-        let is_finished = loop {
+        let (is_finished, has_failures) = loop {
             let message = match writer.release_at() {
                 Some(at) => batches.recv_deadline(at),
                 None => batches.recv().map_err(RecvTimeoutError::from),
@@ -55,15 +58,20 @@ pub fn start_writer(
             match message {
                 Ok(WriterMessage::Write(batch)) => {
                     let earlier = std::mem::replace(&mut released, Ok(()));
-                    context.send(Message::Written(earlier.and(writer.write(batch))));
+                    context.send(Message::Written(earlier.and(writer.write(*batch))));
                 }
                 Ok(WriterMessage::Journal(entry)) => context.journal([&*entry].into_iter()),
-                Ok(WriterMessage::Close { is_finished }) => break is_finished,
+                Ok(WriterMessage::Close {
+                    is_finished,
+                    has_failures,
+                }) => break (is_finished, has_failures),
                 Err(RecvTimeoutError::Timeout) => released = writer.attempt(Outputs::release),
-                Err(RecvTimeoutError::Disconnected) => break false,
+                Err(RecvTimeoutError::Disconnected) => break (false, true),
             }
         };
-        let finished = writer.outputs.finish(is_finished && writer.is_sound);
+        let finished = writer
+            .outputs
+            .finish(is_finished && writer.is_sound, has_failures);
         if finished.is_ok() && writer.is_sound {
             store_marks(writer.marks, context);
         }

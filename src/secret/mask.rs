@@ -19,8 +19,9 @@ const PART: usize = 6;
 const LONG_PART: usize = 12;
 
 /// The least length of a credential that is masked in records. A shorter credential could occur in
-/// an answer by chance, and masking it would damage the data.
-const MASKED_IN_RECORDS: usize = 12;
+/// an answer by chance, and masking it would damage the data. The same holds, in messages too, for
+/// a literal that is secret only by its name, such as the `1` of `max-keys=1`.
+const MASKED_IN_RECORDS: usize = 8;
 
 /// The most learned secrets that are remembered, so that tokens do not pile up through a long run.
 const MOST_LEARNED: usize = 64;
@@ -51,6 +52,9 @@ type Entry = (Origin, Arc<SecretPattern>);
 #[derive(Clone, PartialEq)]
 enum Origin {
     Configured,
+    /// A short literal that is secret only by its name. It is masked where it stands in a request,
+    /// and still kept from other origins, but it is not searched for in messages.
+    ShortLiteral,
     Learned,
     /// A new value of a renewable secret. The field names the secret's source.
     Renewed(String),
@@ -61,8 +65,33 @@ impl Secrets {
         self.all.add(Origin::Configured, [secret]);
     }
 
+    /// Adds a literal that is secret only because of the name of its header or parameter.
+    pub fn add_literal(&self, literal: &str) {
+        if is_masked_in_records(literal) {
+            self.add_with_parts(literal);
+        } else {
+            self.all.add(Origin::ShortLiteral, [literal]);
+        }
+    }
+
+    /// Adds a URL that is secret as a whole, such as a webhook's. Its random parts are as good as
+    /// the URL, so they are masked in records too.
+    pub fn add_url(&self, url: &str) {
+        self.add_credential(url);
+        for part in parts(url) {
+            self.add_credential(part);
+        }
+    }
+
     pub fn add_credential(&self, secret: &str) {
         self.add_credential_from(Origin::Configured, secret);
+    }
+
+    /// Adds a literal whose name says that it is a credential.
+    pub fn add_literal_credential(&self, literal: &str) {
+        if is_masked_in_records(literal) {
+            self.add_credential(literal);
+        }
     }
 
     /// Adds a credential that came up during the run, such as a token.
@@ -177,7 +206,10 @@ impl Secrets {
 
     pub fn scrub(&self, text: impl AsRef<[u8]>) -> String {
         let text = text.as_ref();
-        replace_ranges(text, &self.all.find_all(text), MASK).into_string_lossy()
+        let found = self
+            .all
+            .find(text, |origin| *origin != Origin::ShortLiteral);
+        replace_ranges(text, &found, MASK).into_string_lossy()
     }
 
     /// A short, printable piece of a body, for a message. The secrets are masked before the text is
@@ -239,7 +271,7 @@ impl SecretSet {
         forms.sort();
         forms.dedup();
         let most = match origin {
-            Origin::Configured => usize::MAX,
+            Origin::Configured | Origin::ShortLiteral => usize::MAX,
             Origin::Learned => MOST_LEARNED,
             Origin::Renewed(_) => MOST_RENEWED,
         };
@@ -263,9 +295,15 @@ impl SecretSet {
     /// Returns the ranges of all secrets in `text`, in order. Ranges that overlap are merged, so
     /// that masking leaves no piece of either secret.
     fn find_all(&self, text: &[u8]) -> Vec<Range<usize>> {
+        self.find(text, |_| true)
+    }
+
+    fn find(&self, text: &[u8], is_wanted: impl Fn(&Origin) -> bool) -> Vec<Range<usize>> {
         let mut found = Vec::new();
-        for (_, pattern) in self.entries().iter() {
-            found.extend(pattern.find_all(text));
+        for (origin, pattern) in self.entries().iter() {
+            if is_wanted(origin) {
+                found.extend(pattern.find_all(text));
+            }
         }
         found.sort_by_key(|range| range.start);
         found.dedup_by(|next, previous| {

@@ -298,7 +298,10 @@ fn use_answers(
             targets,
             merges_others,
         } => {
-            operations.push(Box::new(Set(targets)));
+            operations.push(Box::new(Set {
+                targets,
+                keeps_values: context.options.choice.skip_existing,
+            }));
             if merges_others {
                 operations.push(Box::new(Merge {
                     source: targets.len(),

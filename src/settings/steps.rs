@@ -261,7 +261,10 @@ impl<'a> StepCompiler<'a> {
         }
         operations.push(Box::new(TakeAnswers));
         operations.push(match target {
-            Some(target) => Box::new(Set(vec![target].leak())),
+            Some(target) => Box::new(Set {
+                targets: vec![target].leak(),
+                keeps_values: false,
+            }),
             None => Box::new(Replace { raw: step.is_raw }),
         });
         if self.cli.compares_records() {

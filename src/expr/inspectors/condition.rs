@@ -86,7 +86,7 @@ impl Condition {
 pub enum Inspector {
     /// The value is an IP address of some kind.
     Ip(InspectorSettings<IpOptions>),
-    /// The value compares so with a string.
+    /// The inspected value is compared with a string, in the way that the options name.
     Strings(InspectorSettings<StringsOptions>),
     /// A regular expression matches part of the value.
     Regexp(InspectorSettings<RegexpOptions>),

@@ -325,6 +325,26 @@ impl Jq {
         })
     }
 
+    /// The headers with their credentials masked, or `None` if none that `$headers` has holds any.
+    fn masked_headers(&self, headers: &http::HeaderMap) -> Option<http::HeaderMap> {
+        let has_credential = |(name, value): (_, &http::HeaderValue)| {
+            self.reads_header(name) && self.secrets.has_credential(value.as_bytes())
+        };
+        if !headers.iter().any(has_credential) {
+            return None;
+        }
+        let mut masked = headers.clone();
+        for value in masked.values_mut() {
+            let text = self
+                .secrets
+                .mask_credentials(value.as_bytes(), b"", |_| false);
+            if let Some(Ok(text)) = text.map(http::HeaderValue::try_from) {
+                *value = text;
+            }
+        }
+        Some(masked)
+    }
+
     pub fn holds(
         &self,
         text: &[u8],
@@ -395,10 +415,15 @@ impl Jq {
     ) -> Option<Result<T, Failure>> {
         let text = self.masked(input.text);
         let metadata = input.variables.metadata.and_then(|json| self.masked(json));
-        if text.is_none() && metadata.is_none() {
+        let response = input.variables.response;
+        let headers = response.and_then(|(_, headers)| self.masked_headers(headers));
+        if text.is_none() && metadata.is_none() && headers.is_none() {
             return None;
         }
         let mut masked = input;
+        if let (Some((status, _)), Some(headers)) = (response, &headers) {
+            masked.variables.response = Some((status, headers));
+        }
         masked.text = text.as_deref().unwrap_or(input.text);
         masked.variables.metadata = metadata.as_deref().or(input.variables.metadata);
         let outline = Outline::of_valid(masked.text);

@@ -20,6 +20,8 @@ pub struct Draft {
     pub(super) holes: Vec<Hole>,
     /// The ranges of the skeleton whose text is secret, each with the role that a secret has there.
     concealed: Vec<(Range<usize>, Role)>,
+    /// The ranges among those that are secret only by the name of their header or parameter.
+    named: Vec<Range<usize>>,
     encodes_literals: bool,
 }
 
@@ -33,6 +35,7 @@ impl Draft {
             skeleton: String::new(),
             holes: Vec::new(),
             concealed: Vec::new(),
+            named: Vec::new(),
             encodes_literals: false,
         };
         let mut rest = text;
@@ -71,7 +74,7 @@ impl Draft {
         let mut draft = Self::parse(text, vault)?;
         if speaks_of_secret(name) {
             for piece in draft.conceal_parameter(0..draft.skeleton.len(), name) {
-                vault.secrets.add(&piece);
+                vault.secrets.add_literal(&piece);
             }
         }
         Ok(draft)
@@ -126,6 +129,7 @@ impl Draft {
     /// value is a credential.
     pub fn conceal_parameter(&mut self, range: Range<usize>, name: &str) -> Vec<String> {
         self.expect_credential(range.clone(), CredentialName::of(name));
+        self.named.push(range.clone());
         self.conceal(range, Role::under(name))
     }
 
@@ -140,7 +144,9 @@ impl Draft {
             {
                 let pieces = self.conceal_parameter(from + name.len() + 1..from + pair.len(), name);
                 for piece in &pieces {
-                    add_encoded(piece, vault);
+                    vault.secrets.add_literal(piece);
+                    let decoded = percent_encoding::percent_decode_str(piece).decode_utf8_lossy();
+                    vault.secrets.add_literal(&decoded);
                 }
             }
             from += pair.len() + 1;
@@ -240,7 +246,11 @@ impl Draft {
                 .unwrap_or(range.end);
             let text = &self.skeleton[from..to];
             if concealed(from) == Some(Role::Credential) {
-                vault.secrets.add_credential(text);
+                if self.named.iter().any(|range| range.contains(&from)) {
+                    vault.secrets.add_literal_credential(text);
+                } else {
+                    vault.secrets.add_credential(text);
+                }
             }
             let text = if self.encodes_literals {
                 component(text)

@@ -139,7 +139,12 @@ impl Hole {
         // masking too.
         escaped_for(Position::Text)?.mask(vault.secrets);
         match position {
-            Position::Path => escaped_for(Position::Segments),
+            Position::Path => {
+                // Many services take their key as a segment of the path. The secret keeps its role
+                // in the request's key, since such a segment may also choose the data.
+                secret.with_role(Role::Credential).mask(vault.secrets);
+                escaped_for(Position::Segments)
+            }
             // A secret in the host or port keeps its first value, so that a renewal cannot send the
             // step's requests to another origin.
             Position::Host | Position::Port => {

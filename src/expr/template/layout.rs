@@ -21,6 +21,16 @@ pub struct UrlLayout {
 
 impl UrlLayout {
     pub fn new(mut draft: Draft, vault: &Vault) -> Result<Self> {
+        if let [
+            Hole {
+                content: HoleContent::Secret(url),
+                ..
+            },
+        ] = &draft.holes[..]
+            && draft.skeleton.len() == 1
+        {
+            vault.secrets.add_url(url.expose());
+        }
         draft.inline_start()?;
         draft.truncate(
             draft

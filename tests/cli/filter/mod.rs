@@ -5,6 +5,7 @@ mod curl;
 mod host_guard;
 mod input;
 mod interpretation;
+mod keeping;
 mod limits;
 mod manual;
 mod messages;

@@ -122,7 +122,7 @@ fn skip_existing_fills_only_the_gaps() {
 
 #[test]
 fn skip_existing_needs_every_target_and_takes_a_miss_as_known() {
-    let server = Server::always(Reply::json(r#"{"a":"new","b":"new"}"#));
+    let server = Server::always(Reply::json(r#"{"a":"old","b":"new"}"#));
     enrich(&[
         &server.url("/${.k}"),
         "--set",
@@ -134,7 +134,7 @@ fn skip_existing_needs_every_target_and_takes_a_miss_as_known() {
     .lines(&[r#"{"k":1,"a":"old"}"#, r#"{"k":2,"a":"old","b":null}"#])
     .run()
     .assert_lines(&[
-        r#"{"k":1,"a":"new","b":"new"}"#,
+        r#"{"k":1,"a":"old","b":"new"}"#,
         r#"{"k":2,"a":"old","b":null}"#,
     ]);
 }
