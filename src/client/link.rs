@@ -7,15 +7,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use http::header::AUTHORIZATION;
+use http::header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, USER_AGENT};
 use http::{HeaderValue, Method, Request, StatusCode};
-use ureq::{Agent, Error, Timeout};
+use ureq::{Agent, Error, SendBody, Timeout};
 use url::{Position, Url};
 
 use super::context::ClientContext;
 use super::error::{Cause, TransportError, cause};
 use super::hop::Hop;
 use super::net::{AUTHORIZATION_ALIAS, Activity, Dialer, MAX_RESPONSE_HEAD, ResolveOnConnect};
+use super::payload::Payload;
 use super::proxy::is_socks;
 use crate::duration;
 
@@ -40,13 +41,25 @@ impl Link {
     pub fn new(context: &Arc<ClientContext>, url: &Url) -> Link {
         let settings = &context.settings;
         let proxy = context.proxies.for_url(url);
+        // ureq leaves out a header whose default is empty.
+        let default = |name, value| {
+            if settings.removed_headers.contains(&name) {
+                ""
+            } else {
+                value
+            }
+        };
         let config = Agent::config_builder()
             .http_status_as_error(false)
             .max_redirects(0)
             .allow_non_standard_methods(true)
             .proxy(proxy.cloned())
-            .user_agent(concat!("enrich/", env!("CARGO_PKG_VERSION")))
-            .accept_encoding(ENCODINGS)
+            .user_agent(default(
+                USER_AGENT,
+                concat!("enrich/", env!("CARGO_PKG_VERSION")),
+            ))
+            .accept(default(ACCEPT, "*/*"))
+            .accept_encoding(default(ACCEPT_ENCODING, ENCODINGS))
             .timeout_global(settings.timeout)
             .timeout_connect(Some(settings.connect_timeout))
             .timeout_per_read(Some(settings.read_timeout))
@@ -174,8 +187,17 @@ impl Link {
             *hop.method,
             Method::POST | Method::PUT | Method::PATCH | Method::QUERY
         );
-        let result = match hop.body.or(needs_length.then_some(&[])) {
-            Some(body) => self.agent.run(request.map(|()| body)),
+        let result = match hop.body {
+            Some(Payload::Bytes(body)) => self.agent.run(request.map(|()| &body[..])),
+            Some(body) => {
+                request
+                    .headers_mut()
+                    .insert(CONTENT_LENGTH, body.length().into());
+                let mut reader = body.reader();
+                self.agent
+                    .run(request.map(|()| SendBody::from_reader(&mut reader)))
+            }
+            None if needs_length => self.agent.run(request.map(|()| &b""[..])),
             None => self.agent.run(request),
         };
         if result.is_ok() {

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::inspectors::Condition;
 use super::jq::{Jq, Side, Variables, iterates};
-use super::jsonpath::Filter;
+use super::jsonpath::{Filter, compare_with_both};
 use super::path::Path;
 use crate::capsule::{Capsule, Outline, json};
 use crate::failure::{Failure, Kind};
@@ -42,6 +42,7 @@ impl Expr {
     /// `.items[].id` becomes `[.items[].id]`.
     pub fn as_list(text: &str) -> &str {
         match text.strip_suffix("[]") {
+            _ if text.starts_with("xpath:") => text,
             Some(path) if Path::is_only_a_path(path) && !path.is_empty() => path,
             _ if !Path::is_only_a_path(text) && iterates(text) => format!("[{text}]").leak(),
             _ => text,
@@ -51,6 +52,10 @@ impl Expr {
     /// Reads the text as a JSONPath filter if it is one, and otherwise as a path or jq.
     pub fn condition(text: &str, side: Side, vault: &Vault) -> Result<Self> {
         let not_a_filter = match Filter::parse(text) {
+            Ok(_) if side == Side::RowCondition => {
+                let filter = Filter::parse(&compare_with_both(text))?;
+                return Ok(Self::Filter(filter.into(), text.into()));
+            }
             Ok(filter) => return Ok(Self::Filter(filter.into(), text.into())),
             Err(error) => error,
         };

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::node_results::NodeResults;
 use crate::expr::Expr;
 
 pub struct Batching {
@@ -10,6 +11,8 @@ pub struct Batching {
     pub wait: Duration,
     /// `--batch-results`: selects the results from the response.
     pub results: Option<Expr>,
+    /// `--batch-results`, if it is XPath.
+    pub nodes: Option<NodeResults>,
     /// How results are matched to values. `None` when nothing uses the response.
     pub correlation: Option<Correlation>,
 }

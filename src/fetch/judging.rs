@@ -9,7 +9,7 @@ use url::Position;
 use super::attempt::HopObserver;
 use super::job::{Job, UnderWay};
 use super::retry::{AttemptError, RetryDecision};
-use crate::client::EXCERPT;
+use crate::client::{EXCERPT, Payload};
 use crate::expr::Jq;
 use crate::host::{Health, RateLimitHeaders};
 use crate::response::{Answer, Asked, Part, RequestText, Response, Verdict, media_type};
@@ -105,7 +105,11 @@ impl<R: Clone> Job<R> {
         Asked {
             text: RequestText {
                 target: &request.url[Position::BeforePath..],
-                body: request.body.as_deref().unwrap_or_default(),
+                body: request
+                    .body
+                    .as_ref()
+                    .and_then(Payload::in_memory)
+                    .unwrap_or_default(),
             },
             part: Part::Whole,
             has_side_effects: under_way.chain.has_side_effects(self.endpoint),

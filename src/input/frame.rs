@@ -31,7 +31,10 @@ pub struct Frame {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FrameKind {
     Whole,
-    /// A table's row that is empty or repeats the header, and only passes through.
+    /// A table's row that leaves out its last cells, which then count as empty.
+    Short,
+    /// A table's row that is empty or repeats the header. No step runs on it, and it is written as
+    /// it was read.
     Blank,
     /// Text that the format cannot take, with the cause.
     Broken(&'static str),
@@ -43,6 +46,12 @@ pub enum FrameKind {
 }
 
 impl FrameKind {
+    /// Whether the frame becomes a record that the steps work on.
+    #[inline]
+    pub fn is_decoded(self) -> bool {
+        matches!(self, Self::Whole | Self::Short)
+    }
+
     pub fn starts_record(self) -> bool {
         !matches!(self, Self::Oversized { first: false, .. })
     }

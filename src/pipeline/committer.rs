@@ -188,6 +188,9 @@ impl Committer {
         if filling.first.is_none() && filling.bytes() == 0 {
             return;
         }
+        if self.progress.input_hash == 0 {
+            self.progress.first_hash = filling.hashes.first().copied();
+        }
         self.progress.input_hash = filling
             .hashes
             .drain(..)
@@ -211,6 +214,7 @@ impl Committer {
             parts: filling.parts.iter_mut().map(std::mem::take).collect(),
             marks: std::mem::take(&mut self.new_marks),
             after: can_resume.then(|| self.progress.clone()),
+            awaits_input: false,
         }));
         filling.refill(self.pool);
     }

@@ -27,6 +27,7 @@ pub fn read_list(
             ..page.clone()
         }),
         stream: answer.stream.clone(),
+        holds_nodes: source.reads_xml(),
         ..Items::default()
     };
     let list = match page {
@@ -81,7 +82,8 @@ fn list_in(
     match found {
         Some(list) if list.starts_with(b"[") => Ok(Some(list)),
         Some(other) if *other != *b"null" => {
-            Err(lacks("no list").with_hint("--split takes an array; [...] makes one"))
+            let hint = "--split takes an array; if a page may hold one bare item, write it as '.row // [] | arrays // [.]'";
+            Err(lacks("no list").with_hint(hint))
         }
         _ => Ok(Some(Bytes::from_static(b"[]"))),
     }

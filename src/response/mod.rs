@@ -12,10 +12,11 @@ mod rules;
 mod selection;
 mod source;
 mod status;
+mod table;
 mod verdict;
 
 pub use self::answer::{Answer, PageRequest, Response, StreamedPage};
-pub use self::content::Format;
+pub use self::content::{Content, Format, NODE_TYPE};
 pub use self::errors::{RequestText, error_member};
 pub use self::extraction::{
     Details, Download, Extraction, Items, Outcome, Selected, shows_good_answer,

@@ -44,17 +44,16 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     let began = Instant::now();
     let room = descriptors::reserve(plan.program.jobs());
     let mut records = Records::open(&plan)?;
-    if let Some(header) = records.header()? {
-        plan.adopt(header)?;
-    } else {
-        // The columns are fixed at start, so the rows of a later round could not be read.
-        ensure!(
-            plan.poll.is_none()
-                || plan.null_input
-                || !matches!(plan.input.framing, Framing::Table(_)),
-            "--poll needs the table to have its header at start, and it is empty"
-        );
-    }
+    let header = records.header()?;
+    // The columns are fixed at start, so the rows of a later round could not be read.
+    ensure!(
+        header.is_some()
+            || plan.poll.is_none()
+            || plan.null_input
+            || !matches!(plan.input.framing, Framing::Table(_)),
+        "--poll needs the table to have its header at start, and it is empty"
+    );
+    plan.adopt(header)?;
     let written = if plan.dry_run {
         written_so_far(&plan.run_files())?
     } else {
@@ -117,6 +116,18 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
         plan.secrets,
     ));
     let _staging = Stagings::open(plan)?;
+    // The failed file of a job with side effects may be the only list of what was not delivered.
+    let mut endpoints = plan.program.endpoints();
+    if endpoints.any(|endpoint| endpoint.policy.side_effects)
+        && !plan.dry_run
+        && let Some(failed) = plan.failed_output
+        && let Some((old, new)) = outputs.move_aside(failed)?
+    {
+        let (old, new) = (old.display(), new.display());
+        reporter.say(&format!(
+            "{old} lists records of an earlier run, and has been moved to {new}"
+        ));
+    }
     outputs.start()?;
 
     let (sender, inbox) = crossbeam_channel::unbounded();

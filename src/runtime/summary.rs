@@ -223,6 +223,7 @@ impl Summary<'_> {
                 "had an empty array".into()
             }
             Problem::NoItems => "answered with no items".into(),
+            Problem::ShortRow => "had fewer cells than the header, and got empty ones".into(),
             Problem::Miss => "unknown to the service".into(),
             Problem::StrayResult => {
                 "had no result, though the service answered for a value that was not asked for"

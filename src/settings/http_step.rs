@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::classes::classify;
+use super::cli::Cli;
 use super::context::StepContext;
 use super::flags::Flags;
 use super::options::HttpOptions;
@@ -67,7 +68,7 @@ pub fn compile(
 
     let mut operations = Operations::new();
     for text in &options.choice.when {
-        operations.push(when(text, vault)?);
+        operations.push(when(text, context.cli, vault)?);
     }
     if options.choice.skip_existing {
         ensure!(
@@ -105,8 +106,13 @@ pub fn target(text: &Option<String>) -> Result<Option<Path>> {
     text.as_deref().map(Path::parse_target).transpose()
 }
 
-pub fn when(text: &str, vault: &Vault) -> Result<Box<dyn Operation>> {
-    let condition = Expr::condition(text, Side::Record, vault).context("--when")?;
+pub fn when(text: &str, cli: &Cli, vault: &Vault) -> Result<Box<dyn Operation>> {
+    let side = if cli.format.reads_table {
+        Side::RowCondition
+    } else {
+        Side::Record
+    };
+    let condition = Expr::condition(text, side, vault).context("--when")?;
     Ok(Box::new(Test::Holds(condition)))
 }
 
@@ -256,7 +262,8 @@ fn ask(question: &Question, context: &StepContext, operations: &mut Operations) 
         operations.push(Box::new(Identify::Item));
     }
     let reads_record = question.reads_record();
-    if reads_record || splits && !question.selection.is_whole_body() {
+    let splits_nodes = matches!(question.reading, Reading::List(list) if list.reads_xml());
+    if reads_record || splits_nodes || splits && !question.selection.is_whole_body() {
         operations.push(Box::new(Select { reads_record }));
     }
     operations.push(Box::new(TakeAnswers));
@@ -291,7 +298,10 @@ fn use_answers(
             targets,
             merges_others,
         } => {
-            operations.push(Box::new(Set(targets)));
+            operations.push(Box::new(Set {
+                targets,
+                keeps_values: context.options.choice.skip_existing,
+            }));
             if merges_others {
                 operations.push(Box::new(Merge {
                     source: targets.len(),
@@ -407,6 +417,7 @@ pub fn only_record_values(template: Template, names_file: bool) -> Result<Templa
         "a secret cannot be used here, since it would be printed or stored"
     );
     for used in template.placeholders() {
+        ensure!(!used.reads_file(), "{used} works only in --body or --json");
         match used.source {
             Source::Filename | Source::Match if names_file => {}
             Source::Filename

@@ -12,7 +12,7 @@ use super::values::Jobs;
 use super::{paging, reuse};
 use crate::client::{Client, ClientSettings};
 use crate::expr::{Draft, Expr, Side, Source, Values, proxy_url};
-use crate::fetch::{Batching, BodyUse, Correlation, Endpoint};
+use crate::fetch::{Batching, BodyUse, Correlation, Endpoint, NodeResults};
 use crate::host::{HostGuard, Policy};
 use crate::output::Staging;
 use crate::request::{RequestTemplate, origin_of};
@@ -67,7 +67,7 @@ pub fn build(
         .answer
         .split
         .as_deref()
-        .map(|text| source(Expr::as_list(text)));
+        .map(|text| source(Expr::as_list(text)).map(ResponseSource::into_list));
     let split = split
         .transpose()
         .context("--split")?
@@ -173,8 +173,9 @@ fn client(
             .flatten()
             .cloned(),
     );
-    // A download may rightly take hours, so `--save` has no default limit on the whole attempt.
-    let default_timeout = options.answer.save.is_none().then_some(DEFAULT_TIMEOUT);
+    // A download or an upload may rightly take hours, so it has no default limit on the whole attempt.
+    let moves_files = options.answer.save.is_some() || template.uploads();
+    let default_timeout = (!moves_files).then_some(DEFAULT_TIMEOUT);
     let settings = ClientSettings {
         connect_timeout: pace.connect_timeout,
         read_timeout: pace.read_timeout,
@@ -194,6 +195,7 @@ fn client(
                 .come_back()
         },
         side_effects,
+        removed_headers: template.removed_headers().cloned().collect(),
         secrets,
     };
     let earlier_clients = context
@@ -295,7 +297,16 @@ fn batching(options: &BulkOptions, reads_body: bool, vault: &Vault) -> Result<Op
     let Some(size) = options.batch else {
         return Ok(None);
     };
-    let correlation = match options.batch_match.as_deref() {
+    let mut matching = options.batch_match.as_deref();
+    let mut results = options.batch_results.as_deref();
+    let mut nodes = None;
+    if let Some(list) = results.and_then(|text| text.strip_prefix("xpath:")) {
+        let (compiled, in_json) = NodeResults::new(list, matching.unwrap_or_default())?;
+        nodes = Some(compiled);
+        matching = Some(in_json);
+        results = None;
+    }
+    let correlation = match matching {
         None if reads_body => bail!(
             "--batch-match must say how results are tied to records: position, keys, all, or a path"
         ),
@@ -318,9 +329,7 @@ fn batching(options: &BulkOptions, reads_body: bool, vault: &Vault) -> Result<Op
             })
         }
     };
-    let results = options
-        .batch_results
-        .as_deref()
+    let results = results
         .map(|text| Expr::parse(Expr::as_list(text), Side::Job, vault))
         .transpose()
         .context("--batch-results")?;
@@ -328,6 +337,7 @@ fn batching(options: &BulkOptions, reads_body: bool, vault: &Vault) -> Result<Op
         size: size as usize,
         wait: options.batch_wait,
         results,
+        nodes,
         correlation,
     }))
 }

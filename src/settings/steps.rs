@@ -202,7 +202,7 @@ impl<'a> StepCompiler<'a> {
             operations.push(Box::new(Test::Holds(Expr::Inspectors(condition))));
         }
         if let Some(when) = &settings.when {
-            operations.push(http_step::when(when, self.vault)?);
+            operations.push(http_step::when(when, self.cli, self.vault)?);
         }
         operations.extend(own);
         Ok(operations)
@@ -261,7 +261,10 @@ impl<'a> StepCompiler<'a> {
         }
         operations.push(Box::new(TakeAnswers));
         operations.push(match target {
-            Some(target) => Box::new(Set(vec![target].leak())),
+            Some(target) => Box::new(Set {
+                targets: vec![target].leak(),
+                keeps_values: false,
+            }),
             None => Box::new(Replace { raw: step.is_raw }),
         });
         if self.cli.compares_records() {

@@ -8,6 +8,7 @@ mod conform;
 mod convert;
 mod dates;
 mod dialect;
+mod empty_cells;
 mod lists;
 mod members;
 mod memo;

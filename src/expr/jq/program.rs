@@ -34,6 +34,8 @@ pub enum Side {
     /// The input is a value that belongs to no single record, such as a batch.
     Value,
     Record,
+    /// A condition on a record that was a row of a table.
+    RowCondition,
     /// The expression is in a template, which may be filled for each page.
     Request,
     /// The expression reads the response to a request that many records may share.
@@ -130,6 +132,9 @@ impl Jq {
     pub fn parse(text: &str, side: Side, vault: &Vault) -> Result<Self> {
         let text = &*text.trim().to_owned().leak();
         let mut term = syntax::parse(text)?;
+        if side == Side::RowCondition {
+            walk(&mut term, &mut super::empty_cells::compare_with_both);
+        }
         let members = MemberNames::unknown().after(&term);
         let mut reads = Reads::default();
         let mut named = Vec::new();
@@ -143,7 +148,7 @@ impl Jq {
                 .iter()
                 .rfind(|(known, _)| *known == name[1..])
         };
-        let has_metadata = matches!(side, Side::Record | Side::Request);
+        let has_metadata = matches!(side, Side::Record | Side::RowCondition | Side::Request);
         if has_metadata && constant(METADATA).is_none() {
             reads.take_metadata(&mut term);
         }
@@ -320,6 +325,26 @@ impl Jq {
         })
     }
 
+    /// The headers with their credentials masked, or `None` if none that `$headers` has holds any.
+    fn masked_headers(&self, headers: &http::HeaderMap) -> Option<http::HeaderMap> {
+        let has_credential = |(name, value): (_, &http::HeaderValue)| {
+            self.reads_header(name) && self.secrets.has_credential(value.as_bytes())
+        };
+        if !headers.iter().any(has_credential) {
+            return None;
+        }
+        let mut masked = headers.clone();
+        for value in masked.values_mut() {
+            let text = self
+                .secrets
+                .mask_credentials(value.as_bytes(), b"", |_| false);
+            if let Some(Ok(text)) = text.map(http::HeaderValue::try_from) {
+                *value = text;
+            }
+        }
+        Some(masked)
+    }
+
     pub fn holds(
         &self,
         text: &[u8],
@@ -390,10 +415,15 @@ impl Jq {
     ) -> Option<Result<T, Failure>> {
         let text = self.masked(input.text);
         let metadata = input.variables.metadata.and_then(|json| self.masked(json));
-        if text.is_none() && metadata.is_none() {
+        let response = input.variables.response;
+        let headers = response.and_then(|(_, headers)| self.masked_headers(headers));
+        if text.is_none() && metadata.is_none() && headers.is_none() {
             return None;
         }
         let mut masked = input;
+        if let (Some((status, _)), Some(headers)) = (response, &headers) {
+            masked.variables.response = Some((status, headers));
+        }
         masked.text = text.as_deref().unwrap_or(input.text);
         masked.variables.metadata = metadata.as_deref().or(input.variables.metadata);
         let outline = Outline::of_valid(masked.text);

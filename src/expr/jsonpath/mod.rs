@@ -6,6 +6,7 @@
 
 mod compare;
 mod compile;
+mod empty_cells;
 mod eval;
 mod pattern;
 mod syntax;
@@ -18,6 +19,7 @@ use jsonpath_rust::parser::model as ast;
 
 use self::compile::{Compiler, QueryPath};
 pub use self::compile::{Operand, Relation, Rules, Test};
+pub use self::empty_cells::compare_with_both;
 use self::eval::{Evaluation, Found};
 use crate::capsule::{Outline, Place, json};
 use crate::coroutine::{run_blocking, run_blocking_if};

@@ -5,6 +5,7 @@ mod curl;
 mod host_guard;
 mod input;
 mod interpretation;
+mod keeping;
 mod limits;
 mod manual;
 mod messages;
@@ -26,6 +27,7 @@ mod sources;
 mod summary;
 mod templates;
 mod text_lines;
+mod uploads;
 mod usage;
 
 use std::fmt::Display;

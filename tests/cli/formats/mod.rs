@@ -1,6 +1,9 @@
 //! Tables, logfmt, `--records` and compressed input.
 
+mod answers;
 mod compression;
+mod dialects;
+mod exports;
 mod headers;
 mod json;
 mod logfmt;
@@ -9,6 +12,7 @@ mod properties;
 mod side_files;
 mod steps;
 mod tables;
+mod zeek;
 
 use serde_json::json;
 
