@@ -29,6 +29,8 @@ impl<R: Clone> Job<R> {
         asked.is_told_to_wait =
             limits.has_retry_after() || page.status == 403 && limits.says_when();
         let has_results = (endpoint.batching.as_ref()).is_some_and(|of| of.correlation.is_some());
+        // The user's conditions are for each result of a batch. They cannot be tested on a probe's
+        // body either, if only its start was read.
         if has_results || self.is_probe && page.body.len() as u64 >= EXCERPT {
             asked.part = Part::Envelope;
         }
@@ -77,7 +79,7 @@ impl<R: Clone> Job<R> {
                     ..AttemptError::rejected(rules.error_in_body(page), endpoint)
                 });
             }
-            // What a later page lacks is found when its list is looked for.
+            // A later page that has an error and no list fails when its list is selected.
             Verdict::Answer { .. } if is_later_page => return Ok(true),
             Verdict::Answer { .. } => match observer.failure_of(&as_answer(true)) {
                 Some(failure) => (failure, true),
@@ -96,7 +98,8 @@ impl<R: Clone> Job<R> {
 
     pub(super) fn asked<'a>(&self, under_way: &'a UnderWay) -> Asked<'a> {
         let request = &under_way.chain.request;
-        // `--json` sets this header too, and many a webhook answers it with a page all the same.
+        // `--json` sets `Accept` too, and many a webhook answers such a request with HTML all the
+        // same. So the header counts only for a lookup.
         let accepts_only_json = || {
             let accept = request.headers.get(ACCEPT);
             !self.endpoint.policy.side_effects

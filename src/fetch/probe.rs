@@ -27,7 +27,8 @@ impl<R: Clone> Job<R> {
         self.probe(request, self.may_expire || !self.is_probe)
     }
 
-    /// It keeps the values of one request, since a renewal of a secret builds the request again.
+    /// Makes a probe that sends `request`. The probe keeps the values of one record, since the request
+    /// must be built again when a secret is renewed.
     fn probe(&self, request: Request, may_expire: bool) -> Box<Self> {
         Box::new(Self {
             under_way: Some(UnderWay::new(request)),

@@ -97,7 +97,8 @@ impl<R: Clone> Job<R> {
             };
             end.results.push((request, fetched));
         }
-        // A service that reads only the first values would find the same unknown ones there again.
+        // The order is reversed for a service that reads only the first values of a batch. If those
+        // values are unknown to it, the same order would get no result again.
         again.reverse();
         while let Some(size) = size_again
             && !again.is_empty()
@@ -119,7 +120,8 @@ impl<R: Clone> Job<R> {
         answer: &Answer,
         under_way: &UnderWay,
     ) -> Result<Vec<Verdict>, AttemptError> {
-        let (endpoint, page) = (self.endpoint, &answer.pages[0]);
+        let endpoint = self.endpoint;
+        let page = &answer.pages[0];
         let is_tied = !matches!(batching.correlation, None | Some(Correlation::All));
         let whole = self.asked(under_way);
         let judge = |(share, request): (&Share, &JobRequest<R>)| {
@@ -147,7 +149,8 @@ impl<R: Clone> Job<R> {
             return Ok(verdicts);
         }
         let mut error = AttemptError::rejected(endpoint.rules.error_in_body(page), endpoint);
-        // `errors` tells of some parts, so the others may be done, and must not be sent again.
+        // An `errors` member tells of some parts of the batch. The other parts may be done, so the
+        // batch must not be sent again.
         error.acted = error_member(&page.body, whole.text) == Some("errors");
         if error.acted && !is_tied {
             error.failure.hint = Some(TIE_RESULTS);
@@ -198,6 +201,7 @@ impl<R: Clone> Job<R> {
         self.halve().or_else(|| self.end_as_miss())
     }
 
+    /// Ends the job of a single value as a miss, if an earlier response left that value out.
     fn end_as_miss(&mut self) -> Option<JobEnd<R>> {
         if !self.was_left_out {
             return None;
@@ -209,7 +213,7 @@ impl<R: Clone> Job<R> {
         })
     }
 
-    /// `None` if the batch has only one value.
+    /// Ends the job with two new jobs, each for half of its values. `None` if it has only one value.
     fn halve(&mut self) -> Option<JobEnd<R>> {
         let half = self.requests.len() / 2;
         if half == 0 {
@@ -234,7 +238,7 @@ impl<R: Clone> Job<R> {
 }
 
 /// The outcome of a value that a good response left out, and that drew an error when it was asked
-/// for again. The error may be a passing one, so this miss is not stored in the cache file.
+/// for again. The error may be temporary, so this miss is not stored in the cache file.
 fn miss_despite_error() -> Fetched {
     Fetched::Answer(Answer {
         has_error: true,

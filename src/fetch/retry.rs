@@ -56,7 +56,7 @@ impl AttemptError {
         Self::new(failure, Health::Rejected, decision)
     }
 
-    /// For a response that has failed, and was not throttled.
+    /// Classifies a response that has failed, and was not throttled.
     pub fn of_response(
         mut failure: Failure,
         page: &Response,
@@ -121,6 +121,7 @@ impl AttemptError {
         }
     }
 
+    /// Classifies an attempt that got no usable response.
     pub fn of_transport(
         error: &TransportError,
         chain: &RedirectChain,
@@ -175,7 +176,8 @@ impl AttemptError {
     }
 }
 
-/// In an outage attempts are not counted, but `--retries` must bound those that a server may act on.
+/// Whether every attempt counts against `--retries`. Attempts in an outage usually do not count, but
+/// the user has bounded how often a side effect may be repeated.
 fn counts_each_attempt(chain: &RedirectChain, endpoint: &Endpoint) -> bool {
     chain.has_side_effects(endpoint) && endpoint.policy.retries.is_some()
 }

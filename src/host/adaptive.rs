@@ -20,44 +20,47 @@ const STEEPEST_GAIN: f64 = 0.25;
 const GENTLEST_GAIN: f64 = 0.002;
 /// The gentlest climb is also no more than this share a second.
 const GENTLEST_GAIN_A_SECOND: f64 = 0.03;
-/// The most that is kept of a rate that was throttled.
+/// After a throttle, the rate falls to this share of itself, or lower.
 const CUT: f64 = 0.92;
 /// In requests a second: the least rate to start from, and the highest that is worth spacing.
 const LOWEST_FIRST_RATE: f64 = 4.0;
 const UNLIMITED: f64 = 1e6;
 /// The limit is lifted if the host throttles below this share of a rate that it has kept up.
 const NO_HELP_BELOW: f64 = 0.7;
-/// A host that is back within this time has not been away.
+/// A host that recovers within this time was only throttling, and was not down.
 const SHORT_PAUSE: Duration = Duration::from_secs(1);
-/// A longer pause was an outage, and not the rest of a window.
+/// A pause longer than this was an outage, and not the wait for a rate limit's next window.
 const LONGEST_WINDOW: Duration = Duration::from_secs(70);
-/// After this many periods a real limit has been found, and a period has at least this many answers.
+/// At a host with a real limit, each period after the first `PERIODS_TO_SETTLE` has at least
+/// `LEAST_ANSWERS` answers. Fewer answers show a host that comes and goes.
 const PERIODS_TO_SETTLE: u32 = 3;
 const LEAST_ANSWERS: u64 = 4;
 /// The share of the mean latency that each answer replaces.
 const LATENCY_WEIGHT: f64 = 0.1;
-/// A request that takes this many latencies no longer keeps the next one waiting.
+/// A request that takes this many latencies no longer keeps the next request waiting.
 const STRAGGLER: f64 = 4.0;
 
 pub(super) struct AdaptiveLimit {
-    /// In requests a second.
+    /// The limit, in requests a second.
     rate: f64,
+    /// The share by which each answer raises the rate.
     gain: f64,
     /// Past this rate the host seems to have raised its limit, and the climb steepens.
     steepens_above: f64,
     /// The highest rate of answers that a whole period has kept up.
     proven: f64,
-    /// In seconds; zero before the first answer.
+    /// The moving mean of the latency, in seconds. It is zero before the first answer.
     mean_latency: f64,
     spacer: Spacer,
     /// The periods that have ended since the limit was last lifted.
     periods: u32,
     period: Period,
-    /// A request that was sent before this went at a rate that has since been cut.
+    /// When the rate was last cut. A request that was sent earlier went at the old rate, so its
+    /// throttle is no reason for another cut.
     cut_at: Instant,
-    /// The most answers that a recent period has had. It halves with each period.
+    /// The most answers that a recent period has had. The count halves with each period.
     most_answers: u64,
-    /// The host has shown overload with resets or 500s, so those count as throttling.
+    /// The host has shown overload with resets or 500s, so such failures count as throttling.
     pub fails_under_load: bool,
 }
 
@@ -119,7 +122,7 @@ impl AdaptiveLimit {
     /// When the next request may go. The latest request was sent at `latest`.
     pub fn opens(&self, in_flight: usize, latest: Instant) -> Option<Instant> {
         // By Little's law, a rate needs the rate times the latency in flight. A host that limits
-        // connections would refuse more than that.
+        // connections would throttle any more requests than that.
         if self.is_limiting() && in_flight as f64 >= (self.rate * self.mean_latency).max(1.0) {
             let straggles_at = latest + Duration::from_secs_f64(STRAGGLER * self.mean_latency);
             return self.spacer.opens().max(Some(straggles_at));
@@ -196,7 +199,7 @@ impl AdaptiveLimit {
         each.min(FIRST_DELAY)
     }
 
-    /// The request that has passed was sent at `recovered`.
+    /// Sets the rate for the next period. `recovered` is when the first request to pass was sent.
     fn end_period(&mut self, throttled_at: Instant, recovered: Instant) {
         let length = throttled_at - self.period.began;
         let pause = recovered - throttled_at;
@@ -234,7 +237,8 @@ impl AdaptiveLimit {
         let throttled_rate = self.rate;
         let passed = period.rate_over(length + pause);
         if throttled_rate < self.proven {
-            // The host has kept up a higher rate, so this may be chance. Only what was lost is cut.
+            // The host has kept up a higher rate, so this throttle may be chance. The rate falls only
+            // to the rate of the answers that got through.
             self.rate = passed.clamp(throttled_rate * CUT, throttled_rate);
             self.gain = (self.gain * 2.0).min(GENTLEST_GAIN);
             return;
@@ -248,7 +252,8 @@ impl AdaptiveLimit {
         } else {
             passed
         };
-        // A period that was short, or short of input, shows too low a rate.
+        // A period that was brief, or that had little input, shows too low a rate. The floor keeps
+        // such a period from stalling the run.
         let mut floor = 1e-3;
         if self.periods == 1 || !was_away {
             floor = LOWEST_FIRST_RATE.min(1.0 / self.mean_latency);
@@ -257,8 +262,8 @@ impl AdaptiveLimit {
         self.rate = guess.max(floor.min(throttled_rate / 4.0)).max(1e-3);
         self.steepens_above = (throttled_rate * 1.1).min(self.rate * 3.0);
         if self.periods > 1 {
-            // A burst that the pause before the period had earned proves nothing, and a few answers
-            // prove little.
+            // A token bucket fills during a pause, so the pause before the period counts as part of
+            // its length. A period with few answers proves only a share of its rate.
             let kept_up = period.rate_over(length + pause.max(period.pause_before));
             let certainty = 1.0 - 1.0 / (period.answers as f64 + 1.0).sqrt();
             self.proven = self.proven.max(kept_up * certainty);

@@ -19,7 +19,8 @@ const LAST_THRESHOLD: u32 = 256;
 /// The failed trials that show a host to be down, if there is no probe to send.
 const TRIALS_WITHOUT_PROBE: u32 = 3;
 const FORBIDDEN_DELAY: Duration = Duration::from_secs(60);
-/// Where requests fail fast: how long they wait for a host that fails, and for one that throttles.
+/// Where requests fail fast, as under `--keep-going`: how long jobs wait for a host that is down,
+/// and how long for a host that throttles.
 const FAIL_FAST_TROUBLE: Duration = Duration::from_secs(1);
 pub(super) const FAIL_FAST_PAUSE: Duration = Duration::from_secs(10);
 /// How long the request that goes first after a pause may keep the others waiting.
@@ -29,8 +30,9 @@ const GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct CircuitBreaker {
     policy: Arc<Policy>,
-    /// The failures since the host was last seen well, and when the first of them came.
+    /// The failures since the host was last seen well.
     pub streak: u32,
+    /// When the first of the present failures came.
     failing_since: Option<Instant>,
     threshold: u32,
     successes_in_a_row: u32,
@@ -49,8 +51,8 @@ pub(super) struct OpenCircuit {
     pub told_until: Option<Instant>,
     /// The job to try first. There is none when the circuit opened only to send a probe.
     pub suspect: Option<Rank>,
-    /// The last trial was a batch that has been halved. Only a single value shows anything, so a
-    /// part of that batch goes next.
+    /// The last trial was a batch that has been halved. Only a request for a single value shows whose
+    /// fault a failure is, so a part of that batch goes next.
     pub was_halved: bool,
     pub next_trial: Instant,
     /// The trial that is in flight.
@@ -181,7 +183,7 @@ impl CircuitBreaker {
         Some(Blame::Records(std::mem::take(&mut self.streak)))
     }
 
-    /// What to send as the next trial: the first of these that there is.
+    /// The kinds of trial to send next, best first. The step sends the first kind that it has.
     pub fn candidates(
         &self,
         choices: Choices,
@@ -189,8 +191,9 @@ impl CircuitBreaker {
         random: &mut fastrand::Rng,
     ) -> [Trial; 4] {
         use Trial::{Oldest, Own, Probe, Tried, Untried};
-        let Some(open) = self.open.as_ref().filter(|_| !self.policy.side_effects) else {
-            return [Oldest; 4];
+        let open = match &self.open {
+            Some(open) if !self.policy.side_effects => open,
+            _ => return [Oldest; 4],
         };
         let wants_probe = if !open.cause.is_transient() {
             // A probe that was rejected is confirmed by another request, with renewed credentials.
@@ -199,7 +202,8 @@ impl CircuitBreaker {
                 || open.rejections_from_probe == 1 && choices.has_several_probes
         } else if open.is_down {
             // The jobs that wait may all be bad ones, which would fail even if the host were back.
-            // In a fixed order, probes could take every request that a low limit lets through.
+            // So probes and jobs take turns. The turns are random, since in a fixed order the probes
+            // could take every request that a low limit lets through.
             random.bool()
         } else {
             open.suspect.is_none() || open.failed_trials >= 2 || !choices.has_untried
@@ -269,7 +273,8 @@ impl CircuitBreaker {
         if self.policy.fails_fast() || !(open.is_down || self.is_paused() || is_dead) {
             return None;
         }
-        // A host that says when to come back is alive until a trial after that time says no more.
+        // A host that says when to come back is alive. It counts as dead again only when a trial
+        // fails after the time that the host gave.
         let is_told = open.told_until > open.last_failed_trial;
         let retries_end = open.told_until.unwrap_or(since).max(since) + self.policy.retry_for;
         let wait_ends = since + self.policy.max_wait;
@@ -279,14 +284,14 @@ impl CircuitBreaker {
         Some((wait_ends, WaitLimit::MaxWait))
     }
 
-    /// Leaves out of the wait a span in which no request was waiting.
+    /// Takes in a span in which the step had no jobs. That span does not count towards `--max-wait`.
     pub fn skip(&mut self, idle: Duration) {
         if let Some(since) = &mut self.failing_since {
             *since += idle;
         }
     }
 
-    /// Where requests fail fast, until when they wait for a host that fails in this way.
+    /// Where requests fail fast, until when jobs wait for a host that fails with this `cause`.
     pub fn patience_ends(&self, cause: Health) -> Option<Instant> {
         let patience = match cause {
             Health::Throttled => FAIL_FAST_PAUSE,
@@ -320,7 +325,7 @@ impl OpenCircuit {
         self.rejections_from_probe >= 2
     }
 
-    /// When the next trial may go, or `None` while another must finish first. The host gets a last
+    /// When the next trial may go, or `None` while another trial must finish first. The host gets a last
     /// chance at the `deadline`.
     pub fn trial_opens(&self, deadline: Option<Instant>) -> Option<Instant> {
         let lead = match self.trial {

@@ -8,11 +8,12 @@ const FIRST_LIMIT: usize = 16;
 /// Throughput is measured over this many latencies, and this long at least.
 const LATENCIES: u32 = 4;
 const SHORTEST_PERIOD: Duration = Duration::from_millis(500);
-/// A doubling that gains less is undone.
+/// A doubling of the limit is undone if it multiplies the throughput by less than this.
 const LEAST_GAIN: f64 = 1.25;
-/// The periods to wait before an undone doubling is tried again. It doubles each time.
+/// The periods to wait before an undone doubling is tried again. The wait doubles each time.
 const FIRST_HOLD: u32 = 16;
-/// A limit that is this much used is what holds a run back.
+/// The share of the hops that must have kept another job waiting for the limit to count as what
+/// holds a run back.
 const MOSTLY: f64 = 0.8;
 /// With quicker answers than this, the processor is the limit rather than the wait.
 const SLOW_ANSWER: Duration = Duration::from_millis(5);
@@ -34,7 +35,7 @@ pub(super) struct Concurrency {
 struct Totals {
     hops: u64,
     answers: u64,
-    /// Hops that ended while another job waited only for their place.
+    /// The hops that ended while only the limit kept another job from being sent.
     awaited: u64,
     time: Duration,
 }
@@ -71,8 +72,12 @@ impl Concurrency {
     pub fn finished(&mut self, took: Duration, answered: bool, was_awaited: bool, now: Instant) {
         for totals in [&mut self.run, &mut self.period] {
             totals.hops += 1;
-            totals.answers += u64::from(answered);
-            totals.awaited += u64::from(was_awaited);
+            if answered {
+                totals.answers += 1;
+            }
+            if was_awaited {
+                totals.awaited += 1;
+            }
             totals.time = totals.time.saturating_add(took);
         }
         if self.is_auto {

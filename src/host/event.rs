@@ -23,13 +23,13 @@ pub struct AttemptResult<J> {
     pub health: Health,
     pub failure: Option<HopFailure>,
     pub limits: RateLimitHeaders,
-    /// HTTP exchanges made. Above 1 for an authentication handshake, which the rate is charged for.
+    /// The HTTP exchanges made. A login handshake takes several, and each counts towards the rate.
     pub exchanges: u32,
     pub next: Next<J>,
     /// A job that sends this hop again, if it succeeded and its ticket asked for one.
     pub probe: Option<J>,
     pub cost: Cost,
-    /// Set if a stored quota held a request of the hop back.
+    /// Why a stored quota held a request of the hop back, if it did.
     pub denial: Option<Denial>,
 }
 
@@ -52,7 +52,7 @@ impl<J> Default for AttemptResult<J> {
 pub struct HopFailure {
     /// The failure with the server's reason, secrets masked.
     pub text: String,
-    /// Zero when no response came.
+    /// The HTTP status, or zero when no response came.
     pub status: u16,
     /// A hash that is the same for failures which differ only in ids and numbers.
     pub signature: u64,
@@ -69,7 +69,7 @@ pub struct Cost {
 
 /// Why the cache file did not let a request go.
 pub enum Denial {
-    /// Other runs have used up this rate for so long.
+    /// Other runs have used up this rate. The duration is the wait until it has room again.
     Spent(Rate, Duration),
     /// The request could not be noted, for this reason.
     Unrecorded(String),

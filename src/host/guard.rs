@@ -5,12 +5,13 @@ use url::{Host, Url};
 
 use crate::failure::{Failure, Kind};
 
-/// With no patterns every name passes; the client then judges the addresses.
+/// The patterns of `--allow-host`. With no patterns every name passes, and the client then judges
+/// the addresses that the name resolves to.
 pub struct HostGuard(Vec<HostPattern>);
 
 enum HostPattern {
     Any,
-    /// With its leading dot.
+    /// `*.example.com`, held as the suffix `.example.com`.
     Below(String),
     Exactly(String),
 }

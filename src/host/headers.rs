@@ -40,7 +40,7 @@ pub(super) enum ResetKind {
     Exact,
     /// A number with no unit.
     Bare,
-    /// When a bucket that refills steadily has its `missing` tokens back.
+    /// The reset is when a bucket that refills steadily has its `missing` tokens back.
     UntilFull {
         missing: u64,
     },
@@ -97,7 +97,12 @@ impl RateLimitHeaders {
         }
         retry_after = retry_after.or_else(|| span(text(RETRY_AFTER)?));
 
-        let mut quota = tightest(&families, span).filter(|_| !is_cached);
+        // A cached response reports the quota as it was when the response was stored.
+        let mut quota = None;
+        if !is_cached {
+            quota = tightest(&families, span);
+        }
+        // Some services send only a reset with their 429, and no count of what remains.
         if status == 429 && retry_after.is_none() && quota.is_none() {
             let bare = families.iter().filter(|family| family.remaining.is_empty());
             retry_after = bare.filter_map(|family| span(family.reset)).min();
@@ -106,7 +111,8 @@ impl RateLimitHeaders {
         if let (Some(quota), Some(_)) = (&mut quota, retry_after)
             && quota.remaining == 0
         {
-            (quota.reset, quota.kind) = (retry_after, ResetKind::Exact);
+            quota.reset = retry_after;
+            quota.kind = ResetKind::Exact;
         }
         RateLimitHeaders {
             retry_after,
@@ -126,7 +132,7 @@ impl RateLimitHeaders {
         self.come_back().is_some()
     }
 
-    /// For a pause that something other than the host's own response asks for.
+    /// A pause that something other than the host asks for, such as its OAuth2 token endpoint.
     pub fn pause(retry_after: Duration) -> Self {
         Self {
             retry_after: Some(retry_after),
@@ -134,6 +140,7 @@ impl RateLimitHeaders {
         }
     }
 
+    /// How long to wait: as `Retry-After` says, or else until a spent quota is reset.
     pub fn come_back(&self) -> Option<Duration> {
         let spent = self.quota.filter(|quota| quota.remaining == 0);
         self.retry_after.or_else(|| spent?.reset)
@@ -142,7 +149,7 @@ impl RateLimitHeaders {
 
 /// What stands before and after `ratelimit` in a header's name, less any `x-`.
 fn rate_limit_field(name: &str) -> Option<(&str, &str)> {
-    // Most headers have a name that is too short, and every response has several of those.
+    // This test is only for speed: most headers of most responses have a shorter name.
     if name.len() < "ratelimit-limit".len() {
         return None;
     }
@@ -206,19 +213,22 @@ fn read_structured<'h>(value: &'h str, families: &mut Vec<Family<'h>>) {
     }
 }
 
+/// The quota with the fewest requests left. Of equal quotas, the one that is reset last counts.
 fn tightest(families: &[Family], span: impl Fn(&str) -> Option<Duration>) -> Option<ReportedQuota> {
     let mut quotas = Vec::new();
     for family in families {
         let is_list = family.remaining.contains(',');
         let mut limits = family.limit.split(',');
-        // An HTTP date holds a comma too.
+        // A reset is split at commas only in a list, since an HTTP date holds a comma too.
         let mut resets = family.reset.split(|letter| is_list && letter == ',');
         for remaining in family.remaining.split(',') {
-            let (limit, reset) = (limits.next().and_then(number), resets.next());
+            let limit = limits.next().and_then(number);
+            let reset = resets.next();
             let Some(remaining) = number(remaining) else {
                 continue;
             };
-            // A limit of 0 stands for none, and tokens tell nothing of requests until they run out.
+            // A limit of 0 means that there is no limit. A count of tokens does not say how many
+            // requests may go, until no token is left.
             let is_tokens = family.name.1.ends_with("tokens");
             if limit == Some(0.0) || is_tokens && remaining >= 1.0 {
                 continue;

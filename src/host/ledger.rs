@@ -2,7 +2,7 @@
 //! request go, and for which record.
 //!
 //! As the allowance runs low, enough of it is kept back for the records that have begun to ask.
-//! Spent on newer records, it would buy answers that are never written.
+//! Spent on newer records, the allowance would buy answers that are never written.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use super::policy::Policy;
 
 /// Under `--budget`, a step stops after this many answers if none has told its cost.
 const ANSWERS_WITHOUT_COST: u64 = 3;
-/// The requests that a record with pages or polls is expected to take, until one has ended.
+/// The requests that a record with pages or polls is expected to take, until a record has ended.
 const UNKNOWN_NEED: u64 = 64;
 /// What a job may take beyond its next hop: a retry and a probe, or redirects.
 const FOR_TROUBLE: u64 = 2;
@@ -32,7 +32,7 @@ pub(super) struct Ledger {
     allowance: Allowance,
     requests: u64,
     spent: f64,
-    /// By step, for those that have `--cost`.
+    /// The costs of the steps that have `--cost`, by the index of the step.
     costs: BTreeMap<usize, StepCost>,
     /// Why a stored quota allows no more requests in this run.
     pub denial: Option<String>,
@@ -40,7 +40,7 @@ pub(super) struct Ledger {
     pub jobs_under_way: u64,
     /// The requests that each unfinished record has sent, by its order.
     open_records: BTreeMap<u64, u64>,
-    /// The requests that those records are still expected to send.
+    /// The requests that the unfinished records are still expected to send.
     owed: u64,
     ended_records: u64,
     sent_by_ended: u64,
@@ -127,7 +127,7 @@ impl Ledger {
         }
     }
 
-    /// Less what the requests in flight are expected to cost.
+    /// What is left of `--budget`, less what the requests in flight are expected to cost.
     fn budget_left(&self) -> Option<f64> {
         let expected = |step: &StepCost| step.mean().unwrap_or(0.0) * f64::from(step.in_flight);
         // The sum of many tenths is a little off, and must not cost the last request that fits.
@@ -162,7 +162,7 @@ impl Ledger {
         }
     }
 
-    /// The highest order that may go if `left` requests remain. When those are too few for one more
+    /// The highest order that may go if `left` requests remain. When too few remain for one more
     /// record, only the records that have begun go on, and whatever the oldest record needs.
     pub fn last_affordable(&self, left: u64, demand: &Demand) -> u64 {
         if left >= self.owed + FOR_TROUBLE * self.jobs_under_way + self.need() {
@@ -197,7 +197,8 @@ impl Ledger {
         }
     }
 
-    /// For a hop that [`Self::allows`] has let go. `record` is its order, if the allowance is bounded.
+    /// Counts a hop that [`Self::allows`] has let go. `record` is the order of the hop's job, if the
+    /// allowance is bounded.
     pub fn begin(&mut self, step: usize, record: Option<u64>) {
         self.requests += 1;
         if let Some(step) = self.costs.get_mut(&step) {
@@ -215,7 +216,7 @@ impl Ledger {
         *sent += 1;
     }
 
-    /// For a further request within a hop, such as the second leg of a login.
+    /// Counts a further request within a hop, such as the second leg of a login, if it is allowed.
     pub fn take_another(&mut self) -> bool {
         let is_allowed = self.has_request_left();
         if is_allowed {
@@ -224,7 +225,7 @@ impl Ledger {
         is_allowed
     }
 
-    /// For a request that was counted, and then not sent.
+    /// Takes back a request that was counted, and then not sent.
     pub fn refund(&mut self) {
         self.requests -= 1;
     }
@@ -268,7 +269,7 @@ impl Ledger {
     }
 }
 
-/// Without the noise that adding up decimal fractions leaves.
+/// Rounds a cost, to remove the noise that adding up decimal fractions leaves.
 pub fn rounded(cost: f64) -> f64 {
     format!("{cost:.11e}").parse().unwrap_or(cost)
 }

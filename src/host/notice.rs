@@ -48,7 +48,8 @@ impl Wait {
 
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (origin, left) = (&self.origin, span(self.left));
+        let origin = &self.origin;
+        let left = span(self.left);
         match &self.reason {
             Reason::Rate(rate) => write!(f, "{origin}: waiting {left} to keep to --rate {rate}"),
             Reason::Quota => write!(
@@ -95,14 +96,15 @@ pub(super) fn waited_too_long(
     )
 }
 
-/// `last` is the refusal that asked for the pause; there is none when a quota just ran out.
+/// `last` is the throttled response that asked for the pause. There is none if a quota has run out.
 pub(super) fn pause_too_long(
     origin: &str,
     pause: Duration,
     policy: &Policy,
     last: Option<&HopFailure>,
 ) -> String {
-    let (pause, most) = (span(pause), span(policy.max_wait));
+    let pause = span(pause);
+    let most = span(policy.max_wait);
     let cause = match last {
         Some(last) => format!("{origin} asks for a pause of {pause}: {}", last.text),
         None => format!("the quota at {origin} is spent for the next {pause}"),

@@ -14,7 +14,7 @@ use super::quota::Quota;
 use super::rate::{Limiter, Rate};
 use super::ticket::Stamp;
 
-/// A host may name any number of buckets, so the idle ones are forgotten past this many.
+/// A host may name any number of buckets, so idle buckets are forgotten past this many.
 const BUCKETS_KEPT: usize = 64;
 
 pub(super) struct Pace {
@@ -23,7 +23,7 @@ pub(super) struct Pace {
     /// The latest request sent. Its serial is 0 before the first.
     pub latest: Stamp,
     pub limiters: Vec<Limiter>,
-    /// By the hash of the name that the host gives them.
+    /// The quotas of the host, by the hash of the name that the host gives each.
     buckets: HashMap<u64, Bucket>,
     pub limit: AdaptiveLimit,
     pub congestion: CongestionWindow,
@@ -115,8 +115,10 @@ impl Pace {
         let quota = &mut self.buckets.entry(limits.bucket).or_default().quota;
         let is_throttled = health == Health::Throttled;
         if is_throttled {
-            self.limiters.iter_mut().for_each(Limiter::spread);
-            quota.refused(sent);
+            for limiter in &mut self.limiters {
+                limiter.spread();
+            }
+            quota.throttled(sent);
         }
         match &mut limits.quota {
             Some(reported) => {
@@ -161,7 +163,7 @@ impl Pace {
         Some(times.into_iter().flatten().fold(now, Instant::max))
     }
 
-    /// Until when past requests bear on future ones.
+    /// Until when the requests already sent can delay a new request.
     pub fn remembers_until(&self) -> Option<Instant> {
         let rates = self.limiters.iter().map(Limiter::remembers_until);
         let buckets = self.buckets.values();

@@ -23,9 +23,9 @@ pub struct Policy {
     pub max_wait: Duration,
     pub keep_going: bool,
     pub record_chosen_hosts: bool,
-    /// A cache file keeps count for the long rates, so a later run can do what they forbid now.
+    /// A cache file keeps count for the long rates, so a later run can send what they forbid now.
     pub has_stored_quota: bool,
-    /// From `--max-failures`, which must also bound the tries of a wrong password.
+    /// The value of `--max-failures`, which must also bound the tries of a wrong password.
     pub max_failures: Option<u64>,
     pub has_password: bool,
     /// The step has `--cost`, so its answers tell what they cost.

@@ -58,7 +58,8 @@ impl<J> Probes<J> {
         Some(probe)
     }
 
-    /// Takes in the end of a probe. If a cache may have answered it, the others are no better.
+    /// Takes in the end of a probe. If a cache may have answered it, the same cache would answer the
+    /// other probes, so they are dropped.
     pub fn finished(&mut self, may_be_cached: bool) {
         self.in_flight -= 1;
         if may_be_cached {

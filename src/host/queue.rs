@@ -16,13 +16,13 @@ pub(super) struct QueuedJob<J> {
 
 /// What becomes of a parked job once its host has been seen well.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum Fate {
     RetryAt(Instant),
-    /// The job fails. This is what its last hop showed.
+    /// The job fails. The value is what the last hop of the job showed.
     Failed(Health),
 }
 
-impl Verdict {
+impl Fate {
     fn may_be_retried(self) -> bool {
         match self {
             Self::RetryAt(_) => true,
@@ -37,7 +37,7 @@ pub(super) struct HostQueue<J> {
     due: BTreeMap<Rank, Box<QueuedJob<J>>>,
     backing_off: BTreeMap<(Instant, Rank), Box<QueuedJob<J>>>,
     /// Jobs whose failure may be the host's fault, in the order that they failed.
-    parked: VecDeque<(Verdict, Box<QueuedJob<J>>)>,
+    parked: VecDeque<(Fate, Box<QueuedJob<J>>)>,
 }
 
 impl<J> HostQueue<J> {
@@ -69,8 +69,8 @@ impl<J> HostQueue<J> {
         self.backing_off.insert((until, job.rank), Box::new(job));
     }
 
-    pub fn park(&mut self, job: QueuedJob<J>, verdict: Verdict) {
-        self.parked.push_back((verdict, Box::new(job)));
+    pub fn park(&mut self, job: QueuedJob<J>, fate: Fate) {
+        self.parked.push_back((fate, Box::new(job)));
     }
 
     pub fn has_parked(&self) -> bool {
@@ -79,37 +79,39 @@ impl<J> HostQueue<J> {
 
     /// Whether every parked job was rejected, as by a 400.
     pub fn has_only_rejections(&self) -> bool {
-        let mut verdicts = self.parked.iter().map(|(verdict, _)| verdict);
-        verdicts.all(|verdict| *verdict == Verdict::Failed(Health::Rejected))
+        let mut fates = self.parked.iter().map(|(fate, _)| fate);
+        fates.all(|fate| *fate == Fate::Failed(Health::Rejected))
     }
 
-    /// Unparks the jobs that failed before the request with the serial `well` was sent. It stops at
-    /// each job that has ended, and returns that job.
+    /// Unparks the jobs that failed before the request with the serial `well` was sent. The call returns
+    /// at the first job that has failed for good, so the caller must repeat it until it gives `None`.
     pub fn unpark(&mut self, well: u64) -> Option<QueuedJob<J>> {
         loop {
             match self
                 .parked
                 .pop_front_if(|(_, job)| job.budget.last_failed < well)?
             {
-                (Verdict::RetryAt(until), job) => self.back_off(*job, until),
+                (Fate::RetryAt(until), job) => self.back_off(*job, until),
                 (_, job) => return Some(*job),
             }
         }
     }
 
-    /// Takes back the failures that have turned out to be the host's fault. They are among
-    /// those since the request with the serial `well`.
+    /// Takes back the failures that have turned out to be the host's fault. Only failures that
+    /// came after the request with the serial `well` are taken back.
     pub fn refund(&mut self, well: u64, fault: &HostFault) {
-        // A pause explains only throttling, and an outage explains everything else.
+        // A pause explains only the throttled attempts, and an outage explains only the other failures.
+        // Without that test, a bad job would be refunded by every pause, and never fail.
         let was_pause = fault.cause == Health::Throttled;
         let is_explained =
             |job: &QueuedJob<J>| was_pause == (job.budget.last_health == Some(Health::Throttled));
-        for (verdict, job) in std::mem::take(&mut self.parked) {
-            // Overload explains no rejection, but an outage or a ban does.
-            if is_explained(&job) && (fault.was_down || verdict.may_be_retried()) {
+        for (fate, job) in std::mem::take(&mut self.parked) {
+            // An overloaded host does not send a 400, so a rejected job is sent again only if the
+            // host was failing every request, as in an outage or a ban.
+            if is_explained(&job) && (fault.was_down || fate.may_be_retried()) {
                 self.due.insert(job.rank, job);
             } else {
-                self.parked.push_back((verdict, job));
+                self.parked.push_back((fate, job));
             }
         }
         for job in self.due.values_mut().chain(self.backing_off.values_mut()) {
@@ -151,7 +153,7 @@ impl<J> HostQueue<J> {
     /// Jobs that have failed and may be sent again.
     fn tried(&self) -> impl Iterator<Item = &QueuedJob<J>> {
         let parked = self.parked.iter();
-        let parked = parked.filter(|(verdict, _)| verdict.may_be_retried());
+        let parked = parked.filter(|(fate, _)| fate.may_be_retried());
         let waiting = self.due.values().chain(self.backing_off.values());
         waiting.chain(parked.map(|(_, job)| job)).map(|job| &**job)
     }

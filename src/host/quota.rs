@@ -21,7 +21,8 @@ const LONG_WINDOW: Duration = Duration::from_secs(30);
 pub(super) struct Quota {
     window: Option<QuotaWindow>,
     reading: ResetReading,
-    /// Coming back at the earliest reset drew a refusal, so the latest is trusted, and a grain more.
+    /// A request was throttled although it had waited for the earliest possible reset. From then on
+    /// requests wait for the latest possible reset, and a grain more.
     cautious: bool,
     /// The host gives resets in fractions of a second.
     is_precise: bool,
@@ -33,10 +34,10 @@ struct QuotaWindow {
     left: u64,
     /// Requests with a higher serial were sent after `left` was known.
     known_at: u64,
-    /// The reset lies between these two.
+    /// The reset lies between `ends_after` and `ends_by`.
     ends_after: Instant,
     ends_by: Instant,
-    /// Waited beyond `ends_by`.
+    /// How long requests wait beyond `ends_by`.
     margin: Duration,
 }
 
@@ -45,14 +46,14 @@ impl Quota {
     pub fn interpret(
         &mut self,
         reported: &mut ReportedQuota,
-        is_refusal: bool,
+        is_throttled: bool,
         sent: Stamp,
         max_wait: Duration,
         now: Instant,
     ) {
         if self
             .reading
-            .interpret(reported, is_refusal, sent, max_wait, now)
+            .interpret(reported, is_throttled, sent, max_wait, now)
         {
             self.window = None;
         }
@@ -89,11 +90,14 @@ impl Quota {
         {
             *window = seen;
         } else if !(ends_sooner && seen.ends_after <= now) {
-            // The same window. An answer whose reset is earlier, and has come, is about a past one.
+            // The answer is about the same window. An answer whose reset is earlier, and has already
+            // come, is about a past window, and is ignored.
             if seen.left < window.left {
-                (window.left, window.known_at) = (seen.left, serial);
+                window.left = seen.left;
+                window.known_at = serial;
             }
-            // A reset that is not in seconds runs down too fast to narrow anything.
+            // A reset that ends too soon for this window is probably not in seconds, so it must not
+            // move the window's bounds.
             if ends_sooner {
                 return;
             }
@@ -119,16 +123,16 @@ impl Quota {
         }
     }
 
-    /// Takes in a refusal, before its headers are observed. If we had waited for the reset and were
-    /// refused all the same, this host rounds its resets down.
-    pub fn refused(&mut self, sent: Stamp) {
+    /// Takes in a throttled response, before its headers are observed. If we had waited for the reset
+    /// and were throttled all the same, this host rounds its resets down.
+    pub fn throttled(&mut self, sent: Stamp) {
         self.cautious |= self
             .window
             .is_some_and(|w| w.left == 0 && w.ends_by <= sent.at);
     }
 
-    /// When one more request may go, if the quota stands in its way. Those in flight count as spent,
-    /// since no answer shows them yet.
+    /// When one more request may go, if the quota stands in its way. Requests in flight count as
+    /// spent, since no answer shows them yet.
     pub fn opens(&self, in_flight: usize) -> Option<Instant> {
         let window = self
             .window

@@ -19,9 +19,10 @@ const UNITS: [(&[&str], Duration); 4] = [
 /// Requests take unequal times to arrive, so windows are stretched by this share.
 const MARGIN: f64 = 0.025;
 const LONGEST_MARGIN: Duration = Duration::from_secs(5);
-/// Timer lateness up to this is made up for. It is less than a second's margin.
+/// A timer that fires up to this late is made up for by shorter gaps. The value is below the margin
+/// of a one-second window, so catching up cannot break the rate.
 const CATCH_UP: Duration = Duration::from_millis(10);
-/// How much a gap may shrink to make up for lateness, where the margin is less.
+/// A gap may always shrink by this much to make up for a late timer, even if its margin is smaller.
 const CATCH_UP_STEP: Duration = Duration::from_micros(500);
 /// Requests are remembered in this many groups a window, however high the rate.
 const GROUPS: u32 = 1000;
@@ -72,23 +73,27 @@ impl Rate {
         )
     }
 
-    /// The same, for a rate whose window is long enough to outlast a run.
+    /// The most requests in a span, and that span, if the window is long enough to outlast a run.
     pub fn lasting(self) -> Option<(u64, Duration)> {
         (self.window >= MINUTE).then(|| self.in_whole_requests())
     }
 }
 
-/// How long these rates hold back the last of so many requests, after those that were `sent`.
+/// How long these rates make a run of `requests` take, when earlier runs have `sent` at those times.
 pub fn time_for(requests: u64, rates: &[Rate], sent: &[Instant], start: Instant) -> Duration {
     let mut limiters = Vec::from_iter(rates.iter().copied().map(Limiter::new));
-    limiters.iter_mut().for_each(|limiter| limiter.recall(sent));
+    for limiter in &mut limiters {
+        limiter.recall(sent);
+    }
     let mut now = start;
     for _ in 0..requests {
         now = limiters
             .iter()
             .filter_map(Limiter::opens)
             .fold(now, Instant::max);
-        limiters.iter_mut().for_each(|limiter| limiter.charge(now));
+        for limiter in &mut limiters {
+            limiter.charge(now);
+        }
         if now - start > FOREVER {
             break;
         }
@@ -192,11 +197,14 @@ impl Limiter {
     /// Takes in what other runs have sent.
     pub fn recall(&mut self, sent: &[Instant]) {
         if self.rate.lasting().is_some() {
-            sent.iter().for_each(|at| self.charge(*at));
+            for at in sent {
+                self.charge(*at);
+            }
         }
     }
 
-    /// Counts the run's only request so far as sent at `now`: it had to connect before it could arrive.
+    /// Counts the run's only request so far as sent at `now`. That request had to connect first, so
+    /// it reached the host late, and the next request could otherwise arrive too soon after it.
     pub fn restart(&mut self, now: Instant) {
         if let Some(group) = self
             .window
@@ -211,14 +219,15 @@ impl Limiter {
         }
     }
 
-    /// The host minds bursts. Spacing an hour's or a day's requests would cost a short run too much.
+    /// Spaces requests evenly from now on, since the host has throttled a burst. A window of more
+    /// than a minute is left alone, since spacing a day's requests would cost a short run too much.
     pub fn spread(&mut self) {
         if self.rate.window <= MINUTE {
             self.spacer.get_or_insert_default();
         }
     }
 
-    /// The longest wait for it that `max_wait` allows, which does not count the margin.
+    /// The longest wait for this rate that `max_wait` allows. The margin does not count as waiting.
     pub fn longest_wait(&self, max_wait: Duration) -> Duration {
         max_wait + self.margin
     }
@@ -240,7 +249,7 @@ impl Limiter {
         )
     }
 
-    /// Until when past requests bear on future ones.
+    /// Until when the requests already sent can delay a new request.
     pub fn remembers_until(&self) -> Option<Instant> {
         let window = self.window.as_ref();
         let last = window.and_then(|window| Some(window.groups.back()?.last + window.length));

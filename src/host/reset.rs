@@ -9,27 +9,29 @@ use std::time::{Duration, Instant};
 use super::headers::{ReportedQuota, ResetKind};
 use super::ticket::Stamp;
 
-/// A smaller number is too unlikely as milliseconds.
+/// A bare reset below this many seconds is never tried as milliseconds.
 const LEAST_AS_MILLISECONDS: Duration = Duration::from_secs(100);
-/// The longest that the check of a reset puts off a stop.
+/// The longest wait before the request that checks whether a reset is in milliseconds.
 const LONGEST_CHECK: Duration = Duration::from_secs(5);
-/// Other clients may take from the same bucket, so one refusal does not disprove it.
-const REFUSALS_TO_DISPROVE: u32 = 3;
+/// Other clients may take from the same bucket, so one throttle does not show that the wait for
+/// one token is too short.
+const THROTTLES_TO_DISPROVE: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct ResetReading {
     unit: Unit,
-    /// Refusals in a row after the wait for one token.
-    refusals: u32,
+    /// The requests in a row that were throttled although they had waited for one token.
+    throttles: u32,
+    /// When the next token is expected, while the bucket is empty.
     token_due: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Unit {
-    /// Seconds, until that would stop the run.
+    /// A bare reset is read as seconds, until such a wait would be past `--max-wait`.
     #[default]
     Assumed,
-    /// This reset was seen at that time, and one request will follow.
+    /// One request will check the unit. The values are the reset in doubt, and when it was seen.
     Checking(Duration, Instant),
     Seconds,
     Milliseconds,
@@ -41,7 +43,7 @@ impl ResetReading {
     pub fn interpret(
         &mut self,
         reported: &mut ReportedQuota,
-        is_refusal: bool,
+        is_throttled: bool,
         sent: Stamp,
         max_wait: Duration,
         now: Instant,
@@ -53,12 +55,12 @@ impl ResetReading {
         match reported.kind {
             ResetKind::Exact => false,
             ResetKind::UntilFull { missing } => {
-                if !is_refusal && self.refusals < REFUSALS_TO_DISPROVE {
-                    self.refusals = 0;
+                if !is_throttled && self.throttles < THROTTLES_TO_DISPROVE {
+                    self.throttles = 0;
                 } else if self.token_due.is_some_and(|due| due <= sent.at) {
-                    self.refusals = self.refusals.saturating_add(1);
+                    self.throttles = self.throttles.saturating_add(1);
                 }
-                if self.refusals < REFUSALS_TO_DISPROVE {
+                if self.throttles < THROTTLES_TO_DISPROVE {
                     *reset = reset.div_f64(missing as f64);
                 }
                 self.token_due = is_spent.then(|| now + *reset);
@@ -79,7 +81,7 @@ impl ResetReading {
                         // Milliseconds run down a thousand times as fast as seconds.
                         let fell_fast = first.saturating_sub(*reset)
                             > (now - at) * 100 + Duration::from_secs(2);
-                        if is_refusal && !fell_fast {
+                        if is_throttled && !fell_fast {
                             Unit::Seconds
                         } else {
                             Unit::Milliseconds

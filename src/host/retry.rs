@@ -46,7 +46,8 @@ impl Delays {
     }
 }
 
-/// What a hop has used of its retries. A serial is the number of a request among its host's.
+/// What a hop has used of its retries. A serial is the number of a request among the requests sent
+/// to its host.
 #[derive(Clone, Copy, Default)]
 pub(super) struct RetryBudget {
     spent: Spent,
@@ -75,7 +76,7 @@ pub(super) struct FailedAttempt {
     pub is_pending: bool,
     /// The attempts that the hop may have in all, not counting polls unless `--retries` is given.
     pub most_attempts: u32,
-    /// The run will stop when the host's own `--retry-for` is over, so the hop's need not end.
+    /// The run will stop when the host's own `--retry-for` is over, so the hop is retried until then.
     pub host_deadline_runs: bool,
 }
 
@@ -110,7 +111,7 @@ impl RetryBudget {
         self.last_failed = serial;
     }
 
-    /// Takes back the failures since the host was last seen well, which turned out to be the host's.
+    /// Takes back the failures since the host was last seen well, since the host was at fault.
     pub fn refund(&mut self, well: u64) {
         if well <= self.last_failed {
             self.spent = self.confirmed;

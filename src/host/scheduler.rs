@@ -18,7 +18,7 @@ use super::step::{HostContext, Supply};
 use super::ticket::{HostId, Rank, Ticket};
 use crate::duration::FOREVER;
 
-/// Idle hosts are forgotten when there are this many hosts, or twice as many as were last kept.
+/// Idle hosts are forgotten when there are this many hosts, or twice as many as the last sweep kept.
 const HOSTS_KEPT: usize = 4096;
 /// How many hosts are asked for the reason of a wait.
 const HOSTS_ASKED: usize = 16;
@@ -50,7 +50,7 @@ pub struct Scheduler<J> {
     watching_supply: BTreeSet<HostId>,
     /// Gives each host its id, and each job the `submission` of its rank.
     counter: i64,
-    /// The number of hosts at which the idle ones are next forgotten.
+    /// The number of hosts at which idle hosts are next forgotten.
     sweep_at: usize,
     /// Threads read the clock before they take their turn here, so times may come out of order.
     latest_time: Option<Instant>,
@@ -137,7 +137,7 @@ impl<J: Work> Scheduler<J> {
             .min()
     }
 
-    /// For a further request within a hop, such as the second leg of a login.
+    /// Counts a further request within a hop, such as the second leg of a login, if it is allowed.
     pub fn take_another(&mut self) -> bool {
         self.ledger.take_another()
     }
@@ -214,6 +214,7 @@ impl<J: Work> Scheduler<J> {
         let (ticket, job) = at_host.take(id, pace, &mut self.context, now);
         self.steps[step].in_flight += 1;
         self.in_flight += 1;
+        // The ledger follows each record only while something bounds the requests.
         self.ledger.begin(step, left.and(ticket.order()));
         if !job.has_begun() && !ticket.is_probe() {
             self.ledger.jobs_under_way += 1;
@@ -235,7 +236,7 @@ impl<J: Work> Scheduler<J> {
         self.ready_steps.iter().filter_map(first_of).min()
     }
 
-    /// Returns what the hop is counted at, if its step has `--cost`.
+    /// Takes in the end of a hop. Returns the cost that is counted for it, if its step has `--cost`.
     pub fn finish(
         &mut self,
         ticket: Ticket,
@@ -329,7 +330,7 @@ impl<J: Work> Scheduler<J> {
         self.context.unfinished - self.in_flight()
     }
 
-    /// Why requests are not moving, if it is more than an even pace.
+    /// Why requests are waiting. The short gap between evenly spaced requests is no wait.
     pub fn waiting(&self, now: Instant) -> Option<Wait> {
         let mut timed = self.timers.iter().take(HOSTS_ASKED);
         timed.find_map(|(_, id)| self.hosts[id].waiting(self.context.supply, now))
@@ -340,7 +341,7 @@ impl<J: Work> Scheduler<J> {
         self.latest_time.unwrap_or(now)
     }
 
-    /// Makes the host if it is new. A host that a step names is never forgotten.
+    /// Returns the id of a host, and makes the host if it is new. A host that a step names is never forgotten.
     fn find_host(&mut self, origin: Origin, is_named: bool, now: Instant) -> HostId {
         let id = *self.ids.entry(origin).or_insert_with_key(|origin| {
             self.counter += 1;
@@ -365,7 +366,8 @@ impl<J: Work> Scheduler<J> {
 
     /// Does what is due at one host, and brings the lists of ready hosts and of timers up to date.
     fn review(&mut self, id: HostId, now: Instant) {
-        let (host, context) = (host(&mut self.hosts, id), &mut self.context);
+        let host = host(&mut self.hosts, id);
+        let context = &mut self.context;
         let mut timer = None;
         let mut wake_at = |at: Option<Instant>| {
             if at > Some(now) && (timer.is_none() || at < timer) {

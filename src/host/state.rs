@@ -12,17 +12,20 @@ use super::pace::Pace;
 use super::policy::{Origin, Policy};
 use super::step::{HostContext, HostStep, Supply};
 
-/// A wait is long from here on: one that the host imposes, and one that is our own doing.
+/// A pause that the host imposes is announced if it is this long.
 const LONG_PAUSE: Duration = Duration::from_millis(1500);
+/// A wait for `--rate` or for a backoff is announced if it is this long.
 const LONG_DELAY: Duration = Duration::from_secs(3);
-/// A shorter outage is more likely a limit that is being found.
+/// An outage is announced once it has lasted this long. A shorter run of failures is more likely
+/// the search for a rate limit.
 const LONG_OUTAGE: Duration = Duration::from_secs(1);
 /// Waits of one kind at one host are announced no more often than this.
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(10 * 60);
 
 pub(super) struct Host<J> {
     pub pace: Pace,
-    /// The steps that may have jobs here. Only these are reviewed, since a config may have thousands.
+    /// The steps that may have jobs here. Only these steps are reviewed, since a config may have
+    /// thousands of steps.
     #[expect(
         clippy::vec_box,
         reason = "steps move between `busy` and `idle` with every job"
@@ -49,7 +52,7 @@ impl<J> Host<J> {
         }
     }
 
-    /// Counts a step among the busy ones. The first time, this binds the host to the step's rates.
+    /// Moves a step to `busy`, and returns it. The first call binds the host to the step's rates.
     pub fn step(&mut self, step: usize, policy: &Arc<Policy>) -> (&mut HostStep<J>, &mut Pace) {
         let known = self.busy.iter().position(|busy| busy.step == step);
         let index = known.unwrap_or_else(|| {
@@ -86,7 +89,7 @@ impl<J> Host<J> {
         })
     }
 
-    /// Tells the user of a long wait, unless that has been done lately.
+    /// Tells the user of a long wait, unless a wait of its kind has been announced lately.
     pub fn announce(&mut self, context: &mut HostContext<J>, now: Instant) {
         let Some(wait) = self.waiting(context.supply, now) else {
             return;

@@ -91,8 +91,9 @@ pub fn error_text(body: &[u8]) -> &[u8] {
         let index = outline.position_of(body, name.as_bytes())?;
         Some(&body[outline.members[index].value()])
     });
-    // Beside the error there may be data, in which a phrase means nothing. A plain code or a flag
-    // has its explanation in some other member.
+    // A phrase in the data beside an error means nothing, so only the error is searched if there is
+    // data, or if the error is a list. Otherwise the whole body is searched, since an error that is
+    // a code or a flag has its explanation in some other member.
     let has_data = outline.position_of(body, b"data").is_some();
     let part = parts.find(|part| has_data || part.starts_with(b"["));
     part.unwrap_or(body)

@@ -116,7 +116,8 @@ impl ResponseRules {
         }
     }
 
-    /// The message of an expression that has failed may quote a part of the answer.
+    /// Hides the message of an expression that has failed on a login's answer, since the message may
+    /// quote the credentials in that answer.
     pub fn concealed(&self, mut failure: Failure) -> Failure {
         if self.is_secret && failure.kind == Kind::Expression {
             failure.cause = "an expression failed on the answer of a login".into();

@@ -10,7 +10,7 @@ use super::status::Meaning;
 use crate::failure::{Failure, Kind};
 
 pub enum Verdict {
-    /// If `has_error`, the body is a 2xx's that reports an error. That fails a side effect, and a
+    /// `has_error` says that the body of a 2xx reports an error. The error fails a side effect, and a
     /// lookup in which no source finds anything.
     Answer {
         has_error: bool,
@@ -56,7 +56,8 @@ impl ResponseRules {
             aws_error.is_some_and(|kind| tells_of_throttling(kind.as_bytes(), asked.text))
                 || tells_of_throttling(error_text(&page.body), asked.text)
         };
-        // After any other status, a side effect may be half done.
+        // A throttled request is sent again. A side effect may be half done after any status but
+        // these, so no other status may count as a throttle for it.
         let may_be_throttled = !asked.has_side_effects || matches!(status, 400..500 | 503 | 529);
         let verdict = match self.statuses.meaning(status) {
             Some(Meaning::Answer) => self.judge_body(page, asked),
@@ -115,7 +116,8 @@ impl ResponseRules {
             let failure = self.unfit("a page of HTML, where the answers have been JSON", page);
             return Verdict::Failed(failure.with_hint("--response text takes any body"));
         }
-        // A 201 has made something, whatever else it says.
+        // A 201 says that the server has created something, so the request has succeeded whatever
+        // the body says.
         let may_have_error = is_success && page.status != 201 && !self.statuses.judges(page.status);
         let has_error = may_have_error
             && match asked.part {

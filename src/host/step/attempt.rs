@@ -10,21 +10,23 @@ use crate::host::headers::RateLimitHeaders;
 use crate::host::notice::Hopeless;
 use crate::host::pace::Pace;
 use crate::host::policy::Origin;
-use crate::host::queue::{QueuedJob, Verdict};
+use crate::host::queue::{Fate, QueuedJob};
 use crate::host::retry::{FIRST_DELAY, FailedAttempt};
 use crate::host::ticket::{Ticket, Trial};
 
 /// With no probe to send, the run stops after this many refusals in a row.
 const REFUSALS_TO_STOP: u32 = 20;
-/// With no probe to send, this many equal rejections call for jobs picked from further on.
+/// With no probe to send, this many equal rejections open the circuit. Its trials are jobs picked
+/// from further on in the input, since the first records may just be bad.
 const REJECTIONS_TO_CHECK: u32 = 100;
-/// The run stops when this many of those jobs have been rejected too.
+/// The run stops when this many jobs picked from further on have been rejected too.
 const PICKS_TO_STOP: u32 = 5;
 /// The run stops when this many side effects in a row have failed in the same way.
 const SIDE_EFFECTS_TO_STOP: u32 = 10;
 /// The attempts for a request that fails while its host serves others.
 const LEAST_ATTEMPTS: u32 = 5;
-/// While a host's limit is being found most requests are throttled, and these attempts outlast that.
+/// The attempts for a throttled request. While a host's limit is being found most requests are
+/// throttled, and a good request needs this many attempts to outlast that search.
 const ATTEMPTS_AT_A_LIMIT: u32 = 8;
 /// The highest chance that a flaky host fails a good request on all of its attempts.
 const BAD_LUCK: f64 = 1e-7;
@@ -34,7 +36,8 @@ const ATTEMPTS_AT_AN_UNKNOWN_HOST: u32 = 2;
 /// A hop that has ended.
 struct Attempt<'a> {
     ticket: &'a Ticket,
-    /// A 503 that names no time counts as trouble here, since it is as likely to be an outage.
+    /// What the hop showed. A 503 that names no time counts as [`Health::Trouble`] here, since such
+    /// a 503 is as likely to be an outage as a throttle.
     health: Health,
     /// The service said that it is asked too much, if only by a 503.
     is_throttled: bool,
@@ -44,7 +47,7 @@ struct Attempt<'a> {
 }
 
 impl<J> HostStep<J> {
-    /// Returns the job's next hop, if it has a new one.
+    /// Takes in the end of a hop. Returns the job and its next host if a redirect or a page follows.
     pub fn finish(
         &mut self,
         ticket: &Ticket,
@@ -53,7 +56,8 @@ impl<J> HostStep<J> {
         context: &mut HostContext<J>,
         now: Instant,
     ) -> Option<(Origin, J)> {
-        let (mut limits, mut health) = (result.limits, result.health);
+        let mut limits = result.limits;
+        let mut health = result.health;
         self.in_flight -= 1;
         self.first_sent = None;
         self.last_finished = Some(now);
@@ -133,7 +137,8 @@ impl<J> HostStep<J> {
 
     /// Takes in a response that a live host gave, or a cache in front of the host.
     fn answered(&mut self, attempt: &Attempt, failure: HopFailure, pace: &mut Pace) {
-        let (ticket, evidence) = (attempt.ticket, &mut self.evidence);
+        let ticket = attempt.ticket;
+        let evidence = &mut self.evidence;
         let has_succeeded = attempt.health == Health::Succeeded;
         if matches!(attempt.health, Health::Pending | Health::NotReady) {
             evidence.last_failure = failure;
@@ -151,14 +156,19 @@ impl<J> HostStep<J> {
         // cache, there is no better evidence to wait for.
         let is_from_cache = attempt.limits.is_cached && evidence.has_reached_origin
             || ticket.is_probe() && (attempt.limits.is_cached || attempt.limits.is_cacheable);
-        // Even a cache shows that a pause is over, since the limit stands in front of it.
+        // Even a cached response shows that a pause is over, since a rate limiter stands in front
+        // of the cache.
         let shows_nothing = is_from_cache && !self.breaker.is_paused()
             || attempt.health == Health::Redirected && self.breaker.is_down()
             || ticket.is_probe() && !has_succeeded;
+        // How the job failed before this answer, if waiting could have cured that failure.
         let cured = (ticket.budget.last_health).filter(|health| health.is_transient());
         if !shows_nothing {
             // If a job passes that has failed since the host was last well, the host was at fault.
-            let cure = cured.filter(|_| ticket.budget.last_failed >= evidence.well);
+            let mut cure = None;
+            if ticket.budget.last_failed >= evidence.well {
+                cure = cured;
+            }
             match self.breaker.answered(ticket.sent, cure) {
                 Some(Blame::Host(fault)) => {
                     self.queue.refund(evidence.well, &fault);
@@ -190,7 +200,7 @@ impl<J> HostStep<J> {
         }
     }
 
-    /// Takes in a failure that may be the host's fault. It slows the host or opens the circuit.
+    /// Takes in a failure that may be the host's fault, and that may slow the host or open the circuit.
     fn failed(
         &mut self,
         attempt: &Attempt,
@@ -198,8 +208,14 @@ impl<J> HostStep<J> {
         pace: &mut Pace,
         context: &mut HostContext<J>,
     ) {
-        let (ticket, health, now) = (attempt.ticket, attempt.health, attempt.now);
-        let (choices, evidence) = (self.choices(), &mut self.evidence);
+        let Attempt {
+            ticket,
+            health,
+            now,
+            ..
+        } = *attempt;
+        let choices = self.choices();
+        let evidence = &mut self.evidence;
         if failure.signature != evidence.last_failure.signature {
             evidence.equal_failures = 0;
         }
@@ -213,8 +229,8 @@ impl<J> HostStep<J> {
             evidence.refused_at = Some(pace.latest.serial);
         }
         let is_open = self.breaker.open.is_some();
-        // A job that keeps failing alike while others pass must not keep pausing them.
-        // It still waits for as long as it was told to.
+        // A job that keeps failing alike while other jobs pass must not keep pausing the whole host.
+        // That job alone still waits for as long as its `Retry-After` says.
         let looks_bad =
             !is_open && ticket.budget.attempts() > 1 && ticket.budget.last_health == Some(health);
         let told = match attempt.limits.come_back() {
@@ -227,14 +243,14 @@ impl<J> HostStep<J> {
             && (pace.congestion).failed(now - ticket.sent.at, pace.in_flight + 1);
         let is_load = attempt.is_throttled
             || health == Health::Trouble && !has_timed_out && pace.limit.fails_under_load;
-        // Nor does such a job slow the host, unless it is one of several that are told to slow down.
+        // A job that looks bad does not slow the host either, unless other jobs are failing too.
         let is_one_of_several = health == Health::Throttled && self.breaker.streak > 0;
         if is_load && (!looks_bad || is_one_of_several) {
             pace.limit.throttled(ticket.sent.at, told.is_some(), now);
         } else if !is_open && !is_load {
             pace.limit.answered(ticket.sent.at, now);
         }
-        // A job counts once in a streak, or the retries of one bad record would make it long.
+        // A job counts once in a streak, or the retries of one bad record would open the circuit.
         let is_new = ticket.budget.last_failed < evidence.well.max(1);
         let is_streak_long = self.breaker.failed(is_new, now);
         let policy = &self.policy;
@@ -276,10 +292,13 @@ impl<J> HostStep<J> {
         }
     }
 
-    /// Why the run must stop after this failure, if it must. Waiting renews no key and pays no bill.
+    /// Why the run must stop after this failure, if it must. The run stops at once for failures that
+    /// waiting does not cure, such as a revoked key or an unpaid bill.
     fn hopeless(&self, attempt: &Attempt) -> Option<Hopeless> {
-        let (evidence, health) = (&self.evidence, attempt.health);
-        let (was_accepted, equal) = (evidence.was_accepted, evidence.equal_failures);
+        let evidence = &self.evidence;
+        let health = attempt.health;
+        let was_accepted = evidence.was_accepted;
+        let equal = evidence.equal_failures;
         let changed = Hopeless::Changed {
             health,
             was_accepted,
@@ -332,7 +351,8 @@ impl<J> HostStep<J> {
         pace: &Pace,
         context: &mut HostContext<J>,
     ) {
-        // A slow response may be from the time when every request failed.
+        // A request that was sent before the latest outage ended may have failed for that outage, so
+        // its job is sent again.
         if attempt.ticket.sent.serial < self.evidence.recovered && self.policy.sends_probes() {
             return self.queue.back_off(job, attempt.now);
         }
@@ -347,7 +367,7 @@ impl<J> HostStep<J> {
         }
         job.budget
             .note_failure(pace.latest.serial, self.evidence.well);
-        self.queue.park(job, Verdict::Failed(attempt.health));
+        self.queue.park(job, Fate::Failed(attempt.health));
     }
 
     /// Queues a job for its next attempt, unless it has had enough of them.
@@ -358,7 +378,8 @@ impl<J> HostStep<J> {
         pace: &Pace,
         context: &mut HostContext<J>,
     ) {
-        let (policy, health, now) = (&self.policy, attempt.health, attempt.now);
+        let Attempt { health, now, .. } = *attempt;
+        let policy = &self.policy;
         if policy.never_retries() {
             return context.give_up(job.job, None);
         }
@@ -379,7 +400,8 @@ impl<J> HostStep<J> {
         let may_be_hosts_fault = health.is_transient() && policy.sends_probes();
         let can_be_checked = may_be_hosts_fault && self.probes.exist();
         let most_attempts = match policy.retries.map(|retries| retries.saturating_add(1)) {
-            // A throttled request costs nothing, and is far more often the host's doing.
+            // A throttled request gets more attempts than `--retries` says. Such an attempt is not
+            // billed, and the cause is far more often the host than the record.
             Some(most) if health == Health::Throttled => {
                 most.max(self.enough_attempts(attempt).min(ATTEMPTS_AT_A_LIMIT))
             }
@@ -400,14 +422,16 @@ impl<J> HostStep<J> {
             most_attempts,
             host_deadline_runs: matches!(self.deadline(), Some((_, WaitLimit::RetryFor))),
         };
-        // Too few records may come to open the circuit, and they must fail just as fast.
+        // On a slow stream, too few records come to open the circuit. Under `--keep-going` those
+        // records must fail as soon as they would with the circuit open.
         let is_out_of_patience = policy.fails_fast()
             && policy.retries.is_none()
             && health.is_transient()
             && (self.breaker.patience_ends(health)).is_some_and(|at| at < now + FIRST_DELAY);
-        // Attempts in quick succession say no more than one attempt at a host that has a low limit.
-        // A host that comes and goes may be gone again before they are over, and none would count.
-        let needs_own_verdict = if attempt.is_throttled {
+        // Some retries wait until the host has been seen well. At a host with a low limit, retries in
+        // quick succession would all be throttled. A host that comes and goes could be gone again
+        // before the retries of a bad job are over, and each outage would refund them all.
+        let awaits_well_host = if attempt.is_throttled {
             job.budget.attempts() > 0
         } else {
             self.evidence.jobs_look_bad
@@ -415,24 +439,26 @@ impl<J> HostStep<J> {
         match job.budget.count(&failure, policy, &mut context.delays) {
             _ if is_out_of_patience => context.give_up(job.job, None),
             // The last attempt comes after a success, or one short outage could take them all.
-            Some(retry) if can_be_checked && (retry.is_last || needs_own_verdict) => {
-                self.queue.park(job, Verdict::RetryAt(now + retry.backoff))
+            Some(retry) if can_be_checked && (retry.is_last || awaits_well_host) => {
+                self.queue.park(job, Fate::RetryAt(now + retry.backoff))
             }
             Some(retry) => self.queue.back_off(job, now + retry.backoff),
-            None if may_be_hosts_fault => self.queue.park(job, Verdict::Failed(health)),
+            None if may_be_hosts_fault => self.queue.park(job, Fate::Failed(health)),
             None => context.give_up(job.job, None),
         }
     }
 
     /// How many attempts a request must fail before chance is ruled out.
     fn enough_attempts(&self, attempt: &Attempt) -> u32 {
-        let (cured, successes) = (self.evidence.cured, self.evidence.successes);
-        // The first few requests say little, so a hundred successes are assumed.
-        let share = cured as f64 / (cured + successes + 100) as f64;
+        let cured = self.evidence.cured;
+        // The share of attempts that fail by chance. The first few requests say little about that
+        // share, so a hundred successes are added to the count.
+        let share = cured as f64 / (cured + self.evidence.successes + 100) as f64;
         let by_chance = (BAD_LUCK.ln() / share.ln()).ceil() as u32;
         let least = match attempt.health {
             _ if cured == 0 || !attempt.is_throttled => LEAST_ATTEMPTS,
-            // A 503 may well be about its record, and a 429 that names no time seldom is.
+            // A 429 that names no time is seldom about its record, so only `--retry-for` ends its
+            // retries. A 503 may well be about its record.
             Health::Throttled if !attempt.limits.says_when() => u32::MAX,
             _ => ATTEMPTS_AT_A_LIMIT,
         };

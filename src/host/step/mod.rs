@@ -22,10 +22,11 @@ use super::ticket::{HostId, Rank, Ticket, Trial};
 /// How long a step's first request goes alone, so that its headers can set the pace.
 const FIRST_ALONE: Duration = Duration::from_secs(1);
 /// How long parked jobs wait for another record, which would show for free whether the host is well.
-const IDLE_BEFORE_VERDICT: Duration = Duration::from_millis(200);
-/// Parked jobs wait longer while others are in flight or in a backoff, so that one probe serves for all.
+const IDLE_BEFORE_JUDGING: Duration = Duration::from_millis(200);
+/// Parked jobs wait this long while other jobs are in flight or in a backoff, so that one probe
+/// serves for all of the jobs.
 const IDLE_AMID_OTHERS: Duration = Duration::from_secs(1);
-/// A `--rate` that holds requests back for less than this is only an even pace.
+/// A `--rate` that holds a request back for less than this is not reported as a wait.
 const LONG_INTERVAL: Duration = Duration::from_millis(1500);
 
 /// Which jobs a host can count on getting.
@@ -94,17 +95,18 @@ struct Evidence {
     successes: u64,
     /// The failed attempts of requests that then succeeded.
     cured: u64,
-    /// It took a probe to end the last outage, and no job has passed since.
+    /// The last outage was ended by a probe, and no job has passed since. So the jobs that wait may
+    /// all be bad.
     jobs_look_bad: bool,
     last_failure: HopFailure,
-    /// How many failures in a row have had the signature of the last one.
+    /// How many failures in a row have had the signature of `last_failure`.
     equal_failures: u32,
     /// The credentials have been accepted at least once.
     was_accepted: bool,
     /// The refusals since the credentials were last accepted.
     refusals: u32,
     /// The serial of the host's latest request at the last refusal. Accounts lock after a few wrong
-    /// passwords, so requests go one at a time until a later one is accepted.
+    /// passwords, so requests go one at a time until a later request is accepted.
     refused_at: Option<u64>,
 }
 
@@ -285,7 +287,7 @@ impl<J> HostStep<J> {
     }
 
     /// Lets parked jobs go on once the host has been seen well. If no other request will show that,
-    /// the jobs get a probe or fail. Returns when that will be, if it is not yet due.
+    /// the jobs get a probe or fail. Returns the time of that decision, if it is not yet due.
     pub fn judge_parked(
         &mut self,
         pace: &Pace,
@@ -311,7 +313,7 @@ impl<J> HostStep<J> {
         if self.in_flight > 0 || self.queue.backoff_ends().is_some() && !is_short {
             due += IDLE_AMID_OTHERS;
         } else if supply.more_to_come && !is_short {
-            due += IDLE_BEFORE_VERDICT;
+            due += IDLE_BEFORE_JUDGING;
         }
         if due > now {
             return Some(due);
@@ -340,7 +342,8 @@ impl<J> HostStep<J> {
         context: &mut HostContext<J>,
         now: Instant,
     ) -> Option<Instant> {
-        let (origin, policy) = (&pace.origin, &*self.policy);
+        let origin = &pace.origin;
+        let policy = &*self.policy;
         let last = &self.evidence.last_failure;
         let left = |until: Option<Instant>| until.map_or(Duration::ZERO, |until| until - now);
         let told = left(pace.told_until);
@@ -385,7 +388,7 @@ impl<J> HostStep<J> {
         None
     }
 
-    /// Why the step is waiting and until when, unless it only waits for its turn at an even pace.
+    /// Why the step is waiting, and until when. The short gap between evenly spaced requests is no wait.
     pub fn wait(&self, pace: &Pace, supply: Supply, now: Instant) -> Option<(Reason, Instant)> {
         let ahead = |until: Option<Instant>| until.filter(|&until| until > now);
         let last = || self.evidence.last_failure.text.clone();
