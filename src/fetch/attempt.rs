@@ -1,5 +1,6 @@
 //! Sends a job's next hop, and reads the response: an answer, a redirect, a page or an error.
 
+use std::io::Read;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -16,7 +17,7 @@ use super::pages::Pages;
 use super::redirect::RedirectChain;
 use super::retry::{AttemptError, RetryDecision};
 use super::revalidation;
-use crate::client::{Body, BodySink, Cause, Hop, HopResponse, LARGE_BODY, TransportError};
+use crate::client::{Body, BodySink, Cause, EXCERPT, Hop, HopResponse, LARGE_BODY, TransportError};
 use crate::coroutine::{run_blocking_if, yield_now};
 use crate::digest;
 use crate::failure::{Failure, Kind};
@@ -77,7 +78,11 @@ impl<R: Clone + Send + Sync> Job<R> {
             (context.wants_probe || self.is_probe).then(|| self.probe_of_hop(&under_way.chain));
         let error = match self.hop_or_probe(&mut under_way, context, &mut result) {
             Ok(None) => {
-                if result.health == Health::Succeeded {
+                let has_error = under_way
+                    .pages
+                    .as_ref()
+                    .is_some_and(|pages| pages.has_error);
+                if result.health == Health::Succeeded && !has_error {
                     result.probe = probe;
                 }
                 if !self.is_probe {
@@ -96,8 +101,14 @@ impl<R: Clone + Send + Sync> Job<R> {
                     result.probe = probe;
                 }
                 let is_large = answer.is_large();
-                match run_blocking_if(is_large, || self.share_out(answer, &under_way)) {
-                    Ok(end) => return self.answered(end, under_way, result),
+                let observer = context.observer;
+                match run_blocking_if(is_large, || self.share_out(answer, &under_way, observer)) {
+                    Ok(end) => {
+                        if result.probe.is_some() && self.endpoint.batching.is_some() {
+                            result.probe = self.probe_of_batch(&end, &under_way.chain);
+                        }
+                        return self.answered(end, under_way, result);
+                    }
                     Err(error) => error,
                 }
             }
@@ -198,6 +209,14 @@ impl<R: Clone + Send + Sync> Job<R> {
     ) -> (AttemptResult<Box<Self>>, Option<JobEnd<R>>) {
         let attempts = under_way.attempts;
         end.take_over(*under_way);
+        // A batch of side effects whose every result has failed counts towards a stop.
+        if self.endpoint.policy.side_effects
+            && let Some(failure) = end.failure_of_all()
+        {
+            result.health = Health::Rejected;
+            result.failure =
+                Some(AttemptError::rejected(failure.clone(), self.endpoint).for_scheduler());
+        }
         if let Some(first) = self.requests.first_mut() {
             // The smaller batch is another request, so it must not have the same idempotency key.
             if let Some(uuids) = &mut first.uuids {
@@ -454,7 +473,7 @@ impl<R: Clone + Send + Sync> Job<R> {
 }
 
 /// Takes over a downloaded file. Its content is also read into memory if something uses the body
-/// and it is within `--max-response`. Otherwise the bytes that are returned are empty.
+/// and it is within `--max-response`. If nothing uses the body, only its start is read, to be judged.
 #[expect(
     clippy::disallowed_methods,
     reason = "a coroutine calls it inside `run_blocking`"
@@ -470,8 +489,14 @@ fn stage(
     } else if endpoint.bodies.is_read {
         let cause = format!("the body must be read, and is over {most} bytes (--max-response)");
         return Err(Failure::new(Kind::TooLarge, cause));
-    } else {
+    } else if endpoint.bodies.is_kept {
         Vec::new()
+    } else {
+        let mut start = Vec::new();
+        std::fs::File::open(file.path())
+            .and_then(|opened| opened.take(EXCERPT).read_to_end(&mut start))
+            .map_err(Failure::of_unreadable_download)?;
+        start
     };
     Ok((body.into(), Some(file.into())))
 }

@@ -92,6 +92,18 @@ impl<R> JobEnd<R> {
         }
     }
 
+    /// The first failure, if every request has failed.
+    pub(super) fn failure_of_all(&self) -> Option<&Failure> {
+        let mut first = None;
+        for (_, fetched) in &self.results {
+            let Fetched::Failure(failure, _) = fetched else {
+                return None;
+            };
+            first.get_or_insert(failure);
+        }
+        first
+    }
+
     /// Takes over the last hop of the job, and the memory that its answers hold.
     pub(super) fn take_over(&mut self, under_way: UnderWay) {
         self._memory = under_way.memory;

@@ -1,9 +1,9 @@
 //! What a response's Cache-Control says about using it again.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use http::HeaderMap;
-use http::header::{AGE, CACHE_CONTROL};
+use http::header::{AGE, CACHE_CONTROL, DATE, EXPIRES};
 
 pub const DEFAULT_TTL: Duration = Duration::from_secs(3600);
 /// An answer is reused for at least this long, whatever its server says. Many services forbid all
@@ -41,7 +41,9 @@ impl CacheControl {
 
 /// Whether a cache that several clients share may answer this request again by itself.
 pub fn has_shared_lifetime(headers: &HeaderMap) -> bool {
-    let mut has_lifetime = false;
+    let time = |name| httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok();
+    let mut has_lifetime =
+        time(EXPIRES).is_some_and(|expires| expires > time(DATE).unwrap_or_else(SystemTime::now));
     for directive in directives(headers) {
         if matches!(&*directive, "private" | "no-store" | "no-cache") {
             return false;

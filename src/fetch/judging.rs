@@ -73,7 +73,12 @@ impl<R: Clone> Job<R> {
             Verdict::Answer { .. } if endpoint.batching.is_some() && !self.is_probe => {
                 return Ok(true);
             }
-            Verdict::Answer { .. } if endpoint.policy.side_effects || self.is_probe => {
+            // The step cannot select from a probe of a batch or of a download, so any error fails it.
+            Verdict::Answer { .. }
+                if endpoint.policy.side_effects
+                    || self.is_probe
+                        && (endpoint.batching.is_some() || endpoint.staging.is_some()) =>
+            {
                 return Err(AttemptError {
                     acted: false,
                     ..AttemptError::rejected(rules.error_in_body(page), endpoint)

@@ -1,5 +1,6 @@
 //! A lookup that is known to have succeeded, sent again to see whether its host is well.
 
+use super::end::{Fetched, JobEnd};
 use super::job::{Job, StaleAnswer, UnderWay};
 use super::redirect::RedirectChain;
 use super::revalidation;
@@ -25,6 +26,19 @@ impl<R: Clone> Job<R> {
             revalidation::remove_validators(&mut request);
         }
         self.probe(request, self.may_expire || !self.is_probe)
+    }
+
+    /// A probe for one value of a batch that has had a result with no error. A value that was left
+    /// out may draw an error when it is asked alone, and the host would then seem to have changed.
+    pub(super) fn probe_of_batch(
+        &self,
+        end: &JobEnd<R>,
+        chain: &RedirectChain,
+    ) -> Option<Box<Self>> {
+        let (request, _) = end.results.iter().find(|(_, fetched)| {
+            matches!(fetched, Fetched::Answer(own) if !own.pages.is_empty() && !own.has_error)
+        })?;
+        Some(self.part([request.clone()]).probe_of_hop(chain))
     }
 
     /// Makes a probe that sends `request`. The probe keeps the values of one record, since the request

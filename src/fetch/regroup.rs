@@ -1,5 +1,6 @@
 //! The end of a batch: each request gets its result, or is asked again.
 
+use super::attempt::HopObserver;
 use super::batching::{Batching, Correlation};
 use super::correlation::Share;
 use super::end::{Fetched, JobEnd, Standing};
@@ -22,6 +23,7 @@ impl<R: Clone> Job<R> {
         &mut self,
         answer: Answer,
         under_way: &UnderWay,
+        observer: &dyn HopObserver,
     ) -> Result<JobEnd<R>, AttemptError> {
         let endpoint = self.endpoint;
         let Some(batching) = &endpoint.batching else {
@@ -39,13 +41,22 @@ impl<R: Clone> Job<R> {
             return Ok(end);
         }
         let items = batch_values(&self.requests);
-        let shares = match batching.split(page, &items, endpoint, self.was_left_out) {
-            Ok(shares) => shares,
-            Err(failure) => return Err(self.without_results(failure, &answer)),
-        };
-        let verdicts = self.judge_results(batching, &shares, &answer, under_way)?;
+        let shares = batching.split(page, &items, endpoint, self.was_left_out);
         let is_left_out = |share: &&Share| matches!(share, Share::LeftOut(_));
-        let left_out = shares.iter().filter(is_left_out).count();
+        let left_out = shares.iter().flatten().filter(is_left_out).count();
+        // The user's conditions are for the results. If there are none, only the response itself can
+        // tell of throttling, and every value would otherwise be taken for a miss.
+        if (shares.is_err() || left_out == items.len())
+            && let Verdict::Throttled(failure) = endpoint.rules.judge(page, self.asked(under_way))
+        {
+            return Err(AttemptError::new(
+                failure,
+                Health::Throttled,
+                RetryDecision::Retry,
+            ));
+        }
+        let shares = shares.map_err(|failure| self.without_results(failure, &answer))?;
+        let verdicts = self.judge_results(batching, &shares, &answer, under_way)?;
         let mut size_again = None;
         if is_lookup && (200..300).contains(&page.status) {
             let omissions = &mut lock(&self.state.omissions);
@@ -82,18 +93,19 @@ impl<R: Clone> Job<R> {
                     self.requests.push(request);
                     continue;
                 }
-                (_, Verdict::Answer { has_error: true } | Verdict::Unfit(_))
-                    if self.was_left_out =>
-                {
-                    miss_despite_error()
-                }
+
                 (Share::Result(own), Verdict::Answer { has_error: true }) if !is_lookup => {
                     failed(endpoint.rules.error_in_body(&own.pages[0]), false)
                 }
-                (Share::Result(own), verdict) => Fetched::Answer(Answer {
-                    has_error: matches!(verdict, Verdict::Answer { has_error: true }),
-                    ..own
-                }),
+                (Share::Result(mut own), verdict) => {
+                    own.has_error = matches!(verdict, Verdict::Answer { has_error: true });
+                    let may_fail = own.has_error || matches!(verdict, Verdict::Unfit(_));
+                    if self.was_left_out && may_fail && observer.failure_of(&own).is_some() {
+                        miss_despite_error()
+                    } else {
+                        Fetched::Answer(own)
+                    }
+                }
             };
             end.results.push((request, fetched));
         }
@@ -172,33 +184,44 @@ impl<R: Clone> Job<R> {
     }
 
     /// Halves a batch of lookups whose failure may be that of one value. A single value that an
-    /// earlier response left out stays a miss, whatever the service says to it now.
+    /// earlier response left out stays a miss, unless the host may be at fault. In that case the job
+    /// is parked like any other, since the value may have been left out only for a cap.
     pub(super) fn take_apart(&mut self, error: &AttemptError) -> Option<JobEnd<R>> {
         let endpoint = self.endpoint;
         if endpoint.batching.is_none() || endpoint.policy.side_effects || self.is_probe {
             return None;
         }
-        let is_about_values = error.failure.kind == Kind::Status
-            && error.failure.status.is_some_and(|status| {
-                matches!(status, 400 | 404 | 413 | 414 | 422)
-                    && endpoint.rules.statuses.meaning(status).is_none()
-            });
-        let is_final = error.decision != RetryDecision::Retry;
-        let is_mismatch = self.was_left_out && error.failure.kind == Kind::Batch;
-        if !(is_final && (is_about_values || error.may_be_one_value || is_mismatch)) {
+        if !(error.may_be_one_value || self.is_about_values(&error.failure)) {
             return None;
         }
-        self.halve().or_else(|| self.end_as_miss())
+        match error.decision {
+            RetryDecision::None => self.halve().or_else(|| self.end_as_miss()),
+            RetryDecision::Final => self.halve(),
+            RetryDecision::Retry | RetryDecision::Denied => None,
+        }
     }
 
-    /// Halves a batch of lookups that has had all its retries, while its host served others.
+    /// Takes apart a batch of lookups that the scheduler has given up, while its host served others.
     pub(super) fn take_apart_after_retries(&mut self, failure: &Failure) -> Option<JobEnd<R>> {
         let has_served_others = lock(&self.state.omissions).most_results > 0;
         let may_be_one_value = self.endpoint.policy.sends_probes() && failure.status == Some(500);
-        if !(has_served_others && may_be_one_value) {
-            return None;
+        if has_served_others && may_be_one_value
+            || self.was_left_out && self.is_about_values(failure)
+        {
+            return self.halve().or_else(|| self.end_as_miss());
         }
-        self.halve().or_else(|| self.end_as_miss())
+        None
+    }
+
+    /// Whether a failure is of a kind that one bad value in a batch can cause.
+    fn is_about_values(&self, failure: &Failure) -> bool {
+        match (failure.kind, failure.status) {
+            (Kind::Status, Some(status @ (400 | 404 | 413 | 414 | 422))) => {
+                self.endpoint.rules.statuses.meaning(status).is_none()
+            }
+            (Kind::Batch, _) => self.was_left_out,
+            _ => false,
+        }
     }
 
     /// Ends the job of a single value as a miss, if an earlier response left that value out.
@@ -228,7 +251,7 @@ impl<R: Clone> Job<R> {
         })
     }
 
-    fn part(&self, requests: impl IntoIterator<Item = JobRequest<R>>) -> Self {
+    pub(super) fn part(&self, requests: impl IntoIterator<Item = JobRequest<R>>) -> Self {
         Self {
             was_left_out: self.was_left_out,
             is_part: true,

@@ -106,8 +106,8 @@ pub enum Health {
 }
 
 impl Health {
-    pub(super) fn is_refusal(self) -> bool {
-        matches!(self, Self::Refused | Self::Forbidden)
+    pub(super) fn is_not_ready(self) -> bool {
+        matches!(self, Self::Pending | Self::NotReady)
     }
 
     /// Whether the hop failed in a way that waiting a moment may cure.

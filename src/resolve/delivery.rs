@@ -8,7 +8,7 @@ use super::receipt::{JournalEntry, Receipt};
 use super::request::{RequestId, Requester};
 use crate::expr::Values;
 use crate::fetch::{Fetched, JobEnd, JobRequest, Standing};
-use crate::response::{Answer, Outcome, shows_good_answer};
+use crate::response::{Answer, Extraction, Outcome, shows_good_answer};
 
 /// For how long a failure is given to equal requests without sending them.
 const FAILURE_TTL: Duration = Duration::from_secs(600);
@@ -55,6 +55,17 @@ impl Delivery {
             answer: if reuse.keeps_answers { answer } else { None },
             ttl,
             receipt: None,
+        }
+    }
+
+    /// Whether the service knows nothing of what was asked.
+    pub fn is_miss(&self) -> bool {
+        match &*self.outcome {
+            Ok(Extraction::Whole(answer)) => answer.pages.is_empty(),
+            Ok(extraction) => (extraction.selected())
+                .and_then(|selected| selected.details.as_ref())
+                .is_some_and(|details| details.is_miss),
+            Err(_) => false,
         }
     }
 }

@@ -82,21 +82,28 @@ pub fn result_reports_error(result: &[u8], request: RequestText) -> bool {
     error_member(result, request).is_some() || result.starts_with(b"{") && inner()
 }
 
-/// The part of a body that tells its error: its `error` or `errors`, or else all of it.
-pub fn error_text(body: &[u8]) -> &[u8] {
+/// The parts of a body that may tell its error. A phrase in the data beside an error means nothing.
+/// So where a body has `error`, `errors` or `data`, only the first two and the strings at its top
+/// count. Any other body counts whole.
+pub fn error_text(body: &[u8]) -> Vec<u8> {
     let Ok(outline) = Outline::of(body) else {
-        return &body[..body.len().min(START_OF_PAGE)];
+        return body[..body.len().min(START_OF_PAGE)].to_vec();
     };
-    let mut parts = ["errors", "error"].into_iter().filter_map(|name| {
-        let index = outline.position_of(body, name.as_bytes())?;
-        Some(&body[outline.members[index].value()])
-    });
-    // A phrase in the data beside an error means nothing, so only the error is searched if there is
-    // data, or if the error is a list. Otherwise the whole body is searched, since an error that is
-    // a code or a flag has its explanation in some other member.
-    let has_data = outline.position_of(body, b"data").is_some();
-    let part = parts.find(|part| has_data || part.starts_with(b"["));
-    part.unwrap_or(body)
+    let position = |name: &str| outline.position_of(body, name.as_bytes());
+    let errors = [position("error"), position("errors")];
+    let data = position("data");
+    if errors == [None, None] && data.is_none() {
+        return body.to_vec();
+    }
+    let mut parts = Vec::new();
+    for (index, member) in outline.members.iter().enumerate() {
+        let value = &body[member.value()];
+        let is_message = value.starts_with(b"\"") && Some(index) != data;
+        if is_message || errors.contains(&Some(index)) {
+            parts.push(value);
+        }
+    }
+    parts.join(&b',')
 }
 
 /// Whether an error has a phrase for throttling that the request does not have too.

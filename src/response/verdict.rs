@@ -54,7 +54,7 @@ impl ResponseRules {
         let has_phrase = || {
             let aws_error = page.headers.get("x-amzn-errortype");
             aws_error.is_some_and(|kind| tells_of_throttling(kind.as_bytes(), asked.text))
-                || tells_of_throttling(error_text(&page.body), asked.text)
+                || tells_of_throttling(&error_text(&page.body), asked.text)
         };
         // A throttled request is sent again. A side effect may be half done after any status but
         // these, so no other status may count as a throttle for it.

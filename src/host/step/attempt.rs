@@ -16,10 +16,10 @@ use crate::host::ticket::{Ticket, Trial};
 
 /// With no probe to send, the run stops after this many refusals in a row.
 const REFUSALS_TO_STOP: u32 = 20;
-/// With no probe to send, this many equal rejections open the circuit. Its trials are jobs picked
+/// With no probe to send, this many equal failures open the circuit. Its trials are jobs picked
 /// from further on in the input, since the first records may just be bad.
-const REJECTIONS_TO_CHECK: u32 = 100;
-/// The run stops when this many jobs picked from further on have been rejected too.
+const FAILURES_TO_CHECK: u32 = 100;
+/// The run stops when this many jobs picked from further on have failed too.
 const PICKS_TO_STOP: u32 = 5;
 /// The run stops when this many side effects in a row have failed in the same way.
 const SIDE_EFFECTS_TO_STOP: u32 = 10;
@@ -114,6 +114,8 @@ impl<J> HostStep<J> {
             job,
         };
         match result.next {
+            // A probe that is not ready would be sent again at once, and perhaps for ever.
+            Next::Retry(_) if ticket.is_probe() && health.is_not_ready() => context.unfinished -= 1,
             Next::Retry(job) | Next::Final(job) | Next::Denied(job) if ticket.is_probe() => {
                 context.unfinished -= 1;
                 self.probes.keep(job);
@@ -140,7 +142,7 @@ impl<J> HostStep<J> {
         let ticket = attempt.ticket;
         let evidence = &mut self.evidence;
         let has_succeeded = attempt.health == Health::Succeeded;
-        if matches!(attempt.health, Health::Pending | Health::NotReady) {
+        if attempt.health.is_not_ready() {
             evidence.last_failure = failure;
         }
         evidence.has_answered = true;
@@ -224,7 +226,7 @@ impl<J> HostStep<J> {
             evidence.equal_failures += 1;
         }
         evidence.last_failure = failure;
-        if health.is_refusal() {
+        if matches!(health, Health::Refused | Health::Forbidden) {
             evidence.refusals += 1;
             evidence.refused_at = Some(pace.latest.serial);
         }
@@ -261,7 +263,7 @@ impl<J> HostStep<J> {
             }
             _ if policy.side_effects || policy.fails_fast() => false,
             _ if choices.has_probes => is_streak_long,
-            _ => health == Health::Rejected && evidence.equal_failures >= REJECTIONS_TO_CHECK,
+            _ => evidence.equal_failures >= FAILURES_TO_CHECK,
         };
         if trips && !is_open {
             let open = self.breaker.trip(health, pace.latest.serial, now);
@@ -324,7 +326,7 @@ impl<J> HostStep<J> {
             return is_confirmed.then_some(changed);
         }
         match health {
-            Health::Rejected if equal >= REJECTIONS_TO_CHECK + PICKS_TO_STOP => {
+            _ if equal >= FAILURES_TO_CHECK + PICKS_TO_STOP => {
                 (open?.failed_trials >= PICKS_TO_STOP).then_some(Hopeless::AllRejected(equal))
             }
             _ if evidence.refusals < REFUSALS_TO_STOP => None,

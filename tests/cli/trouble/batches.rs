@@ -202,3 +202,77 @@ fn a_result_with_an_error_fails_its_lookup_and_is_not_stored() {
     assert_eq!(enriched_keys(run().assert_code(0)), [0, 1, 2]);
     assert_eq!(values(&server.requests()[1]), [1]);
 }
+
+#[test]
+fn a_value_that_was_left_out_is_no_probe_in_this_run_or_the_next() {
+    let server = Server::start(|request| {
+        let values = values(request);
+        let known = Vec::from_iter(values.iter().copied().filter(|value| value % 10 >= 5));
+        if known.is_empty() && values.len() == 1 || values.iter().any(|value| *value >= 40) {
+            return Reply::status(400);
+        }
+        results(known)
+    });
+    let dir = Scratch::new();
+    for _ in 0..2 {
+        let output = lookups(&dir, &server, "10")
+            .args(&["-j", "1"])
+            .args(&CACHE)
+            .lines(&records(0..60))
+            .run();
+        assert_eq!(enriched_keys(output.assert_code(1)).len(), 20);
+    }
+}
+
+#[test]
+fn a_value_past_a_cap_keeps_a_result_that_has_an_error_inside() {
+    let server = Server::start(|request| {
+        let result = |id| json!({"id": id, "last_build": {"success": false}});
+        Reply::json(Value::from_iter(
+            values(request).into_iter().take(5).map(result),
+        ))
+    });
+    let output = lookups(&Scratch::new(), &server, "10")
+        .lines(&records(0..20))
+        .run();
+    assert_eq!(enriched_keys(output.assert_code(0)), Vec::from_iter(0..20));
+}
+
+#[test]
+fn values_past_a_cap_are_no_misses_when_the_service_starts_to_fail_everything() {
+    let server = Server::start(|request| match request.number {
+        0 => results(0..5),
+        _ => Reply::status(400),
+    });
+    let output = lookups(&Scratch::new(), &server, "20")
+        .lines(&records(0..20))
+        .run();
+    assert_eq!(output.assert_code(3).records().len(), 5);
+}
+
+#[test]
+fn a_throttle_with_an_empty_list_of_results_is_no_miss() {
+    let server = Server::sequence([
+        Reply::json(r#"{"status":"OVER_QUERY_LIMIT","results":[]}"#),
+        Reply::json(r#"{"status":"OK","results":[{"id":0},{"id":1}]}"#),
+    ]);
+    let output = lookups(&Scratch::new(), &server, "10")
+        .args(&["--batch-results", ".results"])
+        .args(&["--retry-when", r#".status == "OVER_QUERY_LIMIT""#])
+        .lines(&records(0..2))
+        .run();
+    assert_eq!(enriched_keys(output.assert_code(0)), [0, 1]);
+}
+
+#[test]
+fn ten_bulk_writes_whose_items_are_all_rejected_stop_the_run() {
+    let item = json!({"index": {"error": {"type": "cluster_block_exception"}}});
+    let server = Server::always(Reply::json(json!({"errors": true, "items": [item, item]})));
+    let output = batched(&Scratch::new(), &server, "2")
+        .args(&TIED)
+        .lines(&records(0..100))
+        .run();
+    output.assert_code(3).assert_stderr_has("cluster_block");
+    assert_eq!(output.records().len(), 20);
+    assert_eq!(server.count(), 10);
+}

@@ -141,3 +141,19 @@ fn a_login_page_that_comes_first_is_not_stored_for_a_request_that_accepts_only_j
         .run()
         .assert_lines(&enriched(0..1));
 }
+
+#[test]
+fn an_error_in_a_download_is_counted_and_fails_a_side_effect() {
+    let server = Server::always(Reply::json(r#"{"error":"revoked"}"#));
+    for (method, code, words) in [
+        ("GET", 0, "1 answered with an error in the body"),
+        ("POST", 1, "the body reports an error"),
+    ] {
+        Scratch::new()
+            .enrich(&[&server.url("/"), "-X", method, "--save", "${.k}.mp3"])
+            .lines(&records(0..1))
+            .run()
+            .assert_code(code)
+            .assert_stderr_has(words);
+    }
+}

@@ -247,7 +247,11 @@ fn one_declined_payment_fails_only_its_record() {
 
 #[test]
 fn a_probe_that_a_cache_may_have_answered_does_not_make_records_fail() {
-    for (name, value) in [("Cache-Control", "max-age=600"), ("X-Cache", "Hit from x")] {
+    for (name, value) in [
+        ("Cache-Control", "max-age=600"),
+        ("Expires", "Fri, 01 Jan 2100 00:00:00 GMT"),
+        ("X-Cache", "Hit from x"),
+    ] {
         // The first ten keys are in the cache, and the service behind it fails sixty requests.
         let server = Server::start(move |request| match key(request) {
             ..10 if request.repeat == 0 && name == "X-Cache" => answer(request),
@@ -260,5 +264,65 @@ fn a_probe_that_a_cache_may_have_answered_does_not_make_records_fail() {
             .run()
             .assert_code(0)
             .assert_lines(&enriched(0..20));
+    }
+}
+
+#[test]
+fn a_probe_that_is_never_ready_is_not_sent_for_ever() {
+    let server = Server::start(|request| match key(request) {
+        _ if request.repeat > 0 => Reply::status(202),
+        5..30 => Reply::status(400),
+        _ => answer(request),
+    });
+    lookup(
+        &Scratch::new(),
+        &server,
+        &["-j", "1", "--max-requests", "60"],
+    )
+    .lines(&records(0..40))
+    .run()
+    .assert_code(1)
+    .assert_stderr_has("15 enriched, 25 failed");
+}
+
+#[test]
+fn with_no_probe_a_ban_stops_the_run_after_a_hundred() {
+    let server = Server::start(|request| match request.number {
+        0..5 => answer(request),
+        _ => Reply::status(403),
+    });
+    lookup(&Scratch::new(), &server, &["--retries", "0", "-j", "1"])
+        .lines(&records(0..500))
+        .run()
+        .assert_code(3)
+        .assert_lines(&enriched(0..5));
+    assert_eq!(server.count(), 5 + 100 + 5);
+}
+
+#[test]
+fn an_error_that_an_answer_may_have_does_not_fail_its_probe() {
+    for (flags, has_error_at_first) in [
+        (&["--set", "v=.v"][..], false),
+        (&["--set", "v=.v", "--next", "@link"], true),
+        (&["--save", "${.k}.json"], true),
+    ] {
+        let server = Server::start(move |request| {
+            let reply = match key(request) {
+                5..25 => return Reply::status(400),
+                _ if request.repeat == 0 && !has_error_at_first => Reply::json(r#"{"v":[1]}"#),
+                _ => Reply::json(r#"{"v":[1],"errors":["no avatar"]}"#),
+            };
+            match key(request) {
+                key @ 0..100 => reply.header("Link", format!("</{}>; rel=next", key + 100)),
+                _ => reply,
+            }
+        });
+        Scratch::new()
+            .enrich(&[&server.url("/${.k}"), "-j", "1"])
+            .args(flags)
+            .lines(&records(0..40))
+            .run()
+            .assert_code(1)
+            .assert_stderr_has("20 enriched, 20 failed");
     }
 }

@@ -9,12 +9,12 @@ use crate::support::{Reply, Scratch, Server};
 
 const POST: [&str; 2] = ["-X", "POST"];
 
-fn refusal(status: u16, body: serde_json::Value) -> Reply {
+fn with_body(status: u16, body: serde_json::Value) -> Reply {
     Reply::json(body).with_status(status)
 }
 
 /// Gives `reply` to the first request for each key.
-fn refusing_once(reply: Reply) -> Server {
+fn throttling_once(reply: Reply) -> Server {
     Server::start(move |request| match request.repeat {
         0 => reply.clone(),
         _ => answer(request),
@@ -28,17 +28,22 @@ fn a_throttle_is_retried_whatever_its_status_and_spelling() {
     let google = json!({"error": {"errors": [{"reason": "userRateLimitExceeded"}], "code": 403}});
     let github = json!({"message": "You have exceeded a secondary rate limit."});
     for reply in [
-        refusal(400, aws),
-        refusal(400, dynamo),
-        refusal(403, google),
-        refusal(403, github),
+        with_body(400, aws),
+        with_body(400, dynamo),
+        with_body(403, google),
+        with_body(403, github),
+        with_body(
+            400,
+            json!({"data": null, "error": true, "message": "Rate limit"}),
+        ),
+        with_body(400, json!({"errors": [], "message": "Rate limit"})),
         Reply::status(400).header("x-amzn-ErrorType", "TooManyRequestsException"),
         Reply::text("Too Many Requests").with_status(409),
         Reply::status(400).header("Retry-After", 0),
         Reply::status(529),
     ] {
         for flags in [&[][..], &POST] {
-            let server = refusing_once(reply.clone());
+            let server = throttling_once(reply.clone());
             lookup(&Scratch::new(), &server, flags)
                 .lines(&records(0..2))
                 .run()
@@ -52,8 +57,12 @@ fn a_throttle_is_retried_whatever_its_status_and_spelling() {
 fn a_phrase_that_is_no_complaint_is_no_throttle() {
     let menu = format!("<html>{}<a>Rate limits</a>", " ".repeat(2000));
     for (query, reply) in [
-        ("", refusal(400, json!({"error": "use separate limits"}))),
-        ("", refusal(400, json!({"error": "no", "rateLimit": 9}))),
+        ("", with_body(400, json!({"error": "use separate limits"}))),
+        ("", with_body(400, json!({"error": "no", "rateLimit": 9}))),
+        (
+            "",
+            with_body(400, json!({"error": "no", "near": ["Throttle"]})),
+        ),
         ("", Reply::bytes("text/html", menu).with_status(404)),
         (
             "q=rate+limit",
@@ -106,7 +115,7 @@ fn the_users_own_flags_go_before_a_throttle() {
         (200, ["--miss-when", ".error"], 0),
         (200, ["--accept", "200"], 0),
     ] {
-        let server = Server::always(refusal(status, throttled.clone()));
+        let server = Server::always(with_body(status, throttled.clone()));
         let output = lookup(&Scratch::new(), &server, &flags)
             .lines(&records(0..1))
             .run();
@@ -140,11 +149,11 @@ fn a_side_effect_is_sent_again_only_if_it_cannot_be_half_done() {
     for (reply, is_sent_again) in [
         (Reply::status(521), true),
         (Reply::status(529).header("Retry-After", 0), true),
-        (refusal(500, throttled.clone()), false),
+        (with_body(500, throttled.clone()), false),
         (Reply::status(502).header("Retry-After", 1), false),
-        (refusal(200, throttled), false),
+        (with_body(200, throttled), false),
     ] {
-        let server = refusing_once(reply);
+        let server = throttling_once(reply);
         let output = lookup(&Scratch::new(), &server, &POST)
             .lines(&records(0..1))
             .run();
