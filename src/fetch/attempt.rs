@@ -7,6 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use bytes::Bytes;
 use http::HeaderMap;
 use tempfile::TempPath;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::budget::MemoryBudget;
 use super::end::{JobEnd, Standing};
@@ -15,6 +16,7 @@ use super::freshness::has_shared_lifetime;
 use super::job::{Job, StaleAnswer, UnderWay};
 use super::pages::Pages;
 use super::redirect::RedirectChain;
+use super::request::BatchValues;
 use super::retry::{AttemptError, RetryDecision};
 use super::revalidation;
 use crate::client::{Body, BodySink, Cause, EXCERPT, Hop, HopResponse, LARGE_BODY, TransportError};
@@ -141,7 +143,13 @@ impl<R: Clone + Send + Sync> Job<R> {
             return (result, Some(end));
         }
         result.health = error.health;
-        result.failure = Some(error.for_scheduler());
+        let mut failure = error.for_scheduler();
+        if self.was_left_out {
+            // Values that a good response has left out may well all fail alike. With no probe to
+            // send, a hundred equal failures would stop the run for what are only misses.
+            failure.signature ^= xxh3_64(BatchValues::of(&self.first().values).item);
+        }
+        result.failure = Some(failure);
         under_way.is_passing = match error.health {
             // Under `--keep-going` no probe is sent, so the refusal may be a passing fault of the
             // host, and not the fault of this request.

@@ -276,3 +276,17 @@ fn ten_bulk_writes_whose_items_are_all_rejected_stop_the_run() {
     assert_eq!(output.records().len(), 20);
     assert_eq!(server.count(), 10);
 }
+
+#[test]
+fn many_values_that_were_left_out_do_not_stop_a_run_that_has_no_probe() {
+    let server = Server::start(|request| match request.number {
+        0 => results(0..5),
+        _ => Reply::status(400),
+    });
+    lookups(&Scratch::new(), &server, "200")
+        .args(&["--retries", "0"])
+        .lines(&records(0..200))
+        .run()
+        .assert_code(0)
+        .assert_stderr_has("195 unknown to the service");
+}
