@@ -1,5 +1,6 @@
 //! A lookup that is known to have succeeded, sent again to see whether its host is well.
 
+use super::end::{Fetched, JobEnd};
 use super::job::{Job, StaleAnswer, UnderWay};
 use super::redirect::RedirectChain;
 use super::revalidation;
@@ -27,7 +28,21 @@ impl<R: Clone> Job<R> {
         self.probe(request, self.may_expire || !self.is_probe)
     }
 
-    /// It keeps the values of one request, since a renewal of a secret builds the request again.
+    /// A probe for one value of a batch that has had a result with no error. A value that was left
+    /// out may draw an error when it is asked alone, and the host would then seem to have changed.
+    pub(super) fn probe_of_batch(
+        &self,
+        end: &JobEnd<R>,
+        chain: &RedirectChain,
+    ) -> Option<Box<Self>> {
+        let (request, _) = end.results.iter().find(|(_, fetched)| {
+            matches!(fetched, Fetched::Answer(own) if !own.pages.is_empty() && !own.has_error)
+        })?;
+        Some(self.part([request.clone()]).probe_of_hop(chain))
+    }
+
+    /// Makes a probe that sends `request`. The probe keeps the values of one record, since the request
+    /// must be built again when a secret is renewed.
     fn probe(&self, request: Request, may_expire: bool) -> Box<Self> {
         Box::new(Self {
             under_way: Some(UnderWay::new(request)),
