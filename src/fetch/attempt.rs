@@ -165,7 +165,8 @@ impl<R: Clone + Send + Sync> Job<R> {
         let next = match error.decision {
             RetryDecision::None if self.is_probe => return (result, None),
             RetryDecision::None => {
-                let acted = error.acted || under_way.chain.only_reads();
+                let is_redirected = under_way.chain.only_reads() && error.health != Health::InDoubt;
+                let acted = error.acted || is_redirected;
                 let end = self.end(error.failure, Standing::Rejected { acted }, under_way);
                 return (result, Some(end));
             }

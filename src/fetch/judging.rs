@@ -3,7 +3,6 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::header::ACCEPT;
 use url::Position;
 
 use super::attempt::HopObserver;
@@ -25,6 +24,18 @@ impl<R: Clone> Job<R> {
     ) -> Result<bool, AttemptError> {
         let endpoint = self.endpoint;
         let rules = &endpoint.rules;
+        if under_way.chain.has_landed_on_page(page, endpoint) {
+            let failure = rules
+                .unfit(
+                    "it was redirected to a page of HTML, and may not have been acted on",
+                    page,
+                )
+                .with_hint("--response text takes such a page as the answer");
+            return Err(AttemptError {
+                acted: false,
+                ..AttemptError::new(failure, Health::InDoubt, RetryDecision::None)
+            });
+        }
         let mut asked = self.asked(under_way);
         asked.is_told_to_wait =
             limits.has_retry_after() || page.status == 403 && limits.says_when();
@@ -61,7 +72,12 @@ impl<R: Clone> Job<R> {
                     RetryDecision::Retry,
                 ));
             }
-            Verdict::Failed(failure) => {
+            Verdict::Failed(mut failure) => {
+                let is_counted =
+                    (endpoint.paging.as_ref()).is_some_and(|pages| pages.next.is_none());
+                if page.status == 404 && is_later_page && is_counted {
+                    failure.hint = Some("if the service ends its pages with a 404, add --miss 404");
+                }
                 return Err(AttemptError::of_response(
                     failure,
                     page,
@@ -105,11 +121,8 @@ impl<R: Clone> Job<R> {
         let request = &under_way.chain.request;
         // `--json` sets `Accept` too, and many a webhook answers such a request with HTML all the
         // same. So the header counts only for a lookup.
-        let accepts_only_json = || {
-            let accept = request.headers.get(ACCEPT);
-            !self.endpoint.policy.side_effects
-                && accept.is_some_and(|types| types.as_bytes().ends_with(b"json"))
-        };
+        let accepts_only_json =
+            || !self.endpoint.policy.side_effects && under_way.chain.accepts_only_json();
         Asked {
             text: RequestText {
                 target: &request.url[Position::BeforePath..],

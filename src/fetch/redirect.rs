@@ -13,7 +13,7 @@ use url::Url;
 use super::endpoint::Endpoint;
 use crate::failure::{Failure, Kind};
 use crate::request::{Request, take_login};
-use crate::response::{Response, excerpt};
+use crate::response::{Format, Response, excerpt, media_type};
 use crate::secret::Secrets;
 
 /// The only headers that are sent on to another origin. The two conditional headers are here
@@ -37,6 +37,8 @@ pub struct RedirectChain {
     /// returns there. Otherwise the other origin could have the credentials sent to a URL of its
     /// choice.
     pub has_crossed_origin: bool,
+    /// A side effect was answered with a 302, which is also how a service sends a client to log in.
+    may_not_have_acted: bool,
     redirects: u32,
     cookies: Option<Box<CookieStore>>,
 }
@@ -47,6 +49,7 @@ impl RedirectChain {
             request,
             first: None,
             has_crossed_origin: false,
+            may_not_have_acted: false,
             redirects: 0,
             cookies: None,
         }
@@ -68,7 +71,15 @@ impl RedirectChain {
         let refuse = |cause: String| Failure::new(Kind::Redirect, cause).with_status(page.status);
         let location = String::from_utf8_lossy(page.headers[LOCATION].as_bytes());
         let shown = || excerpt(location.as_bytes(), endpoint.rules.secrets);
-        if self.has_side_effects(endpoint) && page.status < 303 {
+        // Some services, such as Google Apps Script, act on a request and then answer 302. But one
+        // that only corrects the scheme, the host or a final slash has not acted.
+        let is_corrected = self.resolve(&location).is_none_or(|to| {
+            let from = &self.request.url;
+            to.path().trim_end_matches('/') == from.path().trim_end_matches('/')
+                && to.query() == from.query()
+        });
+        let has_side_effects = self.has_side_effects(endpoint);
+        if has_side_effects && (page.status == 301 || page.status == 302 && is_corrected) {
             let failure = refuse(format!(
                 "a request with side effects is not redirected to {}",
                 shown()
@@ -90,11 +101,13 @@ impl RedirectChain {
         if endpoint.chain_cookies {
             self.keep_cookies(&page.headers);
         }
-        let method = match page.status {
-            303 if self.request.method != Method::HEAD => Method::GET,
-            _ => self.request.method.clone(),
-        };
-        let keeps_body = page.status != 303 && self.request.body.is_some();
+        self.may_not_have_acted |= has_side_effects && page.status == 302;
+        let points_to_result = page.status == 303 || has_side_effects && page.status == 302;
+        let mut method = self.request.method.clone();
+        if points_to_result && method != Method::HEAD {
+            method = Method::GET;
+        }
+        let keeps_body = !points_to_result && self.request.body.is_some();
         self.go_to(url, method, keeps_body, endpoint)
             .map_err(refuse)
     }
@@ -129,10 +142,27 @@ impl RedirectChain {
         self.go_to(url, method, body.is_some(), endpoint).is_ok()
     }
 
-    /// Whether the current hop is a side effect. After a 303 it is not: the server has acted, and
+    /// Whether the current hop is a side effect. After a 302 or 303 it is not: the server has acted, and
     /// the remaining hops only read.
     pub fn has_side_effects(&self, endpoint: &Endpoint) -> bool {
         endpoint.policy.side_effects && !self.only_reads()
+    }
+
+    /// Whether a side effect has been redirected to a web page, where the step expects none. That is
+    /// most likely a login page, and then the service has not acted.
+    pub fn has_landed_on_page(&self, page: &Response, endpoint: &Endpoint) -> bool {
+        let is_redirected_side_effect =
+            endpoint.policy.side_effects && self.only_reads() && self.first.is_some();
+        is_redirected_side_effect
+            && (200..300).contains(&page.status)
+            && media_type(&page.headers).is_some_and(|media| media.contains("html"))
+            && endpoint.rules.format == Format::Auto
+            && (self.may_not_have_acted || endpoint.rules.needs_json || self.accepts_only_json())
+    }
+
+    pub fn accepts_only_json(&self) -> bool {
+        let accept = self.request.headers.get(ACCEPT);
+        accept.is_some_and(|types| types.as_bytes().ends_with(b"json"))
     }
 
     pub fn only_reads(&self) -> bool {

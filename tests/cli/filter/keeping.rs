@@ -161,3 +161,11 @@ fn a_record_that_is_fed_back_is_sent_without_its_error() {
     post().arg("failed").run().assert_code(0);
     assert_eq!(server.requests()[1].text(), r#"{"k":1}"#);
 }
+
+#[test]
+fn a_404_after_the_last_counted_page_gets_a_hint() {
+    let server = Server::sequence([Reply::json("[1]"), Reply::status(404)]);
+    enrich(&["-n", &server.url("/?page=${@page}"), "--split", "."])
+        .run()
+        .assert_stderr_has("--miss 404");
+}

@@ -133,9 +133,9 @@ fn side_effects_follow_307_and_308_with_their_body_and_303_with_a_get() {
 }
 
 #[test]
-fn side_effects_fail_on_301_and_302() {
-    for status in [301, 302] {
-        let server = redirecting(status, "/b");
+fn side_effects_fail_on_a_301_and_on_a_302_that_only_corrects_the_url() {
+    for (status, to) in [(301, "/b"), (302, "/a/"), (302, "https://other.invalid/a")] {
+        let server = redirecting(status, to);
         look_up(&server)
             .args(&["--body", "[1]"])
             .lines(&[record("a")])
@@ -143,6 +143,27 @@ fn side_effects_fail_on_301_and_302() {
             .assert_code(1)
             .assert_stderr_has(&status.to_string());
         assert_eq!(server.targets(), ["/a"]);
+    }
+}
+
+#[test]
+fn a_side_effect_follows_a_302_with_a_get_and_is_in_doubt_at_a_login_page() {
+    let page = || Reply::bytes("text/html", "<html>Sign in</html>");
+    for (status, body_flag, landing, code) in [
+        (302, "--json", Reply::json(7), 0),
+        (302, "--body", page(), 1),
+        (303, "--json", page(), 1),
+        (303, "--body", page(), 0),
+    ] {
+        let server = Server::sequence([Reply::redirect(status, "/b"), landing]);
+        let output = look_up(&server)
+            .args(&[body_flag, "[1]", "--failed", "failed"])
+            .lines(&[record("a")])
+            .run();
+        output.assert_code(code);
+        let sent = server.requests();
+        assert_eq!((&*sent[1].method, sent[1].body.len()), ("GET", 0));
+        assert!(!output.dir.read("failed").contains("_enrich"));
     }
 }
 
