@@ -146,11 +146,29 @@ def export(bench: Bench) -> Result:
         command.check(digest(items(pages)))
         return command
 
-    million, ten_million = bench.medians(checked(1_000), checked(10_000))
+    def rows(pages: int) -> Iterator[bytes]:
+        yield b"page,status,customer,total,currency,_other\n"
+        for page in range(1, pages + 1):
+            yield b"%d,paid,cus_1001,1250,usd,\n" % page * 999
+            yield b"%d,open,,,,\n" % page
+
+    def as_csv(pages: int) -> Command:
+        command = Command([*checked(pages).arguments, "--to", "csv"])
+        command.check(digest(rows(pages)))
+        return command
+
+    jobs = checked(1_000), checked(10_000), as_csv(1_000), as_csv(10_000)
+    million, ten_million, csv_million, csv = bench.medians(*jobs)
+    through_miller = Command(["sh", "-c", '"$@" | mlr --ijsonl --ocsv unsparsify', "sh", *jobs[0].arguments])
     return Result(
         [
             Figure("items a second", 10**7 / ten_million.seconds, COUNT),
             Figure("a million items: peak memory", million.mib, MIB, "under", 64),
             Figure("ten million: peak memory against that", ten_million.mib / million.mib, TIMES, "at most", 1.05),
+            Figure("as CSV: speed against JSON Lines", ten_million.seconds / csv.seconds, TIMES, "at least", 0.5),
+            Figure("as CSV, ten million: peak memory against one", csv.mib / csv_million.mib, TIMES, "at most", 1.05),
+            Figure(
+                "as CSV: speed against Miller", through_miller.seconds() / csv_million.seconds, TIMES, "at least", 1
+            ),
         ]
     )
