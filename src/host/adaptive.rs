@@ -31,10 +31,6 @@ const NO_HELP_BELOW: f64 = 0.7;
 const SHORT_PAUSE: Duration = Duration::from_secs(1);
 /// A pause longer than this was an outage, and not the wait for a rate limit's next window.
 const LONGEST_WINDOW: Duration = Duration::from_secs(70);
-/// At a host with a real limit, each period after the first `PERIODS_TO_SETTLE` has at least
-/// `LEAST_ANSWERS` answers. Fewer answers show a host that comes and goes.
-const PERIODS_TO_SETTLE: u32 = 3;
-const LEAST_ANSWERS: u64 = 4;
 /// The share of the mean latency that each answer replaces.
 const LATENCY_WEIGHT: f64 = 0.1;
 /// A request that takes this many latencies no longer keeps the next request waiting.
@@ -216,9 +212,7 @@ impl AdaptiveLimit {
             self.slow_down(length, pause, was_away);
         }
         // A limit of so many in each window lets as many through, however slowly they are sent.
-        let has_fewer = answers < self.most_answers / 2
-            || self.periods > PERIODS_TO_SETTLE && answers < LEAST_ANSWERS;
-        let comes_and_goes = was_away && has_fewer && !was_told;
+        let comes_and_goes = was_away && answers < self.most_answers / 2 && !was_told;
         self.most_answers = answers.max(self.most_answers / 2);
         if comes_and_goes || pause > LONGEST_WINDOW || self.rate < self.proven * NO_HELP_BELOW {
             *self = Self {

@@ -18,6 +18,7 @@ const MOSTLY: f64 = 0.8;
 /// With quicker answers than this, the processor is the limit rather than the wait.
 const SLOW_ANSWER: Duration = Duration::from_millis(5);
 
+#[derive(Default)]
 pub(super) struct Concurrency {
     pub limit: usize,
     most: usize,
@@ -60,12 +61,8 @@ impl Concurrency {
             },
             most: policy.jobs,
             is_auto: policy.auto_jobs,
-            run: Totals::default(),
-            period: Totals::default(),
-            period_began: None,
-            before: None,
-            periods_to_hold: 0,
             next_hold: FIRST_HOLD,
+            ..Self::default()
         }
     }
 

@@ -23,11 +23,13 @@ pub struct Allowance {
     pub budget: Option<f64>,
 }
 
+#[derive(Default)]
 struct StepCost {
     in_flight: u32,
     cost: Cost,
 }
 
+#[derive(Default)]
 pub(super) struct Ledger {
     allowance: Allowance,
     requests: u64,
@@ -66,27 +68,12 @@ impl Ledger {
             .filter(|policy| policy.jobs > 0 && !policy.sends_batches);
         Self {
             allowance,
-            requests: 0,
-            spent: 0.0,
             costs: with_cost
-                .map(|(step, _)| {
-                    (
-                        step,
-                        StepCost {
-                            in_flight: 0,
-                            cost: Cost::default(),
-                        },
-                    )
-                })
+                .map(|(step, _)| (step, StepCost::default()))
                 .collect(),
-            denial: None,
-            jobs_under_way: 0,
-            open_records: BTreeMap::new(),
-            owed: 0,
-            ended_records: 0,
-            sent_by_ended: 0,
             least_need: unbatched.count().max(1) as u64,
             is_open_ended: policies.iter().any(|policy| policy.is_open_ended),
+            ..Self::default()
         }
     }
 

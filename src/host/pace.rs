@@ -122,7 +122,12 @@ impl Pace {
         }
         match &mut limits.quota {
             Some(reported) => {
-                quota.interpret(reported, is_throttled, sent, max_wait, now);
+                if quota
+                    .reading
+                    .interpret(reported, is_throttled, sent, max_wait, now)
+                {
+                    quota.forget();
+                }
                 quota.observe(*reported, sent, self.latest.serial, now);
             }
             None => quota.assume_spent(matches!(health, Health::Succeeded | Health::Answered), now),

@@ -14,6 +14,14 @@ pub(super) struct QueuedJob<J> {
     pub job: J,
 }
 
+impl<J> QueuedJob<J> {
+    /// A hop that has not been tried.
+    pub fn new(rank: Rank, job: J) -> Self {
+        let budget = RetryBudget::default();
+        Self { rank, budget, job }
+    }
+}
+
 /// What becomes of a parked job once its host has been seen well.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Fate {

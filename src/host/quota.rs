@@ -20,7 +20,7 @@ const LONG_WINDOW: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub(super) struct Quota {
     window: Option<QuotaWindow>,
-    reading: ResetReading,
+    pub reading: ResetReading,
     /// A request was throttled although it had waited for the earliest possible reset. From then on
     /// requests wait for the latest possible reset, and a grain more.
     cautious: bool,
@@ -42,21 +42,9 @@ struct QuotaWindow {
 }
 
 impl Quota {
-    /// Rewrites the reset as the time until one more request may go.
-    pub fn interpret(
-        &mut self,
-        reported: &mut ReportedQuota,
-        is_throttled: bool,
-        sent: Stamp,
-        max_wait: Duration,
-        now: Instant,
-    ) {
-        if self
-            .reading
-            .interpret(reported, is_throttled, sent, max_wait, now)
-        {
-            self.window = None;
-        }
+    /// Forgets the window, since its reset was read in the wrong unit.
+    pub fn forget(&mut self) {
+        self.window = None;
     }
 
     /// Takes in an answer to the request `sent`. `serial` is that of the latest request sent.

@@ -12,7 +12,7 @@ use super::ledger::{Allowance, Ledger};
 use super::notice::{Wait, rate_too_low};
 use super::policy::{Origin, Policy};
 use super::queue::QueuedJob;
-use super::retry::{Delays, RetryBudget};
+use super::retry::Delays;
 use super::state::Host;
 use super::step::{HostContext, Supply};
 use super::ticket::{HostId, Rank, Ticket};
@@ -354,13 +354,8 @@ impl<J: Work> Scheduler<J> {
     }
 
     fn enqueue(&mut self, id: HostId, step: usize, rank: Rank, job: J, now: Instant) {
-        let request = QueuedJob {
-            rank,
-            budget: RetryBudget::default(),
-            job,
-        };
         let (at_host, _) = host(&mut self.hosts, id).step(step, &self.steps[step].policy);
-        at_host.push(request, now);
+        at_host.push(QueuedJob::new(rank, job), now);
         self.review(id, now);
     }
 

@@ -114,13 +114,13 @@ impl<J> HostStep<J> {
             job,
         };
         match result.next {
-            // A probe that is not ready would be sent again at once, and perhaps for ever.
-            Next::Retry(_) if ticket.is_probe() && health.is_not_ready() => context.unfinished -= 1,
+            // A probe that is not ready is dropped. It would be sent again at once, perhaps for ever.
             Next::Retry(job) | Next::Final(job) | Next::Denied(job) if ticket.is_probe() => {
                 context.unfinished -= 1;
-                self.probes.keep(job);
+                if !health.is_not_ready() {
+                    self.probes.keep(job);
+                }
             }
-            Next::Follow(..) if ticket.is_probe() => context.unfinished -= 1,
             Next::Done => context.unfinished -= 1,
             Next::Follow(origin, job) => return Some((origin, job)),
             Next::Retry(job) => self.retry(&attempt, queued(job), pace, context),
@@ -245,9 +245,8 @@ impl<J> HostStep<J> {
             && (pace.congestion).failed(now - ticket.sent.at, pace.in_flight + 1);
         let is_load = attempt.is_throttled
             || health == Health::Trouble && !has_timed_out && pace.limit.fails_under_load;
-        // A job that looks bad does not slow the host either, unless other jobs are failing too.
-        let is_one_of_several = health == Health::Throttled && self.breaker.streak > 0;
-        if is_load && (!looks_bad || is_one_of_several) {
+        // A job that looks bad does not slow the host either.
+        if is_load && !looks_bad {
             pace.limit.throttled(ticket.sent.at, told.is_some(), now);
         } else if !is_open && !is_load {
             pace.limit.answered(ticket.sent.at, now);

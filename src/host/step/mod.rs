@@ -16,7 +16,7 @@ use super::pace::Pace;
 use super::policy::Policy;
 use super::probes::Probes;
 use super::queue::{HostQueue, QueuedJob};
-use super::retry::{Delays, RetryBudget};
+use super::retry::Delays;
 use super::ticket::{HostId, Rank, Ticket, Trial};
 
 /// How long a step's first request goes alone, so that its headers can set the pace.
@@ -275,12 +275,7 @@ impl<J> HostStep<J> {
                 && let Some(job) = self.probes.send()
             {
                 context.unfinished += 1;
-                let probe = QueuedJob {
-                    rank: Rank::default(),
-                    budget: RetryBudget::default(),
-                    job,
-                };
-                return Some((trial, probe));
+                return Some((trial, QueuedJob::new(Rank::default(), job)));
             }
         }
         None
@@ -395,14 +390,12 @@ impl<J> HostStep<J> {
         if let Some(until) = ahead(pace.told_until) {
             return Some((Reason::Told, until));
         }
-        if self.sends_trials(supply) {
-            match (self.breaker.cause(), self.deadline()) {
-                (Some(Health::Trouble), Some((until, _))) => {
-                    return Some((Reason::Down(last()), until));
-                }
-                (Some(Health::Forbidden), Some((until, _))) => {
-                    return Some((Reason::Forbidden(last()), until));
-                }
+        if self.sends_trials(supply)
+            && let Some((until, _)) = self.deadline()
+        {
+            match self.breaker.cause() {
+                Some(Health::Trouble) => return Some((Reason::Down(last()), until)),
+                Some(Health::Forbidden) => return Some((Reason::Forbidden(last()), until)),
                 _ => {}
             }
         }

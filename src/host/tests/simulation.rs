@@ -425,7 +425,12 @@ impl Run<'_> {
                 } else {
                     Health::Succeeded
                 };
-                (health, Next::Follow(origin(host), Hop { host, ..hop }))
+                // A probe follows redirects within its hop, so it never hands a next hop back.
+                if hop.is_probe {
+                    (health, Next::Done)
+                } else {
+                    (health, Next::Follow(origin(host), Hop { host, ..hop }))
+                }
             }
             _ if reply.has_phrase => (Health::Throttled, Next::Retry(hop)),
             429 | 503 | 529 => (Health::Throttled, Next::Retry(hop)),
