@@ -6,9 +6,9 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::headers::RateLimitHeaders;
-use super::notice::Wait;
 use super::policy::Origin;
 use super::rate::Rate;
+use super::wait::Wait;
 
 /// What the scheduler needs to know of a job.
 pub trait Work {

@@ -26,6 +26,7 @@ mod step;
 #[cfg(test)]
 mod tests;
 mod ticket;
+mod wait;
 
 pub use self::event::{
     AttemptResult, Cost, Demand, Denial, Health, HopFailure, HostEvent, Next, Work,
@@ -33,9 +34,9 @@ pub use self::event::{
 pub use self::guard::HostGuard;
 pub use self::headers::RateLimitHeaders;
 pub use self::ledger::{Allowance, rounded};
-pub use self::notice::Wait;
 pub use self::policy::{Origin, Policy};
 pub use self::probes::PROBES_KEPT;
 pub use self::rate::{Rate, time_for};
 pub use self::scheduler::Scheduler;
 pub use self::ticket::Ticket;
+pub use self::wait::Wait;

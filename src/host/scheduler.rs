@@ -9,13 +9,14 @@ use foldhash::HashMap;
 use super::concurrency::Concurrency;
 use super::event::{AttemptResult, Demand, Denial, HostEvent, Next, Work};
 use super::ledger::{Allowance, Ledger};
-use super::notice::{Wait, rate_too_low};
+use super::notice::rate_too_low;
 use super::policy::{Origin, Policy};
 use super::queue::QueuedJob;
 use super::retry::Delays;
 use super::state::Host;
 use super::step::{HostContext, Supply};
 use super::ticket::{HostId, Rank, Ticket};
+use super::wait::Wait;
 use crate::duration::FOREVER;
 
 /// Idle hosts are forgotten when there are this many hosts, or twice as many as the last sweep kept.

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use super::event::HostEvent;
-use super::notice::{Reason, Wait};
 use super::pace::Pace;
 use super::policy::{Origin, Policy};
 use super::step::{HostContext, HostStep, Supply};
+use super::wait::{Reason, Wait};
 
 /// A pause that the host imposes is announced if it is this long.
 const LONG_PAUSE: Duration = Duration::from_millis(1500);

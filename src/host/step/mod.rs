@@ -11,13 +11,14 @@ use std::time::{Duration, Instant};
 
 use super::breaker::{Choices, CircuitBreaker, FAIL_FAST_PAUSE, FIRST_THRESHOLD, WaitLimit};
 use super::event::{Health, HopFailure, HostEvent};
-use super::notice::{self, Reason};
+use super::notice;
 use super::pace::Pace;
 use super::policy::Policy;
 use super::probes::Probes;
 use super::queue::{HostQueue, QueuedJob};
 use super::retry::Delays;
 use super::ticket::{HostId, Rank, Ticket, Trial};
+use super::wait::Reason;
 
 /// How long a step's first request goes alone, so that its headers can set the pace.
 const FIRST_ALONE: Duration = Duration::from_secs(1);
