@@ -42,6 +42,8 @@ pub struct Driver {
     pub saving: usize,
     unread_marks: Vec<(u64, FileKey)>,
     warnings: Vec<String>,
+    /// A list has changed since an earlier run stopped inside it, so items may be repeated or missing.
+    pub has_resumed_inexactly: bool,
 }
 
 impl Driver {
@@ -70,6 +72,7 @@ impl Driver {
             saving: 0,
             unread_marks: Vec::new(),
             warnings: Vec::new(),
+            has_resumed_inexactly: false,
         }
     }
 
@@ -277,9 +280,12 @@ impl Driver {
                     ..earlier.clone()
                 }
             }
-            Some(_) => self.warnings.push(format!(
-                "{location}: its request has changed since the stop, so its items start again"
-            )),
+            Some(_) => {
+                self.has_resumed_inexactly = true;
+                self.warnings.push(format!(
+                    "{location}: its request has changed since the stop, so its items start again"
+                ))
+            }
             None => {}
         }
         at.page.reveal(self.plan.secrets, &at.request);
@@ -389,6 +395,7 @@ impl Driver {
             && let Some(splitting) = &mut parent.splitting
             && splitting.note_list()
         {
+            self.has_resumed_inexactly = true;
             self.warnings.push(format!(
                 "{}: its list has changed since the stop, so items around number {} may be repeated or missing",
                 parent.record.capsule.location,

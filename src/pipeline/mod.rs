@@ -268,6 +268,11 @@ impl Pipeline {
         &self.driver.builder.workspace.matches
     }
 
+    /// Whether items may be repeated or missing, because a list changed between two runs.
+    pub fn has_resumed_inexactly(&self) -> bool {
+        self.driver.has_resumed_inexactly
+    }
+
     /// Whether every record has been committed.
     pub fn is_done(&self) -> bool {
         let window = self.window();

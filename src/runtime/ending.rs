@@ -132,7 +132,7 @@ pub fn conclude(
     reporter.flush_log();
     let mut exit = match &stop {
         Some(stop) => stop.exit(),
-        None if tally.errors > 0 => Exit::RecordsFailed,
+        None if tally.errors > 0 || pipeline.has_resumed_inexactly() => Exit::RecordsFailed,
         None => Exit::Success,
     };
     if let Some(mut file) = stats {

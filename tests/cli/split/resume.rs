@@ -190,7 +190,7 @@ fn a_list_that_has_changed_since_the_stop_is_named() {
     command()
         .in_dir(&first.dir)
         .run()
-        .assert_code(0)
+        .assert_code(1)
         .assert_stderr_has("its list has changed");
 }
 
