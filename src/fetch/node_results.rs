@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::capsule::json;
 use crate::expr::XPath;
-use crate::failure::Failure;
+use crate::failure::{Failure, Kind};
 use crate::response::Content;
 
 pub struct NodeResults {
@@ -38,11 +38,10 @@ impl NodeResults {
 
     /// An array with an object for each node, which holds the node's XML and its echo.
     pub fn read(&self, content: &Content) -> Result<Bytes, Failure> {
-        let list = content
-            .evaluate(&[&self.list])?
-            .pop()
-            .flatten()
-            .unwrap_or_default();
+        let Some(list) = content.evaluate(&[&self.list])?.pop().flatten() else {
+            let cause = "the document has no list at --batch-results";
+            return Err(Failure::new(Kind::Response, cause));
+        };
         let mut results = Vec::new();
         for node in json::elements(&list).into_iter().flatten() {
             let echo =

@@ -77,7 +77,11 @@ fn list_in(
     }
     let found = source.read(&content)?;
     check_list(source, &content, found.as_ref(), false, rules).map_err(|failure| {
-        failure.with_hint("if the service leaves out an empty list, write it as '.items // []'")
+        failure.with_hint(if source.reads_xml() {
+            "a path starts inside the root element; if the service leaves out an empty list, write it as xpath://item"
+        } else {
+            "if the service leaves out an empty list, write it as '.items // []'"
+        })
     })?;
     match found {
         Some(list) if list.starts_with(b"[") => Ok(Some(list)),

@@ -69,7 +69,7 @@ pub fn check_list(
     let lacks_list = match source.list_read(content)? {
         Some([b'[' | b'n', ..]) => false,
         Some(_) => had_list,
-        None => had_list || found.is_none() && source.reads_field(),
+        None => had_list || found.is_none() && (source.reads_field() || source.reads_xml()),
     };
     let what = if lacks_list {
         "no list"

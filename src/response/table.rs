@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 
 use crate::capsule::{Capsule, Location};
@@ -10,6 +10,15 @@ use crate::input::{Columns, FrameKind, Framing, Input, InputSettings, RowDecoder
 
 /// `text` is UTF-8.
 pub fn rows(text: Bytes, is_tsv: bool) -> Result<Bytes> {
+    // Any text can be read as a table of one column, so a login page would give rows or an empty list.
+    let start = text.trim_ascii_start();
+    let start = start[..start.len().min(16)].to_ascii_lowercase();
+    ensure!(
+        ![&b"<!"[..], b"<html", b"<?xml"]
+            .iter()
+            .any(|sign| start.starts_with(sign)),
+        "the body is HTML or XML, and no table"
+    );
     let options = TableOptions {
         is_tsv,
         pads_rows: true,

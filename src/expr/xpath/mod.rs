@@ -5,6 +5,7 @@ mod expression;
 mod fragment;
 mod html;
 mod limits;
+mod lost_list;
 mod node;
 #[cfg(test)]
 mod tests;
@@ -73,7 +74,7 @@ impl XPath {
 }
 
 /// Parses the document once, and gives each expression's result as JSON text, or `None` where nothing
-/// matched.
+/// matched. A list of nodes may be empty, and is `None` only if the document has no place for it.
 pub fn evaluate(markup: Markup, expressions: &[&XPath]) -> Result<Vec<Option<Vec<u8>>>, String> {
     let searches = expressions.iter().any(|xpath| xpath.searches);
     run_blocking_if(searches || markup.body.len() > SMALL_DOCUMENT, || {
@@ -88,13 +89,7 @@ fn parse_and_run(markup: Markup, expressions: &[&XPath]) -> Result<Vec<Option<Ve
         .map_err(String::clone)
         .and_then(|text| parse(text, limits::MAX_DEPTH));
     // Servers often label XML as HTML, whose parser would lower its names and move its elements.
-    let is_other_xml = as_xml.as_ref().is_ok_and(|document| {
-        !document
-            .root_element()
-            .tag_name()
-            .name()
-            .eq_ignore_ascii_case("html")
-    });
+    let is_other_xml = as_xml.as_ref().is_ok_and(|document| !is_html(document));
     let converted;
     let document = if markup.is_html && !is_other_xml {
         converted = html::to_xml(markup.body, markup.charset)?;
@@ -103,9 +98,13 @@ fn parse_and_run(markup: Markup, expressions: &[&XPath]) -> Result<Vec<Option<Ve
         as_xml?
     };
     let result = |xpath: &&XPath| match run(&xpath.expression, &xpath.siblings, &document) {
-        Ok(Value::NodeSet(nodes)) if xpath.lists_nodes => Ok(Some(json::array(
-            nodes.iter().map(|node| json::quote(node.to_xml())),
-        ))),
+        Ok(Value::NodeSet(nodes)) if xpath.lists_nodes => {
+            if nodes.is_empty() && lost_list::is_lost(&xpath.expression, &document) {
+                return Ok(None);
+            }
+            let items = nodes.iter().map(|node| json::quote(node.to_xml()));
+            Ok(Some(json::array(items)))
+        }
         Ok(_) if xpath.lists_nodes => {
             Err("XPath: the expression gives no nodes, so no list".into())
         }
@@ -113,6 +112,11 @@ fn parse_and_run(markup: Markup, expressions: &[&XPath]) -> Result<Vec<Option<Ve
         Err(error) => Err(format!("XPath: {error}")),
     };
     expressions.iter().map(result).collect()
+}
+
+fn is_html(document: &Document) -> bool {
+    let root = document.root_element().tag_name();
+    root.name().eq_ignore_ascii_case("html")
 }
 
 fn parse(text: &str, max_depth: usize) -> Result<Document<'_>, String> {

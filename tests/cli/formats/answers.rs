@@ -195,3 +195,48 @@ fn html_that_nests_too_deeply_fails_its_record() {
         .assert_code(1)
         .assert_stderr_has("nests more than 512");
 }
+
+#[test]
+fn a_document_of_another_kind_is_no_empty_list() {
+    let login = || Reply::bytes("text/html", "<!DOCTYPE html><title>Log in</title><form>");
+    let xml = |text| Reply::bytes("text/xml", text);
+    for (reply, list) in [
+        (login(), "xpath:channel/item"),
+        (login(), "xpath://item"),
+        (login(), "xpath:entry"),
+        (xml("<error>no</error>"), "xpath:channel/item"),
+        (xml("<error>no</error>"), "xpath:/rss/channel/item"),
+        (xml(""), "xpath:entry"),
+    ] {
+        run(reply, &["--split", list])
+            .assert_code(1)
+            .assert_stderr_has("no list");
+    }
+    for (reply, list) in [
+        (login(), "xpath://tr/td/a"),
+        (login(), "xpath://div[@class='hit']/x-card"),
+        (xml("<rss><channel/></rss>"), "xpath:channel/item/title"),
+        (xml("<rss><channel/></rss>"), "xpath:channel[@a]/item"),
+        (xml("<rss/>"), "xpath://item"),
+        (xml("<feed/>"), "xpath:entry"),
+    ] {
+        run(reply, &["--split", list])
+            .assert_code(0)
+            .assert_stdout("");
+    }
+    run(login(), &["--split", ".", "--response", "csv"])
+        .assert_code(1)
+        .assert_stderr_has("no table");
+    let server = Server::always(login());
+    enrich(&[&server.url("/?ids=${batch}"), "--batch", "2"])
+        .args(&[
+            "--batch-results",
+            "xpath:user",
+            "--batch-match",
+            "xpath:@id",
+        ])
+        .lines(&["a", "b"])
+        .run()
+        .assert_code(1)
+        .assert_stderr_has("no list at --batch-results");
+}
