@@ -200,10 +200,15 @@ impl Link {
             None if needs_length => self.agent.run(request.map(|()| &b""[..])),
             None => self.agent.run(request),
         };
-        if result.is_ok() {
-            self.exchanges += 1;
+        let response = result.map_err(|error| self.error(error))?;
+        self.exchanges += 1;
+        // A success would otherwise be reported for a file of which the server has only the start.
+        if response.status().is_success() && self.activity.cut_short.get() {
+            let status = response.status().as_u16();
+            let message = format!("the server answered {status} without reading the whole request");
+            return Err(TransportError::sent(Cause::Connection, message));
         }
-        result.map_err(|error| self.error(error))
+        Ok(response)
     }
 
     /// Explains an error of the current exchange.

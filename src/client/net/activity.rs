@@ -28,6 +28,8 @@ pub struct Activity {
     /// A new connection was opened for the exchange.
     pub connected: Flag,
     pub written: Flag,
+    /// The server stopped reading before the whole request was written.
+    pub cut_short: Flag,
     pub received: Flag,
     /// The server closed the connection.
     pub ended: Flag,
@@ -49,7 +51,13 @@ impl Flag {
 impl Activity {
     /// Forgets what happened in the last exchange.
     pub fn begin(&self) {
-        for flag in [&self.connected, &self.written, &self.received, &self.ended] {
+        for flag in [
+            &self.connected,
+            &self.written,
+            &self.cut_short,
+            &self.received,
+            &self.ended,
+        ] {
             flag.set(false);
         }
     }

@@ -32,6 +32,8 @@ pub struct Connection {
     /// Whether a write failed because the server had stopped reading. That is not yet an error,
     /// since the server may have sent a response that says why, such as a 413.
     write_refused: bool,
+    /// The error of a write that is reported only if no response follows it.
+    write_failure: Option<io::Error>,
 }
 
 impl Connection {
@@ -47,6 +49,7 @@ impl Connection {
             activity,
             last_read: Instant::now(),
             write_refused: false,
+            write_failure: None,
         }
     }
 
@@ -60,18 +63,23 @@ impl Connection {
             Some(tls) => write_tls(tls, &mut *self.wire, bytes),
             None => self.wire.write_all(bytes),
         };
-        match result {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
-                ) =>
-            {
-                self.write_refused = true;
-                Ok(())
+        let Err(error) = result else {
+            return Ok(());
+        };
+        if !matches!(
+            error.kind(),
+            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+        ) {
+            // A server that has refused the request may leave the connection open, and the write then
+            // times out although a response has come.
+            if self.wire.is_quiet() {
+                return Err(failure(error));
             }
-            result => result.map_err(failure),
+            self.write_failure = Some(error);
         }
+        self.write_refused = true;
+        self.activity.cut_short.set(true);
+        Ok(())
     }
 
     fn restore_authorization(&mut self, amount: usize) {
@@ -115,7 +123,10 @@ impl Transport for Connection {
             Some(tls) => read_tls(tls, &mut *self.wire, buffer),
             None => self.wire.read(buffer),
         };
-        let amount = result.map_err(failure)?;
+        let amount = match (result, self.write_failure.take()) {
+            (Ok(0) | Err(_), Some(error)) | (Err(error), None) => return Err(failure(error)),
+            (Ok(amount), _) => amount,
+        };
         self.buffers.input_appended(amount);
         self.last_read = Instant::now();
         if amount > 0 {

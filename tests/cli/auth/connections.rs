@@ -282,6 +282,30 @@ fn a_refusal_that_comes_before_the_body_is_sent_is_reported() {
 }
 
 #[test]
+fn an_upload_that_is_answered_midway_fails_with_its_cause() {
+    for (status, stays_open, expected) in [
+        (413, false, "failed with 413"),
+        (413, true, "failed with 413"),
+        (200, false, "answered 200 without reading the whole request"),
+        (200, true, "answered 200 without reading the whole request"),
+    ] {
+        let (_test_is_running, test_has_ended) = std::sync::mpsc::channel::<()>();
+        let url = serve_once(move |mut stream| {
+            let response = format!("HTTP/1.1 {status} X\r\nContent-Length: 0\r\n\r\n");
+            stream.write_all(response.as_bytes()).unwrap();
+            if stays_open {
+                test_has_ended.recv().ok();
+            }
+        });
+        enrich(&["-n", &url, "-T", "file", "--read-timeout", "500ms"])
+            .file("file", vec![0; 24 << 20])
+            .run()
+            .assert_code(1)
+            .assert_stderr_has(expected);
+    }
+}
+
+#[test]
 fn an_upload_times_out_when_the_server_has_closed_its_side_and_reads_no_more() {
     let (_test_is_running, test_has_ended) = std::sync::mpsc::channel::<()>();
     let url = serve_once(move |stream| {
