@@ -2,7 +2,7 @@
 
 use super::export::{self, ExportFormat};
 use super::table::TableEncoder;
-use crate::capsule::{Capsule, Document};
+use crate::capsule::{Capsule, Document, json};
 use crate::input::{CellReader, FrameKind};
 
 /// The format of one output.
@@ -60,10 +60,14 @@ impl Encoder {
             }
             _ if record.kind == FrameKind::Blank => {}
             Self::Json => write_line(record, out),
-            Self::Export(_) => {
-                let is_edited = record.kind.is_decoded() && record.capsule.data.is_edited();
+            Self::Export(_) if record.kind.is_decoded() => {
+                let is_edited = record.capsule.data.is_edited();
                 export::enclose(is_edited, out, |out| write_line(record, out));
             }
+            Self::Export(_) if record.kind.starts_record() => {
+                export::enclose(false, out, |out| write_unread(record, out));
+            }
+            Self::Export(_) => {}
         }
     }
 }
@@ -81,6 +85,22 @@ fn write_line(record: Written, out: &mut Vec<u8>) {
     }
     if record.kind.ends_record() {
         out.push(b'\n');
+    }
+}
+
+/// Writes, for an export, a record that its format could not take.
+#[cold]
+fn write_unread(record: Written, out: &mut Vec<u8>) {
+    let data = &record.capsule.data;
+    match data.text() {
+        // An oversized record is never held whole, so no cell can hold it. Its row is empty.
+        _ if matches!(record.kind, FrameKind::Oversized { .. }) => out.push(b'\n'),
+        // A broken row's only member is that of `--error-key`, and the row's text is put before it.
+        [b'{', error @ ..] if record.capsule.is_row && error != b"}" => {
+            let row = json::quote(data.original());
+            out.extend([b"{\"data\":", &row[..], b",", error, b"\n"].concat());
+        }
+        _ => write_line(record, out),
     }
 }
 

@@ -248,3 +248,22 @@ fn the_hint_for_a_bare_item_works_for_both_kinds_of_page() {
         .assert_code(0)
         .assert_lines(&[r#"{"a":1}"#, r#"{"a":2}"#, r#"{"a":3}"#]);
 }
+
+#[test]
+fn a_record_that_cannot_be_read_is_one_row() {
+    let server = Server::start(upper);
+    let huge = json!({"k": "x".repeat(400_000)}).to_string();
+    look_up(&server)
+        .args(&["--to", "csv", "--max-record", "1000"])
+        .lines(&[r#"{"k":"a"}"#, &huge, r#"{"k":"b"}"#])
+        .run()
+        .assert_code(1)
+        .assert_stdout("k,v\na,A\n,\nb,B\n");
+    on_table(&server, "k,x\na,1,2\nb,1\n")
+        .args(&["--error-key", "e", "--columns", "v,data,e.message"])
+        .run()
+        .assert_code(1)
+        .assert_stdout(
+            "v,data,e.message\n,\"a,1,2\",the row has more cells than the header\nB,,\n",
+        );
+}
