@@ -10,6 +10,6 @@ pub use crate::input::{
     Columns, Decoder, FrameKind, Framing, Header, Input, InputSettings, OtherArrays, RowDecoder,
     TableOptions,
 };
-pub use crate::output::{Column, TableEncoder};
+pub use crate::output::{Column, TableEncoder, TableStart};
 pub use crate::response::next_link;
 pub use crate::secret::{Secrets, Vault};

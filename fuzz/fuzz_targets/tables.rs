@@ -5,7 +5,7 @@
 use csv::{QuoteStyle, ReaderBuilder, Terminator, WriterBuilder};
 use enrich::fuzzing::{
     Column, Columns, FrameKind, Framing, Header, InputSettings, Place, RowDecoder, TableEncoder,
-    TableOptions, json,
+    TableOptions, TableStart, json,
 };
 use enrich_fuzz::capsule;
 use enrich_fuzz::reading::{Framed, frame_twice, unpadded};
@@ -96,7 +96,13 @@ fn check_file(file: &[u8], framed: &Framed) {
             is_raw: true,
         }
     });
-    let encoder = TableEncoder::new(header, &columns, header.dialect.separator, false);
+    let encoder = TableEncoder::new(
+        header,
+        &columns,
+        header.dialect.separator,
+        false,
+        TableStart::AsRead,
+    );
     for row in framed
         .records
         .iter()

@@ -48,7 +48,7 @@ pub struct Header {
     pub file: String,
     /// An output of this table starts with a byte order mark.
     pub has_bom: bool,
-    /// The file's text up to the end of the header's last cell. It is empty under `--names`.
+    /// The file's text up to the end of the header's last cell. It is empty if only `--names` gives the header.
     pub text: Vec<u8>,
     /// Where in `text` the header's first cell starts. Title lines may stand before it.
     pub start: usize,
@@ -123,7 +123,7 @@ impl Header {
     }
 
     /// The header that `--names` stands for. Its separator is the one that gives the first row a cell
-    /// for each name.
+    /// for each name. A file of failed rows that has gained columns names those in a header of its own.
     fn of_names(text: &[u8], ended: bool, options: TableOptions, skip_lines: u64) -> Option<Self> {
         let terminator = find_terminator(text, ended, options)?;
         let mut lines = text.split_inclusive(|byte| *byte == terminator);
@@ -137,25 +137,48 @@ impl Header {
             return None;
         }
         let row = without_returns(line.strip_suffix(b"\n").unwrap_or(line));
-        let fits = |separator: &u8| {
-            let mut reader = CellReader::new(options.dialect(*separator, terminator));
-            reader.cells(row).len() == options.names.len()
-        };
+        let cells = |separator| CellReader::new(options.dialect(separator, terminator)).cells(row);
+        let given = Vec::from_iter(options.names.iter().map(|name| name.clone().into_bytes()));
+        let is_header = |cells: &[Vec<u8>]| cells.len() > given.len() && cells.starts_with(&given);
         let usual = options.usual_separator();
-        let found = [usual].iter().chain(SEPARATORS).copied().find(fits);
-        Some(Self {
+        // The first row may be short or broken, as is common in a file of failed rows. A separator
+        // that it has is then a better guess than one that it lacks.
+        let rank = |separator: &u8| {
+            let cells = cells(*separator);
+            let is_there = cells.len() > 1 && !options.is_tsv;
+            (
+                is_header(&cells),
+                cells.len() == given.len(),
+                is_there,
+                *separator == usual,
+            )
+        };
+        let found = SEPARATORS.iter().copied().rev().max_by_key(rank);
+        let separator = options.delimiter.or(found).unwrap_or(usual);
+        let mut header = Self {
             file: String::new(),
             has_bom: false,
             text: Vec::new(),
             start: 0,
             line_end: line_end(line.strip_suffix(b"\n").unwrap_or(line), terminator),
-            dialect: options.dialect(options.delimiter.or(found).unwrap_or(usual), terminator),
+            dialect: options.dialect(separator, terminator),
             names: options.names.to_vec(),
             padded: Vec::new(),
             lines: skip_lines,
             length,
             sample: Vec::new(),
-        })
+        };
+        let first = cells(separator);
+        if is_header(&first) {
+            let names = first
+                .iter()
+                .map(|name| String::from_utf8_lossy(name).into());
+            header.names = names.collect();
+            header.text = row.to_vec();
+            header.lines += 1;
+            header.length += line.len();
+        }
+        Some(header)
     }
 
     fn find(

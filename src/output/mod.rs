@@ -39,7 +39,7 @@ pub use self::position::{ItemPosition, PagePosition, item_numbers};
 pub use self::run_files::{RunFiles, checkpoint_path};
 pub use self::save::{SaveError, SaveJob, Saver};
 pub use self::staging::Staging;
-pub use self::table::{Column, TableEncoder};
+pub use self::table::{Column, TableEncoder, TableStart};
 
 use self::compressor::Compressor;
 use self::export::Export;

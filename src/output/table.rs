@@ -14,14 +14,29 @@ pub struct Column {
     pub is_raw: bool,
 }
 
+/// What stands above the rows of an output.
+#[derive(Clone, Copy)]
+pub enum TableStart {
+    /// The input's titles and header.
+    AsRead,
+    /// Nothing, since the table was read with `--names`. Only the first `width` columns of the input are
+    /// written. With no header to name them, any that a failed file has gained would shift the new cells.
+    Bare { width: usize },
+    /// Only what the same command needs in order to read the rows again with `--names`. That includes
+    /// a header if there are more columns than names.
+    ToFeedBack { given_names: usize },
+}
+
 pub struct TableEncoder {
     pub header: Vec<u8>,
     pub line_end: &'static [u8],
     pub dialect: Dialect,
     /// The dialect of the input. If it is another, every cell is written anew.
     input_dialect: Dialect,
-    /// How many columns the input has.
+    /// How many of the input's columns are written.
     width: usize,
+    /// The input has further columns, which are left out.
+    is_narrowed: bool,
     /// By the index of the input's columns, those that steps fill in place. The list ends at the last such column.
     filled: Vec<Option<Column>>,
     /// The columns that follow those of the input.
@@ -29,9 +44,18 @@ pub struct TableEncoder {
 }
 
 impl TableEncoder {
-    pub fn new(header: &Header, columns: &[Column], separator: u8, has_bom: bool) -> Self {
+    pub fn new(
+        header: &Header,
+        columns: &[Column],
+        separator: u8,
+        has_bom: bool,
+        start: TableStart,
+    ) -> Self {
         let named = |name: &String| columns.iter().find(|column| column.name == *name).cloned();
-        let names = header.member_names();
+        let mut names = header.member_names();
+        if let TableStart::Bare { width } = start {
+            names.truncate(width);
+        }
         let mut filled = Vec::from_iter(names.iter().map(named));
         while filled.pop_if(|column| column.is_none()).is_some() {}
         let added = Vec::from_iter(
@@ -49,6 +73,7 @@ impl TableEncoder {
             },
             input_dialect: header.dialect,
             width: names.len(),
+            is_narrowed: names.len() < header.names.len(),
             filled,
             added,
         };
@@ -56,21 +81,39 @@ impl TableEncoder {
         if has_bom {
             text.extend_from_slice(BYTE_ORDER_MARK);
         }
-        // A table that was read with `--names` has no header, and is written with none.
-        if !header.text.is_empty() {
-            // Titles are dropped with the separator, since a `sep=` line among them would be wrong.
-            let start = if table.converts() { header.start } else { 0 };
-            table.write_unchanged(&header.text[start..], &mut text);
-            for column in &table.added {
-                text.push(separator);
-                table
-                    .dialect
-                    .write_cell(Some(column.name.as_bytes()), &mut text);
+        match start {
+            TableStart::AsRead => {
+                // Titles are dropped with the separator, since a `sep=` line among them would be wrong.
+                let start = if table.converts() { header.start } else { 0 };
+                table.write_unchanged(&header.text[start..], &mut text);
+                table.end_header(&mut text);
             }
-            text.extend_from_slice(header.line_end);
+            TableStart::Bare { .. } => {}
+            TableStart::ToFeedBack { given_names } => {
+                let mut skipped = header.lines;
+                if !header.text.is_empty() {
+                    skipped -= 1;
+                }
+                // `--skip-lines` would drop the first rows if no lines stood above them.
+                text.extend(header.line_end.repeat(skipped as usize));
+                if table.width + table.added.len() > given_names {
+                    let names = header.names.iter().map(|name| Some(name.as_bytes()));
+                    table.dialect.write_cells(names, &mut text);
+                    table.end_header(&mut text);
+                }
+            }
         }
         table.header = text;
         table
+    }
+
+    /// Writes the names of the added columns, and the line ending.
+    fn end_header(&self, out: &mut Vec<u8>) {
+        for column in &self.added {
+            out.push(self.dialect.separator);
+            self.dialect.write_cell(Some(column.name.as_bytes()), out);
+        }
+        out.extend_from_slice(self.line_end);
     }
 
     fn converts(&self) -> bool {
@@ -81,7 +124,7 @@ impl TableEncoder {
     /// as the steps have left it. The caller keeps `reader` only so that its memory is reused.
     pub fn write_row(
         &self,
-        row: &[u8],
+        mut row: &[u8],
         kind: FrameKind,
         values: Option<&Document>,
         receipts: &[u8],
@@ -94,6 +137,11 @@ impl TableEncoder {
             None => Some(receipts),
         };
         let reader = reader.get_or_insert_with(|| CellReader::new(self.input_dialect));
+        if self.is_narrowed && kind.is_decoded() {
+            let mut end = 0;
+            reader.read(row, self.width, |_, range, _| end = range.end);
+            row = &row[..end];
+        }
         let start = out.len();
         match kind {
             FrameKind::Whole => self.write_filled(row, value_of, reader, out),

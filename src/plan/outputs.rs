@@ -6,7 +6,7 @@ use super::program::Program;
 use super::table::{TableUse, receipts_column};
 use crate::expr::MemberNames;
 use crate::input::{Dialect, Header, TableOptions};
-use crate::output::{Compression, Encoder, ExportFormat, TableEncoder};
+use crate::output::{Compression, Encoder, ExportFormat, TableEncoder, TableStart};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum OutputFormat {
@@ -81,7 +81,16 @@ impl EncoderChoice<'_> {
         }
         let mut columns = uses.written(header, is_as_read);
         let receipts = receipts_column();
-        if self.program.has_side_effects && (is_failed || header.names.contains(&receipts.name)) {
+        let start = match self.settings.table.names.len() {
+            0 => TableStart::AsRead,
+            given_names if is_failed => TableStart::ToFeedBack { given_names },
+            given_names => TableStart::Bare {
+                width: own_width(header, uses, given_names),
+            },
+        };
+        let keeps_receipts =
+            matches!(start, TableStart::AsRead) && header.names.contains(&receipts.name);
+        if self.program.has_side_effects && (is_failed || keeps_receipts) {
             columns.push(receipts);
         }
         let separator = if is_failed {
@@ -94,6 +103,7 @@ impl EncoderChoice<'_> {
             &columns,
             separator,
             self.has_bom(),
+            start,
         )))
     }
 
@@ -166,4 +176,13 @@ impl EncoderChoice<'_> {
             _ => Vec::new(),
         }
     }
+}
+
+/// How many columns of a table under `--names` come before those that a failed file has gained.
+fn own_width(header: &Header, uses: &TableUse, given_names: usize) -> usize {
+    let mut gained = uses.written(header, true);
+    gained.push(receipts_column());
+    let is_own = |name: &String| gained.iter().all(|column| column.name != *name);
+    let last_own = header.names.iter().rposition(is_own);
+    given_names.max(last_own.map_or(0, |index| index + 1))
 }

@@ -175,3 +175,35 @@ fn a_whole_url_loses_the_spaces_around_it() {
         .assert_code(0);
     assert_eq!(server.targets(), ["/a"]);
 }
+
+#[test]
+fn the_failed_file_of_a_table_with_no_header_feeds_back() {
+    for (flags, title, expected) in [
+        (&["-X", "POST"][..], "", "a;1;A\n"),
+        (
+            &["--error-key", "e", "--skip-lines", "1"],
+            "t\n",
+            "a;1;A;\n",
+        ),
+        (&["--skip-lines", "1"], "t\n", "a;1;A\n"),
+    ] {
+        let run = |reply, table: &str| {
+            let server = Server::always(reply);
+            look_up(&server)
+                .args(&["--from", "csv", "--names", "k,x", "--failed", "failed"])
+                .args(flags)
+                .stdin(table)
+                .run()
+        };
+        // The broken row comes first, where it must not mislead the choice of the separator.
+        let mut table = format!("{title}b;2;3\na;1\n");
+        for _ in 0..2 {
+            let output = run(Reply::status(400), &table);
+            table = output.assert_code(1).assert_stdout("").dir.read("failed");
+        }
+        run(Reply::json(r#"{"v":"A"}"#), &table)
+            .assert_code(1)
+            .assert_stderr_has("1 enriched, 1 failed")
+            .assert_stdout(expected);
+    }
+}
