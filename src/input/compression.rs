@@ -1,6 +1,6 @@
 //! Recognises a compressed stream by its first bytes.
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 
 pub type ByteReader = Box<dyn Read + Send>;
 
@@ -73,4 +73,13 @@ impl Compression {
 
 pub fn is_compressed(text: &[u8]) -> bool {
     Compression::like(text).is_some_and(|compression| compression.is_certain(text))
+}
+
+/// The text of a file, which may be compressed. The reader must have the whole magic number at hand.
+pub fn decompressed(mut file: impl BufRead + Send + 'static) -> io::Result<ByteReader> {
+    let start = file.fill_buf()?;
+    match Compression::like(start).filter(|compression| compression.is_certain(start)) {
+        Some(compression) => (compression.decoder)(Box::new(file)),
+        None => Ok(Box::new(file)),
+    }
 }

@@ -31,7 +31,7 @@ use anyhow::{Context, Result};
 
 pub use self::cell::{CellReader, Dialect, Quoting};
 pub use self::columns::{Columns, RowDecoder};
-pub use self::compression::is_compressed;
+pub use self::compression::{decompressed, is_compressed};
 pub use self::decoder::Decoder;
 pub use self::frame::{BYTE_ORDER_MARK, Chunk, Frame, FrameKind};
 pub use self::header::{Header, SEPARATORS, TableOptions, is_separator};

@@ -59,7 +59,7 @@ enum Identity {
 /// Renames `failed.csv` to `failed.1.csv`, or to the next number that is free, if it is a regular
 /// file that is longer than its header. The extensions stay, since they tell the file's format.
 pub fn move_to_numbered_name(path: &Path, header: u64) -> io::Result<Option<PathBuf>> {
-    if !fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > header) {
+    if !fs::metadata(path).is_ok_and(|file| file.is_file()) || !has_records(path, header) {
         return Ok(None);
     }
     // The file itself is moved, and not a link to it.
@@ -76,6 +76,16 @@ pub fn move_to_numbered_name(path: &Path, header: u64) -> io::Result<Option<Path
     let new = free.next().expect("some number is free");
     fs::rename(&path, &new)?;
     Ok(Some(new))
+}
+
+/// Whether the file's text is longer than its header. The size of a compressed file would not show
+/// that. A file that cannot be read may have records too.
+fn has_records(path: &Path, header: u64) -> bool {
+    let measure = || {
+        let text = crate::input::decompressed(io::BufReader::new(fs::File::open(path)?))?;
+        io::copy(&mut io::Read::take(text, header + 1), &mut io::sink())
+    };
+    !measure().is_ok_and(|length| length <= header)
 }
 
 pub fn checkpoint_path(output: &Path) -> PathBuf {

@@ -267,3 +267,22 @@ fn a_record_that_cannot_be_read_is_one_row() {
             "v,data,e.message\n,\"a,1,2\",the row has more cells than the header\nB,,\n",
         );
 }
+
+#[test]
+fn a_compressed_list_of_failed_writes_is_kept_only_if_it_has_rows() {
+    let (dir, server) = (Scratch::new(), Server::start(upper));
+    // The whole compressed file is shorter than this header.
+    let header = format!("k,{}", "x".repeat(500));
+    for key in ["a", "bad", "a", "a"] {
+        look_up(&server)
+            .in_dir(&dir)
+            .args(&["-X", "POST", "--from", "csv", "--failed", "f.csv.gz"])
+            .stdin(format!("{header}\n{key},1\n"))
+            .run();
+    }
+    assert_eq!(
+        decompressed("gz", &dir.bytes("f.1.csv.gz")),
+        format!("{header},_enrich\nbad,1,\n")
+    );
+    assert!(!dir.exists("f.2.csv.gz"));
+}
