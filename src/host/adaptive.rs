@@ -214,8 +214,12 @@ impl AdaptiveLimit {
         // A limit of so many in each window lets as many through, however slowly they are sent.
         let comes_and_goes = was_away && answers < self.most_answers / 2 && !was_told;
         self.most_answers = answers.max(self.most_answers / 2);
-        if comes_and_goes || pause > LONGEST_WINDOW || self.rate < self.proven * NO_HELP_BELOW {
+        let was_outage = comes_and_goes || pause > LONGEST_WINDOW;
+        if was_outage || self.rate < self.proven * NO_HELP_BELOW {
             *self = Self {
+                // A period that had little input shows too low a rate, so the next search needs a
+                // floor. The floor halves each time, in case the host has lowered its limit.
+                proven: if was_outage { 0.0 } else { self.proven / 2.0 },
                 mean_latency: self.mean_latency,
                 most_answers: self.most_answers,
                 ..Self::new(recovered)

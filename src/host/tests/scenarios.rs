@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::hosts::{connection_limit, fixed_window, leaky_bucket, refusing_with, worker_pool};
 use super::simulation::{End, Hop, Reply, Simulation, reply};
 use super::{lookups, ms, secs};
+use crate::host::Policy;
 
 const RECORDS: usize = 2000;
 
@@ -147,4 +148,35 @@ fn only_bad_records_fail_and_probes_are_few() {
             );
         }
     }
+}
+
+#[test]
+fn random_503s_cost_little_more_time_than_random_resets() {
+    // Stalled requests fill the window, so the host is often idle for want of input.
+    let took = |status: u16, seed: u64| {
+        let policy = Policy {
+            jobs: 256,
+            retries: Some(12),
+            ..lookups()
+        };
+        let setup = Simulation {
+            seed,
+            latency: ms(3),
+            jitter: ms(1),
+            window: 6_000,
+            ..Simulation::new(policy, 50_000)
+        };
+        let mut random = fastrand::Rng::with_seed(seed);
+        let outcome = setup.run(|_| match random.f64() {
+            ..0.03 => reply(0),
+            ..0.045 => reply(status),
+            ..0.05 => reply(0).after(ms(500)),
+            _ => reply(200),
+        });
+        assert_eq!(outcome.failed(), 0);
+        outcome.took.as_secs_f64()
+    };
+    let total = |status| (1..4).map(|seed| took(status, seed)).sum::<f64>();
+    let (throttled, reset) = (total(503), total(0));
+    assert!(throttled < reset * 1.1, "{throttled} s against {reset} s");
 }
