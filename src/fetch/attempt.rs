@@ -59,6 +59,8 @@ pub struct Attempt<'a> {
     /// login.
     pub exchanges: u32,
     pub took: Duration,
+    /// The request was sent, and its response did not come in time.
+    pub has_timed_out: bool,
     /// The status of the response, or the message of the error that prevented a response.
     pub result: Result<u16, &'a str>,
 }
@@ -387,6 +389,8 @@ impl<R: Clone + Send + Sync> Job<R> {
             is_probe: self.is_probe,
             exchanges,
             took: began.elapsed(),
+            has_timed_out: (response.as_ref())
+                .is_err_and(|error| error.kind == Cause::Timeout && error.sent),
             result: match &response {
                 Ok(response) => Ok(response.status),
                 Err(error) => Err(&error.message),

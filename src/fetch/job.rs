@@ -100,6 +100,17 @@ impl<R> Work for Box<Job<R>> {
     fn has_begun(&self) -> bool {
         self.under_way.is_some()
     }
+
+    fn size(&self) -> u64 {
+        let sum = |requests: &[JobRequest<R>]| {
+            let size = |request: &JobRequest<R>| self.endpoint.template.size_of(&request.values);
+            requests.iter().map(size).fold(0, u64::saturating_add)
+        };
+        match &self.batch {
+            Some(batch) => sum(lock(&batch.shared).requests()),
+            None => sum(&self.requests),
+        }
+    }
 }
 
 impl<R: Clone> Job<R> {

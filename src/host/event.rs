@@ -16,6 +16,8 @@ pub trait Work {
     fn has_begun(&self) -> bool;
     /// Whether the job has some of the values of a batch that has already been sent.
     fn is_part(&self) -> bool;
+    /// How many bytes the records put into the request. A larger request may well cost more.
+    fn size(&self) -> u64;
 }
 
 /// How a hop ended.
@@ -65,6 +67,8 @@ pub struct Cost {
     /// How many answers told a cost, and how many did not.
     pub told: u64,
     pub untold: u64,
+    /// How many requests were sent and then timed out. The service may well have billed them.
+    pub timeouts: u64,
 }
 
 /// Why the cache file did not let a request go.

@@ -3,8 +3,13 @@
 //!
 //! As the allowance runs low, enough of it is kept back for the records that have begun to ask.
 //! Spent on newer records, the allowance would buy answers that are never written.
+//!
+//! A cost is known only once it has been paid. So under `--budget` each request reserves the dearest
+//! cost of its step so far, and few requests are in flight while that figure says little.
 
 use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
 
 use super::event::{Cost, Demand};
 use super::policy::Policy;
@@ -23,10 +28,25 @@ pub struct Allowance {
     pub budget: Option<f64>,
 }
 
+/// What the runs of one job have spent of `--budget`. The checkpoint stores this.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Spending {
+    /// The reservations of the requests in flight are included, since a crash would hide their cost.
+    pub spent: f64,
+    /// The dearest cost of an answer, by the index of the step.
+    pub dearest: BTreeMap<usize, f64>,
+}
+
 #[derive(Default)]
 struct StepCost {
-    in_flight: u32,
+    in_flight: u64,
+    /// What the answers of this run have told.
     cost: Cost,
+    dearest: Option<f64>,
+    /// The greatest [`super::Work::size`] of a request that was answered.
+    largest: u64,
+    /// Answers without a cost, and timeouts, that wait to be counted until some cost is known.
+    uncounted: Cost,
 }
 
 #[derive(Default)]
@@ -36,6 +56,8 @@ pub(super) struct Ledger {
     spent: f64,
     /// The costs of the steps that have `--cost`, by the index of the step.
     costs: BTreeMap<usize, StepCost>,
+    /// A request with a cost is in flight, and no other with a cost may join it.
+    has_lone_request: bool,
     /// Why a stored quota allows no more requests in this run.
     pub denial: Option<String>,
     /// Jobs that have been sent and have not ended.
@@ -54,6 +76,15 @@ pub(super) struct Ledger {
 impl StepCost {
     fn mean(&self) -> Option<f64> {
         (self.cost.told > 0).then(|| self.cost.sum / self.cost.told as f64)
+    }
+
+    fn answers(&self) -> u64 {
+        self.cost.told + self.cost.untold
+    }
+
+    /// Whether the answers so far say nothing of what a request of this size will cost.
+    fn is_unknown(&self, size: u64) -> bool {
+        self.dearest.is_none() || self.answers() == 0 || size > self.largest.saturating_mul(2)
     }
 }
 
@@ -77,6 +108,39 @@ impl Ledger {
         }
     }
 
+    /// Takes over what earlier runs of the job have spent.
+    pub fn recall(&mut self, earlier: &Spending) {
+        self.spent = earlier.spent;
+        for (step, cost) in &mut self.costs {
+            cost.dearest = earlier.dearest.get(step).copied();
+        }
+    }
+
+    pub fn spending(&self) -> Spending {
+        let steps = self.costs.iter();
+        let dearest = steps.filter_map(|(step, cost)| Some((*step, cost.dearest?)));
+        Spending {
+            spent: self.spent + self.reserved(),
+            dearest: dearest.collect(),
+        }
+    }
+
+    /// Whether `--budget` bounds the requests of this step.
+    pub fn has_budget(&self, step: usize) -> bool {
+        self.allowance.budget.is_some() && self.costs.contains_key(&step)
+    }
+
+    /// Whether the step must see an answer before it sends more. The step must have a budget.
+    pub fn awaits_answer(&self, step: usize) -> bool {
+        let own = &self.costs[&step];
+        self.has_lone_request || own.in_flight >= own.answers().max(1)
+    }
+
+    /// Whether a request of this size has to go alone, and cannot yet. The step must have a budget.
+    pub fn awaits_others(&self, step: usize, size: u64) -> bool {
+        self.costs[&step].is_unknown(size) && self.costs.values().any(|step| step.in_flight > 0)
+    }
+
     pub fn allows(&self, step: usize) -> bool {
         self.denial.is_none() && self.has_request_left() && self.has_budget_for(step)
     }
@@ -98,34 +162,30 @@ impl Ledger {
         let (Some(left), Some(own)) = (self.budget_left(), self.costs.get(&step)) else {
             return true;
         };
-        // A step's first request goes alone, since nothing says yet what it costs.
-        let is_unknown = |other: &StepCost| other.cost.told == 0 || own.cost.told == 0;
-        if self
-            .costs
-            .values()
-            .any(|other| other.in_flight > 0 && is_unknown(other))
-        {
-            return false;
-        }
-        match own.mean().or(self.dearest()) {
-            _ if own.cost.told == 0 && own.cost.untold >= ANSWERS_WITHOUT_COST => false,
-            Some(expected) => expected <= left,
-            None => self.allowance.budget > Some(0.0),
+        match own.dearest.or(self.dearest()) {
+            _ if own.dearest.is_none() && own.cost.untold >= ANSWERS_WITHOUT_COST => false,
+            Some(reservation) => reservation <= left,
+            None => self.allowance.budget > Some(self.spent),
         }
     }
 
-    /// What is left of `--budget`, less what the requests in flight are expected to cost.
+    /// What the requests in flight have reserved.
+    fn reserved(&self) -> f64 {
+        let reserved = |step: &StepCost| step.dearest.unwrap_or(0.0) * step.in_flight as f64;
+        self.costs.values().map(reserved).sum()
+    }
+
+    /// What is left of `--budget`, less the reservations.
     fn budget_left(&self) -> Option<f64> {
-        let expected = |step: &StepCost| step.mean().unwrap_or(0.0) * f64::from(step.in_flight);
         // The sum of many tenths is a little off, and must not cost the last request that fits.
         let budget = self.allowance.budget? * (1.0 + 1e-9);
-        Some(budget - self.spent - self.costs.values().map(expected).sum::<f64>())
+        Some(budget - self.spent - self.reserved())
     }
 
     fn dearest(&self) -> Option<f64> {
         self.costs
             .values()
-            .filter_map(StepCost::mean)
+            .filter_map(|step| step.dearest)
             .reduce(f64::max)
     }
 
@@ -186,10 +246,11 @@ impl Ledger {
 
     /// Counts a hop that [`Self::allows`] has let go. `record` is the order of the hop's job, if the
     /// allowance is bounded.
-    pub fn begin(&mut self, step: usize, record: Option<u64>) {
+    pub fn begin(&mut self, step: usize, record: Option<u64>, size: u64) {
         self.requests += 1;
         if let Some(step) = self.costs.get_mut(&step) {
             step.in_flight += 1;
+            self.has_lone_request = step.is_unknown(size);
         }
         let Some(order) = record else { return };
         let need = self.need();
@@ -217,16 +278,39 @@ impl Ledger {
         self.requests -= 1;
     }
 
-    /// Returns what the hop is counted at. An answer that does not tell its cost is counted at the mean.
-    pub fn finish(&mut self, step: usize, cost: Cost) -> Option<f64> {
+    /// Returns what the hop is counted at. An answer that does not tell its cost is counted at the
+    /// mean. Under `--budget`, a request that timed out has spent its reservation.
+    pub fn finish(&mut self, step: usize, size: u64, cost: Cost) -> Option<f64> {
         let step = self.costs.get_mut(&step)?;
+        self.has_lone_request = false;
         step.in_flight -= 1;
         step.cost.sum += cost.sum;
         step.cost.told += cost.told;
         step.cost.untold += cost.untold;
-        let counted = cost.sum + step.mean().unwrap_or(0.0) * cost.untold as f64;
+        if cost.told > 0 {
+            step.dearest = Some(cost.sum.max(step.dearest.unwrap_or(0.0)));
+        }
+        if cost.told + cost.untold > 0 {
+            step.largest = step.largest.max(size);
+        }
+        step.uncounted.untold += cost.untold;
+        if self.allowance.budget.is_some() {
+            step.uncounted.timeouts += cost.timeouts;
+        }
+        let mut counted = cost.sum;
+        if let Some(dearest) = step.dearest {
+            let uncounted = std::mem::take(&mut step.uncounted);
+            counted += step.mean().unwrap_or(dearest) * uncounted.untold as f64;
+            counted += dearest * uncounted.timeouts as f64;
+        }
         self.spent += counted;
         Some(counted)
+    }
+
+    /// Whether the budget is too low for the next request of some step.
+    pub fn is_budget_spent(&self) -> bool {
+        let is_spent = |step: &usize| !self.has_budget_for(*step);
+        self.spent > 0.0 && self.costs.keys().any(is_spent)
     }
 
     /// Why this step may not send, while nothing is in flight.
@@ -240,19 +324,22 @@ impl Ledger {
                 self.allowance.max_requests?
             ));
         }
-        let cost = self.costs[&step].cost;
-        Some(if cost.told == 0 && cost.untold > 0 {
-            format!(
+        let own = &self.costs[&step];
+        if own.dearest.is_none() && own.cost.untold >= ANSWERS_WITHOUT_COST {
+            return Some(format!(
                 "--cost found no number in the first {} answers, so --budget cannot be kept",
-                cost.untold
-            )
-        } else {
-            format!(
-                "--budget {} allows no more requests: {} is spent",
-                self.allowance.budget?,
-                rounded(self.spent)
-            )
-        })
+                own.cost.untold
+            ));
+        }
+        let mut message = format!(
+            "--budget {} allows no more requests: {} is spent",
+            self.allowance.budget?,
+            rounded(self.spent)
+        );
+        if let Some(reservation) = own.dearest.or(self.dearest()) {
+            message += &format!(", and the next may cost {}", rounded(reservation));
+        }
+        Some(message)
     }
 }
 

@@ -33,7 +33,7 @@ pub use self::event::{
 };
 pub use self::guard::HostGuard;
 pub use self::headers::RateLimitHeaders;
-pub use self::ledger::{Allowance, rounded};
+pub use self::ledger::{Allowance, Spending, rounded};
 pub use self::policy::{Origin, Policy};
 pub use self::probes::PROBES_KEPT;
 pub use self::rate::{Rate, time_for};

@@ -158,6 +158,12 @@ impl<J> HostQueue<J> {
         due.into_iter().chain(self.oldest_untried()).min()
     }
 
+    /// The job of this rank, unless it is in a backoff or parked.
+    pub fn get(&self, rank: Rank) -> Option<&J> {
+        let queued = self.due.get(&rank).or_else(|| self.untried.get(&rank))?;
+        Some(&queued.job)
+    }
+
     /// Jobs that have failed and may be sent again.
     fn tried(&self) -> impl Iterator<Item = &QueuedJob<J>> {
         let parked = self.parked.iter();

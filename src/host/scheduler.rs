@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::concurrency::Concurrency;
 use super::event::{AttemptResult, Demand, Denial, HostEvent, Next, Work};
-use super::ledger::{Allowance, Ledger};
+use super::ledger::{Allowance, Ledger, Spending};
 use super::notice::rate_too_low;
 use super::policy::{Origin, Policy};
 use super::queue::QueuedJob;
@@ -123,6 +123,19 @@ impl<J: Work> Scheduler<J> {
         }
     }
 
+    /// Tells the ledger what earlier runs of the job have spent.
+    pub fn recall_spending(&mut self, earlier: &Spending) {
+        self.ledger.recall(earlier);
+    }
+
+    pub fn spending(&self) -> Spending {
+        self.ledger.spending()
+    }
+
+    pub fn is_budget_spent(&self) -> bool {
+        self.ledger.is_budget_spent()
+    }
+
     /// How many more requests the run is likely to be allowed, if anything bounds them. A rate counts
     /// if waiting for it would stop the run.
     fn requests_left(&self, now: Instant) -> Option<u64> {
@@ -212,11 +225,22 @@ impl<J: Work> Scheduler<J> {
             return None;
         }
         let (at_host, pace) = host(&mut self.hosts, id).step(step, &self.steps[step].policy);
-        let (ticket, job) = at_host.take(id, pace, &mut self.context, now);
+        let has_budget = self.ledger.has_budget(step);
+        // Later jobs wait behind a job that has to go alone, or that job's turn might never come.
+        if has_budget
+            && (self.ledger).awaits_others(step, at_host.queue.get(rank).map_or(0, J::size))
+        {
+            return None;
+        }
+        let (mut ticket, job) = at_host.take(id, pace, &mut self.context, now);
+        if has_budget {
+            ticket.size = job.size();
+        }
         self.steps[step].in_flight += 1;
         self.in_flight += 1;
         // The ledger follows each record only while something bounds the requests.
-        self.ledger.begin(step, left.and(ticket.order()));
+        self.ledger
+            .begin(step, left.and(ticket.order()), ticket.size);
         if !job.has_begun() && !ticket.is_probe() {
             self.ledger.jobs_under_way += 1;
         }
@@ -231,7 +255,10 @@ impl<J: Work> Scheduler<J> {
         let first_of = |&index: &usize| {
             let step = &self.steps[index];
             let (&rank, &id) = step.ready.first_key_value()?;
-            let may_send = step.in_flight < step.concurrency.limit && self.ledger.allows(index);
+            let awaits_answer = self.ledger.has_budget(index) && self.ledger.awaits_answer(index);
+            let may_send = step.in_flight < step.concurrency.limit
+                && self.ledger.allows(index)
+                && !awaits_answer;
             may_send.then_some((rank, id, index))
         };
         self.ready_steps.iter().filter_map(first_of).min()
@@ -245,7 +272,7 @@ impl<J: Work> Scheduler<J> {
         now: Instant,
     ) -> Option<f64> {
         let now = self.advance(now);
-        let cost = self.ledger.finish(ticket.step, result.cost);
+        let cost = self.ledger.finish(ticket.step, ticket.size, result.cost);
         if matches!(result.next, Next::Done) && !ticket.is_probe() {
             self.ledger.jobs_under_way -= 1;
         }

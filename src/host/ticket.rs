@@ -52,6 +52,8 @@ pub struct Ticket {
     /// The quota that the request was expected to draw on.
     pub(super) bucket: u64,
     pub(super) trial: Option<Trial>,
+    /// The job's [`super::Work::size`]. It is zero unless `--budget` bounds the step.
+    pub(super) size: u64,
     /// If this hop succeeds, the host would like to keep it as a probe.
     pub wants_probe: bool,
 }

@@ -1,10 +1,10 @@
 //! The checkpoint file's format.
 //!
-//! The file is six lines of text at fixed offsets, padded with spaces and overwritten in place: a
+//! The file is seven lines of text at fixed offsets, padded with spaces and overwritten in place: a
 //! signature with the format's version, a header, the last record whose side effect may have been sent,
-//! two synced resume points that take turns, and the recent resume point. Each line but the first is JSON
-//! behind a checksum, so a torn write reads as absent. The file never grows, so it can still be written
-//! when the disk is full.
+//! two synced resume points that take turns, the recent resume point, and what the job has spent. Each line
+//! but the first is JSON behind a checksum, so a torn write reads as absent. The file never grows, so it can
+//! still be written when the disk is full. Only an older file, which lacks the last line, grows by that line.
 
 #![expect(
     clippy::disallowed_methods,
@@ -25,6 +25,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::checksum::Extent;
 use super::position::{ItemPosition, ROOM_FOR_A_SPLIT, item_numbers};
 use super::run_files::{RunFiles, checkpoint_path};
+use crate::host::Spending;
 
 /// How far a run has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -95,6 +96,15 @@ struct CheckpointHeader {
     point_size: usize,
 }
 
+/// What a job has spent. No resume point can hold that, since requests are paid for long before their
+/// records are written, and some records never are.
+#[derive(Serialize, Deserialize)]
+pub struct SpendingLine {
+    /// The serial of the resume point at which the run that wrote the line began.
+    pub began_at: u64,
+    pub spending: Spending,
+}
+
 /// What an earlier run left.
 pub struct Saved {
     /// The number of the last record whose side effect may have been sent.
@@ -104,6 +114,7 @@ pub struct Saved {
     pub spare: PointLine,
     /// A later resume point, whose output may not have reached the disk.
     pub recent: Option<ResumePoint>,
+    pub spending: Option<SpendingLine>,
 }
 
 pub struct Checkpoint {
@@ -182,6 +193,7 @@ impl Checkpoint {
         Ok(Saved {
             sent: decode(text, SENT_AT).with_context(damaged)?,
             recent: point(PointLine::Recent).filter(|recent| recent.serial > synced.serial),
+            spending: decode(text, self.spending_offset()),
             synced,
             spare,
         })
@@ -189,6 +201,10 @@ impl Checkpoint {
 
     fn offset(&self, line: PointLine) -> usize {
         POINTS_AT + line as usize * self.header.point_size
+    }
+
+    fn spending_offset(&self) -> usize {
+        self.offset(PointLine::Recent) + self.header.point_size
     }
 
     /// Fills the empty file, with `first` in [`PointLine::SyncedA`]. The file is not synced
@@ -200,6 +216,7 @@ impl Checkpoint {
             encode(&self.header, SENT_AT - HEADER_AT)?,
             encode(&None::<u64>, POINTS_AT - SENT_AT)?,
             encode(first, size)?,
+            padded(Vec::new(), size)?,
             padded(Vec::new(), size)?,
             padded(Vec::new(), size)?,
         ];
@@ -221,6 +238,11 @@ impl Checkpoint {
     pub fn write_point(&self, line: PointLine, point: &ResumePoint) -> io::Result<()> {
         let text = encode(point, self.header.point_size)?;
         self.file.write_all_at(&text, self.offset(line) as u64)
+    }
+
+    pub fn write_spending(&self, line: &SpendingLine) -> io::Result<()> {
+        let text = encode(line, self.header.point_size)?;
+        self.file.write_all_at(&text, self.spending_offset() as u64)
     }
 
     pub fn write_sent(&self, record: u64) -> io::Result<()> {

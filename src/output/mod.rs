@@ -14,6 +14,7 @@ mod resume;
 mod run_files;
 mod save;
 mod sink;
+mod spending;
 mod staging;
 mod syncer;
 mod table;
@@ -38,6 +39,7 @@ pub use self::journal::Journal;
 pub use self::position::{ItemPosition, PagePosition, item_numbers};
 pub use self::run_files::{RunFiles, checkpoint_path};
 pub use self::save::{SaveError, SaveJob, Saver};
+pub use self::spending::StoredSpending;
 pub use self::staging::Staging;
 pub use self::table::{Column, TableEncoder, TableStart};
 
@@ -219,6 +221,11 @@ impl Outputs {
 
     pub fn journal(&self) -> Option<Arc<Journal>> {
         self.resume.as_ref().map(Resume::journal)
+    }
+
+    /// Under `--resume`, where the job's spending is kept. This must be called before the first write.
+    pub fn take_spending(&mut self) -> Option<StoredSpending> {
+        self.resume.as_mut().map(Resume::take_spending)
     }
 
     /// Writes one part to each output, the main one first in `parts`, with no buffering.

@@ -17,11 +17,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 
-use super::checkpoint::{Checkpoint, PointLine, Progress, ResumePoint};
+use super::checkpoint::{Checkpoint, PointLine, Progress, ResumePoint, SpendingLine};
 use super::checksum::{Checksum, Extent};
 use super::journal::Journal;
 use super::run_files::{RunFiles, journal_path};
 use super::sink::Sink;
+use super::spending::StoredSpending;
 use super::syncer::Syncer;
 
 pub struct Resume {
@@ -34,6 +35,7 @@ pub struct Resume {
     synced: Option<(ResumePoint, PointLine)>,
     checksums: Vec<Checksum>,
     syncer: Option<Syncer>,
+    saved_spending: Option<SpendingLine>,
 }
 
 impl Resume {
@@ -76,6 +78,7 @@ impl Resume {
             point: fresh,
             synced: None,
             syncer: None,
+            saved_spending: None,
         };
         if let Some(saved) = saved {
             if saved
@@ -85,6 +88,7 @@ impl Resume {
                 resume.adopt(saved.synced.clone())?;
             }
             resume.synced = Some((saved.synced, saved.spare));
+            resume.saved_spending = saved.spending;
         }
         Ok(resume)
     }
@@ -127,6 +131,12 @@ impl Resume {
 
     pub fn journal(&self) -> Arc<Journal> {
         self.journal.clone()
+    }
+
+    /// This must be called before the first write.
+    pub fn take_spending(&mut self) -> StoredSpending {
+        let saved = self.saved_spending.take();
+        StoredSpending::new(self.checkpoint.clone(), &self.point, saved)
     }
 
     /// The length of each output at the checkpoint.

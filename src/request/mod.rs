@@ -27,6 +27,7 @@ use self::body::BodyTemplate;
 use self::credentials::Logins;
 use self::headers::Headers;
 use self::upload::Upload;
+use self::upload_path::CheckedFile;
 use self::url::UrlTemplate;
 use crate::client::{Credentials, Payload};
 use crate::expr::{
@@ -169,6 +170,21 @@ impl RequestTemplate {
 
     pub fn uploads(&self) -> bool {
         matches!(self.body, BodyTemplate::Upload(_))
+    }
+
+    /// How many bytes a record's values put into the request, with the files that they name.
+    pub fn size_of(&self, values: &Values) -> u64 {
+        let mut reader = values.reader();
+        let mut size = 0_u64;
+        while let Some(value) = reader.take() {
+            size = size.saturating_add(value.len() as u64);
+            if self.uploads()
+                && let Ok(checked) = serde_json::from_slice::<CheckedFile>(value)
+            {
+                size = size.saturating_add(checked.file.length);
+            }
+        }
+        size
     }
 
     pub fn body_key(&self) -> Option<&Expr> {

@@ -6,7 +6,7 @@ use crossbeam_channel::Sender;
 
 use crate::cache::CacheThread;
 use crate::fetch::MemoryBudget;
-use crate::output::{Journal, WriteError};
+use crate::output::{Journal, StoredSpending, WriteError};
 use crate::pipeline::Event;
 use crate::plan::Plan;
 use crate::pool::Pool;
@@ -29,6 +29,8 @@ pub struct RunContext {
     pub plan: &'static Plan,
     pub reporter: &'static Reporter,
     pub journal: Option<Arc<Journal>>,
+    /// Under `--resume`, if some step has `--cost`.
+    pub spending: Option<StoredSpending>,
     pub memory: MemoryBudget,
     pub cache: Option<CacheThread>,
     /// Buffers for output.

@@ -82,7 +82,7 @@ impl Stop {
         }
     }
 
-    fn message(&self, resumable: bool) -> Option<String> {
+    fn message(&self, resumable: bool, is_budget_spent: bool) -> Option<String> {
         let reason = match &self.cause {
             StopCause::Closed => return None,
             StopCause::Signal(_) => self.first_unwritten.as_ref().map(|_| "interrupted")?,
@@ -106,7 +106,9 @@ impl Stop {
                 )),
                 None => {}
             }
-            if resumable {
+            if resumable && is_budget_spent {
+                message.push_str("; with a higher --budget, the same command continues from there");
+            } else if resumable {
                 message.push_str("; the same command continues from there");
             }
         }
@@ -130,6 +132,7 @@ pub fn conclude(
     let tally = &records.tally;
     reporter.end_progress();
     reporter.flush_log();
+    workers.store_spending();
     let mut exit = match &stop {
         Some(stop) => stop.exit(),
         None if tally.errors > 0 || pipeline.has_resumed_inexactly() => Exit::RecordsFailed,
@@ -185,7 +188,9 @@ pub fn conclude(
     if !plan.dry_run {
         summary.print(took, workers.limiting_jobs(took));
     }
-    if let Some(message) = stop.and_then(|stop| stop.message(plan.resume)) {
+    if let Some(message) =
+        stop.and_then(|stop| stop.message(plan.resume, workers.is_budget_spent()))
+    {
         reporter.fatal(&message);
     }
     exit

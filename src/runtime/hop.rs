@@ -170,6 +170,9 @@ impl HopObserver for Observer<'_> {
     }
 
     fn attempted(&self, attempt: &Attempt) {
+        if attempt.has_timed_out {
+            lock(&self.usage).cost.timeouts += 1;
+        }
         self.runner
             .context
             .reporter

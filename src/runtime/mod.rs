@@ -30,8 +30,9 @@ use self::workers::Workers;
 use self::writers::Stagings;
 use crate::cache::{CacheFile, CacheThread, Store};
 use crate::fetch::MemoryBudget;
+use crate::host::Spending;
 use crate::input::Framing;
-use crate::output::{Outputs, Progress, written_so_far};
+use crate::output::{Outputs, Progress, StoredSpending, written_so_far};
 use crate::pipeline::{EarlierRuns, Pipeline};
 use crate::plan::Plan;
 use crate::pool::Pool;
@@ -129,6 +130,7 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
         ));
     }
     outputs.start()?;
+    let spending = stored_spending(&mut outputs, &progress, plan)?;
 
     let (sender, inbox) = crossbeam_channel::unbounded();
     let cache =
@@ -137,6 +139,7 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
         plan,
         reporter,
         journal,
+        spending,
         memory: MemoryBudget::default(),
         cache: cache.transpose()?,
         pool: leak(Pool::default()),
@@ -177,6 +180,32 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     // The process is about to end; freeing every kept answer first would only take time.
     std::mem::forget(coordinator);
     Ok(exit)
+}
+
+/// Under `--resume`, if some step has `--cost`: what the job has spent, and where that is kept.
+fn stored_spending(
+    outputs: &mut Outputs,
+    progress: &Progress,
+    plan: &Plan,
+) -> Result<Option<StoredSpending>> {
+    let has_cost = plan.program.endpoints().any(|step| step.policy.has_cost);
+    let (true, Some(mut stored)) = (has_cost, outputs.take_spending()) else {
+        return Ok(None);
+    };
+    // An older checkpoint has only the cost that its counters hold for the summary.
+    let earlier = stored.earlier.get_or_insert_with(|| {
+        let mut tally = Tally::new(plan.program.steps.len());
+        tally.restore(&progress.counters);
+        Spending {
+            spent: tally.run.cost.unwrap_or(0.0),
+            ..Spending::default()
+        }
+    });
+    let earlier = earlier.clone();
+    // The first resume point of this run no longer says that the job had finished, so a budget that
+    // starts afresh is stored before then.
+    stored.store(|| earlier)?;
+    Ok(Some(stored))
 }
 
 /// Refuses to resume if `--from` has changed, or a secret that is not a credential. The

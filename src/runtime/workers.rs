@@ -103,6 +103,9 @@ impl Workers {
                 scheduler.declare(endpoint.step, origin.clone(), Instant::now());
             }
         }
+        if let Some(earlier) = (context.spending.as_ref()).and_then(|kept| kept.earlier.as_ref()) {
+            scheduler.recall_spending(earlier);
+        }
         let mut stored_rates = quotas::binding_rates(&plan.program);
         for rates in &mut stored_rates {
             rates.retain(|rate| context.cache.is_some() && rate.lasting().is_some());
@@ -188,6 +191,21 @@ impl Workers {
         lock(&self.state).scheduler.shortage(step)
     }
 
+    pub fn is_budget_spent(&self) -> bool {
+        lock(&self.state).scheduler.is_budget_spent()
+    }
+
+    /// Under `--resume`, stores what has been spent and reserved. A write error stops the run, since
+    /// the next run would spend the same money again.
+    pub fn store_spending(&self) {
+        if let Some(stored) = &self.context.spending
+            && let Err(error) = stored.store(|| lock(&self.state).scheduler.spending())
+        {
+            self.context
+                .send(Message::CannotContinue(format!("{error:#}")));
+        }
+    }
+
     /// Nothing more is sent. Hops in flight still finish.
     pub fn halt(&self) {
         lock(&self.state).halted = true;
@@ -216,11 +234,15 @@ impl Workers {
         let mut state = lock(&self.state);
         state.idle -= 1;
         let mut deferred = Deferred::default();
+        let mut has_spent = false;
         loop {
             let Some((ticket, job)) = state.admitted.pop_front() else {
                 state.idle += 1;
                 drop(state);
                 self.run_deferred(std::mem::take(&mut deferred));
+                if std::mem::take(&mut has_spent) {
+                    self.store_spending();
+                }
                 let has_no_work = |state: &mut WorkerState| state.admitted.is_empty();
                 state = self
                     .work_arrived
@@ -232,6 +254,11 @@ impl Workers {
             let session = state.sessions[endpoint.step].pop_back();
             drop(state);
             self.run_deferred(deferred);
+            // The last hop's cost and this hop's reservation are stored before this hop is sent.
+            if has_spent || endpoint.policy.has_cost {
+                self.store_spending();
+            }
+            has_spent = endpoint.policy.has_cost;
 
             let mut session = session.unwrap_or_else(|| endpoint.client.session());
             let runner = HopRunner {

@@ -253,6 +253,7 @@ impl<J> HostStep<J> {
             sent,
             bucket: self.bucket,
             trial,
+            size: 0,
             wants_probe: self.policy.sends_probes() && self.probes.wants(sent),
         };
         (ticket, queued.job)

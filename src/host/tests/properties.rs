@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::simulation::{Outcome, Reply, Simulation, reply};
 use super::{ms, secs};
-use crate::host::{Allowance, Policy};
+use crate::host::{Allowance, Policy, Spending};
 
 const RATES: [(usize, &str, u64); 6] = [
     (3, "s", 1),
@@ -110,6 +110,8 @@ fn check(seed: u64) -> Outcome {
             max_requests: pick(&mut random, &[None, None, None, None, Some(30), Some(900)]),
             budget: None,
         },
+        earlier: Spending::default(),
+        size: |_| 100,
         seed,
     };
     let fault_share = pick(&mut random, &[0.0, 0.05, 0.4, 0.9]);

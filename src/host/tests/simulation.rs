@@ -10,7 +10,7 @@ use crate::host::event::{
     AttemptResult, Cost, Demand, Denial, Health, HopFailure, HostEvent, Next, Work,
 };
 use crate::host::headers::RateLimitHeaders;
-use crate::host::ledger::Allowance;
+use crate::host::ledger::{Allowance, Spending};
 use crate::host::policy::{Origin, Policy};
 use crate::host::scheduler::Scheduler;
 use crate::host::ticket::Ticket;
@@ -29,6 +29,7 @@ pub struct Hop {
     pub beside: usize,
     pub status: u16,
     pub is_probe: bool,
+    pub size: u64,
 }
 
 /// Status 0 is no response, 202 is "not ready", 302 leads to the next host, and 418 shows nothing.
@@ -86,10 +87,15 @@ impl Reply {
             cost: Cost {
                 sum,
                 told: 1,
-                untold: 0,
+                ..Cost::default()
             },
             ..self
         }
+    }
+
+    pub fn timed_out(mut self) -> Reply {
+        self.cost.timeouts = 1;
+        self
     }
 
     pub fn denied(self, denial: Denial) -> Reply {
@@ -127,6 +133,10 @@ pub struct Simulation {
     /// A record whose answer the cache file has, and which so serves as a probe.
     pub cached: Option<usize>,
     pub allowance: Allowance,
+    /// What earlier runs of the job have spent.
+    pub earlier: Spending,
+    /// The size of a record's requests.
+    pub size: fn(usize) -> u64,
     pub seed: u64,
 }
 
@@ -137,6 +147,7 @@ pub struct Outcome {
     pub waits: Vec<String>,
     pub stop: Option<String>,
     pub took: Duration,
+    pub spending: Spending,
 }
 
 impl Outcome {
@@ -201,6 +212,10 @@ impl Work for Hop {
     fn has_begun(&self) -> bool {
         self.attempt > 0
     }
+
+    fn size(&self) -> u64 {
+        self.size
+    }
 }
 
 enum Step {
@@ -237,6 +252,8 @@ impl Simulation {
             hold: None,
             cached: None,
             allowance: Allowance::default(),
+            earlier: Spending::default(),
+            size: |_| 100,
             seed: 1,
         }
     }
@@ -260,6 +277,7 @@ impl Simulation {
                 ..Outcome::default()
             },
         };
+        run.scheduler.recall_spending(&self.earlier);
         for step in 1..self.steps.len() {
             (0..self.hosts).for_each(|host| run.scheduler.declare(step, origin(host), run.start));
         }
@@ -284,6 +302,7 @@ impl Simulation {
         }
         Outcome {
             took: run.now,
+            spending: run.scheduler.spending(),
             ..run.outcome
         }
     }
@@ -314,6 +333,7 @@ impl Run<'_> {
             beside: 0,
             status: 0,
             is_probe: false,
+            size: (self.setup.size)(record),
         }
     }
 

@@ -154,7 +154,12 @@ fn a_budget_allows_for_the_requests_in_flight_and_costs_add_up_over_runs() {
         (enriched(0..30), 30, json!(3))
     );
     assert!(server.most_in_flight() > 1);
-    run("2").assert_code(0);
+    run("3.05")
+        .assert_code(3)
+        .assert_stderr_has("3 is spent, and the next may cost 0.1")
+        .assert_stderr_has("with a higher --budget, the same command continues");
+    assert_eq!(server.count(), 30);
+    run("5").assert_code(0);
     assert_eq!((server.count(), cost()), (50, json!(5)));
 }
 

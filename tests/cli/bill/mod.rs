@@ -1,6 +1,7 @@
 //! Knowing what a job will cost, and never passing what it may.
 
 mod allowance;
+mod budget;
 mod estimate;
 mod manual;
 mod properties;

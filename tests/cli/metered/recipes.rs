@@ -200,7 +200,9 @@ fn jobs_with_a_bill(page: &Page) {
         .assert_stderr_has("800000 is spent")
         .dir
         .clone();
-    classify().in_dir(&dir).run().assert_code(0);
+    classify().in_dir(&dir).run().assert_code(3);
+    let raised = classify().env("BUDGET", "2000000");
+    raised.in_dir(&dir).run().assert_code(0);
     assert_eq!(
         dir.read("classified.csv"),
         "id,review,sentiment\n1,\"\"\"Great\"\"\nvalue\",positive\n2,Broke,negative\n3,Late,negative\n"

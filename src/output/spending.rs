@@ -1,0 +1,54 @@
+//! Keeps what a job has spent in its checkpoint, so that `--budget` holds over all of the job's runs.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+
+use super::checkpoint::{Checkpoint, ResumePoint, SpendingLine};
+use crate::coroutine::{Mutex, run_blocking};
+use crate::host::Spending;
+
+pub struct StoredSpending {
+    /// The lock keeps an older figure from being written over a newer one.
+    checkpoint: Mutex<Arc<Checkpoint>>,
+    began_at: u64,
+    /// What earlier runs have spent. `None` if the checkpoint does not say, as an older one does not.
+    pub earlier: Option<Spending>,
+}
+
+impl StoredSpending {
+    /// `start` is the resume point from which this run goes on.
+    pub(super) fn new(
+        checkpoint: Arc<Checkpoint>,
+        start: &ResumePoint,
+        mut saved: Option<SpendingLine>,
+    ) -> Self {
+        // A job that has finished starts a new budget when there is more to do. A run that began at
+        // the finishing point has already spent from that new budget.
+        if start.progress.is_finished {
+            let line = saved.get_or_insert(SpendingLine {
+                began_at: start.serial,
+                spending: Spending::default(),
+            });
+            if line.began_at < start.serial {
+                line.spending.spent = 0.0;
+            }
+        }
+        Self {
+            checkpoint: Mutex::new(checkpoint),
+            began_at: start.serial,
+            earlier: saved.map(|line| line.spending),
+        }
+    }
+
+    /// Stores the figures that `current` gives. Returns once they would survive `kill -9`.
+    pub fn store(&self, current: impl FnOnce() -> Spending) -> anyhow::Result<()> {
+        let checkpoint = self.checkpoint.lock();
+        let line = SpendingLine {
+            began_at: self.began_at,
+            spending: current(),
+        };
+        let checkpoint = &**checkpoint;
+        run_blocking(|| checkpoint.write_spending(&line)).with_context(|| checkpoint.cannot_write())
+    }
+}
