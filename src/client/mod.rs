@@ -80,6 +80,12 @@ impl Client {
         self.tokens.forget(sent_at);
     }
 
+    /// Says why a new refresh token will be lost, if one has come since the last call.
+    pub fn take_warning(&self) -> Option<String> {
+        let oauth2 = self.context.settings.oauth2.as_ref()?;
+        oauth2.refresh_token.as_ref()?.take_warning()
+    }
+
     /// Whether some request could go through a proxy.
     pub fn uses_proxy(&self) -> bool {
         self.context.proxies.any()

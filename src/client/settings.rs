@@ -1,12 +1,13 @@
 //! What is the same for every hop of a step.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderMap;
 use url::Url;
 
-use crate::secret::{Secret, Secrets};
+use crate::secret::{RefreshToken, Secret, Secrets};
 
 /// What is the same for every hop of a step.
 pub struct ClientSettings {
@@ -40,8 +41,9 @@ pub struct ClientSettings {
 #[derive(Clone, PartialEq)]
 pub struct OAuth2 {
     pub token_url: Url,
-    pub client_id: Secret,
-    pub client_secret: Secret,
+    /// The client's id and secret. A grant such as a JWT needs none.
+    pub client: Option<[Secret; 2]>,
+    pub refresh_token: Option<Arc<RefreshToken>>,
     pub scope: Option<String>,
     pub parameters: Vec<(String, Secret)>,
 }
@@ -49,6 +51,9 @@ pub struct OAuth2 {
 impl OAuth2 {
     pub(super) fn secrets(&self) -> impl Iterator<Item = &Secret> {
         let values = self.parameters.iter().map(|(_, value)| value);
-        values.chain([&self.client_id, &self.client_secret])
+        let refresh_token = (self.refresh_token.as_ref()).and_then(|token| token.renewed_secret());
+        values
+            .chain(self.client.iter().flatten())
+            .chain(refresh_token)
     }
 }

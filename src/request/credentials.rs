@@ -46,8 +46,8 @@ impl Logins {
         } else if let Some(text) = &options.bearer {
             ensure!(!text.trim().is_empty(), "--bearer: the token is empty");
             Given::Bearer([concealed(text, |_| true, vault).context("--bearer")?])
-        } else if let (Some(url), Some(client)) = (token_url, &options.oauth2_client) {
-            Given::OAuth2(oauth2(url, client, options, &mut unwritten, vault)?.into())
+        } else if let Some(url) = token_url {
+            Given::OAuth2(oauth2(url, options, &mut unwritten, vault)?.into())
         } else if aws.is_some() {
             let keys = vault.aws_keys().context("--aws-sigv4")?;
             unwritten.extend(keys.clone());
@@ -162,45 +162,50 @@ pub(super) fn scheme_of(credentials: &Credentials) -> &'static str {
 
 fn oauth2(
     url: &str,
-    client: &str,
     options: &AuthOptions,
     unwritten: &mut Vec<Secret>,
     vault: &mut Vault,
 ) -> Result<OAuth2> {
-    let [id, secret] = login(client, vault)
-        .context("--oauth2-client")?
-        .map(|part| part.constant().context("--oauth2-client"));
-    let client_id = id?;
-    let client_secret = secret?;
+    let mut client = None;
+    if let Some(text) = &options.oauth2_client {
+        let [id, secret] = login(text, vault)
+            .context("--oauth2-client")?
+            .map(|part| part.constant().context("--oauth2-client"));
+        client = Some([id?, secret?]);
+    }
     let url = Draft::constant(url, vault).context("--oauth2-token-url")?;
     let token_url = Url::parse(url.expose())
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"))
         .context("--oauth2-token-url: not an HTTP URL")?;
     let scope = options.oauth2_scope.clone();
+    unwritten.extend(client.iter().flatten().cloned());
     unwritten.extend([
-        client_id.clone(),
-        client_secret.clone(),
         url,
         Secret::new(scope.clone().unwrap_or_default(), Role::Identity),
     ]);
     let mut parameters = Vec::new();
+    let mut refresh_token = None;
     for text in &options.oauth2_param {
         let (name, value) = split_outside_placeholders(text, '=')
             .filter(|(name, _)| !name.is_empty())
             .context("--oauth2-param: expected NAME=VALUE")?;
         let value =
             Draft::constant(value, vault).with_context(|| format!("--oauth2-param {name}"))?;
-        if speaks_of_secret(name) {
+        if speaks_of_secret(name) || name.ends_with("assertion") {
             value.mask(vault.secrets);
         }
         unwritten.extend([Secret::new(name, Role::Identity), value.clone()]);
-        parameters.push((name.to_owned(), value));
+        if name == "refresh_token" {
+            refresh_token = Some(vault.refresh_token(value));
+        } else {
+            parameters.push((name.to_owned(), value));
+        }
     }
     Ok(OAuth2 {
         token_url,
-        client_id,
-        client_secret,
+        client,
+        refresh_token,
         scope,
         parameters,
     })

@@ -71,7 +71,7 @@ pub struct AuthOptions {
     /// Send this bearer token
     #[arg(long, value_name = "TOKEN", conflicts_with = "oauth2_token_url")]
     pub bearer: Option<String>,
-    /// Get a token here, with OAuth2 client credentials
+    /// Get an OAuth2 token here, with client credentials or the grant in --oauth2-param
     #[arg(long, value_name = "URL")]
     pub oauth2_token_url: Option<String>,
     /// The OAuth2 client

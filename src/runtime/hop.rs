@@ -71,6 +71,9 @@ impl HopRunner<'_> {
             memory: &context.memory,
             wants_probe,
         });
+        if let Some(warning) = question.endpoint.client.take_warning() {
+            context.reporter.warn_once("refresh token", || warning);
+        }
         if let Some(end) = end {
             deliver(context, question, end);
         }

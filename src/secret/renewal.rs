@@ -1,5 +1,6 @@
 //! A secret that is read again when a server refuses it, and how often that may be.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -76,6 +77,16 @@ impl Renewable {
     pub(super) fn mask_renewed(&self, form: &Form, is_credential: bool) {
         let masked = (form.derive.clone(), is_credential);
         lock(&self.state).masked.push(masked);
+    }
+
+    /// The file that the secret comes from, if it has that `text` and nothing else.
+    pub(super) fn file_holding(&self, text: &str) -> Option<PathBuf> {
+        match &self.source {
+            SecretSource::File(path) if self.value.lock().trim() == text.trim() => {
+                Some(path.into())
+            }
+            _ => None,
+        }
     }
 
     fn renew_if_due(&self) {

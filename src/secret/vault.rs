@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::mask::Secrets;
+use super::refresh_token::RefreshToken;
 use super::renewal::Renewable;
 use super::source::{SecretSource, aws_member};
 use super::value::{Role, Secret};
@@ -23,6 +25,8 @@ pub struct Vault {
     /// first value, so those that remain are unused.
     commands: BTreeMap<String, String>,
     aws_keys: Option<AwsKeys>,
+    /// By their text at start.
+    refresh_tokens: HashMap<String, Arc<RefreshToken>>,
     /// The files that settings were read from. No output may overwrite them.
     pub files: Vec<PathBuf>,
     /// The constants of `--arg`, `--argjson` and `--rawfile`: each name with its value as JSON.
@@ -39,6 +43,7 @@ impl Vault {
             read: HashMap::new(),
             commands: BTreeMap::new(),
             aws_keys: None,
+            refresh_tokens: HashMap::new(),
             files: Vec::new(),
             constants: Vec::new(),
         }
@@ -121,6 +126,13 @@ impl Vault {
         } else {
             Ok(Secret::new(text, Role::Referenced))
         }
+    }
+
+    /// All steps that were given the same refresh token share it, so that each sees its replacement.
+    pub fn refresh_token(&mut self, given: Secret) -> Arc<RefreshToken> {
+        let entry = self.refresh_tokens.entry(given.expose().to_owned());
+        let new = || Arc::new(RefreshToken::new(given, self.secrets));
+        entry.or_insert_with(new).clone()
     }
 
     /// The keys for `--aws-sigv4`. They come from the variables `AWS_ACCESS_KEY_ID` and so on, or

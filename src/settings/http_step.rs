@@ -155,8 +155,8 @@ fn check_needed_options(options: &HttpOptions) -> Result<()> {
         (
             "--oauth2-token-url",
             has_token_url,
-            "--oauth2-client",
-            auth.oauth2_client.is_some(),
+            "--oauth2-client or --oauth2-param",
+            auth.oauth2_client.is_some() || !auth.oauth2_param.is_empty(),
         ),
         (
             "--oauth2-client",

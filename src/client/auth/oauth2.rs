@@ -1,4 +1,4 @@
-//! OAuth2 client credentials (RFC 6749, section 4.4): one token for all workers.
+//! OAuth2 (RFC 6749): one access token for all workers.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

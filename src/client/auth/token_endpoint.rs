@@ -62,7 +62,7 @@ impl TokenEndpoint {
                 reply = self.ask(context, oauth2)?;
             }
         }
-        let Some(token) = reply.token() else {
+        let Some(token) = reply.granted("access_token") else {
             let mut error = reply.error(context.settings.secrets);
             if let Some(cause) = renewal_error {
                 error.message += &format!("; {cause}");
@@ -78,9 +78,20 @@ impl TokenEndpoint {
         context: &Arc<ClientContext>,
         oauth2: &OAuth2,
     ) -> Result<Reply, TransportError> {
-        let post = |client_in_body| post(context, oauth2, client_in_body).map_err(unreached);
+        let post = |client_in_body| {
+            let post = |token: Option<&str>| post(context, oauth2, client_in_body, token);
+            let reply = match &oauth2.refresh_token {
+                Some(refresh_token) => refresh_token.redeem(|token| {
+                    let reply = post(Some(token))?;
+                    let new = reply.granted("refresh_token").map(str::to_owned);
+                    Ok((reply, new))
+                }),
+                None => post(None),
+            };
+            reply.map_err(unreached)
+        };
         let mut reply = post(self.client_in_body)?;
-        if self.has_given_token {
+        if self.has_given_token || oauth2.client.is_none() {
             return Ok(reply);
         }
         if !self.client_in_body && reply.may_refuse_client() {
@@ -109,9 +120,8 @@ fn post(
     context: &Arc<ClientContext>,
     oauth2: &OAuth2,
     client_in_body: bool,
+    refresh_token: Option<&str>,
 ) -> Result<Reply, TransportError> {
-    let id = oauth2.client_id.current();
-    let secret = oauth2.client_secret.current();
     let mut form = form_urlencoded::Serializer::new(String::new());
     if oauth2
         .parameters
@@ -129,18 +139,24 @@ fn post(
             .iter()
             .map(|(name, value)| (name, value.current())),
     );
-    let login = if client_in_body {
-        form.append_pair("client_id", &id);
-        if !secret.is_empty() {
-            form.append_pair("client_secret", &secret);
+    if let Some(token) = refresh_token {
+        form.append_pair("refresh_token", token);
+    }
+    let mut login = None;
+    if let Some(client) = &oauth2.client {
+        let [id, secret] = client.each_ref().map(Secret::current);
+        if client_in_body {
+            form.append_pair("client_id", &id);
+            if !secret.is_empty() {
+                form.append_pair("client_secret", &secret);
+            }
+        } else {
+            let encode = |text| utf8_percent_encode(text, RESERVED).to_string();
+            let token = basic_token(&encode(&id), &encode(&secret));
+            context.settings.secrets.learn(&token);
+            login = Some(authorization("Basic", &token)?);
         }
-        None
-    } else {
-        let encode = |text| utf8_percent_encode(text, RESERVED).to_string();
-        let login = basic_token(&encode(&id), &encode(&secret));
-        context.settings.secrets.learn(&login);
-        Some(authorization("Basic", &login)?)
-    };
+    }
     let form = form.finish();
     let headers = HeaderMap::from_iter([
         (ACCEPT, HeaderValue::from_static("application/json")),
@@ -176,8 +192,9 @@ fn post(
 }
 
 impl Reply {
-    fn token(&self) -> Option<&str> {
-        let token = self.json["access_token"].as_str();
+    /// The token in the member of this name, if the endpoint has granted one.
+    fn granted(&self, name: &str) -> Option<&str> {
+        let token = self.json[name].as_str();
         token.filter(|token| !token.is_empty() && (200..300).contains(&self.status))
     }
 

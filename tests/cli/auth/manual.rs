@@ -43,7 +43,7 @@ fn the_examples_run() {
     enriches(example("--auth digest"));
     enriches(example("--auth ntlm"));
 
-    enriches(example("--oauth2-client").file("client-secret", "hunter2\n"));
+    enriches(example("--oauth2-scope").file("client-secret", "hunter2\n"));
     assert_eq!(last_sent(&login, "authorization"), basic("reports:hunter2"));
     assert_eq!(last_sent(&api, "authorization"), "Bearer t0ken-0");
 
@@ -73,6 +73,14 @@ fn the_examples_run() {
         PASSWORD
     );
     assert_eq!(last_sent(&api, "cookie"), "session=t0ken-1");
+
+    enriches(
+        example("refresh_token")
+            .file("client-secret", "hunter2\n")
+            .file("refresh-token", "first\n"),
+    );
+    let request = login.requests().pop().unwrap();
+    assert_eq!(request.form("refresh_token").unwrap(), "first");
 
     enriches(
         example("--aws-sigv4")

@@ -10,6 +10,7 @@ mod ntlm;
 mod oauth2;
 mod passwords;
 mod proxy;
+mod refresh_token;
 mod renewal;
 mod secret_command;
 mod sigv4;
