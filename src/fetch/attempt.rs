@@ -229,8 +229,11 @@ impl<R: Clone + Send + Sync> Job<R> {
                 Some(AttemptError::rejected(failure.clone(), self.endpoint).for_scheduler());
         }
         if let Some(first) = self.requests.first_mut() {
-            // The smaller batch is another request, so it must not have the same idempotency key.
-            if let Some(uuids) = &mut first.uuids {
+            // A batch that is sent again whole needs another idempotency key, or the service would
+            // only repeat its answer. A smaller batch has another key because it has other values.
+            if end.results.is_empty()
+                && let Some(uuids) = &mut first.uuids
+            {
                 let attempt = attempts.to_le_bytes();
                 let hash = digest::short(&digest::of([uuids.in_header.as_bytes(), &attempt[..]]));
                 uuids.in_header = uuid::Builder::from_random_bytes(hash).into_uuid();

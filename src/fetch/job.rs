@@ -10,7 +10,7 @@ use super::budget::BodyShare;
 use super::endpoint::{Endpoint, EndpointState};
 use super::pages::Pages;
 use super::redirect::RedirectChain;
-use super::request::{BatchValues, JobRequest, batch_values};
+use super::request::{BatchValues, JobRequest, batch_values, uuids_of};
 use crate::expr::{LateValues, Rendering, Secrecy};
 use crate::failure::Failure;
 use crate::host::{Origin, Work};
@@ -187,7 +187,7 @@ impl<R: Clone> Job<R> {
             None => (&first.values, Vec::new()),
         };
         let late = LateValues {
-            uuids: first.uuids.as_deref().copied(),
+            uuids: uuids_of(requests),
             cursor: page
                 .and_then(|page| page.cursor.as_deref())
                 .map(str::as_bytes),

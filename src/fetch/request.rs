@@ -1,5 +1,6 @@
 //! One of the requests that a job carries.
 
+use crate::digest;
 use crate::expr::{Uuids, Values};
 use crate::failure::Failure;
 use crate::response::PageRequest;
@@ -49,4 +50,21 @@ pub(super) fn batch_values<R>(requests: &[JobRequest<R>]) -> Vec<BatchValues<'_>
         .iter()
         .map(|request| BatchValues::of(&request.values))
         .collect()
+}
+
+/// The values for `${@uuid}` in a job with these requests. Those of a batch come from all of its
+/// requests, since a later run may group them otherwise. If a batch had the idempotency key of its
+/// first request, the service would take another batch with that first request for a repeat.
+pub fn uuids_of<R>(requests: &[JobRequest<R>]) -> Option<Uuids> {
+    let first = requests[0].uuids.as_deref()?;
+    if requests.len() == 1 {
+        return Some(*first);
+    }
+    let all = requests.iter().filter_map(|one| one.uuids.as_deref());
+    let hash = digest::short(&digest::of(all.map(|uuids| uuids.in_header)));
+    let uuid = uuid::Builder::from_random_bytes(hash).into_uuid();
+    Some(Uuids {
+        in_header: uuid,
+        elsewhere: uuid,
+    })
 }

@@ -156,3 +156,25 @@ fn a_failure_of_the_smaller_batch_is_only_that_of_its_values() {
         .assert_stderr_has("1 failed with 400")
         .assert_lines(&done([1]));
 }
+
+#[test]
+fn a_batch_that_is_sent_again_after_a_kill_keeps_its_key_only_with_the_same_values() {
+    for (count, is_same) in [(2, true), (1, false), (3, false)] {
+        let results = Value::from_iter((0..count).map(|_| json!({"status": 201})));
+        let server = Server::sequence([Reply::silence(), Reply::json(results)]);
+        let dir = Scratch::new();
+        let job = |count| {
+            bulk(&dir, &server, "position")
+                .args(&["-H", "Idempotency-Key: ${@uuid}"])
+                .args(&RESUME)
+                .lines(&records(0..count))
+        };
+        let running = job(2).spawn();
+        server.wait_for_requests(1);
+        running.kill();
+        job(count).run().assert_code(0);
+        let sent = server.requests();
+        let key = |index: usize| sent[index].header("Idempotency-Key").unwrap();
+        assert_eq!(key(0) == key(1), is_same, "{count} values");
+    }
+}
