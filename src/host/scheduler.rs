@@ -86,6 +86,7 @@ impl<J: Work> Scheduler<J> {
                 delays: Delays::new(seed),
                 supply: Supply {
                     last_admissible: u64::MAX,
+                    last_with_room: u64::MAX,
                     more_to_come: true,
                     is_short: false,
                 },
@@ -206,6 +207,7 @@ impl<J: Work> Scheduler<J> {
         });
         let supply = Supply {
             last_admissible: self.demand.last_admissible.min(last_affordable),
+            last_with_room: self.demand.last_admissible,
             more_to_come: self.demand.more_to_come,
             is_short: self.ledger.is_short(),
         };

@@ -35,6 +35,8 @@ const LONG_INTERVAL: Duration = Duration::from_millis(1500);
 pub(super) struct Supply {
     /// Only jobs of this order or less may go, because memory or the allowance is short.
     pub last_admissible: u64,
+    /// The highest order that memory alone lets go.
+    pub last_with_room: u64,
     /// See [`super::Demand::more_to_come`].
     pub more_to_come: bool,
     /// The allowance lets some step send no more, so the run is about to stop.
@@ -210,15 +212,24 @@ impl<J> HostStep<J> {
 
     /// The rank of what the step would send next, if it has anything to send.
     pub fn next_rank(&self, host: HostId, supply: Supply) -> Option<Rank> {
-        if !self.sends_trials(supply) {
-            return self.queue.oldest();
-        }
-        // A trial goes even when memory is short, since the oldest records may be the ones that
-        // fail. The host's id keeps apart the ranks of trials at different hosts.
-        self.has_trial().then_some(Rank {
+        // The host's id keeps apart the ranks of trials at different hosts.
+        let first = Rank {
             order: 0,
             submission: host,
-        })
+        };
+        // A trial goes even when memory is short, since the oldest records may be the ones that fail.
+        if self.sends_trials(supply) {
+            return self.has_trial().then_some(first);
+        }
+        // A low allowance is kept for the records that have begun. If those are parked, then the
+        // next job is what they need, since it shows whether the host is well.
+        let oldest = self.queue.oldest()?;
+        let is_needed = oldest.order > supply.last_admissible
+            && oldest.order <= supply.last_with_room
+            && self.in_flight == 0
+            && self.queue.has_parked()
+            && self.queue.has_only_rejections();
+        Some(if is_needed { first } else { oldest })
     }
 
     /// Sends the next request. The step must have a [`Self::next_rank`].
@@ -296,7 +307,11 @@ impl<J> HostStep<J> {
         // While the allowance is short, the jobs that wait to be sent may never go.
         let is_short = supply.is_short && self.breaker.open.is_none();
         let next = self.next_rank(0, supply);
-        let will_send = !is_short && next.is_some_and(|rank| rank.order <= supply.last_admissible);
+        // Several failures after successes may be the host's, so they are left for the next run to
+        // judge. A run that has had no success must judge them, or no run would get past them.
+        let can_leave = self.breaker.streak > 1 && self.evidence.successes > 0;
+        let will_send = (!is_short || can_leave)
+            && next.is_some_and(|rank| rank.order <= supply.last_admissible);
         if !self.queue.has_parked() || will_send {
             return None;
         }

@@ -326,3 +326,35 @@ fn an_error_that_an_answer_may_have_does_not_fail_its_probe() {
             .assert_stderr_has("20 enriched, 20 failed");
     }
 }
+
+#[test]
+fn a_streak_that_the_allowance_cuts_short_fails_no_record() {
+    for most in 22..32 {
+        for allowance in [&["--max-requests"][..], &["--cost", "(1)", "--budget"]] {
+            let server = Server::start(|request| match request.number {
+                ..20 => answer(request),
+                _ => no_credit(),
+            });
+            let output = lookup(&Scratch::new(), &server, allowance)
+                .args(&[&most.to_string(), "-j", "1"])
+                .lines(&records(0..100))
+                .run();
+            output.assert_code(3).assert_lines(&enriched(0..20));
+        }
+    }
+}
+
+#[test]
+fn runs_with_a_small_allowance_get_past_bad_records() {
+    let server = Server::start(|request| match key(request) {
+        2..9 => Reply::status(400),
+        _ => answer(request),
+    });
+    let dir = Scratch::new();
+    let has_finished = (0..6).any(|_| {
+        let command = lookup(&dir, &server, &RESUME).args(&["--max-requests", "4"]);
+        command.lines(&records(0..12)).run().code() == 1
+    });
+    assert!(has_finished);
+    assert_eq!(dir.read("out").matches("\"v\"").count(), 5);
+}
