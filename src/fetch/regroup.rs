@@ -56,6 +56,20 @@ impl<R: Clone> Job<R> {
             ));
         }
         let shares = shares.map_err(|failure| self.without_results(failure, &answer))?;
+        let lacks_result = |share: &Share| {
+            matches!(share, Share::Result(own) if own.pages.is_empty()) || is_left_out(&share)
+        };
+        let mut envelope_failure = None;
+        if shares.iter().any(lacks_result) {
+            envelope_failure = endpoint.rules.failure_of_envelope(page);
+        }
+        if let Some(failure) = envelope_failure.take_if(|_| shares.iter().all(lacks_result)) {
+            return Err(AttemptError {
+                acted: false,
+                may_be_one_value: true,
+                ..AttemptError::rejected(failure, endpoint)
+            });
+        }
         let verdicts = self.judge_results(batching, &shares, &answer, under_way)?;
         let mut size_again = None;
         if is_lookup && (200..300).contains(&page.status) {
@@ -76,6 +90,12 @@ impl<R: Clone> Job<R> {
         let requests = std::mem::take(&mut self.requests).into_iter();
         for ((mut request, share), verdict) in requests.zip(shares).zip(verdicts) {
             end.is_throttled |= matches!(verdict, Verdict::Throttled(_));
+            if let Some(failure) = &envelope_failure
+                && lacks_result(&share)
+            {
+                end.results.push((request, failed(failure.clone(), false)));
+                continue;
+            }
             let fetched = match (share, verdict) {
                 (Share::LeftOut(_), _) if size_again.is_some() => {
                     again.push(request);

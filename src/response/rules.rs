@@ -1,5 +1,7 @@
 //! The user's rules for a step's responses: what each status means, and the conditions on a body.
 
+use bytes::Bytes;
+
 use super::answer::Response;
 use super::content::{Content, Format};
 use super::errors::{RequestText, error_member};
@@ -59,6 +61,16 @@ impl ResponseRules {
     /// Whether `--fail-when` calls this page a failure, in which case a write may be sent again.
     pub fn is_declared_failure(&self, page: &Response) -> bool {
         self.content(page).passes(&self.fail_when).unwrap_or(false)
+    }
+
+    /// The failure for the values that a batch's response has no result for, if `--fail-when` matches
+    /// the response as a whole. A condition that an empty object meets too, such as `.status != "ok"`,
+    /// is written for the results, and says nothing of what is around them.
+    pub fn failure_of_envelope(&self, page: &Response) -> Option<Failure> {
+        let empty = Content::of_json(page, Bytes::from_static(b"{}"));
+        let is_for_results = || empty.passes(&self.fail_when).unwrap_or(false);
+        (self.is_declared_failure(page) && !is_for_results())
+            .then(|| self.rejected("--fail-when", page))
     }
 
     /// True for an answer, and false for a miss. A condition that reads `$record` is passed over if

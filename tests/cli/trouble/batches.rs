@@ -290,3 +290,31 @@ fn many_values_that_were_left_out_do_not_stop_a_run_that_has_no_probe() {
         .assert_code(0)
         .assert_stderr_has("195 unknown to the service");
 }
+
+#[test]
+fn fail_when_on_the_envelope_fails_the_values_that_have_no_result() {
+    for (results, matching, enriched) in [
+        (json!([]), ".id", &[][..]),
+        (json!([{"id": 0}]), ".id", &[0]),
+        (json!([{"id": 0}, null]), "position", &[0]),
+    ] {
+        let server = Server::always(Reply::json(json!({"status": "DENIED", "r": results})));
+        let run = |condition| {
+            batched(&Scratch::new(), &server, "2")
+                .args(&["--lookup", "--batch-results", ".r", "--set", "v=.id"])
+                .args(&["--batch-match", matching, "--fail-when", condition])
+                .lines(&records(0..2))
+                .run()
+        };
+        let output = run(r#".status == "DENIED""#);
+        output
+            .assert_code(1)
+            .assert_stderr_has("--fail-when matched");
+        output.assert_stderr_lacks("unmatched");
+        assert_eq!(enriched_keys(&output), enriched);
+        // This condition is for the results, though the envelope meets it too.
+        run(".id == null")
+            .assert_code(0)
+            .assert_stderr_has("unmatched");
+    }
+}
