@@ -2,10 +2,12 @@
 //! accepted.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use http::HeaderMap;
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE, LINK};
 use percent_encoding::percent_decode_str;
+use regex::bytes::Regex;
 
 use super::answer::Response;
 use crate::failure::{Failure, Kind};
@@ -29,6 +31,16 @@ pub fn media_type(headers: &HeaderMap) -> Option<Cow<'_, str>> {
             written.into()
         }
     })
+}
+
+/// Whether the response is a web page with a field for a password.
+pub fn has_login_form(page: &Response) -> bool {
+    static FIELD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?i-u)<input\s[^>]*\btype\s*=\s*["']?password"#)
+            .expect("the pattern is valid")
+    });
+    media_type(&page.headers).is_some_and(|media| media.contains("html"))
+        && FIELD.is_match(&page.body)
 }
 
 /// The value of `; name=value` in a header. The name must be in lower case.

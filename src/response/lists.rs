@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::content::Content;
+use super::facts::has_login_form;
 use super::rules::{ResponseRules, reports_error};
 use super::source::ResponseSource;
 use crate::capsule::json;
@@ -75,6 +76,8 @@ pub fn check_list(
         "no list"
     } else if is_empty && reports_error(&content.body) {
         "an error, and no items"
+    } else if is_empty && has_login_form(content.page) {
+        "a login form (--miss-when can take that for the end), and no items"
     } else {
         return Ok(());
     };
@@ -100,13 +103,15 @@ pub fn joined(
         .iter()
         .map(|content| ResponseSource::read_all(sources, content));
     let pages = pages.collect::<Result<Vec<_>, _>>()?;
+    // Some sites have a login form on every page, the last included.
+    let is_login_page =
+        |content: &Content| has_login_form(content.page) && !has_login_form(contents[0].page);
     for (index, source) in sources.iter().enumerate() {
         let mut had_list = false;
         for (content, values) in contents.iter().zip(&pages) {
             let found = values[index].as_ref();
-            if had_list
-                || content.count.before > 0 && source.reads_body() && reports_error(&content.body)
-            {
+            let is_suspect = || reports_error(&content.body) || is_login_page(content);
+            if had_list || content.count.before > 0 && source.reads_body() && is_suspect() {
                 check_list(source, content, found, had_list, rules)?;
             }
             had_list |= matches!(source.list_read(content)?, Some([b'[', ..]));

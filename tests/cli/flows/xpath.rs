@@ -232,3 +232,33 @@ fn public_data_feeds_read_with_short_paths() {
         assert_eq!(results(xml(body), &[expression]), [expected]);
     }
 }
+
+#[test]
+fn a_login_form_is_not_the_empty_last_page() {
+    const FORM: &str = "<form><INPUT name=p type='password'></form>";
+    let site = |on_every_page: &'static str, last: &'static str| {
+        Server::start(move |request| {
+            let content = match request.query("page").unwrap().as_str() {
+                page @ ("1" | "2") => format!("<table><tr><td>{page}</table>"),
+                _ => last.to_owned(),
+            };
+            Reply::bytes("text/html", format!("<html>{on_every_page}{content}"))
+        })
+    };
+    let run = |server: &Server, flags: &[&str]| {
+        enrich(&["-n", &server.url("/?page=${@page}")])
+            .args(flags)
+            .run()
+    };
+    let (split, joined) = (["--split", "xpath://tr"], ["--set", "rows=xpath://tr"]);
+    for flags in [split, joined] {
+        run(&site("", "No more"), &flags).assert_code(0);
+        run(&site("", FORM), &flags)
+            .assert_code(1)
+            .assert_stderr_has("page 3 has");
+    }
+    let with_form = site(FORM, "No more");
+    run(&with_form, &joined).assert_code(0);
+    let ended = [&split[..], &["--miss-when", r#"test("No more")"#]].concat();
+    assert_eq!(run(&with_form, &ended).assert_code(0).lines().len(), 2);
+}
