@@ -13,3 +13,4 @@ pub use crate::input::{
 pub use crate::output::{Column, TableEncoder, TableStart};
 pub use crate::response::next_link;
 pub use crate::secret::{Secrets, Vault};
+pub use crate::settings::{parse as parse_command_line, parse_job_file, run_options};

@@ -69,8 +69,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
 #[expect(clippy::disallowed_methods, reason = "it runs at start")]
 fn execute(args: impl IntoIterator<Item = OsString>) -> Result<Exit> {
     let args = Vec::from_iter(args);
-    let matches = settings::command()
-        .try_get_matches_from(&args)
+    let matches = settings::parse(&args)
         .map_err(|error| curl::hint(&error).map_or_else(|| error.into(), Error::msg))?;
     let cli = Cli::from_arg_matches(&matches)?;
     let typed = Vec::from_iter(args.iter().map(|arg| arg.to_string_lossy().into_owned()));
@@ -97,7 +96,7 @@ fn execute(args: impl IntoIterator<Item = OsString>) -> Result<Exit> {
     } else if cli.print.man {
         clap_mangen::Man::new(settings::command_for_manual()).render(&mut text)?;
     } else {
-        return runtime::run(settings::compile(cli, &matches)?);
+        return runtime::run(settings::compile(cli, &matches, &args)?);
     }
     match std::io::stdout().write_all(&text) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(Exit::Closed),

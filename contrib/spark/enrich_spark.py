@@ -173,7 +173,8 @@ class Key:
     def hash_of(self, line: bytes) -> int:
         """Lines with no key are spread by their own bytes, rather than gathered in one partition."""
         key = self.of(line)
-        return zlib.crc32(line if key is None else key.encode(errors="replace"))
+        return zlib.crc32(line if key is None else key.encode(errors="replace").removeprefix("\ufeff"))
+        check_job_file(name, configs[-1])
 
     def is_record(self, line: bytes) -> bool:
         """At the head of a partition, a stray `{` or `[` would make enrich read the lines after it as one value."""
@@ -326,6 +327,19 @@ class Output:
         self.files.createNewFile(self.path(self.folder, "_SUCCESS"))
 
 
+def check_job_file(name: str, text: str) -> None:
+    """Refuses at the top of a job file what is refused on the command line."""
+    try:
+        job = json.loads(text)
+        top = list(job) if isinstance(job, dict) else []
+    except ValueError:
+        top = re.findall(r"""^["']?(\w+)["']?\s*:""", text, re.MULTILINE)
+    for names, reason in {**REFUSED_OPTIONS, ("--input",): "the records come from Spark"}.items():
+        for member in top:
+            if "--" + member.replace("_", "-") in names:
+                raise Refusal(f"`{member}` cannot be at the top of {name} here: {reason}")
+
+
 def ship(spark: SparkSession, binary: Path, arguments: list[str], has_rate: bool) -> tuple[str, dict[str, str]]:
     """Sends the binary to the executors. Gives its name there, and the secrets that it will need."""
     if not (binary.is_file() and os.access(binary, os.X_OK)):
@@ -336,7 +350,8 @@ def ship(spark: SparkSession, binary: Path, arguments: list[str], has_rate: bool
         config = Path(SparkFiles.getRootDirectory(), name)
         if not config.is_file():
             raise Refusal(f"ship {name} with `spark-submit --files`, and give --config its bare name")
-        configs.append(config.read_text(errors="replace"))
+        configs.append(config.read_text(errors="replace").removeprefix("\ufeff"))
+        check_job_file(name, configs[-1])
         if not has_rate and re.search(r"\brate[\"']?\s*:(?!\s*null)", configs[-1]):
             raise Refusal(f"the rate in {name} would hold for each partition: give the cluster's as --rate")
     return binary.resolve().name, secrets_named_in(arguments + configs)

@@ -234,6 +234,13 @@ def test_the_example_in_the_docs(service, start, tmp_path):
     assert sorted(service.asked) == ["192.0.2.1", "192.0.2.2"]
 
 
+def test_a_job_file_cannot_set_what_the_command_line_cannot():
+    for text in ["url: u\noutput: out\n", "input: a\nsteps: []\n", '{"url": "u", "max_requests": 5}']:
+        with pytest.raises(Refusal, match="cannot be at the top"):
+            enrich_spark.check_job_file("job", text)
+    enrich_spark.check_job_file("job", "url: u\nquery:\n  limit: 5\n")
+
+
 def test_a_shipped_config_gets_its_secrets_and_a_stop_fails_the_job(service, submit, tmp_path):
     options = {"url": service.url, "headers": [{"key": "key", "value": "${SECRETS_ENV:GREYNOISE_KEY}"}]}
     (tmp_path / "steps.json").write_text(json.dumps({"type": "http", "settings": {"set_key": "a", "options": options}}))

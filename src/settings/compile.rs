@@ -1,5 +1,6 @@
-//! Compiles the command line, and the config that it names, into a plan.
+//! Compiles the command line, and the job file that it names, into a plan.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -8,10 +9,11 @@ use regex::Regex;
 use rustix::fs::FileType;
 
 use super::cli::Cli;
-use super::config::{self, Processor};
+use super::config::{self, Action, JobFile, WrittenStep};
 use super::constants;
 use super::flags::Flags;
 use super::formats::InputFormat;
+use super::overrides;
 use super::steps::StepCompiler;
 use crate::digest;
 use crate::host::Allowance;
@@ -21,20 +23,21 @@ use crate::plan::{CacheSettings, Freshness, LineFormat, Plan, Program};
 use crate::report::Verbosity;
 use crate::secret::Vault;
 
-pub fn compile(mut cli: Cli, matches: &ArgMatches) -> Result<Plan> {
-    let mut files = std::mem::take(&mut cli.operands);
-    // The value of `--url` takes the position of the first operand, which is otherwise the URL.
-    files.splice(..0, cli.url.take().map(PathBuf::from));
-    let processors = match &cli.input.config[..] {
-        [] => {
-            ensure!(!files.is_empty(), "a URL or --config is needed; see --help");
-            vec![Processor::of_url(
-                files.remove(0).to_str().context("the URL is not UTF-8")?,
-            )]
+/// Compiles the command line `args`, which has been parsed into `matches` and `cli`.
+pub fn compile(mut cli: Cli, matches: &ArgMatches, args: &[OsString]) -> Result<Plan> {
+    let mut constants = constants::typed(&cli.input);
+    let job = match &cli.input.config.clone()[..] {
+        [] => job_of_command_line(&mut cli)?,
+        [path] => {
+            let mut job = config::load(path)?;
+            let name = || path.display().to_string();
+            cli = overrides::run_options(&job, args, matches).with_context(name)?;
+            overrides::add_defaults(&mut constants, &mut job, args).with_context(name)?;
+            job
         }
-        [path] => config::load(path)?,
         _ => bail!("--config is given more than once; put all the steps in one file"),
     };
+    let files = std::mem::take(&mut cli.operands);
     check_run_options(&cli, &files)?;
     let format = cli
         .format
@@ -44,7 +47,7 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches) -> Result<Plan> {
     // Every thread masks its messages with the secrets until the process ends, so they are leaked.
     let secrets = &*Box::leak(Box::default());
     let mut vault = Vault::new(secrets);
-    constants::read(&cli.input, &mut vault)?;
+    constants::read(&constants, &mut vault)?;
     vault.add_commands(&cli.input.secret_command)?;
     let mut compiler = StepCompiler::new(
         &cli,
@@ -52,7 +55,7 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches) -> Result<Plan> {
         !are_regular(&files),
         &mut vault,
     )?;
-    compiler.add_all(processors)?;
+    compiler.add_all(job)?;
     let StepCompiler {
         steps,
         routes: mut side_outputs,
@@ -176,6 +179,26 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches) -> Result<Plan> {
         stats: report.stats,
         log: report.log,
         settings_files,
+    })
+}
+
+/// Takes the URL out of `cli`, and returns a job with that one step.
+fn job_of_command_line(cli: &mut Cli) -> Result<JobFile> {
+    let url = match cli.url.take() {
+        Some(url) => url,
+        None if cli.operands.is_empty() => bail!("a URL or --config is needed; see --help"),
+        None => {
+            let first = cli.operands.remove(0);
+            first.to_str().context("the URL is not UTF-8")?.to_owned()
+        }
+    };
+    let step = WrittenStep {
+        action: Action::Http(url),
+        ..WrittenStep::default()
+    };
+    Ok(JobFile {
+        steps: vec![step],
+        ..JobFile::default()
     })
 }
 

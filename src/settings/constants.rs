@@ -6,44 +6,81 @@ use super::cli::InputOptions;
 use crate::capsule::json;
 use crate::secret::Vault;
 
-/// Checks each constant's name, and adds the constant to the vault with its value as JSON.
-pub fn read(options: &InputOptions, vault: &mut Vault) -> Result<()> {
-    for (flag, pairs) in [
-        ("--arg", &options.arg),
-        ("--argjson", &options.argjson),
-        ("--rawfile", &options.rawfile),
+#[derive(Clone, Copy, PartialEq)]
+pub enum ConstantKind {
+    Text,
+    Json,
+    File,
+}
+
+pub struct Constant {
+    pub kind: ConstantKind,
+    pub name: String,
+    /// The text, the JSON or the file's name.
+    pub given: String,
+}
+
+impl Constant {
+    fn flag(&self) -> &'static str {
+        match self.kind {
+            ConstantKind::Text => "--arg",
+            ConstantKind::Json => "--argjson",
+            ConstantKind::File => "--rawfile",
+        }
+    }
+}
+
+/// The constants on the command line. Their order is part of the checkpoint's fingerprint.
+pub fn typed(options: &InputOptions) -> Vec<Constant> {
+    let mut constants = Vec::new();
+    for (kind, pairs) in [
+        (ConstantKind::Text, &options.arg),
+        (ConstantKind::Json, &options.argjson),
+        (ConstantKind::File, &options.rawfile),
     ] {
         for [name, given] in pairs.as_chunks().0 {
-            let is_name = name.starts_with(|first: char| !first.is_ascii_digit())
-                && name
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-            ensure!(
-                is_name,
-                "{flag}: a name is made of letters, digits and `_`, and comes before its value"
-            );
-            ensure!(
-                !["record", "status", "headers", "page", "offset"].contains(&name.as_str()),
-                "{flag}: ${name} is taken; choose another name"
-            );
-            ensure!(
-                vault.constants.iter().all(|(known, _)| known != name),
-                "{flag}: ${name} is given twice"
-            );
-            let value = match flag {
-                "--arg" => Ok(json::quote(given)),
-                "--argjson" => json::validate(given.as_bytes())
-                    .map(|()| json::compact(given.as_bytes()).into_owned())
-                    .map_err(|error| {
-                        anyhow!("invalid JSON at {}", error.describe(given.as_bytes()))
-                    }),
-                _ => vault.read_file(given).map(json::quote),
-            };
-            vault.constants.push((
-                name.clone(),
-                value.with_context(|| format!("{flag} {name}"))?,
-            ));
+            constants.push(Constant {
+                kind,
+                name: name.clone(),
+                given: given.clone(),
+            });
         }
+    }
+    constants
+}
+
+/// Checks each constant's name, and adds the constant to the vault with its value as JSON.
+pub fn read(constants: &[Constant], vault: &mut Vault) -> Result<()> {
+    for constant in constants {
+        let Constant { kind, name, given } = constant;
+        let flag = constant.flag();
+        let is_name = name.starts_with(|first: char| !first.is_ascii_digit())
+            && name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        ensure!(
+            is_name,
+            "{flag}: a name is made of letters, digits and `_`, and comes before its value"
+        );
+        ensure!(
+            !["record", "status", "headers", "page", "offset"].contains(&name.as_str()),
+            "{flag}: ${name} is taken; choose another name"
+        );
+        ensure!(
+            vault.constants.iter().all(|(known, _)| known != name),
+            "{flag}: ${name} is given twice"
+        );
+        let value = match kind {
+            ConstantKind::Text => Ok(json::quote(given)),
+            ConstantKind::Json => json::validate(given.as_bytes())
+                .map(|()| json::compact(given.as_bytes()).into_owned())
+                .map_err(|error| anyhow!("invalid JSON at {}", error.describe(given.as_bytes()))),
+            ConstantKind::File => vault.read_file(given).map(json::quote),
+        };
+        vault.constants.push((
+            name.clone(),
+            value.with_context(|| format!("{flag} {name}"))?,
+        ));
     }
     Ok(())
 }

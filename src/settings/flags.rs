@@ -1,4 +1,4 @@
-//! A step's options as they were written, in a config file or on the command line.
+//! A step's options as they were written, in a job file or on the command line.
 
 use std::collections::HashSet;
 
@@ -75,14 +75,7 @@ impl Flags {
         let options = parser()
             .try_get_matches_from(arguments)
             .and_then(|matches| HttpOptions::from_arg_matches(&matches));
-        options.map_err(|error| {
-            let text = error.to_string();
-            let first_paragraph = text
-                .trim_start_matches("error: ")
-                .lines()
-                .take_while(|line| !line.is_empty());
-            anyhow!(first_paragraph.map(str::trim).collect::<Vec<_>>().join(" "))
-        })
+        options.map_err(in_one_line)
     }
 
     /// The name of the first flag that must not go to several hosts, because it sends a credential
@@ -127,7 +120,18 @@ fn option_of(flag: &str) -> &str {
     }
 }
 
-fn written((name, value): &(String, Option<String>)) -> String {
+/// Clap's message, without the usage that follows it.
+pub fn in_one_line(error: clap::Error) -> anyhow::Error {
+    let text = error.to_string();
+    let first_paragraph = text
+        .trim_start_matches("error: ")
+        .lines()
+        .take_while(|line| !line.is_empty());
+    anyhow!(first_paragraph.map(str::trim).collect::<Vec<_>>().join(" "))
+}
+
+/// The flag as one argument of a command line.
+pub fn written((name, value): &(String, Option<String>)) -> String {
     value
         .as_ref()
         .map_or_else(|| format!("--{name}"), |value| format!("--{name}={value}"))

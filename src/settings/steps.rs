@@ -1,4 +1,4 @@
-//! Compiles processors into steps and their operations. The command line is one processor.
+//! Compiles the steps of a job into their operations. The command line is one step.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -8,10 +8,11 @@ use siphasher::sip128::SipHasher13;
 
 use super::classes::classify;
 use super::cli::Cli;
-use super::config::{HttpEntries, Processor, ProcessorKind, StepSettings};
+use super::config::{Action, JobFile, WrittenStep};
 use super::context::StepContext;
 use super::flags::Flags;
 use super::http_step::{self, only_record_values, target};
+use super::options::HttpOptions;
 use super::reuse::link_equal_steps;
 use crate::capsule::json;
 use crate::expr::{Draft, Expr, Jq, Path, Position, Side};
@@ -64,17 +65,17 @@ impl<'a> StepCompiler<'a> {
         })
     }
 
-    pub fn add_all(&mut self, processors: Vec<Processor>) -> Result<()> {
-        let count = processors.len();
-        for (index, mut processor) in processors.into_iter().enumerate() {
-            let location = processor.location.take();
-            let added = self.add(processor, index + 1 == count);
+    pub fn add_all(&mut self, job: JobFile) -> Result<()> {
+        let count = job.steps.len();
+        for (index, mut written) in job.steps.into_iter().enumerate() {
+            let location = written.location.take();
+            let added = self.add(written, index + 1 == count);
             match location {
                 Some(location) => added.context(location)?,
                 None => added?,
             }
         }
-        self.check_together()?;
+        self.check_together(&job.step_flags)?;
         link_equal_steps(&mut self.steps);
         if self.cli.compares_records() {
             self.steps[0]
@@ -84,94 +85,70 @@ impl<'a> StepCompiler<'a> {
         Ok(())
     }
 
-    fn add(&mut self, processor: Processor, is_last: bool) -> Result<()> {
-        let Processor {
-            source,
-            encloses,
-            ignores_errors,
-            kind,
-            ..
-        } = processor;
-        self.description.push(source);
-        let typed = &self.cli.http;
+    fn add(&mut self, mut written: WrittenStep, is_last: bool) -> Result<()> {
+        let cli = self.cli;
+        self.description.push(std::mem::take(&mut written.source));
+        written.flags = written.flags.overridden_by(&self.typed);
+        let from_file = if cli.input.config.is_empty() {
+            None
+        } else {
+            Some(written.flags.parse()?)
+        };
+        let options = from_file.as_ref().unwrap_or(&cli.http);
         let mut step = Step {
             index: self.steps.len(),
-            encloses,
-            error_key: target(&typed.outcome.error_key).context("--error-key")?,
-            ignore_errors: ignores_errors || typed.outcome.ignore_errors,
-            is_raw: typed.answer.raw,
+            kind: written.action.kind(),
+            encloses: written.encloses,
+            error_key: target(&options.outcome.error_key).context("--error-key")?,
+            ignore_errors: written.ignores_errors || options.outcome.ignore_errors,
+            is_raw: options.answer.raw,
             ..Step::default()
         };
-        let mut operations = match kind {
-            ProcessorKind::Http(settings) => self.http(&mut step, settings, is_last)?,
-            ProcessorKind::Copy(settings) => {
-                let target = self.read_keys(&mut step, &settings)?;
+        let mut operations = Vec::<Box<dyn Operation>>::new();
+        if let Some(condition) = written.condition.take() {
+            operations.push(Box::new(Test::Holds(Expr::Inspectors(condition))));
+        }
+        for when in &written.when {
+            operations.push(http_step::when(when, cli, self.vault)?);
+        }
+        match &written.action {
+            Action::Http(url) => {
+                operations.extend(self.http(url, &mut step, &written, options, is_last)?);
+            }
+            Action::Copy => {
+                let target = self.read_keys(&mut step, &written)?;
                 ensure!(
                     step.key.is_some() || target.is_some(),
                     "`key` or `set_key` is missing"
                 );
-                self.guarded(
-                    &mut step,
-                    "copy",
-                    settings,
-                    vec![Box::new(CopyValue { target })],
-                )?
+                operations.push(Box::new(CopyValue { target }));
             }
-            ProcessorKind::Insert(settings) => {
+            Action::Insert(value) => {
                 let target = self
-                    .read_keys(&mut step, &settings)?
+                    .read_keys(&mut step, &written)?
                     .context("`set_key` is missing")?;
-                let value = self
-                    .inserted(settings.options.value.get())
-                    .context("options.value")?;
-                self.guarded(
-                    &mut step,
-                    "insert",
-                    settings,
-                    vec![Box::new(Insert { target, value })],
-                )?
+                let value = self.inserted(value).context("the value")?;
+                operations.push(Box::new(Insert { target, value }));
             }
-            ProcessorKind::Delete(settings) => {
-                self.read_keys(&mut step, &settings)?;
+            Action::Delete => {
+                self.read_keys(&mut step, &written)?;
                 let path = match step.key.take().context("`key` is missing")? {
                     Expr::Path(path) if !path.is_plural() => path,
                     key => bail!(
-                        "key: `{key}` can match several values, but must name one place; a `jq` step can use del(...)"
+                        "`{key}` can match several values, but must name one place; a `jq` step can use del(...)"
                     ),
                 };
-                self.guarded(&mut step, "delete", settings, vec![Box::new(Delete(path))])?
+                operations.push(Box::new(Delete(path)));
             }
-            ProcessorKind::Split(settings) => {
-                let operations = self.split(&mut step, &settings)?;
-                self.guarded(&mut step, "split", settings, operations)?
+            Action::Split => operations.extend(self.split(&mut step, &written)?),
+            Action::Jq(query) => {
+                let query = Jq::parse(query, Side::Record, self.vault).context("the query")?;
+                operations.push(Box::new(RunJq(query)));
             }
-            ProcessorKind::Jq(settings) => {
-                ensure!(
-                    !settings.has_keys(),
-                    "a `jq` step works on the whole record; `copy` takes a jq expression as its `key`"
-                );
-                let query = Jq::parse(&settings.options.query, Side::Record, self.vault)
-                    .context("options.query")?;
-                self.guarded(&mut step, "jq", settings, vec![Box::new(RunJq(query))])?
-            }
-            ProcessorKind::Route(settings) => {
-                let output = self.route(&settings.options.path)?;
-                self.guarded(&mut step, "route", settings, vec![Box::new(Route(output))])?
-            }
-            ProcessorKind::Drop(settings) => self.guarded(
-                &mut step,
-                "drop",
-                settings.unwrap_or_default(),
-                vec![Box::new(DropRecord)],
-            )?,
-            ProcessorKind::Pipeline(settings) => {
-                ensure!(
-                    !settings.has_keys(),
-                    "a `pipeline` works on the whole record; give its steps the `key` and `set_key`"
-                );
-                self.guarded(&mut step, "pipeline", settings, Vec::new())?
-            }
-        };
+            Action::Route(path) => operations.push(Box::new(Route(self.route(path)?))),
+            Action::Drop => operations.push(Box::new(DropRecord)),
+            Action::Group => {}
+        }
         let accesses = Vec::from_iter(operations.iter().map(|operation| operation.access(&step)));
         self.has_split |= accesses.iter().any(|access| access.splits);
         // A record that is a line of text must be wrapped in an object before a field can be set in
@@ -187,46 +164,20 @@ impl<'a> StepCompiler<'a> {
         Ok(())
     }
 
-    /// Returns the tests of the step's `condition` and `when`, followed by the operations in `own`.
-    fn guarded<Options>(
-        &self,
-        step: &mut Step,
-        kind: &'static str,
-        settings: StepSettings<Options>,
-        own: Vec<Box<dyn Operation>>,
-    ) -> Result<Vec<Box<dyn Operation>>> {
-        step.kind = kind;
-        step.ignore_errors |= settings.ignore_errors == Some(true);
-        let mut operations = Vec::<Box<dyn Operation>>::new();
-        if let Some(condition) = settings.condition {
-            operations.push(Box::new(Test::Holds(Expr::Inspectors(condition))));
-        }
-        if let Some(when) = &settings.when {
-            operations.push(http_step::when(when, self.cli, self.vault)?);
-        }
-        operations.extend(own);
-        Ok(operations)
-    }
-
     fn http(
         &mut self,
+        url: &str,
         step: &mut Step,
-        settings: StepSettings<HttpEntries>,
+        written: &WrittenStep,
+        options: &HttpOptions,
         is_last: bool,
     ) -> Result<Vec<Box<dyn Operation>>> {
         let cli = self.cli;
-        let written = &settings.options;
-        let flags = written.flags.overridden_by(&self.typed);
-        let from_config = if cli.input.config.is_empty() {
-            None
-        } else {
-            Some(flags.parse()?)
-        };
         let context = StepContext {
             cli,
-            options: from_config.as_ref().unwrap_or(&cli.http),
-            key: cli.input.key.as_ref().or(settings.key.as_ref()),
-            set_key: cli.input.set_key.as_ref().or(settings.set_key.as_ref()),
+            options,
+            key: cli.input.key.as_ref().or(written.key.as_ref()),
+            set_key: cli.input.set_key.as_ref().or(written.set_key.as_ref()),
             step: step.index,
             is_last,
             has_no_records: cli.input.null_input && !self.has_split,
@@ -234,25 +185,18 @@ impl<'a> StepCompiler<'a> {
             earlier_steps: &self.steps,
             hasher: self.hasher,
         };
-        let operations = http_step::compile(&written.url, step, &context, self.vault)?;
+        let operations = http_step::compile(url, step, &context, self.vault)?;
         self.description
-            .extend(http_step::description(step, &flags, &context));
-        self.written_origins.insert(http_step::written_origin(
-            &written.url,
-            &context,
-            self.vault,
-        ));
-        self.guarded(step, "http", settings, operations)
+            .extend(http_step::description(step, &written.flags, &context));
+        self.written_origins
+            .insert(http_step::written_origin(url, &context, self.vault));
+        Ok(operations)
     }
 
-    fn split<Options>(
-        &self,
-        step: &mut Step,
-        settings: &StepSettings<Options>,
-    ) -> Result<Vec<Box<dyn Operation>>> {
-        let key = settings.key.as_deref().context("`key` is missing")?;
-        let array = Expr::parse(Expr::as_list(key), Side::Record, self.vault).context("key")?;
-        let target = target(&settings.set_key).context("set_key")?;
+    fn split(&self, step: &mut Step, written: &WrittenStep) -> Result<Vec<Box<dyn Operation>>> {
+        let key = written.key.as_deref().context("`key` is missing")?;
+        let array = Expr::parse(Expr::as_list(key), Side::Record, self.vault).context(step.kind)?;
+        let target = target(&written.set_key).context("set_key")?;
         step.replaces_record = target.is_none();
         let mut operations: Vec<Box<dyn Operation>> =
             vec![Box::new(ReadArray(array)), Box::new(Split)];
@@ -274,17 +218,13 @@ impl<'a> StepCompiler<'a> {
     }
 
     /// Gives the step its `key`, and returns its `set_key`.
-    fn read_keys<Options>(
-        &self,
-        step: &mut Step,
-        settings: &StepSettings<Options>,
-    ) -> Result<Option<Path>> {
-        let key = settings
+    fn read_keys(&self, step: &mut Step, written: &WrittenStep) -> Result<Option<Path>> {
+        let key = written
             .key
             .as_deref()
             .map(|text| Expr::parse(text, Side::Record, self.vault));
-        step.key = key.transpose().context("key")?;
-        target(&settings.set_key).context("set_key")
+        step.key = key.transpose().context(step.kind)?;
+        target(&written.set_key).context("set_key")
     }
 
     /// Compiles the JSON `value` of an `insert` step. A string is a template, and any other value
@@ -301,10 +241,9 @@ impl<'a> StepCompiler<'a> {
     /// Returns the number of the output that writes to `path`. Steps that name the same file share
     /// one output.
     fn route(&mut self, path: &std::path::Path) -> Result<u32> {
-        ensure!(!path.as_os_str().is_empty(), "`options.path` is missing");
         ensure!(
             path.as_os_str() != "-" && !path.to_string_lossy().contains("${"),
-            "options.path must name one file; it is no template, and cannot be stdout"
+            "a route must name one file; it is no template, and cannot be stdout"
         );
         let absolute = std::path::absolute(path).ok();
         let known = self
@@ -319,18 +258,20 @@ impl<'a> StepCompiler<'a> {
     }
 
     /// Checks the rules that involve several steps, or the steps and the options of the run.
-    fn check_together(&self) -> Result<()> {
+    /// `at_top` are the options of steps that stand at the top of a job file.
+    fn check_together(&self, at_top: &Flags) -> Result<()> {
         let cli = self.cli;
         let questions = || {
             self.steps
                 .iter()
                 .filter_map(|compiled| compiled.step.question.as_ref())
         };
+        let shared = at_top.overridden_by(&self.typed);
         if self.written_origins.len() > 1
-            && let Some(flag) = self.typed.host_bound(&classify(&cli.http))
+            && let Some(flag) = shared.host_bound(&classify(&cli.http))
         {
             bail!(
-                "--{flag} would go to every step, and the steps name different hosts; put it in the config"
+                "--{flag} would go to every step, and the steps name different hosts; put it in the step that needs it"
             );
         }
         ensure!(

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::ip::IpKind;
@@ -13,22 +12,21 @@ use crate::expr::path::Path;
 use crate::failure::Failure;
 
 /// Inspectors, and how many of them must hold.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
 #[serde(try_from = "WrittenCondition")]
 pub struct Condition {
     operator: Operator,
     inspectors: Vec<Inspector>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-#[schemars(inline)]
 struct WrittenCondition {
     operator: Option<Operator>,
     inspectors: Option<Vec<Inspector>>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Operator {
     All,
@@ -76,7 +74,7 @@ impl Condition {
     }
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
 #[serde(
     tag = "type",
     content = "settings",
@@ -98,12 +96,10 @@ pub enum Inspector {
     Condition(InspectorSettings<Condition>),
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[schemars(inline)]
 pub struct InspectorSettings<Options> {
     /// The path of the value to inspect; without it, the whole record.
-    #[schemars(with = "Option<String>")]
     key: Option<InspectedPath>,
     /// Reverse the result.
     negate: Option<bool>,
@@ -124,18 +120,18 @@ impl TryFrom<String> for InspectedPath {
     }
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NoOptions {}
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct IpOptions {
     #[serde(rename = "type")]
     kind: IpKind,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StringsOptions {
     #[serde(rename = "type")]
@@ -143,7 +139,7 @@ pub struct StringsOptions {
     expression: Option<String>,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum TextRelation {
     Equals,
@@ -154,14 +150,13 @@ enum TextRelation {
     LessThan,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RegexpOptions {
-    #[schemars(with = "String")]
     expression: Pattern,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LengthOptions {
     #[serde(rename = "type")]
@@ -170,7 +165,7 @@ pub struct LengthOptions {
     measurement: Option<Measurement>,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum LengthRelation {
     Equals,
@@ -178,7 +173,7 @@ enum LengthRelation {
     LessThan,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Measurement {
     Byte,

@@ -1,25 +1,21 @@
-//! An `http` step's options as command-line flags. Names, arity and help all come from clap.
+//! The members of a job file as command-line flags. Names, arity and help all come from clap.
 
-use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use anyhow::Result;
 use clap::{Arg, ArgAction, Args, Command};
 use regex::{Captures, Regex};
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::node::{ConfigNode, unknown};
+use super::node::ConfigNode;
 use crate::capsule::json;
 use crate::expr::first_placeholder;
-use crate::settings::cli;
+use crate::settings::cli::{self, PrintOptions};
 use crate::settings::flags::Flags;
 use crate::settings::options::HttpOptions;
 
 /// What an option's value may be.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum OptionShape {
     Switch,
     One,
@@ -30,21 +26,41 @@ enum OptionShape {
     Pairs(&'static str),
 }
 
-struct ConfigOption {
-    name: String,
-    flag: String,
+pub struct ConfigOption {
+    pub name: String,
+    pub flag: String,
     shape: OptionShape,
     arg: Arg,
 }
 
-static ENTRIES: LazyLock<Vec<ConfigOption>> = LazyLock::new(|| {
-    let command = HttpOptions::augment_args(Command::new("options"));
-    let mut entries = Vec::new();
-    for arg in command.get_arguments() {
+/// The options of a step that sends a request.
+pub static STEP_OPTIONS: LazyLock<Vec<ConfigOption>> =
+    LazyLock::new(|| options_of(&HttpOptions::augment_args(Command::new("step"))));
+
+/// The options of the whole run that a job file may give. A flag that takes a name and a value, as
+/// `--arg` does, is left out, since the file has a map for those.
+pub static RUN_OPTIONS: LazyLock<Vec<ConfigOption>> = LazyLock::new(|| {
+    let printing = options_of(&PrintOptions::augment_args(Command::new("print")));
+    let mut options = options_of(&cli::command());
+    options.retain(|option| {
+        let name = option.name.as_str();
+        ConfigOption::find(&STEP_OPTIONS, name).is_none()
+            && ConfigOption::find(&printing, name).is_none()
+            && !["config", "url", "key", "set_key"].contains(&name)
+            && option.arg.get_value_names().unwrap_or_default().len() < 2
+    });
+    options
+});
+
+/// The options that `command` declares. One that names a command to run is left out, so that
+/// running a job file from someone else cannot start a program of their choice.
+fn options_of(command: &Command) -> Vec<ConfigOption> {
+    let mut options = Vec::new();
+    for arg in command.get_arguments().filter(|arg| !names_command(arg)) {
         let Some(flag) = arg.get_long() else { continue };
-        let substation_name = (flag == "header").then(|| "headers".to_owned());
-        for name in substation_name.into_iter().chain([flag.replace('-', "_")]) {
-            entries.push(ConfigOption {
+        let plural = (flag == "header").then(|| "headers".to_owned());
+        for name in plural.into_iter().chain([flag.replace('-', "_")]) {
+            options.push(ConfigOption {
                 name,
                 flag: flag.to_owned(),
                 shape: shape(arg),
@@ -52,20 +68,25 @@ static ENTRIES: LazyLock<Vec<ConfigOption>> = LazyLock::new(|| {
             });
         }
     }
-    entries
-});
+    options
+}
+
+fn value_name(arg: &Arg) -> &str {
+    let first = arg.get_value_names().and_then(<[_]>::first);
+    first.map_or("", |name| name.as_str())
+}
+
+fn names_command(arg: &Arg) -> bool {
+    value_name(arg).contains("COMMAND")
+}
 
 fn shape(arg: &Arg) -> OptionShape {
-    let value_name = arg
-        .get_value_names()
-        .and_then(<[_]>::first)
-        .map_or("", |name| name.as_str());
     match arg.get_action() {
-        ArgAction::SetTrue => OptionShape::Switch,
+        ArgAction::SetTrue | ArgAction::Count => OptionShape::Switch,
         ArgAction::Append => {
             let separator = ["=", ": "]
                 .into_iter()
-                .find(|separator| value_name.contains(separator));
+                .find(|separator| value_name(arg).contains(separator));
             separator.map_or(OptionShape::Many, OptionShape::Pairs)
         }
         _ if matches!(arg.get_long(), Some("body" | "json" | "batch-item")) => {
@@ -75,111 +96,130 @@ fn shape(arg: &Arg) -> OptionShape {
     }
 }
 
-/// The `options` of an `http` step. Serde skips them and gives an empty value, because only clap
-/// knows the options. [`Self::read`] reads them afterwards.
-#[derive(Default, Deserialize)]
-#[serde(from = "IgnoredAny")]
-pub struct HttpEntries {
-    pub url: String,
-    pub flags: Flags,
+pub fn names(options: &[ConfigOption]) -> Vec<&str> {
+    options.iter().map(|option| option.name.as_str()).collect()
 }
 
-impl From<IgnoredAny> for HttpEntries {
-    fn from(_: IgnoredAny) -> Self {
-        Self::default()
-    }
-}
-
-impl HttpEntries {
-    pub(super) fn read(options: &ConfigNode) -> Result<Self> {
-        let mut url = None;
-        let mut flags = Vec::new();
-        for (name, value) in options.members()? {
-            match ENTRIES.iter().find(|entry| entry.name == name) {
-                _ if value.is_null() => {}
-                None if name != "url" => return Err(value.error(unknown_option(&name))),
-                _ if value.is_absent() => {}
-                None => url = Some(value.text()?),
-                Some(entry) => {
-                    let values = values(entry.shape, &value)?;
-                    flags.extend(values.into_iter().map(|value| (entry.flag.clone(), value)));
-                }
-            }
-        }
-        let url = url.ok_or_else(|| options.error("`url` is missing"))?;
-        Ok(Self {
-            url,
-            flags: Flags(flags),
-        })
-    }
-}
-
-fn unknown_option(name: &str) -> String {
-    if matches!(name, "key" | "set_key" | "condition") {
-        return format!("`{name}` belongs in `settings`, beside `options`");
-    }
-    let is_flag = |arg: &Arg| {
+/// If `name` is a flag that cannot stand where it was found, says where it can.
+pub fn misplaced(name: &str) -> Option<String> {
+    let command = cli::command();
+    let is_named = |arg: &&Arg| {
         arg.get_long()
             .is_some_and(|flag| flag.replace('-', "_") == name)
     };
-    if cli::command().get_arguments().any(is_flag) {
-        return format!("`{name}` applies to the whole run; give it on the command line");
-    }
-    let known: Vec<_> = ENTRIES
-        .iter()
-        .map(|entry| entry.name.as_str())
-        .chain(["url"])
-        .collect();
-    unknown(name, &known)
+    let advice = match command.get_arguments().find(is_named) {
+        Some(arg) if names_command(arg) => {
+            "names a command to run, which a job file cannot do; give it on the command line"
+        }
+        _ if matches!(name, "arg" | "argjson") => "is `args` in a job file, at the top",
+        _ if ConfigOption::find(&RUN_OPTIONS, name).is_some()
+            || matches!(name, "args" | "rawfile" | "input") =>
+        {
+            "applies to the whole run; put it at the top of the file, or on the command line"
+        }
+        Some(_) => "works only on the command line",
+        None => return None,
+    };
+    Some(format!("`{name}` {advice}"))
 }
 
-/// Turns an option's value in the config into uses of its flag, and returns the value for each use.
-/// A switch that is on has one use, with no value.
-fn values(shape: OptionShape, node: &ConfigNode) -> Result<Vec<Option<String>>> {
-    let items = || node.items().into_iter().filter(|item| !item.is_absent());
-    let texts = match shape {
-        OptionShape::Switch => {
-            return match node.json {
-                b"true" => Ok(vec![None]),
-                b"false" => Ok(vec![]),
-                _ => Err(node.error("expected true or false")),
-            };
+impl ConfigOption {
+    pub fn find<'a>(options: &'a [Self], name: &str) -> Option<&'a Self> {
+        options.iter().find(|option| option.name == name)
+    }
+
+    /// Adds the uses of the option's flag that the value in `node` stands for.
+    pub fn read(&self, node: &ConfigNode, flags: &mut Flags) -> Result<()> {
+        if node.is_absent() {
+            return Ok(());
         }
-        OptionShape::Document if node.is_map() || node.is_list() => vec![template(node)],
-        OptionShape::One | OptionShape::Document => vec![node.text()?],
-        OptionShape::Many => items().map(|item| item.text()).collect::<Result<_>>()?,
-        OptionShape::Pairs(separator) if node.is_map() => {
-            let pairs = node
-                .members()?
-                .into_iter()
-                .map(|(name, value)| pairs(&name, separator, &value));
-            pairs.collect::<Result<Vec<_>>>()?.concat()
+        let texts = match self.shape {
+            OptionShape::Switch => {
+                if node.switch()? {
+                    flags.0.push((self.flag.clone(), None));
+                }
+                return Ok(());
+            }
+            OptionShape::Document if node.is_map() || node.is_list() => vec![template(node)],
+            OptionShape::One | OptionShape::Document => vec![node.text()?],
+            OptionShape::Many => node.texts()?,
+            OptionShape::Pairs(separator) if node.is_map() => {
+                let pairs = node
+                    .members()?
+                    .into_iter()
+                    .map(|(name, value)| pairs(&name, separator, &value));
+                pairs.collect::<Result<Vec<_>>>()?.concat()
+            }
+            OptionShape::Pairs(separator) => {
+                let items = node.items().into_iter().filter(|item| !item.is_absent());
+                let pairs = items.map(|item| listed_pairs(&item, separator));
+                pairs.collect::<Result<Vec<_>>>()?.concat()
+            }
+        };
+        for text in texts {
+            // No shell stands between the file and the flag, so the file would get this very name.
+            if value_name(&self.arg) == "FILE" && text.contains("${") {
+                return Err(node.error(format_args!(
+                    "a file's name is no template; to vary it, give --{} on the command line",
+                    self.flag
+                )));
+            }
+            flags.0.push((self.flag.clone(), Some(text)));
         }
-        OptionShape::Pairs(separator) => {
-            let pairs = items().map(|item| listed_pairs(&item, separator));
-            pairs.collect::<Result<Vec<_>>>()?.concat()
+        Ok(())
+    }
+
+    /// Whether the value says that the option is not to be used at all.
+    pub fn is_turned_off_by(&self, node: &ConfigNode) -> bool {
+        match self.shape {
+            OptionShape::Switch => node.json == b"false",
+            OptionShape::Many | OptionShape::Pairs(_) => node.json == b"[]",
+            OptionShape::One | OptionShape::Document => false,
         }
-    };
-    Ok(texts.into_iter().map(Some).collect())
+    }
+
+    pub fn schema(&self) -> Value {
+        let choices = self.arg.get_possible_values();
+        let scalar = json!({"type": ["string", "number", "boolean", "null"]});
+        let one_or_list = |item: &Value| json!({"anyOf": [item, {"type": "array", "items": item}]});
+        let mut schema = match self.shape {
+            OptionShape::Switch => json!({"type": ["boolean", "null"]}),
+            OptionShape::One if choices.is_empty() => scalar,
+            OptionShape::One => {
+                let names = choices.iter().map(|choice| Some(choice.get_name()));
+                json!({"enum": names.chain([None]).collect::<Vec<_>>()})
+            }
+            OptionShape::Document => json!({}),
+            OptionShape::Many => one_or_list(&scalar),
+            OptionShape::Pairs(_) => {
+                let listed = json!({
+                    "type": ["string", "object", "null"],
+                    "properties": {"key": {"type": "string"}, "value": scalar},
+                    "required": ["key"],
+                    "additionalProperties": false,
+                });
+                let map = json!({"type": "object", "additionalProperties": one_or_list(&scalar)});
+                json!({"anyOf": [map, one_or_list(&listed)]})
+            }
+        };
+        let help = self.arg.get_long_help().or(self.arg.get_help());
+        schema["description"] = help.map(ToString::to_string).unwrap_or_default().into();
+        schema
+    }
 }
 
 /// Reads one item of a list of pairs. The item is either text as the flag takes it, or a map in
 /// Substation's form `{key, value}`.
 fn listed_pairs(item: &ConfigNode, separator: &str) -> Result<Vec<String>> {
-    const FIELDS: [&str; 2] = ["key", "value"];
     if !item.is_map() {
         return Ok(vec![item.text()?]);
     }
-    if let Some((name, value)) = item
-        .members()?
-        .iter()
-        .find(|(name, value)| !FIELDS.contains(&name.as_str()) && !value.is_null())
-    {
-        return Err(value.error(unknown(name, &FIELDS)));
-    }
+    item.allow_only(&["key", "value"])?;
     let name = item.require("key")?.text()?;
-    item.get("value")?
-        .map_or(Ok(vec![]), |value| pairs(&name, separator, &value))
+    match item.members()?.iter().find(|(field, _)| field == "value") {
+        Some((_, value)) => pairs(&name, separator, value),
+        None => Ok(vec![]),
+    }
 }
 
 /// Joins `name` to its value with `separator`. A list of values gives one pair for each value.
@@ -217,58 +257,4 @@ fn template(node: &ConfigNode) -> String {
     STRING
         .replace_all(&String::from_utf8_lossy(node.json), unescape)
         .into_owned()
-}
-
-impl JsonSchema for HttpEntries {
-    fn schema_name() -> Cow<'static, str> {
-        "HttpOptions".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        let url = json!({"type": "string", "description": "The URL, a template"});
-        let entries = ENTRIES
-            .iter()
-            .map(|entry| (entry.name.clone(), entry.schema()));
-        let properties: Map<_, _> = [("url".to_owned(), url)]
-            .into_iter()
-            .chain(entries)
-            .collect();
-        json_schema!({
-            "type": "object",
-            "properties": properties,
-            "required": ["url"],
-            "additionalProperties": {"type": "null"},
-        })
-    }
-}
-
-impl ConfigOption {
-    fn schema(&self) -> Value {
-        let choices = self.arg.get_possible_values();
-        let scalar = json!({"type": ["string", "number", "boolean", "null"]});
-        let one_or_list = |item: &Value| json!({"anyOf": [item, {"type": "array", "items": item}]});
-        let mut schema = match self.shape {
-            OptionShape::Switch => json!({"type": ["boolean", "null"]}),
-            OptionShape::One if choices.is_empty() => scalar,
-            OptionShape::One => {
-                let names = choices.iter().map(|choice| Some(choice.get_name()));
-                json!({"enum": names.chain([None]).collect::<Vec<_>>()})
-            }
-            OptionShape::Document => json!({}),
-            OptionShape::Many => one_or_list(&scalar),
-            OptionShape::Pairs(_) => {
-                let listed = json!({
-                    "type": ["string", "object", "null"],
-                    "properties": {"key": {"type": "string"}, "value": scalar},
-                    "required": ["key"],
-                    "additionalProperties": false,
-                });
-                let map = json!({"type": "object", "additionalProperties": one_or_list(&scalar)});
-                json!({"anyOf": [map, one_or_list(&listed)]})
-            }
-        };
-        let help = self.arg.get_long_help().or(self.arg.get_help());
-        schema["description"] = help.map(ToString::to_string).unwrap_or_default().into();
-        schema
-    }
 }

@@ -1,37 +1,40 @@
-//! Config files: Substation's JSON, or the same shape in YAML, read into a list of processors.
+//! Job files, in JSON or YAML. Substation's configs are read as job files too.
 
 mod flags;
-mod layout;
+mod job;
 mod node;
-mod processor;
+mod schema;
+mod step;
+mod substation;
 mod yaml;
 
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-pub use self::flags::HttpEntries;
-pub use self::layout::schema;
-pub use self::processor::{Processor, ProcessorKind, StepSettings};
+pub use self::job::JobFile;
+pub use self::schema::schema;
+pub use self::step::{Action, WrittenStep};
 
 use self::node::ConfigNode;
 use crate::capsule::json;
 
-pub fn load(path: &Path) -> Result<Vec<Processor>> {
-    let file = path.display().to_string();
-    let json = read(path).with_context(|| file.clone())?;
-    let mut processors = Vec::new();
-    for node in layout::processors(ConfigNode::root(&file, &json))? {
-        Processor::read(&node, false, &mut processors)?;
-    }
-    Ok(processors)
+#[expect(clippy::disallowed_methods, reason = "it runs at start")]
+pub fn load(path: &Path) -> Result<JobFile> {
+    let bytes = std::fs::read(path).with_context(|| path.display().to_string())?;
+    parse_job_file(path, &bytes)
 }
 
-/// Reads the file, and returns it as compact JSON in which numbers are spelled as in the file.
-#[expect(clippy::disallowed_methods, reason = "it runs at start")]
-fn read(path: &Path) -> Result<Vec<u8>> {
-    let bytes = std::fs::read(path)?;
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+/// Reads the content of the job file at `path`.
+pub fn parse_job_file(path: &Path, bytes: &[u8]) -> Result<JobFile> {
+    let file = path.display().to_string();
+    let json = to_json(path, bytes).with_context(|| file.clone())?;
+    JobFile::read(&ConfigNode::root(&file, &json))
+}
+
+/// Returns the file as compact JSON, in which numbers are spelled as in the file.
+fn to_json(path: &Path, bytes: &[u8]) -> Result<Vec<u8>> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     ensure!(
         !malformed && !text.contains('\0'),
         "not UTF-8, nor UTF-16 with a byte order mark"

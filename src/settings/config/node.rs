@@ -1,4 +1,4 @@
-//! A value in a config file together with its location, and the errors that name that location.
+//! A value in a job file together with its location, and the errors that name that location.
 
 use std::collections::HashSet;
 use std::fmt::Display;
@@ -10,10 +10,15 @@ use crate::capsule::{Outline, json};
 
 const NOT_A_MAP: &str = "expected a map of names and values";
 
+/// A name in a map, and its value.
+pub type Member<'a> = (String, ConfigNode<'a>);
+
 #[derive(Clone)]
 pub struct ConfigNode<'a> {
     file: &'a str,
-    /// The path from the top of the file to this value, such as `.processors[2].settings`.
+    /// The number of the step that the value is in, if the path starts there.
+    step: Option<usize>,
+    /// The path to this value, such as `.processors[2].settings`.
     path: String,
     /// The value, as JSON that is known to be valid and has no white space between tokens.
     pub json: &'a [u8],
@@ -23,6 +28,7 @@ impl<'a> ConfigNode<'a> {
     pub fn root(file: &'a str, json: &'a [u8]) -> Self {
         ConfigNode {
             file,
+            step: None,
             path: String::new(),
             json,
         }
@@ -31,15 +37,33 @@ impl<'a> ConfigNode<'a> {
     fn child(&self, step: impl Display, json: &'a [u8]) -> Self {
         ConfigNode {
             file: self.file,
+            step: self.step,
             path: format!("{}{step}", self.path),
             json,
         }
     }
 
+    /// The same value, with its location given as the number that messages use for the step.
+    pub fn as_step(&self, number: usize) -> Self {
+        ConfigNode {
+            step: Some(number),
+            ..Self::root(self.file, self.json)
+        }
+    }
+
+    /// An empty map at this location.
+    pub fn emptied(&self) -> Self {
+        self.child("", b"{}")
+    }
+
     pub fn location(&self) -> String {
+        let mut location = self.file.to_owned();
+        if let Some(number) = self.step {
+            location += &format!(": step {number}");
+        }
         match self.path.trim_start_matches('.') {
-            "" => self.file.to_owned(),
-            path => format!("{}: {path}", self.file),
+            "" => location,
+            path => format!("{location}: {path}"),
         }
     }
 
@@ -67,11 +91,25 @@ impl<'a> ConfigNode<'a> {
     /// A string's content, or a number or boolean as written.
     pub fn text(&self) -> Result<String> {
         if self.is_list() || self.is_map() {
-            return Err(self.error("expected one value, not a list or a map"));
+            return Err(self.error("expected one value, not a list or a map; put text that starts with [ or { in quotes"));
         }
         json::text_of(self.json)
             .map(Into::into)
             .ok_or_else(|| self.error("not valid Unicode"))
+    }
+
+    /// The text of each item that is not absent.
+    pub fn texts(&self) -> Result<Vec<String>> {
+        let items = self.items().into_iter().filter(|item| !item.is_absent());
+        items.map(|item| item.text()).collect()
+    }
+
+    pub fn switch(&self) -> Result<bool> {
+        match self.json {
+            b"true" => Ok(true),
+            b"false" => Ok(false),
+            _ => Err(self.error("expected true or false")),
+        }
     }
 
     /// A list's items, or any other value as the only item.
@@ -85,7 +123,7 @@ impl<'a> ConfigNode<'a> {
             .collect()
     }
 
-    pub fn members(&self) -> Result<Vec<(String, Self)>> {
+    pub fn members(&self) -> Result<Vec<Member<'a>>> {
         if !self.is_map() {
             return Err(self.error(NOT_A_MAP));
         }
@@ -102,7 +140,7 @@ impl<'a> ConfigNode<'a> {
         members.collect()
     }
 
-    /// A member, unless it is missing or `null`.
+    /// A member, unless it is missing or absent.
     pub fn get(&self, name: &str) -> Result<Option<Self>> {
         let member = self
             .members()?
@@ -110,12 +148,34 @@ impl<'a> ConfigNode<'a> {
             .find(|(written, _)| written == name);
         Ok(member
             .map(|(_, value)| value)
-            .filter(|value| !value.is_null()))
+            .filter(|value| !value.is_absent()))
     }
 
     pub fn require(&self, name: &str) -> Result<Self> {
         self.get(name)?
             .ok_or_else(|| self.error(format_args!("`{name}` is missing")))
+    }
+
+    pub fn text_at(&self, name: &str) -> Result<Option<String>> {
+        self.get(name)?.map(|value| value.text()).transpose()
+    }
+
+    pub fn require_text(&self, name: &str) -> Result<String> {
+        self.require(name)?.text()
+    }
+
+    pub fn switch_at(&self, name: &str) -> Result<bool> {
+        self.get(name)?.map_or(Ok(false), |value| value.switch())
+    }
+
+    /// Refuses a member that has another name than those in `known`, unless it is absent.
+    pub fn allow_only(&self, known: &[&str]) -> Result<()> {
+        for (name, value) in self.members()? {
+            if !value.is_absent() && !known.contains(&name.as_str()) {
+                return Err(value.error(unknown(&name, known)));
+            }
+        }
+        Ok(())
     }
 
     /// Deserializes `json`, which is a rewritten form of this node, so that an error names a

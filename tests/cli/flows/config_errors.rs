@@ -186,7 +186,9 @@ fn a_wrong_value_is_named() {
         ".settings.condition.inspectors[0].settings.key",
         "a..b",
     );
-    refused(json!("http"), "", "expected a processor");
+    configured(json!({"processors": ["http"]}))
+        .run()
+        .assert_refused("step 1: expected a step");
 }
 
 #[test]
@@ -194,7 +196,7 @@ fn a_file_that_cannot_be_read_names_the_cause() {
     let deep = "[".repeat(100_000);
     let cases: [(&str, &[u8], &str); 12] = [
         ("c.json", b" \n", "c.json: the file is empty"),
-        ("c.json", b"[]", "no processors"),
+        ("c.json", b"[]", "no steps"),
         ("c.json", b"{\"transforms\":[]}", "Substation 1 and 2"),
         (
             "c.json",

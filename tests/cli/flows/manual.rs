@@ -5,13 +5,13 @@ use crate::support::{Reply, Server};
 
 #[test]
 fn the_config_pages_examples_give_what_it_shows() {
-    let users = Server::start(
+    let api = Server::start(
         |request| match (request.path(), request.header("Authorization")) {
             ("/users/u1", Some("Bearer t0ken")) => Reply::json(r#"{"team_id":7}"#),
+            ("/teams/7", Some("Bearer t0ken")) => Reply::json(r#"{"name":"Storage"}"#),
             _ => Reply::status(404),
         },
     );
-    let teams = Server::always(Reply::json(r#"{"name":"Storage"}"#));
     let news = Server::always(super::xml(
         "<feed xmlns='urn:atom'><entry><title>First</title></entry><entry><title>Second</title></entry></feed>",
     ));
@@ -19,20 +19,22 @@ fn the_config_pages_examples_give_what_it_shows() {
     let page = Page::open("docs/config.md")
         .stand_in("https://news.example.com", &news)
         .stand_in("https://files.example.com", &files)
-        .stand_in("https://users.example.com", &users)
-        .stand_in("https://teams.example.com", &teams);
+        .stand_in("https://api.example.com", &api);
 
-    let example = page.example("pipeline.yaml");
+    let example = page.example("teams.yaml");
     let output = example
         .command()
-        .file("pipeline.yaml", page.listing("yaml", "team_id"))
-        .env("USERS_TOKEN", "t0ken")
+        .file("teams.yaml", page.listing("yaml", "team_id"))
+        .env("API_TOKEN", "t0ken")
         .run();
     output.assert_code(0).assert_stdout(example.shown());
-    assert_eq!(output.dir.read("strangers.jsonl"), "{\"user\":\"u2\"}\n");
-    assert_eq!(teams.targets(), ["/teams/7"]);
+    assert_eq!(
+        output.dir.read("strangers.jsonl"),
+        "{\"user\":\"u2\",\"team_id\":null}\n"
+    );
+    assert_eq!(api.requests().len(), 3);
 
-    let example = page.example("typo.json");
+    let example = page.example("typo.yaml");
     example.command().run().assert_stdout(example.shown());
 
     let output = page.example("--print-schema").command().run();
@@ -44,10 +46,10 @@ fn the_config_pages_examples_give_what_it_shows() {
             .contains("\"$schema\"")
     );
 
-    let example = page.example("zone.yaml");
+    let example = page.example("large.yaml");
     let output = example
         .command()
-        .file("zone.yaml", page.listing("yaml", "zone"))
+        .file("large.yaml", page.listing("yaml", "least"))
         .run();
     output.assert_code(0).assert_stdout(example.shown());
 

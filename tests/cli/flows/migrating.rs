@@ -77,6 +77,12 @@ fn every_migration_runs_as_the_page_shows() {
     });
     greynoise(&page, &server);
     downloads(&page);
+    let zone = page.example("zone.yaml");
+    zone.command()
+        .file("zone.yaml", page.listing("yaml", "zone"))
+        .run()
+        .assert_code(0)
+        .assert_stdout(zone.shown());
     nifi_feed(&page);
     nifi_polling(&page, &server);
     informatica(&page, &server);

@@ -1,8 +1,9 @@
-//! Config files, XPath, saving and routing.
+//! Job files, XPath, saving and routing.
 
 mod conditions;
 mod config_errors;
 mod config_files;
+mod job_files;
 mod jsonpath;
 mod manual;
 mod migrating;
