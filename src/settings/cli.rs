@@ -7,7 +7,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{ArgAction, Args, CommandFactory, Parser, ValueHint, value_parser};
 
 use super::formats::FormatOptions;
-use super::help::EXAMPLES;
+use super::help::{EXAMPLES, with_rare_options_last};
 use super::options::HttpOptions;
 use super::values::{amount, document_size, own_file, positive_duration, size};
 
@@ -21,7 +21,7 @@ const EXIT_CODES: &str = "\
 Exit codes:
   0  every record was enriched or skipped
   1  the run finished, and some records failed
-  2  a wrong command or config; nothing was sent
+  2  a wrong command or job file; nothing was sent
   3  the run stopped early; stderr names the first record not written
   130, 143  interrupted
   141  stdout was closed";
@@ -75,7 +75,7 @@ impl Cli {
 }
 
 pub fn command() -> clap::Command {
-    Cli::command()
+    with_rare_options_last(Cli::command())
 }
 
 /// The command for the man page, which has its examples in the description and not above the usage.
@@ -111,7 +111,7 @@ pub struct InputOptions {
     /// Read nothing, and run once on the record {}
     #[arg(short, long, conflicts_with = "pattern")]
     pub null_input: bool,
-    /// Run the steps in this JSON or YAML file
+    /// Run the job in this YAML or JSON file; other flags override it
     #[arg(long, value_name = "FILE")]
     pub config: Vec<PathBuf>,
     /// The largest record
@@ -219,7 +219,7 @@ pub struct PrintOptions {
     #[arg(long, action = ArgAction::HelpLong)]
     help: Option<bool>,
 
-    /// The JSON Schema of config files
+    /// The JSON Schema of job files
     #[arg(long)]
     pub print_schema: bool,
     /// Completions for this shell

@@ -1,4 +1,5 @@
-//! The short help that `-h` prints: one screen with the options that most jobs need.
+//! Which options the help shows first. `-h` is one screen with those that most jobs need, and
+//! `--help` puts the rare ones last.
 
 use clap::Command;
 
@@ -45,6 +46,7 @@ const COMMON: [(&str, &[(&str, &str)]); 4] = [
     (
         "A long job",
         &[
+            ("config", "Run the job in this YAML file"),
             ("dry-run", "Print the requests, and send nothing"),
             ("estimate", "Count the requests, and send nothing"),
             ("limit", "Take only the first N records"),
@@ -53,6 +55,42 @@ const COMMON: [(&str, &[(&str, &str)]); 4] = [
         ],
     ),
 ];
+
+/// The ids of the options that few jobs need: other spellings, limits that seldom bind, and cures
+/// for unusual services. Related options stand together.
+const RARE: [&[&str]; 8] = [
+    &["url", "argjson", "max_record"],
+    &["quoting", "names", "skip_lines"],
+    &["response", "max_response", "error_key"],
+    &[
+        "user_agent",
+        "body_key",
+        "data",
+        "data-raw",
+        "data-binary",
+        "upload_dir",
+        "base_url",
+    ],
+    &["retry_on", "connect_timeout", "read_timeout", "batch_wait"],
+    &["auth", "netrc", "oauth2_param"],
+    &[
+        "cert_key",
+        "allow_host",
+        "max_redirects",
+        "redirect_cookies",
+    ],
+    &["cache_scope", "cache_memory", "cache_size", "unordered"],
+];
+
+pub fn with_rare_options_last(mut command: Command) -> Command {
+    // Clap moves an option that it changes to the end, and orders headings by their first options.
+    for (order, id) in RARE.concat().into_iter().enumerate() {
+        command = command.mut_arg(id, |arg| {
+            arg.help_heading("Rarely needed").display_order(order)
+        });
+    }
+    command
+}
 
 pub fn short_help(command: &Command) -> String {
     let about = command

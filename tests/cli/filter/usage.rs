@@ -176,3 +176,15 @@ fn the_man_page_has_every_flag_of_the_help() {
         assert!(page.contains(&flag), "{flag}");
     }
 }
+
+#[test]
+fn the_long_help_puts_rare_options_last() {
+    let output = enrich(&["--help"]).run();
+    let (common, rare) = output.text().split_once("\nRarely needed:\n").unwrap();
+    assert!(common.contains("--json <") && !common.contains("--body-key <"));
+    assert!(rare.contains("--body-key <"));
+    let headings = rare
+        .lines()
+        .filter(|line| line.starts_with(char::is_alphabetic));
+    assert_eq!(Vec::from_iter(headings), ["Exit codes:"]);
+}
