@@ -220,7 +220,14 @@ fn reword(message: String) -> String {
 pub fn unknown(name: &str, known: &[impl AsRef<str>]) -> String {
     const MOST_LISTED: usize = 12;
     let known: Vec<&str> = known.iter().map(AsRef::as_ref).collect();
-    let likeness = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), other);
+    let lowercase = name.to_lowercase();
+    let likeness = |other: &str| {
+        // Jaro-Winkler underrates one slip in a short name, such as `ulr`.
+        if strsim::osa_distance(&lowercase, other) <= 1 {
+            return 1.0;
+        }
+        strsim::jaro_winkler(&lowercase, other)
+    };
     let nearest = known
         .iter()
         .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
