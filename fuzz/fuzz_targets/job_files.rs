@@ -25,7 +25,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
 
     // Whatever its text, a value reaches its own flag unchanged, and no other.
-    let Some((pattern, body)) = str::from_utf8(input).ok().and_then(|text| text.split_once('~'))
+    let Some((pattern, body)) = str::from_utf8(input)
+        .ok()
+        .and_then(|text| text.split_once('~'))
     else {
         return;
     };
