@@ -21,9 +21,10 @@ fn compile(steps: &[StepModel], flags: &[String]) -> &'static Plan {
     let processors = Value::from_iter(steps.iter().map(StepModel::processor));
     std::fs::write(&config, processors.to_string()).unwrap();
     let args = ["enrich", "--config", config.path().to_str().unwrap()];
-    let matches = settings::command()
-        .get_matches_from(args.into_iter().chain(flags.iter().map(String::as_str)));
-    let plan = settings::compile(Cli::from_arg_matches(&matches).unwrap(), &matches);
+    let args = args.into_iter().chain(flags.iter().map(String::as_str));
+    let args = Vec::from_iter(args.map(Into::into));
+    let matches = settings::parse(&args).unwrap();
+    let plan = settings::compile(Cli::from_arg_matches(&matches).unwrap(), &matches, &args);
     Box::leak(plan.unwrap().into())
 }
 

@@ -6,7 +6,8 @@ use anyhow::Result;
 
 use super::flags::{self, ConfigOption, RUN_OPTIONS, STEP_OPTIONS};
 use super::node::{ConfigNode, Member, unknown};
-use super::step::{REQUEST_NAMES, StepReader, WrittenStep, request_options};
+use super::step::{REQUEST_NAMES, read_list, read_request, request_options};
+use super::step_list::{StepList, WrittenStep};
 use super::substation;
 use crate::settings::constants::{Constant, ConstantKind};
 use crate::settings::flags::Flags;
@@ -35,10 +36,10 @@ impl JobFile {
             text: String::from_utf8_lossy(root.json).into_owned(),
             ..Self::default()
         };
-        let mut reader = StepReader::default();
+        let mut all = StepList::default();
         if root.is_list() || substation::is_processor(root)? {
-            reader.read_list(root, false)?;
-            job.steps = reader.steps;
+            read_list(root, false, &mut all)?;
+            job.steps = all.steps;
             return Ok(job);
         }
         let of_steps = job.read_top(root)?;
@@ -53,14 +54,14 @@ impl JobFile {
                         return Err(value.error("this belongs in one of the steps"));
                     }
                 }
-                reader.defaults = request_options(root, &of_steps)?;
-                reader.read_list(&list, false)?;
+                all.defaults = request_options(root, &of_steps)?;
+                read_list(&list, false, &mut all)?;
             }
-            None if root.get("url")?.is_some() => reader.read_request(root, &of_steps, false)?,
+            None if root.get("url")?.is_some() => read_request(root, &of_steps, false, &mut all)?,
             None => return Err(root.error("`steps` is missing, or `url` for a job of one step")),
         }
-        job.steps = reader.steps;
-        job.step_flags = reader.defaults.flags;
+        job.steps = all.steps;
+        job.step_flags = all.defaults.flags;
         Ok(job)
     }
 

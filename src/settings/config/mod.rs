@@ -5,6 +5,7 @@ mod job;
 mod node;
 mod schema;
 mod step;
+mod step_list;
 mod substation;
 mod yaml;
 
@@ -14,7 +15,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 pub use self::job::JobFile;
 pub use self::schema::schema;
-pub use self::step::{Action, WrittenStep};
+pub use self::step_list::{Action, WrittenStep};
 
 use self::node::ConfigNode;
 use crate::capsule::json;

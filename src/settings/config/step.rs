@@ -1,69 +1,12 @@
-//! One step, as a job file has it.
-
-use std::path::PathBuf;
+//! Reads the steps of a flat job file.
 
 use anyhow::Result;
 
 use super::flags::{self, ConfigOption, STEP_OPTIONS};
 use super::node::{ConfigNode, Member, object, unknown};
+use super::step_list::{Action, StepList, WrittenStep};
 use super::substation;
-use crate::expr::Condition;
 use crate::settings::flags::Flags;
-
-#[derive(Default)]
-pub struct WrittenStep {
-    /// Where the step is written, for messages, such as `job.yaml: step 2`. It is `None` for the
-    /// command line.
-    pub location: Option<String>,
-    pub action: Action,
-    pub key: Option<String>,
-    pub set_key: Option<String>,
-    pub condition: Option<Condition>,
-    /// The conditions that are not among `flags`.
-    pub when: Vec<String>,
-    /// The step's own options, laid over those at the top of the file.
-    pub flags: Flags,
-    /// For a group, the number of steps inside it. They follow the group in the list.
-    pub encloses: usize,
-    /// Whether the step, or a group around it, has `ignore_errors`.
-    pub ignores_errors: bool,
-    /// The text that stands for the step in the checkpoint's fingerprint. It leaves out a request's
-    /// options, which may hold secrets. The fingerprint takes those from the compiled step.
-    pub source: String,
-}
-
-#[derive(Default)]
-pub enum Action {
-    /// The field is the URL's template.
-    Http(String),
-    Copy,
-    /// The field is the value, as JSON.
-    Insert(String),
-    Delete,
-    Split,
-    Route(PathBuf),
-    Drop,
-    Jq(String),
-    #[default]
-    Group,
-}
-
-impl Action {
-    /// The step's type, as messages and `--stats` name it.
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Self::Http(_) => "http",
-            Self::Copy => "copy",
-            Self::Insert(_) => "insert",
-            Self::Delete => "delete",
-            Self::Split => "split",
-            Self::Route(_) => "route",
-            Self::Drop => "drop",
-            Self::Jq(_) => "jq",
-            Self::Group => "pipeline",
-        }
-    }
-}
 
 /// A kind of step that sends no request.
 pub struct StepKind {
@@ -130,138 +73,103 @@ impl StepKind {
 /// The names that a request takes besides [`STEP_OPTIONS`].
 pub const REQUEST_NAMES: [&str; 4] = ["url", "key", "set_key", "condition"];
 
-/// Reads steps into one flat list, in which the steps of a group follow the group.
-#[derive(Default)]
-pub struct StepReader {
-    /// The options at the top of the file, which each step starts from.
-    pub defaults: WrittenStep,
-    pub steps: Vec<WrittenStep>,
+/// Reads a list of steps, each of which may be in Substation's shape. `ignores_errors` comes
+/// from the groups around the list.
+pub fn read_list(list: &ConfigNode, ignores_errors: bool, all: &mut StepList) -> Result<()> {
+    let nodes = list.items();
+    if nodes.is_empty() {
+        return Err(list.error("there are no steps"));
+    }
+    for node in nodes {
+        if substation::is_processor(&node)? {
+            substation::read(&node, ignores_errors, all)?;
+        } else {
+            read(&node.as_step(all.steps.len() + 1), ignores_errors, all)?;
+        }
+    }
+    Ok(())
 }
 
-impl StepReader {
-    /// Reads a list of steps, each of which may be in Substation's shape. `ignores_errors` comes
-    /// from the groups around the list.
-    pub fn read_list(&mut self, list: &ConfigNode, ignores_errors: bool) -> Result<()> {
-        let nodes = list.items();
-        if nodes.is_empty() {
-            return Err(list.error("there are no steps"));
+fn read(node: &ConfigNode, ignores_errors: bool, all: &mut StepList) -> Result<()> {
+    if !node.is_map() {
+        return Err(node.error("expected a step, such as `url: https://example.com/${.id}`"));
+    }
+    let members = node.members()?;
+    let find = |wanted: &str| members.iter().find(|(name, _)| name == wanted);
+    let found = KINDS
+        .iter()
+        .find_map(|kind| find(kind.name).map(|(_, value)| (kind, value)));
+    let (Some((kind, value)), None) = (found, find("url")) else {
+        return read_request(node, &members, ignores_errors, all);
+    };
+    let names = kind.other_names();
+    for (name, other) in &members {
+        if !other.is_absent() && name != kind.name && !names.contains(&name.as_str()) {
+            let message = format!("a `{}` step takes only {}", kind.name, names.join(", "));
+            return Err(other.error(message));
         }
-        for node in nodes {
-            if substation::is_processor(&node)? {
-                substation::read(&node, ignores_errors, self)?;
-            } else {
-                self.read(&node.as_step(self.steps.len() + 1), ignores_errors)?;
-            }
-        }
-        Ok(())
     }
 
-    fn read(&mut self, node: &ConfigNode, ignores_errors: bool) -> Result<()> {
-        if !node.is_map() {
-            return Err(node.error("expected a step, such as `url: https://example.com/${.id}`"));
-        }
-        let members = node.members()?;
-        let find = |wanted: &str| members.iter().find(|(name, _)| name == wanted);
-        let found = KINDS
-            .iter()
-            .find_map(|kind| find(kind.name).map(|(_, value)| (kind, value)));
-        let (Some((kind, value)), None) = (found, find("url")) else {
-            return self.read_request(node, &members, ignores_errors);
-        };
-        let names = kind.other_names();
-        for (name, other) in &members {
-            if !other.is_absent() && name != kind.name && !names.contains(&name.as_str()) {
-                let message = format!("a `{}` step takes only {}", kind.name, names.join(", "));
-                return Err(other.error(message));
-            }
-        }
-
-        let mut step = WrittenStep {
-            location: Some(node.location()),
-            set_key: node.text_at("set_key")?,
-            condition: substation::condition(node)?,
-            when: node
-                .get("when")?
-                .map_or(Ok(Vec::new()), |when| when.texts())?,
-            ignores_errors: ignores_errors || node.switch_at("ignore_errors")?,
-            source: source(&members),
-            ..WrittenStep::default()
-        };
-        let text = || node.require_text(kind.name);
-        if matches!(kind.name, "copy" | "delete" | "split") {
-            step.key = Some(text()?);
-        }
-        // With no key, the record is copied even if it is a line of text.
-        if kind.name == "copy" && step.set_key.is_some() {
-            step.key.take_if(|key| key == ".");
-        }
-        step.action = match kind.name {
-            "copy" => Action::Copy,
-            "insert" => Action::Insert(String::from_utf8_lossy(value.json).into_owned()),
-            "delete" => Action::Delete,
-            "split" => Action::Split,
-            "route" => Action::Route(text()?.into()),
-            "jq" => Action::Jq(text()?),
-            "drop" if value.json == b"true" => Action::Drop,
-            "drop" => return Err(value.error("expected true; a condition goes in `when`")),
-            _ => Action::Group,
-        };
-        let ignores_errors = step.ignores_errors;
-        let index = self.add(step, &members);
-        if kind.name == "steps" {
-            self.read_list(value, ignores_errors)?;
-            self.end_group(index);
-        }
-        Ok(())
+    let mut step = WrittenStep {
+        location: Some(node.location()),
+        set_key: node.text_at("set_key")?,
+        condition: substation::condition(node)?,
+        when: node
+            .get("when")?
+            .map_or(Ok(Vec::new()), |when| when.texts())?,
+        ignores_errors: ignores_errors || node.switch_at("ignore_errors")?,
+        source: source(&members),
+        ..WrittenStep::default()
+    };
+    let text = || node.require_text(kind.name);
+    if matches!(kind.name, "copy" | "delete" | "split") {
+        step.key = Some(text()?);
     }
-
-    /// Reads a step that sends a request. `members` are the members of `node` that belong to it.
-    pub fn read_request(
-        &mut self,
-        node: &ConfigNode,
-        members: &[Member],
-        ignores_errors: bool,
-    ) -> Result<()> {
-        let mut step = request_options(node, members)?;
-        let Some(url) = node.text_at("url")? else {
-            let kinds = KINDS.map(|kind| kind.name).join(", ");
-            return Err(node.error(format_args!("`url` is missing, or one of {kinds}")));
-        };
-        step.action = Action::Http(url);
-        step.ignores_errors = ignores_errors;
-        step.condition = substation::condition(node)?;
-        // Without a `condition`, the step has the same fingerprint as its command line.
-        if let Some(condition) = node.get("condition")? {
-            step.source = String::from_utf8_lossy(condition.json).into_owned();
-        }
-        self.add(step, members);
-        Ok(())
+    // With no key, the record is copied even if it is a line of text.
+    if kind.name == "copy" && step.set_key.is_some() {
+        step.key.take_if(|key| key == ".");
     }
-
-    /// Lays the step over the options at the top of the file, adds it to the list, and returns its
-    /// index. `written` are the step's options as they stand in the file.
-    pub fn add(&mut self, mut step: WrittenStep, written: &[Member]) -> usize {
-        step.flags = self.defaults.flags.overridden_by(&step.flags);
-        // `false` and `[]` give no flag that could override the option at the top.
-        for (name, value) in written {
-            if let Some(option) = ConfigOption::find(&STEP_OPTIONS, name)
-                && option.is_turned_off_by(value)
-            {
-                step.flags.0.retain(|(flag, _)| *flag != option.flag);
-            }
-        }
-        if matches!(step.action, Action::Http(_)) {
-            step.key = step.key.or(self.defaults.key.clone());
-            step.set_key = step.set_key.or(self.defaults.set_key.clone());
-        }
-        self.steps.push(step);
-        self.steps.len() - 1
+    step.action = match kind.name {
+        "copy" => Action::Copy,
+        "insert" => Action::Insert(String::from_utf8_lossy(value.json).into_owned()),
+        "delete" => Action::Delete,
+        "split" => Action::Split,
+        "route" => Action::Route(text()?.into()),
+        "jq" => Action::Jq(text()?),
+        "drop" if value.json == b"true" => Action::Drop,
+        "drop" => return Err(value.error("expected true; a condition goes in `when`")),
+        _ => Action::Group,
+    };
+    let ignores_errors = step.ignores_errors;
+    let index = all.add(step, &members);
+    if kind.name == "steps" {
+        read_list(value, ignores_errors, all)?;
+        all.end_group(index);
     }
+    Ok(())
+}
 
-    /// Makes the group at `index` enclose every step that has been read since.
-    pub fn end_group(&mut self, index: usize) {
-        self.steps[index].encloses = self.steps.len() - index - 1;
+/// Reads a step that sends a request. `members` are the members of `node` that belong to it.
+pub fn read_request(
+    node: &ConfigNode,
+    members: &[Member],
+    ignores_errors: bool,
+    all: &mut StepList,
+) -> Result<()> {
+    let mut step = request_options(node, members)?;
+    let Some(url) = node.text_at("url")? else {
+        let kinds = KINDS.map(|kind| kind.name).join(", ");
+        return Err(node.error(format_args!("`url` is missing, or one of {kinds}")));
+    };
+    step.action = Action::Http(url);
+    step.ignores_errors = ignores_errors;
+    step.condition = substation::condition(node)?;
+    // Without a `condition`, the step has the same fingerprint as its command line.
+    if let Some(condition) = node.get("condition")? {
+        step.source = String::from_utf8_lossy(condition.json).into_owned();
     }
+    all.add(step, members);
+    Ok(())
 }
 
 /// Reads a request's options and keys, from a step or from the top of the file.

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::flags::{self, ConfigOption, STEP_OPTIONS};
 use super::node::{ConfigNode, object, unknown};
-use super::step::{Action, StepReader, WrittenStep};
+use super::step_list::{Action, StepList, WrittenStep};
 use crate::capsule::json;
 use crate::expr::Condition;
 
@@ -76,9 +76,9 @@ pub fn processors<'a>(root: &ConfigNode<'a>) -> Result<Option<ConfigNode<'a>>> {
     settings.require("processors").map(Some)
 }
 
-/// Adds the processor in `node` to the reader's steps. `ignores_errors` comes from the pipelines
+/// Adds the processor in `node` to `all`. `ignores_errors` comes from the pipelines
 /// around the processor.
-pub fn read(node: &ConfigNode, ignores_errors: bool, reader: &mut StepReader) -> Result<()> {
+pub fn read(node: &ConfigNode, ignores_errors: bool, all: &mut StepList) -> Result<()> {
     node.allow_only(&["type", "settings"])?;
     let kind = node.require_text("type")?;
     let Some(&(kind, needed)) = TYPES.iter().find(|(known, _)| *known == kind) else {
@@ -155,12 +155,12 @@ pub fn read(node: &ConfigNode, ignores_errors: bool, reader: &mut StepReader) ->
         }
     };
     let ignores_errors = step.ignores_errors;
-    let index = reader.add(step, &written);
+    let index = all.add(step, &written);
     if kind == "pipeline" {
         for inner in options.require("processors")?.items() {
-            read(&inner, ignores_errors, reader)?;
+            read(&inner, ignores_errors, all)?;
         }
-        reader.end_group(index);
+        all.end_group(index);
     }
     Ok(())
 }
