@@ -6,7 +6,7 @@ use super::answer::{Answer, Response};
 use super::extraction::Items;
 use super::lists::check_list;
 use super::rules::ResponseRules;
-use super::selection::Selection;
+use super::selection::{Selection, note_error};
 use super::source::ResponseSource;
 use crate::capsule::Outline;
 use crate::failure::Failure;
@@ -44,6 +44,10 @@ pub fn read_list(
     items.outline = Outline::of_valid(&items.list);
     if items.count() == 0 {
         items.shared = selection.of_miss(problem, page, rules)?;
+    } else if answer.has_error
+        && let Some(page) = page
+    {
+        note_error(&mut items.shared, &rules.content(page), rules);
     }
     if answer.lacks_next {
         items.shared.details_mut().lacks_next = true;

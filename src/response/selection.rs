@@ -1,5 +1,6 @@
 //! Takes from an answer the values that a record gets: those of `--set`, `--select` and `--merge`.
 
+use bstr::ByteSlice;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
@@ -93,15 +94,18 @@ impl Selection {
         let values = self.values(&contents, rules);
         let mut selected = values.map_err(|failure| failure.with_status(status))?;
         if answer.has_error {
-            if self.finds_nothing(&selected) {
+            if self.finds_nothing(&selected, &contents) {
                 return Err(rules.error_in_body(first.page));
             }
-            let is_judged = rules.fail_when.is_some() || rules.miss_when.is_some();
-            let is_whole =
-                self.sources().is_empty() || self.sources().iter().any(ResponseSource::is_body);
-            if is_whole && !is_judged {
-                let remark = remark(Problem::ErrorInBody, Some(first), rules);
-                selected.details_mut().remark = Some(remark);
+            let sources = self.sources();
+            let is_whole = !sources.iter().any(ResponseSource::depends_on_body)
+                || sources.iter().any(ResponseSource::is_body);
+            // A service that answers in part, as GraphQL does, puts `null` where the error struck.
+            let may_be_partial = (selected.details.as_ref())
+                .is_none_or(|told| told.remark.is_none())
+                && (selected.values.iter()).any(|value| value.contains_str(json::NULL));
+            if is_whole || may_be_partial {
+                note_error(&mut selected, first, rules);
             }
         }
         if answer.lacks_next {
@@ -114,8 +118,9 @@ impl Selection {
         Ok(selected)
     }
 
-    /// Whether sources read the body, and all of them give `null`, `[]` or an object of nulls.
-    fn finds_nothing(&self, selected: &Selected) -> bool {
+    /// Whether sources read the body, and all of them give `null`, `[]` or an object of nulls. So does
+    /// an expression whose fields are all like that, since `.items | length` makes a value of nothing.
+    fn finds_nothing(&self, selected: &Selected, contents: &[Content]) -> bool {
         let is_nothing = |value: &[u8]| match value {
             [b'{' | b'[', ..] => {
                 let members = Outline::of_valid(value).members;
@@ -125,9 +130,20 @@ impl Selection {
             }
             _ => value == json::NULL,
         };
+        let is_empty_field = |place| {
+            let mut values = contents.iter().map(|content| content.value_at(place));
+            values.all(|value| value.is_ok_and(|value| value.is_none_or(is_nothing)))
+        };
+        let reads_nothing = |source: &'static ResponseSource| {
+            let jq = source.expr().and_then(Expr::as_jq);
+            jq.is_some_and(|jq| !jq.reads_whole && jq.fields().all(is_empty_field))
+        };
         let found = self.sources().iter().zip(&selected.values);
-        let mut in_body = found.filter(|(source, _)| source.reads_body()).peekable();
-        in_body.peek().is_some() && in_body.all(|(_, value)| is_nothing(value))
+        let mut in_body = found
+            .filter(|(source, _)| source.depends_on_body())
+            .peekable();
+        in_body.peek().is_some()
+            && in_body.all(|(source, value)| is_nothing(value) || reads_nothing(source))
     }
 
     /// Selects from one item of a list, as if that item were the body of the list's response.
@@ -151,13 +167,10 @@ impl Selection {
         content.count = items.page_count();
         let contents = [content];
         let mut selected = self.values(&contents, rules)?;
-        if items
-            .shared
-            .details
-            .as_ref()
-            .is_some_and(|list| list.lacks_next)
-        {
-            selected.details_mut().lacks_next = true;
+        if let Some(list) = &items.shared.details {
+            let details = selected.details_mut();
+            details.lacks_next = list.lacks_next;
+            details.remark = details.remark.take().or(list.remark.clone());
         }
         self.finish(&mut selected, Some(&contents[0]), rules)?;
         Ok(selected)
@@ -324,6 +337,13 @@ impl Selection {
             name: filename(page),
             digest,
         })
+    }
+}
+
+/// Has the summary count an answer that is used though it reports an error, unless the user judges such answers.
+pub(super) fn note_error(selected: &mut Selected, content: &Content, rules: &ResponseRules) {
+    if rules.fail_when.is_none() && rules.miss_when.is_none() {
+        selected.details_mut().remark = Some(remark(Problem::ErrorInBody, Some(content), rules));
     }
 }
 

@@ -126,6 +126,12 @@ impl ResponseSource {
         )
     }
 
+    /// Whether the body has a part in the value. It has none in an expression such as `$record.id`.
+    pub fn depends_on_body(&self) -> bool {
+        let jq = self.expr().and_then(Expr::as_jq);
+        self.reads_body() && jq.is_none_or(|jq| jq.reads_input())
+    }
+
     /// Whether the source is a fact about the response, such as its status, which a miss has too.
     pub fn is_fact(&self) -> bool {
         !self.reads_body() && !matches!(self.kind, SourceKind::Constant(_))

@@ -81,6 +81,47 @@ fn a_lookup_that_finds_nothing_fails_and_is_not_stored() {
 }
 
 #[test]
+fn a_value_that_an_expression_makes_of_nothing_does_not_hide_the_error() {
+    let server = Server::always(Reply::json(r#"{"success":false,"score":3}"#));
+    let run = |flags: &[&str]| {
+        let command = Scratch::new().enrich(&[&server.url("/${.k}")]);
+        command.args(flags).lines(&records(0..1)).run()
+    };
+    for flags in [
+        &["--set", "n=.items | length"][..],
+        &["--set", "is_risky=.risk > 5"],
+        &["--merge", r#"{plan: (.plan // "free")}"#],
+        &["--set", "v={k: $record.k, v}"],
+        &["--set", "v=.v", "--set", "id=$record.k"],
+    ] {
+        run(flags)
+            .assert_code(1)
+            .assert_stderr_has("reports an error");
+    }
+    for source in ["is_valid=.success == true", "is_risky=.score > 5"] {
+        run(&["--set", source]).assert_code(0).assert_stderr_empty();
+    }
+}
+
+#[test]
+fn an_answer_that_an_error_may_have_left_incomplete_is_counted() {
+    let body = json!({"data": {"list": [{"a": 1}], "b": null}, "errors": ["b timed out"]});
+    let server = Server::always(Reply::json(body));
+    for flags in [
+        &["--set", "v=.data"][..],
+        &["--set", "list=.data.list", "--set", "b=.data.b"],
+        &["--split", ".data.list"],
+        &["--split", ".data.list", "--set", "a=.a"],
+        &["--split", ".data.list", "--next", ".next"],
+    ] {
+        let command = Scratch::new().enrich(&["-n", &server.url("/")]);
+        let output = command.args(flags).run();
+        output.assert_code(0);
+        output.assert_stderr_has("1 answered with an error in the body");
+    }
+}
+
+#[test]
 fn an_answer_that_is_used_despite_its_error_is_not_stored() {
     for source in [["--set-key", "v"], ["--set", "v=.data"]] {
         let dir = Scratch::new();
