@@ -324,7 +324,8 @@ impl<J> HostStep<J> {
         let mut due = self.last_finished?;
         if self.in_flight > 0 || self.queue.backoff_ends().is_some() && !is_short {
             due += IDLE_AMID_OTHERS;
-        } else if supply.more_to_come && !is_short {
+        } else if (supply.more_to_come || self.policy.sends_batches) && !is_short {
+            // The parts of a batch that was taken apart may still be on their way here.
             due += IDLE_BEFORE_JUDGING;
         }
         if due > now {
