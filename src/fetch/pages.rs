@@ -7,7 +7,7 @@ use super::endpoint::Endpoint;
 use super::paging::Paging;
 use super::redirect::RedirectChain;
 use crate::capsule::json;
-use crate::expr::PageCount;
+use crate::expr::{PageCount, Path};
 use crate::failure::{Failure, Kind};
 use crate::output::PagePosition;
 use crate::response::{
@@ -132,7 +132,14 @@ impl Pages {
         };
         count.items += list.count;
         content.count = count;
-        if paging.goes_on.is_some() && !content.passes(&paging.goes_on)? {
+        if let Some(goes_on) = &paging.goes_on
+            && !content.passes(&paging.goes_on)?
+        {
+            // A condition whose fields are misspelt would end every list at its first page.
+            let fields = goes_on.places();
+            let is_missing = |field: &Path| matches!(content.value_at(field.place()), Ok(None));
+            self.lacks_next =
+                count.before == 0 && !fields.is_empty() && fields.iter().all(is_missing);
             return last(count);
         }
         let mut next = PagePosition {

@@ -5,11 +5,11 @@ use super::kind::{Flow, Operation};
 use super::record::Record;
 use super::step::Step;
 use super::workspace::Workspace;
-use crate::expr::Path;
+use crate::expr::{Expr, Path};
 use crate::failure::Failure;
 use crate::response::Extraction;
 
-/// The number that stands for `--next` in [`Workspace::note_unmatched`]. Any other number is the
+/// The number that stands for `--next` and `--while` in [`Workspace::note_unmatched`]. Any other number is the
 /// index of a source.
 const NEXT: u32 = u32::MAX;
 
@@ -67,11 +67,14 @@ impl Operation for TakeAnswers {
 
     fn advice(&self, step: &Step, part: u32) -> Option<String> {
         let question = step.question.as_ref()?;
-        let source = match part {
-            NEXT => question.endpoint.paging.as_ref()?.next.as_ref()?,
-            index => &question.selection.sources()[index as usize],
+        let written = match (part, &question.endpoint.paging) {
+            (NEXT, Some(paging)) => {
+                let next = paging.next.iter().map(|next| next.written.as_str());
+                let goes_on = paging.goes_on.iter().map(Expr::as_str);
+                &Vec::from_iter(next.chain(goes_on)).join(" or ")
+            }
+            (index, _) => &question.selection.sources().get(index as usize)?.written,
         };
-        let written = &source.written;
         Some(format!(
             "{written} never matched in a response{}",
             Path::hint_for_nothing_at(written)

@@ -22,8 +22,8 @@ pub struct Answer {
     pub file: Option<Arc<DownloadFile>>,
     /// Present if this answer is a single page of a longer list, as under `--split`.
     pub stream: Option<Box<StreamedPage>>,
-    /// The first page has nothing at all at the path that `--next` names, so the path may be
-    /// misspelt.
+    /// The first page has nothing at all at the path that `--next` names, or at those that `--while`
+    /// reads, so they may be misspelt.
     pub lacks_next: bool,
     /// A page is a 2xx that reports an error. Such an answer is not stored in the cache file.
     pub has_error: bool,

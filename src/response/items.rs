@@ -81,6 +81,9 @@ fn list_in(
     }
     let found = source.read(&content)?;
     check_list(source, &content, found.as_ref(), false, rules).map_err(|failure| {
+        if found.is_some() {
+            return failure;
+        }
         failure.with_hint(if source.reads_xml() {
             "a path starts inside the root element; if the service leaves out an empty list, write it as xpath://item"
         } else {

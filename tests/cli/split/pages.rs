@@ -240,3 +240,19 @@ fn pages_are_not_fetched_far_ahead_of_a_slow_reader() {
     drop(stdout);
     running.wait().assert_code(141);
 }
+
+#[test]
+fn a_while_that_reads_nothing_in_the_first_page_is_named() {
+    let server = Server::always(Reply::json(r#"{"items":[1],"more":false}"#));
+    for taken in [["--split", ".items"], ["--set", "all=.items"]] {
+        let run = |condition| {
+            crate::support::enrich(&["-n", &server.url("/?page=${@page}"), "--while", condition])
+                .args(&taken)
+                .run()
+        };
+        run(".has_more").assert_stderr_has(".has_more never matched");
+        run("$offset < .total").assert_stderr_has("never matched");
+        run(".more").assert_stderr_empty();
+        run("$page < 1").assert_stderr_empty();
+    }
+}
