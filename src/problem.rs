@@ -29,6 +29,12 @@ pub enum Problem {
     /// Under `--merge`, the answer and the record have different values for the member with this
     /// name.
     Clash(Arc<str>),
+    /// A record that was fed back in has failed again, and an earlier run had answered this step.
+    NotSentAgain {
+        is_item: bool,
+    },
+    /// A record that was fed back in could not go on from where it failed, so it was split again.
+    SplitAgain,
     /// The run sends nothing, and the step needs an earlier answer.
     NeedsAnswer,
     /// The run sends nothing, so the items that the step would make are not known.

@@ -50,6 +50,17 @@ impl Mark {
         })
     }
 
+    /// Makes the mark that a record had when it failed in an earlier run.
+    pub fn with_digests(key: FileKey, number: u64, digests: Vec<u8>) -> Box<Self> {
+        let mut mark = Self::new(key, number);
+        mark.digests = digests;
+        mark
+    }
+
+    pub fn digests(&self) -> &[u8] {
+        &self.digests
+    }
+
     /// Makes the mark for an item that has nothing to identify it but its content. The content's
     /// digest becomes part of the key, so an item with other content counts as another record.
     pub fn by_content(parent: FileKey, number: u64) -> Box<Self> {

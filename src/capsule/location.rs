@@ -15,6 +15,8 @@ pub struct Location {
     /// For a record that a split made, a hash of its item and of each parent item, with their
     /// numbers. Without this hash, all the items of one input record would get the same `${@uuid}`.
     pub lineage: u64,
+    /// The `${@uuid}` that a record which is fed back in had when it failed.
+    pub kept_uuid: Option<Arc<uuid::Uuid>>,
 }
 
 impl Location {
@@ -25,13 +27,17 @@ impl Location {
             number,
             item: 0,
             lineage: 0,
+            kept_uuid: None,
         }
     }
 
     /// The record's `${@uuid}`. The id is derived from `seed` rather than drawn at random, so that
     /// a resumed run gives the record the same id.
     pub fn uuid(&self, seed: u128) -> uuid::Uuid {
-        derive(seed ^ u128::from(self.lineage), &self.number.to_le_bytes())
+        match &self.kept_uuid {
+            Some(kept) => **kept,
+            None => derive(seed ^ u128::from(self.lineage), &self.number.to_le_bytes()),
+        }
     }
 
     /// An id for one of the record's requests, which differs for each step and for each element

@@ -197,6 +197,22 @@ impl Capsule {
         self.has_non_finite = other.has_non_finite;
     }
 
+    /// Gives the capsule the data and the metadata that it had in an earlier run. `line` is the text
+    /// line inside, if `wrap` had made the data.
+    pub fn restore(
+        &mut self,
+        data: &[u8],
+        metadata: &[u8],
+        line: Option<Vec<u8>>,
+        is_binary: bool,
+    ) {
+        self.data.replace(data);
+        self.metadata_mut().replace(metadata);
+        self.is_wrapped = line.is_some();
+        self.edited_line = line.map(Into::into);
+        self.is_binary = is_binary;
+    }
+
     pub fn replace(&mut self, data: &[u8], is_binary: bool) {
         self.data.replace(data);
         self.is_wrapped = false;

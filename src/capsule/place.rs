@@ -82,6 +82,13 @@ impl Place {
         });
     }
 
+    /// Removes the last segment.
+    pub fn pop(&mut self) {
+        if let Some(name) = self.list.pop().and_then(|segment| segment.name) {
+            self.dotted.truncate(name.start - 1);
+        }
+    }
+
     #[inline]
     pub fn is_whole(&self) -> bool {
         self.list.is_empty()

@@ -243,6 +243,19 @@ impl Path {
         Ok(remainder.is_some())
     }
 
+    /// Removes the value at this path, and each object above it that is left empty. That undoes a
+    /// `set` which had to make those objects.
+    pub fn delete_with_empty_parents(&self, capsule: &mut Capsule) -> Result<(), Failure> {
+        let mut path = self.clone();
+        while path.delete(capsule)? && path.place.list.len() > 1 {
+            path.place.pop();
+            if path.get(capsule)?.as_deref() != Some(b"{}") {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     fn document<'a>(&self, capsule: &'a mut Capsule) -> &'a mut Document {
         if self.in_metadata {
             capsule.metadata_mut()

@@ -11,6 +11,8 @@ pub struct Access<'a> {
     pub reads_fields: bool,
     /// The operation runs jq on the whole record, which may be JSON or a line of text.
     pub takes_text: bool,
+    /// The operation fills in `${@uuid}`.
+    pub uses_uuid: bool,
     /// The operation is a condition: what it reads decides only whether the step applies.
     pub is_condition: bool,
     /// The operation decides from all the record's answers so far whether the record goes on.
@@ -89,6 +91,7 @@ impl<'a> Access<'a> {
         key: Option<&Expr>,
     ) -> Self {
         for used in placeholders {
+            self.uses_uuid |= matches!(used.source, Source::Uuid);
             let is_data = matches!(used.source, Source::Data);
             let need = match key {
                 None if is_data => Need::Line,

@@ -37,7 +37,7 @@ pub use self::changed::{Changed, Digest, Identify, KeepFilesIfUnchanged};
 pub use self::copy::CopyValue;
 pub use self::delete::Delete;
 pub use self::each::Each;
-pub use self::error_key::ClearError;
+pub use self::error_key::ClearErrors;
 pub use self::insert::{Insert, Inserted};
 pub use self::jq::RunJq;
 pub use self::kind::{Fate, Flow, Operation, Wait};

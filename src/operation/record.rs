@@ -26,6 +26,8 @@ pub struct Record {
     /// that those steps would have written are not known.
     pub unknown_steps: StepSet,
     pub has_failed: bool,
+    /// The errors of an earlier run have been taken out of the record.
+    pub has_cleared_errors: bool,
     /// An answer that was set in the record repeats a credential, which must be masked in the
     /// output.
     pub has_credential: bool,
@@ -43,6 +45,7 @@ impl Record {
             lacks_answer: false,
             unknown_steps: StepSet::default(),
             has_failed: false,
+            has_cleared_errors: false,
             has_credential: false,
         }
     }
@@ -58,6 +61,7 @@ impl Record {
         self.lacks_answer = false;
         self.unknown_steps = StepSet::default();
         self.has_failed = false;
+        self.has_cleared_errors = false;
         self.has_credential = false;
     }
 
@@ -70,6 +74,7 @@ impl Record {
         self.lacks_answer = parent.lacks_answer;
         self.unknown_steps = parent.unknown_steps;
         self.has_failed = parent.has_failed;
+        self.has_cleared_errors = parent.has_cleared_errors;
         self.has_credential = parent.has_credential;
     }
 

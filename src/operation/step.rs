@@ -36,6 +36,14 @@ pub struct Step {
     pub conditional_on: Vec<usize>,
     /// The step's targets, if a later step writes any of them again. Otherwise this is empty.
     pub rewritten_targets: Vec<Path>,
+    /// If the step is a login, or passes a login's answer on towards a request, the paths at which
+    /// it leaves that answer. These values are never stored, so the step runs again in a record
+    /// that is fed back in.
+    pub login_paths: Vec<Path>,
+    /// The step is a login or follows one, so a record that may be fed back in is noted at its start.
+    pub is_noted: bool,
+    /// The step or its condition reads a value of the record.
+    pub reads_record: bool,
 }
 
 impl Step {

@@ -22,8 +22,8 @@ pub struct Written<'a> {
     pub kind: FrameKind,
     /// The record as the steps have left it. `None` writes the record as it was read.
     pub values: Option<&'a Document>,
-    /// The receipts of the record's side effects, for the `_enrich` column of a table.
-    pub receipts: &'a [u8],
+    /// The text for the `_enrich` column of a table. `None` leaves that cell as it was read.
+    pub receipts: Option<&'a [u8]>,
 }
 
 impl Encoder {

@@ -116,6 +116,17 @@ impl TableEncoder {
         out.extend_from_slice(self.line_end);
     }
 
+    /// The header as it would be if the column of receipts had not been added.
+    pub fn header_without_receipts(&self) -> Vec<u8> {
+        match self.added.last() {
+            Some(last) if last.place.is_none() && !self.header.is_empty() => {
+                let end = self.header.len() - self.line_end.len() - last.name.len() - 1;
+                [&self.header[..end], self.line_end].concat()
+            }
+            _ => self.header.clone(),
+        }
+    }
+
     fn converts(&self) -> bool {
         self.dialect.separator != self.input_dialect.separator
     }
@@ -127,14 +138,14 @@ impl TableEncoder {
         mut row: &[u8],
         kind: FrameKind,
         values: Option<&Document>,
-        receipts: &[u8],
+        receipts: Option<&[u8]>,
         reader: &mut Option<CellReader>,
         out: &mut Vec<u8>,
     ) {
         let scanned = values.and_then(|values| Some((values.text(), values.outline().ok()?)));
         let value_of = |column: &Column| match &column.place {
             Some(place) => scanned.and_then(|(text, outline)| place.read(text, outline)),
-            None => Some(receipts),
+            None => receipts,
         };
         let reader = reader.get_or_insert_with(|| CellReader::new(self.input_dialect));
         if self.is_narrowed && kind.is_decoded() {
@@ -203,9 +214,10 @@ impl TableEncoder {
                 from = range.start;
             }
             let column = self.filled.get(index).and_then(Option::as_ref);
-            let value = column
-                .and_then(&value_of)
-                .filter(|value| *value != json::NULL);
+            let value = column.and_then(&value_of);
+            let keeps_receipts = |column: &Column| column.place.is_none() && value.is_none();
+            let column = column.filter(|column| !keeps_receipts(column));
+            let value = value.filter(|value| *value != json::NULL);
             match column {
                 // A cell that no step has changed keeps its bytes.
                 Some(column)

@@ -9,6 +9,7 @@ use super::earlier::EarlierRuns;
 use super::entries::EntryBuilder;
 use super::execution::State;
 use super::message::Command;
+use super::restart::{SplitProgress, refusal};
 use super::side_effects::SideEffects;
 use super::splitting::Splitting;
 use super::window::{Window, WindowEntry};
@@ -253,6 +254,12 @@ impl Driver {
     fn begin_split(&mut self, position: u64) {
         let execution = self.window.execution(position);
         let step = execution.step();
+        let fed_back = execution.fed_back.as_ref();
+        let carried = match fed_back.and_then(|fed_back| fed_back.progress_at(step.index)) {
+            Some(SplitProgress::CutShort(at)) => Some(at.clone()),
+            Some(_) => return execution.end_with_all_items(),
+            None => None,
+        };
         let record = &mut execution.record;
         let location = &record.capsule.location;
         let mut request = match record.answers.slots.first_mut() {
@@ -263,17 +270,24 @@ impl Driver {
             step: step.index,
             ..ItemPosition::default()
         };
-        if self.plan.resume
+        if (self.plan.keeps_positions() || carried.is_some())
             && let Some(request) = &request
         {
             at.request = step
                 .question()
                 .receipt_key(&request.values, &mut self.builder.workspace.scratch);
         }
-        match self
-            .earlier
-            .position_in(location.number, &execution.item_positions, step.index)
+        if let Some(carried) = &carried
+            && !carried.is_of_request(at.request)
+            && self.plan.program.has_side_effects_after_split()
         {
+            let failure = refusal("the request for its list has changed", false);
+            return execution.refuse(failure, &mut self.builder.workspace);
+        }
+        let stopped_at =
+            self.earlier
+                .position_in(location.number, &execution.item_positions, step.index);
+        match stopped_at.or(carried.as_ref()) {
             Some(earlier) if earlier.is_of_request(at.request) => {
                 at = ItemPosition {
                     request: at.request,
@@ -391,7 +405,7 @@ impl Driver {
             &mut None
         };
         let parent = self.window.execution(position);
-        if self.plan.resume
+        if (self.plan.keeps_positions() || parent.fed_back.is_some())
             && let Some(splitting) = &mut parent.splitting
             && splitting.note_list()
         {

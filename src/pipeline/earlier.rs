@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::execution::Execution;
-use super::replay::is_receipt_of;
+use super::side_effect_log::is_receipt_of;
 use crate::capsule::json;
+use crate::expr::Uuids;
 use crate::operation::{Slot, Workspace};
 use crate::output::{ItemPosition, Progress, item_numbers};
 use crate::resolve::{JournalEntry, Question, Receipt, SideEffectId};
@@ -79,6 +80,7 @@ impl EarlierRuns {
         let input = xxh3_64(capsule.data.original()) ^ location.lineage;
         let mut elements = json::elements(&answers.array).into_iter().flatten();
         let log = execution.side_effects.get_or_insert_default();
+        log.begin_step(question.step());
         for (index, slot) in (0..).zip(&mut answers.slots) {
             let element = elements.next();
             let Slot::Unanswered(request) = slot else {
@@ -98,9 +100,20 @@ impl EarlierRuns {
                 uuids.in_header = location.uuid_within(workspace.uuid_seed, question.step(), index);
             }
             log.has_started = true;
+            if execution.plan.program.uses_uuid {
+                // A request without `${@uuid}` is noted too, since an earlier step may have put the
+                // record's id into one of its values.
+                let own = location.uuid(workspace.uuid_seed);
+                let mut unused = Uuids {
+                    in_header: own,
+                    elsewhere: own,
+                };
+                let uuids = request.uuids.as_deref_mut().unwrap_or(&mut unused);
+                log.note_asked(index as usize, id.request, uuids);
+            }
             match self
                 .take(location.number, question, &id)
-                .or_else(|| log.take_carried(&id))
+                .or_else(|| log.take_carried(question.step(), &id))
             {
                 Some(receipt) => {
                     *slot = Slot::Answered(receipt.outcome(question).into());

@@ -88,6 +88,7 @@ impl EntryBuilder {
     fn split_lists_at_hand(&mut self, parent: &mut Execution) {
         while parent.state == State::Needs(Wait::Items)
             && parent.location().number >= self.first_splittable
+            && parent.fed_back.is_none()
             && !self.is_full()
             && !parent.record.answers.has_unanswered()
             && let Some(Slot::Answered(list)) = parent.record.answers.slots.pop()
@@ -121,7 +122,7 @@ impl EntryBuilder {
         let mut freed = 0;
         if let Some(page) = splitting.first_page() {
             let count = Items::of(page).map_or(0, Items::count) as u64;
-            if self.plan.resume {
+            if self.plan.keeps_positions() {
                 splitting.note_list();
             }
             let count_before = splitting.count();

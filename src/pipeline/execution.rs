@@ -5,10 +5,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::replay::SideEffectLog;
+use super::carried::Carried;
+use super::fed_back::FedBack;
+use super::restart::{Decision, SplitProgress};
+use super::side_effect_log::SideEffectLog;
+use super::snapshot::Snapshot;
 use super::splitting::Splitting;
+use super::trail::{FirstFailure, Trail};
 use crate::cache::StoredMark;
-use crate::capsule::{Capsule, Document, Location, json};
+use crate::capsule::{Capsule, Location, json};
 use crate::digest::chain;
 use crate::expr::Path;
 use crate::failure::{Failure, Kind};
@@ -37,6 +42,9 @@ pub struct Execution {
     /// A request was sent for this record at its current step.
     pub has_paid: bool,
     pub side_effects: Option<Box<SideEffectLog>>,
+    pub fed_back: Option<Box<FedBack>>,
+    /// `None` until there is something to note, which for most records is never.
+    pub trail: Option<Box<Trail>>,
     /// For an item, the index of the step that made it. The earlier steps count the parent, and
     /// must not count the item too.
     pub first_step: u32,
@@ -99,6 +107,8 @@ impl Execution {
             gaps: Vec::new(),
             has_paid: false,
             side_effects: None,
+            fed_back: None,
+            trail: None,
             first_step: 0,
             item_positions: Vec::new(),
             splitting: None,
@@ -119,15 +129,13 @@ impl Execution {
         self.operation = 0;
         self.results.clear();
         self.gaps.clear();
+        self.trail = None;
         let failure = match frame.kind {
             FrameKind::Whole | FrameKind::Short => {
                 if frame.kind == FrameKind::Short {
                     self.record.remarks.push((0, Problem::ShortRow.into()));
                 }
-                if self.plan.program.has_side_effects {
-                    self.take_receipts(workspace);
-                }
-                match self.decode(workspace) {
+                match self.open(workspace) {
                     Ok(()) => return self.run(workspace),
                     Err(failure) => failure,
                 }
@@ -150,11 +158,68 @@ impl Execution {
                 )
             }
         };
-        let step = &self.plan.program.steps[0];
-        self.note_failure(step, failure);
-        self.state = State::Ended(Fate::Failed {
-            left_out: step.leaves_out_failures(),
+        self.state = State::Ended(self.fail_untouched(&self.plan.program.steps[0], failure));
+    }
+
+    /// Makes the text that was read ready for its first step.
+    #[inline]
+    fn open(&mut self, workspace: &mut Workspace) -> Result<(), Failure> {
+        // The name `_enrich` stands only in the header of a table, and not in each chunk.
+        if workspace.may_be_fed_back || matches!(workspace.decoder, Some(Decoder::Table(_))) {
+            let capsule = &mut self.record.capsule;
+            self.fed_back = FedBack::take_from(capsule, &mut workspace.decoder, &self.plan.program);
+            if self.fed_back.is_some() {
+                return self.open_fed_back(workspace);
+            }
+        }
+        self.decode(workspace)
+    }
+
+    /// Decides whether a record that is fed back in goes on from where it failed, or starts over.
+    #[cold]
+    fn open_fed_back(&mut self, workspace: &mut Workspace) -> Result<(), Failure> {
+        let program = &self.plan.program;
+        let fed_back = self.fed_back.as_ref().expect("the record is fed back");
+        let is_edited = fed_back.carried.is_edited;
+        let restart = fed_back.carried.restart.as_ref();
+        let writes_all_columns = !program.lacks_columns && !self.plan.dry_run;
+        let decision = restart.map_or(Decision::GoOn, |restart| {
+            restart.decide(program, is_edited, writes_all_columns)
         });
+        let is_item = restart.is_some_and(|restart| restart.is_item());
+        // An item was written as JSON even if its parent was a line, unless it is a row.
+        if !is_item || matches!(workspace.decoder, Some(Decoder::Table(_)) | None) {
+            self.decode(workspace)?;
+        }
+        let fed_back = self.fed_back.as_mut().expect("the record is fed back");
+        match decision {
+            Decision::GoOn => fed_back.go_on(),
+            Decision::StartOver {
+                repeats_items: false,
+            } => {}
+            Decision::StartOver {
+                repeats_items: true,
+            } => self.record.remarks.push((0, Problem::SplitAgain.into())),
+            Decision::Fail(failure) => return Err(failure),
+        }
+        let mut log = fed_back.side_effect_log();
+        if !is_edited && let Some(uuid) = &fed_back.carried.uuid {
+            self.record.capsule.location.kept_uuid = uuid.parse().ok().map(Arc::new);
+            log.has_started = true;
+        }
+        self.side_effects = Some(log);
+        Ok(())
+    }
+
+    /// Fails a record on which no step has had any effect.
+    fn fail_untouched(&mut self, step: &'static Step, failure: Failure) -> Fate {
+        if let Some(fed_back) = &mut self.fed_back {
+            fed_back.is_untouched = true;
+        }
+        self.note_failure(step, failure);
+        Fate::Failed {
+            left_out: step.leaves_out_failures(),
+        }
     }
 
     /// Makes this execution a copy of `parent` that holds the next item of `splitting`, and runs
@@ -185,6 +250,7 @@ impl Execution {
             });
         }
         self.gaps.clone_from(&parent.gaps);
+        self.trail = parent.trail.as_deref().map(Trail::for_item);
         self.item_positions.clear();
         self.first_step = parent.results.len() as u32;
         self.has_paid = parent.has_paid;
@@ -223,19 +289,6 @@ impl Execution {
         }
     }
 
-    fn take_receipts(&mut self, workspace: &mut Workspace) {
-        let data = &mut self.record.capsule.data;
-        if let Some(Decoder::Table(rows)) = &mut workspace.decoder {
-            if let Some(column) = rows.columns.receipts {
-                self.side_effects =
-                    SideEffectLog::from_row(data.text(), rows.reader.cells(data.text()), column);
-            }
-        } else if let Some((log, rest)) = SideEffectLog::detach(data.text()) {
-            *data = Document::new(rest);
-            self.side_effects = Some(log);
-        }
-    }
-
     /// Goes on after the operation that waited.
     pub fn proceed(&mut self, workspace: &mut Workspace) {
         self.operation += 1;
@@ -244,9 +297,34 @@ impl Execution {
 
     /// Fails the step whose operation waited.
     pub fn proceed_with_failure(&mut self, failure: Failure, workspace: &mut Workspace) {
-        match self.fail(self.step(), failure, workspace) {
+        let fate = self.fail(self.step(), failure, workspace);
+        self.go_on_unless(fate, workspace);
+    }
+
+    fn go_on_unless(&mut self, fate: Option<Fate>, workspace: &mut Workspace) {
+        match fate {
             Some(fate) => self.state = State::Ended(fate),
             None => self.run(workspace),
+        }
+    }
+
+    /// Ends a record whose items have all become records, in this run or in an earlier one.
+    pub fn end_with_all_items(&mut self) {
+        let step = self.step().index;
+        self.note_progress(SplitProgress::Done { step });
+        self.record.mark = None;
+        self.state = State::Ended(Fate::Split);
+    }
+
+    /// Ends a record that was fed back and cannot go on. It is written again as it was read.
+    pub fn refuse(&mut self, failure: Failure, workspace: &mut Workspace) {
+        self.revert(workspace);
+        self.state = State::Ended(self.fail_untouched(self.step(), failure));
+    }
+
+    fn note_progress(&mut self, progress: SplitProgress) {
+        if let Some(trail) = &mut self.trail {
+            trail.note_progress(progress);
         }
     }
 
@@ -272,12 +350,11 @@ impl Execution {
                 } else {
                     self.is_cut_short = true;
                 }
-                self.proceed_with_failure(splitting.cut_short(failure), workspace);
+                let fate = self.fail(self.step(), splitting.cut_short(failure), workspace);
+                self.note_progress(SplitProgress::cut_short(&splitting.at, self.plan.secrets));
+                self.go_on_unless(fate, workspace);
             }
-            _ if has_items => {
-                self.record.mark = None;
-                self.state = State::Ended(Fate::Split);
-            }
+            _ if has_items => self.end_with_all_items(),
             Ok(Extraction::Unknown) => {
                 let step = self.step();
                 self.record.remark(Problem::UnknownItems);
@@ -296,10 +373,14 @@ impl Execution {
 
     fn run(&mut self, workspace: &mut Workspace) {
         let fate = loop {
-            let Some(step) = self.plan.program.steps.get(self.results.len()) else {
+            let Some(mut step) = self.plan.program.steps.get(self.results.len()) else {
                 break Fate::Finished;
             };
             self.record.step = step;
+            if (step.is_noted || self.fed_back.is_some()) && self.operation == step.operations.start
+            {
+                step = self.begin_step();
+            }
             let flow = self.run_step(step, workspace);
             let result = if self.record.is_unmatched {
                 StepResult::Unmatched
@@ -332,6 +413,81 @@ impl Execution {
         if !self.gaps.is_empty() {
             self.make_up_for_filled_gaps();
         }
+    }
+
+    /// Does what feeding back needs at the start of a step. Returns the step to run, which is a later
+    /// one if the record goes on from a snapshot.
+    #[inline(never)]
+    fn begin_step(&mut self) -> &'static Step {
+        if !self.may_be_fed_back() {
+            return self.step();
+        }
+        if let Some(trail) = &mut self.trail {
+            trail.close_login(&self.record.capsule);
+        }
+        let fed_back = self.fed_back.as_mut();
+        if let Some(snapshot) = fed_back.and_then(|fed_back| fed_back.snapshots.pop_front()) {
+            self.restore(&snapshot);
+            if !self.is_logging_in_again() {
+                self.first_step = snapshot.step as u32;
+            }
+        }
+        if !self.step().login_paths.is_empty() {
+            let trail = self.trail.get_or_insert_default();
+            trail.open_login(self.plan, &self.record, &self.results);
+        }
+        self.step()
+    }
+
+    /// Puts the record at the step of a snapshot, as if it had been through the steps before that.
+    fn restore(&mut self, snapshot: &Snapshot) {
+        let steps = self.plan.program.steps;
+        let logins = self
+            .trail
+            .as_ref()
+            .map_or(&[][..], |trail| &trail.login_values);
+        snapshot.restore(self.plan, &mut self.record, logins);
+        self.results.truncate(snapshot.step);
+        for step in &steps[self.results.len()..snapshot.step] {
+            let result = snapshot.result_of(step.index);
+            self.results.push(result);
+            if result != StepResult::Enriched {
+                self.record.lacks_answer |= step.question.is_some();
+            }
+            if result == StepResult::Unmatched {
+                let targets = step.rewritten_targets.iter();
+                self.gaps.extend(targets.map(|target| (step.index, target)));
+            }
+        }
+        self.record.step = &steps[snapshot.step];
+        self.operation = self.step().operations.start;
+        // An error in a snapshot is that of an item's parent, and belongs to the item.
+        self.record.has_failed = true;
+    }
+
+    /// Whether the record would get an `_enrich` member if it failed.
+    fn may_be_fed_back(&self) -> bool {
+        self.plan.failed_output.is_some() || self.fed_back.is_some()
+    }
+
+    /// Whether the record is fed back, and is at a login that comes before the step where it failed.
+    fn is_logging_in_again(&self) -> bool {
+        let fed_back = self.fed_back.as_ref();
+        fed_back.is_some_and(|fed_back| !fed_back.snapshots.is_empty())
+    }
+
+    /// If the record is an item, in this run or in the one that it is fed back from, how many splits
+    /// follow the one that made it.
+    fn later_splits(&self) -> Option<usize> {
+        let program = &self.plan.program;
+        if self.location().item > 0 {
+            return Some(program.splits - program.stage_of(self.first_step as usize) - 1);
+        }
+        self.fed_back.as_ref()?.later_splits()
+    }
+
+    pub fn is_item(&self) -> bool {
+        self.later_splits().is_some()
     }
 
     #[inline(always)]
@@ -430,20 +586,23 @@ impl Execution {
         failure: Failure,
         workspace: &mut Workspace,
     ) -> Option<Fate> {
+        if self.is_logging_in_again() {
+            self.revert(workspace);
+            return Some(self.fail_untouched(step, failure));
+        }
+        if self.may_be_fed_back() {
+            self.note_for_feeding_back(step, &failure);
+        }
         // A failed record is reverted to what was read, so that it can be fed back in. It keeps its
         // edits if the failure is ignored, or if it is an item, which has no form that was read. It
         // also keeps what earlier steps have added, unless it goes to a file of failed records.
         let has_acted =
             |result: &StepResult| !matches!(result, StepResult::Skipped | StepResult::Failed);
         let keeps_edits = step.ignore_errors
-            || self.location().item > 0
+            || self.is_item()
             || self.plan.failed_output.is_none() && self.results.iter().any(has_acted);
-        if !keeps_edits && self.record.capsule.revert() {
-            if workspace.decoder.is_some() {
-                self.decode(workspace).ok();
-            } else {
-                self.record.capsule.wrap([]);
-            }
+        if !keeps_edits {
+            self.revert(workspace);
         }
         if let Some(key) = &step.error_key {
             let capsule = &mut self.record.capsule;
@@ -467,6 +626,93 @@ impl Execution {
         // inside this one must not run.
         self.skip_enclosed(step);
         None
+    }
+
+    fn revert(&mut self, workspace: &mut Workspace) {
+        if !self.record.capsule.revert() {
+            return;
+        }
+        if workspace.decoder.is_some() {
+            self.decode(workspace).ok();
+        } else {
+            self.record.capsule.wrap([]);
+        }
+    }
+
+    /// Notes what a record needs to go on from the step that is failing.
+    fn note_for_feeding_back(&mut self, step: &'static Step, failure: &Failure) {
+        let mut earlier_receipts = 0;
+        if let Some(log) = &mut self.side_effects {
+            log.note_failures(step.index, &self.record.answers.slots);
+            earlier_receipts = log.acted_before(step.index);
+        }
+        if !self.failures.is_empty() {
+            return;
+        }
+        let failed = FirstFailure {
+            record: &self.record,
+            results: &self.results,
+            failure,
+            earlier_receipts,
+            later_splits: self.later_splits(),
+            is_at_own_split: self.location().item > 0 && step.index == self.first_step as usize,
+        };
+        let trail = self.trail.get_or_insert_default();
+        trail.note_first_failure(self.plan, failed);
+    }
+
+    /// The `_enrich` member for a record that has failed. `None` if the record needs none.
+    pub fn to_carry(&self, uuid_seed: u128) -> Option<Carried> {
+        let fed_back = self.fed_back.as_deref();
+        let mut carried = Carried::default();
+        if let Some(untouched) = fed_back.filter(|fed_back| fed_back.is_untouched) {
+            carried = untouched.carried.clone();
+        } else {
+            let earlier_splits = fed_back.map_or(&[][..], FedBack::splits);
+            let trail = self.trail.as_ref();
+            carried.restart = trail.and_then(|trail| trail.restart(earlier_splits));
+            if self.plan.program.uses_uuid {
+                carried.uuid = Some(self.location().uuid(uuid_seed).to_string());
+            }
+        }
+        if let Some(log) = &self.side_effects {
+            carried.answered = log.answered().cloned().collect();
+            carried.in_doubt.clone_from(&log.in_doubt);
+        }
+        (!carried.is_empty()).then_some(carried)
+    }
+
+    /// The steps that a record which was fed back has not sent again, since it had their answers.
+    pub fn steps_not_sent_again(&self) -> Vec<usize> {
+        let Some(fed_back) = self
+            .fed_back
+            .as_ref()
+            .filter(|fed_back| !fed_back.is_untouched)
+        else {
+            return Vec::new();
+        };
+        // Without `_enrich`, a record that has given items would give them all again.
+        if !fed_back.splits().is_empty() {
+            return Vec::new();
+        }
+        let program = &self.plan.program;
+        let own_stage = fed_back
+            .later_splits()
+            .map_or(0, |later| program.splits - later);
+        let was_answered = |step: &&Step| {
+            step.question.is_some()
+                && step.login_paths.is_empty()
+                && program.stage_of(step.index) >= own_stage
+                && self.results[step.index] != StepResult::Skipped
+        };
+        let earlier = program.steps[..fed_back.first_step]
+            .iter()
+            .filter(was_answered);
+        let replayed = self.side_effects.iter().flat_map(|log| &log.replayed_steps);
+        earlier
+            .map(|step| step.index)
+            .chain(replayed.copied())
+            .collect()
     }
 
     fn note_failure(&mut self, step: &'static Step, failure: Failure) {
@@ -522,17 +768,21 @@ impl Execution {
             && self.side_effects.is_none()
     }
 
-    /// The record's bytes exactly as they were read, including any receipts that it carried.
+    /// The record's bytes exactly as they were read, including any `_enrich` member.
     pub fn as_read(&self) -> &[u8] {
-        let with_receipts = self
-            .side_effects
-            .as_ref()
-            .and_then(|log| log.as_read.as_deref());
-        with_receipts.unwrap_or(self.record.capsule.data.original())
+        match &self.fed_back {
+            Some(fed_back) => &fed_back.as_read,
+            None => self.record.capsule.data.original(),
+        }
     }
 
     pub fn weight(&self) -> usize {
-        size_of::<Self>() + self.record.capsule.weight() + self.record.answers.weight()
+        // The member of a record that is fed back is held as text, and again as it was parsed.
+        let member = self
+            .fed_back
+            .as_ref()
+            .map_or(0, |fed_back| 3 * fed_back.as_read.len());
+        size_of::<Self>() + self.record.capsule.weight() + self.record.answers.weight() + member
     }
 
     /// The result of the record as a whole. If the plan makes requests, only its `http` steps can

@@ -1,12 +1,11 @@
 //! A run of consecutive finished records: their bytes for each output, their counts, and their
 //! failures and log lines.
 
-use memchr::memmem;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::execution::{Execution, State, StepFailure};
-use super::replay::SideEffectLog;
-use crate::capsule::{Document, Location, json};
+use super::masking::masked;
+use crate::capsule::{Document, Location};
 use crate::failure::Failure;
 use crate::input::{CellReader, FrameKind};
 use crate::operation::Fate;
@@ -15,7 +14,6 @@ use crate::plan::Plan;
 use crate::pool::Pool;
 use crate::problem::Problem;
 use crate::report::{Problems, StepResult, Tally, outcome_line};
-use crate::secret::MASK;
 
 pub const MAIN: usize = 0;
 const LONGEST_EXAMPLE: usize = 300;
@@ -116,19 +114,28 @@ impl FinishedRecords {
         // read, or with only its error added.
         let is_reverted =
             || matches!(fate, Fate::Failed { .. }) && capsule.wrapped_line().is_none();
-        let is_as_read = Some(output) == plan.failed_output
-            && !is_reverted()
-            && capsule.location.item == 0
-            && !capsule.is_row;
+        let is_untouched = execution
+            .fed_back
+            .as_ref()
+            .is_some_and(|fed_back| fed_back.is_untouched);
+        let is_as_read = !capsule.is_row
+            && (is_untouched
+                || Some(output) == plan.failed_output && !is_reverted() && !execution.is_item());
+        // The cell `_enrich` of a row is emptied, unless a job that only reads has left it for the
+        // job with side effects that wrote it.
+        let owns_receipts = plan.program.has_side_effects
+            || execution.fed_back.is_some()
+            || capsule.location.item > 0;
         let written = Written {
             capsule,
             kind: execution.kind,
             values: (!is_as_read).then_some(&capsule.data),
-            receipts: b"",
+            receipts: owns_receipts.then_some(b""),
         };
         if execution.record.has_credential
             || capsule.has_non_finite
-            || execution.side_effects.is_some()
+            || execution.fed_back.is_some()
+            || !execution.failures.is_empty()
             || !plan.program.credential_paths.is_empty()
         {
             self.write_amended(execution, written, output);
@@ -138,14 +145,14 @@ impl FinishedRecords {
         Some(output)
     }
 
-    /// Writes a record with its credentials masked, its `NaN` put back and its receipts added.
+    /// Writes a record with its credentials masked, its `NaN` put back and its `_enrich` added.
     #[inline(never)]
     fn write_amended(&mut self, execution: &Execution, written: Written, output: usize) {
         let plan = self.plan;
         let encoder = &self.plan.encoders[output];
         let masked = written
             .values
-            .and_then(|values| masked(execution, values.text()));
+            .and_then(|values| masked(plan, &execution.record, values.text()));
         self.has_masked |= masked.is_some();
         let mut amended = masked;
         if let (Encoder::Json, Some(values)) = (encoder, written.values) {
@@ -159,33 +166,30 @@ impl FinishedRecords {
         };
         let mut text = Vec::new();
         encoder.encode(written, &mut self.cells, &mut text);
-        // Receipts go only into a failed record that is likely to be fed back in.
-        let needs_receipts = |log: &&SideEffectLog| {
-            !execution.failures.is_empty()
-                && (Some(output) == plan.failed_output || log.as_read.is_some())
-        };
-        let log = execution.side_effects.as_deref().filter(needs_receipts);
+        // The member `_enrich` goes only into a failed record that is likely to be fed back in.
+        let mut carried = None;
+        if !execution.failures.is_empty()
+            && (Some(output) == plan.failed_output || execution.fed_back.is_some())
+        {
+            carried = execution.to_carry(self.uuid_seed);
+        }
         let out = &mut self.parts[output];
-        match (log, encoder) {
+        match (carried, encoder) {
             (None, _) | (_, Encoder::Export(_)) => out.extend(text),
-            (Some(log), Encoder::Json) => {
+            (Some(carried), Encoder::Json) => {
                 let ending = text.pop_if(|last| *last == b'\n');
-                out.extend(log.attach(&text).unwrap_or(text));
+                out.extend(carried.attach(&text));
                 out.extend(ending);
             }
-            (Some(log), Encoder::Table(table)) => {
+            (Some(carried), Encoder::Table(table)) => {
                 let mut reader = CellReader::new(table.dialect);
-                let receipts = log
-                    .for_row(reader.cells(&text[..text.len() - table.line_end.len()]))
-                    .unwrap_or_default();
-                encoder.encode(
-                    Written {
-                        receipts: &receipts,
-                        ..written
-                    },
-                    &mut self.cells,
-                    out,
-                );
+                let cell =
+                    carried.into_cell(reader.cells(&text[..text.len() - table.line_end.len()]));
+                let written = Written {
+                    receipts: Some(&cell),
+                    ..written
+                };
+                encoder.encode(written, &mut self.cells, out);
             }
         }
     }
@@ -272,6 +276,13 @@ impl FinishedRecords {
                 Some(failure.cause.as_str().into())
             });
         }
+        if !execution.failures.is_empty() {
+            let is_item = execution.is_item();
+            for step in execution.steps_not_sent_again() {
+                let problem = Problem::NotSentAgain { is_item };
+                self.problems.add(step, problem, &capsule.location, || None);
+            }
+        }
     }
 
     /// Whether the last of these records is an item from a further split of the item at this
@@ -317,38 +328,4 @@ impl FinishedRecords {
             self.log.clear();
         }
     }
-}
-
-/// The record's text with its credentials masked, if it has any.
-fn masked(execution: &Execution, text: &[u8]) -> Option<Vec<u8>> {
-    let plan = execution.plan;
-    let capsule = &execution.record.capsule;
-    let mut masked = text.to_vec();
-    let original = capsule.data.original();
-    let tokens = plan
-        .program
-        .credential_paths
-        .iter()
-        .filter_map(|place| place.get(capsule).ok()?);
-    // A token that was already in the input record did not come from a login, so it is not masked.
-    let is_from_login = |token: &[u8]| {
-        token.len() > 2 && token.starts_with(b"\"") && memmem::find(original, token).is_none()
-    };
-    for token in tokens.filter(|token| is_from_login(token)) {
-        for at in Vec::from_iter(memmem::find_iter(&masked, &token))
-            .into_iter()
-            .rev()
-        {
-            masked.splice(at + 1..at + token.len() - 1, MASK.bytes());
-        }
-    }
-    if capsule.data.is_edited()
-        && (execution.record.has_credential || !plan.program.credential_paths.is_empty())
-    {
-        masked = plan
-            .secrets
-            .mask_credentials(&masked, original, |text| json::validate(text).is_ok())
-            .unwrap_or(masked);
-    }
-    (!capsule.is_binary && masked != text).then_some(masked)
 }

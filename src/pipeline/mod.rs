@@ -5,21 +5,27 @@
 //! `wake_at` is set. The simulation in `tests` checks that.
 
 mod asker;
+mod carried;
 mod committer;
 mod dispatch;
 mod driver;
 mod earlier;
 mod entries;
 mod execution;
+mod fed_back;
 mod finished;
 mod intake;
+mod masking;
 mod message;
-mod replay;
+mod restart;
 mod scanner;
+mod side_effect_log;
 mod side_effects;
+mod snapshot;
 mod splitting;
 #[cfg(test)]
 mod tests;
+mod trail;
 mod window;
 
 use std::time::Instant;

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use memchr::memmem;
+
 use super::entries::EntryBuilder;
 use super::execution::Execution;
 use super::window::WindowEntry;
@@ -11,7 +13,7 @@ use crate::operation::Matches;
 use crate::output::Progress;
 use crate::plan::Plan;
 use crate::pool::Pool;
-use crate::resolve::SharedAnswer;
+use crate::resolve::{RECEIPTS_MEMBER, SharedAnswer};
 
 /// A chunk this large shows that more input is right behind it.
 const BUSY_CHUNK: usize = 32 << 10;
@@ -55,6 +57,8 @@ impl Scanner {
         let file = Arc::<str>::from(&*chunk.file);
         let mut spare = None;
         builder.workspace.answers.set_time(now);
+        builder.workspace.may_be_fed_back =
+            memmem::find(&chunk.bytes, RECEIPTS_MEMBER.as_bytes()).is_some();
         for frame in &chunk.frames {
             // Once the entries are full, the table of shared answers is closed. The remaining
             // records then get their answers in the window, which applies them only as fast as they

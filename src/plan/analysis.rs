@@ -44,7 +44,14 @@ struct Dataflow {
 impl Dataflow {
     /// The `http` steps whose answers can reach these paths.
     fn origins<'a>(&'a self, paths: impl IntoIterator<Item = &'a Path>) -> Vec<usize> {
-        let mut origins = Vec::new();
+        let writers = self.writers(paths).into_iter();
+        writers
+            .filter(|&step| self.sources[step].is_none())
+            .collect()
+    }
+
+    /// The `http` steps whose answers can reach these paths, and the steps that pass them on.
+    fn writers<'a>(&'a self, paths: impl IntoIterator<Item = &'a Path>) -> BTreeSet<usize> {
         let mut seen = BTreeSet::new();
         let mut unfollowed =
             Vec::from_iter(paths.into_iter().map(|path| (path, self.sources.len())));
@@ -53,15 +60,11 @@ impl Dataflow {
                 if writer >= reader || !seen.insert(writer) {
                     continue;
                 }
-                match &self.sources[writer] {
-                    Some(sources) => {
-                        unfollowed.extend(sources.iter().map(|source| (source, writer)))
-                    }
-                    None => origins.push(writer),
-                }
+                let sources = self.sources[writer].iter().flatten();
+                unfollowed.extend(sources.map(|source| (source, writer)));
             }
         }
-        origins
+        seen
     }
 }
 
@@ -93,7 +96,9 @@ pub fn analyse(steps: &mut [CompiledStep]) -> Analysis {
             }
         }
         let mut has_asked = false;
+        let mut reads_record = false;
         for access in own.accesses() {
+            reads_record |= !access.reads.is_empty();
             let mut depends_on = if access.judges_answers {
                 StepSet::ALL
             } else {
@@ -136,6 +141,7 @@ pub fn analyse(steps: &mut [CompiledStep]) -> Analysis {
                 .flat_map(|enclosure| &enclosure.tested_answers)
         };
         let step = &mut own.step;
+        step.reads_record = reads_record;
         step.reads_answers = !read_answers.is_empty();
         let writes_anywhere = writes
             .iter()
@@ -154,6 +160,12 @@ pub fn analyse(steps: &mut [CompiledStep]) -> Analysis {
         }
         flow.sources
             .push(step.question.is_none().then_some(read_answers));
+    }
+    let mut follows_login = false;
+    for own in steps.iter_mut() {
+        let is_login = !own.step.login_paths.is_empty();
+        own.step.is_noted = is_login || follows_login;
+        follows_login = is_login;
     }
     find_rewritten_targets(steps);
     analysis
@@ -174,7 +186,7 @@ fn mark_logins(
         CredentialName::Perhaps => false,
         _ => return false,
     };
-    let mut has_login = false;
+    let mut logins = Vec::new();
     for origin in flow.origins([path]) {
         let question = earlier[origin]
             .step
@@ -184,10 +196,25 @@ fn mark_logins(
         if is_sure || question.endpoint.template.is_constant() {
             question.become_login();
             placeholder.mark_as_from_login();
-            has_login = true;
+            logins.push(origin);
         }
     }
-    has_login
+    let Some(&first) = logins.first() else {
+        return false;
+    };
+    for writer in flow.writers([path]) {
+        let own = &mut earlier[writer];
+        if logins.contains(&writer) || own.step.question.is_none() && writer > first {
+            let writes = own.accesses().flat_map(|access| access.writes);
+            let mut paths = Vec::from_iter(writes.map(|(target, _)| target));
+            // The credential is noted by itself too, in case a later step edits what is around it.
+            if paths.iter().any(|target| target.overlaps(path)) {
+                paths.push(path.clone());
+            }
+            own.step.login_paths.extend(paths);
+        }
+    }
+    true
 }
 
 fn find_rewritten_targets(steps: &mut [CompiledStep]) {

@@ -1,15 +1,19 @@
 //! The checked, compiled form of a command. It never changes once the run has begun.
 
 mod analysis;
+mod error_keys;
 mod outputs;
 mod path_index;
 mod program;
 mod table;
 
+use std::fs::File;
+use std::io::Read;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use bstr::ByteSlice;
 use regex::Regex;
 
 pub use self::analysis::CompiledStep;
@@ -26,7 +30,7 @@ use crate::input::{Columns, Decoder, Header, InputSettings, LineMatcher, RowDeco
 use crate::operation::{Matches, Workspace};
 use crate::output::{Encoder, RunFiles, checkpoint_path};
 use crate::report::Verbosity;
-use crate::resolve::AnswerTable;
+use crate::resolve::{AnswerTable, RECEIPTS_MEMBER};
 use crate::secret::{Role, Secrets};
 
 pub struct Plan {
@@ -102,6 +106,8 @@ pub enum Freshness {
 impl Plan {
     /// Adapts the plan to its input. `header` is `None` unless that is a table.
     pub fn adopt(&mut self, header: Option<&Header>) -> Result<()> {
+        let (fingerprint, _) = self.content_fingerprint.split_at(8);
+        self.program.fingerprint.copy_from_slice(fingerprint);
         let uses = header.map(|_| TableUse::of(&self.program)).transpose()?;
         let choice = EncoderChoice {
             settings: &self.output_settings,
@@ -109,15 +115,17 @@ impl Plan {
             table: header.zip(uses.as_ref()),
             failed_output: self.failed_output,
             null_input: self.null_input,
+            carries: self.program.has_side_effects
+                || self.program.may_carry() && !self.resumes_table_without_receipts(),
         };
         self.encoders = choice.encoders()?;
-        let Some((header, uses)) = choice.table else {
+        let Some((header, uses)) = header.zip(uses.as_ref()) else {
             return Ok(());
         };
         let is_json = |encoder: &Encoder| !matches!(encoder, Encoder::Table(_));
         let has_json = self.encoders.iter().any(is_json);
-        let has_side_effects = self.program.has_side_effects;
-        self.lines = LineFormat::Table(uses.columns(header, has_side_effects, has_json)?);
+        self.lines = LineFormat::Table(uses.columns(header, choice.carries, has_json)?);
+        self.program.lacks_columns = !has_json && !uses.reads_whole();
         // The fingerprint covers the table's layout, but not any title lines above its header. A
         // date in those lines would make every row count as changed.
         let layout = [header.dialect.separator, is_json(&self.encoders[0]).into()];
@@ -127,6 +135,23 @@ impl Plan {
             .chain(names);
         self.content_fingerprint = digest::of(parts).finalize().into();
         Ok(())
+    }
+
+    /// Whether the run continues a table of failed rows that has no column `_enrich`. The first
+    /// release wrote such a table for a job without side effects, and its rows cannot get wider.
+    #[expect(clippy::disallowed_methods, reason = "it runs at start")]
+    fn resumes_table_without_receipts(&self) -> bool {
+        let Some(output) = self.failed_output else {
+            return false;
+        };
+        let path = &self.side_outputs[output - 1];
+        let is_plain = self.output_settings.compressions[output].is_none();
+        if !(self.resume && is_plain && path.is_file() && self.checkpoint_path().exists()) {
+            return false;
+        }
+        let mut start = Vec::new();
+        let read = File::open(path).and_then(|file| file.take(1 << 20).read_to_end(&mut start));
+        read.is_ok_and(|length| length > 0) && !start.contains_str(RECEIPTS_MEMBER)
     }
 
     /// The plan for `--dry-run` and `--estimate`, which write no file. They use the cache file only
@@ -166,11 +191,17 @@ impl Plan {
                 LineFormat::Table(columns) => Some(Decoder::Table(RowDecoder::new(columns))),
             },
             answers: AnswerTable::new(steps, self.cache_memory / 8),
+            may_be_fed_back: false,
             cache_hits: vec![0; steps],
             matches: Matches::new(self.program.operations.len()),
             operation: 0,
             marks: RecentMarks::new(uuid_seed),
         }
+    }
+
+    /// Whether a later run may go on from a position among the items of a split.
+    pub fn keeps_positions(&self) -> bool {
+        self.resume || self.failed_output.is_some()
     }
 
     /// The path of the checkpoint under `--resume`, for messages.
@@ -214,7 +245,17 @@ impl Plan {
         ];
         let switches = switches.map(u8::from);
         let headers = self.encoders.iter().map(Encoder::header);
-        let table_headers = headers.clone().filter(|header| !header.is_empty());
+        let mut table_headers = Vec::new();
+        for encoder in &self.encoders {
+            // Without side effects, a table of failed rows may or may not have the column `_enrich`.
+            table_headers.push(match encoder {
+                Encoder::Table(table) if !self.program.has_side_effects => {
+                    table.header_without_receipts()
+                }
+                _ => encoder.header().to_vec(),
+            });
+        }
+        table_headers.retain(|header| !header.is_empty());
         let mut exports = Vec::new();
         // Plain JSON adds nothing here, so that the checkpoints of earlier releases still fit.
         let mut formats = Vec::new();
@@ -236,7 +277,7 @@ impl Plan {
         let fingerprint = digest::of(
             [&self.content_fingerprint[..], &switches]
                 .into_iter()
-                .chain(table_headers)
+                .chain(table_headers.iter().map(Vec::as_slice))
                 .chain(formats.iter().map(Vec::as_slice)),
         );
         RunFiles {

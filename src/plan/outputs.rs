@@ -41,6 +41,8 @@ pub struct EncoderChoice<'a> {
     pub table: Option<(&'a Header, &'a TableUse)>,
     pub failed_output: Option<usize>,
     pub null_input: bool,
+    /// A table of failed rows has the column `_enrich`.
+    pub carries: bool,
 }
 
 impl EncoderChoice<'_> {
@@ -90,7 +92,7 @@ impl EncoderChoice<'_> {
         };
         let keeps_receipts =
             matches!(start, TableStart::AsRead) && header.names.contains(&receipts.name);
-        if self.program.has_side_effects && (is_failed || keeps_receipts) {
+        if self.carries && (is_failed || keeps_receipts) {
             columns.push(receipts);
         }
         let separator = if is_failed {

@@ -1,6 +1,7 @@
 //! The steps of a plan, and the one list of all their operations.
 
 use super::analysis::{CompiledStep, analyse};
+use super::error_keys::add_clearing;
 use crate::expr::Path;
 use crate::fetch::Endpoint;
 use crate::operation::{Access, Operation, Step, StepSet};
@@ -19,6 +20,12 @@ pub struct Program {
     pub reads_json: bool,
     /// The paths at which a later step reads the answer of a login, to send it as a credential.
     pub credential_paths: Vec<Path>,
+    pub uses_uuid: bool,
+    /// A hash of the config, by which a failed record that is fed back in is known to be under the
+    /// same one. The plan fills in this and the next field, once it has seen its input.
+    pub fingerprint: [u8; 8],
+    /// The records are rows, and have only those columns that the steps use.
+    pub lacks_columns: bool,
 }
 
 pub struct PlannedOperation {
@@ -32,12 +39,14 @@ pub struct PlannedOperation {
 
 impl Program {
     pub fn new(mut compiled: Vec<CompiledStep>) -> Self {
+        add_clearing(&mut compiled);
         let analysis = analyse(&mut compiled);
         let mut steps = Vec::new();
         let mut operations = Vec::new();
         let mut splits = 0;
         let mut last_wait = 0;
         let mut reads_json = false;
+        let mut uses_uuid = false;
         for CompiledStep {
             mut step,
             operations: own,
@@ -49,6 +58,7 @@ impl Program {
                 let index = operations.len();
                 let stage = splits;
                 reads_json |= access.reads_fields || access.takes_text || access.sets_fields();
+                uses_uuid |= access.uses_uuid;
                 if access.waits {
                     last_wait = index;
                 }
@@ -79,7 +89,26 @@ impl Program {
             last_wait,
             reads_json,
             credential_paths: analysis.credential_paths,
+            uses_uuid,
+            fingerprint: [0; 8],
+            lacks_columns: false,
         }
+    }
+
+    /// Whether a failed record may have to carry an `_enrich` member.
+    pub fn may_carry(&self) -> bool {
+        let lookups = self
+            .steps
+            .iter()
+            .filter(|step| step.question.is_some() && step.login_paths.is_empty());
+        let first_lookup = lookups.map(|step| step.index).next();
+        let has_later_step = first_lookup.is_some_and(|first| first + 1 < self.steps.len());
+        self.has_side_effects || self.splits > 0 || has_later_step
+    }
+
+    pub fn has_side_effects_after_split(&self) -> bool {
+        self.questions()
+            .any(|question| question.has_side_effects() && self.stage_of(question.step()) > 0)
     }
 
     pub fn accesses(&self, step: &'static Step) -> impl Iterator<Item = Access<'static>> + use<> {

@@ -123,13 +123,13 @@ impl TableUse {
         needed.map(|(path, _)| path)
     }
 
-    /// Checks the header, and says which of its columns the records must have.
-    pub fn columns(
-        &self,
-        header: &Header,
-        has_side_effects: bool,
-        needs_all: bool,
-    ) -> Result<Columns> {
+    pub fn reads_whole(&self) -> bool {
+        self.reads_whole
+    }
+
+    /// Checks the header, and says which of its columns the records must have. `carries` says that
+    /// a column `_enrich` is ours.
+    pub fn columns(&self, header: &Header, carries: bool, needs_all: bool) -> Result<Columns> {
         let members = header.member_names();
         let names = HashSet::<_>::from_iter(members.iter().map(String::as_bytes));
         for path in self.needed() {
@@ -164,7 +164,7 @@ impl TableUse {
         let receipts = header
             .names
             .iter()
-            .position(|name| has_side_effects && name == RECEIPTS_MEMBER);
+            .position(|name| carries && name == RECEIPTS_MEMBER);
         Ok(Columns::new(header, receipts, |name| {
             needs_all || self.reads_whole || is_used(name)
         }))

@@ -224,6 +224,17 @@ impl Summary<'_> {
             }
             Problem::NoItems => "answered with no items".into(),
             Problem::ShortRow => "had fewer cells than the header, and got empty ones".into(),
+            Problem::NotSentAgain { is_item } => format!(
+                "not sent again, since an earlier run got the answer (to send it, delete _enrich from the record{})",
+                if *is_item {
+                    ", and feed that to only the steps after its split"
+                } else {
+                    ""
+                }
+            ),
+            Problem::SplitAgain => {
+                "fed back from the first step, so items of the earlier run are written again".into()
+            }
             Problem::Miss => "unknown to the service".into(),
             Problem::StrayResult => {
                 "had no result, though the service answered for a value that was not asked for"

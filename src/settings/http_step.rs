@@ -15,9 +15,9 @@ use super::response_use::{Effect, ResponseUse};
 use crate::expr::{Draft, Expr, Path, Placeholder, Position, Side, Source, Template, Values};
 use crate::host::Origin;
 use crate::operation::{
-    Ask, Changed, CheckFileNames, CheckRoom, ClearError, Digest, Each, Identify,
-    KeepFilesIfUnchanged, Merge, NameFiles, Operation, Prepare, PublicIps, Replace, RequireObject,
-    Save, Select, Set, Split, Step, TakeAnswers, TakeTurn, Test,
+    Ask, Changed, CheckFileNames, CheckRoom, Digest, Each, Identify, KeepFilesIfUnchanged, Merge,
+    NameFiles, Operation, Prepare, PublicIps, Replace, RequireObject, Save, Select, Set, Split,
+    Step, TakeAnswers, TakeTurn, Test,
 };
 use crate::output::Staging;
 use crate::request::{RequestTemplate, json_template, origin_of};
@@ -79,9 +79,6 @@ pub fn compile(
     }
     if options.answer.merge.is_some() {
         operations.push(Box::new(RequireObject));
-    }
-    if step.error_key.is_some() {
-        operations.push(Box::new(ClearError));
     }
     prepare(&question, batch_item, file_name, context, &mut operations)?;
     if let targets @ [_, others @ ..] = effect.targets() {

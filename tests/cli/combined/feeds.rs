@@ -164,7 +164,7 @@ fn a_side_effect_is_sent_for_each_new_item_until_it_succeeds() {
                 .run()
         };
         run().assert_code(1).assert_lines(&[r#"{"id":1}"#]);
-        assert_eq!(lines_of(&dir, "f"), [r#"{"id":2}"#]);
+        assert_eq!(dir.read_without_enrich("f"), "{\"id\":2}\n");
         feed.set(json!([{"id": 3}, {"id": 1}, {"id": 2}]));
         run()
             .assert_code(0)

@@ -62,7 +62,9 @@ fn a_later_failure_keeps_earlier_cells_but_not_in_the_failed_file() {
         .assert_code(1)
         .assert_stdout("k,x,r\n\"{\"\"v\"\":\"\"A\"\"}\",1,\n");
     let output = command().args(&["--failed", "failed"]).run();
-    assert_eq!(output.assert_code(1).dir.read("failed"), "k,x\na,1\n");
+    let failed = output.assert_code(1).dir.read("failed");
+    assert!(failed.starts_with("k,x,_enrich\na,1,\"{"), "{failed}");
+    assert_eq!(failed.lines().count(), 2);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod cache;
 mod cache_sharing;
 mod changes;
 mod crash;
+mod feeding_back;
 mod formats;
 mod manual;
 mod outputs;

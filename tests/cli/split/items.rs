@@ -97,7 +97,10 @@ fn side_files_get_failed_items_and_parents_without_items() {
         .assert_code(1)
         .assert_lines(&[r#"{"t":"red","n":2}"#])
         .assert_stderr_has(":2, item 2");
-    assert_eq!(output.dir.read("f"), "{\"t\":\"red\"}\n{\"t\":\"lacks\"}\n");
+    assert_eq!(
+        output.dir.read_without_enrich("f"),
+        "{\"t\":\"red\"}\n{\"t\":\"lacks\"}\n"
+    );
     assert_eq!(
         output.dir.read("u"),
         "{\"t\":\"none\",\"n\":null}\n{\"t\":\"gone\",\"n\":null}\n"

@@ -84,7 +84,7 @@ fn an_item_that_fails_at_a_later_step_is_written_with_its_edits() {
     output
         .assert_code(1)
         .assert_lines(&[0, 1, 3].map(|id| format!(r#"{{"id":{id},"at":"/detail/{id}"}}"#)));
-    assert_eq!(output.dir.read("f"), "{\"id\":2}\n");
+    assert_eq!(output.dir.read_without_enrich("f"), "{\"id\":2}\n");
 }
 
 #[test]

@@ -48,6 +48,15 @@ impl Scratch {
         String::from_utf8(self.bytes(name)).expect("the file is UTF-8")
     }
 
+    /// The records of a file of failed records, without the `_enrich` member that ends some of them.
+    pub fn read_without_enrich(&self, name: &str) -> String {
+        let without = |line: &str| match line.split_once(",\"_enrich\":") {
+            Some((members, _)) => format!("{members}}}\n"),
+            None => format!("{line}\n"),
+        };
+        self.read(name).lines().map(without).collect()
+    }
+
     pub fn exists(&self, name: &str) -> bool {
         self.path(name).exists()
     }

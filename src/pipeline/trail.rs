@@ -1,0 +1,129 @@
+//! What is noted of a record's way through the steps, so that it can be fed back in if it fails.
+
+use std::sync::Arc;
+
+use super::restart::{Restart, SplitProgress};
+use super::snapshot::{LoginValue, Snapshot};
+use crate::capsule::Capsule;
+use crate::failure::Failure;
+use crate::operation::{Record, Step};
+use crate::plan::Plan;
+use crate::report::StepResult;
+
+#[derive(Default)]
+pub struct Trail {
+    /// The record before each of its logins. Its items share these.
+    before_logins: Vec<Arc<Snapshot>>,
+    pub login_values: Vec<LoginValue>,
+    /// The login whose values have yet to be noted.
+    open_login: Option<&'static Step>,
+    /// Where the record goes on. Its first failure decides that.
+    restart: Option<Restart>,
+}
+
+/// A record at the moment of its first failure.
+pub struct FirstFailure<'a> {
+    pub record: &'a Record,
+    pub results: &'a [StepResult],
+    pub failure: &'a Failure,
+    /// How many of its side effects have been carried out before the step that failed.
+    pub earlier_receipts: usize,
+    /// If the record is an item, how many splits follow the one that made it.
+    pub later_splits: Option<usize>,
+    /// The record is an item, and the step that failed is the one that made it.
+    pub is_at_own_split: bool,
+}
+
+impl Trail {
+    /// The trail with which an item of this record starts.
+    pub fn for_item(&self) -> Box<Self> {
+        Box::new(Self {
+            before_logins: self.before_logins.clone(),
+            login_values: self.login_values.clone(),
+            open_login: self.open_login,
+            restart: None,
+        })
+    }
+
+    /// Notes the values of the login that has just ended, if one has.
+    pub fn close_login(&mut self, capsule: &Capsule) {
+        if let Some(login) = self.open_login.take() {
+            self.login_values.extend(LoginValue::all_of(login, capsule));
+        }
+    }
+
+    /// Notes that the record is about to run a login, which must run again when the record is fed back.
+    pub fn open_login(&mut self, plan: &Plan, record: &Record, results: &[StepResult]) {
+        let snapshot = if record.step.reads_record {
+            Snapshot::take(plan, record, results, &self.login_values)
+        } else {
+            Snapshot::of_results(results)
+        };
+        self.before_logins.push(snapshot.into());
+        self.open_login = Some(record.step);
+    }
+
+    pub fn note_first_failure(&mut self, plan: &Plan, failed: FirstFailure) {
+        let mut restart = Restart::new(&plan.program);
+        restart.later_splits = failed.later_splits;
+        if failed.is_at_own_split {
+            restart.failure = Some(failed.failure.clone());
+        } else if needs_snapshot(plan, &failed) {
+            let last = Snapshot::take(plan, failed.record, failed.results, &self.login_values);
+            let logins = self.before_logins.iter();
+            let earlier = logins.filter(|login| login.step < last.step);
+            restart.snapshots = earlier.map(|login| (**login).clone()).collect();
+            restart.snapshots.push(last);
+            restart.earlier_receipts = failed.earlier_receipts;
+        }
+        self.restart = Some(restart);
+    }
+
+    /// Notes how far a record has come through the items of a split, if it has failed there or before.
+    pub fn note_progress(&mut self, progress: SplitProgress) {
+        if let Some(restart) = &mut self.restart {
+            restart.splits.push(progress);
+        }
+    }
+
+    /// Where the record goes on, unless that is simply its start. `earlier_splits` is how far an
+    /// earlier run came through its splits, which still holds for those that this run did not reach.
+    pub fn restart(&self, earlier_splits: &[SplitProgress]) -> Option<Restart> {
+        let mut restart = self.restart.clone()?;
+        for earlier in earlier_splits {
+            if restart
+                .splits
+                .iter()
+                .all(|own| own.step() != earlier.step())
+            {
+                restart.splits.push(earlier.clone());
+            }
+        }
+        restart.is_needed().then_some(restart)
+    }
+}
+
+/// Whether the record would lose anything by starting at the first step, as it was read.
+fn needs_snapshot(plan: &Plan, failed: &FirstFailure) -> bool {
+    let has_answer = |(result, step): (&StepResult, &Step)| {
+        step.question.is_some() && step.login_paths.is_empty() && *result != StepResult::Skipped
+    };
+    let mut earlier = failed.results.iter().zip(plan.program.steps);
+    failed.later_splits.is_some()
+        || earlier.any(has_answer)
+        || plan.program.has_side_effects && error_leaves_trace(failed.record)
+}
+
+/// Whether the record, once our error has been set in it and taken out again, would differ from the
+/// record that was read. It would if the error replaces a value of its own. Under `--changed-only`
+/// it would also have another mark.
+fn error_leaves_trace(record: &Record) -> bool {
+    let Some(key) = record.step.error_key.as_ref().filter(|key| key.is_field()) else {
+        return false;
+    };
+    let mut capsule = Capsule::new(record.capsule.location.clone(), Default::default());
+    capsule.copy_from(&record.capsule);
+    key.set(&mut capsule, b"0").ok();
+    key.delete_with_empty_parents(&mut capsule).ok();
+    record.mark.is_some() || capsule.data.text() != record.capsule.data.text()
+}
