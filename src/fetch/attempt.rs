@@ -63,6 +63,9 @@ pub struct Attempt<'a> {
     pub has_timed_out: bool,
     /// The status of the response, or the message of the error that prevented a response.
     pub result: Result<u16, &'a str>,
+    pub response_headers: Option<&'a HeaderMap>,
+    /// The response is a login's, so any of its headers may hold a secret that is not yet known.
+    pub is_login: bool,
 }
 
 impl<R: Clone + Send + Sync> Job<R> {
@@ -398,6 +401,8 @@ impl<R: Clone + Send + Sync> Job<R> {
                 Ok(response) => Ok(response.status),
                 Err(error) => Err(&error.message),
             },
+            response_headers: response.as_ref().ok().map(|response| &response.headers),
+            is_login: endpoint.rules.is_secret,
         });
         response
     }

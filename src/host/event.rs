@@ -141,6 +141,8 @@ pub enum HostEvent<J> {
     GaveUp { job: J, unsent: Option<String> },
     /// A long wait starts.
     Wait(Wait),
+    /// A host whose outage was announced answers again. The outage lasted this long.
+    Back(Origin, Duration),
     /// The run must stop, with this message. Nothing is admitted afterwards.
     Stop(String),
 }

@@ -426,6 +426,7 @@ impl<J: Work> Scheduler<J> {
         for step in host.busy.extract_if(.., |step| step.is_idle()) {
             host.idle.insert(step.step, step);
         }
+        host.announce_return(context, now);
         if timer.is_some() && !context.has_stopped {
             host.announce(context, now);
         }

@@ -22,6 +22,13 @@ const LONG_OUTAGE: Duration = Duration::from_secs(1);
 /// Waits of one kind at one host are announced no more often than this.
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(10 * 60);
 
+#[derive(Clone, Copy, PartialEq)]
+struct WaitKind {
+    reason: Discriminant<Reason>,
+    /// A routine wait may not have been shown, so it must not hold back the message for a long one.
+    is_routine: bool,
+}
+
 pub(super) struct Host<J> {
     pub pace: Pace,
     /// The steps that may have jobs here. Only these steps are reviewed, since a config may have
@@ -37,7 +44,9 @@ pub(super) struct Host<J> {
     /// A step names this host, so what was learnt of it is kept for the whole run.
     pub is_pinned: bool,
     /// The kind of wait that was last announced, and when.
-    announced: Option<(Discriminant<Reason>, Instant)>,
+    announced: Option<(WaitKind, Instant)>,
+    /// When the outage began, if one has been announced and the host is not yet back.
+    down_since: Option<Instant>,
 }
 
 impl<J> Host<J> {
@@ -49,6 +58,7 @@ impl<J> Host<J> {
             timer: None,
             is_pinned: false,
             announced: None,
+            down_since: None,
         }
     }
 
@@ -94,20 +104,42 @@ impl<J> Host<J> {
         let Some(wait) = self.waiting(context.supply, now) else {
             return;
         };
-        let mut circuits = self.busy.iter().flat_map(|step| &step.breaker.open);
+        let circuits = self.busy.iter().flat_map(|step| &step.breaker.open);
+        let opened = circuits.map(|open| open.began).min();
         let is_long = match wait.reason {
-            Reason::Down(_) => circuits.any(|open| now >= open.began + LONG_OUTAGE),
+            Reason::Down(_) => opened.is_some_and(|opened| now >= opened + LONG_OUTAGE),
             Reason::Forbidden(_) => true,
             Reason::Quota | Reason::Told | Reason::Throttled => wait.left >= LONG_PAUSE,
             Reason::Rate(_) | Reason::Backoff(_) => wait.left >= LONG_DELAY,
         };
-        let kind = discriminant(&wait.reason);
+        let kind = WaitKind {
+            reason: discriminant(&wait.reason),
+            is_routine: wait.is_routine(),
+        };
         let is_repeat = self
             .announced
             .is_some_and(|(last, at)| last == kind && now < at + ANNOUNCE_EVERY);
         if is_long && !is_repeat {
             self.announced = Some((kind, now));
+            if wait.is_outage() {
+                self.down_since = self.down_since.or(opened);
+            }
             context.events.push_back(HostEvent::Wait(wait));
+        }
+    }
+
+    /// Tells the user that an announced outage is over, once every circuit has closed.
+    pub fn announce_return(&mut self, context: &mut HostContext<J>, now: Instant) {
+        let Some(since) = self.down_since else { return };
+        let mut steps = self.busy.iter().chain(self.idle.values());
+        if steps.all(|step| step.breaker.open.is_none()) {
+            self.down_since = None;
+            // The last word on the host must not stay "back" if it goes down again.
+            self.announced = None;
+            let origin = self.pace.origin.clone();
+            context
+                .events
+                .push_back(HostEvent::Back(origin, now - since));
         }
     }
 }

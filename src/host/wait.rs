@@ -27,7 +27,19 @@ pub(super) enum Reason {
     Backoff(String),
 }
 
+/// A wait of this length is worth a message even in a run that nobody watches.
+const LONG_WAIT: Duration = Duration::from_secs(60);
+
 impl Wait {
+    /// Whether this is one of the short waits that a healthy run has.
+    pub fn is_routine(&self) -> bool {
+        !self.is_outage() && self.left < LONG_WAIT
+    }
+
+    pub(super) fn is_outage(&self) -> bool {
+        matches!(self.reason, Reason::Down(_) | Reason::Forbidden(_))
+    }
+
     /// A short form for the progress line, which a narrow terminal cuts short.
     pub fn brief(&self) -> String {
         let why = match self.reason {

@@ -1,8 +1,9 @@
-//! `--log`: a JSON line for each attempt and each outcome.
+//! `--log`: a JSON line for each attempt, each answer from the cache file, and each outcome.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -56,15 +57,8 @@ impl Log {
             error: Option<String>,
             ms: f64,
         }
-        let mut line = Vec::with_capacity(512);
-        begin_line(
-            if attempt.is_probe { "probe" } else { "attempt" },
-            record,
-            self.uuid_seed,
-            &mut line,
-        );
         let details = Details {
-            step,
+            step: step + 1,
             attempt: attempt.number,
             method: attempt.request.method.as_str(),
             url: &attempt.request.shown,
@@ -72,8 +66,33 @@ impl Log {
             error,
             ms: attempt.took.as_micros() as f64 / 1000.0,
         };
+        let event = if attempt.is_probe { "probe" } else { "attempt" };
+        self.write_event(event, record, &details)
+    }
+
+    pub(super) fn cached(
+        &self,
+        step: usize,
+        record: &Location,
+        url: Option<&str>,
+        age: Duration,
+    ) -> io::Result<()> {
+        let details =
+            serde_json::json!({"step": step + 1, "url": url, "age_seconds": age.as_secs()});
+        self.write_event("cached", record, &details)
+    }
+
+    /// Writes one line. `details` must be an object with at least one member.
+    fn write_event(
+        &self,
+        event: &str,
+        record: &Location,
+        details: &impl Serialize,
+    ) -> io::Result<()> {
+        let mut line = Vec::with_capacity(512);
+        begin_line(event, record, self.uuid_seed, &mut line);
         let brace = line.len();
-        serde_json::to_writer(&mut line, &details)?;
+        serde_json::to_writer(&mut line, details)?;
         // A comma replaces the opening brace of `details`, so that its members continue the line's
         // object.
         line[brace] = b',';

@@ -1,5 +1,6 @@
 //! Everything that enrich says about a run: messages, progress, the log and the figures.
 
+mod headers;
 mod latency;
 mod log;
 mod problems;
@@ -25,6 +26,7 @@ use self::progress::ProgressLine;
 
 use crate::capsule::Location;
 use crate::coroutine::run_blocking;
+use crate::duration::show_roughly;
 use crate::failure::{Failure, Kind};
 use crate::fetch::Attempt;
 use crate::host::rounded;
@@ -34,22 +36,24 @@ use crate::threads::lock;
 /// After this many failures of a kind, only the 100th, the 1,000th and so on are shown.
 const SHOWN_OF_A_KIND: u64 = 10;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Verbosity {
     Quiet,
     Normal,
     Verbose,
+    Headers,
 }
 
 pub struct Reporter {
     verbosity: Verbosity,
+    is_watched: bool,
     secrets: &'static Secrets,
     progress: Option<ProgressLine>,
     log: Option<Log>,
     /// The counts of requests, by the index of the step.
     traffic: Vec<Traffic>,
     failures: Mutex<HashMap<(Kind, Option<u16>), u64>>,
-    warned: Mutex<HashSet<&'static str>>,
+    warned: Mutex<HashSet<String>>,
 }
 
 #[derive(Default)]
@@ -95,6 +99,7 @@ impl Reporter {
             && !(records_on_stdout && std::io::stdout().is_terminal());
         Self {
             verbosity,
+            is_watched: verbosity >= Verbosity::Verbose || std::io::stderr().is_terminal(),
             secrets,
             progress: shows_progress.then(ProgressLine::new),
             log,
@@ -120,8 +125,14 @@ impl Reporter {
         }
     }
 
-    pub fn warn_once(&self, topic: &'static str, message: impl FnOnce() -> String) {
-        let is_first = lock(&self.warned).insert(topic);
+    /// Whether someone wants to hear of a run that goes well: stderr is a terminal, or `-v` is given.
+    /// Otherwise such a run prints nothing, since cron would mail every line.
+    pub fn is_watched(&self) -> bool {
+        self.is_watched
+    }
+
+    pub fn warn_once(&self, topic: &str, message: impl FnOnce() -> String) {
+        let is_first = lock(&self.warned).insert(topic.to_owned());
         if is_first {
             self.say(&message());
         }
@@ -141,7 +152,7 @@ impl Reporter {
         traffic.has_news.store(true, Release);
         traffic.latencies.add(attempt.took);
         let error = attempt.result.err().map(|cause| self.secrets.scrub(cause));
-        if self.verbosity == Verbosity::Verbose {
+        if self.verbosity >= Verbosity::Verbose {
             let result = attempt.result.map_or_else(
                 |_| error.clone().unwrap_or_default(),
                 |status| status.to_string(),
@@ -153,12 +164,27 @@ impl Reporter {
             } else {
                 format!("attempt {}", attempt.number)
             };
-            self.say(&format!(
-                "{record}: {request}: {result} ({took} ms, {which})"
-            ));
+            let mut message = format!("{record}: {request}: {result} ({took} ms, {which})");
+            if self.verbosity == Verbosity::Headers {
+                message += &headers::lines(attempt, self.secrets);
+            }
+            self.say(&message);
         }
         if let Some(log) = &self.log {
             self.check_log(log.attempt(step, record, attempt, error));
+        }
+    }
+
+    /// Tells of an answer that came from the cache file. A value that its batch had no result for
+    /// has no `url`.
+    pub fn cached(&self, step: usize, record: &Location, url: Option<&str>, age: Duration) {
+        if self.verbosity >= Verbosity::Verbose {
+            let url = url.unwrap_or("no result");
+            let age = show_roughly(age);
+            self.say(&format!("{record}: {url}: from the cache file, {age} old"));
+        }
+        if let Some(log) = &self.log {
+            self.check_log(log.cached(step, record, url, age));
         }
     }
 
@@ -181,7 +207,7 @@ impl Reporter {
             .or_insert(1);
         let note = match (count, failure.hint) {
             (1, Some(hint)) => format!(" (hint: {hint})"),
-            _ if count < SHOWN_OF_A_KIND || self.verbosity == Verbosity::Verbose => String::new(),
+            _ if count < SHOWN_OF_A_KIND || self.verbosity >= Verbosity::Verbose => String::new(),
             (SHOWN_OF_A_KIND, _) => {
                 " (further failures of this kind are thinned out; -v or --log shows all)".into()
             }

@@ -49,7 +49,7 @@ impl Logins {
         } else if let Some(url) = token_url {
             Given::OAuth2(oauth2(url, options, &mut unwritten, vault)?.into())
         } else if aws.is_some() {
-            let keys = vault.aws_keys().context("--aws-sigv4")?;
+            let keys = vault.aws_keys();
             unwritten.extend(keys.clone());
             Given::AwsKeys(keys)
         } else {

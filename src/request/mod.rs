@@ -74,6 +74,12 @@ impl Request {
     pub fn describe(&self) -> Box<str> {
         describe_request(&self.method, &self.shown)
     }
+
+    /// The masked value of the Authorization header that the client will add, if it adds one.
+    pub fn shown_authorization(&self) -> Option<String> {
+        let credentials = self.credentials.as_ref()?;
+        Some(format!("{} {MASK}", credentials::scheme_of(credentials)))
+    }
 }
 
 /// Names a request in a message, by its method and URL. The caller must have masked the secrets in
@@ -304,8 +310,7 @@ impl RequestTemplate {
                 values.join(", ").into(),
             );
         }
-        if let Some(credentials) = &request.credentials {
-            let shown = format!("{} {MASK}", credentials::scheme_of(credentials));
+        if let Some(shown) = request.shown_authorization() {
             headers.insert("Authorization".into(), shown.into());
         }
         serde_json::json!({

@@ -32,7 +32,7 @@ pub fn look_up(file: &mut CacheFile, requests: Vec<NewRequest>, freshness: Fresh
             .iter()
             .map(|page| page.body.len())
             .sum::<usize>();
-        match deliver(&request, entry, freshness, now) {
+        match deliver(&request, entry, freshness, now, file.reporter) {
             Some(hit) => findings.hits.push((request, hit)),
             None => findings.misses.push((request, true)),
         }
@@ -57,21 +57,28 @@ fn deliver(
     entry: StoredAnswer,
     freshness: Freshness,
     now: SystemTime,
+    reporter: &Reporter,
 ) -> Option<Delivery> {
+    let age = now.duration_since(entry.stored_at).unwrap_or_default();
     let ttl = match freshness {
         Freshness::Never => return None,
         Freshness::Always => Duration::from_secs(u32::MAX.into()),
-        Freshness::ByAge => {
-            let age = now.duration_since(entry.stored_at).unwrap_or_default();
-            new.question()
-                .reuse
-                .ttl?
-                .checked_sub(age)
-                .filter(|left| !left.is_zero())?
-        }
+        Freshness::ByAge => new
+            .question()
+            .reuse
+            .ttl?
+            .checked_sub(age)
+            .filter(|left| !left.is_zero())?,
     };
     let answer = Answer::of(entry.pages);
     let outcome = Arc::new(if_usable(new.question(), &answer)?);
+    let url = answer.pages.first().map(|page| page.url.as_str());
+    reporter.cached(
+        new.question().step(),
+        &new.request.requester.record,
+        url,
+        age,
+    );
     Some(Delivery::new(
         &new.request.requester,
         outcome,

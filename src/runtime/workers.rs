@@ -13,6 +13,7 @@ use super::quotas;
 use crate::capsule::Location;
 use crate::client::Session;
 use crate::coroutine::{Condvar, Executors, yield_now};
+use crate::duration::show_roughly;
 use crate::host::{Demand, Health, HostEvent, Origin, Policy, Rate, Scheduler, Ticket, Wait};
 use crate::pipeline::Event;
 use crate::resolve::Job;
@@ -308,6 +309,11 @@ impl Workers {
                 }
                 HostEvent::GaveUp { job, unsent } => {
                     deliver(context, job.first().requester.question, job.give_up(unsent));
+                }
+                HostEvent::Wait(wait) if wait.is_routine() && !context.reporter.is_watched() => {}
+                HostEvent::Back(origin, outage) => {
+                    let message = format!("{origin} is back after {}", show_roughly(outage));
+                    context.reporter.say(&context.plan.secrets.scrub(message));
                 }
                 HostEvent::Wait(wait) => context
                     .reporter

@@ -25,6 +25,8 @@ pub struct Vault {
     /// first value, so those that remain are unused.
     commands: BTreeMap<String, String>,
     aws_keys: Option<AwsKeys>,
+    /// The name of each secret that could not be read, with the cause.
+    missing: Vec<(String, String)>,
     /// By their text at start.
     refresh_tokens: HashMap<String, Arc<RefreshToken>>,
     /// The files that settings were read from. No output may overwrite them.
@@ -43,6 +45,7 @@ impl Vault {
             read: HashMap::new(),
             commands: BTreeMap::new(),
             aws_keys: None,
+            missing: Vec::new(),
             refresh_tokens: HashMap::new(),
             files: Vec::new(),
             constants: Vec::new(),
@@ -80,11 +83,30 @@ impl Vault {
         text_file::read(path.as_ref())
     }
 
+    /// Names every secret that could not be read, if there is any.
+    pub fn missing(&self) -> Option<String> {
+        if self.missing.is_empty() {
+            return None;
+        }
+        let causes = self
+            .missing
+            .iter()
+            .map(|(name, cause)| format!("{name}: {cause}"));
+        Some(Vec::from_iter(causes).join("; "))
+    }
+
     /// Returns the secret that `reference` names. A reference is a placeholder's content, such as
     /// `SECRETS_ENV:NAME`.
-    pub fn read(&mut self, reference: &str) -> Result<Secret> {
+    ///
+    /// A secret that cannot be read gives a stand-in, so that the settings can be compiled to their
+    /// end and all such secrets found. Nothing may be sent while [`Self::missing`] names any.
+    pub fn read(&mut self, reference: &str, starts_template: bool) -> Result<Secret> {
         if let Some(secret) = self.read.get(reference) {
             return Ok(secret.clone());
+        }
+        let name = format!("${{{reference}}}");
+        if let Some(index) = self.missing.iter().position(|(known, _)| *known == name) {
+            return Ok(stand_in(index, starts_template));
         }
         let source = match reference.split_once(':') {
             Some(("SECRETS_ENV", name)) => SecretSource::Variable(name.into()),
@@ -93,24 +115,36 @@ impl Vault {
                 SecretSource::File(path.into())
             }
             Some(("SECRETS_AWS", id)) => SecretSource::AwsSecret(id.into()),
-            Some(("SECRET", name)) => SecretSource::Command {
-                name: name.into(),
-                text: self.commands.get(name).cloned().with_context(|| {
-                    format!("it needs --secret-command {name}=COMMAND on the command line")
-                })?,
+            Some(("SECRET", command)) => match self.commands.remove(command) {
+                Some(text) => SecretSource::Command {
+                    name: command.into(),
+                    text,
+                },
+                None => {
+                    let cause =
+                        format!("it needs --secret-command {command}=COMMAND on the command line");
+                    return Ok(self.note_missing(name, cause, starts_template));
+                }
             },
             _ => {
                 bail!("expected SECRETS_ENV:NAME, SECRETS_FILE:PATH, SECRETS_AWS:ID or SECRET:NAME")
             }
         };
-        let secret = self.read_from(source)?;
+        let secret = match self.read_from(source) {
+            Ok(secret) => secret,
+            Err(error) => {
+                return Ok(self.note_missing(name, format!("{error:#}"), starts_template));
+            }
+        };
         self.secrets.add_with_parts(secret.expose());
         secret.mask(self.secrets);
-        if let Some(name) = reference.strip_prefix(FROM_COMMAND) {
-            self.commands.remove(name);
-        }
         self.read.insert(reference.to_owned(), secret.clone());
         Ok(secret)
+    }
+
+    fn note_missing(&mut self, name: String, cause: String, starts_template: bool) -> Secret {
+        self.missing.push((name, cause));
+        stand_in(self.missing.len() - 1, starts_template)
     }
 
     /// Whether the placeholder with this content is for the output of a `--secret-command`.
@@ -137,10 +171,18 @@ impl Vault {
 
     /// The keys for `--aws-sigv4`. They come from the variables `AWS_ACCESS_KEY_ID` and so on, or
     /// else from the `aws` command.
-    pub fn aws_keys(&mut self) -> Result<AwsKeys> {
+    pub fn aws_keys(&mut self) -> AwsKeys {
         if let Some(keys) = &self.aws_keys {
-            return Ok(keys.clone());
+            return keys.clone();
         }
+        let keys = self.read_aws_keys().unwrap_or_else(|error| {
+            let key = self.note_missing("--aws-sigv4".into(), format!("{error:#}"), false);
+            [key.clone(), key.clone(), key]
+        });
+        self.aws_keys.insert(keys).clone()
+    }
+
+    fn read_aws_keys(&self) -> Result<AwsKeys> {
         let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
         let exported = (!is_set("AWS_ACCESS_KEY_ID"))
             .then(|| self.read_from(SecretSource::AwsCredentials))
@@ -172,6 +214,17 @@ impl Vault {
         for key in &keys[1..] {
             key.mask(self.secrets);
         }
-        Ok(self.aws_keys.insert(keys).clone())
+        Ok(keys)
+    }
+}
+
+/// The text for the missing secret with this index. At the start of a template, a secret may be a
+/// whole URL or a `USER:PASSWORD`, and a URL passes for both.
+fn stand_in(index: usize, starts_template: bool) -> Secret {
+    let host = format!("stand0in{index}.invalid");
+    if starts_template {
+        Secret::new(format!("https://{host}"), Role::Referenced)
+    } else {
+        Secret::new(host, Role::Referenced)
     }
 }

@@ -197,9 +197,9 @@ pub struct ReportOptions {
     /// Print only fatal errors
     #[arg(short, long, conflicts_with = "verbose")]
     pub quiet: bool,
-    /// Print each attempt
-    #[arg(short, long)]
-    pub verbose: bool,
+    /// Print each attempt; -vv prints its headers too, with secrets masked
+    #[arg(short, long, action = ArgAction::Count)]
+    pub verbose: u8,
     /// Write the run's figures here, as JSON
     #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(own_file))]
     pub stats: Option<PathBuf>,

@@ -18,7 +18,7 @@ use super::steps::StepCompiler;
 use crate::digest;
 use crate::host::Allowance;
 use crate::input::Quoting;
-use crate::output::Encoder;
+use crate::output::{Encoder, checkpoint_path};
 use crate::plan::{CacheSettings, Freshness, LineFormat, Plan, Program};
 use crate::report::Verbosity;
 use crate::secret::Vault;
@@ -55,13 +55,26 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches, args: &[OsString]) -> Result<
         !are_regular(&files),
         &mut vault,
     )?;
-    compiler.add_all(job)?;
+    let added = compiler.add_all(job);
     let StepCompiler {
         steps,
         routes: mut side_outputs,
         mut description,
         ..
     } = compiler;
+    // A missing secret is reported first, since its stand-in may be the cause of another error.
+    if let Some(missing) = vault.missing() {
+        if !cli.sends_nothing() {
+            bail!(missing);
+        }
+        if let Some(file) = stored_file(&cli) {
+            bail!(
+                "{missing}; a run that sends nothing needs its secrets only to read {}",
+                file.display()
+            );
+        }
+    }
+    added?;
     vault.ensure_commands_are_used()?;
     let program = Program::new(steps);
 
@@ -173,8 +186,9 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches, args: &[OsString]) -> Result<
         content_fingerprint: content_fingerprint.finalize().into(),
         verbosity: match (report.quiet, report.verbose) {
             (true, _) => Verbosity::Quiet,
-            (_, true) => Verbosity::Verbose,
-            _ => Verbosity::Normal,
+            (_, 0) => Verbosity::Normal,
+            (_, 1) => Verbosity::Verbose,
+            _ => Verbosity::Headers,
         },
         stats: report.stats,
         log: report.log,
@@ -200,6 +214,16 @@ fn job_of_command_line(cli: &mut Cli) -> Result<JobFile> {
         steps: vec![step],
         ..JobFile::default()
     })
+}
+
+/// The cache file or the checkpoint, if an earlier run has left one that this run reads. What these
+/// hold depends on the secrets.
+fn stored_file(cli: &Cli) -> Option<PathBuf> {
+    let mut files = Vec::from_iter(cli.cache.cache.clone());
+    if cli.output.resume {
+        files.extend(cli.output.output.as_deref().map(checkpoint_path));
+    }
+    files.into_iter().find(|file| file.exists())
 }
 
 fn check_run_options(cli: &Cli, files: &[PathBuf]) -> Result<()> {

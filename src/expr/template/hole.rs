@@ -64,7 +64,7 @@ impl Hole {
             .transpose()?;
         let text = pieces[..if is_named { 1 } else { 1 + rest.len() }].join("|");
         let content = if is_secret {
-            HoleContent::Secret(vault.read(first)?)
+            HoleContent::Secret(vault.read(first, at == 0)?)
         } else {
             match Source::parse(text.trim(), vault)? {
                 Source::Expr(expr) if expr.places().is_empty() && file_filter.is_none() => {

@@ -386,6 +386,7 @@ impl Run<'_> {
                     self.end(&job, unsent.map_or(End::Failed, End::Unsent))
                 }
                 HostEvent::Wait(wait) => self.outcome.waits.push(wait.to_string()),
+                HostEvent::Back(..) => {}
                 HostEvent::Stop(message) => assert_eq!(self.outcome.stop.replace(message), None),
             }
         }

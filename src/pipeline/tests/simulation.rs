@@ -251,7 +251,7 @@ impl<'a> Simulation<'a> {
                 HostEvent::GaveUp { job, unsent } => {
                     self.complete(job.first().requester.question, job.give_up(unsent), run)
                 }
-                HostEvent::Wait(_) => {}
+                HostEvent::Wait(_) | HostEvent::Back(..) => {}
                 HostEvent::Stop(reason) => panic!("{reason}"),
             }
         }

@@ -2,6 +2,7 @@
 
 mod bodies;
 mod curl;
+mod explaining;
 mod host_guard;
 mod input;
 mod interpretation;

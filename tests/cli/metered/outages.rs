@@ -44,8 +44,11 @@ fn records_wait_out_an_outage_longer_than_their_retries() {
         run.wait_for_stderr("is down");
         server.wait_for_requests(server.count() + 2);
         assert!(server.count() < 150, "{} requests", server.count());
+        assert!(!run.stderr_so_far().contains("is back"));
         is_back.store(true, SeqCst);
-        run.finish().assert_code(0).assert_lines(&enriched(0..300));
+        let output = run.finish();
+        output.assert_code(0).assert_lines(&enriched(0..300));
+        output.assert_stderr_has(&format!("{} is back after", server.origin()));
     }
 }
 

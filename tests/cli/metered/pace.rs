@@ -65,7 +65,7 @@ fn a_longer_window_is_spent_at_once_and_then_waited_out() {
         let server = Server::start(answer);
         let mut run = lookup(
             &server,
-            &["--rate", "100/s", "--rate", rate, "--max-wait", "1d"],
+            &["--rate", "100/s", "--rate", rate, "--max-wait", "1d", "-v"],
         )
         .lines(&records(0..5))
         .spawn();
@@ -154,7 +154,7 @@ fn a_refusal_that_says_when_pauses_the_whole_host() {
             0 => refusal.clone(),
             _ => answer(request).after_ms(50),
         });
-        let run = lookup(&server, &[]).spawn();
+        let run = lookup(&server, &["-v"]).spawn();
         (server, run)
     });
     // The rest of the input comes once the pause is known, however slowly the test runs.

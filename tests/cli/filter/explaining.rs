@@ -1,0 +1,146 @@
+//! What a job says of itself while it runs, and when it says nothing.
+
+use serde_json::{Value, json};
+
+use crate::support::{Reply, Scratch, Server, enrich};
+
+#[test]
+fn the_log_has_the_url_and_age_of_each_answer_from_the_cache_file() {
+    let server = Server::always(Reply::json("1"));
+    let dir = Scratch::new();
+    let run = || {
+        dir.enrich(&[&server.url("/${.k}?key=${SECRETS_ENV:K}"), "-s", "r"])
+            .args(&["--cache", "c", "--cache-ttl", "1d", "--log", "log", "-v"])
+            .env("K", "hunter2hunter2")
+            .lines(&[r#"{"k":"a"}"#])
+            .run()
+    };
+    let first_line =
+        || -> Value { serde_json::from_str(dir.read("log").lines().next().unwrap()).unwrap() };
+    run().assert_code(0);
+    assert_eq!(first_line()["event"], "attempt");
+    assert_eq!(first_line()["step"], 1);
+
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    run()
+        .assert_stderr_has("from the cache file")
+        .assert_nowhere("hunter2");
+    let line = first_line();
+    assert_eq!(
+        json!([line["event"], line["step"], line["line"], line["url"]]),
+        json!(["cached", 1, 1, server.url("/a?key=***")])
+    );
+    assert!(line["age_seconds"].as_u64().unwrap() >= 1);
+}
+
+#[test]
+fn twice_verbose_shows_headers_with_secrets_masked() {
+    let server = Server::always(
+        Reply::json("1")
+            .header("Set-Cookie", "id=hunter2new")
+            .header("X-Echo", "got hunter2env")
+            .header("X-RateLimit-Remaining-Tokens", "900"),
+    );
+    let run = |flag| {
+        enrich(&["-n", &server.url("/"), flag, "--bearer", "hunter2bearer"])
+            .args(&["-H", "X-Team: ${SECRETS_ENV:K}", "-H", "X-Api-Key: hunter2"])
+            .args(&["-H", "Accept: text/plain"])
+            .env("K", "hunter2env")
+            .run()
+    };
+    let output = run("-vv");
+    for line in [
+        "> accept: text/plain",
+        "> x-team: ***",
+        "> x-api-key: ***",
+        "> authorization: Bearer ***",
+        "< set-cookie: ***",
+        "< x-echo: got ***",
+        "< x-ratelimit-remaining-tokens: 900",
+    ] {
+        output.assert_stderr_has(&format!("\n  {line}\n"));
+    }
+    output.assert_code(0).assert_nowhere("hunter2");
+    run("-v").assert_stderr_lacks("accept");
+}
+
+#[test]
+fn twice_verbose_masks_what_a_login_step_gets_and_passes_on() {
+    let server = Server::start(|request| match request.path() {
+        "/login" => Reply::json("{}").header("X-Session", "hunter2hunter2"),
+        _ => Reply::json("1"),
+    });
+    let job = json!([
+        {"url": server.url("/login"), "set": {"!metadata token": "@header.X-Session"}},
+        {"url": server.url("/data"), "bearer": "${!metadata token}", "headers": {"X-S": "${!metadata token}"}},
+    ]);
+    enrich(&["-n", "-vv", "--config", "job.json"])
+        .file("job.json", job.to_string())
+        .run()
+        .assert_code(0)
+        .assert_stderr_has("< x-session: ***")
+        .assert_stderr_lacks("hunter2");
+}
+
+const NEEDS_SECRETS: &str = r#"
+- url: https://${SECRETS_ENV:HOST}/${SECRETS_ENV:PART}/x
+  user: ${SECRETS_FILE:absent}
+  set_key: a
+- url: ${SECRETS_ENV:HOOK}
+  json: {key: "${SECRET:T}", again: "${SECRETS_ENV:PART}"}
+  proxy: ${SECRETS_ENV:PROXY}
+  aws_sigv4: aws:amz:us-east-1:s3
+  set_key: b
+"#;
+
+#[test]
+fn all_missing_secrets_are_named_at_once_and_a_dry_run_needs_none() {
+    let job = || {
+        enrich(&["-n", "--config", "job.yaml"])
+            .file("job.yaml", NEEDS_SECRETS)
+            .env("AWS_ACCESS_KEY_ID", "id")
+    };
+    let output = job().run();
+    for cause in [
+        "${SECRETS_ENV:HOST}: the variable HOST is not set",
+        "${SECRETS_ENV:PART}",
+        "${SECRETS_FILE:absent}",
+        "${SECRETS_ENV:HOOK}",
+        "${SECRET:T}: it needs --secret-command",
+        "${SECRETS_ENV:PROXY}",
+        "AWS_SECRET_ACCESS_KEY",
+    ] {
+        output.assert_refused(cause);
+    }
+
+    let output = job()
+        .args(&["--dry-run", "--cache", "new", "--cache-ttl", "1d"])
+        .run();
+    output.assert_code(0).assert_nowhere("stand0in");
+    let urls = Vec::from_iter(
+        output
+            .records()
+            .iter()
+            .map(|request| request["url"].clone()),
+    );
+    assert_eq!(urls, ["https://***/***/x", "***"]);
+    job().arg("--estimate").run().assert_code(0);
+    job()
+        .args(&["--dry-run", "--cache", "old", "--cache-ttl", "1d"])
+        .file("old", "")
+        .run()
+        .assert_refused("only to read old");
+}
+
+#[test]
+fn a_short_pause_is_told_only_to_someone_who_watches() {
+    let run = |flags: &[&str]| {
+        let server = Server::start(|request| match request.repeat {
+            0 => Reply::status(429).header("Retry-After", "2"),
+            _ => Reply::json("1"),
+        });
+        enrich(&["-n", &server.url("/")]).args(flags).run()
+    };
+    run(&[]).assert_code(0).assert_stderr_empty();
+    run(&["-v"]).assert_stderr_has("asked for a pause");
+}
