@@ -49,6 +49,9 @@ pub struct Progress {
     /// The `--from` of the job, or "" for none. An older checkpoint lacks it, and resumes with any `--from`.
     #[serde(default)]
     pub format: Option<String>,
+    /// Some run has found that a list had changed since the run before.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_inexact: bool,
     /// If the output ends among the items of the next record, the position in each of its splits.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub within: Vec<ItemPosition>,

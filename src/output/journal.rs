@@ -3,7 +3,8 @@
 //! How far they may have been sent is a record's number in the checkpoint, synced before each request.
 //! What they got is in the journal, a file beside the checkpoint. Its first line is a signature with the
 //! format's version and the job's seed. Each later line is a checksum, a record's number and a receipt.
-//! Lines are appended, and dropped once their record is safely in the output.
+//! Lines are appended, and dropped once their record is safely in the output. Those of written items
+//! stay for longer, since a list that shifts between two runs brings such items again.
 
 #![expect(
     clippy::disallowed_methods,
@@ -28,6 +29,8 @@ use crate::coroutine::{Mutex, run_blocking};
 const SIGNATURE: &str = "enrich journal 1";
 /// The journal is rewritten without its old lines once it is this long, and twice as long as after the last rewrite.
 const LEAST_TO_PRUNE: u64 = 1 << 20;
+/// How many receipts are kept for the written items of a record that is not finished.
+const MOST_OF_WRITTEN_ITEMS: usize = 10_000;
 
 pub struct Journal {
     checkpoint: Arc<Checkpoint>,
@@ -101,7 +104,7 @@ impl Journal {
         Ok(())
     }
 
-    /// The entries of earlier runs, for the records that are not `written`.
+    /// The entries of earlier runs, for the input records that are not wholly `written`.
     pub fn read<T: DeserializeOwned>(&self, written: &Progress) -> anyhow::Result<Vec<T>> {
         let lines = self
             .lines_from(written)
@@ -184,17 +187,22 @@ impl Journal {
         let lines = text
             .strip_prefix(self.first_line.as_bytes())
             .unwrap_or_default();
-        let is_wanted = |line: &&[u8]| {
-            let entry = line
-                .strip_suffix(b"\n")
-                .and_then(read_checked_line::<(u64, OfItem)>);
-            entry.is_some_and(|(record, OfItem { item })| written.is_before(record, &item))
-        };
-        Ok(lines
-            .split_inclusive(|byte| *byte == b'\n')
-            .filter(is_wanted)
-            .collect::<Vec<_>>()
-            .concat())
+        let mut kept = Vec::new();
+        let mut of_written_items = 0;
+        for line in lines.split_inclusive(|byte| *byte == b'\n').rev() {
+            let entry = line.strip_suffix(b"\n").and_then(read_checked_line);
+            let Some((record, OfItem { item })) = entry else {
+                continue;
+            };
+            if written.is_before(record, &item) {
+                kept.push(line);
+            } else if record == written.records && of_written_items < MOST_OF_WRITTEN_ITEMS {
+                of_written_items += 1;
+                kept.push(line);
+            }
+        }
+        kept.reverse();
+        Ok(kept.concat())
     }
 
     /// Replaces the file, whole or not at all, by one without the records that are `written`.

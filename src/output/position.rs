@@ -38,6 +38,9 @@ pub struct ItemPosition {
     /// A page has failed here, the failure was ignored, and the record itself has gone on.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_cut_short: bool,
+    /// A resumed run has found the list changed, so a later item may be one that is written already.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_shifted: bool,
 }
 
 impl ItemPosition {
@@ -54,6 +57,19 @@ pub fn item_numbers(positions: &[ItemPosition]) -> Vec<u64> {
 }
 
 impl PagePosition {
+    /// Whether the page is asked for by its number or its offset, and so holds other items once the
+    /// list has shifted. A cursor or a link is taken to do so if such a number is a part of it.
+    pub fn is_numbered(&self) -> bool {
+        let Some(address) = self.cursor.as_ref().or(self.link.as_ref()) else {
+            return true;
+        };
+        let PageCount { before, items } = self.count;
+        // A service may count from 0 or from 1.
+        let numbers = [before, before + 1, items, items + 1];
+        let mut parts = address.split(['/', '=', '&', '"']);
+        parts.any(|part| part.parse().is_ok_and(|number| numbers.contains(&number)))
+    }
+
     /// Takes the secrets out of the cursor and the link, so that they may be stored. A parameter of the link
     /// whose value is a secret is dropped: a resumed run copies it from the request for the first page.
     pub fn conceal(&mut self, secrets: &Secrets, salt: &[u8]) {

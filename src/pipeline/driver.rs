@@ -56,6 +56,12 @@ impl Driver {
         earlier: EarlierRuns,
         pool: &'static Pool,
     ) -> Self {
+        let mut warnings = Vec::new();
+        if progress.is_inexact {
+            let warning =
+                "a list has changed between two earlier runs, so items may be repeated or missing";
+            warnings.push(warning.to_owned());
+        }
         Self {
             plan,
             window: Window::new(1 + plan.program.splits),
@@ -72,8 +78,8 @@ impl Driver {
             saves: Vec::new(),
             saving: 0,
             unread_marks: Vec::new(),
-            warnings: Vec::new(),
-            has_resumed_inexactly: false,
+            warnings,
+            has_resumed_inexactly: progress.is_inexact,
         }
     }
 
@@ -295,6 +301,7 @@ impl Driver {
                 }
             }
             Some(_) => {
+                at.has_shifted = true;
                 self.has_resumed_inexactly = true;
                 self.warnings.push(format!(
                     "{location}: its request has changed since the stop, so its items start again"

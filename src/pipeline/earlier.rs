@@ -20,6 +20,8 @@ pub struct EarlierRuns {
     items_warned_of: HashMap<usize, usize>,
     /// The journal's entries, by the number of their record.
     entries: HashMap<u64, Vec<JournalEntry>>,
+    /// The receipts of the written items of `record`, by their step and their request.
+    of_written_items: HashMap<(usize, [u8; 16]), Vec<Receipt>>,
     /// The number of the first record that is not wholly written. `within` says how many of its
     /// items are.
     record: u64,
@@ -29,7 +31,15 @@ pub struct EarlierRuns {
 impl EarlierRuns {
     pub fn new(written: &Progress, sent_before: Option<u64>, journal: Vec<JournalEntry>) -> Self {
         let mut entries = HashMap::<_, Vec<JournalEntry>>::new();
+        let mut of_written_items = HashMap::<_, Vec<Receipt>>::new();
         for entry in journal {
+            if !written.is_before(entry.record, &entry.item) {
+                if let Some(receipt) = entry.receipt {
+                    let key = (entry.step, receipt.request);
+                    of_written_items.entry(key).or_default().push(receipt);
+                }
+                continue;
+            }
             let of_record = entries.entry(entry.record).or_default();
             match entry.receipt {
                 Some(_) => of_record.push(entry),
@@ -43,6 +53,7 @@ impl EarlierRuns {
             sent_before,
             items_warned_of: HashMap::new(),
             entries,
+            of_written_items,
             record: written.records,
             within: written.within.clone(),
         }
@@ -77,6 +88,7 @@ impl EarlierRuns {
         let capsule = &execution.record.capsule;
         let answers = &mut execution.record.answers;
         let location = &capsule.location;
+        let positions = &execution.item_positions;
         let input = xxh3_64(capsule.data.original()) ^ location.lineage;
         let mut elements = json::elements(&answers.array).into_iter().flatten();
         let log = execution.side_effects.get_or_insert_default();
@@ -90,7 +102,7 @@ impl EarlierRuns {
                 request: question.receipt_key(&request.values, &mut workspace.scratch),
                 input,
                 template_hash: template_hash(question, element),
-                item: item_numbers(&execution.item_positions),
+                item: item_numbers(positions),
             };
             // `${@uuid}` in a header may be an idempotency key. So each side effect after the
             // record's first gets a UUID of its own, or the server would ignore it as a repeat.
@@ -112,8 +124,9 @@ impl EarlierRuns {
                 log.note_asked(index as usize, id.request, uuids);
             }
             match self
-                .take(location.number, question, &id)
+                .take(location.number, positions, question, &id)
                 .or_else(|| log.take_carried(question.step(), &id))
+                .or_else(|| self.take_written(location.number, positions, question, &id))
             {
                 Some(receipt) => {
                     *slot = Slot::Answered(receipt.outcome(question).into());
@@ -140,7 +153,13 @@ impl EarlierRuns {
         ))
     }
 
-    fn take(&mut self, record: u64, question: &Question, id: &SideEffectId) -> Option<Receipt> {
+    fn take(
+        &mut self,
+        record: u64,
+        positions: &[ItemPosition],
+        question: &Question,
+        id: &SideEffectId,
+    ) -> Option<Receipt> {
         let entries = self.entries.get_mut(&record)?;
         let is_for_request = |entry: &JournalEntry| {
             let is_same = |receipt| is_receipt_of(receipt, id, entry.input == id.input);
@@ -149,16 +168,34 @@ impl EarlierRuns {
         // Several items may make equal requests, so an item prefers the receipt that has its own
         // item number. Otherwise it takes any receipt for an equal request, since the list may have
         // shifted since the stop. The exception is a request with `${@uuid}`, which differs between
-        // items even when the hashes are equal. There a later item's receipt is left for that item.
-        let is_own = |entry: &JournalEntry| is_for_request(entry) && entry.item == id.item;
-        let may_be_own = |entry: &JournalEntry| {
-            is_for_request(entry) && !(question.has_uuid && entry.item > id.item)
+        // items even when the hashes are equal. There a later item's receipt is left for that item,
+        // unless the list is known to have shifted.
+        let is_for_later_item = |entry: &JournalEntry| {
+            question.has_uuid && entry.item > id.item && !has_shifted(positions)
         };
+        let is_own = |entry: &JournalEntry| is_for_request(entry) && entry.item == id.item;
+        let may_be_own = |entry: &JournalEntry| is_for_request(entry) && !is_for_later_item(entry);
         let index = entries
             .iter()
             .position(is_own)
             .or_else(|| entries.iter().position(may_be_own))?;
         entries.remove(index).receipt
+    }
+
+    /// The receipt of a written item that made the same request. Only a list that has shifted brings
+    /// an item twice. In any other list, an item that makes an equal request is another item.
+    fn take_written(
+        &mut self,
+        record: u64,
+        positions: &[ItemPosition],
+        question: &Question,
+        id: &SideEffectId,
+    ) -> Option<Receipt> {
+        if record != self.record || !has_shifted(positions) {
+            return None;
+        }
+        let key = (question.step(), id.request);
+        self.of_written_items.get_mut(&key)?.pop()
     }
 
     /// Moves the record's unused receipts from the journal into the record. A record that failed
@@ -177,6 +214,10 @@ impl EarlierRuns {
                 .extend(entry.receipt);
         }
     }
+}
+
+fn has_shifted(positions: &[ItemPosition]) -> bool {
+    positions.iter().any(|at| at.has_shifted)
 }
 
 /// See [`SideEffectId::template_hash`]. Receipts store this hash, so the way that it is computed

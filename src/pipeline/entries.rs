@@ -146,6 +146,7 @@ impl EntryBuilder {
                 splitting.at.done += 1;
                 *items_left = items_left.map(|left| left - 1);
             }
+            let in_this_page = splitting.at.clone();
             if splitting.at.done >= count {
                 freed = splitting.pop();
             }
@@ -155,7 +156,14 @@ impl EntryBuilder {
                 self.finished
                     .first
                     .get_or_insert_with(|| parent.location().clone());
-                self.finished.within = Some(positions(&splitting.at));
+                // A numbered page that was never seen cannot show that the list has shifted. So the
+                // position stays at the end of this page, which a resumed run asks for again.
+                let at = if splitting.at.page.is_numbered() {
+                    &in_this_page
+                } else {
+                    &splitting.at
+                };
+                self.finished.within = Some(positions(at));
             }
         }
         parent.splitting = Some(splitting);

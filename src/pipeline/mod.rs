@@ -208,6 +208,7 @@ impl Pipeline {
     }
 
     fn commit(&mut self) {
+        self.committer.progress.is_inexact = self.driver.has_resumed_inexactly;
         for step in self.driver.asker.cache_hits.drain(..) {
             self.committer.filling.tally.add_cache_hit(step);
         }
@@ -272,11 +273,6 @@ impl Pipeline {
 
     pub fn matches(&self) -> &Matches {
         &self.driver.builder.workspace.matches
-    }
-
-    /// Whether items may be repeated or missing, because a list changed between two runs.
-    pub fn has_resumed_inexactly(&self) -> bool {
-        self.driver.has_resumed_inexactly
     }
 
     /// Whether every record has been committed.

@@ -77,7 +77,9 @@ impl Splitting {
             return false;
         };
         let earlier = std::mem::replace(&mut self.at.hash, xxh3_64(&items.list));
-        is_resumed && earlier != self.at.hash
+        let has_changed = is_resumed && earlier != self.at.hash;
+        self.at.has_shifted |= has_changed;
+        has_changed
     }
 
     /// Removes the first page, once all its items have been taken, and returns its weight.

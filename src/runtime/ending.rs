@@ -135,7 +135,7 @@ pub fn conclude(
     workers.store_spending();
     let mut exit = match &stop {
         Some(stop) => stop.exit(),
-        None if tally.errors > 0 || pipeline.has_resumed_inexactly() => Exit::RecordsFailed,
+        None if tally.errors > 0 || pipeline.committer.progress.is_inexact => Exit::RecordsFailed,
         None => Exit::Success,
     };
     if let Some(mut file) = stats {

@@ -210,9 +210,10 @@ fn a_limit_takes_the_first_items_of_a_split_and_no_page_more() {
         (&*dir.read("out"), server.count()),
         ("0\n1\n2\n3\n4\n5\n", 2)
     );
+    // The second page is asked for again, to see whether the list has shifted.
     run("10").assert_code(0).assert_stderr_empty();
     assert_eq!(
         (&*dir.read("out"), server.count()),
-        ("0\n1\n2\n3\n4\n5\n6\n7\n8\n100\n", 4)
+        ("0\n1\n2\n3\n4\n5\n6\n7\n8\n100\n", 5)
     );
 }

@@ -3,6 +3,7 @@
 mod items;
 mod pages;
 mod resume;
+mod shifted;
 mod steps;
 
 use std::ops::Range;

@@ -43,7 +43,7 @@ fn an_export_goes_on_from_the_page_that_failed() {
     assert_eq!(written(&dir), items(0..10));
     assert_eq!(
         server.targets().join("").replace("/10?page=", ""),
-        "1233345"
+        "123232345"
     );
 }
 
@@ -64,10 +64,11 @@ fn a_failure_that_is_ignored_does_not_stop_an_export() {
 fn a_secret_in_the_next_link_stays_out_of_the_checkpoint() {
     const SECRET: &str = "s3cret/0123456789";
     let (escaped, encoded) = (SECRET.replace('/', "%2F"), URL_SAFE_NO_PAD.encode(SECRET));
-    // With the pages that are asked for twice. An address whose secret cannot be put back is not stored.
+    // With the pages that are asked for twice. An address whose secret cannot be put back is not stored,
+    // and one with a page number has the page before it checked.
     for (link, repeats) in [
-        (format!("/list?key={escaped}&at=PAGE"), 1),
-        (format!("/{SECRET}/list?at=PAGE"), 1),
+        (format!("/list?key={escaped}&at=PAGE"), 2),
+        (format!("/{SECRET}/list?at=PAGE"), 2),
         (format!("/list?at=PAGE-{SECRET}"), 1),
         (format!("/list?at=PAGE-{encoded}"), 3),
     ] {
