@@ -105,7 +105,7 @@ fn read(node: &ConfigNode, ignores_errors: bool, all: &mut StepList) -> Result<(
     let names = kind.other_names();
     for (name, other) in &members {
         if !other.is_absent() && name != kind.name && !names.contains(&name.as_str()) {
-            let message = format!("a `{}` step takes only {}", kind.name, names.join(", "));
+            let message = format!("`{}` takes only {}", kind.name, names.join(", "));
             return Err(other.error(message));
         }
     }
@@ -177,6 +177,9 @@ pub fn request_options(node: &ConfigNode, members: &[Member]) -> Result<WrittenS
     let mut flags = Flags::default();
     for (name, value) in members {
         if let Some(option) = ConfigOption::find(&STEP_OPTIONS, name) {
+            if name == "set" && value.is_map() {
+                check_sources(value)?;
+            }
             option.read(value, &mut flags)?;
         } else if value.is_absent() {
             continue;
@@ -196,6 +199,18 @@ pub fn request_options(node: &ConfigNode, members: &[Member]) -> Result<WrittenS
         flags,
         ..WrittenStep::default()
     })
+}
+
+/// Refuses jq that YAML has read as its own syntax. `set: {city}` would set nothing, and
+/// `set: {ids: [.id]}` would lose its brackets.
+fn check_sources(set: &ConfigNode) -> Result<()> {
+    for (name, source) in set.members()? {
+        if source.is_null() {
+            return Err(source.error(format_args!("expected a source, as in `{name}: .{name}`")));
+        }
+        source.text()?;
+    }
+    Ok(())
 }
 
 /// The step's members in the order of their names. For a group, the number of its steps stands in

@@ -33,6 +33,8 @@ pub fn to_json(source: &str) -> Result<Vec<u8>> {
             .render_with_formatter(&serde_saphyr::UserMessageFormatter);
         let hint = if reason.contains("tag") || reason.contains("flow") {
             "; put a value in quotes if it starts with !, or has ${...} inside brackets or braces"
+        } else if reason.contains("mapping values") {
+            "; check the indentation, and put a value in quotes if it holds a colon and a space"
         } else {
             ""
         };
