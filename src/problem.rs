@@ -24,8 +24,12 @@ pub enum Problem {
     NoItems,
     /// The step's source with this index matched nothing in the answer.
     Unmatched(u32),
-    /// The whole body was taken, and it has a member that reports an error.
+    /// The answer was used, though it has a member that reports an error.
     ErrorInBody,
+    /// The whole body was taken, and it is a web page with a field for a password.
+    LoginForm,
+    /// A body that is written byte for byte repeats a credential.
+    CredentialInBytes,
     /// Under `--merge`, the answer and the record have different values for the member with this
     /// name.
     Clash(Arc<str>),

@@ -14,6 +14,7 @@ use bytes::Bytes;
 use tempfile::TempPath;
 
 use crate::coroutine::{Mutex, run_blocking};
+use crate::secret::Secrets;
 
 #[derive(Clone)]
 pub enum DownloadContent {
@@ -47,6 +48,18 @@ impl DownloadContent {
             Self::Body(body) => hasher.update(body),
         };
         Ok(())
+    }
+
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "a coroutine calls it inside `run_blocking`"
+    )]
+    pub fn has_credential(&self, secrets: &Secrets) -> io::Result<bool> {
+        match self {
+            _ if !secrets.has_any_credential() => Ok(false),
+            Self::File(file) => secrets.has_credential_in(File::open(file.path())?, &[]),
+            Self::Body(body) => Ok(secrets.has_credential(body)),
+        }
     }
 }
 

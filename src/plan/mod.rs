@@ -2,6 +2,7 @@
 
 mod analysis;
 mod error_keys;
+mod masking;
 mod outputs;
 mod path_index;
 mod program;

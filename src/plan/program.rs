@@ -2,6 +2,7 @@
 
 use super::analysis::{CompiledStep, analyse};
 use super::error_keys::add_clearing;
+use super::masking::hide_credentials;
 use crate::expr::Path;
 use crate::fetch::Endpoint;
 use crate::operation::{Access, Operation, Step, StepSet};
@@ -41,6 +42,7 @@ impl Program {
     pub fn new(mut compiled: Vec<CompiledStep>) -> Self {
         add_clearing(&mut compiled);
         let analysis = analyse(&mut compiled);
+        hide_credentials(&mut compiled);
         let mut steps = Vec::new();
         let mut operations = Vec::new();
         let mut splits = 0;

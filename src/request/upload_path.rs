@@ -1,6 +1,6 @@
 //! The path of a file to upload: which files a record may name, and what is noted of one.
 
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -153,21 +153,12 @@ fn folder(template: &Template, options: &RequestOptions) -> Result<PathBuf> {
 /// Fails if the file has a credential in it, or one of the `other` secrets. This reads the whole file,
 /// so it is left until the request is about to be sent.
 pub fn refuse_secrets(file: &DiskFile, secrets: &Secrets, other: &[&str]) -> Result<(), Failure> {
-    /// A secret up to this long is found even where it lies across two blocks.
-    const OVERLAP: usize = 16 << 10;
-    const BLOCK: u64 = 512 << 10;
     if other.is_empty() && !secrets.has_any_credential() {
         return Ok(());
     }
     let search = || {
-        let mut reader = file.reader(false);
-        let mut text = Vec::new();
-        while reader.by_ref().take(BLOCK).read_to_end(&mut text)? > 0 {
-            let is_there = |secret: &&str| memchr::memmem::find(&text, secret.as_bytes()).is_some();
-            if secrets.has_credential(&text) || other.iter().any(is_there) {
-                return Err(io::Error::other("it holds a secret of this run"));
-            }
-            text.drain(..text.len().saturating_sub(OVERLAP));
+        if secrets.has_credential_in(file.reader(false), other)? {
+            return Err(io::Error::other("it holds a secret of this run"));
         }
         Ok(())
     };

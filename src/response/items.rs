@@ -41,6 +41,7 @@ pub fn read_list(
         Problem::Miss
     };
     items.list = list.unwrap_or(Bytes::from_static(b"[]"));
+    let has_credential = selection.screen(&mut items.list, rules);
     items.outline = Outline::of_valid(&items.list);
     if items.count() == 0 {
         items.shared = selection.of_miss(problem, page, rules)?;
@@ -52,7 +53,7 @@ pub fn read_list(
     if answer.lacks_next {
         items.shared.details_mut().lacks_next = true;
     }
-    if rules.secrets.has_credential(&items.list) {
+    if has_credential {
         items.shared.details_mut().has_credential = true;
     }
     Ok(items)

@@ -5,9 +5,9 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::answer::{Answer, Response};
-use super::content::Content;
+use super::content::{Content, Format};
 use super::extraction::{Download, Items, Selected};
-use super::facts::filename;
+use super::facts::{filename, has_login_form};
 use super::lists::{PageList, joined};
 use super::merge::split_members;
 use super::rules::ResponseRules;
@@ -41,6 +41,9 @@ pub struct Selection {
     /// Each download is hashed as it arrives. Otherwise the file would have to be read later, by a
     /// thread that must not block.
     pub digests_downloads: bool,
+    /// Credentials are masked as soon as the values are selected. A later step that sends nothing
+    /// reads the values, and could change a credential so that the writer would not find it.
+    pub masks_at_once: bool,
 }
 
 impl Selection {
@@ -108,12 +111,24 @@ impl Selection {
                 note_error(&mut selected, first, rules);
             }
         }
+        let takes_page = self.saves
+            || !matches!(self.output, Output::Sources(_))
+            || self.sources().iter().any(ResponseSource::is_body);
+        if takes_page && rules.format == Format::Auto && has_login_form(first.page) {
+            selected.details_mut().remark = Some(Problem::LoginForm.into());
+        }
         if answer.lacks_next {
             selected.details_mut().lacks_next = true;
         }
         self.finish(&mut selected, Some(first), rules)?;
         if self.saves {
-            selected.details_mut().download = Some(self.download(answer, &selected.values)?);
+            let download = self.download(answer, &selected.values)?;
+            let has_credential = download.content.has_credential(rules.secrets);
+            // If the file cannot be read, that is reported when it is put in its place.
+            if has_credential.unwrap_or(false) {
+                selected.details_mut().remark = Some(Problem::CredentialInBytes.into());
+            }
+            selected.details_mut().download = Some(download);
         }
         Ok(selected)
     }
@@ -303,19 +318,35 @@ impl Selection {
                 details.remark = Some(remark(Problem::Unmatched(last as u32), content, rules));
             }
         }
-        let is_binary = selected
-            .details
-            .as_ref()
-            .is_some_and(|details| details.is_binary);
-        if !is_binary
-            && selected
-                .values
-                .iter()
-                .any(|value| rules.secrets.has_credential(value))
-        {
-            selected.details_mut().has_credential = true;
+        let mut has_credential = false;
+        for value in &mut selected.values {
+            has_credential |= self.screen(value, rules);
+        }
+        if has_credential {
+            let details = selected.details_mut();
+            if details.is_binary {
+                details.remark = Some(Problem::CredentialInBytes.into());
+            } else {
+                details.has_credential = true;
+            }
         }
         Ok(())
+    }
+
+    /// Says whether `value` came with a credential in it, and masks that under `masks_at_once`.
+    pub(super) fn screen(&self, value: &mut Bytes, rules: &ResponseRules) -> bool {
+        if !rules.secrets.has_credential(value) {
+            return false;
+        }
+        let is_json = |text: &[u8]| json::validate(text).is_ok();
+        if self.masks_at_once
+            && is_json(value)
+            && let Some(masked) = rules.secrets.mask_credentials(value, b"", is_json)
+            && is_json(&masked)
+        {
+            *value = masked.into();
+        }
+        true
     }
 
     fn download(&self, answer: &Answer, values: &[Bytes]) -> Result<Download, Failure> {

@@ -1,5 +1,7 @@
 //! The SOURCE of `--set`, `--select` and `--next`: a place in a response, or a fact about it.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use http::HeaderName;
@@ -96,11 +98,10 @@ impl ResponseSource {
         self
     }
 
-    /// Makes a jq source see its input with credentials masked. This is only for a source whose
-    /// value no later step reads, since a later step may need the real credential.
-    pub fn hide_credentials(&mut self) {
-        if let SourceKind::Expr(Expr::Jq(jq)) = &mut self.kind {
-            jq.hides_credentials = true;
+    /// Makes a jq source see its input with credentials masked.
+    pub fn hide_credentials(&self) {
+        if let Some(jq) = self.expr().and_then(Expr::as_jq) {
+            jq.hides_credentials.store(true, Relaxed);
         }
     }
 

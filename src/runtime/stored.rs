@@ -125,7 +125,11 @@ pub fn to_stored(
         reporter.warn_once("large", || warning.into());
         return None;
     }
-    if answer.pages.iter().any(|page| secrets.found_in(&page.body)) {
+    if answer
+        .pages
+        .iter()
+        .any(|page| secrets.is_echoed_in(&page.body))
+    {
         reporter.warn_once("echo", || {
             "answers that repeat a secret are not kept in the cache file".into()
         });
@@ -152,7 +156,7 @@ fn without_secrets(page: &Response, secrets: &Secrets) -> Response {
     for value in page
         .headers
         .values_mut()
-        .filter(|value| secrets.found_in(value.as_bytes()))
+        .filter(|value| secrets.is_echoed_in(value.as_bytes()))
     {
         *value =
             HeaderValue::try_from(secrets.scrub(&*value)).unwrap_or(HeaderValue::from_static(""));

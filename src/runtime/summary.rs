@@ -247,6 +247,12 @@ impl Summary<'_> {
                     .sources()[*source as usize];
                 format!("answered with nothing at {}", source.written)
             }
+            Problem::LoginForm => {
+                "answered with a login form (--response says that such a page is wanted)".into()
+            }
+            Problem::CredentialInBytes => {
+                "got a body that holds a credential, which is not masked in a download".into()
+            }
             Problem::ErrorInBody => "answered with an error in the body (see --fail-when)".into(),
         }
     }

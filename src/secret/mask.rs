@@ -1,6 +1,7 @@
 //! Finds the secrets of a run in text that a server sends back.
 
 use std::cmp::Reverse;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
@@ -53,7 +54,7 @@ type Entry = (Origin, Arc<SecretPattern>);
 enum Origin {
     Configured,
     /// A short literal that is secret only by its name. It is masked where it stands in a request,
-    /// and still kept from other origins, but it is not searched for in messages.
+    /// and still kept from other origins, but it is not searched for in what a server sends.
     ShortLiteral,
     Learned,
     /// A new value of a renewable secret. The field names the secret's source.
@@ -137,6 +138,21 @@ impl Secrets {
         !self.credentials.find_all(text).is_empty()
     }
 
+    /// Whether a text of any length holds a credential, or one of the `other` secrets.
+    pub fn has_credential_in(&self, mut reader: impl Read, other: &[&str]) -> io::Result<bool> {
+        /// A secret up to this long is found even where it lies across two blocks.
+        const OVERLAP: usize = 16 << 10;
+        const BLOCK: u64 = 512 << 10;
+        let mut text = Vec::new();
+        while reader.by_ref().take(BLOCK).read_to_end(&mut text)? > 0 {
+            if self.has_credential(&text) || other.iter().any(|secret| text.contains_str(secret)) {
+                return Ok(true);
+            }
+            text.drain(..text.len().saturating_sub(OVERLAP));
+        }
+        Ok(false)
+    }
+
     /// Masks the credentials in `text`, or returns `None` if there is nothing to mask. A credential
     /// that also occurs in `own`, the record as it was read, is left alone. If `***` would make
     /// valid JSON invalid, as where a credential is a number, the mask is `0`.
@@ -199,17 +215,24 @@ impl Secrets {
         hashes
     }
 
+    /// Whether a part of a request holds a secret, which may be a short literal.
     pub fn found_in(&self, text: &[u8]) -> bool {
-        let found = self.all.find_all(text);
-        found.iter().any(|range| range.len() >= DISTINCTIVE)
+        has_distinctive(&self.all.find_all(text))
+    }
+
+    /// Whether a server's text repeats a secret.
+    pub fn is_echoed_in(&self, text: &[u8]) -> bool {
+        has_distinctive(&self.find_echoes(text))
+    }
+
+    fn find_echoes(&self, text: &[u8]) -> Vec<Range<usize>> {
+        self.all
+            .find(text, |origin| *origin != Origin::ShortLiteral)
     }
 
     pub fn scrub(&self, text: impl AsRef<[u8]>) -> String {
         let text = text.as_ref();
-        let found = self
-            .all
-            .find(text, |origin| *origin != Origin::ShortLiteral);
-        replace_ranges(text, &found, MASK).into_string_lossy()
+        replace_ranges(text, &self.find_echoes(text), MASK).into_string_lossy()
     }
 
     /// A short, printable piece of a body, for a message. The secrets are masked before the text is
@@ -228,6 +251,10 @@ impl Secrets {
         }
         excerpt
     }
+}
+
+fn has_distinctive(found: &[Range<usize>]) -> bool {
+    found.iter().any(|range| range.len() >= DISTINCTIVE)
 }
 
 fn is_masked_in_records(credential: &str) -> bool {

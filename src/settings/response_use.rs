@@ -53,6 +53,7 @@ impl ResponseUse {
             joins_pages,
             saves: answer.save.is_some(),
             digests_downloads: context.cli.cache.changed_only,
+            masks_at_once: false,
         };
         if answer.merge.is_some() {
             selection.merged = selection
@@ -79,10 +80,7 @@ fn effect_and_output(
         } else {
             text
         };
-        let mut source = ResponseSource::parse(text, Side::Answer, vault)?;
-        if context.is_last {
-            source.hide_credentials();
-        }
+        let source = ResponseSource::parse(text, Side::Answer, vault)?;
         ensure!(
             !source.is_saved_path() || answer.save.is_some(),
             "@path needs --save"

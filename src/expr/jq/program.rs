@@ -1,6 +1,7 @@
 //! A compiled expression, and what it is run with.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Result, anyhow, ensure};
 use http::HeaderMap;
@@ -113,9 +114,9 @@ pub struct Jq {
     /// The expression needs its whole input. Otherwise it reads only the fields among `variables`.
     pub reads_whole: bool,
     pub assigns: bool,
-    /// The result is only written out, and no later step reads it. So the expression can be given
-    /// its input with credentials masked.
-    pub hides_credentials: bool,
+    /// The result is only written out, and no later request or condition depends on it. So the
+    /// expression can be given its input with credentials masked. This is set before the run begins.
+    pub hides_credentials: AtomicBool,
     pub members: MemberNames,
     /// The place of the array whose elements the result is made from, if the expression shows one.
     pub list: Option<Place>,
@@ -211,7 +212,7 @@ impl Jq {
             }),
             reads_whole: reads.whole,
             assigns,
-            hides_credentials: false,
+            hides_credentials: false.into(),
             members,
             list,
             secrets: vault.secrets,
@@ -293,7 +294,7 @@ impl Jq {
                 .get(self.field_texts(input), || self.run(input, first))?,
             None => self.run(input, first)?,
         };
-        if !self.hides_credentials {
+        if !self.hides_credentials.load(Relaxed) {
             return Ok(result);
         }
         let Some(hidden) = self.evaluate_masked(input, first) else {

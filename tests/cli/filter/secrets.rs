@@ -1,7 +1,9 @@
 //! A secret reaches its server, and nothing that enrich prints or stores.
 
+use serde_json::json;
+
 use super::{look_up, record};
-use crate::support::{ClosedPort, Command, Output, Reply, Request, Server, enrich};
+use crate::support::{ClosedPort, Command, Output, Reply, Request, Scratch, Server, enrich};
 
 /// Any spelling of it holds one of these halves, whatever is done to the characters between them.
 const SECRET: &str = "s3cr3tAAA/+ \"é&=BBBs3cr3t";
@@ -280,4 +282,111 @@ fn a_secret_that_the_server_read_as_latin_1_is_masked() {
         .env("S", "päss-geheim")
         .run()
         .assert_stderr_has(r#"{"a":"***","b":"***"}"#);
+}
+
+const TOKEN: &str = "tok3n-value";
+
+fn with_token(server: &Server, flags: &[&str]) -> Command {
+    enrich(&[&server.url("/"), "--bearer", TOKEN]).args(flags)
+}
+
+#[test]
+fn a_download_keeps_its_bytes_and_stderr_says_so() {
+    // The long body has the token across two of the blocks in which a file is searched.
+    for padding in [0, (512 << 10) - 4] {
+        let body = format!("{}{TOKEN}", "x".repeat(padding));
+        let server = Server::always(Reply::bytes("application/octet-stream", &body));
+        for flags in [
+            &["-n", "-o", "file"][..],
+            &["-o", "file"],
+            &["--save", "file"],
+        ] {
+            let output = with_token(&server, flags).lines(&[record("a")]).run();
+            output
+                .assert_code(0)
+                .assert_stderr_has("1 got a body that holds a credential")
+                .assert_stderr_lacks(TOKEN);
+            assert_eq!(output.dir.read("file"), body);
+            enrich(&[&server.url("/"), "--bearer", "another-token"])
+                .args(flags)
+                .lines(&[record("a")])
+                .run()
+                .assert_stderr_empty();
+        }
+    }
+}
+
+#[test]
+fn the_expression_of_a_split_sees_no_credential() {
+    let server = Server::always(Reply::json(json!({"items": [{"echo": TOKEN}]})));
+    with_token(&server, &["-n", "--split", ".items[].echo | ascii_upcase"])
+        .run()
+        .assert_lines(&[r#""***""#]);
+}
+
+#[test]
+fn an_earlier_step_sees_a_credential_only_for_what_a_later_request_needs() {
+    let server = Server::always(Reply::json(json!({"echo": TOKEN})));
+    let set = json!({"shown": ".echo | ascii_upcase", "!metadata a": ".echo[:5]"});
+    let steps = json!([
+        {"type": "http", "settings": {"options": {"url": server.url("/"), "set": set}}},
+        {"type": "copy", "settings": {"key": "!metadata a", "set_key": "!metadata b"}},
+        {"type": "copy", "settings": {"key": "shown", "set_key": "copied"}},
+        {"type": "http", "settings": {"options": {
+            "url": server.url("/${!metadata b}"), "set": {"status": "@status"}
+        }}},
+    ]);
+    enrich(&["-n", "--config", "c.json", "--bearer", TOKEN])
+        .file("c.json", steps.to_string())
+        .run()
+        .assert_lines(&[r#"{"shown":"***","copied":"***","status":200}"#]);
+    assert_eq!(server.targets(), ["/", "/tok3n"]);
+}
+
+#[test]
+fn a_step_that_sends_nothing_does_not_bring_a_credential_past_the_mask() {
+    let server = Server::always(Reply::json(json!({"echo": TOKEN, "list": [TOKEN]})));
+    let url = server.url("/");
+    let upcase = json!({"jq": "[.. | strings | ascii_upcase]"});
+    for steps in [
+        json!([{"url": url, "set": {"a": ".echo"}}, upcase]),
+        json!([{"url": url, "set": {"a": ".echo"}}, {"copy": "[.a[1:]]"}]),
+        json!([{"url": url, "select": "{echo}"}, upcase]),
+        json!([{"url": url, "split": ".list"}, upcase]),
+        json!([{"url": url, "split": ".list", "set_key": "a"}, upcase]),
+    ] {
+        let output = enrich(&["-n", "--config", "c.json", "--bearer", TOKEN])
+            .file("c.json", steps.to_string())
+            .run();
+        assert!(output.assert_code(0).text().contains("**\"]"), "{output}");
+    }
+}
+
+#[test]
+fn a_placeholder_of_any_length_is_masked_in_messages_and_from_eight_in_records() {
+    for (secret, in_record) in [("7", "7"), ("q7x7q7x", "q7x7q7x"), ("q7x7q7x7", "***")] {
+        let run = |status| {
+            let server = Server::always(Reply::json(json!([secret])).with_status(status));
+            enrich(&["-n", "--select", ".[0]", "-r"])
+                .arg(server.url("/?api_key=${SECRETS_ENV:K}"))
+                .env("K", secret)
+                .run()
+        };
+        run(400).assert_stderr_has(r#"["***"]"#);
+        run(200).assert_lines(&[in_record]);
+    }
+}
+
+#[test]
+fn an_answer_that_has_the_word_of_a_short_literal_is_cached() {
+    let server = Server::always(Reply::json(r#"{"name":"a"}"#));
+    let dir = Scratch::new();
+    for _ in 0..2 {
+        dir.enrich(&["-n", &server.url("/?sortKey=name"), "--select", ".name"])
+            .args(&["--cache", "c", "--cache-ttl", "1d"])
+            .run()
+            .assert_lines(&[r#""a""#])
+            .assert_stderr_empty();
+    }
+    assert_eq!(server.count(), 1);
 }

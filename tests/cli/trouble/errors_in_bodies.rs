@@ -198,3 +198,16 @@ fn an_error_in_a_download_is_counted_and_fails_a_side_effect() {
             .assert_stderr_has(words);
     }
 }
+
+#[test]
+fn a_login_form_that_is_taken_whole_is_counted() {
+    let server = Server::always(Reply::bytes("text/html", "<html><input type=password>"));
+    for flags in [&["-n"][..], &["--save", "report.pdf"], &["--set-key", "v"]] {
+        let run = |more: &[&str]| {
+            let command = Scratch::new().enrich(&[&server.url("/")]);
+            command.args(flags).args(more).lines(&records(0..1)).run()
+        };
+        run(&[]).assert_stderr_has("1 answered with a login form");
+        run(&["--response", "text"]).assert_stderr_empty();
+    }
+}
