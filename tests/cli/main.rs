@@ -9,6 +9,7 @@ mod formats;
 mod jq;
 mod long_jobs;
 mod metered;
+mod recipes;
 mod split;
 mod stalls;
 mod support;

@@ -1,9 +1,11 @@
 """Exports a table from datasette, by each kind of paging that it offers."""
 
 import contextlib
+import csv
 import json
 import sqlite3
 import sys
+from pathlib import Path
 
 import pytest
 from harness import enrich, free_port, serving
@@ -52,3 +54,11 @@ def test_a_stopped_export_goes_on(datasette, tmp_path):
     enrich(*command, "-o", output, "--resume", "--max-pages", "5").assert_failed("500 item(s)")
     assert enrich(*command, "-o", output, "--resume").code == 0
     assert [json.loads(line) for line in output.read_text().splitlines()] == ROWS
+
+
+def test_the_recipe_exports_a_table_to_csv(datasette, tmp_path):
+    recipe, output = Path(__file__).parents[2] / "examples/jobs/datasette.yaml", tmp_path / "table.csv"
+    assert enrich("--config", recipe, "--arg", "table", f"{datasette}/orders", "-o", output).code == 0
+    with output.open(newline="", encoding="utf-8") as table:
+        rows = list(csv.DictReader(table))
+    assert rows == [{name: str(value) for name, value in row.items()} | {"_other": ""} for row in ROWS]

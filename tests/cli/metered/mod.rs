@@ -12,7 +12,6 @@ mod pace;
 mod pages;
 mod probes;
 mod quotas;
-mod recipes;
 
 use std::ops::Range;
 

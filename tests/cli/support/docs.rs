@@ -8,16 +8,14 @@
 
 use std::cell::Cell;
 
-use regex::Regex;
-
-use super::{ClosedPort, Command, Server, project_file};
+use super::stand_ins::StandIns;
+use super::{Command, Server, project_file};
 
 /// One test owns a page: when the page is dropped, it fails that test if an example was left out.
 pub struct Page {
     path: String,
     blocks: Vec<Block>,
-    stand_ins: Vec<(String, String)>,
-    dead_proxy: ClosedPort,
+    stand_ins: StandIns,
 }
 
 /// A fenced block of a Markdown page.
@@ -43,8 +41,7 @@ impl Page {
         Self {
             path: path.to_owned(),
             blocks: blocks(&markdown),
-            stand_ins: Vec::new(),
-            dead_proxy: ClosedPort::new(),
+            stand_ins: StandIns::new(),
         }
     }
 
@@ -55,8 +52,7 @@ impl Page {
 
     /// Rewrites any text in the page's blocks.
     pub fn replace(mut self, text: &str, replacement: &str) -> Self {
-        self.stand_ins
-            .push((text.to_owned(), replacement.to_owned()));
+        self.stand_ins.add(text, replacement);
         self
     }
 
@@ -104,22 +100,10 @@ impl Page {
         self.on_loopback(found[0])
     }
 
-    fn rewrite(&self, text: &str) -> String {
-        self.stand_ins
-            .iter()
-            .fold(text.to_owned(), |text, (from, to)| text.replace(from, to))
-    }
-
     #[track_caller]
     fn on_loopback(&self, block: &Block) -> String {
-        let text = self.rewrite(&block.text);
-        if let Some(host) = foreign_host(&text) {
-            panic!(
-                "{}:{}: {host} has no stand-in, so this block is not run",
-                self.path, block.line
-            );
-        }
-        text
+        let place = format!("{}:{}", self.path, block.line);
+        self.stand_ins.on_loopback(&block.text, &place)
     }
 }
 
@@ -149,12 +133,7 @@ impl<'a> Example<'a> {
     pub fn command(&self) -> Command {
         let block = &self.page.blocks[self.index];
         block.taken.set(true);
-        // A host that the check cannot see, as in a file or without a scheme, meets a proxy that is not there.
-        let proxy = self.page.dead_proxy.url("");
-        Command::bash(&self.page.on_loopback(block))
-            .env("http_proxy", &proxy)
-            .env("https_proxy", &proxy)
-            .env("no_proxy", "127.0.0.1,localhost,::1")
+        self.page.stand_ins.bash(&self.page.on_loopback(block))
     }
 
     /// The output that the page shows: the next block, unless that is another example.
@@ -164,7 +143,7 @@ impl<'a> Example<'a> {
             .blocks
             .get(self.index + 1)
             .filter(|block| block.language != "sh")?;
-        Some(self.page.rewrite(&next.text))
+        Some(self.page.stand_ins.rewrite(&next.text))
     }
 
     #[track_caller]
@@ -199,35 +178,4 @@ pub fn blocks(markdown: &str) -> Vec<Block> {
         });
     }
     blocks
-}
-
-/// The first host in a URL that is not loopback. A placeholder counts, since it could be any host.
-fn foreign_host(text: &str) -> Option<&str> {
-    let authorities = Regex::new(r#"://(?:[^/\s'"]*@)?([^/?#\s'"]*)"#).unwrap();
-    let loopback = Regex::new(r"^(127\.0\.0\.1|localhost|\[::1\])(:\d+)?$").unwrap();
-    let mut hosts = authorities
-        .captures_iter(text)
-        .map(|found| found.get(1).unwrap().as_str());
-    hosts.find(|host| !loopback.is_match(host))
-}
-
-#[test]
-fn only_loopback_hosts_may_be_named() {
-    assert_eq!(
-        foreign_host("enrich 'http://u:p@127.0.0.1:80/${.a}' --proxy socks5://localhost:1"),
-        None
-    );
-    assert_eq!(
-        foreign_host("enrich http://127.0.0.1:80/ https://a.example/x"),
-        Some("a.example")
-    );
-    assert_eq!(
-        foreign_host("enrich http://127.0.0.1.example/"),
-        Some("127.0.0.1.example")
-    );
-    assert_eq!(
-        foreign_host("enrich http://localhost@a.example/"),
-        Some("a.example")
-    );
-    assert_eq!(foreign_host("enrich 'https://${.host}/'"), Some("${.host}"));
 }

@@ -14,10 +14,12 @@
 mod command;
 pub mod docs;
 mod output;
+mod recipe;
 mod reply;
 mod request;
 mod scratch;
 mod server;
+mod stand_ins;
 mod tls;
 
 use std::path::PathBuf;
@@ -25,6 +27,7 @@ use std::time::{Duration, Instant};
 
 pub use command::{Command, Running, enrich};
 pub use output::Output;
+pub use recipe::Recipe;
 pub use reply::{Latch, Reply};
 pub use request::Request;
 pub use scratch::Scratch;
