@@ -3,17 +3,23 @@
 //! `testdata/first-release` is what `job` left, given two records and `--cache answers.cache
 //! --cache-ttl 1d -o out --resume`. A release that fails here makes its users pay twice.
 
-use super::{enriched, records};
+use super::{echo, enriched, records};
 use crate::support::{Command, Reply, Scratch, Server, project_file};
+
+/// A copy of a folder in `testdata`.
+fn fixture(name: &str) -> Scratch {
+    let dir = Scratch::new();
+    for entry in std::fs::read_dir(project_file("testdata").join(name)).unwrap() {
+        let entry = entry.unwrap();
+        std::fs::copy(entry.path(), dir.root().join(entry.file_name())).unwrap();
+    }
+    dir
+}
 
 /// The URL is part of the hashes, so it is fixed, and the server stands in as a proxy.
 fn job(server: &Server) -> Command {
-    let dir = Scratch::new();
-    for name in ["answers.cache", "out", "out.checkpoint"] {
-        let fixture = project_file("testdata/first-release").join(name);
-        dir.write(name, std::fs::read(fixture).unwrap());
-    }
-    dir.enrich(&["http://lookup.invalid/${.k}", "-s", "r"])
+    fixture("first-release")
+        .enrich(&["http://lookup.invalid/${.k}", "-s", "r"])
         .env("http_proxy", server.origin())
 }
 
@@ -38,19 +44,7 @@ fn its_job_still_resumes() {
 /// and the `--failed` file of a run whose second lookup failed.
 #[test]
 fn receipts_in_a_journal_and_in_a_failed_record_are_still_replayed() {
-    let (dir, server) = (Scratch::new(), Server::echo());
-    for name in [
-        "steps.json",
-        "out",
-        "out.checkpoint",
-        "out.journal",
-        "failed",
-    ] {
-        dir.write(
-            name,
-            std::fs::read(project_file("testdata/side-effects").join(name)).unwrap(),
-        );
-    }
+    let (dir, server) = (fixture("side-effects"), Server::echo());
     let command = || {
         dir.enrich(&["--config", "steps.json"])
             .env("http_proxy", server.origin())
@@ -83,11 +77,7 @@ fn the_answers_and_marks_of_several_steps_still_serve() {
         Some("1") => Reply::json(r#"{"d":[1]}"#),
         _ => Reply::json(r#"{"d":[]}"#),
     });
-    let dir = Scratch::new();
-    for name in ["answers.json", "marks.json", "both.cache"] {
-        let fixture = project_file("testdata/several-steps").join(name);
-        dir.write(name, std::fs::read(fixture).unwrap());
-    }
+    let dir = fixture("several-steps");
     let job = |config, flag| {
         dir.enrich(&["--config", config, "--cache", "both.cache", flag])
             .env("http_proxy", server.origin())
@@ -102,4 +92,80 @@ fn the_answers_and_marks_of_several_steps_still_serve() {
         .run()
         .assert_code(0)
         .assert_lines(&[r#"{"k":3,"d":[1],"e":[[]]}"#]);
+}
+
+/// `testdata/failed-records` has what the first release wrote to `--failed` for JSON and for CSV,
+/// when the lookup after a POST had failed.
+#[test]
+fn its_failed_files_feed_back_and_repeat_no_write() {
+    for (failed, expected) in [
+        ("failed.jsonl", "{\"k\":2,\"job\":\"2\",\"r\":\"2\"}\n"),
+        ("failed.csv", "k,note,err,_enrich,job,r\n2,\"b, c\",,,2,2\n"),
+    ] {
+        let server = Server::echo();
+        fixture("failed-records")
+            .enrich(&["--config", "steps.json", failed])
+            .env("http_proxy", server.origin())
+            .run()
+            .assert_code(0)
+            .assert_stdout(expected);
+        assert_eq!(server.targets(), ["http://jobs.invalid/read/2"]);
+    }
+}
+
+/// `testdata/stopped-table` is what the first release left of two lookups after three of five rows.
+/// Its failed file lacks the column `_enrich`, which today's release would give it.
+#[test]
+fn its_table_of_failed_rows_goes_on_with_the_columns_that_it_has() {
+    let server = Server::start(|request| match request.target.ends_with("/read/5") {
+        true => Reply::status(400),
+        false => echo(request),
+    });
+    let dir = fixture("stopped-table");
+    let run = |input| {
+        dir.enrich(&["--config", "steps.json", "--from", "csv"])
+            .args(&["--failed", "failed.csv", "-o", "out.csv", "--resume"])
+            .env("http_proxy", server.origin())
+            .stdin(input)
+            .run()
+    };
+    run("k\n1\n2\n3\n4\n").assert_code(1);
+    run("k\n1\n2\n3\n4\n5\n").assert_code(1);
+    assert_eq!(dir.read("out.csv"), "k,a,b\n1,1,1\n3,3,3\n4,4,4\n");
+    assert_eq!(dir.read("failed.csv"), "k\n2\n5\n");
+    assert_eq!(server.count(), 4);
+}
+
+/// `testdata/restarts` has the `_enrich` member with a restart, which came after the first release.
+/// One record is an item whose second POST was left in doubt, and the other is its parent, whose
+/// third page failed.
+#[test]
+fn a_stored_restart_goes_on_at_its_step_and_at_its_page() {
+    let server = Server::start(|request| match request.query("page").as_deref() {
+        Some("3") => Reply::json(r#"{"d":[{"id":"a31"}]}"#),
+        Some(_) => Reply::json(r#"{"d":[]}"#),
+        None if request.target.ends_with("/login") => Reply::json(r#"{"token":"new-token"}"#),
+        None => echo(request),
+    });
+    fixture("restarts")
+        .enrich(&["--config", "job.yaml", "failed.jsonl"])
+        .env("http_proxy", server.origin())
+        .run()
+        .assert_code(0)
+        .assert_lines(&[
+            r#"{"k":"a","id":"a12","job":"a12","r":"a12"}"#,
+            r#"{"k":"a","id":"a31","job":"a31","r":"a31"}"#,
+        ]);
+    let mut targets = server.sorted_targets();
+    targets.retain(|target| !target.ends_with("/login"));
+    assert_eq!(
+        targets.join(" ").replace("http://jobs.invalid/", ""),
+        "first/a31 pages/a?page=3 pages/a?page=4 second/a12 second/a31"
+    );
+    let requests = server.requests();
+    let in_doubt = requests.iter().find(|one| one.target.ends_with("/a12"));
+    assert_eq!(
+        in_doubt.unwrap().header("Idempotency-Key"),
+        Some("9a275522-c0b8-42fb-a7b9-02e40c4fd8fd")
+    );
 }
