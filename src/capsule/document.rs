@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 
+use bstr::ByteSlice;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
@@ -134,14 +135,31 @@ impl Document {
 
     /// The names of the top-level members, for error messages. Empty unless the text is an object.
     pub fn member_names(&self) -> Vec<Cow<'_, str>> {
-        let members = match self.scanned() {
-            Ok(outline) if outline.shape == Shape::Object => &outline.members[..],
-            _ => &[],
-        };
-        members
+        self.members()
             .iter()
             .filter_map(|member| json::text_of(&self.text()[member.name()]))
             .collect()
+    }
+
+    /// The members, if the text is an object.
+    fn members(&self) -> &[Member] {
+        match self.scanned() {
+            Ok(outline) if outline.shape == Shape::Object => &outline.members,
+            _ => &[],
+        }
+    }
+
+    /// The name of a member that is an array of objects, if `name` occurs in the first of them.
+    pub fn array_with_name(&self, name: &str) -> Option<Cow<'_, str>> {
+        let text = self.text();
+        let quoted = json::quote(name);
+        let has_name = |member: &&Member| {
+            let value = &text[member.value()];
+            let first = json::elements(value).and_then(|mut elements| elements.next());
+            first.is_some_and(|first| first.starts_with(b"{") && first.contains_str(&quoted))
+        };
+        let member = self.members().iter().find(has_name)?;
+        json::text_of(&text[member.name()])
     }
 
     pub fn replace(&mut self, text: &[u8]) {

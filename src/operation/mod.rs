@@ -53,6 +53,6 @@ pub use self::split::{ReadArray, Split};
 pub use self::step::Step;
 pub use self::step_set::StepSet;
 pub use self::take::TakeAnswers;
-pub use self::test::Test;
+pub use self::test::{Test, WHOLE_CONDITION};
 pub use self::workspace::{Matches, Workspace};
 pub use self::wrap::Wrap;

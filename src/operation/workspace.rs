@@ -36,6 +36,13 @@ impl Workspace {
     pub fn note_unmatched(&mut self, parts: &[u32]) {
         self.matches.note(self.operation, parts);
     }
+
+    /// Whether this part of the running operation has matched some earlier record.
+    #[inline]
+    pub fn has_matched(&self, part: u32) -> bool {
+        let never = self.matches.0[self.operation].as_ref();
+        never.is_some_and(|never| !never.contains(&part))
+    }
 }
 
 impl Matches {

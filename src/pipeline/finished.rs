@@ -42,6 +42,23 @@ pub struct FinishedRecords {
     cells: Option<CellReader>,
 }
 
+/// Says what a record has that lacks a value at `path`.
+fn fields_in_place_of(path: &str, record: &Document) -> String {
+    let names = record.member_names().join(", ").replace('\n', " ");
+    if names.is_empty() {
+        return "no fields".into();
+    }
+    let names = &names[..names.floor_char_boundary(LONGEST_EXAMPLE)];
+    let mut words = path.split(|next: char| !next.is_alphanumeric() && !"_-".contains(next));
+    let first_name = words.find(|word| !word.is_empty()).unwrap_or_default();
+    match record.array_with_name(first_name) {
+        Some(array) if names.contains(&*array) => {
+            format!("the fields {names} (--records .{array} takes the records from that array)")
+        }
+        _ => format!("the fields {names}"),
+    }
+}
+
 impl FinishedRecords {
     pub fn new(plan: &'static Plan, uuid_seed: u128) -> Self {
         Self {
@@ -250,19 +267,12 @@ impl FinishedRecords {
         for (step, remark) in &execution.record.remarks {
             let is_missing = matches!(remark.problem, Problem::Missing(_));
             lacks_value |= is_missing && self.plan.program.steps[*step].question.is_some();
-            let example = || match capsule.data.member_names().join(", ").replace('\n', " ") {
-                _ if !is_missing => remark.example.clone(),
+            let example = || match remark.problem {
                 // A row's fields are not listed. It holds only the columns that the steps read, and
                 // the header has already been checked for those.
-                _ if capsule.is_row => None,
-                names if names.is_empty() => Some("no fields".into()),
-                names => Some(
-                    format!(
-                        "the fields {}",
-                        &names[..names.floor_char_boundary(LONGEST_EXAMPLE)]
-                    )
-                    .into(),
-                ),
+                Problem::Missing(_) if capsule.is_row => None,
+                Problem::Missing(path) => Some(fields_in_place_of(path, &capsule.data).into()),
+                _ => remark.example.clone(),
             };
             self.problems
                 .add(*step, remark.problem.clone(), &capsule.location, example);

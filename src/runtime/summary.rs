@@ -10,7 +10,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use crate::expr::Path;
-use crate::operation::{Matches, Step};
+use crate::operation::{Matches, Step, WHOLE_CONDITION};
 use crate::pipeline::FinishedRecords;
 use crate::plan::Plan;
 use crate::problem::Problem;
@@ -18,6 +18,9 @@ use crate::report::{ProblemCount, Reporter};
 
 /// Only after a run this long is it worth saying that more jobs would have been faster.
 const LONG_RUN: Duration = Duration::from_secs(10);
+
+/// A field that a step has not found in this many records is reported while the run goes on.
+pub const RECORDS_TO_WARN: u64 = 100;
 
 pub struct Summary<'a> {
     pub plan: &'a Plan,
@@ -82,13 +85,19 @@ impl Summary<'_> {
     /// If some step made no request because every record lacked the value that it needs, reports
     /// that as an error and returns true.
     pub fn found_idle_step(&self) -> bool {
-        let mut problems = self.records.problems.sorted().into_iter();
-        let message = problems.find_map(|one| {
-            let has_seen_address = self
-                .records
-                .problems
-                .count(one.step, &Problem::PrivateAddress)
-                > 0;
+        let Some((one, reason)) = self.idle_steps().next() else {
+            return false;
+        };
+        let message = format!("{}every record was skipped: {reason}", self.name(one.step));
+        self.reporter.fatal(&self.plan.secrets.scrub(message));
+        true
+    }
+
+    /// The problems for which a step has made no request, each with a text that says what is lacking.
+    fn idle_steps(&self) -> impl Iterator<Item = (&ProblemCount, String)> {
+        let problems = &self.records.problems;
+        problems.sorted().into_iter().filter_map(|one| {
+            let has_seen_address = problems.count(one.step, &Problem::PrivateAddress) > 0;
             if self.plan.program.steps[one.step].question.is_none()
                 || !self.never_ran(one.step)
                 || has_seen_address
@@ -108,16 +117,44 @@ impl Summary<'_> {
                 }
                 _ => return None,
             };
-            Some(format!(
-                "{}every record was skipped: {reason}",
-                self.name(one.step)
-            ))
-        });
-        let Some(message) = message else {
-            return false;
-        };
-        self.reporter.fatal(&self.plan.secrets.scrub(message));
-        true
+            Some((one, reason))
+        })
+    }
+
+    /// Names the expressions of a step that have never matched, since they may be misspelt.
+    fn advise_on_unmatched(&self, step: &'static Step, matches: &Matches, has_ended: bool) {
+        let counts = &self.records.tally.steps[step.index];
+        // A later step has always filled the gap.
+        if counts.unmatched > 0 && !self.records.problems.has_any(step.index) {
+            return;
+        }
+        for index in step.operations.clone() {
+            let planned = &self.plan.program.operations[index];
+            let mut parts = matches.never_matched(index);
+            let mut tried = counts.records - counts.skipped;
+            if !parts.is_empty() && planned.operation.access(step).is_condition {
+                if !planned.depends_on.is_empty() {
+                    continue;
+                }
+                tried = counts.records;
+                // A condition whose fields are there may rightly never hold, as in a watch for
+                // errors. Only someone who watches the run is told of that.
+                if parts.len() > 1 || !has_ended || !self.reporter.is_watched() {
+                    parts = parts.strip_prefix(&[WHOLE_CONDITION]).unwrap_or(parts);
+                }
+            }
+            if has_ended || tried >= RECORDS_TO_WARN {
+                let advice = |part: &u32| planned.operation.advice(step, *part);
+                for advice in parts.iter().filter_map(advice) {
+                    self.say_once(step.index, &advice);
+                }
+            }
+        }
+    }
+
+    fn say_once(&self, step: usize, text: &str) {
+        let message = self.plan.secrets.scrub(self.name(step) + text);
+        self.reporter.warn_once(&message, || message.clone());
     }
 
     /// Prints advice on likely mistakes in the command. `forced` is the number of requests that
@@ -131,22 +168,7 @@ impl Summary<'_> {
                     .say(&format!("{}{advice}", self.name(step.index)))
             };
             let counts = &self.records.tally.steps[step.index];
-            // An expression that never matched may be misspelt. That is not suggested if a later
-            // step always filled the gap, or if the expression is a condition on an earlier answer.
-            let was_made_up_for = counts.unmatched > 0 && !problems.has_any(step.index);
-            for index in step.operations.clone() {
-                let planned = &program.operations[index];
-                if was_made_up_for
-                    || !planned.depends_on.is_empty() && planned.operation.access(step).is_condition
-                {
-                    continue;
-                }
-                for &part in matches.never_matched(index) {
-                    if let Some(advice) = planned.operation.advice(step, part) {
-                        say(&advice);
-                    }
-                }
-            }
+            self.advise_on_unmatched(step, matches, true);
             if counts.records - counts.skipped > 1 && self.is_constant_by_mistake(step) {
                 say(
                     "the request has no placeholder, so every record got the same answer; put the template in single quotes, or the shell expands it",

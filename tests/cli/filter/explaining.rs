@@ -144,3 +144,33 @@ fn a_short_pause_is_told_only_to_someone_who_watches() {
     run(&[]).assert_code(0).assert_stderr_empty();
     run(&["-v"]).assert_stderr_has("asked for a pause");
 }
+
+#[test]
+fn a_condition_that_never_holds_is_no_news_if_its_fields_are_there() {
+    let server = Server::never_called();
+    let run = |condition, flags: &[&str]| {
+        enrich(&[&server.url("/${.ip}"), "-s", "r", "--when", condition])
+            .args(flags)
+            .lines(&[r#"{"ip":1}"#, r#"{"ip":2,"status":200}"#])
+            .run()
+    };
+    run(".status >= 500", &[])
+        .assert_code(0)
+        .assert_stderr_empty();
+    run(".status >= 500", &["-v"]).assert_stderr_has("never matched a record");
+    run(".ip > 0 and .sttus >= 500", &[]).assert_stderr_has("reads .sttus, which no record");
+}
+
+#[test]
+fn records_inside_an_array_bring_a_hint() {
+    let server = Server::never_called();
+    let run = |input| {
+        enrich(&[&server.url("/${.sourceIPAddress}"), "-s", "r"])
+            .lines(&[input])
+            .run()
+    };
+    run(r#"{"Records":[{"sourceIPAddress":"192.0.2.1"}]}"#)
+        .assert_code(1)
+        .assert_stderr_has("--records .Records");
+    run(r#"{"tags":[{"name":"a"}]}"#).assert_stderr_lacks("--records");
+}
