@@ -173,8 +173,7 @@ class Key:
     def hash_of(self, line: bytes) -> int:
         """Lines with no key are spread by their own bytes, rather than gathered in one partition."""
         key = self.of(line)
-        return zlib.crc32(line if key is None else key.encode(errors="replace").removeprefix("\ufeff"))
-        check_job_file(name, configs[-1])
+        return zlib.crc32(line if key is None else key.encode(errors="replace"))
 
     def is_record(self, line: bytes) -> bool:
         """At the head of a partition, a stray `{` or `[` would make enrich read the lines after it as one value."""
