@@ -17,6 +17,8 @@ pub struct Access<'a> {
     pub is_condition: bool,
     /// The operation decides from all the record's answers so far whether the record goes on.
     pub judges_answers: bool,
+    /// The operation takes the record out of the stream, so that no later step sees it.
+    pub ends_record: bool,
     /// The operation may return [`super::Flow::Wait`].
     pub waits: bool,
     /// The operation waits for the answers to the step's requests, if the step has any.
@@ -64,6 +66,13 @@ impl<'a> Access<'a> {
     pub fn waiting() -> Self {
         Self {
             waits: true,
+            ..Self::default()
+        }
+    }
+
+    pub fn ending() -> Self {
+        Self {
+            ends_record: true,
             ..Self::default()
         }
     }

@@ -28,8 +28,12 @@ pub struct Prepare {
     pub requires_key: bool,
 }
 
-/// Waits until the records before this one have asked, so that side effects go in input order.
-pub struct TakeTurn;
+/// Waits until the records before this one have got here, so that side effects are sent, and locks
+/// are given, in input order.
+pub struct TakeTurn {
+    /// No record may pass one that a lock has delayed.
+    pub is_strict: bool,
+}
 
 /// Waits for the answers that are not at hand.
 pub struct Ask;
@@ -214,7 +218,9 @@ impl Operation for TakeTurn {
     }
 
     fn run(&'static self, _: &mut Record, _: &mut Workspace) -> Result<Flow, Failure> {
-        Ok(Flow::Wait(Wait::Turn))
+        Ok(Flow::Wait(Wait::Turn {
+            is_strict: self.is_strict,
+        }))
     }
 }
 

@@ -39,8 +39,11 @@ pub enum Flow {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
-    /// The record waits until every earlier record has passed this operation.
-    Turn,
+    /// The record waits until every earlier record has passed this operation. Unless the turn is
+    /// strict, it need not wait for a record that a lock has delayed.
+    Turn { is_strict: bool },
+    /// The record waits until it holds the keys of its last [`super::Lock`]. Its turn must come first.
+    Lock,
     /// The record waits until its requests have their outcomes.
     Answers,
     /// The record waits until its files are saved. If a download is lost meanwhile, the step starts

@@ -1,6 +1,7 @@
 //! A record, as the operations see it.
 
 use super::answers::Answers;
+use super::lock::Lock;
 use super::step::Step;
 use super::step_set::StepSet;
 use crate::cache::Mark;
@@ -18,6 +19,8 @@ pub struct Record {
     /// Under `--changed-only`, the mark by which the record is compared with what was last written
     /// for it.
     pub mark: Option<Box<Mark>>,
+    /// The locks that the record holds. It may still be waiting for the last.
+    pub locks: Vec<Lock>,
     /// The current step has had a miss, or a source that matched nothing.
     pub is_unmatched: bool,
     /// An earlier `http` step was skipped, unmatched or failed.
@@ -41,6 +44,7 @@ impl Record {
             answers: Answers::default(),
             remarks: Vec::new(),
             mark: None,
+            locks: Vec::new(),
             is_unmatched: false,
             lacks_answer: false,
             unknown_steps: StepSet::default(),

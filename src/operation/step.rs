@@ -40,7 +40,10 @@ pub struct Step {
     /// it leaves that answer. These values are never stored, so the step runs again in a record
     /// that is fed back in.
     pub login_paths: Vec<Path>,
-    /// The step is a login or follows one, so a record that may be fed back in is noted at its start.
+    /// If the step is the lookup of an upsert, the index of the last write that is conditional on it.
+    pub last_upsert_write: Option<usize>,
+    /// The step is a login or the lookup of an upsert, or follows one. So a snapshot may be needed at
+    /// its start.
     pub is_noted: bool,
     /// The step or its condition reads a value of the record.
     pub reads_record: bool,

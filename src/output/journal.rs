@@ -25,6 +25,7 @@ use serde::{Deserialize, Serialize};
 use super::checkpoint::{Checkpoint, Progress, checked_line, read_checked_line, sync_directory_of};
 use super::run_files::journal_path;
 use crate::coroutine::{Mutex, run_blocking};
+use crate::threads::lock;
 
 const SIGNATURE: &str = "enrich journal 1";
 /// The journal is rewritten without its old lines once it is this long, and twice as long as after the last rewrite.
@@ -43,6 +44,8 @@ pub struct Journal {
     /// The signature and this job's seed. A file with another seed is left from a job that was started over.
     first_line: String,
     answers: Mutex<ReceiptFile>,
+    /// Lines that must be in the file before the next side effect is sent.
+    queued: std::sync::Mutex<Vec<u8>>,
 }
 
 /// The only part of an entry that pruning needs: which item of its record the entry is about.
@@ -77,6 +80,7 @@ impl Journal {
             path: journal_path(output),
             first_line: format!("{SIGNATURE} {seed:032x}\n"),
             answers: Mutex::default(),
+            queued: Default::default(),
         }
     }
 
@@ -86,7 +90,9 @@ impl Journal {
     }
 
     /// Notes that a side effect of this record is about to be sent. Returns once that would survive a power cut.
+    /// The queued entries are appended first, since the side effect may depend on them.
     pub fn note(&self, record: u64) -> io::Result<()> {
+        self.append()?;
         self.wanted.fetch_max(record, Ordering::Relaxed);
         let mut durable = self.durable.lock();
         if *durable < Some(record) {
@@ -115,36 +121,42 @@ impl Journal {
         Ok(entries.map(|(_, entry)| entry).collect())
     }
 
-    /// Appends the entries, each with its record's number. Returns once they would survive `kill -9`.
-    pub fn append(
-        &self,
-        entries: impl Iterator<Item = (u64, impl Serialize)>,
-    ) -> anyhow::Result<()> {
-        let mut lines = Vec::new();
-        for entry in entries {
-            lines.extend(checked_line(&entry)?.into_bytes());
-            lines.push(b'\n');
-        }
+    /// Keeps an entry for the next [`Self::append`]. This never waits for the disk.
+    pub fn queue(&self, record: u64, entry: impl Serialize) {
+        let line = checked_line(&(record, entry)).expect("an entry is plain data") + "\n";
+        lock(&self.queued).extend(line.as_bytes());
+    }
+
+    /// Appends the queued entries to the file. Returns once they would survive `kill -9`.
+    pub fn append(&self) -> io::Result<()> {
+        // The file's lock is taken first. Otherwise this could return while another thread, which has
+        // taken the entries, is still writing them.
+        let mut answers = self.answers.lock();
+        let lines = std::mem::take(&mut *lock(&self.queued));
         if lines.is_empty() {
             return Ok(());
         }
+        let answers = &mut *answers;
         let write = || {
-            let mut answers = self.answers.lock();
             // The file is opened by a rewrite, which drops a line that a crash tore. Such a line would spoil the next.
             let file = answers
                 .file
                 .take()
-                .map_or_else(|| self.rewrite(&Progress::default(), &mut answers), Ok)?;
+                .map_or_else(|| self.rewrite(&Progress::default(), answers), Ok)?;
             answers.length += lines.len() as u64;
             answers.is_dirty = true;
             answers.file.insert(file).write_all(&lines)
         };
-        run_blocking(write).with_context(|| self.cannot_write())
+        let explain = |error: io::Error| {
+            io::Error::new(error.kind(), format!("{}: {error}", self.cannot_write()))
+        };
+        run_blocking(write).map_err(explain)
     }
 
     /// Makes the receipts survive a power cut. `written` is how far the outputs are synced, so the
     /// receipts of the records before that may be dropped.
     pub(super) fn sync(&self, written: &Progress) -> anyhow::Result<()> {
+        self.append()?;
         let sync = || {
             let mut answers = self.answers.lock();
             if answers.length > LEAST_TO_PRUNE.max(2 * answers.kept) {

@@ -164,9 +164,8 @@ fn the_first_format_is_still_read() {
 fn the_journal_outlives_a_torn_line_and_keeps_only_unwritten_records() {
     let dir = two_records();
     let append = |journal: &super::Journal, record: u64, text: &str| {
-        journal
-            .append([(record, serde_json::json!({ "text": text }))].into_iter())
-            .unwrap()
+        journal.queue(record, serde_json::json!({ "text": text }));
+        journal.append().unwrap()
     };
     let outputs = started(&dir);
     append(&outputs.journal().unwrap(), 1, &"x".repeat(2 << 20));

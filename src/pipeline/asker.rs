@@ -112,7 +112,9 @@ impl Asker {
             }
         };
         let step = waiter.question.step();
-        if let Some(expires) = answered.share_until {
+        if let Some(expires) = answered.share_until
+            && !waiter.question.reuse.is_changed_by_writes
+        {
             self.to_share.extend(SharedAnswer::new(
                 step,
                 &request.values,

@@ -196,11 +196,16 @@ impl Dispatch<'_> {
     /// The highest order of a job that the records up to the position `last` cannot do without. It can
     /// be above `last`, since a record may have joined the request of a newer record.
     fn highest_order_needed(&mut self, last: u64) -> u64 {
-        let Driver { window, asker, .. } = self.driver;
+        let Driver {
+            window,
+            asker,
+            side_effects,
+            ..
+        } = self.driver;
         let stages = window.stage_of(last)..=window.last_stage();
         let awaited = stages.filter_map(|stage| oldest_request(window, stage));
         awaited
             .map(|id| asker.resolver.first_waiter(id).position)
-            .fold(last, u64::max)
+            .fold(side_effects.highest_order_awaited(last), u64::max)
     }
 }

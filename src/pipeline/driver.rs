@@ -8,15 +8,18 @@ use super::asker::Asker;
 use super::earlier::EarlierRuns;
 use super::entries::EntryBuilder;
 use super::execution::State;
+use super::kept_lookups::KeptLookups;
+use super::locks::Locks;
 use super::message::Command;
 use super::restart::{SplitProgress, refusal};
 use super::side_effects::SideEffects;
 use super::splitting::Splitting;
+use super::turns::Turns;
 use super::window::{Window, WindowEntry};
 use crate::cache::{FileKey, StoredMark};
 use crate::failure::{Failure, Kind};
 use crate::input::FrameKind;
-use crate::operation::{Slot, Wait};
+use crate::operation::{Lock, Slot, Wait};
 use crate::output::{ItemPosition, Progress, SaveError, SaveJob};
 use crate::plan::Plan;
 use crate::pool::Pool;
@@ -28,6 +31,9 @@ pub struct Driver {
     pub window: Window,
     pub asker: Asker,
     pub side_effects: SideEffects,
+    turns: Turns,
+    locks: Locks,
+    lookups: KeptLookups,
     pub earlier: EarlierRuns,
     pub builder: EntryBuilder,
     /// The positions of records that have what they waited for, but are held back while memory is
@@ -67,6 +73,9 @@ impl Driver {
             window: Window::new(1 + plan.program.splits),
             asker: Asker::new(plan),
             side_effects: SideEffects::new(plan),
+            turns: Turns::default(),
+            locks: Locks::default(),
+            lookups: KeptLookups::default(),
             earlier,
             builder: EntryBuilder::new(plan, progress, pool),
             deferred: BTreeSet::new(),
@@ -86,6 +95,7 @@ impl Driver {
     /// Moves into `commands` all that the records have come to need since the last call.
     pub fn take_commands(&mut self, commands: &mut Vec<Command>) {
         commands.extend(self.warnings.drain(..).map(Command::Warn));
+        commands.extend(self.lookups.entries.drain(..).map(Command::Journal));
         commands.extend(self.asker.to_share.drain(..).map(Command::Share));
         if !self.saves.is_empty() {
             commands.push(Command::Save(std::mem::take(&mut self.saves)));
@@ -116,10 +126,20 @@ impl Driver {
     fn advance(&mut self, position: u64, now: Instant) {
         let stage = self.window.stage_of(position);
         while let Some(execution) = self.window.get(position).and_then(WindowEntry::execution) {
+            if let Some(index) = execution.finished_lock() {
+                let execution = self.window.execution(position);
+                let lock = execution.record.locks.remove(index);
+                self.lookups.note(execution, lock.step, true);
+                self.release(&lock);
+                continue;
+            }
             if execution.is_ready() {
-                // The pieces of an oversized record must be written together. So they are kept out
-                // of `ready`, and are written only when they are the oldest entry.
-                if matches!(execution.kind, FrameKind::Oversized { .. }) {
+                // The pieces of an oversized record must be written together, and a record that
+                // holds a lock for its items must be committed after them. So these are kept out of
+                // `ready`, and are written only when they are the oldest entry.
+                if matches!(execution.kind, FrameKind::Oversized { .. })
+                    || !execution.record.locks.is_empty()
+                {
                     return;
                 }
                 break;
@@ -131,8 +151,14 @@ impl Driver {
                 return;
             }
             match execution.state {
-                State::Needs(Wait::Turn) => {
-                    return self.side_effects.note_waiter(execution.step().index);
+                State::Needs(Wait::Turn { is_strict }) => {
+                    if !self.turns.arrive(execution, is_strict, position) {
+                        return;
+                    }
+                    self.proceed(position);
+                }
+                State::Needs(Wait::Lock) => {
+                    self.locks.ask(self.window.execution(position), position)
                 }
                 State::Needs(Wait::Answers) => self.ask(position, now),
                 State::Needs(Wait::Items) => self.begin_split(position),
@@ -143,7 +169,11 @@ impl Driver {
                     return;
                 }
                 State::CanProceed => self.proceed(position),
-                State::Asking(_) | State::Saving | State::Splitting | State::Ended(_) => return,
+                State::Locked
+                | State::Asking(_)
+                | State::Saving
+                | State::Splitting
+                | State::Ended(_) => return,
             }
         }
         // Only the last stage lets records pass each other.
@@ -152,8 +182,8 @@ impl Driver {
         }
     }
 
-    /// Moves on the records that were waiting for memory, for room in the next stage, or for their
-    /// turn at a side effect. Says whether any moved. `may_feed` allows records and items to pass
+    /// Moves on the records that were waiting for memory, for room in the next stage, for a lock or
+    /// for their turn. Says whether any moved. `may_feed` allows records and items to pass
     /// from one stage to the next.
     pub fn catch_up(&mut self, may_feed: bool, now: Instant) -> bool {
         let mut has_moved = false;
@@ -169,7 +199,11 @@ impl Driver {
                 has_moved = true;
             }
         }
-        while let Some(position) = self.side_effects.next_turn(&self.window) {
+        while let Some(position) = self.locks.granted.pop_front() {
+            self.advance(position, now);
+            has_moved = true;
+        }
+        while let Some(position) = self.turns.next_turn(&self.window) {
             self.window
                 .execution(position)
                 .proceed(&mut self.builder.workspace);
@@ -195,11 +229,26 @@ impl Driver {
 
     fn ask(&mut self, position: u64, now: Instant) {
         let execution = self.window.execution(position);
+        let workspace = &mut self.builder.workspace;
         if execution.step().question().has_side_effects() {
+            self.lookups.note_writing(execution, false);
             self.warnings
-                .extend(self.earlier.replay(execution, &mut self.builder.workspace));
+                .extend(self.earlier.replay(execution, workspace));
+        } else if let Some(snapshot) = self.earlier.kept_lookup(execution, &mut self.warnings) {
+            execution.proceed_from(&snapshot, workspace);
+            return self.window.reweigh(position);
         }
         self.asker.ask(&mut self.window, position, now);
+    }
+
+    /// Gives the keys of a lock to the records that wait for them.
+    pub fn release(&mut self, lock: &Lock) {
+        if lock.has_written {
+            for key in &lock.keys {
+                self.asker.resolver.forget(key);
+            }
+        }
+        self.locks.release(lock, &mut self.window);
     }
 
     /// `is_hit` says that the deliveries come from the cache file.
@@ -259,6 +308,7 @@ impl Driver {
     /// Begins to split a record, at its first item or at the item where an earlier run stopped.
     fn begin_split(&mut self, position: u64) {
         let execution = self.window.execution(position);
+        self.lookups.note_writing(execution, true);
         let step = execution.step();
         let fed_back = execution.fed_back.as_ref();
         let carried = match fed_back.and_then(|fed_back| fed_back.progress_at(step.index)) {

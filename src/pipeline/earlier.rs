@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
+use serde::Deserialize;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::execution::Execution;
 use super::side_effect_log::is_receipt_of;
+use super::snapshot::Snapshot;
 use crate::capsule::json;
 use crate::expr::Uuids;
 use crate::operation::{Slot, Workspace};
@@ -41,12 +43,13 @@ impl EarlierRuns {
                 continue;
             }
             let of_record = entries.entry(entry.record).or_default();
-            match entry.receipt {
-                Some(_) => of_record.push(entry),
-                // An entry without a receipt cancels the record's failures so far, so that they are
-                // tried again. Receipts of side effects that were carried out stay.
-                None => of_record
-                    .retain(|entry| entry.receipt.as_ref().is_some_and(|receipt| receipt.acted)),
+            if entry.receipt.is_some() || entry.lookup.is_some() {
+                of_record.push(entry);
+            } else {
+                // An empty entry cancels the record's failures so far, so that they are tried again.
+                // Receipts of side effects that were carried out stay.
+                of_record
+                    .retain(|entry| entry.receipt.as_ref().is_none_or(|receipt| receipt.acted));
             }
         }
         Self {
@@ -76,6 +79,38 @@ impl EarlierRuns {
         is_its_own.then_some(own)
     }
 
+    /// The record as it was after its current step in an earlier run, if that step is the lookup of an
+    /// upsert. `None` also if the write that followed has no receipt: only asking again can tell
+    /// whether that write was carried out.
+    pub fn kept_lookup(
+        &self,
+        execution: &Execution,
+        warnings: &mut Vec<String>,
+    ) -> Option<Snapshot> {
+        let step = execution.step();
+        let last_write = step.last_upsert_write?;
+        let entries = self.entries.get(&execution.location().number)?;
+        let input = execution.input_hash();
+        let own = || entries.iter().filter(|entry| entry.input == input);
+        let kept = own()
+            .rfind(|entry| entry.step == step.index)?
+            .lookup
+            .as_ref()?;
+        let is_of_write = |entry: &JournalEntry| {
+            entry.receipt.is_some() && (step.index..=last_write).contains(&entry.step)
+        };
+        if !kept.is_final && !own().any(is_of_write) {
+            let location = execution.location();
+            if self.sent_before >= Some(location.number) {
+                warnings.push(format!(
+                    "{location}: its write may have been sent before the stop, so it is looked up again"
+                ));
+            }
+            return None;
+        }
+        Snapshot::deserialize(&kept.snapshot).ok()
+    }
+
     /// Gives an id to each side effect that the record is about to ask for. A side effect that an
     /// earlier run has sent is answered from its receipt. Returns a warning if a side effect
     /// without a receipt may have been sent too.
@@ -85,11 +120,10 @@ impl EarlierRuns {
         workspace: &mut Workspace,
     ) -> Option<String> {
         let question = execution.step().question();
-        let capsule = &execution.record.capsule;
+        let input = execution.input_hash();
         let answers = &mut execution.record.answers;
-        let location = &capsule.location;
+        let location = &execution.record.capsule.location;
         let positions = &execution.item_positions;
-        let input = xxh3_64(capsule.data.original()) ^ location.lineage;
         let mut elements = json::elements(&answers.array).into_iter().flatten();
         let log = execution.side_effects.get_or_insert_default();
         log.begin_step(question.step());

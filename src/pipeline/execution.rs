@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::carried::Carried;
 use super::fed_back::FedBack;
@@ -18,7 +18,7 @@ use crate::digest::chain;
 use crate::expr::Path;
 use crate::failure::{Failure, Kind};
 use crate::input::{Decoder, Frame, FrameKind};
-use crate::operation::{Fate, Flow, Record, Slot, Step, Wait, Workspace};
+use crate::operation::{Fate, Flow, Lock, Record, Slot, Step, Wait, Workspace};
 use crate::output::ItemPosition;
 use crate::plan::Plan;
 use crate::problem::Problem;
@@ -41,6 +41,7 @@ pub struct Execution {
     gaps: Vec<(usize, &'static Path)>,
     /// A request was sent for this record at its current step.
     pub has_paid: bool,
+    pub has_waited_for_lock: bool,
     pub side_effects: Option<Box<SideEffectLog>>,
     pub fed_back: Option<Box<FedBack>>,
     /// `None` until there is something to note, which for most records is never.
@@ -60,6 +61,8 @@ pub struct Execution {
 pub enum State {
     /// The current operation has said what it waits for, and the pipeline has not started that yet.
     Needs(Wait),
+    /// An earlier record holds a key of the record's last lock.
+    Locked,
     Asking(Asking),
     Saving,
     /// The record is being split: it has no request under way, and some of its items have yet to
@@ -106,6 +109,7 @@ impl Execution {
             failures: Vec::new(),
             gaps: Vec::new(),
             has_paid: false,
+            has_waited_for_lock: false,
             side_effects: None,
             fed_back: None,
             trail: None,
@@ -415,11 +419,12 @@ impl Execution {
         }
     }
 
-    /// Does what feeding back needs at the start of a step. Returns the step to run, which is a later
+    /// Takes the snapshots that a later run may need at the start of a step. Returns the step to run, which is a later
     /// one if the record goes on from a snapshot.
     #[inline(never)]
     fn begin_step(&mut self) -> &'static Step {
-        if !self.may_be_fed_back() {
+        let journals_lookups = self.plan.resume && self.plan.program.has_upserts;
+        if !self.may_be_fed_back() && !journals_lookups {
             return self.step();
         }
         if let Some(trail) = &mut self.trail {
@@ -436,7 +441,40 @@ impl Execution {
             let trail = self.trail.get_or_insert_default();
             trail.open_login(self.plan, &self.record, &self.results);
         }
+        let follows_lookup = |lock: &Lock| lock.step.index + 1 == self.step().index;
+        if journals_lookups
+            && self.failures.is_empty()
+            && self.record.locks.last().is_some_and(follows_lookup)
+        {
+            let snapshot = self.snapshot();
+            self.trail
+                .get_or_insert_default()
+                .after_lookups
+                .push(snapshot);
+        }
+        if self.step().last_upsert_write.is_some() && self.may_be_fed_back() {
+            let snapshot = self.snapshot();
+            let receipts = self.side_effects.as_ref().map_or(0, |log| log.acted());
+            self.trail
+                .get_or_insert_default()
+                .open_upsert(snapshot, receipts);
+        }
         self.step()
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        let logins = self
+            .trail
+            .as_ref()
+            .map_or(&[][..], |trail| &trail.login_values);
+        Snapshot::take(self.plan, &self.record, &self.results, logins)
+    }
+
+    /// Goes on from a snapshot that an earlier run put in the journal, in place of the current step.
+    pub fn proceed_from(&mut self, snapshot: &Snapshot, workspace: &mut Workspace) {
+        self.record.answers.clear();
+        self.restore(snapshot);
+        self.run(workspace);
     }
 
     /// Puts the record at the step of a snapshot, as if it had been through the steps before that.
@@ -642,9 +680,11 @@ impl Execution {
     /// Notes what a record needs to go on from the step that is failing.
     fn note_for_feeding_back(&mut self, step: &'static Step, failure: &Failure) {
         let mut earlier_receipts = 0;
+        let mut all_receipts = 0;
         if let Some(log) = &mut self.side_effects {
             log.note_failures(step.index, &self.record.answers.slots);
             earlier_receipts = log.acted_before(step.index);
+            all_receipts = log.acted();
         }
         if !self.failures.is_empty() {
             return;
@@ -654,6 +694,7 @@ impl Execution {
             results: &self.results,
             failure,
             earlier_receipts,
+            all_receipts,
             later_splits: self.later_splits(),
             is_at_own_split: self.location().item > 0 && step.index == self.first_step as usize,
         };
@@ -759,6 +800,17 @@ impl Execution {
         has_all && !self.awaits_mark()
     }
 
+    /// The index of a lock that the record no longer needs. If it is split before the lock's last step,
+    /// its items need the lock, and it keeps that until it is committed.
+    pub fn finished_lock(&self) -> Option<usize> {
+        let program = &self.plan.program;
+        self.record.locks.iter().position(|lock| {
+            let is_for_items = lock.has_written
+                && program.stage_of(lock.last_step) > program.stage_of(lock.step.index);
+            !is_for_items && (self.results.len() > lock.last_step || self.is_ready())
+        })
+    }
+
     /// Whether the record has ended, and what is written for it does not depend on the records
     /// before it.
     pub fn is_independent(&self) -> bool {
@@ -766,6 +818,11 @@ impl Execution {
             && self.failures.is_empty()
             && self.record.mark.is_none()
             && self.side_effects.is_none()
+    }
+
+    /// A hash by which the journal knows the record, or the item, in a later run.
+    pub fn input_hash(&self) -> u64 {
+        xxh3_64(self.record.capsule.data.original()) ^ self.location().lineage
     }
 
     /// The record's bytes exactly as they were read, including any `_enrich` member.

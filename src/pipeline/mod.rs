@@ -15,6 +15,8 @@ mod execution;
 mod fed_back;
 mod finished;
 mod intake;
+mod kept_lookups;
+mod locks;
 mod masking;
 mod message;
 mod restart;
@@ -26,6 +28,7 @@ mod splitting;
 #[cfg(test)]
 mod tests;
 mod trail;
+mod turns;
 mod window;
 
 use std::time::Instant;
@@ -231,6 +234,9 @@ impl Pipeline {
     }
 
     fn commit_record(&mut self, execution: &mut Execution) {
+        for lock in std::mem::take(&mut execution.record.locks) {
+            self.driver.release(&lock);
+        }
         let workspace = &mut self.driver.builder.workspace;
         if execution.state == State::CanProceed {
             execution.proceed(workspace);
@@ -252,6 +258,7 @@ impl Pipeline {
                 input: 0,
                 item: item_numbers(&execution.item_positions),
                 receipt: None,
+                lookup: None,
             }));
         }
         self.commands

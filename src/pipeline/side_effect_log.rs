@@ -66,6 +66,11 @@ impl SideEffectLog {
         self.asked.clear();
     }
 
+    /// How many side effects have been carried out.
+    pub fn acted(&self) -> usize {
+        self.receipts.iter().filter(|receipt| receipt.acted).count()
+    }
+
     /// How many side effects were carried out before `step`, which is the record's current step.
     pub fn acted_before(&self, step: usize) -> usize {
         let earlier = match self.last_step {

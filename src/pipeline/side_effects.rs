@@ -1,5 +1,5 @@
-//! Keeps side effects in input order. At each step that has side effects, the records ask in input
-//! order, and their jobs are released in that order. At most `--jobs` jobs of a step are
+//! Keeps side effects in input order. The records have taken turns to ask, and here their jobs are
+//! released in that order. At most `--jobs` jobs of a step are
 //! unfinished, counting those that wait for a retry.
 //!
 //! Only a limited number of jobs may be sent for records that are not written yet, since a run that
@@ -7,10 +7,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::execution::State;
-use super::window::{Window, WindowEntry};
+use super::window::Window;
 use crate::capsule::Location;
-use crate::operation::Wait;
 use crate::plan::Plan;
 use crate::resolve::{Job, JobQueue};
 
@@ -21,8 +19,6 @@ const MOST_AHEAD: usize = 256;
 pub struct SideEffects {
     /// The queue of each step that has side effects, by the step's index.
     pub steps: BTreeMap<usize, StepQueue>,
-    /// The steps at which a record may be waiting for its turn.
-    with_waiters: BTreeSet<usize>,
     /// The steps that have jobs in their queues.
     with_jobs: BTreeSet<usize>,
     /// Under `--max-failures`, any record may stop the run.
@@ -32,12 +28,11 @@ pub struct SideEffects {
 pub struct StepQueue {
     stage: usize,
     jobs: usize,
-    /// The position of the record whose turn it is to ask.
-    turn: u64,
     waiting: JobQueue,
     /// The jobs that have been released, and have not ended.
     unfinished: usize,
     last_released: Option<Location>,
+    highest_order_released: u64,
     /// The order of each released job whose record may not be written yet.
     ahead: Vec<u64>,
     pub most_ahead: usize,
@@ -56,10 +51,10 @@ impl SideEffects {
             let step_queue = StepQueue {
                 stage: plan.program.stage_of(endpoint.step),
                 jobs,
-                turn: 0,
                 waiting: JobQueue::new(),
                 unfinished: 0,
                 last_released: None,
+                highest_order_released: 0,
                 ahead: Vec::new(),
                 most_ahead: (MOST_AHEAD / endpoints.len()).max(4 * jobs),
             };
@@ -67,7 +62,6 @@ impl SideEffects {
         }
         Self {
             steps,
-            with_waiters: BTreeSet::new(),
             with_jobs: BTreeSet::new(),
             may_stop: plan.max_failures.is_some(),
         }
@@ -79,29 +73,15 @@ impl SideEffects {
             .expect("the step has side effects")
     }
 
-    pub fn note_waiter(&mut self, step: usize) {
-        self.with_waiters.insert(step);
-    }
-
-    /// The position of a record whose turn it is.
-    pub fn next_turn(&mut self, window: &Window) -> Option<u64> {
-        let mut from = 0;
-        while let Some(&step) = self.with_waiters.range(from..).next() {
-            let step_queue = self.step_queue(step);
-            if let Some(position) = step_queue.next_turn(step, window) {
-                return Some(position);
-            }
-            if step_queue.turn == window.end_of(step_queue.stage) {
-                self.with_waiters.remove(&step);
-            }
-            from = step + 1;
-        }
-        None
-    }
-
     pub fn enqueue(&mut self, job: Box<Job>) {
         self.with_jobs.insert(job.endpoint.step);
-        self.step_queue(job.endpoint.step).waiting.push_back(job);
+        // A record that waited for a lock comes late. Its job must not queue behind those of later
+        // records, which may be held back until it is written.
+        let waiting = &mut self.step_queue(job.endpoint.step).waiting;
+        waiting.insert(
+            waiting.partition_point(|other| other.order <= job.order),
+            job,
+        );
     }
 
     pub fn holds_jobs(&self) -> bool {
@@ -118,6 +98,18 @@ impl SideEffects {
             }));
             !step_queue.waiting.is_empty()
         });
+    }
+
+    /// The highest order of a released job that a queued job, with an order of at most `last`, may be
+    /// waiting for. That is above `last` only if a lock has delayed the queued job's record.
+    pub fn highest_order_awaited(&self, last: u64) -> u64 {
+        let queues = self.with_jobs.iter().map(|step| &self.steps[step]);
+        let is_needed =
+            |queue: &&StepQueue| queue.waiting.front().is_some_and(|job| job.order <= last);
+        let awaited = queues.filter(is_needed);
+        awaited
+            .map(|queue| queue.highest_order_released)
+            .fold(last, u64::max)
     }
 
     pub fn job_ended(&mut self, step: usize) {
@@ -143,29 +135,6 @@ impl SideEffects {
 }
 
 impl StepQueue {
-    /// The position of the next record that may ask at `step`. `None` if no record is waiting, or
-    /// if an earlier record has yet to reach the step.
-    fn next_turn(&mut self, step: usize, window: &Window) -> Option<u64> {
-        self.turn = self.turn.max(window.oldest_in(self.stage));
-        while self.turn < window.end_of(self.stage) {
-            let position = self.turn;
-            let execution = window.get(position).and_then(WindowEntry::execution);
-            if let Some(execution) =
-                execution.filter(|execution| !matches!(execution.state, State::Ended(_)))
-            {
-                if execution.step().index < step || execution.awaits_mark() {
-                    return None;
-                }
-                if execution.step().index == step && execution.state == State::Needs(Wait::Turn) {
-                    self.turn += 1;
-                    return Some(position);
-                }
-            }
-            self.turn += 1;
-        }
-        None
-    }
-
     /// Takes the next job from the queue, if it may be sent now. Under `--max-failures` with
     /// `--jobs 1`, a job waits until all earlier records are committed, so that nothing is sent for
     /// a record after the one that stops the run.
@@ -186,10 +155,18 @@ impl StepQueue {
         }
         let job = self.waiting.pop_front()?;
         self.unfinished += 1;
+        self.highest_order_released = self.highest_order_released.max(job.order);
         if self.ahead.len() < self.most_ahead {
             self.ahead.push(job.order);
         }
-        self.last_released = Some(job.first().requester.record.clone());
+        let record = &job.first().requester.record;
+        if self
+            .last_released
+            .as_ref()
+            .is_none_or(|last| last.number <= record.number)
+        {
+            self.last_released = Some(record.clone());
+        }
         Some(job)
     }
 }

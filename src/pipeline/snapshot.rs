@@ -178,7 +178,11 @@ impl Snapshot {
         record.has_credential = true;
         if let Some(mark) = &self.mark {
             let number = capsule.location.number;
-            record.mark = Some(Mark::with_digests(mark.key, number, mark.digests.clone()));
+            let mut restored = Mark::with_digests(mark.key, number, mark.digests.clone());
+            if let Some(own) = record.mark.take().filter(|own| own.key == mark.key) {
+                restored.stored = own.stored;
+            }
+            record.mark = Some(restored);
         }
     }
 }

@@ -17,6 +17,10 @@ pub struct Trail {
     pub login_values: Vec<LoginValue>,
     /// The login whose values have yet to be noted.
     open_login: Option<&'static Step>,
+    /// The record before the lookup of each upsert, with the count of its side effects until then.
+    before_lookups: Vec<(Snapshot, usize)>,
+    /// The record after the lookup of each upsert, until that is put in the journal.
+    pub after_lookups: Vec<Snapshot>,
     /// Where the record goes on. Its first failure decides that.
     restart: Option<Restart>,
 }
@@ -28,6 +32,8 @@ pub struct FirstFailure<'a> {
     pub failure: &'a Failure,
     /// How many of its side effects have been carried out before the step that failed.
     pub earlier_receipts: usize,
+    /// How many have been carried out, with those of the step that failed.
+    pub all_receipts: usize,
     /// If the record is an item, how many splits follow the one that made it.
     pub later_splits: Option<usize>,
     /// The record is an item, and the step that failed is the one that made it.
@@ -41,7 +47,7 @@ impl Trail {
             before_logins: self.before_logins.clone(),
             login_values: self.login_values.clone(),
             open_login: self.open_login,
-            restart: None,
+            ..Self::default()
         })
     }
 
@@ -63,13 +69,27 @@ impl Trail {
         self.open_login = Some(record.step);
     }
 
+    /// Notes that the record is about to run the lookup of an upsert.
+    pub fn open_upsert(&mut self, snapshot: Snapshot, earlier_receipts: usize) {
+        self.before_lookups.push((snapshot, earlier_receipts));
+    }
+
     pub fn note_first_failure(&mut self, plan: &Plan, failed: FirstFailure) {
         let mut restart = Restart::new(&plan.program);
         restart.later_splits = failed.later_splits;
+        // A record that fails inside an upsert, before any of its writes, goes back to the lookup. By
+        // the time that it is fed back, another record may have created what it did not find.
+        let is_open = |(before, receipts): &(Snapshot, usize)| {
+            let last_write = plan.program.steps[before.step].last_upsert_write;
+            last_write >= Some(failed.results.len()) && *receipts == failed.all_receipts
+        };
+        let last = match self.before_lookups.drain(..).find(is_open) {
+            Some((before_lookup, _)) => before_lookup,
+            None => Snapshot::take(plan, failed.record, failed.results, &self.login_values),
+        };
         if failed.is_at_own_split {
             restart.failure = Some(failed.failure.clone());
-        } else if needs_snapshot(plan, &failed) {
-            let last = Snapshot::take(plan, failed.record, failed.results, &self.login_values);
+        } else if needs_snapshot(plan, &failed, last.step) {
             let logins = self.before_logins.iter();
             let earlier = logins.filter(|login| login.step < last.step);
             restart.snapshots = earlier.map(|login| (**login).clone()).collect();
@@ -103,12 +123,13 @@ impl Trail {
     }
 }
 
-/// Whether the record would lose anything by starting at the first step, as it was read.
-fn needs_snapshot(plan: &Plan, failed: &FirstFailure) -> bool {
+/// Whether the record would lose anything by starting at the first step, as it was read, and not at
+/// the step with the index `step`.
+fn needs_snapshot(plan: &Plan, failed: &FirstFailure, step: usize) -> bool {
     let has_answer = |(result, step): (&StepResult, &Step)| {
         step.question.is_some() && step.login_paths.is_empty() && *result != StepResult::Skipped
     };
-    let mut earlier = failed.results.iter().zip(plan.program.steps);
+    let mut earlier = failed.results[..step].iter().zip(plan.program.steps);
     failed.later_splits.is_some()
         || earlier.any(has_answer)
         || plan.program.has_side_effects && error_leaves_trace(failed.record)

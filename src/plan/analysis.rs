@@ -1,13 +1,14 @@
 //! Follows answers through the steps, by what each operation declares that it reads and writes.
 //!
 //! The analysis finds the operations that depend on an earlier answer, the steps that are logins,
-//! and the steps that can make up for an earlier miss.
+//! the upserts, and the steps that can make up for an earlier miss.
 
 use std::collections::BTreeSet;
 
 use super::path_index::PathIndex;
 use crate::expr::{Path, Placeholder};
-use crate::operation::{Access, Change, Operation, Step, StepSet};
+use crate::operation::{Access, Change, LockLookups, Operation, Step, StepSet, TakeTurn};
+use crate::resolve::{Question, Reading};
 use crate::secret::CredentialName;
 
 /// A step as the settings compile it, before the analysis has seen the other steps.
@@ -39,11 +40,24 @@ struct Dataflow {
     /// For each step, the paths from earlier answers that it reads to make its values. `None` for a
     /// step whose values come from its own request.
     sources: Vec<Option<Vec<Path>>>,
+    /// For each step, the `http` steps whose answers decide what it writes, or whether it does.
+    deciders: Vec<BTreeSet<usize>>,
 }
 
 impl Dataflow {
+    /// The `http` steps whose answers decide the values at these paths.
+    fn deciders_of<'a>(&self, paths: impl IntoIterator<Item = &'a Path>) -> BTreeSet<usize> {
+        let writers = paths
+            .into_iter()
+            .flat_map(|path| self.answers.overlapping(path));
+        writers
+            .flat_map(|&writer| &self.deciders[writer])
+            .copied()
+            .collect()
+    }
+
     /// The `http` steps whose answers can reach these paths.
-    fn origins<'a>(&'a self, paths: impl IntoIterator<Item = &'a Path>) -> Vec<usize> {
+    fn origins<'a>(&self, paths: impl IntoIterator<Item = &'a Path>) -> Vec<usize> {
         let writers = self.writers(paths).into_iter();
         writers
             .filter(|&step| self.sources[step].is_none())
@@ -51,7 +65,7 @@ impl Dataflow {
     }
 
     /// The `http` steps whose answers can reach these paths, and the steps that pass them on.
-    fn writers<'a>(&'a self, paths: impl IntoIterator<Item = &'a Path>) -> BTreeSet<usize> {
+    fn writers<'a>(&self, paths: impl IntoIterator<Item = &'a Path>) -> BTreeSet<usize> {
         let mut seen = BTreeSet::new();
         let mut unfollowed =
             Vec::from_iter(paths.into_iter().map(|path| (path, self.sources.len())));
@@ -81,6 +95,10 @@ pub fn analyse(steps: &mut [CompiledStep]) -> Analysis {
     let mut analysis = Analysis::default();
     let mut flow = Dataflow::default();
     let mut enclosures = Vec::<Enclosure>::new();
+    // The `http` steps whose answers decide which records are dropped or routed. Every later step is
+    // in effect conditional on them.
+    let mut filters = BTreeSet::new();
+    let mut depends_on_by_step = Vec::new();
     for index in 0..steps.len() {
         let (earlier, [own, ..]) = steps.split_at_mut(index) else {
             unreachable!("the index is that of a step");
@@ -97,7 +115,10 @@ pub fn analyse(steps: &mut [CompiledStep]) -> Analysis {
         }
         let mut has_asked = false;
         let mut reads_record = false;
+        let mut ends_record = false;
+        let mut of_operations = Vec::new();
         for access in own.accesses() {
+            ends_record |= access.ends_record;
             reads_record |= !access.reads.is_empty();
             let mut depends_on = if access.judges_answers {
                 StepSet::ALL
@@ -126,10 +147,11 @@ pub fn analyse(steps: &mut [CompiledStep]) -> Analysis {
                     read_answers.push(read.path);
                 }
             }
-            analysis.depends_on.push(depends_on);
+            of_operations.push(depends_on);
             has_asked |= access.asks;
             writes.extend(access.writes.into_iter().map(|(path, _)| path));
         }
+        depends_on_by_step.push(of_operations);
         enclosures.push(Enclosure {
             step: index,
             last: index + own.step.encloses,
@@ -153,6 +175,21 @@ pub fn analyse(steps: &mut [CompiledStep]) -> Analysis {
         {
             step.conditional_on = flow.origins(guards());
         }
+        let mut deciders = flow.deciders_of(guards());
+        if ends_record {
+            filters.extend(&deciders);
+        }
+        if let Some(question) = &step.question {
+            if question.has_side_effects() {
+                for &lookup in deciders.union(&filters) {
+                    note_upsert(&mut earlier[lookup], question);
+                }
+            }
+            deciders = [index].into();
+        } else {
+            deciders.extend(flow.deciders_of(&read_answers));
+        }
+        flow.deciders.push(deciders);
         if step.question.is_some() || step.reads_answers || guards().next().is_some() {
             for path in &writes {
                 flow.answers.insert(path, index);
@@ -161,14 +198,47 @@ pub fn analyse(steps: &mut [CompiledStep]) -> Analysis {
         flow.sources
             .push(step.question.is_none().then_some(read_answers));
     }
-    let mut follows_login = false;
-    for own in steps.iter_mut() {
+    let mut follows_noted = false;
+    for (own, mut depends_on) in steps.iter_mut().zip(depends_on_by_step) {
         let is_login = !own.step.login_paths.is_empty();
-        own.step.is_noted = is_login || follows_login;
-        follows_login = is_login;
+        if is_login {
+            own.step.last_upsert_write = None;
+        }
+        if let Some(last_write) = own.step.last_upsert_write {
+            add_lock(own, last_write, &mut depends_on);
+        }
+        analysis.depends_on.extend(depends_on);
+        let is_special = is_login || own.step.last_upsert_write.is_some();
+        own.step.is_noted = is_special || follows_noted;
+        follows_noted = is_special;
     }
     find_rewritten_targets(steps);
     analysis
+}
+
+/// Notes that `write` is conditional on the answer of `earlier`. That makes an upsert if `earlier` is
+/// a lookup at the same origin, since the write may then change what the lookup finds.
+fn note_upsert(earlier: &mut CompiledStep, write: &Question) {
+    let lookup = earlier.step.question();
+    let is_list = matches!(lookup.reading, Reading::List(_));
+    if !lookup.has_side_effects() && !is_list && lookup.endpoint.origin == write.endpoint.origin {
+        earlier.step.last_upsert_write = Some(write.step());
+    }
+}
+
+/// Makes the lookup of an upsert wait for its lock before it asks.
+fn add_lock(own: &mut CompiledStep, last_write: usize, depends_on: &mut Vec<StepSet>) {
+    let ask = own.accesses().position(|access| access.asks);
+    let ask = ask.expect("an http step has an operation that asks");
+    let added: [Box<dyn Operation>; 2] = [
+        Box::new(TakeTurn { is_strict: true }),
+        Box::new(LockLookups { last_write }),
+    ];
+    own.operations.splice(ask..ask, added);
+    depends_on.splice(ask..ask, [depends_on[ask]; 2]);
+    if let Some(question) = &mut own.step.question {
+        question.become_upsert_lookup();
+    }
 }
 
 /// If this placeholder sends the value at `path` as a credential, marks as logins the steps whose

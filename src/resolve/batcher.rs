@@ -15,7 +15,8 @@ type SharedBatch = Arc<Mutex<Batch<Requester>>>;
 pub struct Batcher {
     /// The newest batch of each group. It takes more values until a worker seals it, even after its
     /// job has been released. So a job that waits for `--rate` keeps filling meanwhile.
-    newest: HashMap<Vec<u8>, SharedBatch>,
+    /// Each batch comes with the order of its job.
+    newest: HashMap<Vec<u8>, (u64, SharedBatch)>,
     /// The closed batches in `newest` are forgotten when it has grown to this size.
     sweep_at: usize,
     /// The jobs that are held back for more values, the earliest first.
@@ -48,7 +49,11 @@ impl Batcher {
         let is_lookup = !question.has_side_effects();
         let group = BatchValues::of(&new.request.values).rest.to_vec();
         let mut left_over = Some(new.request);
-        if let Some(batch) = self.newest.get(&group).cloned() {
+        // A record that a lock has delayed does not join the side effects of later records. Those may
+        // be held back until it is written.
+        if let Some((order, batch)) = self.newest.get(&group).cloned()
+            && (is_lookup || order <= new.order)
+        {
             left_over =
                 left_over.and_then(|request| lock(&batch).add(request, batching, is_lookup));
             if left_over.is_some() || lock(&batch).is_closed() {
@@ -71,10 +76,10 @@ impl Batcher {
             self.release(|held| Arc::ptr_eq(held, &batch), ready);
         }
         if self.newest.len() >= self.sweep_at {
-            self.newest.retain(|_, batch| !lock(batch).is_closed());
+            self.newest.retain(|_, (_, batch)| !lock(batch).is_closed());
             self.sweep_at = 2 * self.newest.len() + 1;
         }
-        self.newest.insert(group, batch);
+        self.newest.insert(group, (order, batch));
     }
 
     /// When the earliest batch that is held back has waited for `--batch-wait`.

@@ -139,11 +139,12 @@ impl MemoryCache {
         self.entries.get_mut(key)
     }
 
+    pub fn remove(&mut self, key: &MemoryKey) {
+        self.bytes -= self.entries.remove(key).map_or(0, |entry| entry.bytes);
+    }
+
     pub fn insert(&mut self, key: MemoryKey, entry: CacheEntry) {
-        self.bytes -= self
-            .entries
-            .remove(&key)
-            .map_or(0, |replaced| replaced.bytes);
+        self.remove(&key);
         if entry.bytes > self.budget {
             return;
         }

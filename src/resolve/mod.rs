@@ -15,8 +15,8 @@ mod shared;
 pub use self::cache_queue::Findings;
 pub use self::delivery::{Completion, Delivery};
 pub use self::estimate::StepEstimate;
-pub use self::question::{Question, Reading, Reuse};
-pub use self::receipt::{JournalEntry, KeptBytes, RECEIPTS_MEMBER, Receipt};
+pub use self::question::{MemoryKey, Question, Reading, Reuse};
+pub use self::receipt::{JournalEntry, KeptBytes, KeptLookup, RECEIPTS_MEMBER, Receipt};
 pub use self::request::{
     Job, JobQueue, NewRequest, RecordRequest, RequestId, Requester, SideEffectId,
 };

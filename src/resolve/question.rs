@@ -47,6 +47,8 @@ pub struct Reuse {
     /// Whether memory holds whole answers, for another step or for revalidation.
     pub keeps_answers: bool,
     pub uses_cache_file: bool,
+    /// A write may make an answer untrue at any moment, so the scanners get no copy of it.
+    pub is_changed_by_writes: bool,
     /// `--cache-scope`, or nothing.
     pub scope: String,
     /// A hasher with a random key, which has already been fed the parts that are the same in all
@@ -187,6 +189,17 @@ impl Question {
         self.reuse.uses_cache_file = false;
         self.reuse.keeps_receipts = false;
         self.endpoint.rules.is_secret = true;
+    }
+
+    /// Makes the step the lookup of an upsert. Its answers decide what is written, so they must be
+    /// from this run and from this step, whose writes are known.
+    pub fn become_upsert_lookup(&mut self) {
+        let step = self.step();
+        let reuse = &mut self.reuse;
+        reuse.is_changed_by_writes = true;
+        reuse.memory_prefix.write_usize(step);
+        // A stored answer that the server is always asked to confirm is as good as a new one.
+        reuse.uses_cache_file &= reuse.always_revalidates;
     }
 
     /// Whether equal requests are sent once.

@@ -90,6 +90,7 @@ impl Receipt {
                 template_hash: id.template_hash,
                 ..receipt
             }),
+            lookup: None,
         }))
     }
 
@@ -203,4 +204,18 @@ pub struct JournalEntry {
     /// `None` cancels the record's earlier receipts of failures, so that the next run tries those
     /// requests again.
     pub receipt: Option<Receipt>,
+    /// An entry that has this is no receipt, and cancels nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lookup: Option<KeptLookup>,
+}
+
+/// What a record found at the lookup of an upsert. A resumed run cannot ask again, since the writes
+/// that followed have changed the answer.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct KeptLookup {
+    /// The record after the lookup, as the pipeline stores it.
+    pub snapshot: serde_json::Value,
+    /// The answer stands even if no write that followed it has a receipt. That is so if it led to no
+    /// write, or if the writes are those of many items.
+    pub is_final: bool,
 }

@@ -350,6 +350,11 @@ impl Resolver {
         }
     }
 
+    /// Drops the answer to a lookup, since a write may have made it untrue.
+    pub fn forget(&mut self, key: &MemoryKey) {
+        self.memory.remove(key);
+    }
+
     /// The waiter that a request was made for. The request is ranked by the position of its record.
     pub fn first_waiter(&self, id: RequestId) -> Waiter {
         self.pending[&id].waiters[0]

@@ -47,11 +47,24 @@ impl RunContext {
         self.send(Message::Event(event));
     }
 
+    /// The entry will be in the journal, if there is one, before another side effect is sent.
+    pub fn queue_for_journal(&self, entry: &JournalEntry) {
+        if let Some(journal) = &self.journal {
+            journal.queue(entry.record, entry);
+        }
+    }
+
     /// Appends receipts to the journal, if there is one. A write error stops the run: further side
     /// effects would have no receipts, and a resumed run would send them all again.
     pub fn journal<'a>(&self, entries: impl Iterator<Item = &'a JournalEntry>) {
+        let mut has_entries = false;
+        for entry in entries {
+            self.queue_for_journal(entry);
+            has_entries = true;
+        }
         if let Some(journal) = &self.journal
-            && let Err(error) = journal.append(entries.map(|entry| (entry.record, entry)))
+            && has_entries
+            && let Err(error) = journal.append()
         {
             self.send(Message::CannotContinue(format!("{error:#}")));
         }

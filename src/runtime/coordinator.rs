@@ -156,9 +156,7 @@ impl Coordinator {
                 }
                 Command::Share(answer) => self.scanners.share(answer),
                 Command::KeepProbe(probe) => self.workers.keep_probe(probe),
-                Command::Journal(entry) => {
-                    self.writer.send(WriterMessage::Journal(entry.into())).ok();
-                }
+                Command::Journal(entry) => context.queue_for_journal(&entry),
                 Command::Report(record, failure) => reporter.failure(&record, &failure),
                 Command::Log(mut lines) => {
                     reporter.log_outcomes(&mut lines);

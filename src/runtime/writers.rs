@@ -15,7 +15,6 @@ use super::context::{Message, RunContext};
 use crate::output::{Outputs, SaveJob, Saver, Staging, WriteBatch, WriteError};
 use crate::pipeline::Event;
 use crate::plan::Plan;
-use crate::resolve::JournalEntry;
 use crate::threads;
 
 /// A table's columns are guessed from the records at hand once a live input has been idle this long.
@@ -26,7 +25,6 @@ const LONGEST_HOLD: Duration = Duration::from_secs(5);
 
 pub enum WriterMessage {
     Write(Box<WriteBatch>),
-    Journal(Box<JournalEntry>),
     Close {
         is_finished: bool,
         has_failures: bool,
@@ -60,7 +58,6 @@ pub fn start_writer(
                     let earlier = std::mem::replace(&mut released, Ok(()));
                     context.send(Message::Written(earlier.and(writer.write(*batch))));
                 }
-                Ok(WriterMessage::Journal(entry)) => context.journal([&*entry].into_iter()),
                 Ok(WriterMessage::Close {
                     is_finished,
                     has_failures,

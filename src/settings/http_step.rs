@@ -244,7 +244,10 @@ fn prepare(
 /// Adds the operations that wait for the answers, and take them in.
 fn ask(question: &Question, context: &StepContext, operations: &mut Operations) {
     if question.has_side_effects() {
-        operations.push(Box::new(TakeTurn));
+        // Where side effects overlap anyway, one repeated key must not hold up the records behind it.
+        let endpoint = &question.endpoint;
+        let is_strict = endpoint.policy.jobs == 1 && endpoint.batching.is_none();
+        operations.push(Box::new(TakeTurn { is_strict }));
         if context.cli.cache.changed_only {
             operations.push(Box::new(Changed));
         }

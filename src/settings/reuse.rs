@@ -102,6 +102,7 @@ pub fn build(endpoint: &Endpoint, context: &StepContext, vault: &Vault) -> Resul
         always_revalidates: cache.poll.is_some() || cache.changed_only,
         keeps_answers: cache.poll.is_some(),
         uses_cache_file,
+        is_changed_by_writes: false,
         scope: options.reuse.cache_scope.clone().unwrap_or_default(),
         memory_prefix,
         failure_class: context.hasher.hash(classes.shape_failure.as_bytes()).h1,

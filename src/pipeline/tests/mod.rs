@@ -10,7 +10,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use self::model::{Model, StepModel};
-use self::simulation::{Coverage, Simulation};
+use self::simulation::{Coverage, Simulation, may_be_passed};
 use crate::plan::Plan;
 use crate::settings::{self, Cli};
 
@@ -120,7 +120,7 @@ fn check(seed: u64, coverage: &mut Coverage) {
             .unwrap_or_default();
         sent.sort();
         let mut sent = Vec::from_iter(sent.into_iter().map(|(_, value)| value));
-        if runs > 1 {
+        if runs > 1 || may_be_passed(plan, &question.endpoint) {
             sent.sort();
             expected.sort();
         }

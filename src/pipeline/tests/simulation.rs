@@ -13,7 +13,7 @@ use super::service;
 use crate::cache::FileKey;
 use crate::client::Hop;
 use crate::failure::{Failure, Kind};
-use crate::fetch::{Attempt, HopContext, HopObserver, JobEnd, MemoryBudget};
+use crate::fetch::{Attempt, Endpoint, HopContext, HopObserver, JobEnd, MemoryBudget};
 use crate::host::{HostEvent, Policy, Scheduler, Ticket};
 use crate::input::{Chunk, Frame, FrameKind};
 use crate::output::{Progress, SaveError, SaveJob, WriteBatch};
@@ -215,7 +215,9 @@ impl<'a> Simulation<'a> {
                     if policy.side_effects {
                         let (unfinished, last) = run.unfinished[step];
                         assert!(unfinished < policy.jobs, "too many side effects at once");
-                        assert!(job.order >= last, "side effects are out of order");
+                        let is_in_order =
+                            job.order >= last || may_be_passed(self.plan, job.endpoint);
+                        assert!(is_in_order, "side effects are out of order");
                         run.unfinished[step] = (unfinished + 1, job.order);
                     }
                     run.scheduler.submit(step, job.order, origin, job, run.now);
@@ -232,6 +234,7 @@ impl<'a> Simulation<'a> {
                 ),
                 Command::Report(..) | Command::Log(_) => {}
                 Command::Warn(warning) => panic!("{warning}"),
+                Command::Journal(entry) => self.journal.push(entry),
                 command => run.tasks.push(Task::Command(command)),
             }
         }
@@ -398,4 +401,9 @@ fn chunk_of(records: &[Value]) -> Chunk {
         frames,
         consumed: 0,
     }
+}
+
+/// Whether the side effects of later records may pass those of a record that waits for a lock.
+pub fn may_be_passed(plan: &Plan, endpoint: &Endpoint) -> bool {
+    plan.program.has_upserts && (endpoint.policy.jobs > 1 || endpoint.batching.is_some())
 }

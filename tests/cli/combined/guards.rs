@@ -111,9 +111,10 @@ fn a_condition_on_metadata_guards_a_side_effect() {
 fn a_dry_run_leaves_out_a_step_whose_condition_needs_an_unknown_answer() {
     for (target, read) in [("id", ".id"), ("!metadata id", "$metadata.id")] {
         let (server, dir) = (Server::always(Reply::json(r#"{"id":7}"#)), Scratch::new());
-        let url = server.url("/users/${.email}");
+        // The writes go to another origin, since the lookup of an upsert is never cached.
+        let url = "http://writes.invalid/users/${.email}";
         let steps = [
-            http(json!({"url": url, "set": {target: ".id"}})),
+            http(json!({"url": server.url("/users/${.email}"), "set": {target: ".id"}})),
             http_when(
                 &format!("{read} != null"),
                 json!({"url": url, "method": "PATCH"}),

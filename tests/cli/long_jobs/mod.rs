@@ -13,6 +13,7 @@ mod resume;
 mod side_effects;
 mod signals;
 mod terminal;
+mod upserts;
 
 use std::ops::RangeInclusive;
 

@@ -1,0 +1,51 @@
+//! Puts in the journal what the lookup of an upsert has found, before any write can change that.
+//!
+//! A resumed run that asked again would see the writes of the earlier run. It would then update what
+//! that run has just created, or drop a record that was never written.
+
+use super::execution::Execution;
+use crate::operation::Step;
+use crate::output::item_numbers;
+use crate::resolve::{JournalEntry, KeptLookup};
+
+#[derive(Default)]
+pub struct KeptLookups {
+    /// The entries that have yet to go to the journal.
+    pub entries: Vec<JournalEntry>,
+}
+
+impl KeptLookups {
+    /// Notes that the record is about to write, or to be split into items that may.
+    pub fn note_writing(&mut self, execution: &mut Execution, is_split: bool) {
+        for index in 0..execution.record.locks.len() {
+            let lock = &mut execution.record.locks[index];
+            lock.has_written = true;
+            let step = lock.step;
+            self.note(execution, step, is_split);
+        }
+    }
+
+    /// Makes an entry for the record's lookup at `step`, unless it has one, or the run keeps no
+    /// journal. See [`KeptLookup::is_final`].
+    pub fn note(&mut self, execution: &mut Execution, step: &Step, is_final: bool) {
+        let Some(trail) = &mut execution.trail else {
+            return;
+        };
+        let mut taken = trail
+            .after_lookups
+            .extract_if(.., |after| after.step == step.index + 1);
+        let Some(snapshot) = taken.next() else {
+            return;
+        };
+        drop(taken);
+        let snapshot = serde_json::to_value(snapshot).expect("a snapshot is plain data");
+        self.entries.push(JournalEntry {
+            record: execution.location().number,
+            step: step.index,
+            input: execution.input_hash(),
+            item: item_numbers(&execution.item_positions),
+            receipt: None,
+            lookup: Some(KeptLookup { snapshot, is_final }),
+        });
+    }
+}
