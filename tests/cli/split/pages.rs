@@ -221,7 +221,9 @@ fn a_later_page_that_fails_leaves_the_earlier_ones_written() {
             .assert_code(1)
             .assert_lines(&[items(0..6), items(0..2)].concat())
             .assert_stderr_has("the 6 item(s) of the first 2 page(s) are written");
-        assert_eq!(output.dir.read("f"), "9\n");
+        // The line is wrapped in an object, which also says at which page it goes on.
+        let failed: serde_json::Value = serde_json::from_str(&output.dir.read("f")).unwrap();
+        assert_eq!(failed["_enrich"]["record"]["text"], "9");
     }
 }
 

@@ -7,10 +7,8 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-import pytest
 import real_jq
 
-DATA = os.environ.get("ENRICH_TEST_DATA")
 # A part of each case that meets a listed difference, and that difference.
 LISTED = {
     "13911860366432393": "integers are exact",
@@ -30,10 +28,9 @@ def cases(directory: Path) -> Iterator[tuple[str, str]]:
                 yield lines[0], lines[1]
 
 
-@pytest.mark.skipif(not DATA, reason="ENRICH_TEST_DATA is not set")
 def test_no_case_is_silently_wrong(tmp_path: Path) -> None:
     config, wrong, right = tmp_path / "step.json", [], 0
-    for expression, given in cases(Path(str(DATA), "jq")):
+    for expression, given in cases(Path(os.environ["JQ_TESTS"])):
         # Error messages have other words, so only the type of an error is compared.
         query = ".v | [" + re.sub(r'catch (\.(?![\w\[])|\["(KO|ko)", ?\.\])', "catch type", expression) + "]"
         record = f'{{"v":{given}}}\n'
