@@ -8,6 +8,7 @@ mod flows;
 mod formats;
 mod jq;
 mod long_jobs;
+mod manual;
 mod metered;
 mod recipes;
 mod split;

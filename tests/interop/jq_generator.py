@@ -3,7 +3,7 @@
 A grammar is a table from a name to its alternatives, in which `<name>` stands for another entry. Near the leaves only
 the alternatives without such a name are chosen. Values are drawn from small pools, so that names, indexes and patterns
 often find something. Nothing here loops for ever, and only the comparisons written `compare(LEFT; RIGHT; "OP")` can
-meet the rule for numbers that docs/expressions.md lists.
+meet the rule for numbers that docs/reference/expressions.md lists.
 """
 
 import functools

@@ -18,7 +18,7 @@ INPUTS = 8
 # So many characters stay below the limit on an expression's tokens.
 LONGEST_QUERY = 2500
 
-# The rule for comparing with a number that docs/expressions.md lists, written in jq. It does without `==`,
+# The rule for comparing with a number that docs/reference/expressions.md lists, written in jq. It does without `==`,
 # which in jq holds for any two slices of one array that have the same length.
 COMPARE = r"""
 def spelt: if type == "string" and test("^-?[0-9]+(\\.[0-9]+)?([eE][-+]?[0-9]+)?\\z") then tonumber end;

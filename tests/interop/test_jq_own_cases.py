@@ -1,4 +1,4 @@
-"""jq's own test cases give jq's result, or an error, or differ in a way that docs/expressions.md lists."""
+"""jq's own test cases give jq's result, or an error, or differ in a way that docs/reference/expressions.md lists."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-//! The examples of `docs/auth.md`.
+//! The examples of `docs/reference/auth.md`.
 
 use super::{PASSWORD, aws, basic, digest, ntlm, oauth2};
 use crate::support::docs::Page;
@@ -11,7 +11,7 @@ fn the_examples_run() {
     let (api, proxy, login) = (Server::echo(), Server::echo(), oauth2::endpoint(3600));
     let (camera, intranet) = (digest::server(digest::STRICT).0, ntlm::server());
     let ledger = Server::start_tls(authority.server_requiring_certificate(), |_| Reply::json(1));
-    let page = Page::open("docs/auth.md")
+    let page = Page::open("docs/reference/auth.md")
         .stand_in("https://api.example.com", &api)
         .stand_in("https://login.example.com", &login)
         .stand_in("https://camera.corp.example", &camera)
@@ -39,6 +39,9 @@ fn the_examples_run() {
             .unwrap()
             .to_owned()
     };
+
+    let shown = page.example("--dry-run").shown();
+    example("--dry-run").run().assert_stdout(shown);
 
     enriches(example("--auth digest"));
     enriches(example("--auth ntlm"));

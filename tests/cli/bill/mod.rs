@@ -3,7 +3,6 @@
 mod allowance;
 mod budget;
 mod estimate;
-mod manual;
 mod properties;
 mod quota;
 

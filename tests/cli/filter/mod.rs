@@ -8,7 +8,6 @@ mod input;
 mod interpretation;
 mod keeping;
 mod limits;
-mod manual;
 mod messages;
 mod order;
 mod outcomes;

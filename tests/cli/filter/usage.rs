@@ -172,7 +172,7 @@ fn the_man_page_has_every_flag_of_the_help() {
     let output = enrich(&["--man"]).run();
     let page = output.assert_code(0).text().replace(r"\-", "-");
     assert!(page.contains(".TH enrich 1"), "{output}");
-    for flag in super::manual::flags_in_help() {
+    for flag in crate::manual::flags_in_help() {
         assert!(page.contains(&flag), "{flag}");
     }
 }

@@ -75,6 +75,8 @@ fn every_migration_runs_as_the_page_shows() {
     let page = hosts.iter().fold(page, |page, host| {
         page.stand_in(&format!("https://{host}"), &server)
     });
+    let copy = page.example("copy.json");
+    copy.command().run().assert_stdout(copy.shown());
     greynoise(&page, &server);
     downloads(&page);
     let zone = page.example("zone.yaml");

@@ -5,7 +5,6 @@ mod config_errors;
 mod config_files;
 mod job_files;
 mod jsonpath;
-mod manual;
 mod migrating;
 mod overlap;
 mod routing;

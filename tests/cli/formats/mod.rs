@@ -7,7 +7,6 @@ mod exports;
 mod headers;
 mod json;
 mod logfmt;
-mod manual;
 mod properties;
 mod side_files;
 mod steps;

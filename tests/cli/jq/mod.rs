@@ -10,8 +10,7 @@ mod requests;
 
 use serde_json::json;
 
-use crate::support::docs::Page;
-use crate::support::{Output, Reply, Server, enrich};
+use crate::support::{Output, enrich};
 
 /// Runs a `jq` step on one record.
 fn query(text: &str, record: &str) -> Output {
@@ -20,23 +19,4 @@ fn query(text: &str, record: &str) -> Output {
         .file("c.json", config.to_string())
         .lines(&[record])
         .run()
-}
-
-#[test]
-fn the_manual_s_examples_run() {
-    let server = Server::start(|request| match request.path() {
-        "/v1/chat/completions" => {
-            Reply::json(json!({"choices": [{"message": {"content": r#"{"mood":"glad"}"#}}]}))
-        }
-        _ => Reply::json(r#"{"name":"Ann","plan":null}"#),
-    });
-    let page = Page::open("docs/expressions.md").stand_in("https://api.example.com", &server);
-    for marker in ["sha256", "--rawfile"] {
-        let example = page.example(marker);
-        example
-            .command()
-            .run()
-            .assert_code(0)
-            .assert_stdout(example.shown());
-    }
 }

@@ -6,7 +6,6 @@ mod changes;
 mod crash;
 mod feeding_back;
 mod formats;
-mod manual;
 mod outputs;
 mod reports;
 mod resume;

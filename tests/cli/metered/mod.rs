@@ -5,7 +5,6 @@ mod bulk_faults;
 mod bulk_regrouping;
 mod conditions;
 mod judging;
-mod manual;
 mod outages;
 mod overload;
 mod pace;

@@ -61,15 +61,16 @@ impl Page {
         indexes.map(|index| Example { page: self, index }).collect()
     }
 
-    #[track_caller]
-    pub fn assert_examples_print_what_is_shown(&self) {
-        for example in self.examples() {
-            example
-                .command()
-                .run()
-                .assert_code(0)
-                .assert_stdout(example.shown());
+    /// The name and text of each `yaml` block whose first line is a comment such as `# teams.yaml`.
+    pub fn job_files(&self) -> Vec<(&str, String)> {
+        let mut files = Vec::new();
+        for block in self.blocks.iter().filter(|block| block.language == "yaml") {
+            let first_line = block.text.lines().next().unwrap_or_default();
+            if let Some(name) = first_line.strip_prefix("# ") {
+                files.push((name, self.on_loopback(block)));
+            }
         }
+        files
     }
 
     /// The one example that holds this text.
@@ -136,14 +137,22 @@ impl<'a> Example<'a> {
         self.page.stand_ins.bash(&self.page.on_loopback(block))
     }
 
-    /// The output that the page shows: the next block, unless that is another example.
+    /// The output that the page shows: the next block, if that is in the language of an output.
     pub fn shown_output(&self) -> Option<String> {
-        let next = self
-            .page
-            .blocks
-            .get(self.index + 1)
-            .filter(|block| block.language != "sh")?;
+        let next = self.page.blocks.get(self.index + 1)?;
+        if !["json", "csv", "text"].contains(&next.language.as_str()) {
+            return None;
+        }
         Some(self.page.stand_ins.rewrite(&next.text))
+    }
+
+    /// The `stderr` block that stands between this example and the next.
+    pub fn shown_stderr(&self) -> Option<String> {
+        let following = self.page.blocks[self.index + 1..].iter();
+        let block = following
+            .take_while(|block| block.language != "sh")
+            .find(|block| block.language == "stderr")?;
+        Some(self.page.stand_ins.rewrite(&block.text))
     }
 
     #[track_caller]
