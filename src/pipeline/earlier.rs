@@ -6,7 +6,7 @@ use serde::Deserialize;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::execution::Execution;
-use super::side_effect_log::is_receipt_of;
+use super::side_effect_log::{is_receipt_of, leaves_in_doubt};
 use super::snapshot::Snapshot;
 use crate::capsule::json;
 use crate::expr::Uuids;
@@ -46,10 +46,7 @@ impl EarlierRuns {
             if entry.receipt.is_some() || entry.lookup.is_some() {
                 of_record.push(entry);
             } else {
-                // An empty entry cancels the record's failures so far, so that they are tried again.
-                // Receipts of side effects that were carried out stay.
-                of_record
-                    .retain(|entry| entry.receipt.as_ref().is_none_or(|receipt| receipt.acted));
+                of_record.retain(|earlier| !is_cancelled(earlier, &entry.item));
             }
         }
         Self {
@@ -248,6 +245,17 @@ impl EarlierRuns {
                 .extend(entry.receipt);
         }
     }
+}
+
+/// Whether an entry is cancelled by an empty one, which says that the run has stopped at this item of
+/// the record. The record's failures so far are then tried again. A request of another item is not, if
+/// the server may have acted on it, since the user has been told of only the one failure.
+fn is_cancelled(entry: &JournalEntry, stopped_at: &[u64]) -> bool {
+    let Some(receipt) = &entry.receipt else {
+        return false;
+    };
+    let is_in_doubt = receipt.failure.as_ref().is_some_and(leaves_in_doubt);
+    !receipt.acted && (entry.item == stopped_at || !is_in_doubt)
 }
 
 fn has_shifted(positions: &[ItemPosition]) -> bool {

@@ -129,7 +129,7 @@ impl SideEffectLog {
 
 /// Whether the server may have acted on a request that failed in this way. A request that was plainly
 /// rejected needs new ids, or a service that remembers idempotency keys would repeat its rejection.
-fn leaves_in_doubt(failure: &Failure) -> bool {
+pub fn leaves_in_doubt(failure: &Failure) -> bool {
     matches!(
         failure.kind,
         Kind::Timeout | Kind::Connection | Kind::Redirect

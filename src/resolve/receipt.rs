@@ -32,7 +32,7 @@ pub struct Receipt {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     response: Option<KeptResponse>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    failure: Option<Failure>,
+    pub failure: Option<Failure>,
 }
 
 /// The parts of a response that its step reads.

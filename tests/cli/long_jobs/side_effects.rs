@@ -364,3 +364,26 @@ fn a_jsonpath_that_finds_nothing_is_a_gap_unless_its_list_is_empty() {
             .assert_stderr_empty();
     }
 }
+
+#[test]
+fn a_stop_at_one_item_sends_no_other_item_again_that_is_in_doubt() {
+    // After a 422 the server has not acted, so the other items are tried again too.
+    for (status, sent_again) in [(504, "[1]"), (422, "[1,2,3]")] {
+        let server = Server::sequence([Reply::status(status), Reply::json("{}")]);
+        let dir = Scratch::new();
+        let job = json!({"steps": [
+            {"split": ".items"},
+            {"url": server.url("/"), "batch": 3, "body": "${batch}"},
+        ]});
+        dir.write("job.json", job.to_string());
+        let command = || {
+            dir.enrich(&["--config", "job.json", "-o", "out", "--resume"])
+                .lines(&[r#"{"items":[1,2,3]}"#])
+        };
+        let first = command().args(&["--max-failures", "1"]).run();
+        first.assert_code(3);
+        command().run();
+        let bodies = Vec::from_iter(server.requests().iter().map(|one| one.text().to_owned()));
+        assert_eq!(bodies, ["[1,2,3]", sent_again]);
+    }
+}
