@@ -10,6 +10,7 @@ use super::job::{Job, UnderWay};
 use super::retry::{AttemptError, RetryDecision};
 use crate::client::{EXCERPT, Payload};
 use crate::expr::Jq;
+use crate::failure::Kind;
 use crate::host::{Health, RateLimitHeaders};
 use crate::response::{Answer, Asked, Part, RequestText, Response, Verdict, media_type};
 
@@ -25,12 +26,14 @@ impl<R: Clone> Job<R> {
         let endpoint = self.endpoint;
         let rules = &endpoint.rules;
         if under_way.chain.has_landed_on_page(page, endpoint) {
-            let failure = rules
+            let mut failure = rules
                 .unfit(
                     "it was redirected to a page of HTML, and may not have been acted on",
                     page,
                 )
                 .with_hint("--response text takes such a page as the answer");
+            // A failure of this kind leaves the request in doubt, so it keeps its ids when it is fed back.
+            failure.kind = Kind::Redirect;
             return Err(AttemptError {
                 acted: false,
                 ..AttemptError::new(failure, Health::InDoubt, RetryDecision::None)

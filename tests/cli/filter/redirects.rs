@@ -168,6 +168,31 @@ fn a_side_effect_follows_a_302_with_a_get_and_is_in_doubt_at_a_login_page() {
 }
 
 #[test]
+fn a_side_effect_that_is_read_by_a_path_keeps_its_key_after_a_login_page() {
+    let server = Server::sequence([
+        Reply::redirect(303, "/login"),
+        Reply::bytes("text/html", "<html>Sign in</html>"),
+        Reply::json(r#"{"id":7}"#),
+    ]);
+    let post = || {
+        enrich(&[&server.url("/a"), "--body", "[1]", "--set", "id=.id"])
+            .args(&["-H", "Idempotency-Key: ${@uuid}"])
+    };
+    let first = post().args(&["--failed", "failed"]).lines(&["{}"]).run();
+    first
+        .assert_code(1)
+        .assert_stderr_has("may not have been acted on");
+    let second = post().stdin(first.dir.read("failed")).run();
+    second.assert_code(0).assert_lines(&[r#"{"id":7}"#]);
+    assert_eq!(server.targets(), ["/a", "/login", "/a"]);
+    let sent = server.requests();
+    assert_eq!(
+        sent[0].header("idempotency-key"),
+        sent[2].header("idempotency-key")
+    );
+}
+
+#[test]
 fn a_chain_has_a_limit() {
     for (args, requests) in [(&[][..], 11), (&["--max-redirects", "2"], 3)] {
         let server = Server::start(|request| Reply::redirect(302, format!("/{}", request.number)));
