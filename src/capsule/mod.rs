@@ -38,6 +38,9 @@ pub struct Capsule {
     was_wrapped: bool,
     /// The record is a row of a table, in which an empty cell is a missing value.
     pub is_row: bool,
+    /// For a row that is fed back in, how many columns its table first had. The failed file has added
+    /// the others, so the row lacks a member for each of those that is empty.
+    pub own_columns: Option<u32>,
     /// A line that is a JSON string is taken as plain text, with its quotes.
     pub keeps_quotes: bool,
     /// The data is a download, and gets no line ending.
@@ -56,6 +59,7 @@ impl Capsule {
             edited_line: None,
             was_wrapped: false,
             is_row: false,
+            own_columns: None,
             keeps_quotes: false,
             is_binary: false,
             has_non_finite: false,
@@ -74,6 +78,7 @@ impl Capsule {
         self.was_wrapped = false;
         self.has_non_finite = false;
         self.is_binary = false;
+        self.own_columns = None;
     }
 
     /// Undoes every edit of the data. Returns whether the caller must wrap or decode the line
@@ -193,6 +198,7 @@ impl Capsule {
         self.edited_line.clone_from(&other.edited_line);
         self.was_wrapped = other.was_wrapped;
         self.is_row = other.is_row;
+        self.own_columns = other.own_columns;
         self.is_binary = other.is_binary;
         self.has_non_finite = other.has_non_finite;
     }

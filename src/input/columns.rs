@@ -58,12 +58,16 @@ impl RowDecoder {
     pub fn decode(&mut self, capsule: &mut Capsule) -> Result<(), Failure> {
         let members = &self.columns.members;
         capsule.is_row = true;
+        let own_columns = capsule
+            .own_columns
+            .map_or(usize::MAX, |count| count as usize);
         capsule.decode(|row, object| {
             let mut cells = 0;
             self.reader.read(row, members.len(), |index, _, text| {
                 cells += 1;
                 match (&members[index], text) {
                     (None, _) => {}
+                    (_, None | Some(b"")) if index >= own_columns => {}
                     (Some(member), None) => object.add_json(&member.name, json::NULL),
                     (Some(member), Some(text)) if member.is_trimmed => {
                         object.add_string(&member.name, text.trim_ascii())

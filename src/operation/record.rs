@@ -23,6 +23,9 @@ pub struct Record {
     pub locks: Vec<Lock>,
     /// The current step has had a miss, or a source that matched nothing.
     pub is_unmatched: bool,
+    /// The targets that steps have left empty because nothing matched, and that a later step may yet
+    /// fill. Each is the index of a step, with an index into its [`Step::rewritten_targets`].
+    pub gaps: Vec<(usize, usize)>,
     /// An earlier `http` step was skipped, unmatched or failed.
     pub lacks_answer: bool,
     /// In a run that sends nothing, the steps that lacked their answer or were left out. The values
@@ -46,6 +49,7 @@ impl Record {
             mark: None,
             locks: Vec::new(),
             is_unmatched: false,
+            gaps: Vec::new(),
             lacks_answer: false,
             unknown_steps: StepSet::default(),
             has_failed: false,
@@ -62,6 +66,7 @@ impl Record {
         self.remarks.clear();
         self.mark = None;
         self.is_unmatched = false;
+        self.gaps.clear();
         self.lacks_answer = false;
         self.unknown_steps = StepSet::default();
         self.has_failed = false;
@@ -75,6 +80,7 @@ impl Record {
         self.reset();
         self.capsule.copy_from(&parent.capsule);
         self.mark.clone_from(&parent.mark);
+        self.gaps.clone_from(&parent.gaps);
         self.lacks_answer = parent.lacks_answer;
         self.unknown_steps = parent.unknown_steps;
         self.has_failed = parent.has_failed;

@@ -116,6 +116,12 @@ impl TableEncoder {
         out.extend_from_slice(self.line_end);
     }
 
+    /// How many columns the input has, if this table adds columns for values of the records.
+    pub fn width_before_added_values(&self) -> Option<u32> {
+        let adds_values = self.added.iter().any(|column| column.place.is_some());
+        adds_values.then_some(self.width as u32)
+    }
+
     /// The header as it would be if the column of receipts had not been added.
     pub fn header_without_receipts(&self) -> Vec<u8> {
         match self.added.last() {

@@ -36,9 +36,6 @@ pub struct Execution {
     /// The result of each step that the record has been through.
     pub results: Vec<StepResult>,
     pub failures: Vec<StepFailure>,
-    /// Targets that a step left empty because nothing matched, and that a later step may yet fill.
-    /// Each comes with the index of the step that left it empty.
-    gaps: Vec<(usize, &'static Path)>,
     /// A request was sent for this record at its current step.
     pub has_paid: bool,
     pub has_waited_for_lock: bool,
@@ -107,7 +104,6 @@ impl Execution {
             operation: 0,
             results: Vec::new(),
             failures: Vec::new(),
-            gaps: Vec::new(),
             has_paid: false,
             has_waited_for_lock: false,
             side_effects: None,
@@ -132,7 +128,6 @@ impl Execution {
         self.kind = frame.kind;
         self.operation = 0;
         self.results.clear();
-        self.gaps.clear();
         self.trail = None;
         let failure = match frame.kind {
             FrameKind::Whole | FrameKind::Short => {
@@ -253,7 +248,6 @@ impl Execution {
                 result
             });
         }
-        self.gaps.clone_from(&parent.gaps);
         self.trail = parent.trail.as_deref().map(Trail::for_item);
         self.item_positions.clear();
         self.first_step = parent.results.len() as u32;
@@ -414,7 +408,7 @@ impl Execution {
             }
         };
         self.state = State::Ended(fate);
-        if !self.gaps.is_empty() {
+        if !self.record.gaps.is_empty() {
             self.make_up_for_filled_gaps();
         }
     }
@@ -491,10 +485,6 @@ impl Execution {
             self.results.push(result);
             if result != StepResult::Enriched {
                 self.record.lacks_answer |= step.question.is_some();
-            }
-            if result == StepResult::Unmatched {
-                let targets = step.rewritten_targets.iter();
-                self.gaps.extend(targets.map(|target| (step.index, target)));
             }
         }
         self.record.step = &steps[snapshot.step];
@@ -578,11 +568,11 @@ impl Execution {
         }
         self.record.lacks_answer |= step.question.is_some();
         if result == StepResult::Unmatched {
-            let gaps = step
-                .rewritten_targets
-                .iter()
-                .filter(|target| is_empty(target, &self.record.capsule));
-            self.gaps.extend(gaps.map(|target| (step.index, target)));
+            for (index, target) in step.rewritten_targets.iter().enumerate() {
+                if is_empty(target, &self.record.capsule) {
+                    self.record.gaps.push((step.index, index));
+                }
+            }
         }
     }
 
@@ -596,12 +586,13 @@ impl Execution {
     /// empty.
     #[cold]
     fn make_up_for_filled_gaps(&mut self) {
-        let gaps = std::mem::take(&mut self.gaps);
+        let steps = self.plan.program.steps;
+        let gaps = std::mem::take(&mut self.record.gaps);
         for of_step in gaps.chunk_by(|(one, _), (other, _)| one == other) {
-            if !of_step
-                .iter()
-                .any(|(_, target)| is_empty(target, &self.record.capsule))
-            {
+            let is_filled = |&(step, index): &(usize, usize)| {
+                !is_empty(&steps[step].rewritten_targets[index], &self.record.capsule)
+            };
+            if of_step.iter().all(is_filled) {
                 self.make_up_for(of_step[0].0);
             }
         }
@@ -642,6 +633,20 @@ impl Execution {
         if !keeps_edits {
             self.revert(workspace);
         }
+        self.set_error(step, &failure);
+        self.note_failure(step, failure);
+        if !step.ignore_errors {
+            return Some(Fate::Failed {
+                left_out: step.leaves_out_failures(),
+            });
+        }
+        // The failure may be that of the step's condition, which then does not hold. So the steps
+        // inside this one must not run.
+        self.skip_enclosed(step);
+        None
+    }
+
+    fn set_error(&mut self, step: &Step, failure: &Failure) {
         if let Some(key) = &step.error_key {
             let capsule = &mut self.record.capsule;
             // In this output the answers replace the records, so a bare line could be mistaken for
@@ -654,16 +659,22 @@ impl Execution {
             key.set(capsule, failure.to_json().to_string().as_bytes())
                 .ok();
         }
-        self.note_failure(step, failure);
-        if !step.ignore_errors {
-            return Some(Fate::Failed {
-                left_out: step.leaves_out_failures(),
-            });
+    }
+
+    /// Takes the edits of the steps out of a row that goes to the failed file though its failures
+    /// were ignored. When the row is fed back, those edits would pass for its own values.
+    pub fn revert_row_with_ignored_failures(&mut self, workspace: &mut Workspace) {
+        let is_reverted = matches!(self.state, State::Ended(Fate::Failed { .. }));
+        let is_input_row = self.record.capsule.is_row && !self.is_item();
+        if is_reverted || !is_input_row || self.plan.failed_output.is_none() {
+            return;
         }
-        // The failure may be that of the step's condition, which then does not hold. So the steps
-        // inside this one must not run.
-        self.skip_enclosed(step);
-        None
+        self.revert(workspace);
+        let failures = std::mem::take(&mut self.failures);
+        for failed in &failures {
+            self.set_error(&self.plan.program.steps[failed.step], &failed.failure);
+        }
+        self.failures = failures;
     }
 
     fn revert(&mut self, workspace: &mut Workspace) {

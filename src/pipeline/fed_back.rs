@@ -46,6 +46,9 @@ impl FedBack {
             return None;
         }
         let as_read = Bytes::copy_from_slice(text);
+        if let Some(restart) = &carried.restart {
+            capsule.own_columns = restart.own_columns;
+        }
         if let Some(rest) = rest {
             capsule.data = Document::new(rest);
         }

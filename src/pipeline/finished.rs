@@ -5,6 +5,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::execution::{Execution, State, StepFailure};
 use super::masking::masked;
+use super::restart::Restart;
 use crate::capsule::{Document, Location};
 use crate::failure::Failure;
 use crate::input::{CellReader, FrameKind};
@@ -189,6 +190,11 @@ impl FinishedRecords {
             && (Some(output) == plan.failed_output || execution.fed_back.is_some())
         {
             carried = execution.to_carry(self.uuid_seed);
+            if let Some(count) = own_columns(execution, encoder) {
+                let restart = &mut carried.get_or_insert_default().restart;
+                let restart = restart.get_or_insert_with(|| Restart::new(&plan.program));
+                restart.own_columns = Some(count);
+            }
         }
         let out = &mut self.parts[output];
         match (carried, encoder) {
@@ -338,4 +344,17 @@ impl FinishedRecords {
             self.log.clear();
         }
     }
+}
+
+/// How many columns the table of a failed row first had, if the row is written with more. A job that
+/// splits gives its failed file the columns that its steps set, since an item keeps its edits.
+fn own_columns(execution: &Execution, encoder: &Encoder) -> Option<u32> {
+    let Encoder::Table(table) = encoder else {
+        return None;
+    };
+    if execution.plan.program.splits == 0 || !execution.kind.is_decoded() {
+        return None;
+    }
+    let earlier = execution.record.capsule.own_columns;
+    earlier.or(table.width_before_added_values())
 }

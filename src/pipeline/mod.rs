@@ -243,6 +243,7 @@ impl Pipeline {
         }
         if !execution.failures.is_empty() {
             self.driver.earlier.hand_over(execution);
+            execution.revert_row_with_ignored_failures(workspace);
         }
         let Err(cause) = self.committer.commit(execution, &mut workspace.marks) else {
             return;

@@ -19,6 +19,9 @@ pub struct Restart {
     /// The snapshots hold only those columns of a row that the steps use.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     lacks_columns: bool,
+    /// See [`crate::capsule::Capsule::own_columns`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_columns: Option<u32>,
     /// The record before each login that must run again, and then before the step at which it goes
     /// on. This is empty if the record loses nothing by starting at the first step.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -84,6 +87,7 @@ impl Restart {
             config: program.fingerprint,
             has_side_effects: program.has_side_effects,
             lacks_columns: program.lacks_columns,
+            own_columns: None,
             snapshots: Vec::new(),
             earlier_receipts: 0,
             later_splits: None,

@@ -38,6 +38,9 @@ pub struct Snapshot {
     skipped: Vec<usize>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     unmatched: Vec<usize>,
+    /// See [`Record::gaps`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    gaps: Vec<(usize, usize)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     mark: Option<KeptMark>,
 }
@@ -114,6 +117,7 @@ impl Snapshot {
         snapshot.line = capsule.wrapped_line().map(keep);
         snapshot.is_binary = capsule.is_binary;
         snapshot.left_out = left_out;
+        snapshot.gaps.clone_from(&record.gaps);
         snapshot.mark = record.mark.as_ref().map(|mark| KeptMark {
             key: mark.key,
             digests: mark.digests().to_vec(),
@@ -132,6 +136,7 @@ impl Snapshot {
             left_out: Vec::new(),
             skipped: Vec::new(),
             unmatched: Vec::new(),
+            gaps: Vec::new(),
             mark: None,
         };
         for (step, result) in results.iter().enumerate() {
@@ -176,6 +181,11 @@ impl Snapshot {
             }
         }
         record.has_credential = true;
+        // The snapshot may have been edited by hand, and a target that does not exist must not be used.
+        record.gaps.clone_from(&self.gaps);
+        record.gaps.retain(|&(step, index)| {
+            step < self.step && index < plan.program.steps[step].rewritten_targets.len()
+        });
         if let Some(mark) = &self.mark {
             let number = capsule.location.number;
             let mut restored = Mark::with_digests(mark.key, number, mark.digests.clone());

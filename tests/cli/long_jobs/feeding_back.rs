@@ -182,6 +182,68 @@ fn lines_and_rows_go_on_too() {
 }
 
 #[test]
+fn a_row_is_fed_back_without_the_columns_that_the_failed_file_has_added() {
+    for note in ["old", "edited"] {
+        let service = Service::new();
+        let write = http("first", json!({"url": "API/write/row", "body_key": "."}));
+        service.configure(json!([write, list(), post_item()]));
+        service.dir.write("in.csv", "k,note,empty\na,old,\n");
+        service.fail(&[("/write/row", 422)]);
+        service.run("in.csv", "failed.csv").0.assert_code(1);
+        service.run("failed.csv", "again.csv").0.assert_code(1);
+        let again = service.dir.read("again.csv");
+        service.dir.write("again.csv", again.replace("old", note));
+        service.fail(&[]);
+        service.run("again.csv", "none").0.assert_code(0);
+        let bodies = Vec::from_iter(service.writes()[..3].iter().map(Request::json));
+        let row = |note| json!({"k": "a", "note": note, "empty": ""});
+        assert_eq!(bodies, [row("old"), row("old"), row(note)]);
+    }
+}
+
+#[test]
+fn a_row_whose_failure_was_ignored_is_fed_back_without_the_edits_of_later_steps() {
+    let service = Service::new();
+    service.configure(json!({"steps": [
+        {"url": "API/write/row", "body_key": ".", "ignore_errors": true, "error_key": "err"},
+        {"copy": ".note + \"!\"", "set_key": "note"},
+        {"url": "API/one/${.k}", "set": {"found": ".of"}},
+        {"url": "API/list/${.k}", "split": ".items", "set": {"item": ".id"}},
+    ]}));
+    service.dir.write("in.csv", "k,note\na,old\n");
+    service.fail(&[("/write/row", 422)]);
+    service.run("in.csv", "failed.csv").0.assert_code(0);
+    assert!(service.dir.read("failed.csv").contains("422"));
+    service.fail(&[]);
+    service.run("failed.csv", "none").0.assert_code(0);
+    let bodies = Vec::from_iter(service.writes().iter().map(Request::json));
+    assert_eq!(bodies, vec![json!({"k": "a", "note": "old"}); 2]);
+}
+
+#[test]
+fn a_miss_counts_the_same_whether_or_not_its_record_was_fed_back() {
+    // The first step misses. Only where that leaves `x` empty can the second step make up for it.
+    for (key, is_unmatched) in [("[\"unknown\", \"a\"]", true), (".k + \"-unknown\"", false)] {
+        let service = Service::new();
+        service.configure(json!({"unmatched": "unmatched", "steps": [
+            {"url": "API/one/${data}", "key": key, "each": is_unmatched, "miss": 404, "set": {"x": ".of"}},
+            {"insert": "default", "set_key": "x", "when": ".x == null"},
+            {"url": "API/two/${.k}", "set": {"y": ".of"}},
+        ]}));
+        service.dir.write("in", "{\"k\":\"a\"}\n");
+        service.fail(&[("unknown", 404), ("/two", 422)]);
+        service.run("in", "failed").0.assert_code(1);
+        service.fail(&[("unknown", 404)]);
+        for input in ["in", "failed"] {
+            let (output, _) = service.run(input, "none");
+            let unmatched = service.dir.read("unmatched");
+            assert_eq!(output.assert_code(0).text().is_empty(), is_unmatched);
+            assert_eq!(unmatched.is_empty(), !is_unmatched, "{input} with {key}");
+        }
+    }
+}
+
+#[test]
 fn no_request_holds_the_error_of_an_earlier_run() {
     for (name, input, error_key, body) in [
         ("in.jsonl", "{\"k\":1}\n", "err", json!({"k": 1})),
