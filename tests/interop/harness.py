@@ -15,6 +15,7 @@ from typing import Any
 PASSWORD = "p@ss:w/rd-é9"
 WRONG_PASSWORD = "not-the-password"
 DEADLINE = 120
+JOBS = Path(__file__).parents[2] / "examples/jobs"
 
 
 @dataclasses.dataclass

@@ -4,6 +4,7 @@ mod addresses;
 mod lists;
 mod lookups;
 mod models;
+mod storing;
 mod writes;
 
 use serde_json::{Value, json};
