@@ -8,7 +8,8 @@ pub const EXAMPLES: &str = r#"Examples:
   enrich 'https://ipinfo.io/${.ip}/json' --merge '{country, city}' visits.csv -o located.csv
   enrich -n 'https://api.example.com/orders' --query 'page=${@page}' --split .data -o orders.jsonl
 
-Put templates in single quotes. ${.a.b} is a field, or any jq; ${SECRETS_ENV:NAME} is a secret."#;
+Put templates in single quotes. ${.a.b} is a field, a column or any jq; ${data} is the whole line;
+${SECRETS_ENV:NAME} is a secret from the environment."#;
 
 /// The sections of the short help. Each has a heading, and the long names of its options with a
 /// short text for each.
@@ -20,6 +21,7 @@ const COMMON: [(&str, &[(&str, &str)]); 4] = [
             ("set", "Set a part of it, as in country=.country"),
             ("merge", "Set each member of an object"),
             ("split", "Make each element of an array a record"),
+            ("next", "Follow pages: @link, or the next URL, as in .next"),
             ("miss", "Take these as \"nothing known\", such as 404"),
         ],
     ),
@@ -36,7 +38,11 @@ const COMMON: [(&str, &[(&str, &str)]); 4] = [
     (
         "The request",
         &[
-            ("header", "Send this header"),
+            ("method", "Use this method, such as PUT"),
+            (
+                "header",
+                "Send this header, as in 'X-Key: ${SECRETS_ENV:KEY}'",
+            ),
             ("query", "Add a parameter to the URL"),
             ("json", "POST this JSON; add --lookup if that only reads"),
             ("rate", "The most requests: 10/s, 45/m, 5000/d"),
@@ -50,7 +56,11 @@ const COMMON: [(&str, &[(&str, &str)]); 4] = [
             ("dry-run", "Print the requests, and send nothing"),
             ("estimate", "Count the requests, and send nothing"),
             ("limit", "Take only the first N records"),
-            ("cache", "Keep answers between runs; needs --cache-ttl"),
+            ("cache", "Keep answers between runs, with --cache-ttl 7d"),
+            (
+                "changed-only",
+                "Write only what is new or changed; use with --cache",
+            ),
             ("resume", "Go on where the same command stopped; needs -o"),
         ],
     ),

@@ -82,7 +82,7 @@ fn the_short_help_is_one_screen() {
             .filter(|line| line.trim_start().starts_with(start))
             .count()
     };
-    assert_eq!((starting("enrich "), starting("-")), (3, 20));
+    assert_eq!((starting("enrich "), starting("-")), (3, 24));
     enrich(&[]).run().assert_refused(output.text());
     assert!(!enrich(&["--help"]).run().text().contains("--lookups-only"));
 }

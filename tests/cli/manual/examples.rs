@@ -86,6 +86,11 @@ fn guide_job_files() {
 }
 
 #[test]
+fn guide_scaling() {
+    check(Page::open("docs/scaling.md"));
+}
+
+#[test]
 fn reference_formats() {
     check(Page::open("docs/reference/formats.md"));
 }
