@@ -33,6 +33,7 @@ mod response;
 mod runtime;
 mod secret;
 mod settings;
+mod since;
 mod text_file;
 mod threads;
 

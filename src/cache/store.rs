@@ -58,6 +58,19 @@ impl Store {
         self.with_tables(|tables| tables.set_marks(marks))
     }
 
+    /// Like [`Self::set_marks`], but returns only once the marks would survive a power cut.
+    pub fn set_marks_and_sync(&mut self, marks: &[(FileKey, Vec<u8>)]) -> anyhow::Result<()> {
+        self.with_tables(|tables| {
+            tables
+                .connection
+                .pragma_update(None, "synchronous", "FULL")?;
+            tables.set_marks(marks)?;
+            tables
+                .connection
+                .pragma_update(None, "synchronous", "NORMAL")
+        })
+    }
+
     /// Records one request under a quota, as [`spending::spend`] describes. Returns once that
     /// request's row would survive `kill -9`.
     pub fn spend(

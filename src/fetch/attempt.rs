@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::header::DATE;
+use http::{HeaderMap, HeaderValue};
 use tempfile::TempPath;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -205,7 +206,7 @@ impl<R: Clone + Send + Sync> Job<R> {
         let mut under_way = UnderWay::new(request);
         if self.endpoint.paging.is_some() {
             let page = self.requests[0].page.take().unwrap_or_default();
-            if page.position.count.before > 0 {
+            if page.position != PagePosition::default() {
                 self.go_to_page(&page.position, &mut under_way.chain)?;
             }
             under_way.pages = Some(Pages::starting_at(*page).into());
@@ -442,12 +443,17 @@ impl<R: Clone + Send + Sync> Job<R> {
             Body::Bytes(body) => (body, None),
             Body::File(file) => stage(file, endpoint).map_err(fatal)?,
         };
-        let page = Response {
+        let mut page = Response {
             status: response.status,
             url: chain.request.shown.clone(),
             headers: response.headers,
             body,
         };
+        if endpoint.is_incremental && page.date().is_none() {
+            // A mark must not pass the time of its first response, so the local time stands in for that.
+            let now = HeaderValue::try_from(httpdate::fmt_http_date(SystemTime::now()));
+            page.headers.insert(DATE, now.expect("a date is ASCII"));
+        }
         let is_redirect = RedirectChain::is_redirect(page.status, &page.headers, endpoint);
         let meaning = endpoint.rules.statuses.meaning(page.status);
         if !is_redirect {

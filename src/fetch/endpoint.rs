@@ -28,6 +28,9 @@ pub struct Endpoint {
     pub chain_cookies: bool,
     pub max_response: u64,
     pub paging: Option<Paging>,
+    /// The step asks only for what is new in its list. The last of a request's values is then that of
+    /// `${@since}`.
+    pub is_incremental: bool,
     pub batching: Option<Batching>,
     pub rules: ResponseRules,
     pub bodies: BodyUse,
@@ -66,7 +69,8 @@ impl Endpoint {
         Ok(origin_of(&url))
     }
 
+    /// Whether each page is an answer of its own, which is neither shared nor cached.
     pub fn streams(&self) -> bool {
-        self.paging.as_ref().is_some_and(|paging| paging.streams)
+        self.is_incremental || self.paging.as_ref().is_some_and(|paging| paging.streams)
     }
 }

@@ -186,7 +186,13 @@ impl<R: Clone> Job<R> {
             ),
             None => (&first.values, Vec::new()),
         };
+        let mut since = None;
+        if self.endpoint.is_incremental {
+            let mut reader = values.reader();
+            since = std::iter::from_fn(|| reader.take()).last();
+        }
         let late = LateValues {
+            since,
             uuids: uuids_of(requests),
             cursor: page
                 .and_then(|page| page.cursor.as_deref())
@@ -221,8 +227,12 @@ impl<R: Clone> Job<R> {
     /// The request as `--dry-run` prints it.
     pub fn preview(&mut self) -> Result<serde_json::Value, Failure> {
         self.seal();
-        let request = self.render(&self.requests, None, Secrecy::Masked)?;
+        let page = self.requests[0].page.as_ref().map(|page| &page.position);
+        let mut request = self.render(&self.requests, page, Secrecy::Masked)?;
         self.endpoint.guard.check(&request.url)?;
+        if let Some(link) = page.and_then(|page| page.link.as_ref()) {
+            request.shown = self.endpoint.rules.secrets.scrub(link);
+        }
         Ok(self.endpoint.template.preview(&request))
     }
 }

@@ -11,7 +11,7 @@ use crate::expr::{PageCount, Path};
 use crate::failure::{Failure, Kind};
 use crate::output::PagePosition;
 use crate::response::{
-    Answer, Meaning, PageList, PageRequest, Response, ResponseSource, StreamedPage,
+    Answer, Cursors, Meaning, PageList, PageRequest, Response, ResponseSource, StreamedPage,
 };
 use crate::threads::lock;
 
@@ -23,6 +23,8 @@ pub struct Pages {
     bytes: u64,
     /// See [`Answer::lacks_next`].
     lacks_next: bool,
+    /// See [`Cursors::next`].
+    for_later_run: Option<PagePosition>,
     /// Some page was a 2xx that reported an error.
     pub has_error: bool,
 }
@@ -53,7 +55,13 @@ impl Pages {
             return Err(Failure::new(Kind::TooLarge, cause)
                 .with_hint("--split writes each page as it comes"));
         }
-        let judged = self.judge(&page, chain, paging, endpoint)?;
+        let mut judged = self.judge(&page, chain, paging, endpoint)?;
+        if paging.keeps_cursor {
+            judged.cursors = Some(Box::new(Cursors {
+                own: self.current.position.clone(),
+                next: self.for_later_run.take(),
+            }));
+        }
         if paging.streams {
             return Ok(Some(Answer {
                 stream: Some(judged.into()),
@@ -111,6 +119,7 @@ impl Pages {
                 count,
                 is_counted: paging.next.is_none(),
                 next,
+                cursors: None,
             })
         };
         let last = |count| judged(count, Ok(None));
@@ -132,6 +141,7 @@ impl Pages {
         };
         count.items += list.count;
         content.count = count;
+        let mut is_last = paging.keeps_cursor && paging.goes_on.is_none() && list.count == 0;
         if let Some(goes_on) = &paging.goes_on
             && !content.passes(&paging.goes_on)?
         {
@@ -140,7 +150,10 @@ impl Pages {
             let is_missing = |field: &Path| matches!(content.value_at(field.place()), Ok(None));
             self.lacks_next =
                 count.before == 0 && !fields.is_empty() && fields.iter().all(is_missing);
-            return last(count);
+            if !paging.keeps_cursor {
+                return last(count);
+            }
+            is_last = true;
         }
         let mut next = PagePosition {
             count: PageCount {
@@ -155,7 +168,8 @@ impl Pages {
                 // If the first page has nothing at `--next`, the user is warned of a possible
                 // misspelling. `@link` is exempt: it cannot be misspelt, and an answer of one page
                 // has no Link header.
-                self.lacks_next = count.before == 0 && found.is_none() && source.written != "@link";
+                self.lacks_next |=
+                    count.before == 0 && found.is_none() && source.written != "@link";
                 let Some(value) = found.and_then(next_value) else {
                     return last(count);
                 };
@@ -174,6 +188,10 @@ impl Pages {
             None if list.count == 0 => return last(count),
             None => {}
         }
+        if is_last {
+            self.for_later_run = Some(next);
+            return last(count);
+        }
         let mut seen = lock(&self.current.seen);
         seen.insert(xxh3_64(chain.request.url.as_str().as_bytes()));
         // Some search services return the same cursor for every page. So a repeated cursor or link
@@ -186,7 +204,11 @@ impl Pages {
         if is_asked_again && list.count == 0 {
             return last(count);
         }
-        if !seen.insert(list.hash) && is_asked_again {
+        // A list that grows at its start can push the items of one page onto the next. A listing
+        // drops such repeats, so it takes a page a few times before that counts as a loop.
+        let times_allowed = if endpoint.is_incremental { 4 } else { 1 };
+        let is_allowed = (0..times_allowed).any(|time| seen.insert(list.hash ^ time));
+        if !is_allowed && is_asked_again {
             let failure = Failure::new(
                 Kind::Pages,
                 format!(

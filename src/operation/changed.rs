@@ -11,13 +11,9 @@ use super::record::Record;
 use super::step::Step;
 use super::workspace::Workspace;
 use crate::cache::Mark;
-use crate::capsule::{Outline, Shape, json};
 use crate::digest;
 use crate::failure::Failure;
-use crate::response::Items;
-
-/// The members that may name an item, the likeliest first.
-const ID_MEMBERS: [&str; 4] = ["id", "guid", "uuid", "_id"];
+use crate::response::{Items, id_of};
 
 /// Gives the record's mark its key, which decides the earlier record that this record is compared
 /// with.
@@ -83,20 +79,6 @@ fn own_id(slot: &Slot) -> Option<&[u8]> {
         return None;
     }
     id_of(slot.item()?)
-}
-
-fn id_of(item: &[u8]) -> Option<&[u8]> {
-    let outline = Outline::of_valid(item);
-    if outline.shape != Shape::Object {
-        return None;
-    }
-    let value_of = |name: &&str| {
-        Some(&item[outline.members[outline.position_of(item, name.as_bytes())?].value()])
-    };
-    ID_MEMBERS
-        .iter()
-        .filter_map(value_of)
-        .find(|id| *id != json::NULL)
 }
 
 impl Operation for Digest {

@@ -44,6 +44,8 @@ pub enum Wait {
     Turn { is_strict: bool },
     /// The record waits until it holds the keys of its last [`super::Lock`]. Its turn must come first.
     Lock,
+    /// The record waits until the mark of its listing has been read from the cache file.
+    Mark,
     /// The record waits until its requests have their outcomes.
     Answers,
     /// The record waits until its files are saved. If a download is lost meanwhile, the step starts

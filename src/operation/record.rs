@@ -7,6 +7,7 @@ use super::step_set::StepSet;
 use crate::cache::Mark;
 use crate::capsule::Capsule;
 use crate::problem::{Problem, Remark};
+use crate::since::ListingPart;
 
 pub struct Record {
     pub capsule: Capsule,
@@ -19,6 +20,8 @@ pub struct Record {
     /// Under `--changed-only`, the mark by which the record is compared with what was last written
     /// for it.
     pub mark: Option<Box<Mark>>,
+    /// The listing that the record asks for, or comes from.
+    pub listing: Option<Box<ListingPart>>,
     /// The locks that the record holds. It may still be waiting for the last.
     pub locks: Vec<Lock>,
     /// The current step has had a miss, or a source that matched nothing.
@@ -47,6 +50,7 @@ impl Record {
             answers: Answers::default(),
             remarks: Vec::new(),
             mark: None,
+            listing: None,
             locks: Vec::new(),
             is_unmatched: false,
             gaps: Vec::new(),
@@ -65,6 +69,7 @@ impl Record {
         self.answers.clear();
         self.remarks.clear();
         self.mark = None;
+        self.listing = None;
         self.is_unmatched = false;
         self.gaps.clear();
         self.lacks_answer = false;
@@ -80,6 +85,7 @@ impl Record {
         self.reset();
         self.capsule.copy_from(&parent.capsule);
         self.mark.clone_from(&parent.mark);
+        self.listing = parent.listing.as_deref().map(ListingPart::for_item);
         self.gaps.clone_from(&parent.gaps);
         self.lacks_answer = parent.lacks_answer;
         self.unknown_steps = parent.unknown_steps;

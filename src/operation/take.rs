@@ -51,7 +51,9 @@ impl Operation for TakeAnswers {
             };
             if !details.is_miss {
                 let mut unmatched = details.unmatched_sources.clone();
-                if details.lacks_next {
+                // A list that is asked only for what is new often has one page, which names no next.
+                let listing = record.listing.as_ref();
+                if details.lacks_next && listing.is_none_or(|part| part.listing().is_first()) {
                     unmatched.push(NEXT);
                 }
                 workspace.note_unmatched(&unmatched);

@@ -24,13 +24,18 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::checksum::Extent;
 use super::position::{ItemPosition, ROOM_FOR_A_SPLIT, item_numbers};
-use super::run_files::{RunFiles, checkpoint_path};
+use super::run_files::{NextRun, RunFiles, checkpoint_path};
 use crate::host::Spending;
 
 /// How far a run has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     pub records: u64,
+    /// How many of `records` belong to earlier rounds, each of which read the input from its start.
+    /// Records are numbered through all rounds, so that none gets the `${@uuid}` or the receipts of
+    /// an earlier round's. The hashes cover only the current round.
+    #[serde(default)]
+    pub round_start: u64,
     pub input_hash: u64,
     /// The hash of the first record alone, by which a rotated log is known at once. An older
     /// checkpoint lacks it.
@@ -49,6 +54,9 @@ pub struct Progress {
     /// The `--from` of the job, or "" for none. An older checkpoint lacks it, and resumes with any `--from`.
     #[serde(default)]
     pub format: Option<String>,
+    /// The job has been started over, and writes beside the old outputs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_replacing: bool,
     /// Some run has found that a list had changed since the run before.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_inexact: bool,
@@ -58,6 +66,20 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// Whether a job under `--null-input` has finished, and `--limit` did not end it among its items.
+    pub fn is_whole(&self) -> bool {
+        self.is_finished && self.records > 0
+    }
+
+    /// Makes the next record the first of a new round.
+    pub fn begin_round(&mut self) {
+        self.round_start = self.records;
+        self.input_hash = 0;
+        self.first_hash = None;
+        self.is_inexact = false;
+        self.counters.clear();
+    }
+
     /// Whether some of a record is still to be written. If `item` is not empty, it holds an item's number
     /// in each split, and the question is about that item. An item whose own items are partly written counts too.
     pub fn is_before(&self, record: u64, item: &[u64]) -> bool {
@@ -373,6 +395,9 @@ pub fn written_so_far(files: &RunFiles) -> anyhow::Result<Option<Progress>> {
         &hex::encode(command),
         &checkpoint_path(output),
     )?;
+    if files.next_run == NextRun::StartsOver && job.progress.is_whole() {
+        return Ok(None);
+    }
     Ok(Some(job.progress))
 }
 

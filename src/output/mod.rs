@@ -10,6 +10,7 @@ mod encoder;
 mod export;
 mod journal;
 mod position;
+mod replacement;
 mod resume;
 mod run_files;
 mod save;
@@ -37,7 +38,7 @@ pub use self::encoder::{Encoder, Written, encode_preview};
 pub use self::export::ExportFormat;
 pub use self::journal::Journal;
 pub use self::position::{ItemPosition, PagePosition, item_numbers};
-pub use self::run_files::{RunFiles, checkpoint_path};
+pub use self::run_files::{NextRun, RunFiles, checkpoint_path, mark_log_path};
 pub use self::save::{SaveError, SaveJob, Saver};
 pub use self::spending::StoredSpending;
 pub use self::staging::Staging;
@@ -63,6 +64,14 @@ enum Ending {
     Stopped,
     /// The run has reached the end of its input.
     Finished,
+}
+
+/// How many of a job's records have failed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Failed {
+    None,
+    Some,
+    All,
 }
 
 pub struct Outputs {
@@ -142,12 +151,16 @@ impl Outputs {
 
     /// Opens or creates the files, and stores the first checkpoint.
     pub fn start(&mut self) -> anyhow::Result<()> {
-        let mut sinks = vec![match &self.files.main {
-            Some(path) => Sink::open(path)?,
-            None => Sink::stdout()?,
-        }];
-        for path in &self.files.side {
-            sinks.push(Sink::open(path)?);
+        let mut paths = vec![self.files.main.clone()];
+        paths.extend(self.files.side.iter().cloned().map(Some));
+        if self.progress.is_replacing {
+            for path in paths.iter_mut().flatten() {
+                *path = replacement::create(path)?;
+            }
+        }
+        let mut sinks = Vec::new();
+        for path in &paths {
+            sinks.push(path.as_deref().map_or_else(Sink::stdout, Sink::open)?);
         }
         if let Some(resume) = &mut self.resume {
             resume.start(&sinks)?;
@@ -156,9 +169,6 @@ impl Outputs {
                 .with_context(|| format!("cannot write {}", checkpoint_path(main).display()))?;
         }
         self.sinks = sinks;
-        let paths = [self.files.main.as_ref()]
-            .into_iter()
-            .chain(self.files.side.iter().map(Some));
         for ((format, path), length) in self
             .files
             .exports
@@ -168,7 +178,7 @@ impl Outputs {
         {
             // An output that is no regular file, such as a FIFO, cannot be read back.
             let written = path.filter(|path| length > 0 && path.is_file());
-            let export = |format| Export::new(format, written.map(|path| &**path));
+            let export = |format| Export::new(format, written.as_deref());
             self.exports.push(format.as_ref().map(export));
         }
         Ok(())
@@ -259,6 +269,35 @@ impl Outputs {
         self.write_held(Ending::GoesOn)
     }
 
+    /// Writes all that is held of a round. Under `--resume`, the next record then begins a new round.
+    pub fn end_round(&mut self) -> Result<(), WriteError> {
+        if self.resume.is_none() {
+            return self.release();
+        }
+        self.write_held(Ending::Finished)?;
+        let ended = self.resume.as_mut().map_or(Ok(()), Resume::end_round);
+        ended.map_err(WriteError::Failed)
+    }
+
+    /// See [`Resume::store_marks`]. This does nothing unless the job has a mark log.
+    pub fn store_marks(
+        &mut self,
+        store: impl FnOnce(&Path, u64) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        match (&mut self.resume, self.sinks.last(), self.files.next_run) {
+            (Some(resume), Some(log), NextRun::Appends) => resume.store_marks(log, store),
+            _ => Ok(()),
+        }
+    }
+
+    /// The path of the mark log and the length that the checkpoint covers, if the job has that log.
+    pub fn mark_log(&self) -> Option<(&Path, u64)> {
+        if self.files.next_run != NextRun::Appends {
+            return None;
+        }
+        Some((self.files.side.last()?, self.kept_lengths().pop()?))
+    }
+
     fn write_held(&mut self, ending: Ending) -> Result<(), WriteError> {
         let more_may_follow = ending == Ending::GoesOn || self.resume.is_some();
         let mut parts = vec![Cow::default(); self.sinks.len()];
@@ -320,8 +359,8 @@ impl Outputs {
 
     /// Closes the outputs. `is_finished` says that the run reached the end of its input. The checkpoint
     /// stays even then, so that the same command does not do the job again.
-    pub fn finish(mut self, is_finished: bool, has_failures: bool) -> Result<(), WriteError> {
-        self.keeps_main = (has_failures || !is_finished)
+    pub fn finish(mut self, is_finished: bool, failed: Failed) -> Result<(), WriteError> {
+        self.keeps_main = (failed != Failed::None || !is_finished)
             && self.resume.is_none()
             && !self.is_cut_back[0]
             && !matches!(self.exports.first(), Some(Some(export)) if export.is_holding())
@@ -334,10 +373,14 @@ impl Outputs {
                 Ending::Stopped
             })?;
         }
-        let ended = self
-            .resume
-            .map_or(Ok(()), |resume| resume.finish(is_finished));
-        ended.map_err(WriteError::Failed)
+        let Some(resume) = self.resume else {
+            return Ok(());
+        };
+        if resume.finish(is_finished).map_err(WriteError::Failed)? {
+            let replaced = replacement::install_all(&self.files, failed == Failed::All);
+            replaced.map_err(WriteError::Failed)?;
+        }
+        Ok(())
     }
 }
 
@@ -354,11 +397,13 @@ pub fn wait_until_stdout_closes() -> bool {
 pub struct WriteBatch {
     /// The bytes for each output, the main one first.
     pub parts: Vec<Vec<u8>>,
-    /// The keys and marks of `--changed-only`, which go into the cache file once the records are written.
+    /// The keys and marks that go into the cache file once the records are written.
     pub marks: Vec<([u8; 16], Vec<u8>)>,
     /// The progress once the batch is written. It is `None` if a run could not resume from there, as in
     /// the midst of an oversized record.
     pub after: Option<Progress>,
     /// Every record that has been read is in this batch or an earlier one, and the input is still open.
     pub awaits_input: bool,
+    /// This is the last batch of a round of `--poll`, and the next round will read the marks of this one.
+    pub ends_round: bool,
 }

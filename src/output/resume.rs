@@ -20,7 +20,8 @@ use anyhow::{Context, bail, ensure};
 use super::checkpoint::{Checkpoint, PointLine, Progress, ResumePoint, SpendingLine};
 use super::checksum::{Checksum, Extent};
 use super::journal::Journal;
-use super::run_files::{RunFiles, journal_path};
+use super::replacement;
+use super::run_files::{NextRun, RunFiles, has_records, is_special, journal_path};
 use super::sink::Sink;
 use super::spending::StoredSpending;
 use super::syncer::Syncer;
@@ -28,7 +29,9 @@ use super::syncer::Syncer;
 pub struct Resume {
     checkpoint: Arc<Checkpoint>,
     journal: Arc<Journal>,
+    /// The files that are written. While the job is being started over, they are beside the outputs.
     paths: Vec<PathBuf>,
+    next_run: NextRun,
     /// The latest resume point.
     point: ResumePoint,
     /// The synced resume point that an earlier run left, and the checkpoint's line for the next one.
@@ -50,13 +53,32 @@ impl Resume {
             "--resume needs -o to name a regular file, and {} is not one",
             main.display()
         );
-        let paths = [&[main.to_owned()], &files.side[..]].concat();
-        let fresh = ResumePoint {
+        let mut paths = [&[main.to_owned()], &files.side[..]].concat();
+        let mut fresh = ResumePoint {
             serial: 0,
             progress: fresh.clone(),
             outputs: vec![Extent::default(); paths.len()],
         };
-        let (checkpoint, saved) = Checkpoint::open(&paths, command, &fresh, files.splits)?;
+        let (checkpoint, mut saved) = Checkpoint::open(&paths, command, &fresh, files.splits)?;
+        match (&saved, files.next_run) {
+            (Some(earlier), NextRun::StartsOver) => {
+                let latest = &earlier.recent.as_ref().unwrap_or(&earlier.synced).progress;
+                if latest.is_whole() || latest.is_replacing {
+                    paths = Vec::from_iter(paths.iter().map(|path| replacement::path_beside(path)));
+                }
+                if latest.is_whole() {
+                    fresh.progress.is_replacing = true;
+                    saved = None;
+                }
+            }
+            // A new job would empty the file, and the marks would keep its items from coming again.
+            (None, NextRun::Appends) => ensure!(
+                !main.exists() || !has_records(main, 0),
+                "{} has records and no checkpoint, so nothing can be added to it; move it away, or choose another -o",
+                main.display()
+            ),
+            _ => {}
+        }
         let checkpoint = Arc::new(checkpoint);
         let sent = saved.as_ref().and_then(|saved| saved.sent);
         let seed = saved
@@ -75,6 +97,7 @@ impl Resume {
             checkpoint,
             checksums: paths.iter().map(|_| Checksum::default()).collect(),
             paths,
+            next_run: files.next_run,
             point: fresh,
             synced: None,
             syncer: None,
@@ -95,6 +118,10 @@ impl Resume {
 
     /// Continues from `point`, if the outputs hold what it says.
     fn adopt(&mut self, point: ResumePoint) -> anyhow::Result<()> {
+        // Between two rounds an output may be moved away, and the next round then starts a new file.
+        let is_between_rounds = self.next_run == NextRun::Appends
+            && point.progress.is_finished
+            && point.outputs.last().is_some_and(|log| log.length == 0);
         let mut checksums = Vec::new();
         for (path, extent) in self.paths.iter().zip(&point.outputs) {
             if is_special(path) {
@@ -104,7 +131,8 @@ impl Resume {
             let name = path.display();
             let checksum = Checksum::of_file(path, extent.length)
                 .with_context(|| format!("cannot read {name}"))?;
-            if checksum.extent() != *extent {
+            let is_moved_away = is_between_rounds && checksum.extent().length == 0;
+            if checksum.extent() != *extent && !is_moved_away {
                 let fault = if checksum.extent().length < extent.length {
                     "is missing, or shorter than it was"
                 } else {
@@ -169,7 +197,55 @@ impl Resume {
         )?;
         syncer.offer(self.point.clone())?;
         self.syncer = Some(syncer);
+        // The checkpoint must forget an output that has been moved away before a new one gets text.
+        let mut outputs = self
+            .paths
+            .iter()
+            .zip(&self.point.outputs)
+            .zip(self.lengths());
+        if outputs.any(|((path, old), length)| old.length != length && !is_special(path)) {
+            drop(outputs);
+            self.advance(&[], Some(self.progress()))?;
+            self.sync()?;
+        }
         Ok(())
+    }
+
+    /// Returns once the latest resume point would survive a power cut.
+    fn sync(&self) -> anyhow::Result<()> {
+        match &self.syncer {
+            Some(syncer) => syncer.sync_now(self.point.clone()),
+            None => Ok(()),
+        }
+    }
+
+    /// Notes that the outputs hold all of a round.
+    pub fn end_round(&mut self) -> anyhow::Result<()> {
+        let mut progress = self.progress();
+        progress.begin_round();
+        progress.is_finished = true;
+        self.advance(&[], Some(progress))
+    }
+
+    /// Has `store` copy the marks of a finished round out of the mark log, whose path and length it is
+    /// given, and then empties the log. After a crash at any point, the next run does this again.
+    pub fn store_marks(
+        &mut self,
+        log: &Sink,
+        store: impl FnOnce(&Path, u64) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let index = self.paths.len() - 1;
+        let length = self.point.outputs[index].length;
+        if length == 0 || !self.point.progress.is_finished {
+            return Ok(());
+        }
+        // If the marks reached the disk before their items, a power cut could lose those items for good.
+        self.sync()?;
+        store(&self.paths[index], length)?;
+        self.checksums[index] = Checksum::default();
+        self.advance(&[], Some(self.progress()))?;
+        self.sync()?;
+        log.keep_only(0)
     }
 
     /// Notes that `parts` have been written to the outputs, and stores a resume point if `after` is given.
@@ -191,7 +267,8 @@ impl Resume {
         syncer.offer(point)
     }
 
-    pub fn finish(mut self, is_finished: bool) -> anyhow::Result<()> {
+    /// Returns whether the job has been started over and is now whole, so that its new outputs are due.
+    pub fn finish(mut self, is_finished: bool) -> anyhow::Result<bool> {
         if is_finished && !self.point.progress.is_finished {
             self.advance(
                 &[],
@@ -201,11 +278,18 @@ impl Resume {
                 }),
             )?;
         }
-        self.syncer.map_or(Ok(()), Syncer::finish)
+        let replaces = self.point.progress.is_replacing && self.point.progress.is_whole();
+        if replaces {
+            self.sync()?;
+        }
+        if self.next_run == NextRun::Appends
+            && self.lengths().last() == Some(0)
+            && let Some(log) = self.paths.last()
+        {
+            // An error is ignored, since an empty log does no harm.
+            fs::remove_file(log).ok();
+        }
+        self.syncer.map_or(Ok(()), Syncer::finish)?;
+        Ok(replaces)
     }
-}
-
-/// Whether the path is a device or a pipe, as in `--failed /dev/null`, which keeps nothing to compare or cut back.
-fn is_special(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|metadata| !metadata.is_file())
 }

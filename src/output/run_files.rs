@@ -39,6 +39,20 @@ pub struct RunFiles {
     pub compressions: Vec<Option<Compression>>,
     /// How many steps have `--split`.
     pub splits: usize,
+    pub next_run: NextRun,
+}
+
+/// What the same command does under `--resume` once its job has finished.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum NextRun {
+    /// It takes only the records that have been added to the input.
+    #[default]
+    GoesOn,
+    /// It does the job again, and replaces the outputs.
+    StartsOver,
+    /// It reads the input again in a new round, and adds to the outputs. The last side file is then
+    /// the mark log.
+    Appends,
 }
 
 /// The most symbolic links that the kernel follows.
@@ -80,7 +94,7 @@ pub fn move_to_numbered_name(path: &Path, header: u64) -> io::Result<Option<Path
 
 /// Whether the file's text is longer than its header. The size of a compressed file would not show
 /// that. A file that cannot be read may have records too.
-fn has_records(path: &Path, header: u64) -> bool {
+pub fn has_records(path: &Path, header: u64) -> bool {
     let measure = || {
         let text = crate::input::decompressed(io::BufReader::new(fs::File::open(path)?))?;
         io::copy(&mut io::Read::take(text, header + 1), &mut io::sink())
@@ -94,6 +108,15 @@ pub fn checkpoint_path(output: &Path) -> PathBuf {
 
 pub fn journal_path(output: &Path) -> PathBuf {
     output.with_added_extension("journal")
+}
+
+pub fn mark_log_path(output: &Path) -> PathBuf {
+    checkpoint_path(output).with_added_extension("marks")
+}
+
+/// Whether the path is a device or a pipe, as in `--failed /dev/null`, which keeps nothing to compare or cut back.
+pub fn is_special(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|metadata| !metadata.is_file())
 }
 
 pub fn check(files: &RunFiles) -> anyhow::Result<()> {

@@ -25,6 +25,7 @@ const BURST_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Syncer {
     shared: Arc<Mutex<SyncState>>,
+    disk: Arc<Mutex<Disk>>,
     /// Nothing is sent on this channel. Dropping the sender stops the thread.
     running: Option<Sender<()>>,
     thread: Option<JoinHandle<()>>,
@@ -46,14 +47,14 @@ impl Syncer {
     ) -> anyhow::Result<Syncer> {
         let shared = Arc::<Mutex<SyncState>>::default();
         let (running, stopped) = crossbeam_channel::bounded(0);
-        let mut disk = Disk {
+        let disk = Arc::new(Mutex::new(Disk {
             checkpoint,
             sinks,
             synced,
             synced_at: Instant::now(),
             spare,
-        };
-        let state = shared.clone();
+        }));
+        let (state, own_disk) = (shared.clone(), disk.clone());
         let work = move || {
             let mut last = false;
             let mut next = Instant::now();
@@ -61,17 +62,19 @@ impl Syncer {
                 next = (next + INTERVAL).max(Instant::now());
                 last = stopped.recv_deadline(next) == Err(RecvTimeoutError::Disconnected);
                 let latest = lock(&state).latest.clone();
+                let mut disk = lock(&own_disk);
                 let synced = latest.map_or(Ok(()), |point| disk.sync_if_due(point));
                 if let Err(failure) = synced.and_then(|()| journal.sync(&disk.synced.progress)) {
                     lock(&state).failure = Some(failure);
                     return;
                 }
             }
-            journal.remove_if_done(&disk.synced.progress);
+            journal.remove_if_done(&lock(&own_disk).synced.progress);
         };
         let thread = thread::Builder::new().name("sync".into()).spawn(work);
         Ok(Syncer {
             shared,
+            disk,
             running: Some(running),
             thread: Some(thread.context("cannot start a thread")?),
         })
@@ -82,6 +85,11 @@ impl Syncer {
         let mut shared = lock(&self.shared);
         shared.latest = Some(point);
         shared.failure.take().map_or(Ok(()), Err)
+    }
+
+    /// Returns once `point` would survive a power cut.
+    pub fn sync_now(&self, point: ResumePoint) -> anyhow::Result<()> {
+        lock(&self.disk).sync(point)
     }
 
     pub fn finish(mut self) -> anyhow::Result<()> {
@@ -115,8 +123,14 @@ impl Disk {
     fn sync_if_due(&mut self, point: ResumePoint) -> anyhow::Result<()> {
         let total = |point: &ResumePoint| point.outputs.iter().map(|out| out.length).sum::<u64>();
         let burst = total(&point).saturating_sub(total(&self.synced)) > BURST;
-        if point.serial == self.synced.serial || burst && self.synced_at.elapsed() < BURST_INTERVAL
-        {
+        if burst && self.synced_at.elapsed() < BURST_INTERVAL {
+            return Ok(());
+        }
+        self.sync(point)
+    }
+
+    fn sync(&mut self, point: ResumePoint) -> anyhow::Result<()> {
+        if point.serial <= self.synced.serial {
             return Ok(());
         }
         for (index, sink) in self.sinks.iter().enumerate() {

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use super::checkpoint::{Checkpoint, PointLine, Progress, ResumePoint};
 use super::checksum::Checksum;
 use super::run_files::RunFiles;
-use super::{Outputs, WriteError};
+use super::{Failed, Outputs, WriteError};
 
 const COMMAND: [u8; 32] = [7; 32];
 
@@ -47,7 +47,7 @@ fn two_records() -> TempDir {
     outputs.journal().unwrap().note(3).unwrap();
     outputs.journal().unwrap().note(2).unwrap();
     write(&mut outputs, "a\n", "b\n", Some(after(2)));
-    outputs.finish(false, false).unwrap();
+    outputs.finish(false, Failed::None).unwrap();
     dir
 }
 
@@ -109,7 +109,7 @@ fn a_recent_resume_point_counts_only_if_its_output_survived() {
         fs::write(dir.path().join("out"), on_disk).unwrap();
         let outputs = started(&dir);
         assert_eq!(outputs.progress().records, records);
-        outputs.finish(true, false).unwrap();
+        outputs.finish(true, Failed::None).unwrap();
         assert_eq!(read(&dir, "out"), "a\nc\n"[..2 * (records as usize - 1)]);
     }
 }
@@ -121,7 +121,7 @@ fn a_torn_resume_point_gives_way_to_the_one_before() {
     fs::write(dir.path().join("out.checkpoint"), torn).unwrap();
     let outputs = started(&dir);
     assert_eq!(*outputs.progress(), after(0));
-    outputs.finish(true, false).unwrap();
+    outputs.finish(true, Failed::None).unwrap();
     assert_eq!(read(&dir, "out"), "");
 }
 
@@ -170,7 +170,7 @@ fn the_journal_outlives_a_torn_line_and_keeps_only_unwritten_records() {
     let outputs = started(&dir);
     append(&outputs.journal().unwrap(), 1, &"x".repeat(2 << 20));
     append(&outputs.journal().unwrap(), 2, "kept");
-    outputs.finish(false, false).unwrap();
+    outputs.finish(false, Failed::None).unwrap();
     let text = read(&dir, "out.journal");
     assert_eq!(text.lines().count(), 2);
 

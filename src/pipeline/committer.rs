@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::execution::{Execution, State, StepFailure};
 use super::finished::{FinishedRecords, MAIN};
+use super::listings::ListingCommits;
 use super::message::{Command, StopCause};
 use super::window::WindowEntry;
 use crate::cache::{FileKey, RecentMarks};
@@ -11,11 +12,12 @@ use crate::capsule::Location;
 use crate::digest::chain;
 use crate::failure::Kind;
 use crate::operation::Fate;
-use crate::output::{Progress, WriteBatch, encode_preview};
+use crate::output::{Failed, NextRun, Progress, WriteBatch, encode_preview};
 use crate::plan::Plan;
 use crate::pool::Pool;
 use crate::problem::Problem;
 use crate::secret::MASK;
+use crate::since::LogLine;
 
 /// A run stops when an expression has failed on this many answers of a step, and has worked on none.
 const EXPRESSION_FAILURES_TO_STOP: u32 = 20;
@@ -28,6 +30,9 @@ pub struct Committer {
     /// The next batch to write. Its tally is never reset, and so covers the whole run.
     pub filling: FinishedRecords,
     new_marks: Vec<(FileKey, Vec<u8>)>,
+    listings: ListingCommits,
+    /// The last batch of a round of `--poll` has been handed to the writer.
+    has_ended_round: bool,
     /// For each step, how many answers were paid for and then made an expression fail.
     expression_failures: Vec<u32>,
     pub progress: Progress,
@@ -47,6 +52,8 @@ impl Committer {
             pool,
             filling,
             new_marks: Vec::new(),
+            listings: ListingCommits::default(),
+            has_ended_round: false,
             expression_failures: vec![0; plan.program.steps.len()],
             progress,
             under_way: VecDeque::new(),
@@ -92,19 +99,32 @@ impl Committer {
         let mark = execution.record.mark.as_deref();
         let is_unchanged = execution.state == State::Ended(Fate::Unchanged)
             || mark.is_some_and(|mark| marks.is_unchanged(mark));
+        let length_before = self.filling.parts[MAIN].len();
         let output = self.filling.add(execution, is_unchanged && !has_failed);
+        let steps = self.plan.program.steps;
+        let has_error_key = |failed: &StepFailure| steps[failed.step].error_key.is_some();
+        let shows_error = output == Some(MAIN) && execution.failures.iter().any(has_error_key);
         if let Some(mark) = mark {
             marks.release_claim(mark);
             // A failure that is written to the main output with its error also updates the mark.
             // The record then counts as changed when it next succeeds, so the user who saw the
             // error sees the recovery too.
-            let shows_error =
-                |failed: &StepFailure| self.plan.program.steps[failed.step].error_key.is_some();
-            if output.is_some() && !has_failed
-                || output == Some(MAIN) && execution.failures.iter().any(shows_error)
-            {
+            if output.is_some() && !has_failed || shows_error {
                 self.new_marks.push(marks.record(mark, has_failed));
             }
+        }
+        if let Some(part) = &execution.record.listing {
+            let is_lost = matches!(execution.state, State::Ended(Fate::Failed { .. }))
+                && self.plan.failed_output.is_none()
+                && !shows_error;
+            if is_lost {
+                // The next run tries the record again, and the output would then have it twice.
+                self.filling.parts[MAIN].truncate(length_before);
+            }
+            let mark = self
+                .listings
+                .commit(part, execution.location(), is_lost, self.plan);
+            self.new_marks.extend(mark);
         }
         self.is_inside_record = !execution.kind.ends_record();
         Ok(())
@@ -131,7 +151,12 @@ impl Committer {
         // would mark the job as done, and the user could get the remaining pages only by starting
         // over. Stopping here lets `--resume` continue from that page.
         let is_only_record = self.plan.null_input && execution.location().item == 0;
+        // A listing that has got no further in this run is not stopped again, since its cursor may have
+        // expired. Its mark stays, and the next run asks from there.
+        let listing = execution.record.listing.as_ref();
         if execution.is_cut_short
+            && self.plan.poll.is_none()
+            && listing.is_none_or(|part| part.listing().has_advanced)
             && self.plan.resume
             && is_only_record
             && let Some(last) = execution.failures.last()
@@ -163,6 +188,7 @@ impl Committer {
 
     /// Turns the failures and log lines of the records committed so far into commands.
     pub fn report(&mut self, commands: &mut Vec<Command>) {
+        commands.extend(self.listings.warnings.drain(..).map(Command::Warn));
         let filling = &mut self.filling;
         commands.extend(
             filling
@@ -202,7 +228,10 @@ impl Committer {
             }
             self.progress.within = within;
         }
+        // If a listing has shifted by the next run, a position inside one of its items would be taken
+        // for a position inside another.
         let can_resume = !self.is_inside_record
+            && !self.listings.is_inside_item
             && self
                 .progress
                 .within
@@ -210,13 +239,54 @@ impl Committer {
                 .all(|at| at.page.can_be_stored(self.plan.secrets));
         self.progress.counters = filling.tally.to_counters();
         self.under_way.push_back(filling.first.take());
+        let mut parts = Vec::from_iter(filling.parts.iter_mut().map(std::mem::take));
+        if self.plan.next_run() == NextRun::Appends {
+            let mut log = std::mem::take(&mut self.listings.log);
+            for (key, mark) in self.new_marks.drain(..) {
+                LogLine::Mark(key, mark).append_to(&mut log);
+            }
+            parts.push(log);
+        }
         commands.push(Command::Write(WriteBatch {
-            parts: filling.parts.iter_mut().map(std::mem::take).collect(),
+            parts,
             marks: std::mem::take(&mut self.new_marks),
             after: can_resume.then(|| self.progress.clone()),
             awaits_input: false,
+            ends_round: false,
         }));
         filling.refill(self.pool);
+    }
+
+    /// Ends a round of `--poll`, all of whose records have been committed. Returns whether the next
+    /// round may begin. If it will read the marks of this round, it must wait until they are stored.
+    pub fn end_round(&mut self, commands: &mut Vec<Command>) -> bool {
+        if !self.plan.is_incremental() {
+            return true;
+        }
+        if !self.has_ended_round {
+            self.flush(commands);
+            self.progress.begin_round();
+            self.under_way.push_back(None);
+            let outputs = self.filling.parts.len() + usize::from(self.plan.resume);
+            commands.push(Command::Write(WriteBatch {
+                parts: vec![Vec::new(); outputs],
+                marks: Vec::new(),
+                after: None,
+                awaits_input: false,
+                ends_round: true,
+            }));
+        }
+        self.has_ended_round = self.is_writing();
+        !self.has_ended_round
+    }
+
+    pub fn failed(&self) -> Failed {
+        let counts = &self.filling.tally.run;
+        match counts.failed {
+            0 => Failed::None,
+            failed if failed == counts.records => Failed::All,
+            _ => Failed::Some,
+        }
     }
 
     pub fn written(&mut self) {

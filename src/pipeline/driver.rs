@@ -9,6 +9,7 @@ use super::earlier::EarlierRuns;
 use super::entries::EntryBuilder;
 use super::execution::State;
 use super::kept_lookups::KeptLookups;
+use super::listings::{self, ListingStarts};
 use super::locks::Locks;
 use super::message::Command;
 use super::restart::{SplitProgress, refusal};
@@ -35,6 +36,7 @@ pub struct Driver {
     locks: Locks,
     lookups: KeptLookups,
     pub earlier: EarlierRuns,
+    pub listings: ListingStarts,
     pub builder: EntryBuilder,
     /// The positions of records that have what they waited for, but are held back while memory is
     /// short.
@@ -59,7 +61,7 @@ impl Driver {
         plan: &'static Plan,
         progress: &Progress,
         written: u64,
-        earlier: EarlierRuns,
+        mut earlier: EarlierRuns,
         pool: &'static Pool,
     ) -> Self {
         let mut warnings = Vec::new();
@@ -76,6 +78,7 @@ impl Driver {
             turns: Turns::default(),
             locks: Locks::default(),
             lookups: KeptLookups::default(),
+            listings: ListingStarts::new(std::mem::take(&mut earlier.listings)),
             earlier,
             builder: EntryBuilder::new(plan, progress, pool),
             deferred: BTreeSet::new(),
@@ -160,6 +163,7 @@ impl Driver {
                 State::Needs(Wait::Lock) => {
                     self.locks.ask(self.window.execution(position), position)
                 }
+                State::Needs(Wait::Mark) => self.read_mark(position),
                 State::Needs(Wait::Answers) => self.ask(position, now),
                 State::Needs(Wait::Items) => self.begin_split(position),
                 State::Needs(Wait::Files { overwrite }) => self.save(position, overwrite),
@@ -171,6 +175,7 @@ impl Driver {
                 State::CanProceed => self.proceed(position),
                 State::Locked
                 | State::Asking(_)
+                | State::ReadingMark
                 | State::Saving
                 | State::Splitting
                 | State::Ended(_) => return,
@@ -261,8 +266,25 @@ impl Driver {
         }
     }
 
+    fn read_mark(&mut self, position: u64) {
+        let execution = self.window.execution(position);
+        let part = listings::asked_by(&execution.record).expect("only a listing waits for a mark");
+        let key = part.listing().key;
+        if self.plan.cache.is_some() {
+            execution.state = State::ReadingMark;
+            self.unread_marks.push((position, key));
+        } else {
+            self.listings
+                .begin(execution, None, &mut self.builder.workspace);
+        }
+    }
+
     pub fn mark_read(&mut self, position: u64, stored: Option<Vec<u8>>, now: Instant) {
-        if let Some(mark) = &mut self.window.execution(position).record.mark {
+        let execution = self.window.execution(position);
+        if execution.state == State::ReadingMark {
+            self.listings
+                .begin(execution, stored, &mut self.builder.workspace);
+        } else if let Some(mark) = &mut execution.record.mark {
             mark.stored = StoredMark::Read(stored);
         }
         self.advance(position, now);
@@ -310,8 +332,15 @@ impl Driver {
         let execution = self.window.execution(position);
         self.lookups.note_writing(execution, true);
         let step = execution.step();
+        let listing_start = listings::asked_by(&execution.record).map(|part| {
+            let listing = part.listing();
+            (listing.id, listing.first_page(self.plan.secrets))
+        });
+        let is_listing = listing_start.is_some();
         let fed_back = execution.fed_back.as_ref();
         let carried = match fed_back.and_then(|fed_back| fed_back.progress_at(step.index)) {
+            // A listing starts from its mark, which knows the items that have been written.
+            _ if is_listing => None,
             Some(SplitProgress::CutShort(at)) => Some(at.clone()),
             Some(_) => return execution.end_with_all_items(),
             None => None,
@@ -326,7 +355,9 @@ impl Driver {
             step: step.index,
             ..ItemPosition::default()
         };
-        if (self.plan.keeps_positions() || carried.is_some())
+        if let Some(start) = listing_start {
+            (at.request, at.page) = start;
+        } else if (self.plan.keeps_positions() || carried.is_some())
             && let Some(request) = &request
         {
             at.request = step
@@ -367,6 +398,10 @@ impl Driver {
             execution.splitting = Some(Splitting::new(None, at));
             return;
         }
+        if is_listing {
+            // The page may have other items now. All are taken, and the listing drops those that it knows.
+            at.done = 0;
+        }
         if let Some(request) = &mut request {
             execution.state = State::Needs(Wait::Answers);
             if step.question().endpoint.streams() {
@@ -388,6 +423,9 @@ impl Driver {
             &mut execution.splitting,
             execution.record.answers.slots.pop(),
         ) {
+            if let Some(part) = listings::asked_by(&execution.record) {
+                part.listing().note_page(&page, self.plan.secrets);
+            }
             splitting.add(page);
         }
         execution.state = State::Splitting;
@@ -466,12 +504,16 @@ impl Driver {
             && let Some(splitting) = &mut parent.splitting
             && splitting.note_list()
         {
-            self.has_resumed_inexactly = true;
-            self.warnings.push(format!(
+            if let Some(part) = listings::asked_by(&parent.record) {
+                part.listing().note_changed_page(&splitting.at.page);
+            } else {
+                self.has_resumed_inexactly = true;
+                self.warnings.push(format!(
                 "{}: its list has changed since the stop, so items around number {} may be repeated or missing",
                 parent.record.capsule.location,
                 splitting.count() + 1
             ));
+            }
         }
         let freed = self.builder.take_items(parent, items_left);
         let entries = self.builder.take_entries();

@@ -13,6 +13,7 @@ use crate::expr::Uuids;
 use crate::operation::{Slot, Workspace};
 use crate::output::{ItemPosition, Progress, item_numbers};
 use crate::resolve::{JournalEntry, Question, Receipt, SideEffectId};
+use crate::since::UnfinishedListings;
 
 #[derive(Default)]
 pub struct EarlierRuns {
@@ -28,6 +29,7 @@ pub struct EarlierRuns {
     /// items are.
     record: u64,
     within: Vec<ItemPosition>,
+    pub listings: UnfinishedListings,
 }
 
 impl EarlierRuns {
@@ -56,6 +58,7 @@ impl EarlierRuns {
             of_written_items,
             record: written.records,
             within: written.within.clone(),
+            listings: UnfinishedListings::new(),
         }
     }
 

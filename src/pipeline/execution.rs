@@ -60,6 +60,7 @@ pub enum State {
     Needs(Wait),
     /// An earlier record holds a key of the record's last lock.
     Locked,
+    ReadingMark,
     Asking(Asking),
     Saving,
     /// The record is being split: it has no request under way, and some of its items have yet to
@@ -828,6 +829,7 @@ impl Execution {
         matches!(self.state, State::Ended(_))
             && self.failures.is_empty()
             && self.record.mark.is_none()
+            && self.record.listing.is_none()
             && self.side_effects.is_none()
     }
 

@@ -16,6 +16,7 @@ mod fed_back;
 mod finished;
 mod intake;
 mod kept_lookups;
+mod listings;
 mod locks;
 mod masking;
 mod message;
@@ -151,7 +152,12 @@ impl Pipeline {
         }
         self.committer.report(&mut self.commands);
         if self.driver.window.is_empty() {
-            if std::mem::take(&mut self.intake.is_between_rounds) {
+            if self.intake.is_between_rounds
+                && self.phase == Phase::Running
+                && self.committer.end_round(&mut self.commands)
+            {
+                self.intake.is_between_rounds = false;
+                self.driver.listings.end_round();
                 self.commands.push(Command::Scan);
             }
             if let Some(error) = self.intake.error.take() {

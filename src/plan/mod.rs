@@ -29,7 +29,7 @@ use crate::digest;
 use crate::host::Allowance;
 use crate::input::{Columns, Decoder, Header, InputSettings, LineMatcher, RowDecoder};
 use crate::operation::{Matches, Workspace};
-use crate::output::{Encoder, RunFiles, checkpoint_path};
+use crate::output::{Encoder, NextRun, RunFiles, checkpoint_path, mark_log_path};
 use crate::report::Verbosity;
 use crate::resolve::{AnswerTable, RECEIPTS_MEMBER};
 use crate::secret::{Role, Secrets};
@@ -205,6 +205,22 @@ impl Plan {
         self.resume || self.failed_output.is_some()
     }
 
+    /// Whether some step asks only for what is new in a list.
+    pub fn is_incremental(&self) -> bool {
+        self.program.endpoints().any(|step| step.is_incremental)
+    }
+
+    pub fn next_run(&self) -> NextRun {
+        let only_reads = !self.program.has_side_effects && !self.writes_only_changes;
+        if self.resume && self.is_incremental() {
+            NextRun::Appends
+        } else if self.resume && self.null_input && only_reads {
+            NextRun::StartsOver
+        } else {
+            NextRun::GoesOn
+        }
+    }
+
     /// The path of the checkpoint under `--resume`, for messages.
     pub fn checkpoint_path(&self) -> PathBuf {
         self.output
@@ -281,9 +297,14 @@ impl Plan {
                 .chain(table_headers.iter().map(Vec::as_slice))
                 .chain(formats.iter().map(Vec::as_slice)),
         );
+        let mut side = self.side_outputs.clone();
+        if self.next_run() == NextRun::Appends {
+            side.extend(self.output.as_deref().map(mark_log_path));
+        }
         RunFiles {
             main: self.output.clone(),
-            side: self.side_outputs.clone(),
+            side,
+            next_run: self.next_run(),
             others,
             inputs,
             resume: self.resume.then(|| fingerprint.finalize().into()),

@@ -73,7 +73,9 @@ impl Pairs {
             // pair stays in the text of a key, since the keys in existing cache files were made
             // with it.
             let is_optional = |only: &Placeholder| {
-                only.has_default() || matches!(only.source, Source::Cursor) && !with.late.is_key
+                only.has_default()
+                    || matches!(only.source, Source::Since)
+                    || matches!(only.source, Source::Cursor) && !with.late.is_key
             };
             if out.len() == value_start && value.sole_placeholder().is_some_and(is_optional) {
                 out.truncate(pair_start);

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
@@ -41,6 +42,15 @@ pub struct StreamedPage {
     pub is_counted: bool,
     /// The page that follows, or why it cannot be asked for.
     pub next: Result<Option<PageRequest>, Failure>,
+    pub cursors: Option<Box<Cursors>>,
+}
+
+/// Where a later run may go on, if this page is the last.
+#[derive(Clone)]
+pub struct Cursors {
+    pub own: PagePosition,
+    /// The page that this one names as its next, although the pages end here for now.
+    pub next: Option<PagePosition>,
 }
 
 #[derive(Clone, Default)]
@@ -80,4 +90,11 @@ pub struct Response {
     pub url: String,
     pub headers: http::HeaderMap,
     pub body: Bytes,
+}
+
+impl Response {
+    pub fn date(&self) -> Option<SystemTime> {
+        let header = self.headers.get(http::header::DATE)?;
+        httpdate::parse_http_date(header.to_str().ok()?).ok()
+    }
 }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::answer::{Answer, Response, StreamedPage};
+use super::content::Content;
 use crate::capsule::Outline;
 use crate::expr::PageCount;
 use crate::failure::{Failure, Kind};
@@ -87,6 +88,8 @@ pub struct Items {
     pub shared: Selected,
     /// Under `--changed-only`, whether each item has the id of an earlier item. The first item works it out.
     pub repeats_id: OnceLock<Vec<bool>>,
+    /// Under `--since`, the digest of each item.
+    pub digests: OnceLock<Vec<u128>>,
 }
 
 impl Extraction {
@@ -156,6 +159,21 @@ impl Items {
 
     pub fn get(&self, index: usize) -> &[u8] {
         &self.list[self.outline.members[index].value()]
+    }
+
+    /// An item of an answer's list, for expressions to read.
+    pub fn content_of(&self, index: usize) -> Content<'_> {
+        let head = self
+            .page
+            .as_ref()
+            .expect("a list with items has a response");
+        let mut content = if self.holds_nodes {
+            Content::of_node(head, self.get(index))
+        } else {
+            Content::of_json(head, self.list.slice_ref(self.get(index)))
+        };
+        content.count = self.page_count();
+        content
     }
 
     /// The number of pages before this list's page, and of items up to the end of this list.

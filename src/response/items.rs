@@ -8,9 +8,12 @@ use super::lists::check_list;
 use super::rules::ResponseRules;
 use super::selection::{Selection, note_error};
 use super::source::ResponseSource;
-use crate::capsule::Outline;
+use crate::capsule::{Outline, Shape, json};
 use crate::failure::Failure;
 use crate::problem::Problem;
+
+/// The members that may name an item, the likeliest first.
+const ID_MEMBERS: [&str; 4] = ["id", "guid", "uuid", "_id"];
 
 /// Finds the list that `source` selects in an answer. If there are no items, `selection` gives the
 /// values that the record gets instead.
@@ -99,4 +102,19 @@ fn list_in(
         }
         _ => Ok(Some(Bytes::from_static(b"[]"))),
     }
+}
+
+/// The JSON of the member that names an item, if the item has one.
+pub fn id_of(item: &[u8]) -> Option<&[u8]> {
+    let outline = Outline::of_valid(item);
+    if outline.shape != Shape::Object {
+        return None;
+    }
+    let value_of = |name: &&str| {
+        Some(&item[outline.members[outline.position_of(item, name.as_bytes())?].value()])
+    };
+    ID_MEMBERS
+        .iter()
+        .filter_map(value_of)
+        .find(|id| *id != json::NULL)
 }

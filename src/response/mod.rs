@@ -15,7 +15,7 @@ mod status;
 mod table;
 mod verdict;
 
-pub use self::answer::{Answer, PageRequest, Response, StreamedPage};
+pub use self::answer::{Answer, Cursors, PageRequest, Response, StreamedPage};
 pub use self::content::{Content, Format, NODE_TYPE};
 pub use self::errors::{RequestText, error_member};
 pub use self::extraction::{
@@ -24,7 +24,7 @@ pub use self::extraction::{
 #[cfg(feature = "fuzzing")]
 pub use self::facts::next_link;
 pub use self::facts::{excerpt, media_type};
-pub use self::items::read_list;
+pub use self::items::{id_of, read_list};
 pub use self::lists::PageList;
 pub use self::rules::{ResponseRules, reports_error};
 pub use self::selection::{Output, Selection};

@@ -169,17 +169,8 @@ impl Selection {
         rules: &ResponseRules,
         record: Option<&[u8]>,
     ) -> Result<Selected, Failure> {
-        let head = items
-            .page
-            .as_ref()
-            .expect("a list with items has a response");
-        let mut content = if items.holds_nodes {
-            Content::of_node(head, items.get(index))
-        } else {
-            Content::of_json(head, items.list.slice_ref(items.get(index)))
-        };
+        let mut content = items.content_of(index);
         content.record = record;
-        content.count = items.page_count();
         let contents = [content];
         let mut selected = self.values(&contents, rules)?;
         if let Some(list) = &items.shared.details {

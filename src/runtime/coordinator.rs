@@ -137,8 +137,14 @@ impl Coordinator {
                     });
                 }
                 Command::ReadMarks(marks) => {
-                    self.cache().send(|file| {
-                        context.notify(Event::MarksRead(stored::read_marks(file, marks)))
+                    let are_needed = context.plan.is_incremental();
+                    self.cache().send(move |file| {
+                        match stored::read_marks(file, marks, are_needed) {
+                            Ok(marks) => context.notify(Event::MarksRead(marks)),
+                            Err(error) => {
+                                context.send(Message::CannotContinue(format!("{error:#}")))
+                            }
+                        }
                     });
                 }
                 Command::Save(saves) => {
@@ -325,7 +331,7 @@ impl Coordinator {
         self.writer
             .send(WriterMessage::Close {
                 is_finished: self.state.stop.is_none(),
-                has_failures: self.pipeline.committer.filling.tally.run.failed > 0,
+                failed: self.pipeline.committer.failed(),
             })
             .ok();
         self.state.is_closing_outputs = true;

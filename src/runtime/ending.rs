@@ -15,6 +15,7 @@ use super::signals;
 use super::summary::Summary;
 use super::workers::Workers;
 use crate::capsule::Location;
+use crate::output::Failed;
 use crate::pipeline::{Pipeline, StopCause};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -187,6 +188,17 @@ pub fn conclude(
     }
     if !plan.dry_run {
         summary.print(took, workers.limiting_jobs(took));
+    }
+    let progress = &pipeline.committer.progress;
+    if progress.is_replacing
+        && !plan.dry_run
+        && (progress.records == 0 || pipeline.committer.failed() == Failed::All)
+        && let Some(output) = &plan.output
+    {
+        let output = output.display();
+        reporter.say(&format!(
+            "{output} stays as it was until a new output is whole"
+        ));
     }
     if let Some(message) =
         stop.and_then(|stop| stop.message(plan.resume, workers.is_budget_spent()))

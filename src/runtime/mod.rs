@@ -6,6 +6,7 @@ mod descriptors;
 mod ending;
 mod estimate;
 mod hop;
+mod mark_log;
 mod quotas;
 mod records;
 mod scanners;
@@ -32,7 +33,7 @@ use crate::cache::{CacheFile, CacheThread, Store};
 use crate::fetch::MemoryBudget;
 use crate::host::Spending;
 use crate::input::Framing;
-use crate::output::{Outputs, Progress, StoredSpending, written_so_far};
+use crate::output::{NextRun, Outputs, Progress, StoredSpending, written_so_far};
 use crate::pipeline::{EarlierRuns, Pipeline};
 use crate::plan::Plan;
 use crate::pool::Pool;
@@ -83,16 +84,24 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     let mut progress = outputs.progress().clone();
     check_same_job(&mut progress, plan)?;
     records.skip_to(&progress, plan)?;
-    let resumed_at = Some(progress.records)
-        .filter(|&records| (records > 0 || progress.is_finished) && progress.within.is_empty());
+    let mut resumed_at = None;
+    if (progress.records > 0 || progress.is_finished)
+        && progress.within.is_empty()
+        && plan.next_run() == NextRun::GoesOn
+    {
+        resumed_at = Some(progress.records);
+    }
     progress.is_finished = false;
     let journal = outputs.journal();
-    let earlier = match &journal {
+    let mut earlier = match &journal {
         Some(journal) => {
             EarlierRuns::new(&progress, journal.sent_before(), journal.read(&progress)?)
         }
         None => EarlierRuns::new(&progress, None, Vec::new()),
     };
+    if let Some((path, length)) = outputs.mark_log() {
+        earlier.listings = mark_log::unfinished_listings(path, length, progress.records)?;
+    }
 
     let store = plan
         .cache
@@ -117,31 +126,28 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
         plan.secrets,
     ));
     let _staging = Stagings::open(plan)?;
-    // The failed file of a job with side effects may be the only list of what was not delivered.
-    let mut endpoints = plan.program.endpoints();
-    if endpoints.any(|endpoint| endpoint.policy.side_effects)
-        && !plan.dry_run
-        && let Some(failed) = plan.failed_output
-        && let Some((old, new)) = outputs.move_aside(failed)?
-    {
-        let (old, new) = (old.display(), new.display());
-        reporter.say(&format!(
-            "{old} lists records of an earlier run, and has been moved to {new}"
-        ));
-    }
+    move_side_files_aside(&outputs, plan, reporter)?;
     outputs.start()?;
+    let cache = store
+        .map(|store| CacheThread::start(CacheFile { store, reporter }, plan.program.jobs()))
+        .transpose()?;
+    if let Some(cache) = &cache {
+        // The last run may have crashed between finishing its round and storing the marks.
+        outputs.store_marks(|path, length| mark_log::store(path, length, cache))?;
+    }
     let spending = stored_spending(&mut outputs, &progress, plan)?;
+    if plan.is_incremental() && plan.limit.is_some() && !plan.dry_run {
+        reporter.say("--limit moves no mark");
+    }
 
     let (sender, inbox) = crossbeam_channel::unbounded();
-    let cache =
-        store.map(|store| CacheThread::start(CacheFile { store, reporter }, plan.program.jobs()));
     let context = leak(RunContext {
         plan,
         reporter,
         journal,
         spending,
         memory: MemoryBudget::default(),
-        cache: cache.transpose()?,
+        cache,
         pool: leak(Pool::default()),
         coordinator: sender,
     });
@@ -180,6 +186,26 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     // The process is about to end; freeing every kept answer first would only take time.
     std::mem::forget(coordinator);
     Ok(exit)
+}
+
+/// Keeps the side files of an earlier run whose records no later run could write again: the failed
+/// file of a job with side effects, and all those of a job that asks only for what is new.
+fn move_side_files_aside(outputs: &Outputs, plan: &Plan, reporter: &Reporter) -> Result<()> {
+    let has_side_effects = plan
+        .program
+        .endpoints()
+        .any(|step| step.policy.side_effects);
+    for output in 1..=plan.side_outputs.len() {
+        if (plan.is_incremental() || has_side_effects && Some(output) == plan.failed_output)
+            && let Some((old, new)) = outputs.move_aside(output)?
+        {
+            let (old, new) = (old.display(), new.display());
+            reporter.say(&format!(
+                "{old} lists records of an earlier run, and has been moved to {new}"
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Under `--resume`, if some step has `--cost`: what the job has spent, and where that is kept.

@@ -22,6 +22,8 @@ pub struct Records {
     /// The rest of a chunk whose first records were skipped by `--resume`.
     remainder: Option<Chunk>,
     records: u64,
+    /// The number of the first record of the input. It is above 0 if earlier runs have finished rounds.
+    first: u64,
     /// How many of the records read so far count for `--limit`. Blank lines do not.
     taken: u64,
     chunks: u64,
@@ -59,6 +61,7 @@ impl Records {
             source,
             remainder: None,
             records: 0,
+            first: 0,
             taken: 0,
             chunks: 0,
             has_ended: false,
@@ -79,6 +82,8 @@ impl Records {
     /// those runs read.
     pub fn skip_to(&mut self, progress: &Progress, plan: &Plan) -> Result<()> {
         let checkpoint = || plan.checkpoint_path().display().to_string();
+        self.first = progress.round_start;
+        self.records = self.first;
         let mut hash = 0;
         while self.records < progress.records
             && let Some(mut chunk) = self.next_chunk(plan)?
@@ -109,7 +114,7 @@ impl Records {
         ensure!(
             (self.records, hash) == (progress.records, progress.input_hash),
             "--resume: the input has changed within its first {} records; to start over, delete {}",
-            progress.records,
+            progress.records - self.first,
             checkpoint(),
         );
         Ok(())
@@ -197,7 +202,7 @@ impl Records {
                     bytes: Bytes::from_static(b"{}"),
                     frames: vec![Frame {
                         range: 0..2,
-                        line: self.records + 1,
+                        line: self.records - self.first + 1,
                         kind: FrameKind::Whole,
                     }],
                     consumed: 0,

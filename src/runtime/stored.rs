@@ -41,14 +41,20 @@ pub fn look_up(file: &mut CacheFile, requests: Vec<NewRequest>, freshness: Fresh
 }
 
 /// Reads the stored mark for each key. The `u64` beside each key and each mark is the position of
-/// its record in the window.
-pub fn read_marks(file: &mut CacheFile, keys: Vec<(u64, FileKey)>) -> Vec<(u64, Option<Vec<u8>>)> {
+/// its record in the window. If the marks `are_needed`, an error is returned, and is no mere warning.
+pub fn read_marks(
+    file: &mut CacheFile,
+    keys: Vec<(u64, FileKey)>,
+    are_needed: bool,
+) -> anyhow::Result<Vec<(u64, Option<Vec<u8>>)>> {
     let (positions, keys): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
-    let mut marks = file.or_warn(|store| store.marks(&keys)).into_iter();
-    positions
-        .into_iter()
-        .map(|position| (position, marks.next().flatten()))
-        .collect()
+    let mut marks = if are_needed {
+        file.store.marks(&keys)?
+    } else {
+        file.or_warn(|store| store.marks(&keys))
+    };
+    marks.resize(keys.len(), None);
+    Ok(positions.into_iter().zip(marks).collect())
 }
 
 /// `None` if the entry is too old, or of no use to this command.

@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{RecvTimeoutError, Sender};
 
 use super::context::{Message, RunContext};
-use crate::output::{Outputs, SaveJob, Saver, Staging, WriteBatch, WriteError};
+use super::mark_log;
+use crate::output::{Failed, NextRun, Outputs, SaveJob, Saver, Staging, WriteBatch, WriteError};
 use crate::pipeline::Event;
 use crate::plan::Plan;
 use crate::threads;
@@ -25,10 +26,7 @@ const LONGEST_HOLD: Duration = Duration::from_secs(5);
 
 pub enum WriterMessage {
     Write(Box<WriteBatch>),
-    Close {
-        is_finished: bool,
-        has_failures: bool,
-    },
+    Close { is_finished: bool, failed: Failed },
 }
 
 /// Each `Write` and `Close` is answered with `Message::Written`.
@@ -48,7 +46,7 @@ pub fn start_writer(
     threads::spawn("writer", move || {
         // The failure of a write that no batch asked for. It is the answer to the next message.
         let mut released = Ok(());
-        let (is_finished, has_failures) = loop {
+        let (is_finished, failed) = loop {
             let message = match writer.release_at() {
                 Some(at) => batches.recv_deadline(at),
                 None => batches.recv().map_err(RecvTimeoutError::from),
@@ -60,19 +58,15 @@ pub fn start_writer(
                 }
                 Ok(WriterMessage::Close {
                     is_finished,
-                    has_failures,
-                }) => break (is_finished, has_failures),
+                    failed,
+                }) => break (is_finished, failed),
                 Err(RecvTimeoutError::Timeout) => released = writer.attempt(Outputs::release),
-                Err(RecvTimeoutError::Disconnected) => break (false, true),
+                Err(RecvTimeoutError::Disconnected) => break (false, Failed::Some),
             }
         };
-        let finished = writer
-            .outputs
-            .finish(is_finished && writer.is_sound, has_failures);
-        if finished.is_ok() && writer.is_sound {
-            store_marks(writer.marks, context);
-        }
-        context.send(Message::Written(released.and(finished)));
+        context.send(Message::Written(
+            released.and(writer.finish(is_finished, failed)),
+        ));
     })?;
     Ok(sender)
 }
@@ -96,9 +90,12 @@ impl Writer {
         let is_overdue = self
             .held_since
             .is_some_and(|since| since.elapsed() >= LONGEST_HOLD);
+        let context = self.context;
         let written = self.attempt(|outputs| {
             outputs.write(&batch.parts, batch.after)?;
-            if is_overdue {
+            if batch.ends_round {
+                end_round(outputs, context)
+            } else if is_overdue {
                 outputs.release()
             } else {
                 Ok(())
@@ -108,6 +105,23 @@ impl Writer {
             self.context.pool.give(part);
         }
         written
+    }
+
+    fn finish(mut self, mut is_finished: bool, failed: Failed) -> Result<(), WriteError> {
+        let context = self.context;
+        let mut ended = Ok(());
+        if is_finished && context.plan.next_run() == NextRun::Appends {
+            // `--limit` moves no mark, so it leaves the round for a later run to finish.
+            is_finished = context.plan.limit.is_none();
+            if is_finished {
+                ended = self.attempt(|outputs| end_round(outputs, context));
+            }
+        }
+        ended.and(self.outputs.finish(is_finished && self.is_sound, failed))?;
+        if self.is_sound {
+            store_marks(self.marks, context)?;
+        }
+        Ok(())
     }
 
     /// Once a write has failed, later ones are dropped. They would leave a gap in the output.
@@ -122,7 +136,7 @@ impl Writer {
         self.is_sound = written.is_ok();
         if self.is_sound && !self.outputs.is_holding() {
             self.held_since = None;
-            store_marks(std::mem::take(&mut self.marks), self.context);
+            store_marks(std::mem::take(&mut self.marks), self.context)?;
         } else if self.context.plan.resume {
             self.held_since.get_or_insert_with(Instant::now);
         }
@@ -140,12 +154,28 @@ impl Writer {
     }
 }
 
-fn store_marks(marks: Vec<([u8; 16], Vec<u8>)>, context: &RunContext) {
-    if !marks.is_empty()
-        && let Some(cache) = &context.cache
-    {
-        cache.call(move |file| file.or_warn(|store| store.set_marks(&marks)));
+/// If the marks of a job that asks only for what is new cannot be stored, the next run would repeat its
+/// items, so that is an error. For any other job it is a warning.
+fn store_marks(marks: Vec<([u8; 16], Vec<u8>)>, context: &RunContext) -> Result<(), WriteError> {
+    let Some(cache) = context.cache.as_ref().filter(|_| !marks.is_empty()) else {
+        return Ok(());
+    };
+    if context.plan.is_incremental() {
+        let stored = cache.call(move |file| file.store.set_marks(&marks));
+        return stored.map_err(WriteError::Failed);
     }
+    cache.call(move |file| file.or_warn(|store| store.set_marks(&marks)));
+    Ok(())
+}
+
+fn end_round(outputs: &mut Outputs, context: &RunContext) -> Result<(), WriteError> {
+    outputs.end_round()?;
+    let cache = context
+        .cache
+        .as_ref()
+        .expect("a job with marks has a cache file");
+    let stored = outputs.store_marks(|path, length| mark_log::store(path, length, cache));
+    stored.map_err(WriteError::Failed)
 }
 
 pub fn start_saver(context: &'static RunContext) -> io::Result<Sender<Vec<SaveJob>>> {

@@ -56,7 +56,8 @@ pub fn classify(options: &HttpOptions) -> OptionClasses<'_> {
             connect_timeout, read_timeout, timeout,
         },
         bulk: BulkOptions {
-            batch, batch_item, batch_results, batch_match, batch_wait: _, next, r#while, max_pages,
+            batch, batch_item, batch_results, batch_match, batch_wait: _, next, r#while, since,
+            max_pages,
         },
         auth: AuthOptions {
             user, auth, netrc: _, bearer, oauth2_token_url, oauth2_client, oauth2_scope: _,
@@ -73,7 +74,7 @@ pub fn classify(options: &HttpOptions) -> OptionClasses<'_> {
         shape_output: names!(
             set select raw response save when public_ips skip_existing each lookup accept miss
             fail_on miss_when fail_when retry_when error_key ignore_errors batch_item batch_results
-            batch_match next merge split r#while
+            batch_match next merge split r#while since
         ),
         bound_to_host: names!(
             header user bearer oauth2_client oauth2_token_url cert query form body data json base_url

@@ -145,7 +145,7 @@ pub struct CacheOptions {
     /// The memory for answers that may be reused
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = size)]
     pub cache_memory: u64,
-    /// Keep answers between runs in this file; needs --cache-ttl, --offline or --changed-only
+    /// Keep answers between runs in this file; needs --cache-ttl, --offline, --changed-only or --since
     #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(own_file))]
     pub cache: Option<PathBuf>,
     /// The most that the cache file holds
@@ -158,7 +158,7 @@ pub struct CacheOptions {
     #[arg(long)]
     pub changed_only: bool,
     /// Read the input files again, or run --null-input again, at this interval
-    #[arg(long, value_name = "DURATION", value_parser = positive_duration, conflicts_with_all = ["resume", "dry_run"])]
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration, conflicts_with = "dry_run")]
     pub poll: Option<Duration>,
 }
 

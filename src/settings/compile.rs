@@ -13,8 +13,8 @@ use super::config::{self, Action, JobFile, WrittenStep};
 use super::constants;
 use super::flags::Flags;
 use super::formats::InputFormat;
-use super::overrides;
 use super::steps::StepCompiler;
+use super::{overrides, reuse};
 use crate::digest;
 use crate::host::Allowance;
 use crate::input::Quoting;
@@ -77,6 +77,13 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches, args: &[OsString]) -> Result<
     added?;
     vault.ensure_commands_are_used()?;
     let program = Program::new(steps);
+    reuse::check_cache_use(&cli.cache, &program)?;
+    ensure!(
+        cli.cache.poll.is_none()
+            || !cli.output.resume
+            || program.endpoints().any(|step| step.is_incremental),
+        "--poll with --resume needs --since"
+    );
 
     let dry_run = cli.sends_nothing();
     let Cli {

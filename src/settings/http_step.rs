@@ -12,17 +12,19 @@ use super::flags::Flags;
 use super::options::HttpOptions;
 use super::question;
 use super::response_use::{Effect, ResponseUse};
+use super::since;
 use crate::expr::{Draft, Expr, Path, Placeholder, Position, Side, Source, Template, Values};
 use crate::host::Origin;
 use crate::operation::{
-    Ask, Changed, CheckFileNames, CheckRoom, Digest, Each, Identify, KeepFilesIfUnchanged, Merge,
-    NameFiles, Operation, Prepare, PublicIps, Replace, RequireObject, Save, Select, Set, Split,
-    Step, TakeAnswers, TakeTurn, Test,
+    Ask, Changed, CheckFileNames, CheckRoom, Digest, Each, FindMark, Identify,
+    KeepFilesIfUnchanged, KeepIfNew, Merge, NameFiles, Operation, Prepare, PublicIps, Replace,
+    RequireObject, Save, Select, Set, Split, Step, TakeAnswers, TakeTurn, Test,
 };
 use crate::output::Staging;
 use crate::request::{RequestTemplate, json_template, origin_of};
 use crate::resolve::{Question, Reading};
 use crate::secret::{Role, Vault};
+use crate::since::SinceRule;
 
 type Operations = Vec<Box<dyn Operation>>;
 
@@ -93,7 +95,8 @@ pub fn compile(
             even_if_answered,
         }));
     }
-    ask(&question, context, &mut operations);
+    let since = since::build(&question.endpoint, context, vault)?;
+    ask(&question, since, context, &mut operations);
     use_answers(&question, &effect, file_name, context, &mut operations);
     step.question = Some(question);
     Ok(operations)
@@ -242,7 +245,12 @@ fn prepare(
 }
 
 /// Adds the operations that wait for the answers, and take them in.
-fn ask(question: &Question, context: &StepContext, operations: &mut Operations) {
+fn ask(
+    question: &Question,
+    since: Option<&'static SinceRule>,
+    context: &StepContext,
+    operations: &mut Operations,
+) {
     if question.has_side_effects() {
         // Where side effects overlap anyway, one repeated key must not hold up the records behind it.
         let endpoint = &question.endpoint;
@@ -253,11 +261,15 @@ fn ask(question: &Question, context: &StepContext, operations: &mut Operations) 
         }
     }
     let splits = matches!(question.reading, Reading::List(_));
-    operations.push(if splits {
-        Box::new(Split)
+    if let Some(rule) = since {
+        operations.push(Box::new(FindMark(rule)));
+        operations.push(Box::new(Split));
+        operations.push(Box::new(KeepIfNew(rule)));
+    } else if splits {
+        operations.push(Box::new(Split));
     } else {
-        Box::new(Ask)
-    });
+        operations.push(Box::new(Ask));
+    }
     if splits && context.cli.compares_records() {
         operations.push(Box::new(Identify::Item));
     }
@@ -423,6 +435,7 @@ pub fn only_record_values(template: Template, names_file: bool) -> Result<Templa
             Source::Filename
             | Source::Match
             | Source::Cursor
+            | Source::Since
             | Source::Page
             | Source::Offset
             | Source::Paged(_)

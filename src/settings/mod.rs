@@ -17,6 +17,7 @@ mod paging;
 mod question;
 mod response_use;
 mod reuse;
+mod since;
 mod steps;
 mod values;
 

@@ -181,6 +181,11 @@ pub struct BulkOptions {
     /// End the pages with the first for which this is false, such as '.has_more'
     #[arg(long = "while", value_name = "EXPR")]
     pub r#while: Option<String>,
+    /// Ask only for what is new: the greatest EXPR of the items is the next run's ${@since}
+    ///
+    /// It needs --split and --cache. With @cursor, the next run goes on from the last cursor or link instead.
+    #[arg(long, value_name = "EXPR", conflicts_with = "batch")]
+    pub since: Option<String>,
 
     /// The most pages for one record [default: 1000, or none with --split]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]

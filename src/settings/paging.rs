@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::options::HttpOptions;
+use super::since::CURSOR;
 use crate::expr::{Expr, Side, Source};
 use crate::fetch::Paging;
 use crate::request::RequestTemplate;
@@ -77,6 +78,7 @@ pub fn build(
             .map(|text| Expr::condition(text, Side::Job, vault))
             .transpose()
             .context("--while")?,
+        keeps_cursor: bulk.since.as_deref() == Some(CURSOR),
         max_pages: bulk.max_pages.or(default_max_pages),
         lists,
         streams,

@@ -128,6 +128,7 @@ pub fn build(
         client,
         guard,
         paging,
+        is_incremental: options.bulk.since.is_some(),
         rules,
         staging,
     };

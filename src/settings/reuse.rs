@@ -7,11 +7,12 @@ use anyhow::{Context, Result, ensure};
 use http::header::SET_COOKIE;
 
 use super::classes::classify;
+use super::cli::CacheOptions;
 use super::constants;
 use super::context::StepContext;
 use crate::digest;
 use crate::fetch::Endpoint;
-use crate::plan::CompiledStep;
+use crate::plan::{CompiledStep, Program};
 use crate::resolve::{Question, Reuse};
 use crate::response::Meaning;
 use crate::secret::{Role, Vault};
@@ -24,11 +25,9 @@ pub fn build(endpoint: &Endpoint, context: &StepContext, vault: &Vault) -> Resul
     let cache = &context.cli.cache;
     let network = &options.network;
     let ttl = options.reuse.cache_ttl;
-    let uses_cache_file = cache.cache.is_some() && !side_effects && !endpoint.streams();
-    ensure!(
-        !uses_cache_file || ttl.is_some() || cache.offline || cache.changed_only,
-        "--cache needs --cache-ttl, such as 7d, or --offline or --changed-only"
-    );
+    let uses_cache_file = cache.cache.is_some()
+        && can_be_cached(endpoint)
+        && (ttl.is_some() || cache.offline || cache.changed_only);
     let certificate = network
         .cert
         .as_ref()
@@ -114,6 +113,29 @@ pub fn build(endpoint: &Endpoint, context: &StepContext, vault: &Vault) -> Resul
         keeps_receipts: side_effects
             && (context.cli.output.resume || context.cli.output.failed.is_some()),
     })
+}
+
+fn can_be_cached(endpoint: &Endpoint) -> bool {
+    !endpoint.policy.side_effects && !endpoint.streams()
+}
+
+/// Refuses a cache file that a step would leave unused for lack of a lifetime, unless the file has
+/// another use.
+pub fn check_cache_use(cache: &CacheOptions, program: &Program) -> Result<()> {
+    let has_other_use =
+        cache.offline || cache.changed_only || program.endpoints().any(|step| step.is_incremental);
+    if cache.cache.is_none() || has_other_use {
+        return Ok(());
+    }
+    let mut questions = program
+        .steps
+        .iter()
+        .filter_map(|step| step.question.as_ref());
+    ensure!(
+        questions.all(|one| one.reuse.ttl.is_some() || !can_be_cached(&one.endpoint)),
+        "--cache needs --cache-ttl, such as 7d, for each lookup; or else --offline, --changed-only or --since"
+    );
+    Ok(())
 }
 
 /// The texts that decide where the pages end, and so what the answer is. These texts are part of

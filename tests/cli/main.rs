@@ -11,6 +11,7 @@ mod long_jobs;
 mod manual;
 mod metered;
 mod recipes;
+mod since;
 mod split;
 mod stalls;
 mod support;

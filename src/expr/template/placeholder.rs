@@ -40,6 +40,7 @@ pub enum Source {
     Match,
     Uuid,
     Cursor,
+    Since,
     Page,
     Offset,
     /// A jq expression that reads `$page` or `$offset`, and so is run again for each page.
@@ -61,6 +62,7 @@ impl Source {
             "@match" => Self::Match,
             "@uuid" => Self::Uuid,
             "@cursor" => Self::Cursor,
+            "@since" => Self::Since,
             "@page" => Self::Page,
             "@offset" => Self::Offset,
             _ => return None,
@@ -104,7 +106,7 @@ impl Source {
     pub fn is_late(&self) -> bool {
         matches!(
             self,
-            Self::Uuid | Self::Cursor | Self::Page | Self::Offset | Self::Batch
+            Self::Uuid | Self::Cursor | Self::Since | Self::Page | Self::Offset | Self::Batch
         )
     }
 
@@ -223,6 +225,8 @@ pub struct LateValues<'a> {
     pub uuids: Option<Uuids>,
     /// The cursor of the page, as JSON.
     pub cursor: Option<&'a [u8]>,
+    /// The value of `${@since}`, as JSON. It is `None` where the request is not built to be sent.
+    pub since: Option<&'a [u8]>,
     /// The values of the batch, each as JSON.
     pub batch: &'a [Bytes],
     pub page: PageCount,
@@ -397,6 +401,13 @@ impl Placeholder {
                 let first =
                     self.computed(Some(Value::Json(json::NULL.into())), Variables::default())?;
                 return self.write_or_leave_empty(first.filter(|value| !value.is_null()), out);
+            }
+            // The mark's key is made from the request, so the key must hold nothing of the mark.
+            Source::Since if late.is_key => return Ok(()),
+            Source::Since => {
+                let since = late.since.map(|since| Value::Json(since.into()));
+                let value = self.computed(since, Variables::default())?;
+                return self.write_or_leave_empty(value.filter(|value| !value.is_null()), out);
             }
             Source::Cursor => late.cursor.map(|cursor| Value::Json(cursor.into())),
             _ => late.uuids.map(|uuids| {

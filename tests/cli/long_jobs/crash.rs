@@ -16,7 +16,7 @@ const RECORDS: usize = 120;
 const JOBS: usize = 4;
 const OUTPUTS: [&str; 3] = ["out", "failed", "unmatched"];
 
-fn rounds() -> u64 {
+pub fn rounds() -> u64 {
     std::env::var("ENRICH_CRASH_ROUNDS").map_or(4, |rounds| rounds.parse().unwrap())
 }
 

@@ -169,3 +169,19 @@ fn a_stored_restart_goes_on_at_its_step_and_at_its_page() {
         Some("9a275522-c0b8-42fb-a7b9-02e40c4fd8fd")
     );
 }
+
+#[test]
+fn its_cache_takes_a_mark_and_keeps_its_answers() {
+    let (dir, list) = (fixture("first-release"), Server::always(Reply::json("[7]")));
+    for printed in ["7\n", ""] {
+        dir.enrich(&["-n", &list.url("/?since=${@since}"), "--split", "."])
+            .args(&["--since", ".", "--cache", "answers.cache"])
+            .run()
+            .assert_code(0)
+            .assert_stdout(printed);
+    }
+    let command = dir.enrich(&["http://lookup.invalid/${.k}", "-s", "r"]);
+    let command = command.args(&["--cache", "answers.cache", "--offline"]);
+    let output = command.stdin(records(1..=2)).run();
+    output.assert_code(0).assert_stdout(enriched(1..=2));
+}

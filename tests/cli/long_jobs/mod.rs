@@ -11,6 +11,7 @@ mod reports;
 mod resume;
 mod side_effects;
 mod signals;
+mod start_over;
 mod terminal;
 mod upserts;
 
@@ -18,6 +19,7 @@ use std::ops::RangeInclusive;
 
 use serde_json::json;
 
+pub use self::crash::rounds as crash_rounds;
 use crate::support::{Latch, Reply, Request, Scratch, Server};
 
 /// `{"k":1}` and so on, a line each.

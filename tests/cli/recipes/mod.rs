@@ -4,6 +4,7 @@ mod addresses;
 mod lists;
 mod lookups;
 mod models;
+mod nightly;
 mod storing;
 mod writes;
 

@@ -39,7 +39,6 @@ fn an_export_goes_on_from_the_page_that_failed() {
         .run()
         .assert_refused("--resume");
     run().assert_code(0);
-    run().assert_code(0).assert_stderr_has("already done");
     assert_eq!(written(&dir), items(0..10));
     assert_eq!(
         server.targets().join("").replace("/10?page=", ""),

@@ -120,15 +120,21 @@ fn items_that_are_inserted_make_no_write_repeat_however_often_the_job_stops() {
 }
 
 #[test]
-fn a_job_whose_list_had_shifted_never_ends_with_exit_0() {
+fn a_job_whose_list_had_shifted_ends_with_exit_0_only_once_it_has_started_over() {
     let shop = Shop::with_items(6);
     let steps = [shop.lists()[0].clone()];
     shop.job(&steps).args(&["--limit", "2"]).run();
     shop.insert_at_start(1);
-    for _ in 0..2 {
-        let output = shop.job(&steps).run();
+    for limit in ["3", "100"] {
+        let output = shop.job(&steps).args(&["--limit", limit]).run();
         output.assert_code(1).assert_stderr_has(CHANGED);
     }
+    // The job has finished, so this run starts it over, and its output is exact.
+    shop.job(&steps).run().assert_code(0);
+    let mut written = shop.written();
+    written.sort();
+    written.dedup();
+    assert_eq!((written.len(), shop.written().len()), (7, 7));
 }
 
 #[test]

@@ -1,0 +1,134 @@
+//! Follows listings through the window: gives each its mark, and makes the new mark
+//! once its last item has been committed.
+
+use std::collections::HashMap;
+
+use super::execution::{Execution, State};
+use crate::cache::FileKey;
+use crate::capsule::Location;
+use crate::expr::{Values, push_bytes};
+use crate::failure::{Failure, Kind};
+use crate::operation::{Record, Slot, Workspace};
+use crate::plan::Plan;
+use crate::since::{ListingPart, ListingRole, LogLine, UnfinishedListings};
+
+/// The record's part in a listing, if the record is at the step that asks for that listing's list.
+pub fn asked_by(record: &Record) -> Option<&ListingPart> {
+    let question = record.step.question.as_ref()?;
+    let part = record.listing.as_deref()?;
+    question.endpoint.is_incremental.then_some(part)
+}
+
+/// What the listings of a round begin with.
+#[derive(Default)]
+pub struct ListingStarts {
+    /// Each mark as this round first read it. Two records with the same request must get the same
+    /// items, however far the first has come when the second asks.
+    marks: HashMap<FileKey, Option<Vec<u8>>>,
+    unfinished: UnfinishedListings,
+}
+
+impl ListingStarts {
+    pub fn new(unfinished: UnfinishedListings) -> Self {
+        Self {
+            marks: HashMap::new(),
+            unfinished,
+        }
+    }
+
+    /// Forgets the marks of a round that has ended.
+    pub fn end_round(&mut self) {
+        self.marks.clear();
+    }
+
+    /// Gives the record's listing its mark, and the record's request the value of `${@since}`.
+    pub fn begin(
+        &mut self,
+        execution: &mut Execution,
+        stored: Option<Vec<u8>>,
+        workspace: &mut Workspace,
+    ) {
+        let part = execution.record.listing.as_ref();
+        let mut listing = part.expect("the record waits for its mark").listing();
+        let stored = self.marks.entry(listing.key).or_insert(stored);
+        if let Err(error) = listing.begin(stored.as_deref()) {
+            let cause = format!("its mark in the cache file is damaged ({error})");
+            let failure =
+                Failure::new(Kind::Input, cause).with_hint("another --cache-scope starts afresh");
+            drop(listing);
+            return execution.proceed_with_failure(failure, workspace);
+        }
+        if let Some(lines) = self.unfinished.remove(&listing.id) {
+            listing.replay(lines);
+        }
+        if let Some(Slot::Unanswered(request)) = execution.record.answers.slots.first_mut() {
+            let mut filled = request.values.bytes().to_vec();
+            push_bytes(&mut filled, listing.value().as_bytes());
+            request.values = Values::new(&filled);
+        }
+        execution.state = State::CanProceed;
+    }
+}
+
+/// What has been committed of the listings. A listing's records are committed together: the
+/// descendants of each item before that item, and the parent last.
+#[derive(Default)]
+pub struct ListingCommits {
+    /// Under `--resume`, the next lines for the mark log.
+    pub log: Vec<u8>,
+    pub warnings: Vec<String>,
+    /// Descendants of an item have been committed, and the item itself has not.
+    pub is_inside_item: bool,
+    /// One of those descendants is lost.
+    has_lost_descendant: bool,
+    /// The log has the heading of the current listing.
+    has_heading: bool,
+}
+
+impl ListingCommits {
+    /// `is_lost` says that the record has failed, and that no output shows that. Returns the
+    /// listing's new mark, if the record is its last.
+    pub fn commit(
+        &mut self,
+        part: &ListingPart,
+        location: &Location,
+        is_lost: bool,
+        plan: &Plan,
+    ) -> Option<(FileKey, Vec<u8>)> {
+        let mut listing = part.listing();
+        let is_lost = is_lost || self.has_lost_descendant;
+        self.is_inside_item = matches!(part.role, ListingRole::Descendant);
+        self.has_lost_descendant = self.is_inside_item && is_lost;
+        match &part.role {
+            ListingRole::Descendant => None,
+            ListingRole::Item { digest, value } => {
+                if is_lost {
+                    listing.lose(*digest);
+                }
+                if plan.resume {
+                    if !std::mem::replace(&mut self.has_heading, true) {
+                        let heading = listing.heading(location.number);
+                        heading.append_to(&mut self.log);
+                    }
+                    LogLine::Item(*digest, value.clone()).append_to(&mut self.log);
+                    if is_lost {
+                        LogLine::Lost(*digest).append_to(&mut self.log);
+                    }
+                }
+                None
+            }
+            ListingRole::Parent => {
+                self.has_heading = false;
+                if let Some(reason) = listing.obstacle(plan.secrets) {
+                    self.warnings
+                        .push(format!("{location}: its mark stays, {reason}"));
+                }
+                // Under `--resume` the mark goes into the log, and moves when the round is finished.
+                if plan.dry_run || plan.limit.is_some() && !plan.resume {
+                    return None;
+                }
+                Some((listing.key, listing.new_mark(plan.secrets)?))
+            }
+        }
+    }
+}
