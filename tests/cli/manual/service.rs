@@ -30,6 +30,7 @@ pub fn answer(request: &Request) -> Reply {
         ["orders", "1", "lines"] => json!({"data": [{"sku": "tea"}]}),
         ["orders", "2", "lines"] => json!({"data": [{"sku": "tea"}, {"sku": "jam"}]}),
         ["orders", "3", "lines"] => json!({"data": [{"sku": "jam"}]}),
+        ["payments"] => payments(request.query("updated_from")),
         ["invoices", _] => return Reply::bytes("application/pdf", "%PDF"),
         ["contacts"] => return new_contact(&request.json()),
         ["customers", "by-email", _] if is_first => return Reply::status(404),
@@ -76,6 +77,20 @@ fn orders(request: &Request) -> Value {
         "2" => json!({"data": [order(3, 45, "Ulm")]}),
         _ => json!({"data": []}),
     }
+}
+
+/// The third payment is made between the first run, which sends no time, and the second.
+fn payments(updated_from: Option<String>) -> Value {
+    let [first, second, third] = [
+        json!({"id": 1, "updated_at": "2026-03-01T09:00:00Z"}),
+        json!({"id": 2, "updated_at": "2026-03-01T17:30:00Z"}),
+        json!({"id": 3, "updated_at": "2026-03-02T08:15:00Z"}),
+    ];
+    let Some(time) = updated_from else {
+        return json!({"data": [first, second]});
+    };
+    assert_eq!(second["updated_at"], time);
+    json!({"data": [second, third]})
 }
 
 fn new_contact(body: &Value) -> Reply {
