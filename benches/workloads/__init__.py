@@ -33,6 +33,7 @@ WORKLOADS: dict[str, Callable[[Bench], Result]] = {
     "batch": metered.batch,
     "cache": long_jobs.cache,
     "cache-million": long_jobs.cache_of_a_million,
+    "once-million": long_jobs.once_of_a_million,
     "resume": long_jobs.resume,
     "save": flows.save,
     "jq-memory": flows.jq_memory,

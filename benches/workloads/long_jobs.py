@@ -86,3 +86,34 @@ def resume(bench: Bench) -> Result:
     plain, resumable = bench.medians(to_file(), to_file("--resume"))
     to_file("--resume").check(source.expected, output)
     return Result([Figure("time against no checkpoint", resumable.seconds / plain.seconds, TIMES, "at most", 1.10)])
+
+
+def once_of_a_million(bench: Bench) -> Result:
+    """`--once` with 1,000,000 keys in the cache file"""
+    million = inputs.keys(1_000_000)
+    full, empty = (CacheFile(bench, name) for name in ("full", "empty"))
+
+    def send(file: CacheFile, source: Path, *options: Argument) -> Command:
+        url = f"{bench.nginx.origin}/ip/${{.ip}}"
+        return Command([bench.binary, url, "--cache", file.files[0], "--select", ".", *options], source)
+
+    with bench.nginx.traffic() as first:
+        filling = send(full, million.path, "--once", ".ip", "-j", 64).cost()
+    with bench.nginx.traffic() as second:
+        skipping = send(full, million.path, "--once", ".ip", "-j", 64).cost()
+    size = full.size()
+    # The time makes the key new in each run, so that each run sends its record and stores a key.
+    full_ms, empty_ms = start_to_exit(
+        *(send(file, inputs.keys(1).path, "--once", "[.ip, now]") for file in (full, empty))
+    )
+    for file in (full, empty):
+        file.remove()
+    return Result(
+        [
+            Figure("one record: time against a file with none of them", full_ms / empty_ms, TIMES, "at most", 2),
+            Figure("requests in two runs", first.requests + second.requests, COUNT, "exactly", million.records),
+            Figure("records a second, sending", million.records / filling.seconds, COUNT),
+            Figure("records a second, skipping", million.records / skipping.seconds, COUNT),
+            Figure("bytes in the file for each key", size / million.records, COUNT),
+        ]
+    )

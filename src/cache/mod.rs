@@ -1,8 +1,10 @@
-//! The cache file: answers, marks and quotas in one SQLite database, shared between processes.
+//! The cache file: answers, marks, quotas and the keys of `--once` in one SQLite database, shared between processes.
 
 mod codec;
 mod file;
 mod marks;
+mod once;
+mod run_lock;
 mod spending;
 mod store;
 mod tables;
@@ -12,5 +14,6 @@ mod thread;
 
 pub use self::codec::{FileKey, StoredAnswer};
 pub use self::marks::{Mark, RecentMarks, StoredMark};
+pub use self::once::{ClaimResult, ClaimTransaction};
 pub use self::store::Store;
 pub use self::thread::{CacheFile, CacheThread};

@@ -16,7 +16,8 @@ const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS spending (
     PRIMARY KEY (quota, serial)
 ) WITHOUT ROWID";
 
-fn now() -> i64 {
+/// Milliseconds since 1970.
+pub fn now() -> i64 {
     SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .unwrap_or_default()

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 
 use super::codec::{self, FileKey, StoredAnswer};
+use super::once::{ClaimResult, ClaimTransaction};
+use super::run_lock::RunLock;
 use super::tables::{self, Tables};
 use super::{file, spending};
 
@@ -16,6 +18,8 @@ pub struct Store {
     max_entry: usize,
     /// The open tables, or `None` after [`Store::close`].
     tables: Option<Tables>,
+    /// It is taken when the run first claims a key.
+    run_lock: Option<RunLock>,
 }
 
 impl Store {
@@ -29,6 +33,7 @@ impl Store {
             path: path.to_owned(),
             max_entry: (max_bytes / 2).min(tables::MAX_ROW) as usize,
             tables: Some(tables),
+            run_lock: None,
         })
     }
 
@@ -93,10 +98,36 @@ impl Store {
             .collect())
     }
 
+    /// Returns once what the transaction has changed would survive `kill -9`.
+    pub fn claim(&mut self, transaction: &ClaimTransaction) -> anyhow::Result<Vec<ClaimResult>> {
+        if transaction.is_dry_run {
+            return self.with_tables(|tables| transaction.read(&tables.connection));
+        }
+        let path = self.path.clone();
+        let lock = match self.run_lock.take() {
+            Some(lock) => lock,
+            None => self.with_tables(|tables| {
+                tables.exclusively(|connection| Ok(ClaimTransaction::begin_run(connection, &path)))
+            })??,
+        };
+        let results = self.with_tables(|tables| {
+            tables.exclusively(|connection| transaction.apply(connection, &lock))
+        });
+        self.run_lock = Some(lock);
+        results
+    }
+
     /// Closes the file. If no other process has it open, SQLite's journal files are removed. Any
     /// later use of this store fails.
     pub fn close(&mut self) {
-        if let Some(tables) = self.tables.take() {
+        if let Some(mut tables) = self.tables.take() {
+            if let Some(lock) = self.run_lock.take() {
+                // If this fails the lock's file stays, and the next run uses it.
+                let _ = tables.exclusively(|_| {
+                    lock.remove();
+                    Ok(())
+                });
+            }
             tables.close();
         }
     }

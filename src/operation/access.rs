@@ -19,6 +19,8 @@ pub struct Access<'a> {
     pub judges_answers: bool,
     /// The operation takes the record out of the stream, so that no later step sees it.
     pub ends_record: bool,
+    /// The operation waits for a claim on a key.
+    pub claims: bool,
     /// The operation may return [`super::Flow::Wait`].
     pub waits: bool,
     /// The operation waits for the answers to the step's requests, if the step has any.

@@ -44,6 +44,9 @@ pub enum Wait {
     Turn { is_strict: bool },
     /// The record waits until it holds the keys of its last [`super::Lock`]. Its turn must come first.
     Lock,
+    /// The record waits until it has claimed the [`super::OnceKey`] of its last lock. The step is skipped
+    /// if that key's side effect has been carried out.
+    Claim,
     /// The record waits until the mark of its listing has been read from the cache file.
     Mark,
     /// The record waits until its requests have their outcomes.

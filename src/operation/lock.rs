@@ -1,6 +1,9 @@
 //! What a record holds while other records with an equal key must wait for it.
 
+use std::time::Duration;
+
 use super::step::Step;
+use crate::cache::FileKey;
 use crate::resolve::MemoryKey;
 
 /// Keys that only one record at a time may hold.
@@ -14,4 +17,29 @@ pub struct Lock {
     pub last_step: usize,
     /// The record or its items may have sent a side effect while it held the keys.
     pub has_written: bool,
+    pub once: Option<OnceKey>,
+}
+
+/// The key of a record whose side effect must be sent only once for each key.
+pub struct OnceKey {
+    pub key: FileKey,
+    /// For how long a side effect counts, unless that is for ever.
+    pub lifetime: Option<Duration>,
+    /// The record has claimed the key, and must give it back.
+    pub is_claimed: bool,
+    /// The service has done what the record asked.
+    pub is_carried_out: bool,
+}
+
+impl Lock {
+    pub fn new(keys: Vec<MemoryKey>, step: &'static Step, last_step: usize) -> Self {
+        Self {
+            keys,
+            awaited: 0,
+            step,
+            last_step,
+            has_written: false,
+            once: None,
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! A record, as the operations see it.
 
 use super::answers::Answers;
-use super::lock::Lock;
+use super::lock::{Lock, OnceKey};
 use super::step::Step;
 use super::step_set::StepSet;
 use crate::cache::Mark;
@@ -92,6 +92,15 @@ impl Record {
         self.has_failed = parent.has_failed;
         self.has_cleared_errors = parent.has_cleared_errors;
         self.has_credential = parent.has_credential;
+    }
+
+    /// The record's key at its current step, if that step sends only once for each key.
+    pub fn once_key(&mut self) -> Option<&mut OnceKey> {
+        let lock = self
+            .locks
+            .last_mut()
+            .filter(|lock| lock.step.index == self.step.index)?;
+        lock.once.as_mut()
     }
 
     /// Notes a problem, unless this step has had the same one already.

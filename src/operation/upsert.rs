@@ -39,13 +39,9 @@ impl Operation for LockLookups {
         // Under `--each` a record may ask twice for one thing.
         keys.sort_unstable();
         keys.dedup();
-        record.locks.push(Lock {
-            keys,
-            awaited: 0,
-            step: record.step,
-            last_step: self.last_write,
-            has_written: false,
-        });
+        record
+            .locks
+            .push(Lock::new(keys, record.step, self.last_write));
         Ok(Flow::Wait(Wait::Lock))
     }
 }

@@ -76,7 +76,11 @@ impl Asker {
             return false;
         }
         self.waiting[question.step()] -= 1;
-        window.execution(position).state = State::CanProceed;
+        let execution = window.execution(position);
+        execution.state = State::CanProceed;
+        if question.has_side_effects() {
+            execution.note_outcomes();
+        }
         true
     }
 

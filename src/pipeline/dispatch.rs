@@ -43,7 +43,12 @@ impl Dispatch<'_> {
     pub fn release_batches(&mut self, now: Instant) -> Option<Instant> {
         let intake = self.intake;
         let program = &self.plan.program;
-        let Driver { window, asker, .. } = self.driver;
+        let Driver {
+            window,
+            asker,
+            claims,
+            ..
+        } = self.driver;
         let is_reading_cache = asker.resolver.cache_queue.is_busy();
         // Requests that the cache file cannot answer will join the batches, so the batches wait
         // while that file is being read. They do not wait if memory is short, since that may hold
@@ -67,6 +72,7 @@ impl Dispatch<'_> {
         asker.resolver.release_batches(|step, due| {
             let has_all_values = (intake.has_ended || intake.is_between_rounds)
                 && !is_reading_cache
+                && !claims.is_granting()
                 && window.is_empty_before(program.stage_of(step))
                 && asker.waiting[..step].iter().all(|records| *records == 0);
             let due = intake.busy_at.map_or(due, |at| due.max(at + BUSY_INPUT));
@@ -168,6 +174,7 @@ impl Dispatch<'_> {
             window,
             asker,
             side_effects,
+            claims,
             ..
         } = &*self.driver;
         let stages = (0..=window.oldest_stage()).rev();
@@ -176,7 +183,8 @@ impl Dispatch<'_> {
             more_to_come: !self.intake.has_ended
                 || !window.is_empty_before(window.oldest_stage())
                 || asker.resolver.holds_requests()
-                || side_effects.holds_jobs(),
+                || side_effects.holds_jobs()
+                || claims.has_waiters(),
             open: stages
                 .map(|stage| window.oldest_in(stage)..window.end_of(stage))
                 .collect(),

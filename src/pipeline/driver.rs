@@ -5,7 +5,8 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::Instant;
 
 use super::asker::Asker;
-use super::earlier::EarlierRuns;
+use super::claims::{Claims, LONGEST_WAIT};
+use super::earlier::{EarlierRuns, repeat_warning};
 use super::entries::EntryBuilder;
 use super::execution::State;
 use super::kept_lookups::KeptLookups;
@@ -17,7 +18,7 @@ use super::side_effects::SideEffects;
 use super::splitting::Splitting;
 use super::turns::Turns;
 use super::window::{Window, WindowEntry};
-use crate::cache::{FileKey, StoredMark};
+use crate::cache::{ClaimResult, FileKey, StoredMark};
 use crate::failure::{Failure, Kind};
 use crate::input::FrameKind;
 use crate::operation::{Lock, Slot, Wait};
@@ -34,6 +35,7 @@ pub struct Driver {
     pub side_effects: SideEffects,
     turns: Turns,
     locks: Locks,
+    pub claims: Claims,
     lookups: KeptLookups,
     pub earlier: EarlierRuns,
     pub listings: ListingStarts,
@@ -77,6 +79,7 @@ impl Driver {
             side_effects: SideEffects::new(plan),
             turns: Turns::default(),
             locks: Locks::default(),
+            claims: Claims::new(plan),
             lookups: KeptLookups::default(),
             listings: ListingStarts::new(std::mem::take(&mut earlier.listings)),
             earlier,
@@ -133,7 +136,7 @@ impl Driver {
                 let execution = self.window.execution(position);
                 let lock = execution.record.locks.remove(index);
                 self.lookups.note(execution, lock.step, true);
-                self.release(&lock);
+                self.release(&lock, now);
                 continue;
             }
             if execution.is_ready() {
@@ -164,6 +167,7 @@ impl Driver {
                     self.locks.ask(self.window.execution(position), position)
                 }
                 State::Needs(Wait::Mark) => self.read_mark(position),
+                State::Needs(Wait::Claim) => self.claim(position, now),
                 State::Needs(Wait::Answers) => self.ask(position, now),
                 State::Needs(Wait::Items) => self.begin_split(position),
                 State::Needs(Wait::Files { overwrite }) => self.save(position, overwrite),
@@ -174,6 +178,7 @@ impl Driver {
                 }
                 State::CanProceed => self.proceed(position),
                 State::Locked
+                | State::Claiming
                 | State::Asking(_)
                 | State::ReadingMark
                 | State::Saving
@@ -246,8 +251,61 @@ impl Driver {
         self.asker.ask(&mut self.window, position, now);
     }
 
+    fn claim(&mut self, position: u64, now: Instant) {
+        let execution = self.window.execution(position);
+        // If the key is done, this record's own request did that, and the record must get its answer.
+        if self.earlier.has_receipt(execution) {
+            execution.state = State::CanProceed;
+            return;
+        }
+        execution.state = State::Claiming;
+        let step = execution.step();
+        let once = execution.record.once_key().expect("a claim follows a lock");
+        if let Some(result) = self.claims.ask(step, once, position, now) {
+            self.take_claim(position, result);
+        }
+    }
+
+    pub fn claimed(&mut self, step: usize, results: Vec<ClaimResult>, now: Instant) {
+        for (position, result) in self.claims.answered(step, results, now) {
+            self.take_claim(position, result);
+            self.advance(position, now);
+        }
+    }
+
+    fn take_claim(&mut self, position: u64, result: ClaimResult) {
+        let execution = self.window.execution(position);
+        let workspace = &mut self.builder.workspace;
+        match result {
+            ClaimResult::Done(_) => execution.skip_step(workspace),
+            ClaimResult::Granted { is_repeat } => {
+                // A record that this job may have sent is named when it asks.
+                if is_repeat && !self.earlier.may_have_sent(execution.location()) {
+                    self.warnings.push(repeat_warning(execution.location()));
+                }
+                execution
+                    .record
+                    .once_key()
+                    .expect("a claim follows a lock")
+                    .is_claimed = true;
+                execution.proceed(workspace);
+            }
+            ClaimResult::Held => {
+                let cause = format!(
+                    "not sent, since another run has been sending for the same value for {} minutes",
+                    LONGEST_WAIT.as_secs() / 60
+                );
+                execution.proceed_with_failure(Failure::new(Kind::Outage, cause), workspace);
+            }
+        }
+        self.window.reweigh(position);
+    }
+
     /// Gives the keys of a lock to the records that wait for them.
-    pub fn release(&mut self, lock: &Lock) {
+    pub fn release(&mut self, lock: &Lock, now: Instant) {
+        if let Some(once) = &lock.once {
+            self.claims.end(lock.step, once, now);
+        }
         if lock.has_written {
             for key in &lock.keys {
                 self.asker.resolver.forget(key);

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::execution::Execution;
 use super::side_effect_log::{is_receipt_of, leaves_in_doubt};
 use super::snapshot::Snapshot;
-use crate::capsule::json;
+use crate::capsule::{Location, json};
 use crate::expr::Uuids;
 use crate::operation::{Slot, Workspace};
 use crate::output::{ItemPosition, Progress, item_numbers};
@@ -101,7 +101,7 @@ impl EarlierRuns {
         };
         if !kept.is_final && !own().any(is_of_write) {
             let location = execution.location();
-            if self.sent_before >= Some(location.number) {
+            if self.may_have_sent(location) {
                 warnings.push(format!(
                     "{location}: its write may have been sent before the stop, so it is looked up again"
                 ));
@@ -109,6 +109,24 @@ impl EarlierRuns {
             return None;
         }
         Snapshot::deserialize(&kept.snapshot).ok()
+    }
+
+    /// Whether an earlier run of this job may have sent a side effect for the record.
+    pub fn may_have_sent(&self, location: &Location) -> bool {
+        self.sent_before >= Some(location.number)
+    }
+
+    /// Whether the record has a receipt for its current step, in the journal or in its `_enrich`.
+    pub fn has_receipt(&self, execution: &Execution) -> bool {
+        let question = execution.step().question();
+        let is_own = |entry: &JournalEntry| {
+            entry.step == question.step() && entry.input == execution.input_hash()
+        };
+        let is_of_step = |receipt: &Receipt| receipt.template_hash == template_hash(question, None);
+        let entries = self.entries.get(&execution.location().number);
+        let log = execution.side_effects.as_ref();
+        entries.is_some_and(|entries| entries.iter().any(is_own))
+            || log.is_some_and(|log| log.is_unedited && log.carried.iter().any(is_of_step))
     }
 
     /// Gives an id to each side effect that the record is about to ask for. A side effect that an
@@ -169,7 +187,7 @@ impl EarlierRuns {
                 None => request.side_effect = Some(id.into()),
             }
         }
-        let may_be_repeat = self.sent_before.is_some_and(|last| location.number <= last);
+        let may_be_repeat = self.may_have_sent(location);
         if !may_be_repeat || question.endpoint.rules.is_secret || !answers.has_unanswered() {
             return None;
         }
@@ -182,9 +200,7 @@ impl EarlierRuns {
                 return None;
             }
         }
-        Some(format!(
-            "{location}: its request may have been sent before the stop, and is sent again"
-        ))
+        Some(repeat_warning(location))
     }
 
     fn take(
@@ -259,6 +275,10 @@ fn is_cancelled(entry: &JournalEntry, stopped_at: &[u64]) -> bool {
     };
     let is_in_doubt = receipt.failure.as_ref().is_some_and(leaves_in_doubt);
     !receipt.acted && (entry.item == stopped_at || !is_in_doubt)
+}
+
+pub fn repeat_warning(location: &Location) -> String {
+    format!("{location}: its request may have been sent before the stop, and is sent again")
 }
 
 fn has_shifted(positions: &[ItemPosition]) -> bool {

@@ -60,6 +60,8 @@ pub enum State {
     Needs(Wait),
     /// An earlier record holds a key of the record's last lock.
     Locked,
+    /// The cache file has yet to say whether the record may have its key.
+    Claiming,
     ReadingMark,
     Asking(Asking),
     Saving,
@@ -298,6 +300,24 @@ impl Execution {
     pub fn proceed_with_failure(&mut self, failure: Failure, workspace: &mut Workspace) {
         let fate = self.fail(self.step(), failure, workspace);
         self.go_on_unless(fate, workspace);
+    }
+
+    /// Skips the step whose operation waited.
+    pub fn skip_step(&mut self, workspace: &mut Workspace) {
+        self.end_step(self.step(), StepResult::Skipped);
+        self.run(workspace);
+    }
+
+    /// Notes whether the service has done all that the current step asked. It may have, though the
+    /// step fails on the answers.
+    pub fn note_outcomes(&mut self) {
+        let answers = &self.record.answers;
+        let acted = |log: &SideEffectLog| log.acted() - log.acted_before(self.record.step.index);
+        let is_carried_out = answers.failure().is_none()
+            || self.side_effects.as_deref().map_or(0, acted) >= answers.slots.len();
+        if let Some(once) = self.record.once_key() {
+            once.is_carried_out |= is_carried_out;
+        }
     }
 
     fn go_on_unless(&mut self, fate: Option<Fate>, workspace: &mut Workspace) {

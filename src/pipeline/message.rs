@@ -1,7 +1,7 @@
 //! What the pipeline is told, and what it asks to have done.
 
 use super::scanner::ScannedChunk;
-use crate::cache::FileKey;
+use crate::cache::{ClaimResult, ClaimTransaction, FileKey};
 use crate::capsule::Location;
 use crate::failure::Failure;
 use crate::host::Origin;
@@ -18,6 +18,8 @@ pub enum Event {
     CacheRead(Findings),
     /// For each position in the window, the mark that the cache file has.
     MarksRead(Vec<(u64, Option<Vec<u8>>)>),
+    /// The results of the transaction that the step of this index has asked.
+    Claimed(usize, Vec<ClaimResult>),
     Saved(Vec<(u64, Result<(), SaveError>)>),
     /// The oldest batch under way has been written.
     Written,
@@ -30,6 +32,8 @@ pub enum Command {
     Fetch(Origin, Box<Job>),
     ReadCache(Vec<NewRequest>),
     ReadMarks(Vec<(u64, FileKey)>),
+    /// A transaction of the step of this index. It leads to an [`Event`] if it wants a key.
+    Claim(usize, ClaimTransaction),
     Save(Vec<SaveJob>),
     Write(WriteBatch),
     /// Give the scanners an answer.

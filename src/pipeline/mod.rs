@@ -6,6 +6,7 @@
 
 mod asker;
 mod carried;
+mod claims;
 mod committer;
 mod dispatch;
 mod driver;
@@ -126,6 +127,7 @@ impl Pipeline {
                     driver.mark_read(position, stored, now);
                 }
             }
+            Event::Claimed(step, results) => driver.claimed(step, results, now),
             Event::Saved(results) => {
                 for (position, result) in results {
                     driver.saved(position, result, now);
@@ -139,7 +141,7 @@ impl Pipeline {
     pub fn tick(&mut self, pressure: Pressure, flush: bool, now: Instant) -> Vec<Command> {
         self.driver.window.pressure = pressure;
         loop {
-            self.commit();
+            self.commit(now);
             let has_moved = self.driver.catch_up(self.phase != Phase::Stopped, now)
                 || self.phase == Phase::Running && (self.admit(now) || self.dispatch(now));
             if !has_moved {
@@ -147,6 +149,13 @@ impl Pipeline {
             }
         }
         self.driver.take_commands(&mut self.commands);
+        // The transactions go first, so that the cache file is told of a side effect before its record is written.
+        let Driver { claims, window, .. } = &mut self.driver;
+        let transactions = claims.take_transactions(window, self.phase == Phase::Running, now);
+        self.commands.splice(..0, transactions);
+        if self.phase == Phase::Running {
+            self.wake_at = self.wake_at.into_iter().chain(claims.wake_at()).min();
+        }
         if flush && self.committer.can_send() {
             self.committer.flush(&mut self.commands);
         }
@@ -216,7 +225,7 @@ impl Pipeline {
         has_unsent
     }
 
-    fn commit(&mut self) {
+    fn commit(&mut self, now: Instant) {
         self.committer.progress.is_inexact = self.driver.has_resumed_inexactly;
         for step in self.driver.asker.cache_hits.drain(..) {
             self.committer.filling.tally.add_cache_hit(step);
@@ -233,15 +242,15 @@ impl Pipeline {
             }
             ready.pop_front_if(|first| *first == position);
             match window.take(position) {
-                WindowEntry::Record(mut execution) => self.commit_record(&mut execution),
+                WindowEntry::Record(mut execution) => self.commit_record(&mut execution, now),
                 WindowEntry::Finished(records) => self.committer.commit_finished(records),
             }
         }
     }
 
-    fn commit_record(&mut self, execution: &mut Execution) {
+    fn commit_record(&mut self, execution: &mut Execution, now: Instant) {
         for lock in std::mem::take(&mut execution.record.locks) {
-            self.driver.release(&lock);
+            self.driver.release(&lock, now);
         }
         let workspace = &mut self.driver.builder.workspace;
         if execution.state == State::CanProceed {

@@ -18,6 +18,8 @@ pub struct Program {
     pub has_requests: bool,
     pub has_side_effects: bool,
     pub has_upserts: bool,
+    /// Some step sends only once for each key.
+    pub has_claims: bool,
     /// Some operation reads or sets a field.
     pub reads_json: bool,
     /// The paths at which a later step reads the answer of a login, to send it as a credential.
@@ -50,6 +52,7 @@ impl Program {
         let mut last_wait = 0;
         let mut reads_json = false;
         let mut uses_uuid = false;
+        let mut has_claims = false;
         for CompiledStep {
             mut step,
             operations: own,
@@ -62,6 +65,7 @@ impl Program {
                 let stage = splits;
                 reads_json |= access.reads_fields || access.takes_text || access.sets_fields();
                 uses_uuid |= access.uses_uuid;
+                has_claims |= access.claims;
                 if access.waits {
                     last_wait = index;
                 }
@@ -94,6 +98,7 @@ impl Program {
             reads_json,
             credential_paths: analysis.credential_paths,
             uses_uuid,
+            has_claims,
             fingerprint: [0; 8],
             lacks_columns: false,
         }

@@ -147,6 +147,16 @@ impl Coordinator {
                         }
                     });
                 }
+                Command::Claim(step, transaction) => {
+                    self.cache()
+                        .send(move |file| match file.store.claim(&transaction) {
+                            Ok(_) if transaction.wanted.is_empty() => {}
+                            Ok(results) => context.notify(Event::Claimed(step, results)),
+                            Err(error) => {
+                                context.send(Message::CannotContinue(format!("--once: {error:#}")))
+                            }
+                        });
+                }
                 Command::Save(saves) => {
                     self.saver.send(saves).ok();
                 }

@@ -91,6 +91,15 @@ impl Writer {
             .held_since
             .is_some_and(|since| since.elapsed() >= LONGEST_HOLD);
         let context = self.context;
+        // The keys of these records have been sent to the cache's thread, and must be stored before a
+        // checkpoint passes the records. That thread does its tasks in order.
+        if let Some(cache) = context
+            .cache
+            .as_ref()
+            .filter(|_| context.plan.program.has_claims)
+        {
+            cache.call(|_| ());
+        }
         let written = self.attempt(|outputs| {
             outputs.write(&batch.parts, batch.after)?;
             if batch.ends_round {

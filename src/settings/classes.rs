@@ -43,7 +43,7 @@ macro_rules! names {
 pub fn classify(options: &HttpOptions) -> OptionClasses<'_> {
     let HttpOptions {
         answer: AnswerOptions { set, merge, select, split, raw, response, save, overwrite: _, max_response },
-        choice: ChoiceOptions { when, public_ips, skip_existing, each },
+        choice: ChoiceOptions { when, public_ips, skip_existing, once, once_for: _, each },
         request: RequestOptions {
             method: _, header, user_agent: _, query, body, body_key: _, form, data, json, base_url, lookup,
             multipart, upload_file, upload_dir: _,
@@ -74,7 +74,7 @@ pub fn classify(options: &HttpOptions) -> OptionClasses<'_> {
         shape_output: names!(
             set select raw response save when public_ips skip_existing each lookup accept miss
             fail_on miss_when fail_when retry_when error_key ignore_errors batch_item batch_results
-            batch_match next merge split r#while since
+            batch_match next merge split r#while since once
         ),
         bound_to_host: names!(
             header user bearer oauth2_client oauth2_token_url cert query form body data json base_url

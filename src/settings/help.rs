@@ -59,7 +59,7 @@ const COMMON: [(&str, &[(&str, &str)]); 4] = [
             ("cache", "Keep answers between runs, with --cache-ttl 7d"),
             (
                 "changed-only",
-                "Write only what is new or changed; see also --since",
+                "Write only what is new or changed; see --since, --once",
             ),
             ("resume", "Go on where the same command stopped; needs -o"),
         ],

@@ -12,7 +12,7 @@ use super::flags::Flags;
 use super::options::HttpOptions;
 use super::question;
 use super::response_use::{Effect, ResponseUse};
-use super::since;
+use super::{once, since};
 use crate::expr::{Draft, Expr, Path, Placeholder, Position, Side, Source, Template, Values};
 use crate::host::Origin;
 use crate::operation::{
@@ -38,8 +38,8 @@ pub fn compile(
     let options = context.options;
     check_needed_options(options)?;
     let template = RequestTemplate::new(url, &options.request, &options.auth, vault)?;
-    let side_effects =
-        !options.request.lookup && !matches!(template.method.as_str(), "GET" | "HEAD");
+    let side_effects = options.choice.once.is_some()
+        || !options.request.lookup && !matches!(template.method.as_str(), "GET" | "HEAD");
     let ResponseUse { effect, selection } =
         ResponseUse::compile(&template, side_effects, context, vault)?;
     let save = options.answer.save.as_deref().map(|text| save(text, vault));
@@ -79,6 +79,12 @@ pub fn compile(
         );
         operations.push(Box::new(Test::LacksTarget(effect.targets())));
     }
+    operations.extend(once::operations(
+        url,
+        &question.endpoint.template.method,
+        context,
+        vault,
+    )?);
     if options.answer.merge.is_some() {
         operations.push(Box::new(RequireObject));
     }

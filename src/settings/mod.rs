@@ -11,6 +11,7 @@ mod flags;
 mod formats;
 mod help;
 mod http_step;
+mod once;
 mod options;
 mod overrides;
 mod paging;

@@ -82,6 +82,12 @@ pub struct ChoiceOptions {
     /// Skip records that already have every target
     #[arg(long)]
     pub skip_existing: bool,
+    /// Send only for the first record with each value of this, such as .ip; with --cache, in any run
+    #[arg(long, value_name = "EXPR")]
+    pub once: Option<String>,
+    /// Send again for a value after this long [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
+    pub once_for: Option<Duration>,
     /// Ask once for each element of the key, and set an array
     #[arg(long)]
     pub each: bool,

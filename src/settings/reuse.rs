@@ -111,7 +111,9 @@ pub fn build(endpoint: &Endpoint, context: &StepContext, vault: &Vault) -> Resul
         file_prefix: prefix(scope, options.reuse.cache_scope.is_some()),
         receipt_prefix: prefix(&b"receipt"[..], true),
         keeps_receipts: side_effects
-            && (context.cli.output.resume || context.cli.output.failed.is_some()),
+            && (context.cli.output.resume
+                || context.cli.output.failed.is_some()
+                || options.choice.once.is_some()),
     })
 }
 
@@ -122,8 +124,10 @@ fn can_be_cached(endpoint: &Endpoint) -> bool {
 /// Refuses a cache file that a step would leave unused for lack of a lifetime, unless the file has
 /// another use.
 pub fn check_cache_use(cache: &CacheOptions, program: &Program) -> Result<()> {
-    let has_other_use =
-        cache.offline || cache.changed_only || program.endpoints().any(|step| step.is_incremental);
+    let has_other_use = cache.offline
+        || cache.changed_only
+        || program.has_claims
+        || program.endpoints().any(|step| step.is_incremental);
     if cache.cache.is_none() || has_other_use {
         return Ok(());
     }
@@ -133,7 +137,7 @@ pub fn check_cache_use(cache: &CacheOptions, program: &Program) -> Result<()> {
         .filter_map(|step| step.question.as_ref());
     ensure!(
         questions.all(|one| one.reuse.ttl.is_some() || !can_be_cached(&one.endpoint)),
-        "--cache needs --cache-ttl, such as 7d, for each lookup; or else --offline, --changed-only or --since"
+        "--cache needs --cache-ttl, such as 7d, for each lookup; or else --offline, --changed-only, --since or --once"
     );
     Ok(())
 }

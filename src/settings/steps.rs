@@ -291,8 +291,12 @@ impl<'a> StepCompiler<'a> {
             );
             self.check_side_effects_come_last()?;
         }
+        let mut accesses = self.steps.iter().flat_map(CompiledStep::accesses);
         ensure!(
-            looks_up || cli.cache.cache.is_none() || rates.any(|rate| rate.lasting().is_some()),
+            looks_up
+                || accesses.any(|access| access.claims)
+                || cli.cache.cache.is_none()
+                || rates.any(|rate| rate.lasting().is_some()),
             "--cache keeps only lookups; for a POST that only reads, add --lookup"
         );
         Ok(())

@@ -96,6 +96,17 @@ impl Draft {
         }
     }
 
+    /// The placeholders of the secrets, as they were written.
+    pub fn secret_names(&self) -> Vec<&str> {
+        let is_secret = |hole: &&Hole| matches!(hole.content, HoleContent::Secret(_));
+        Vec::from_iter(
+            self.holes
+                .iter()
+                .filter(is_secret)
+                .map(|hole| hole.written.trim()),
+        )
+    }
+
     /// The literal text, with a NUL for each placeholder.
     pub fn skeleton(&self) -> &str {
         &self.skeleton

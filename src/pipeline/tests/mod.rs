@@ -70,10 +70,16 @@ fn random_records(plan: &Plan, rng: &mut Rng) -> Vec<Value> {
 
 fn check(seed: u64, coverage: &mut Coverage) {
     let rng = &mut Rng::with_seed(seed);
-    let steps: Vec<_> = (0..rng.usize(1..5))
+    let mut steps: Vec<_> = (0..rng.usize(1..5))
         .map(|index| StepModel::random(index, rng))
         .collect();
     let flags = random_flags(rng);
+    let has = |flag: &str| flags.iter().any(|one| one == flag);
+    if (has("--cache") || !has("--resume"))
+        && let Some(step) = steps.iter_mut().find(|step| step.can_be_once())
+    {
+        step.is_once = rng.bool();
+    }
     let plan = compile(&steps, &flags);
     let records = random_records(plan, rng);
     let about = format!(
@@ -147,6 +153,7 @@ fn every_record_ends_once_and_in_order_and_no_window_waits_for_nothing() {
         kills,
         shortages,
         resumes_inside_records,
+        claims,
     } = coverage;
     for count in [
         cache_hits,
@@ -155,6 +162,7 @@ fn every_record_ends_once_and_in_order_and_no_window_waits_for_nothing() {
         kills,
         shortages,
         resumes_inside_records,
+        claims,
     ] {
         assert!(
             count >= 20,

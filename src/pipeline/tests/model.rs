@@ -16,6 +16,8 @@ pub struct StepModel {
     is_enclosed: bool,
     ignore_errors: bool,
     is_post: bool,
+    /// The step is sent once for each remainder of the record's number.
+    pub is_once: bool,
     batch: Option<usize>,
     jobs: u8,
     timeout: u8,
@@ -90,6 +92,7 @@ impl StepModel {
             is_enclosed: rng.bool(),
             ignore_errors: rng.bool(),
             is_post: index > 0 && matches!(action, Set | SplitAnswer) && rng.u8(..3) == 0,
+            is_once: false,
             batch: match (action, [2, 7, 100].get(rng.usize(..6))) {
                 (Set | SplitAnswer, Some(&size)) => Some(size),
                 _ => None,
@@ -97,6 +100,10 @@ impl StepModel {
             jobs: rng.u8(1..4),
             timeout: rng.u8(1..3),
         }
+    }
+
+    pub fn can_be_once(&self) -> bool {
+        self.is_post && self.key == "a"
     }
 
     pub fn processor(&self) -> Value {
@@ -125,6 +132,7 @@ impl StepModel {
         json!({
             "url": format!("http://host.invalid/{}?{query}", if splits { "lists" } else { "values" }),
             "method": if self.is_post { "POST" } else { "GET" },
+            "once": self.is_once.then_some("(.n % 11)"),
             "each": self.key == "list",
             "batch": self.batch,
             "batch_match": self.batch.map(|_| "position"),
@@ -185,6 +193,8 @@ pub struct Model {
     pub output: Vec<String>,
     /// For each step with side effects, the values that it sends, in order.
     pub side_effects: BTreeMap<usize, Vec<u64>>,
+    /// The values of `--once` whose side effect has been carried out.
+    done: Vec<u64>,
 }
 
 impl Model {
@@ -202,9 +212,13 @@ impl Model {
             return self.output.push(record.to_string());
         };
         let found = &record[step.key];
+        let once = record["n"].as_u64().unwrap() % 11;
         let has_failed = match step.guard.map_or(Some(true), |guard| guard.holds(record)) {
             None => true,
             Some(false) => return self.run(record, later),
+            Some(true) if step.is_once && self.done.contains(&once) => {
+                return self.run(record, later);
+            }
             Some(true) if found.is_null() && !step.is_post => return self.run(record, later),
             Some(true) => {
                 let values = found
@@ -215,6 +229,9 @@ impl Model {
                     sent.extend(&values);
                 }
                 let (results, has_failed) = step.results(found, &values);
+                if step.is_once && !has_failed {
+                    self.done.push(once);
+                }
                 for result in results {
                     let mut enriched = record.clone();
                     enriched[format!("r{}", step.index)] = result;

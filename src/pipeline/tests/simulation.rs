@@ -10,7 +10,7 @@ use url::Url;
 
 use super::model::is_unsavable;
 use super::service;
-use crate::cache::FileKey;
+use crate::cache::{FileKey, Store};
 use crate::client::Hop;
 use crate::failure::{Failure, Kind};
 use crate::fetch::{Attempt, Endpoint, HopContext, HopObserver, JobEnd, MemoryBudget};
@@ -33,6 +33,7 @@ pub struct Coverage {
     pub kills: usize,
     pub shortages: usize,
     pub resumes_inside_records: usize,
+    pub claims: usize,
 }
 
 /// All the runs of one command, with the files and other state that outlast each run.
@@ -46,6 +47,8 @@ pub struct Simulation<'a> {
     checkpoint: (Progress, usize),
     journal: Vec<JournalEntry>,
     cache_file: HashMap<FileKey, Arc<Answer>>,
+    /// The folder of a real cache file, which holds only the keys of `--once`.
+    folder: tempfile::TempDir,
     /// By step, the values that the service has got, each with the id of its request.
     pub side_effects: BTreeMap<usize, Vec<(u64, u64)>>,
 }
@@ -61,6 +64,7 @@ struct Run {
     pipeline: Pipeline,
     scheduler: Scheduler<Box<Job>>,
     scanner: Scanner,
+    store: Option<Store>,
     memory: &'static MemoryBudget,
     tasks: Vec<Task>,
     writes: VecDeque<WriteBatch>,
@@ -104,6 +108,7 @@ impl<'a> Simulation<'a> {
             checkpoint: Default::default(),
             journal: Vec::new(),
             cache_file: HashMap::new(),
+            folder: tempfile::tempdir().unwrap(),
             side_effects: BTreeMap::new(),
         }
     }
@@ -192,6 +197,7 @@ impl<'a> Simulation<'a> {
             unfinished: vec![(0, 0); policies.len()],
             scheduler: Scheduler::new(policies, plan.allowance, self.rng.u64(..)),
             scanner,
+            store: None,
             memory: Box::leak(Box::default()),
             tasks: vec![Task::Command(Command::Scan), Task::Command(Command::Scan)],
             writes: VecDeque::new(),
@@ -233,7 +239,23 @@ impl<'a> Simulation<'a> {
                     run.now,
                 ),
                 Command::Report(..) | Command::Log(_) => {}
-                Command::Warn(warning) => panic!("{warning}"),
+                // A run that is killed may hold claims.
+                Command::Warn(warning) => assert!(
+                    self.plan.program.has_claims && warning.contains("may have been sent"),
+                    "{warning}"
+                ),
+                Command::Claim(step, transaction) => {
+                    let open = || Store::open(&self.folder.path().join("cache"), 1 << 20).unwrap();
+                    let results = run
+                        .store
+                        .get_or_insert_with(open)
+                        .claim(&transaction)
+                        .unwrap();
+                    if !transaction.wanted.is_empty() {
+                        self.coverage.claims += 1;
+                        run.tasks.push(Task::Deliver(Event::Claimed(step, results)));
+                    }
+                }
                 Command::Journal(entry) => self.journal.push(entry),
                 command => run.tasks.push(Task::Command(command)),
             }
@@ -405,5 +427,6 @@ fn chunk_of(records: &[Value]) -> Chunk {
 
 /// Whether the side effects of later records may pass those of a record that waits for a lock.
 pub fn may_be_passed(plan: &Plan, endpoint: &Endpoint) -> bool {
-    plan.program.has_upserts && (endpoint.policy.jobs > 1 || endpoint.batching.is_some())
+    (plan.program.has_upserts || plan.program.has_claims)
+        && (endpoint.policy.jobs > 1 || endpoint.batching.is_some())
 }

@@ -185,3 +185,27 @@ fn its_cache_takes_a_mark_and_keeps_its_answers() {
     let output = command.stdin(records(1..=2)).run();
     output.assert_code(0).assert_stdout(enriched(1..=2));
 }
+
+/// `testdata/once/answers.cache` is the first release's cache file, after this job has sent the keys 1 and 2.
+#[test]
+fn its_cache_takes_the_keys_of_once_and_those_are_still_known() {
+    for (name, requests) in [("first-release", 3), ("once", 1)] {
+        let (dir, server) = (fixture(name), Server::echo());
+        dir.enrich(&[
+            "http://write.invalid/${.k}?key=${SECRETS_ENV:KEY}",
+            "-X",
+            "POST",
+        ])
+        .args(&["--once", ".k", "--cache", "answers.cache"])
+        .env("KEY", "any-secret-at-all")
+        .env("http_proxy", server.origin())
+        .stdin(records(1..=3))
+        .run()
+        .assert_code(0);
+        assert_eq!(server.count(), requests);
+        let command = dir.enrich(&["http://lookup.invalid/${.k}", "-s", "r"]);
+        let command = command.args(&["--cache", "answers.cache", "--offline"]);
+        let output = command.stdin(records(1..=2)).run();
+        output.assert_code(0).assert_stdout(enriched(1..=2));
+    }
+}

@@ -6,6 +6,7 @@ mod changes;
 mod crash;
 mod feeding_back;
 mod formats;
+mod once;
 mod outputs;
 mod reports;
 mod resume;

@@ -116,6 +116,11 @@ fn reference_batches_and_pages() {
 }
 
 #[test]
+fn reference_once() {
+    check(Page::open("docs/reference/once.md"));
+}
+
+#[test]
 fn reference_pace() {
     check(Page::open("docs/reference/pace.md"));
 }

@@ -48,3 +48,39 @@ fn a_document_is_submitted_once_though_the_run_stops_before_its_result() {
         ["/translations", "/translations/t1", "/translations/t1"]
     );
 }
+
+#[test]
+fn a_followed_log_alerts_once_for_each_address_through_a_restart_and_a_rotation() {
+    let hook = Server::always(Reply::text("ok"));
+    let recipe = Recipe::open("alert-once.yaml");
+    let log = |hosts: &[u8]| {
+        let line = |host| {
+            format!(
+                "2027-01-02T03:04:05 sshd[7]: Failed password for root from 192.0.2.{host} port 22\n"
+            )
+        };
+        String::from_iter(hosts.iter().map(line)) + "2027-01-02T03:04:06 cron[8]: done\n"
+    };
+    let follow_until = |alerts| {
+        // The job is started in the background, so that the script can end it and tail by their ids.
+        let stop = "& read -r; kill $! $(jobs -p); wait";
+        let mut running = recipe
+            .command(stop)
+            .env("WEBHOOK_URL", hook.url("/hook"))
+            .spawn();
+        hook.wait_for_requests(alerts);
+        running.send_line("");
+        running.finish();
+    };
+    recipe.dir.write("auth.log", log(&[1, 1, 2]));
+    follow_until(2);
+    recipe
+        .dir
+        .write("auth.log.1", log(&[1, 1, 2, 3]))
+        .write("auth.log", log(&[2, 3, 4]));
+    follow_until(4);
+    let alerts = Vec::from_iter(hook.requests().iter().map(|request| request.json()));
+    let wanted = [1, 2, 3, 4]
+        .map(|host| json!({"text": format!("A login from 192.0.2.{host} failed on 2027-01-02")}));
+    assert_eq!(alerts, wanted);
+}
