@@ -35,7 +35,7 @@ def test_each_night_adds_the_lines_of_new_and_changed_orders(tmp_path, monkeypat
     def assert_complete():
         run = night()
         assert (run.code, run.stderr) == (0, "")
-        with open("lines.csv", newline="", encoding="utf-8") as table:
+        with Path("lines.csv").open(newline="", encoding="utf-8") as table:
             header, *rows = csv.reader(table)
         assert header == ["id", "updated_at", "sku", "quantity", "_other"]
         assert sorted(tuple(row[:4]) for row in rows) == sorted(expected)
