@@ -105,13 +105,13 @@ pub struct OutcomeOptions {
     /// Fail on these statuses, with no retry
     #[arg(long, value_name = "STATUSES", value_delimiter = ',')]
     pub fail_on: Vec<Statuses>,
-    /// Take a body that passes this filter as "nothing known", such as '@.error'
+    /// Take a body that passes this condition as "nothing known", such as '.found == false'
     #[arg(long, value_name = "EXPR")]
     pub miss_when: Option<String>,
-    /// Fail on a body that passes this filter
+    /// Fail on a body that passes this condition
     #[arg(long, value_name = "EXPR")]
     pub fail_when: Option<String>,
-    /// Ask again while the body, or a value's result in a batch, passes this filter
+    /// Ask again while the body, or a value's result in a batch, passes this condition
     #[arg(long, value_name = "EXPR")]
     pub retry_when: Option<String>,
     /// Set the error here in a failed record

@@ -40,6 +40,7 @@ pub fn answer(request: &Request) -> Reply {
             json!({"items": [{"status": 201}, {"status": 429}]})
         }
         ["bulk"] => json!({"items": [{"status": 201}]}),
+        ["alerts"] => json!({"ok": true}),
         ["uploads"] => json!({"stored": request.text().contains("Page one")}),
         ["scans", _] if is_first => json!({"state": "queued"}),
         ["scans", _] => json!({"state": "done", "verdict": "clean"}),
