@@ -61,6 +61,9 @@ pub fn run_options(job: &JobFile, args: &[OsString], typed: &ArgMatches) -> Resu
     let mut cli = Cli::from_arg_matches(&matches)?;
     if cli.operands.is_empty() && !typed.get_flag("null_input") {
         cli.operands = job.input.clone();
+    } else if !typed.get_flag("null_input") {
+        // Files on the command line replace the job's input, so that its failed records can be fed back.
+        cli.input.null_input = false;
     }
     Ok(cli)
 }
