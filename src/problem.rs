@@ -22,6 +22,8 @@ pub enum Problem {
     StrayResult,
     /// The list of `--split` is empty.
     NoItems,
+    /// The service sent an item from before the mark that it was given.
+    BeforeMark,
     /// The step's source with this index matched nothing in the answer.
     Unmatched(u32),
     /// The answer was used, though it has a member that reports an error.

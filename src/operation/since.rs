@@ -31,7 +31,7 @@ impl Operation for FindMark {
             return Ok(Flow::Next);
         };
         let rule = match self.0 {
-            SinceRule::Greatest(source) => &source.written,
+            SinceRule::Greatest { source, .. } => &source.written,
             SinceRule::Cursor => "@cursor",
         };
         // These parts are part of the cache file's format.
@@ -54,18 +54,20 @@ impl Operation for KeepIfNew {
             return Ok(Flow::Next);
         };
         let Slot::Item(_, index) = *slot else {
-            let remark = slot.details().and_then(|details| details.remark.as_ref());
-            if remark.is_some_and(|remark| remark.problem == Problem::Miss) {
-                return Ok(Flow::Next);
-            }
-            // A list with nothing new is no problem, and nothing is written in place of its items.
+            // Nothing is written in place of the items, or the output would gain that every night.
             record.mark = None;
-            return Ok(Flow::End(Fate::Split));
+            let remark = slot.details().and_then(|details| details.remark.clone());
+            let Some(miss) = remark.filter(|remark| remark.problem == Problem::Miss) else {
+                return Ok(Flow::End(Fate::Split));
+            };
+            record.remark(miss);
+            record.is_unmatched = true;
+            return Ok(Flow::End(Fate::Empty));
         };
         let index = index as usize;
         let rules = &record.step.question().endpoint.rules;
         let mut value = Ok(None);
-        if let SinceRule::Greatest(source) = self.0 {
+        if let SinceRule::Greatest { source, .. } = self.0 {
             value = value_of(source, items, index, rules);
             workspace.note_unmatched(if matches!(value, Ok(None)) { &[0] } else { &[] });
         }
@@ -79,11 +81,18 @@ impl Operation for KeepIfNew {
             record.mark = None;
             return Ok(Flow::End(Fate::Unchanged));
         }
+        if let SinceRule::Greatest {
+            may_overlap: false, ..
+        } = self.0
+            && found.is_some_and(|value| part.listing().is_before_mark(value))
+        {
+            record.remark(Problem::BeforeMark);
+        }
         value.map(|_| Flow::Next)
     }
 
     fn advice(&self, _: &Step, _: u32) -> Option<String> {
-        let SinceRule::Greatest(source) = self.0 else {
+        let SinceRule::Greatest { source, .. } = self.0 else {
             return None;
         };
         Some(format!(

@@ -17,6 +17,7 @@ mod workers;
 mod writers;
 
 use std::fs::File;
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context as _, Result, ensure};
@@ -83,6 +84,7 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     let mut outputs = Outputs::open(plan.run_files(), fresh)?;
     let mut progress = outputs.progress().clone();
     check_same_job(&mut progress, plan)?;
+    check_marks_are_kept(&progress, plan)?;
     records.skip_to(&progress, plan)?;
     let mut resumed_at = None;
     if (progress.records > 0 || progress.is_finished)
@@ -255,6 +257,23 @@ fn check_same_job(progress: &mut Progress, plan: &Plan) -> Result<()> {
             stored.get_or_insert_with(|| own.clone()) == own,
             "--resume: {change}; to start over, delete {}",
             plan.checkpoint_path().display()
+        );
+    }
+    Ok(())
+}
+
+/// Refuses to add to an output if the cache file, which says what that output holds, is gone.
+#[expect(clippy::disallowed_methods, reason = "it runs at start")]
+fn check_marks_are_kept(progress: &Progress, plan: &Plan) -> Result<()> {
+    let has_content = |path: &Path| path.metadata().is_ok_and(|file| file.len() > 0);
+    if progress.round_start > 0
+        && let (Some(cache), Some(output)) = (&plan.cache, &plan.output)
+    {
+        ensure!(
+            has_content(&cache.path) || !has_content(output),
+            "the cache file {} is missing, so every item would be added to {} again; bring the cache file back, or move the output away",
+            cache.path.display(),
+            output.display()
         );
     }
     Ok(())

@@ -245,6 +245,7 @@ impl Summary<'_> {
                 "had an empty array".into()
             }
             Problem::NoItems => "answered with no items".into(),
+            Problem::BeforeMark => "came from before the mark, and may be repeats; check that the service filters by ${@since}".into(),
             Problem::ShortRow => "had fewer cells than the header, and got empty ones".into(),
             Problem::NotSentAgain { is_item } => format!(
                 "not sent again, since an earlier run got the answer (to send it, delete _enrich from the record{})",

@@ -18,8 +18,9 @@ pub fn build(
     vault: &Vault,
 ) -> Result<Option<&'static SinceRule>> {
     let options = context.options;
-    let mut placeholders = endpoint.template.placeholders();
-    let has_placeholder = placeholders.any(|used| matches!(used.source, Source::Since));
+    let placeholders = endpoint.template.placeholders();
+    let uses = Vec::from_iter(placeholders.filter(|used| matches!(used.source, Source::Since)));
+    let has_placeholder = !uses.is_empty();
     let Some(text) = &options.bulk.since else {
         ensure!(!has_placeholder, "${{@since}} needs --since");
         return Ok(None);
@@ -45,7 +46,10 @@ pub fn build(
             has_placeholder,
             "--since needs ${{@since}} in the request, in single quotes; if the service cannot filter its list, use --changed-only"
         );
-        SinceRule::Greatest(ResponseSource::parse(text, Side::Job, vault).context("--since")?)
+        SinceRule::Greatest {
+            source: ResponseSource::parse(text, Side::Job, vault).context("--since")?,
+            may_overlap: uses.iter().any(|used| used.has_program()),
+        }
     };
     Ok(Some(Box::leak(Box::new(rule))))
 }

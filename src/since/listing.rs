@@ -16,8 +16,12 @@ use crate::response::{Items, Outcome, ResponseSource, id_of};
 use crate::secret::Secrets;
 
 pub enum SinceRule {
-    /// Keep the greatest value that this source selects from an item.
-    Greatest(ResponseSource),
+    /// Keep the greatest value that `source` selects from an item.
+    Greatest {
+        source: ResponseSource,
+        /// jq changes the mark in the request, perhaps to ask for earlier items too.
+        may_overlap: bool,
+    },
     /// `--since @cursor`: keep the last cursor or link.
     Cursor,
 }
@@ -41,6 +45,8 @@ pub struct Listing {
     pub id: [u8; 16],
     /// The mark that the listing began with.
     mark: SinceMark,
+    /// The value of that mark.
+    start: Option<SinceValue>,
     /// The time of the first response.
     date: Option<Timestamp>,
     /// The digests of all the items so far. A list that grows while it is read repeats some.
@@ -79,7 +85,8 @@ impl Listing {
         }
         let start = serde_json::to_vec(&(&self.mark.value, &self.mark.page))?;
         self.id = digest::short(&digest::of([&self.key[..], &start]));
-        self.greatest = parsed(self.mark.value.as_deref());
+        self.start = parsed(self.mark.value.as_deref());
+        self.greatest = self.start.clone();
         Ok(())
     }
 
@@ -122,6 +129,12 @@ impl Listing {
         let mut page = self.mark.page.clone();
         page.reveal(secrets, &self.key);
         page
+    }
+
+    pub fn is_before_mark(&self, value: &SinceValue) -> bool {
+        self.start
+            .as_ref()
+            .is_some_and(|start| value.compare(start).is_lt())
     }
 
     /// Whether the listing began with nothing stored.

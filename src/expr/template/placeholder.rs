@@ -249,6 +249,11 @@ impl Placeholder {
         self.filters.contains(&ValueFilter::File)
     }
 
+    /// Whether jq follows the placeholder's named source.
+    pub fn has_program(&self) -> bool {
+        self.program.is_some()
+    }
+
     pub fn has_default(&self) -> bool {
         self.filters
             .iter()

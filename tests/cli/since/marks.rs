@@ -320,3 +320,44 @@ fn pages_that_are_all_the_same_are_a_loop() {
     output.assert_code(1).assert_stderr_has("the pages loop");
     output.assert_stdout("1\n");
 }
+
+#[test]
+fn a_service_that_ignores_the_mark_is_reported() {
+    let server = Server::always(Reply::json("[3,2,1]"));
+    let dir = Scratch::new();
+    let run = || {
+        dir.enrich(&["-n", &server.url("/?snice=${@since}"), "--split", "."])
+            .args(&["--since", ".", "--cache", "c"])
+            .run()
+    };
+    run().assert_stderr_empty();
+    run().assert_stderr_has("2 came from before the mark");
+}
+
+#[test]
+fn a_miss_is_reported_and_goes_only_to_the_unmatched_file() {
+    let server = Server::always(Reply::status(404));
+    let output = enrich(&[&server.url("/${.k}?since=${@since}"), "-s", "item"])
+        .args(&["--split", ".", "--since", ".", "--cache", "c"])
+        .args(&["--miss", "404", "--unmatched", "unmatched"])
+        .lines(&[r#"{"k":1}"#])
+        .run();
+    output.assert_code(0).assert_stdout("");
+    output.assert_stderr_has("1 unknown to the service");
+    assert_eq!(output.dir.read("unmatched"), "{\"k\":1}\n");
+}
+
+#[test]
+fn a_record_whose_page_failed_is_fed_back_from_its_mark() {
+    let shop = Shop::with(&FIVE);
+    let command = || shop.asking("/list/${.k}", "${@since}");
+    shop.reject(Some("from=3"));
+    let first = command()
+        .args(&["--failed", "failed"])
+        .lines(&[r#"{"k":1}"#]);
+    assert_eq!(ids(first.run().assert_code(1).text()), [5, 4, 3]);
+    shop.reject(None);
+    shop.add(&[(6, 12)]);
+    assert_eq!(printed(command().arg("failed")), [6, 2, 1]);
+    assert_eq!(printed(command().arg("failed")), NOTHING);
+}

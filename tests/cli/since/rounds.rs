@@ -186,3 +186,99 @@ fn a_stored_mark_and_mark_log_are_still_read() {
     }
     assert_eq!(ids(&shop.dir.read("out")), [5, 4, 3, 2, 1, 9, 8, 7, 10, 6]);
 }
+
+#[test]
+fn an_output_may_be_moved_away_between_nights_and_the_cache_file_may_not() {
+    let shop = Shop::with(&FIVE);
+    let rename = |old, new| std::fs::rename(shop.dir.path(old), shop.dir.path(new)).unwrap();
+    printed(shop.export_to("out"));
+    rename("out", "monday");
+    shop.add(&[(6, 12)]);
+    printed(shop.export_to("out"));
+    assert_eq!(ids(&shop.dir.read("out")), [6]);
+
+    rename("c.db", "elsewhere");
+    let output = shop.export_to("out").run();
+    output.assert_refused("every item would be added to out again");
+    rename("elsewhere", "c.db");
+    printed(shop.export_to("out"));
+    assert_eq!(ids(&shop.dir.read("out")), [6]);
+}
+
+#[test]
+fn an_item_that_a_deletion_has_shifted_out_of_sight_comes_the_next_night() {
+    let shop = Shop::with(&Vec::from_iter((1..=9).map(|id| (id, id))));
+    let stopped = shop.export_to("out").args(&["--max-requests", "2"]).run();
+    stopped.assert_code(3);
+    shop.state.lock().unwrap().items.drain(..4);
+    for _ in 0..2 {
+        printed(shop.export_to("out"));
+    }
+    assert_eq!(ids(&shop.dir.read("out")), [9, 8, 7, 6, 5, 4, 2, 1, 3]);
+}
+
+#[test]
+fn a_failed_item_is_in_the_file_only_once_it_has_succeeded() {
+    let shop = Shop::with(&FIVE);
+    let later = [json!({"set_key": "r", "options": {"url": shop.server.url("/get/${.id}")}})];
+    let command = || shop.export_and(&later).args(&["-o", "out", "--resume"]);
+    shop.reject(Some("/get/2"));
+    for _ in 0..2 {
+        command().run().assert_code(1);
+    }
+    shop.reject(None);
+    printed(command());
+    assert_eq!(ids(&shop.dir.read("out")), [5, 4, 3, 1, 2]);
+}
+
+#[test]
+fn an_overlap_under_changed_only_adds_each_item_once() {
+    let shop = Shop::with(&FIVE);
+    for new in [&[][..], &[(6, 10)], &[]] {
+        shop.add(new);
+        let command = shop.asking("/list", "${@since | values | . - 2}");
+        printed(command.args(&["-n", "--changed-only", "-o", "out", "--resume"]));
+    }
+    assert_eq!(ids(&shop.dir.read("out")), [5, 4, 3, 2, 1, 6]);
+}
+
+#[test]
+fn a_job_file_with_no_input_has_a_mark_for_each_item_of_a_split_and_takes_its_failures_back() {
+    let shop = Shop::with(&FIVE[3..]);
+    let url = |path| shop.server.url(path);
+    let job = json!({
+        "null_input": true, "cache": "c.db", "output": "out", "failed": "failed", "resume": true,
+        "steps": [
+            {"url": url("/names/a"), "split": ".", "set_key": "name"},
+            {"url": url("/list/${.name}"), "query": "since=${@since}", "split": ".items", "since": ".at", "merge": "{id}"},
+            {"url": url("/get/${.id}"), "set_key": "r"},
+        ],
+    });
+    shop.dir.write("job.json", job.to_string());
+    let command = || shop.dir.enrich(&["--config", "job.json"]);
+    shop.reject(Some("/get/4"));
+    command().run().assert_code(1);
+    shop.reject(None);
+    shop.add(&[(6, 12)]);
+    printed(command());
+    assert_eq!(ids(&shop.dir.read("out")), [5, 6]);
+    printed(command().args(&["failed", "-o", "mended", "--failed", "again"]));
+    assert_eq!(ids(&shop.dir.read("mended")), [4]);
+}
+
+#[test]
+fn a_stop_among_the_children_of_an_item_repeats_and_loses_none_though_the_list_has_shifted() {
+    let shop = Shop::with(&FIVE);
+    let children = json!({"url": shop.server.url("/children/${.id}"), "split": "(. + .)"});
+    let later = [json!({"set_key": "child", "options": children})];
+    let command = || shop.export_and(&later).args(&["-o", "out", "--resume"]);
+    command().args(&["--limit", "3"]).run().assert_code(0);
+    assert_eq!(ids(&shop.dir.read("out")), [5, 5, 4]);
+    shop.add(&[(6, 12)]);
+    for _ in 0..2 {
+        printed(command());
+    }
+    let mut written = ids(&shop.dir.read("out"));
+    written.sort();
+    assert_eq!(written, [1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6]);
+}
