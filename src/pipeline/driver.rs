@@ -244,9 +244,9 @@ impl Driver {
             self.lookups.note_writing(execution, false);
             self.warnings
                 .extend(self.earlier.replay(execution, workspace));
-        } else if let Some(snapshot) = self.earlier.kept_lookup(execution, &mut self.warnings) {
-            execution.proceed_from(&snapshot, workspace);
-            return self.window.reweigh(position);
+        } else if execution.step().last_upsert_write.is_some() {
+            let journalled = self.earlier.kept_lookup(execution, &mut self.warnings);
+            execution.open_lookup(journalled, workspace);
         }
         self.asker.ask(&mut self.window, position, now);
     }

@@ -1,16 +1,16 @@
 //! What the checkpoint and the journal say of the records that earlier runs did not finish writing.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::execution::Execution;
+use super::found::Found;
 use super::side_effect_log::{is_receipt_of, leaves_in_doubt};
-use super::snapshot::Snapshot;
 use crate::capsule::{Location, json};
 use crate::expr::Uuids;
-use crate::operation::{Slot, Workspace};
+use crate::operation::{Lock, Slot, Workspace};
 use crate::output::{ItemPosition, Progress, item_numbers};
 use crate::resolve::{JournalEntry, Question, Receipt, SideEffectId};
 use crate::since::UnfinishedListings;
@@ -23,6 +23,9 @@ pub struct EarlierRuns {
     items_warned_of: HashMap<usize, usize>,
     /// The journal's entries, by the number of their record.
     entries: HashMap<u64, Vec<JournalEntry>>,
+    /// The requests whose failures were cancelled though the server may have acted on them. Each is
+    /// the hash of a record, with that of its request.
+    in_doubt: HashSet<(u64, [u8; 16])>,
     /// The receipts of the written items of `record`, by their step and their request.
     of_written_items: HashMap<(usize, [u8; 16]), Vec<Receipt>>,
     /// The number of the first record that is not wholly written. `within` says how many of its
@@ -36,6 +39,7 @@ impl EarlierRuns {
     pub fn new(written: &Progress, sent_before: Option<u64>, journal: Vec<JournalEntry>) -> Self {
         let mut entries = HashMap::<_, Vec<JournalEntry>>::new();
         let mut of_written_items = HashMap::<_, Vec<Receipt>>::new();
+        let mut in_doubt = HashSet::new();
         for entry in journal {
             if !written.is_before(entry.record, &entry.item) {
                 if let Some(receipt) = entry.receipt {
@@ -48,13 +52,18 @@ impl EarlierRuns {
             if entry.receipt.is_some() || entry.lookup.is_some() {
                 of_record.push(entry);
             } else {
-                of_record.retain(|earlier| !is_cancelled(earlier, &entry.item));
+                for earlier in of_record.extract_if(.., |one| is_cancelled(one, &entry.item)) {
+                    if let Some(receipt) = earlier.receipt.filter(is_in_doubt) {
+                        in_doubt.insert((earlier.input, receipt.request));
+                    }
+                }
             }
         }
         Self {
             sent_before,
             items_warned_of: HashMap::new(),
             entries,
+            in_doubt,
             of_written_items,
             record: written.records,
             within: written.within.clone(),
@@ -79,14 +88,10 @@ impl EarlierRuns {
         is_its_own.then_some(own)
     }
 
-    /// The record as it was after its current step in an earlier run, if that step is the lookup of an
+    /// What the record found at its current step in an earlier run, if that step is the lookup of an
     /// upsert. `None` also if the write that followed has no receipt: only asking again can tell
     /// whether that write was carried out.
-    pub fn kept_lookup(
-        &self,
-        execution: &Execution,
-        warnings: &mut Vec<String>,
-    ) -> Option<Snapshot> {
+    pub fn kept_lookup(&self, execution: &Execution, warnings: &mut Vec<String>) -> Option<Found> {
         let step = execution.step();
         let last_write = step.last_upsert_write?;
         let entries = self.entries.get(&execution.location().number)?;
@@ -108,7 +113,7 @@ impl EarlierRuns {
             }
             return None;
         }
-        Snapshot::deserialize(&kept.snapshot).ok()
+        Found::deserialize(&kept.found).ok()
     }
 
     /// Whether an earlier run of this job may have sent a side effect for the record.
@@ -139,6 +144,8 @@ impl EarlierRuns {
     ) -> Option<String> {
         let question = execution.step().question();
         let input = execution.input_hash();
+        let is_upsert = |lock: &Lock| lock.step.last_upsert_write.is_some();
+        let is_in_upsert = execution.record.locks.iter().any(is_upsert);
         let answers = &mut execution.record.answers;
         let location = &execution.record.capsule.location;
         let positions = &execution.item_positions;
@@ -157,8 +164,9 @@ impl EarlierRuns {
                 item: item_numbers(positions),
             };
             // `${@uuid}` in a header may be an idempotency key. So each side effect after the
-            // record's first gets a UUID of its own, or the server would ignore it as a repeat.
-            if log.has_started
+            // record's first gets a UUID of its own, or the server would ignore it as a repeat. So does
+            // each write of an upsert, where a resumed run may update what the stopped run was creating.
+            if (log.has_started || is_in_upsert)
                 && let Some(uuids) = &mut request.uuids
             {
                 uuids.in_header = location.uuid_within(workspace.uuid_seed, question.step(), index);
@@ -173,7 +181,8 @@ impl EarlierRuns {
                     elsewhere: own,
                 };
                 let uuids = request.uuids.as_deref_mut().unwrap_or(&mut unused);
-                log.note_asked(index as usize, id.request, uuids);
+                let was_in_doubt = self.in_doubt.contains(&(input, id.request));
+                log.note_asked(index as usize, id.request, uuids, was_in_doubt);
             }
             match self
                 .take(location.number, positions, question, &id)
@@ -187,16 +196,18 @@ impl EarlierRuns {
                 None => request.side_effect = Some(id.into()),
             }
         }
-        let may_be_repeat = self.may_have_sent(location);
-        if !may_be_repeat || question.endpoint.rules.is_secret || !answers.has_unanswered() {
+        log.may_be_repeat = self.may_have_sent(location);
+        if !log.may_be_repeat || question.endpoint.rules.is_secret || !answers.has_unanswered() {
             return None;
         }
         // The checkpoint does not say which of a record's items were in flight at the stop. At most
-        // `--jobs` were, so only the first that many get a warning.
+        // `--jobs` requests were, so only as many items as those can hold get a warning.
         if location.item > 0 {
             let warned_of = self.items_warned_of.entry(question.step()).or_default();
             *warned_of += 1;
-            if *warned_of > question.endpoint.policy.jobs {
+            let batching = question.endpoint.batching.as_ref();
+            let batch_size = batching.map_or(1, |batching| batching.size);
+            if *warned_of > question.endpoint.policy.jobs.saturating_mul(batch_size) {
                 return None;
             }
         }
@@ -273,8 +284,11 @@ fn is_cancelled(entry: &JournalEntry, stopped_at: &[u64]) -> bool {
     let Some(receipt) = &entry.receipt else {
         return false;
     };
-    let is_in_doubt = receipt.failure.as_ref().is_some_and(leaves_in_doubt);
-    !receipt.acted && (entry.item == stopped_at || !is_in_doubt)
+    !receipt.acted && (entry.item == stopped_at || !is_in_doubt(receipt))
+}
+
+fn is_in_doubt(receipt: &Receipt) -> bool {
+    receipt.failure.as_ref().is_some_and(leaves_in_doubt)
 }
 
 pub fn repeat_warning(location: &Location) -> String {

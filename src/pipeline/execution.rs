@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::carried::Carried;
 use super::fed_back::FedBack;
+use super::found::{Found, hash_of_requests};
 use super::restart::{Decision, SplitProgress};
 use super::side_effect_log::SideEffectLog;
 use super::snapshot::Snapshot;
@@ -18,7 +19,7 @@ use crate::digest::chain;
 use crate::expr::Path;
 use crate::failure::{Failure, Kind};
 use crate::input::{Decoder, Frame, FrameKind};
-use crate::operation::{Fate, Flow, Lock, Record, Slot, Step, Wait, Workspace};
+use crate::operation::{Fate, Flow, Record, Slot, Step, Wait, Workspace};
 use crate::output::ItemPosition;
 use crate::plan::Plan;
 use crate::problem::Problem;
@@ -407,6 +408,10 @@ impl Execution {
                 StepResult::Enriched
             };
             match flow {
+                Ok(Flow::Next) if step.last_upsert_write.is_some() => {
+                    self.close_lookup();
+                    self.end_step(step, result);
+                }
                 Ok(Flow::Next | Flow::EndStep) => self.end_step(step, result),
                 Ok(Flow::Skip) => {
                     self.end_step(step, StepResult::Skipped);
@@ -438,8 +443,7 @@ impl Execution {
     /// one if the record goes on from a snapshot.
     #[inline(never)]
     fn begin_step(&mut self) -> &'static Step {
-        let journals_lookups = self.plan.resume && self.plan.program.has_upserts;
-        if !self.may_be_fed_back() && !journals_lookups {
+        if !self.may_be_fed_back() {
             return self.step();
         }
         if let Some(trail) = &mut self.trail {
@@ -456,18 +460,7 @@ impl Execution {
             let trail = self.trail.get_or_insert_default();
             trail.open_login(self.plan, &self.record, &self.results);
         }
-        let follows_lookup = |lock: &Lock| lock.step.index + 1 == self.step().index;
-        if journals_lookups
-            && self.failures.is_empty()
-            && self.record.locks.last().is_some_and(follows_lookup)
-        {
-            let snapshot = self.snapshot();
-            self.trail
-                .get_or_insert_default()
-                .after_lookups
-                .push(snapshot);
-        }
-        if self.step().last_upsert_write.is_some() && self.may_be_fed_back() {
+        if self.step().last_upsert_write.is_some() {
             let snapshot = self.snapshot();
             let receipts = self.side_effects.as_ref().map_or(0, |log| log.acted());
             self.trail
@@ -485,11 +478,34 @@ impl Execution {
         Snapshot::take(self.plan, &self.record, &self.results, logins)
     }
 
-    /// Goes on from a snapshot that an earlier run put in the journal, in place of the current step.
-    pub fn proceed_from(&mut self, snapshot: &Snapshot, workspace: &mut Workspace) {
-        self.record.answers.clear();
-        self.restore(snapshot);
-        self.run(workspace);
+    /// Begins the lookup of an upsert. It is answered by what an earlier run has found, if the record
+    /// has brought that or it is `journalled`.
+    pub fn open_lookup(&mut self, journalled: Option<Found>, workspace: &mut Workspace) {
+        if !self.may_be_fed_back() && !self.plan.resume {
+            return;
+        }
+        let requests = hash_of_requests(&self.record, &mut workspace.scratch);
+        let step = self.step().index;
+        let trail = self.trail.get_or_insert_default();
+        trail.open_lookup = Some(requests);
+        let carried = self.fed_back.as_deref().map_or(&[][..], FedBack::found);
+        let carried = carried.iter().find(|found| found.step == step);
+        if carried.is_some() {
+            trail.stored_lookups.push(step);
+        }
+        if let Some(found) = journalled.as_ref().or(carried) {
+            found.replay(self.plan, &mut self.record, requests);
+        }
+    }
+
+    #[cold]
+    fn close_lookup(&mut self) {
+        if let Some(trail) = &mut self.trail
+            && let Some(requests) = trail.open_lookup.take()
+        {
+            let found = Found::of(self.plan, &self.record, requests);
+            trail.found.extend(found);
+        }
     }
 
     /// Puts the record at the step of a snapshot, as if it had been through the steps before that.
@@ -741,9 +757,9 @@ impl Execution {
         if let Some(untouched) = fed_back.filter(|fed_back| fed_back.is_untouched) {
             carried = untouched.carried.clone();
         } else {
-            let earlier_splits = fed_back.map_or(&[][..], FedBack::splits);
-            let trail = self.trail.as_ref();
-            carried.restart = trail.and_then(|trail| trail.restart(earlier_splits));
+            if let Some(trail) = &self.trail {
+                carried.restart = trail.restart(&self.plan.program, &self.results, fed_back);
+            }
             if self.plan.program.uses_uuid {
                 carried.uuid = Some(self.location().uuid(uuid_seed).to_string());
             }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 
 use super::carried::Carried;
+use super::found::Found;
 use super::restart::SplitProgress;
 use super::side_effect_log::SideEffectLog;
 use super::snapshot::Snapshot;
@@ -99,6 +100,14 @@ impl FedBack {
     pub fn splits(&self) -> &[SplitProgress] {
         match &self.carried.restart {
             Some(restart) if self.goes_on => &restart.splits,
+            _ => &[],
+        }
+    }
+
+    /// What the record found at the upserts that an earlier run has carried out, if the record goes on.
+    pub fn found(&self) -> &[Found] {
+        match &self.carried.restart {
+            Some(restart) if self.goes_on => &restart.found,
             _ => &[],
         }
     }

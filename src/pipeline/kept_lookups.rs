@@ -31,21 +31,21 @@ impl KeptLookups {
         let Some(trail) = &mut execution.trail else {
             return;
         };
-        let mut taken = trail
-            .after_lookups
-            .extract_if(.., |after| after.step == step.index + 1);
-        let Some(snapshot) = taken.next() else {
+        let Some(found) = trail.found.iter().find(|found| found.step == step.index) else {
             return;
         };
-        drop(taken);
-        let snapshot = serde_json::to_value(snapshot).expect("a snapshot is plain data");
+        if !execution.plan.resume || trail.stored_lookups.contains(&step.index) {
+            return;
+        }
+        trail.stored_lookups.push(step.index);
+        let found = serde_json::to_value(found).expect("what was found is plain data");
         self.entries.push(JournalEntry {
             record: execution.location().number,
             step: step.index,
             input: execution.input_hash(),
             item: item_numbers(&execution.item_positions),
             receipt: None,
-            lookup: Some(KeptLookup { snapshot, is_final }),
+            lookup: Some(KeptLookup { found, is_final }),
         });
     }
 }

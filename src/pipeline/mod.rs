@@ -15,6 +15,7 @@ mod entries;
 mod execution;
 mod fed_back;
 mod finished;
+mod found;
 mod intake;
 mod kept_lookups;
 mod listings;

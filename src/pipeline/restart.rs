@@ -4,6 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::found::Found;
 use super::snapshot::Snapshot;
 use crate::failure::{Failure, Kind};
 use crate::output::ItemPosition;
@@ -35,6 +36,9 @@ pub struct Restart {
     /// The splits at which the record has given items already.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub splits: Vec<SplitProgress>,
+    /// What the record found at each upsert that it has carried out after its first failure.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub found: Vec<Found>,
     /// Why the item could not be taken from its list. The same config would fail in the same way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
@@ -92,6 +96,7 @@ impl Restart {
             earlier_receipts: 0,
             later_splits: None,
             splits: Vec::new(),
+            found: Vec::new(),
             failure: None,
         }
     }
@@ -101,7 +106,10 @@ impl Restart {
     }
 
     pub fn is_needed(&self) -> bool {
-        !self.snapshots.is_empty() || !self.splits.is_empty() || self.is_item()
+        !self.snapshots.is_empty()
+            || !self.splits.is_empty()
+            || !self.found.is_empty()
+            || self.is_item()
     }
 
     /// `writes_all_columns` says that some output needs every column of a row.

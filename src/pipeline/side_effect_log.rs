@@ -27,6 +27,8 @@ pub struct SideEffectLog {
     pub is_unedited: bool,
     /// The requests that the server may have acted on, in this run or in an earlier one.
     pub in_doubt: Vec<InDoubt>,
+    /// A run that was stopped may have sent the record's requests already.
+    pub may_be_repeat: bool,
     /// The steps at which a receipt that came with the record has stood in for a request.
     pub replayed_steps: Vec<usize>,
     /// The last step that has asked for side effects, and how many receipts the record had before it.
@@ -92,8 +94,15 @@ impl SideEffectLog {
     }
 
     /// Notes that a request is about to be sent. If an earlier run left an equal request in doubt,
-    /// `uuids` become the ids which that request had.
-    pub fn note_asked(&mut self, slot: usize, request: [u8; 16], uuids: &mut Uuids) {
+    /// `uuids` become the ids which that request had. `was_in_doubt` says that the journal has the
+    /// request as left in doubt.
+    pub fn note_asked(
+        &mut self,
+        slot: usize,
+        request: [u8; 16],
+        uuids: &mut Uuids,
+        was_in_doubt: bool,
+    ) {
         let earlier = self.in_doubt.iter().position(|one| one.request == request);
         if let Some(index) = earlier {
             let ids = self.in_doubt.remove(index);
@@ -107,7 +116,7 @@ impl SideEffectLog {
                 in_header: uuids.in_header.into_bytes(),
                 elsewhere: uuids.elsewhere.into_bytes(),
             },
-            was_in_doubt: earlier.is_some(),
+            was_in_doubt: was_in_doubt || earlier.is_some(),
         });
     }
 
@@ -118,9 +127,12 @@ impl SideEffectLog {
             return;
         }
         for asked in self.asked.drain(..) {
-            if let Some(Err(failure)) = slots.get(asked.slot).and_then(Slot::outcome)
-                && (asked.was_in_doubt || leaves_in_doubt(failure))
-            {
+            let Some(Err(failure)) = slots.get(asked.slot).and_then(Slot::outcome) else {
+                continue;
+            };
+            // A service answers 409 to an idempotency key whose first request it is still working on.
+            let is_key_in_use = self.may_be_repeat && failure.status == Some(409);
+            if asked.was_in_doubt || is_key_in_use || leaves_in_doubt(failure) {
                 self.in_doubt.push(asked.ids);
             }
         }

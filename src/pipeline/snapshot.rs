@@ -1,6 +1,6 @@
 //! A record as it was at the start of a step, in a form that a later run can go on from.
 //!
-//! A snapshot is stored in `_enrich` and in journals, so its JSON is a stored format. It never holds
+//! A snapshot is stored in `_enrich`, so its JSON is a stored format. It never holds
 //! what a login has brought: the later run logs in again, and puts those values back.
 
 use std::sync::Arc;
@@ -105,10 +105,7 @@ impl Snapshot {
                 left_out.push(login.name);
             }
         }
-        let keep = |text: &[u8]| {
-            let text = plan.secrets.conceal(text, SALT);
-            KeptBytes::of(&masked(plan, record, &text).unwrap_or(text))
-        };
+        let keep = |text: &[u8]| concealed(plan, record, text);
         let mut snapshot = Self::of_results(results);
         snapshot.data = Some(keep(capsule.data.text()));
         if capsule.metadata_text() != b"{}" {
@@ -162,7 +159,7 @@ impl Snapshot {
 
     /// Makes `record` what it was, with the values of this run's logins.
     pub fn restore(&self, plan: &Plan, record: &mut Record, logins: &[LoginValue]) {
-        let revealed = |kept: &KeptBytes| plan.secrets.reveal(&kept.bytes(), SALT);
+        let revealed = |kept: &KeptBytes| revealed(plan, kept);
         let capsule = &mut record.capsule;
         let Some(data) = &self.data else {
             // The record may be a line of text, which has no room for what the login sets.
@@ -198,3 +195,14 @@ impl Snapshot {
 }
 
 const SALT: &[u8] = b"snapshot";
+
+/// Text of a record in a form that can be stored: with a hash in place of each secret, and with its
+/// other credentials masked.
+pub fn concealed(plan: &Plan, record: &Record, text: &[u8]) -> KeptBytes {
+    let text = plan.secrets.conceal(text, SALT);
+    KeptBytes::of(&masked(plan, record, &text).unwrap_or(text))
+}
+
+pub fn revealed(plan: &Plan, kept: &KeptBytes) -> Vec<u8> {
+    plan.secrets.reveal(&kept.bytes(), SALT)
+}

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use super::fed_back::FedBack;
+use super::found::Found;
 use super::restart::{Restart, SplitProgress};
 use super::snapshot::{LoginValue, Snapshot};
 use crate::capsule::Capsule;
 use crate::failure::Failure;
 use crate::operation::{Record, Step};
-use crate::plan::Plan;
+use crate::plan::{Plan, Program};
 use crate::report::StepResult;
 
 #[derive(Default)]
@@ -19,8 +21,12 @@ pub struct Trail {
     open_login: Option<&'static Step>,
     /// The record before the lookup of each upsert, with the count of its side effects until then.
     before_lookups: Vec<(Snapshot, usize)>,
-    /// The record after the lookup of each upsert, until that is put in the journal.
-    pub after_lookups: Vec<Snapshot>,
+    /// While the record is at the lookup of an upsert, the hash of its requests.
+    pub open_lookup: Option<[u8; 8]>,
+    /// What the record has found at the lookup of each upsert.
+    pub found: Vec<Found>,
+    /// The steps of `found` that a resumed run knows of, from the journal or from the input.
+    pub stored_lookups: Vec<usize>,
     /// Where the record goes on. Its first failure decides that.
     restart: Option<Restart>,
 }
@@ -106,11 +112,25 @@ impl Trail {
         }
     }
 
-    /// Where the record goes on, unless that is simply its start. `earlier_splits` is how far an
-    /// earlier run came through its splits, which still holds for those that this run did not reach.
-    pub fn restart(&self, earlier_splits: &[SplitProgress]) -> Option<Restart> {
+    /// Where a record with these `results` goes on, unless that is simply its start. What an earlier run
+    /// has noted still holds for the splits and upserts that this run did not reach.
+    pub fn restart(
+        &self,
+        program: &Program,
+        results: &[StepResult],
+        fed_back: Option<&FedBack>,
+    ) -> Option<Restart> {
         let mut restart = self.restart.clone()?;
-        for earlier in earlier_splits {
+        let first_step = restart.snapshots.last().map_or(0, |last| last.step);
+        for found in self.found.iter().filter(|found| found.step >= first_step) {
+            if is_carried_out(program, found.step, results, &restart.splits) {
+                restart.found.push(found.clone());
+            }
+        }
+        let earlier_found = fed_back.map_or(&[][..], FedBack::found).iter();
+        let unreached = earlier_found.filter(|found| found.step >= results.len());
+        restart.found.extend(unreached.cloned());
+        for earlier in fed_back.map_or(&[][..], FedBack::splits) {
             if restart
                 .splits
                 .iter()
@@ -121,6 +141,31 @@ impl Trail {
         }
         restart.is_needed().then_some(restart)
     }
+}
+
+/// Whether the upsert whose lookup is the step `lookup` has made a write, or items that write, and no
+/// write of its own has failed. Otherwise the lookup is made again, since its answer may be out of date.
+fn is_carried_out(
+    program: &Program,
+    lookup: usize,
+    results: &[StepResult],
+    splits: &[SplitProgress],
+) -> bool {
+    let last_write = program.steps[lookup].last_upsert_write.unwrap_or(lookup);
+    let upsert = lookup..=last_write;
+    let mut has_written = splits.iter().any(|split| upsert.contains(&split.step()));
+    for (step, result) in program.steps[upsert].iter().zip(&results[lookup..]) {
+        let is_write = step
+            .question
+            .as_ref()
+            .is_some_and(|one| one.has_side_effects());
+        match result {
+            StepResult::Failed if is_write => return false,
+            StepResult::Skipped => {}
+            _ => has_written |= is_write,
+        }
+    }
+    has_written
 }
 
 /// Whether the record would lose anything by starting at the first step, as it was read, and not at

@@ -17,7 +17,6 @@ pub struct Program {
     pub last_wait: usize,
     pub has_requests: bool,
     pub has_side_effects: bool,
-    pub has_upserts: bool,
     /// Some step sends only once for each key.
     pub has_claims: bool,
     /// Some operation reads or sets a field.
@@ -88,7 +87,6 @@ impl Program {
         Self {
             has_requests: questions().next().is_some(),
             has_side_effects: questions().any(Question::has_side_effects),
-            has_upserts: steps.iter().any(|step| step.last_upsert_write.is_some()),
             // The steps and operations are leaked, since every thread uses them until the process
             // ends.
             steps: steps.leak(),

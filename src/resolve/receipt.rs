@@ -213,8 +213,8 @@ pub struct JournalEntry {
 /// that followed have changed the answer.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct KeptLookup {
-    /// The record after the lookup, as the pipeline stores it.
-    pub snapshot: serde_json::Value,
+    /// The answers, as the pipeline stores them.
+    pub found: serde_json::Value,
     /// The answer stands even if no write that followed it has a receipt. That is so if it led to no
     /// write, or if the writes are those of many items.
     pub is_final: bool,

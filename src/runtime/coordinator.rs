@@ -274,9 +274,10 @@ impl Coordinator {
             StopCause::CannotContinue(_) => true,
             StopCause::Signal(_) => self.state.give_up_at.is_none(),
             // No more records will be written. The wait is still worthwhile if there is a cache
-            // file, which then keeps the answers that have been paid for.
+            // file, which then keeps the answers that have been paid for, or a journal, without whose
+            // receipts a resumed run would repeat the side effects that are in flight.
             StopCause::TooManyFailures | StopCause::Expression(_) | StopCause::Unwritable(_) => {
-                self.context.cache.is_some()
+                self.context.cache.is_some() || self.context.journal.is_some()
             }
             StopCause::Unreadable(_) | StopCause::Closed => false,
         };

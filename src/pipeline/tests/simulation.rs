@@ -427,6 +427,7 @@ fn chunk_of(records: &[Value]) -> Chunk {
 
 /// Whether the side effects of later records may pass those of a record that waits for a lock.
 pub fn may_be_passed(plan: &Plan, endpoint: &Endpoint) -> bool {
-    (plan.program.has_upserts || plan.program.has_claims)
+    let is_upsert = |step: &crate::operation::Step| step.last_upsert_write.is_some();
+    (plan.program.steps.iter().any(is_upsert) || plan.program.has_claims)
         && (endpoint.policy.jobs > 1 || endpoint.batching.is_some())
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{echo, enriched, holding_from, records};
-use crate::support::{Command, Reply, Request, Scratch, Server, enrich};
+use crate::support::{Command, Latch, Reply, Request, Scratch, Server, enrich};
 
 /// Submits each record as a job, then asks `poller` about the id that it got.
 fn submit_and_poll(dir: &Scratch, submitter: &Server, poller: &Server) -> Command {
@@ -382,8 +382,86 @@ fn a_stop_at_one_item_sends_no_other_item_again_that_is_in_doubt() {
         };
         let first = command().args(&["--max-failures", "1"]).run();
         first.assert_code(3);
-        command().run();
+        let resumed = command().run();
+        let named = resumed.stderr.matches("and is sent again").count();
+        assert_eq!(named, sent_again.split(',').count(), "{resumed}");
         let bodies = Vec::from_iter(server.requests().iter().map(|one| one.text().to_owned()));
         assert_eq!(bodies, ["[1,2,3]", sent_again]);
     }
+}
+
+#[test]
+fn a_stop_by_max_failures_waits_for_the_receipts_of_writes_in_flight() {
+    let has_arrived = Latch::new();
+    let server = Server::start(move |request| {
+        if request.path() == "/1" && request.repeat == 0 {
+            return Reply::status(422).held(&has_arrived);
+        }
+        has_arrived.release();
+        Reply::json("{}").after_ms(300)
+    });
+    let dir = Scratch::new();
+    let command = || {
+        dir.enrich(&[&server.url("/${data}"), "-X", "POST", "-j", "2"])
+            .args(&["-o", "out", "--resume", "--max-failures", "1"])
+            .lines(&["1", "2"])
+    };
+    command().run().assert_code(3);
+    command().run().assert_code(0);
+    assert_eq!(server.sorted_targets(), ["/1", "/1", "/2"]);
+}
+
+#[test]
+fn a_write_that_was_in_flight_at_a_crash_stays_in_doubt_when_its_repeat_is_rejected() {
+    for stops_again in [false, true] {
+        let server = Server::start(|request| match (request.path(), request.repeat) {
+            ("/write", 0) => Reply::silence(),
+            // A service says this while it is still working on the first request with the key.
+            ("/write", 1) => Reply::status(409),
+            _ => Reply::json("{}"),
+        });
+        let dir = Scratch::new();
+        let job = json!({"steps": [
+            {"url": server.url("/write"), "method": "POST", "headers": {"key": "${@uuid}"}, "ignore_errors": true},
+            {"url": server.url("/check"), "set_key": "checked"},
+        ]});
+        dir.write("job.json", job.to_string());
+        let job = || dir.enrich(&["--config", "job.json"]);
+        let resumed = || {
+            job()
+                .args(&["-o", "out", "--resume", "--failed", "failed"])
+                .lines(&["{}"])
+        };
+        let running = resumed().spawn();
+        server.wait_for_requests(1);
+        running.kill();
+        if stops_again {
+            let stopped = resumed().args(&["--max-requests", "1"]).run();
+            stopped.assert_code(3);
+        }
+        resumed().run().assert_code(0);
+        job().arg("failed").run().assert_code(0);
+        let requests = server.requests();
+        let keys = Vec::from_iter(requests.iter().filter_map(|one| one.header("key")));
+        assert_eq!(keys, [keys[0]; 3]);
+    }
+}
+
+#[test]
+fn a_write_in_doubt_that_stopped_the_run_stays_in_doubt_when_its_repeat_is_rejected() {
+    let server = Server::sequence([Reply::status(504), Reply::status(422), Reply::json("{}")]);
+    let dir = Scratch::new();
+    let post = || dir.enrich(&[&server.url("/"), "-X", "POST", "-H", "key: ${@uuid}"]);
+    let resumed = || {
+        post()
+            .args(&["-o", "out", "--resume", "--failed", "failed"])
+            .lines(&["{}"])
+    };
+    let stopped = resumed().args(&["--max-failures", "1"]).run();
+    stopped.assert_code(3);
+    resumed().run().assert_code(1);
+    post().arg("failed").run().assert_code(0);
+    let requests = server.requests();
+    let keys = Vec::from_iter(requests.iter().filter_map(|one| one.header("key")));
+    assert_eq!(keys, [keys[0]; 3]);
 }

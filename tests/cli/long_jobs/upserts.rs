@@ -1,5 +1,7 @@
 //! A write whose condition reads a lookup at the same origin sees the writes before it.
 
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -285,6 +287,57 @@ fn a_resumed_run_does_not_see_its_own_writes() {
     let was_created = Vec::from_iter(records.iter().map(|record| record["created"].is_number()));
     assert_eq!(was_created, [false, true, false, true]);
     assert_eq!((contacts.count("POST"), contacts.count("PATCH")), (3, 2));
+}
+
+/// The job with a first step whose failure is ignored, and which the service rejects until it is mended.
+fn with_ignored_failure(job: &str) -> (Contacts, Arc<AtomicBool>) {
+    let step = "steps:\n  - {url: API/notify, method: POST, ignore_errors: true}";
+    let is_mended = Arc::new(AtomicBool::new(false));
+    let is_up = is_mended.clone();
+    let job = job.replace("steps:", step);
+    let contacts = Contacts::with(&job, 1, move |request, act| match request.path() {
+        "/notify" if is_up.load(SeqCst) => Reply::json("{}"),
+        "/notify" => Reply::status(400),
+        _ => act(),
+    });
+    contacts.input(["a"]);
+    (contacts, is_mended)
+}
+
+#[test]
+fn a_record_with_an_ignored_failure_does_not_see_its_own_write_when_it_is_fed_back() {
+    for job in [UPSERT, CREATE_IF_NEW] {
+        let (contacts, is_mended) = with_ignored_failure(job);
+        for args in [["in", "--failed", "first"], ["first", "--failed", "second"]] {
+            contacts.command(&args).run().assert_code(0);
+        }
+        is_mended.store(true, SeqCst);
+        let output = contacts.command(&["second"]).run();
+        output.assert_lines(&[r#"{"email":"a","n":0,"id":null,"created":0}"#]);
+        assert_eq!((contacts.count("GET"), contacts.count("PATCH")), (1, 0));
+    }
+}
+
+#[test]
+fn a_record_with_an_ignored_failure_does_not_see_its_own_write_when_it_is_resumed() {
+    let (contacts, is_mended) = with_ignored_failure(CREATE_IF_NEW);
+    let command = || contacts.command(&["in", "-o", "out", "--resume"]);
+    let stopped = command().args(&["--max-failures", "1"]).run();
+    stopped.assert_code(3);
+    assert_eq!(contacts.rows(), ["a 0"]);
+    is_mended.store(true, SeqCst);
+    command().run().assert_code(0);
+    assert!(contacts.dir.read("out").contains(r#""created":0"#));
+}
+
+#[test]
+fn an_update_after_a_crash_has_another_idempotency_key_than_the_creation() {
+    let job = UPSERT.replace("steps:", "headers: {key: '${@uuid}'}\nsteps:");
+    let (contacts, _) = kill_and_resume(&job, 3);
+    let mut writes = contacts.server.requests();
+    writes.retain(|request| request.method != "GET");
+    let keys = HashSet::<_>::from_iter(writes.iter().map(|write| write.header("key")));
+    assert_eq!((writes.len(), keys.len()), (5, 5));
 }
 
 #[test]
