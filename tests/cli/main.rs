@@ -10,6 +10,7 @@ mod jq;
 mod long_jobs;
 mod manual;
 mod metered;
+mod model;
 mod recipes;
 mod since;
 mod split;

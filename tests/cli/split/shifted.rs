@@ -192,3 +192,22 @@ fn two_stops_inside_a_second_split_double_nothing_after_an_empty_page_of_the_fir
         }
     }
 }
+
+#[test]
+fn a_first_split_with_no_items_does_not_undo_the_progress_of_the_second() {
+    let shop = Shop::with_items(5);
+    let empty = Server::always(Reply::json(r#"{"data":[]}"#));
+    let steps = [
+        json!({"url": empty.url("/?page=${@page}"), "split": ".data", "set": {"n": "."}}),
+        shop.lists()[0].clone(),
+        shop.post(),
+    ];
+    let first = shop.job(&steps).args(&["--limit", "2"]).run();
+    first.assert_code(0);
+    // The second run stops after the empty page, and before it has written another item.
+    let second = shop.job(&steps).args(&["--max-requests", "1"]).run();
+    second.assert_code(3);
+    shop.job(&steps).run().assert_code(0);
+    assert_eq!(shop.written(), Vec::from_iter(0..5));
+    assert_eq!(shop.posted(), Vec::from_iter(0..5));
+}
