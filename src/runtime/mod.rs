@@ -245,7 +245,7 @@ fn check_same_job(progress: &mut Progress, plan: &Plan) -> Result<()> {
         (
             &mut progress.secrets,
             &secrets,
-            "a secret that is no credential has changed, so the answers may be others",
+            "a secret has changed that is not a credential, so the job may ask for other data",
         ),
         (
             &mut progress.format,
