@@ -1,4 +1,5 @@
-//! The cache file: answers, marks, quotas and the keys of `--once` in one SQLite database, shared between processes.
+//! The cache file: answers, marks (what was last written for a record or a list), quotas and the keys of `--once` in
+//! one SQLite database, shared between processes.
 
 mod codec;
 mod file;

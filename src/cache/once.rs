@@ -13,8 +13,8 @@ use super::codec::FileKey;
 use super::run_lock::RunLock;
 use super::spending::now;
 
-/// Times are milliseconds since 1970. A claim names the number of its run's [`RunLock`], and is `NULL`
-/// there once another run has taken that number.
+/// Times are milliseconds since 1970. A claim holds the number of its run's [`RunLock`], which shows
+/// whether that run is alive. The number becomes `NULL` once another run has taken it.
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS once (key BLOB PRIMARY KEY, sent INTEGER NOT NULL, expires INTEGER) WITHOUT ROWID;
     CREATE INDEX IF NOT EXISTS once_by_expiry ON once (expires) WHERE expires IS NOT NULL;
@@ -32,7 +32,7 @@ pub struct ClaimTransaction {
     pub ended: Vec<(FileKey, bool)>,
     /// The keys to claim, in order.
     pub wanted: Vec<FileKey>,
-    /// How many of those may be granted.
+    /// How many of the wanted keys may be granted.
     pub room: usize,
     /// The run sends nothing, so the file is only read.
     pub is_dry_run: bool,
@@ -40,7 +40,7 @@ pub struct ClaimTransaction {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ClaimResult {
-    /// The write has been carried out. That counts for so much longer, or for ever.
+    /// The write has been carried out. The value is how much longer that counts, or `None` for ever.
     Done(Option<Duration>),
     /// `is_repeat` says that a run ended while it held the claim, and so may have sent the write.
     Granted { is_repeat: bool },
@@ -57,7 +57,7 @@ impl ClaimTransaction {
         Ok(lock)
     }
 
-    /// Answers a dry run, which takes every key that is not done for granted.
+    /// Answers a dry run, to which every key that is not done counts as granted.
     pub(super) fn read(&self, connection: &Connection) -> Result<Vec<ClaimResult>> {
         let has_table = connection.table_exists(None, "once")?;
         let result = |key| {

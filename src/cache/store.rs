@@ -18,7 +18,7 @@ pub struct Store {
     max_entry: usize,
     /// The open tables, or `None` after [`Store::close`].
     tables: Option<Tables>,
-    /// It is taken when the run first claims a key.
+    /// Shows other runs that this one is alive. It is taken when the run first reserves a key of `--once`.
     run_lock: Option<RunLock>,
 }
 
@@ -58,7 +58,7 @@ impl Store {
         self.with_tables(|tables| tables.marks(keys))
     }
 
-    /// Marks are never evicted.
+    /// Stores marks, which tell a later run what has been written already. They are never evicted.
     pub fn set_marks(&mut self, marks: &[(FileKey, Vec<u8>)]) -> anyhow::Result<()> {
         self.with_tables(|tables| tables.set_marks(marks))
     }

@@ -237,7 +237,7 @@ impl Tables {
     }
 
     /// Shrinks a file that is over its limit. That happens when the limit has been lowered, or when
-    /// marks have filled the file.
+    /// marks (notes of what has been written, which are never evicted) have filled the file.
     fn shrink(&mut self) -> Result<()> {
         if self.file_size()? > self.max_bytes {
             self.transaction("BEGIN IMMEDIATE", |tables| {

@@ -1,10 +1,11 @@
 //! The checkpoint file's format.
 //!
 //! The file is seven lines of text at fixed offsets, padded with spaces and overwritten in place: a
-//! signature with the format's version, a header, the last record whose side effect may have been sent,
-//! two synced resume points that take turns, the recent resume point, and what the job has spent. Each line
-//! but the first is JSON behind a checksum, so a torn write reads as absent. The file never grows, so it can
-//! still be written when the disk is full. Only an older file, which lacks the last line, grows by that line.
+//! signature with the format's version, a header, the last record whose side effect (a request that may not be
+//! repeated) may have been sent, two synced resume points that take turns, the recent resume point, and what the
+//! job has spent. Each line but the first is JSON behind a checksum, so a torn write reads as absent. The file
+//! never grows, so it can still be written when the disk is full. Only an older file, which lacks the last line,
+//! grows by that line.
 
 #![expect(
     clippy::disallowed_methods,
@@ -32,8 +33,8 @@ use crate::host::Spending;
 pub struct Progress {
     pub records: u64,
     /// How many of `records` belong to earlier rounds, each of which read the input from its start.
-    /// Records are numbered through all rounds, so that none gets the `${@uuid}` or the receipts of
-    /// an earlier round's. The hashes cover only the current round.
+    /// Records are numbered through all rounds, so that none gets the `${@uuid}` or the stored answers of an
+    /// earlier round's. The hashes cover only the current round.
     #[serde(default)]
     pub round_start: u64,
     pub input_hash: u64,
@@ -60,7 +61,7 @@ pub struct Progress {
     /// Some run has found that a list had changed since the run before.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_inexact: bool,
-    /// If the output ends among the items of the next record, the position in each of its splits.
+    /// If the output ends among the items of the next record, how far it has come in each of that record's lists.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub within: Vec<ItemPosition>,
 }
@@ -254,7 +255,8 @@ impl Checkpoint {
     }
 
     /// Writes the present version into an older file, which differs only in the fields that it lacks.
-    /// The release that wrote format 1 knows no journal, so it must now refuse to resume the job.
+    /// The release that wrote format 1 does not read the journal of answered side effects, so it must now refuse
+    /// to resume the job.
     pub fn upgrade(&self) -> io::Result<()> {
         self.file
             .write_all_at(format!("{SIGNATURE}{VERSION}").as_bytes(), 0)

@@ -1,4 +1,5 @@
-//! The columns of an export: guesses them from records, and lays each record out as a row.
+//! The columns of an export, which is a table made from any records: guesses them from records, and
+//! lays each record out as a row.
 
 use std::ops::Range;
 

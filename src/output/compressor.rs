@@ -26,7 +26,8 @@ impl Compression {
         }
     }
 
-    /// Starts a frame, which ends when the encoder is dropped.
+    /// Starts a frame (a compressed stream that is complete by itself), which ends when the encoder
+    /// is dropped.
     fn encoder(self, out: Collector) -> io::Result<Box<dyn Write + Send>> {
         Ok(match self {
             Self::Gzip => Box::new(flate2::write::GzEncoder::new(out, Default::default())),

@@ -1,9 +1,10 @@
-//! What a resumed run must know of side effects: how far they may have been sent, and what they got.
+//! What a resumed run must know of side effects, the requests that may not be repeated: how far they may have been
+//! sent, and what they got.
 //!
 //! How far they may have been sent is a record's number in the checkpoint, synced before each request.
 //! What they got is in the journal, a file beside the checkpoint. Its first line is a signature with the
-//! format's version and the job's seed. Each later line is a checksum, a record's number and a receipt.
-//! Lines are appended, and dropped once their record is safely in the output. Those of written items
+//! format's version and the job's seed. Each later line is a checksum, a record's number and a receipt, which is what
+//! one request got. Lines are appended, and dropped once their record is safely in the output. Those of written items
 //! stay for longer, since a list that shifts between two runs brings such items again.
 
 #![expect(

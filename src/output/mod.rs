@@ -80,7 +80,8 @@ pub struct Outputs {
     resume: Option<Resume>,
     /// The main output, then each side file. Empty until `start`.
     sinks: Vec<Sink>,
-    /// By the number of the output, what makes its rows, and what compresses it.
+    /// By the number of the output, what makes its rows if it is an export (a table made from any records), and
+    /// what compresses it.
     exports: Vec<Option<Export>>,
     compressors: Vec<Option<Compressor>>,
     /// The progress that will hold once the exports have written the records that they hold back.
@@ -269,7 +270,8 @@ impl Outputs {
         self.write_held(Ending::GoesOn)
     }
 
-    /// Writes all that is held of a round. Under `--resume`, the next record then begins a new round.
+    /// Writes all that is held of a round, which is one pass over the input. Under `--resume`, the next record
+    /// then begins a new round.
     pub fn end_round(&mut self) -> Result<(), WriteError> {
         if self.resume.is_none() {
             return self.release();
@@ -279,7 +281,8 @@ impl Outputs {
         ended.map_err(WriteError::Failed)
     }
 
-    /// See [`Resume::store_marks`]. This does nothing unless the job has a mark log.
+    /// See [`Resume::store_marks`]. This does nothing unless the job has a mark log, the file that notes how far
+    /// `--since` has read each list until the round ends.
     pub fn store_marks(
         &mut self,
         store: impl FnOnce(&Path, u64) -> anyhow::Result<()>,
@@ -320,7 +323,8 @@ impl Outputs {
         if self.is_cut_back.contains(&false) && (has_text || ending == Ending::Finished) {
             self.cut_back(&mut parts, ending)?;
         }
-        // A resumed run cuts each file back to a resume point, so the file must be complete there.
+        // A resumed run cuts each file back to a length that the checkpoint holds, so the file must be complete
+        // there.
         let ends_frame = ending != Ending::GoesOn || self.resume.is_some();
         for (index, compressor) in self.compressors.iter_mut().enumerate() {
             if let Some(compressor) = compressor {

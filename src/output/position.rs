@@ -17,7 +17,7 @@ pub struct PagePosition {
     /// The value of `${@cursor}`, as JSON.
     pub cursor: Option<String>,
     pub link: Option<String>,
-    /// Some hop went to another origin, so the link gets no credentials.
+    /// Some redirect or page went to another origin, so the link gets no credentials.
     pub has_crossed_origin: bool,
 }
 

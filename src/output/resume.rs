@@ -3,7 +3,8 @@
 //! After every write the checkpoint gets a recent resume point, which is not synced: that costs
 //! microseconds and is enough after `kill -9`. Another thread syncs the outputs, and then stores a synced
 //! resume point. A resume point holds each output's checksum, so after a power cut the recent point is
-//! used only if the outputs hold what it says.
+//! used only if the outputs hold what it says. A resume point is a moment at which every output held whole
+//! records.
 
 #![expect(
     clippy::disallowed_methods,
@@ -71,7 +72,8 @@ impl Resume {
                     saved = None;
                 }
             }
-            // A new job would empty the file, and the marks would keep its items from coming again.
+            // A new job would empty the file, and the marks of `--since`, which say what has been written,
+            // would keep its items from coming again.
             (None, NextRun::Appends) => ensure!(
                 !main.exists() || !has_records(main, 0),
                 "{} has records and no checkpoint, so nothing can be added to it; move it away, or choose another -o",
@@ -118,7 +120,8 @@ impl Resume {
 
     /// Continues from `point`, if the outputs hold what it says.
     fn adopt(&mut self, point: ResumePoint) -> anyhow::Result<()> {
-        // Between two rounds an output may be moved away, and the next round then starts a new file.
+        // Between two rounds (passes over the input) an output may be moved away, and the next round then
+        // starts a new file.
         let is_between_rounds = self.next_run == NextRun::Appends
             && point.progress.is_finished
             && point.outputs.last().is_some_and(|log| log.length == 0);

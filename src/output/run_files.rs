@@ -51,7 +51,7 @@ pub enum NextRun {
     /// It does the job again, and replaces the outputs.
     StartsOver,
     /// It reads the input again in a new round, and adds to the outputs. The last side file is then
-    /// the mark log.
+    /// the mark log, which notes how far `--since` has read each list.
     Appends,
 }
 

@@ -23,7 +23,7 @@ const OWNER: &str = "user.enrich.owner";
 
 /// One record's files at one step.
 pub struct SaveJob {
-    /// The record's position in the window.
+    /// Identifies the record among those in progress, so that the result can be given back to it.
     pub record: u64,
     /// Each download, with the path to save it at.
     pub files: Vec<(DownloadContent, String)>,

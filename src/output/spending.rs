@@ -17,7 +17,7 @@ pub struct StoredSpending {
 }
 
 impl StoredSpending {
-    /// `start` is the resume point from which this run goes on.
+    /// `start` is the moment in the checkpoint from which this run goes on.
     pub(super) fn new(
         checkpoint: Arc<Checkpoint>,
         start: &ResumePoint,

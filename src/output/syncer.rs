@@ -1,4 +1,5 @@
-//! The thread that makes resume points survive a power cut: it syncs the outputs, and then the checkpoint.
+//! The thread that makes resume points survive a power cut: it syncs the outputs, and then the checkpoint. A
+//! resume point says how far the outputs had come at one moment, so that a run can continue from there.
 
 #![expect(
     clippy::disallowed_methods,

@@ -8,7 +8,8 @@ use crate::input::{BYTE_ORDER_MARK, CellReader, Dialect, FrameKind, Header};
 #[derive(Clone)]
 pub struct Column {
     pub name: String,
-    /// Where the record has the column's value. It is `None` for the column of receipts.
+    /// Where the record has the column's value. It is `None` for the column of receipts, `_enrich`, in which a
+    /// failed row keeps what its requests got.
     pub place: Option<Place>,
     /// Text that would start a formula is written as it is.
     pub is_raw: bool,

@@ -59,7 +59,7 @@ impl Carried {
         self.answered.is_empty() && self.in_doubt.is_empty() && self.restart.is_none()
     }
 
-    /// Whether the member comes from a job with side effects.
+    /// Whether the member comes from a job whose requests may not be repeated.
     pub fn guards_side_effects(&self) -> bool {
         let restart = self.restart.as_ref();
         restart.is_none_or(|restart| restart.has_side_effects)

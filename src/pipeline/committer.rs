@@ -31,7 +31,7 @@ pub struct Committer {
     pub filling: FinishedRecords,
     new_marks: Vec<(FileKey, Vec<u8>)>,
     listings: ListingCommits,
-    /// The last batch of a round of `--poll` has been handed to the writer.
+    /// The last batch of a round of `--poll` (one pass over the input) has been handed to the writer.
     has_ended_round: bool,
     /// For each step, how many answers were paid for and then made an expression fail.
     expression_failures: Vec<u32>,
@@ -106,9 +106,9 @@ impl Committer {
         let shows_error = output == Some(MAIN) && execution.failures.iter().any(has_error_key);
         if let Some(mark) = mark {
             marks.release_claim(mark);
-            // A failure that is written to the main output with its error also updates the mark.
-            // The record then counts as changed when it next succeeds, so the user who saw the
-            // error sees the recovery too.
+            // A failure that is written to the main output with its error also updates the mark, by
+            // which `--changed-only` remembers the record. The record then counts as changed when it
+            // next succeeds, so the user who saw the error sees the recovery too.
             if output.is_some() && !has_failed || shows_error {
                 self.new_marks.push(marks.record(mark, has_failed));
             }
@@ -151,8 +151,9 @@ impl Committer {
         // would mark the job as done, and the user could get the remaining pages only by starting
         // over. Stopping here lets `--resume` continue from that page.
         let is_only_record = self.plan.null_input && execution.location().item == 0;
-        // A listing that has got no further in this run is not stopped again, since its cursor may have
-        // expired. Its mark stays, and the next run asks from there.
+        // A listing (one reading of a list under `--since`) that has got no further in this run is not
+        // stopped again, since its cursor may have expired. The next run then asks from where this
+        // listing began.
         let listing = execution.record.listing.as_ref();
         if execution.is_cut_short
             && self.plan.poll.is_none()
@@ -175,8 +176,8 @@ impl Committer {
     fn is_hopeless(&mut self, step: usize) -> bool {
         self.expression_failures[step] += 1;
         let counts = &self.filling.tally.steps[step];
-        // Misses are among the unmatched records, but no expression is tried on them, so they do
-        // not show that the expression works.
+        // Misses (answers that say "not found") are among the unmatched records, but no expression is
+        // tried on them, so they do not show that the expression works.
         let has_worked =
             counts.enriched + counts.unmatched > self.filling.problems.count(step, &Problem::Miss);
         !has_worked && self.expression_failures[step] >= EXPRESSION_FAILURES_TO_STOP

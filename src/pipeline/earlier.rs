@@ -1,4 +1,6 @@
-//! What the checkpoint and the journal say of the records that earlier runs did not finish writing.
+//! What the checkpoint and the journal say of the records that earlier runs did not finish writing. The
+//! journal holds a receipt for each side effect (a request that may not be repeated): what it got, in a
+//! form that can be replayed.
 
 use std::collections::{HashMap, HashSet};
 
@@ -89,8 +91,8 @@ impl EarlierRuns {
     }
 
     /// What the record found at its current step in an earlier run, if that step is the lookup of an
-    /// upsert. `None` also if the write that followed has no receipt: only asking again can tell
-    /// whether that write was carried out.
+    /// upsert, whose answer decides what a later step writes. `None` also if the write that followed has
+    /// no receipt: only asking again can tell whether that write was carried out.
     pub fn kept_lookup(&self, execution: &Execution, warnings: &mut Vec<String>) -> Option<Found> {
         let step = execution.step();
         let last_write = step.last_upsert_write?;

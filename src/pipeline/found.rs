@@ -1,5 +1,5 @@
-//! What a record found at the lookup of an upsert. A later run cannot ask again, since the record's
-//! own write has changed the answer.
+//! What a record found at the lookup of an upsert, whose answer decides what a later step writes. A
+//! later run cannot ask again, since the record's own write has changed the answer.
 //!
 //! [`Found`] is stored in journals and in `_enrich`, so its JSON is a stored format.
 
@@ -18,7 +18,7 @@ pub struct Found {
     /// See [`hash_of_requests`].
     #[serde(with = "hex")]
     requests: [u8; 8],
-    /// One answer for each of the record's slots that had a request.
+    /// One answer for each request that the record made at the step.
     answers: Vec<KeptAnswer>,
 }
 
@@ -65,7 +65,7 @@ impl Found {
         })
     }
 
-    /// Puts the answers in the record's slots, unless the record now makes other requests.
+    /// Puts the answers where the record waits for them, unless the record now makes other requests.
     pub fn replay(&self, plan: &Plan, record: &mut Record, requests: [u8; 8]) {
         if requests != self.requests {
             return;

@@ -1,4 +1,5 @@
-//! Puts the scanned chunks back into input order, since the scanners finish out of order.
+//! Puts the scanned chunks back into input order, since the threads that scan them finish out of
+//! order.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -13,7 +14,8 @@ pub struct Intake {
     arrived: BTreeMap<u64, anyhow::Result<Option<ScannedChunk>>>,
     next: u64,
     pub has_ended: bool,
-    /// A round of `--poll` has been read, and the next is asked for once the window is empty.
+    /// Under `--poll`, one pass over the input has been read. The next is asked for once no record
+    /// is in progress.
     pub is_between_rounds: bool,
     /// Why the input ended early.
     pub error: Option<anyhow::Error>,

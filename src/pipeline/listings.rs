@@ -1,5 +1,6 @@
-//! Follows listings through the window: gives each its mark, and makes the new mark
-//! once its last item has been committed.
+//! Follows listings from reading to writing: gives each its mark, and makes the new mark once its
+//! last item has been committed. A listing is one reading of a list under `--since`, and its mark
+//! says how far earlier readings came.
 
 use std::collections::HashMap;
 
@@ -19,7 +20,7 @@ pub fn asked_by(record: &Record) -> Option<&ListingPart> {
     question.endpoint.is_incremental.then_some(part)
 }
 
-/// What the listings of a round begin with.
+/// What the listings of a round (one pass over the input) begin with.
 #[derive(Default)]
 pub struct ListingStarts {
     /// Each mark as this round first read it. Two records with the same request must get the same
@@ -74,7 +75,8 @@ impl ListingStarts {
 /// descendants of each item before that item, and the parent last.
 #[derive(Default)]
 pub struct ListingCommits {
-    /// Under `--resume`, the next lines for the mark log.
+    /// Under `--resume`, the next lines for the mark log, the file that keeps new marks until the
+    /// round ends.
     pub log: Vec<u8>,
     pub warnings: Vec<String>,
     /// Descendants of an item have been committed, and the item itself has not.

@@ -15,14 +15,15 @@ use crate::resolve::MemoryKey;
 
 #[derive(Default)]
 pub struct Locks {
-    /// Each key that is held, with the positions of the records that wait for it.
+    /// Each key that is held, with the records that wait for it, by their positions in input order.
     held: HashMap<MemoryKey, VecDeque<u64>>,
     /// The positions of records that have been given the last key that they waited for.
     pub granted: VecDeque<u64>,
 }
 
 impl Locks {
-    /// Takes the free keys of the record's last lock, and queues the record for the others.
+    /// Takes the free keys of the record's last lock (a set of keys that it needs together), and
+    /// queues the record for the others.
     pub fn ask(&mut self, execution: &mut Execution, position: u64) {
         let lock = execution.record.locks.last_mut();
         let lock = lock.expect("the record waits for a lock");

@@ -16,9 +16,10 @@ pub enum Event {
     /// renewed.
     Requeued(Box<Job>),
     CacheRead(Findings),
-    /// For each position in the window, the mark that the cache file has.
+    /// For each record, by its position, the mark in which the cache file remembers what was last
+    /// written.
     MarksRead(Vec<(u64, Option<Vec<u8>>)>),
-    /// The results of the transaction that the step of this index has asked.
+    /// What the cache file says of the keys of `--once` that the step of this index has asked for.
     Claimed(usize, Vec<ClaimResult>),
     Saved(Vec<(u64, Result<(), SaveError>)>),
     /// The oldest batch under way has been written.
@@ -36,9 +37,10 @@ pub enum Command {
     Claim(usize, ClaimTransaction),
     Save(Vec<SaveJob>),
     Write(WriteBatch),
-    /// Give the scanners an answer.
+    /// Give an answer to the threads that scan the input, so that they can apply it without asking.
     Share(SharedAnswer),
-    /// Give a host a request that is known to have succeeded.
+    /// Give a host a request that is known to have succeeded, with which to test whether the host
+    /// is well.
     KeepProbe(Box<Job>),
     Journal(JournalEntry),
     Report(Location, Failure),

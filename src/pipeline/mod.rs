@@ -1,4 +1,5 @@
-//! The window of records, and every decision about them: when to read, ask, send and write.
+//! The window, which holds the records between reading and writing, and every decision about them: when to read,
+//! ask, send and write.
 //!
 //! It does no I/O and reads no clock. It takes [`Event`]s, and each [`Pipeline::tick`] returns
 //! [`Command`]s for the runtime. While the window holds a record, some command is unanswered or
@@ -150,7 +151,8 @@ impl Pipeline {
             }
         }
         self.driver.take_commands(&mut self.commands);
-        // The transactions go first, so that the cache file is told of a side effect before its record is written.
+        // The transactions go first, so that the cache file is told of a write under `--once` before its record is
+        // written.
         let Driver { claims, window, .. } = &mut self.driver;
         let transactions = claims.take_transactions(window, self.phase == Phase::Running, now);
         self.commands.splice(..0, transactions);
@@ -265,9 +267,9 @@ impl Pipeline {
             return;
         };
         self.halt(Phase::Stopped);
-        // An entry without a receipt cancels this record's failures in the journal. A user who
-        // resumes has presumably mended the cause, and wants the request sent again, not its
-        // failure replayed.
+        // An empty entry cancels this record's failures in the journal, from which a resumed run replays what
+        // requests got. A user who resumes has presumably mended the cause, and wants the request sent again, not
+        // its failure replayed.
         if execution.side_effects.is_some() {
             self.commands.push(Command::Journal(JournalEntry {
                 record: execution.location().number,
@@ -344,7 +346,8 @@ impl Pipeline {
             .or_else(|| self.intake.next_record())
     }
 
-    /// The last record, from `first` on, whose side effect may have been sent.
+    /// The last record, from `first` on, whose side effect (a request that may not be repeated) may have been
+    /// sent.
     pub fn last_side_effect(&self, first: &Location) -> Option<Location> {
         self.driver.side_effects.last_sent(first)
     }

@@ -17,7 +17,8 @@ pub struct Restart {
     #[serde(with = "hex")]
     config: [u8; 8],
     pub has_side_effects: bool,
-    /// The snapshots hold only those columns of a row that the steps use.
+    /// The snapshots, which are copies of the record before a step, hold only those columns of a
+    /// row that the steps use.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     lacks_columns: bool,
     /// See [`crate::capsule::Capsule::own_columns`].
@@ -27,7 +28,8 @@ pub struct Restart {
     /// on. This is empty if the record loses nothing by starting at the first step.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub snapshots: Vec<Snapshot>,
-    /// How many of the record's receipts belong to the steps before the last snapshot.
+    /// How many of the record's receipts (the stored answers of its writes) belong to the steps
+    /// before the last snapshot.
     #[serde(default)]
     pub earlier_receipts: usize,
     /// For an item, how many splits the config has after the one that made the item.
@@ -36,7 +38,8 @@ pub struct Restart {
     /// The splits at which the record has given items already.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub splits: Vec<SplitProgress>,
-    /// What the record found at each upsert that it has carried out after its first failure.
+    /// What the record found at each upsert (a lookup, and the writes that depend on it) that it
+    /// has carried out after its first failure.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub found: Vec<Found>,
     /// Why the item could not be taken from its list. The same config would fail in the same way.
@@ -50,7 +53,7 @@ pub struct Restart {
 pub enum SplitProgress {
     /// All the items have become records.
     Done { step: usize },
-    /// A page failed at this position, which has its secrets concealed.
+    /// A page failed at this point of the list, which has its secrets concealed.
     CutShort(ItemPosition),
     /// A page failed, and its address holds a secret that could not be concealed.
     Lost { step: usize },

@@ -19,7 +19,7 @@ use crate::resolve::{RECEIPTS_MEMBER, SharedAnswer};
 const BUSY_CHUNK: usize = 32 << 10;
 
 pub struct ScannedChunk {
-    /// Empty only for the chunk that ends a round of `--poll`.
+    /// Empty only for the chunk that ends one pass over the input under `--poll`.
     pub entries: Vec<WindowEntry>,
     /// For each step, the cache hits that no entry of finished records has counted, since their
     /// records still wait.
@@ -61,8 +61,8 @@ impl Scanner {
             memmem::find(&chunk.bytes, RECEIPTS_MEMBER.as_bytes()).is_some();
         for frame in &chunk.frames {
             // Once the entries are full, the table of shared answers is closed. The remaining
-            // records then get their answers in the window, which applies them only as fast as they
-            // can be written, and so bounds the memory.
+            // records then get their answers later, from the pipeline, which applies them only as
+            // fast as they can be written, and so bounds the memory.
             builder.workspace.answers.is_open = !builder.is_full();
             let mut execution = spare
                 .unwrap_or_else(|| Execution::new(self.plan, file.clone(), chunk.bytes.clone()));

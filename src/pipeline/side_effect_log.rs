@@ -1,4 +1,6 @@
-//! What became of one record's side effects: their receipts, and the ids of those left in doubt.
+//! What became of one record's side effects: their receipts, and the ids of those left in doubt. A
+//! side effect is a request that may not be repeated, and its receipt is what it got. It is in doubt
+//! if it failed though the server may have acted on it.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -21,7 +23,8 @@ pub struct SideEffectLog {
     /// The record's own `${@uuid}` may have been sent as an idempotency key already.
     pub has_started: bool,
     pub receipts: Vec<Receipt>,
-    /// The receipts that came with the record, or from the journal, and have not been used yet.
+    /// The receipts that came with the record, or from the journal of `--resume`, and have not been
+    /// used yet.
     pub carried: Vec<Receipt>,
     /// The record has not been edited since the receipts were attached to it.
     pub is_unedited: bool,

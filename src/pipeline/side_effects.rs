@@ -1,5 +1,5 @@
-//! Keeps side effects in input order. The records have taken turns to ask, and here their jobs are
-//! released in that order. At most `--jobs` jobs of a step are
+//! Keeps side effects, the requests that may not be repeated, in input order. The records have taken
+//! turns to ask, and here their jobs are released in that order. At most `--jobs` jobs of a step are
 //! unfinished, counting those that wait for a retry.
 //!
 //! Only a limited number of jobs may be sent for records that are not written yet, since a run that
@@ -33,7 +33,7 @@ pub struct StepQueue {
     unfinished: usize,
     last_released: Option<Location>,
     highest_order_released: u64,
-    /// The order of each released job whose record may not be written yet.
+    /// The order (rank in the input) of each released job whose record may not be written yet.
     ahead: Vec<u64>,
     pub most_ahead: usize,
 }
@@ -75,8 +75,8 @@ impl SideEffects {
 
     pub fn enqueue(&mut self, job: Box<Job>) {
         self.with_jobs.insert(job.endpoint.step);
-        // A record that waited for a lock comes late. Its job must not queue behind those of later
-        // records, which may be held back until it is written.
+        // A record that waited for an earlier one with the same key (a lock) comes late. Its job must
+        // not queue behind those of later records, which may be held back until it is written.
         let waiting = &mut self.step_queue(job.endpoint.step).waiting;
         waiting.insert(
             waiting.partition_point(|other| other.order <= job.order),
@@ -89,7 +89,7 @@ impl SideEffects {
     }
 
     /// Adds to `jobs` the queued jobs that may be sent now. `is_written` says that every record
-    /// which has left the window has been written.
+    /// which has left the window, where records wait to be finished, has been written.
     pub fn release(&mut self, window: &Window, is_written: bool, jobs: &mut JobQueue) {
         self.with_jobs.retain(|step| {
             let step_queue = self.steps.get_mut(step).expect("the step has side effects");

@@ -13,7 +13,7 @@ use crate::response::{Extraction, Items, Outcome};
 pub struct Splitting {
     /// The request by which further pages are asked for. `None` if the list needed no request.
     request: Option<Box<RecordRequest>>,
-    /// The position of the next item.
+    /// Where the next item is in the list and its pages.
     pub at: ItemPosition,
     /// The pages that have arrived and still have items to take. Each outcome holds a list.
     pages: VecDeque<Arc<Outcome>>,

@@ -1,4 +1,5 @@
-//! Lets records pass an operation in input order, as they must before a side effect or a lock.
+//! Lets records pass an operation in input order, as they must before they send a request that may
+//! not be repeated, or lock a key.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +19,7 @@ struct Turn {
     operation: usize,
     stage: usize,
     is_strict: bool,
-    /// The position of the record whose turn it is.
+    /// The position, in input order, of the record whose turn it is.
     next: u64,
 }
 

@@ -1,7 +1,9 @@
-//! The records between reading and writing, in input order, bounded in bytes.
+//! The window: the records between reading and writing, in input order, bounded in bytes.
 //!
-//! Each stage has a queue. The oldest record of a stage either moves on to the next stage, or is
-//! split into items that do. So a later stage holds older records, and is given lower positions.
+//! A stage is the steps up to and including a split, or those after the last split. Each stage has
+//! a queue, and an entry's position is its number there. The oldest record of a stage either moves
+//! on to the next stage, or is split into items that do. So a later stage holds older records, and
+//! is given lower positions.
 
 use std::collections::VecDeque;
 
@@ -30,7 +32,7 @@ pub struct Pressure {
 
 pub enum WindowEntry {
     Record(Box<Execution>),
-    /// Records in a row that a scanner has finished.
+    /// Records in a row that were finished by the thread that read them.
     Finished(Box<FinishedRecords>),
 }
 

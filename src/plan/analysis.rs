@@ -1,7 +1,8 @@
 //! Follows answers through the steps, by what each operation declares that it reads and writes.
 //!
 //! The analysis finds the operations that depend on an earlier answer, the steps that are logins,
-//! the upserts, and the steps that can make up for an earlier miss.
+//! the upserts (a lookup, and the writes that depend on its answer), and the steps that can make up
+//! for an earlier one that found nothing.
 
 use std::collections::BTreeSet;
 
@@ -226,7 +227,7 @@ fn note_upsert(earlier: &mut CompiledStep, write: &Question) {
     }
 }
 
-/// Makes the lookup of an upsert wait for its lock before it asks.
+/// Makes the lookup of an upsert wait for earlier records with an equal lookup before it asks.
 fn add_lock(own: &mut CompiledStep, last_write: usize, depends_on: &mut Vec<StepSet>) {
     let ask = own.accesses().position(|access| access.asks);
     let ask = ask.expect("an http step has an operation that asks");

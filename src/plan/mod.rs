@@ -139,7 +139,7 @@ impl Plan {
     }
 
     /// Whether the run continues a table of failed rows that has no column `_enrich`. The first
-    /// release wrote such a table for a job without side effects, and its rows cannot get wider.
+    /// release wrote such a table for a job that only reads, and its rows cannot get wider.
     #[expect(clippy::disallowed_methods, reason = "it runs at start")]
     fn resumes_table_without_receipts(&self) -> bool {
         let Some(output) = self.failed_output else {

@@ -11,7 +11,8 @@ use crate::resolve::Question;
 pub struct Program {
     pub steps: &'static [Step],
     pub operations: &'static [PlannedOperation],
-    /// How many operations make records out of items. The window has one stage more than that.
+    /// How many operations make records out of items. They cut the operations into stages, of which
+    /// there is one more.
     pub splits: usize,
     /// The index of the last operation that may wait.
     pub last_wait: usize,

@@ -47,15 +47,17 @@ impl RunContext {
         self.send(Message::Event(event));
     }
 
-    /// The entry will be in the journal, if there is one, before another side effect is sent.
+    /// Under `--resume`, the entry will be in the journal before another side effect (a request
+    /// that may not be repeated) is sent.
     pub fn queue_for_journal(&self, entry: &JournalEntry) {
         if let Some(journal) = &self.journal {
             journal.queue(entry.record, entry);
         }
     }
 
-    /// Appends receipts to the journal, if there is one. A write error stops the run: further side
-    /// effects would have no receipts, and a resumed run would send them all again.
+    /// Appends receipts, which say what side effects got, to the journal, if there is one. A write
+    /// error stops the run: further side effects would have no receipts, and a resumed run would
+    /// send them all again.
     pub fn journal<'a>(&self, entries: impl Iterator<Item = &'a JournalEntry>) {
         let mut has_entries = false;
         for entry in entries {

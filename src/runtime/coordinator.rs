@@ -87,8 +87,8 @@ impl Coordinator {
         self.state.stop.take()
     }
 
-    /// Whether no answer is on its way: no hop is in flight, nothing is being stored or saved, and
-    /// the inbox is empty.
+    /// Whether no answer is on its way: no hop (HTTP request) is in flight, nothing is being stored
+    /// or saved, and the inbox is empty.
     fn is_settled(&self) -> bool {
         self.state.load.in_flight == 0
             && !self.state.load.is_delivering
@@ -101,8 +101,9 @@ impl Coordinator {
             && self.inbox.is_empty()
     }
 
-    /// Why the run must stop, if the oldest record needs a request that the allowance or a quota
-    /// does not permit. Until then the run goes on, since cached answers may still finish records.
+    /// Why the run must stop, if the oldest record needs a request that `--max-requests`, `--budget`
+    /// or a quota does not permit. Until then the run goes on, since cached answers may still finish
+    /// records.
     fn shortage(&mut self) -> Option<String> {
         if !self.state.load.is_short || !self.is_settled() {
             return None;
@@ -274,8 +275,8 @@ impl Coordinator {
             StopCause::CannotContinue(_) => true,
             StopCause::Signal(_) => self.state.give_up_at.is_none(),
             // No more records will be written. The wait is still worthwhile if there is a cache
-            // file, which then keeps the answers that have been paid for, or a journal, without whose
-            // receipts a resumed run would repeat the side effects that are in flight.
+            // file, which then keeps the answers that have been paid for, or a journal, without which
+            // a resumed run would repeat the writes that are in flight.
             StopCause::TooManyFailures | StopCause::Expression(_) | StopCause::Unwritable(_) => {
                 self.context.cache.is_some() || self.context.journal.is_some()
             }
@@ -323,7 +324,7 @@ impl Coordinator {
                 .take()
                 .or_else(|| self.pipeline.first_unwritten().cloned());
             // The workers know only the first record of each batch that they sent. So with batches,
-            // the pipeline must say how far the side effects may have reached.
+            // the pipeline must say how far the writes may have reached.
             let has_batches = self
                 .context
                 .plan

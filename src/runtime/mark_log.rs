@@ -1,4 +1,5 @@
-//! Reads the mark log that `--since` keeps beside the checkpoint.
+//! Reads the mark log that `--since` keeps beside the checkpoint. A listing is one reading of a
+//! list, and its mark says where the next reading starts.
 
 #![expect(
     clippy::disallowed_methods,

@@ -48,7 +48,7 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     let room = descriptors::reserve(plan.program.jobs());
     let mut records = Records::open(&plan)?;
     let header = records.header()?;
-    // The columns are fixed at start, so the rows of a later round could not be read.
+    // The columns are fixed at start, so the rows of a later pass over the input could not be read.
     ensure!(
         header.is_some()
             || plan.poll.is_none()
@@ -134,7 +134,8 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
         .map(|store| CacheThread::start(CacheFile { store, reporter }, plan.program.jobs()))
         .transpose()?;
     if let Some(cache) = &cache {
-        // The last run may have crashed between finishing its round and storing the marks.
+        // The last run may have crashed after its last record, and before it stored the marks that
+        // say how far `--since` has read.
         outputs.store_marks(|path, length| mark_log::store(path, length, cache))?;
     }
     let spending = stored_spending(&mut outputs, &progress, plan)?;
@@ -191,7 +192,8 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
 }
 
 /// Keeps the side files of an earlier run whose records no later run could write again: the failed
-/// file of a job with side effects, and all those of a job that asks only for what is new.
+/// file of a job whose requests may not be repeated, and all those of a job that asks only for what
+/// is new.
 fn move_side_files_aside(outputs: &Outputs, plan: &Plan, reporter: &Reporter) -> Result<()> {
     let has_side_effects = plan
         .program
@@ -230,8 +232,8 @@ fn stored_spending(
         }
     });
     let earlier = earlier.clone();
-    // The first resume point of this run no longer says that the job had finished, so a budget that
-    // starts afresh is stored before then.
+    // The first checkpoint that this run stores no longer says that the job had finished, so a
+    // budget that starts afresh is stored before then.
     stored.store(|| earlier)?;
     Ok(Some(stored))
 }

@@ -22,7 +22,8 @@ pub struct Records {
     /// The rest of a chunk whose first records were skipped by `--resume`.
     remainder: Option<Chunk>,
     records: u64,
-    /// The number of the first record of the input. It is above 0 if earlier runs have finished rounds.
+    /// The number of the first record of the input. It is above 0 if earlier runs have finished rounds
+    /// (passes over the input), since the numbers go on through all of them.
     first: u64,
     /// How many of the records read so far count for `--limit`. Blank lines do not.
     taken: u64,

@@ -1,4 +1,4 @@
-//! The threads that take turns to read a chunk, and then scan it.
+//! The scanners: threads that take turns to read a chunk, and then scan it.
 
 #![expect(
     clippy::disallowed_methods,
@@ -46,7 +46,8 @@ impl Scanners {
             permits,
             answers: Vec::new(),
         };
-        // Under `--poll`, reading ahead would start a round before the last one has ended.
+        // Under `--poll`, reading ahead would start a pass over the input before the last one has
+        // ended.
         let chunks_ahead = if plan.poll.is_some() {
             1
         } else {
@@ -86,7 +87,7 @@ impl Scanners {
         let answer = Arc::new(answer);
         for scanner in &self.answers {
             // If a scanner's channel is full, as when it is blocked on the input, it misses this
-            // answer. That is harmless: its records then get the answer through the window.
+            // answer. That is harmless: its records then get the answer later, from the pipeline.
             scanner.try_send(answer.clone()).ok();
         }
     }

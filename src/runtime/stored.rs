@@ -40,8 +40,9 @@ pub fn look_up(file: &mut CacheFile, requests: Vec<NewRequest>, freshness: Fresh
     findings
 }
 
-/// Reads the stored mark for each key. The `u64` beside each key and each mark is the position of
-/// its record in the window. If the marks `are_needed`, an error is returned, and is no mere warning.
+/// Reads the stored mark for each key, which says what an earlier run has written. The `u64` beside
+/// each key and each mark identifies the record that waits for it. If the marks `are_needed`, an
+/// error is returned, and is no mere warning.
 pub fn read_marks(
     file: &mut CacheFile,
     keys: Vec<(u64, FileKey)>,

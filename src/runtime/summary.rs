@@ -124,7 +124,7 @@ impl Summary<'_> {
     /// Names the expressions of a step that have never matched, since they may be misspelt.
     fn advise_on_unmatched(&self, step: &'static Step, matches: &Matches, has_ended: bool) {
         let counts = &self.records.tally.steps[step.index];
-        // A later step has always filled the gap.
+        // A later step has always set the value that this step left empty.
         if counts.unmatched > 0 && !self.records.problems.has_any(step.index) {
             return;
         }

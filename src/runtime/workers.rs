@@ -1,4 +1,4 @@
-//! The coroutines that send hops, and the scheduler that they share.
+//! The coroutines that send hops (single HTTP requests), and the scheduler that they share.
 //!
 //! A worker that finishes a hop takes its next one from the scheduler itself, so a busy run needs no
 //! round trip through the coordinator.
@@ -35,7 +35,8 @@ pub struct Workers {
 
 struct WorkerState {
     scheduler: Scheduler<Box<Job>>,
-    /// The latest record, in input order, for which a side effect has been admitted.
+    /// The latest record, in input order, for which a side effect (a request that may not be repeated)
+    /// has been admitted.
     last_side_effect: Option<Location>,
     /// Hops that the scheduler has admitted, and that no worker has picked up yet.
     admitted: VecDeque<(Ticket, Box<Job>)>,
@@ -72,7 +73,7 @@ pub struct Load {
     /// The most that may be in flight.
     pub jobs: usize,
     pub wake_at: Option<Instant>,
-    /// Some step has used up its allowance or a quota, and may send no more requests.
+    /// Some step has reached `--max-requests`, `--budget` or a quota, and may send no more requests.
     pub is_short: bool,
 }
 
@@ -255,7 +256,7 @@ impl Workers {
             let session = state.sessions[endpoint.step].pop_back();
             drop(state);
             self.run_deferred(deferred);
-            // The last hop's cost and this hop's reservation are stored before this hop is sent.
+            // The last hop's cost and this hop's expected cost are stored before this hop is sent.
             if has_spent || endpoint.policy.has_cost {
                 self.store_spending();
             }
@@ -270,9 +271,9 @@ impl Workers {
             // This delivers the answer before the scheduler is told. Otherwise a run that is stopping
             // could see nothing in flight, and end while this answer is still on its way.
             let result = runner.run(job, &mut session, ticket.wants_probe);
-            // Yielding here lets every coroutine of the cohort deliver its answer before any goes
-            // on to the scheduler. Running the same code many times in a row keeps it in the
-            // processor's caches.
+            // Yielding here lets every other coroutine that this thread is running deliver its answer
+            // before any goes on to the scheduler. Running the same code many times in a row keeps it
+            // in the processor's caches.
             yield_now();
             state = lock(&self.state);
             let now = Instant::now();

@@ -74,7 +74,8 @@ pub fn start_writer(
 struct Writer {
     outputs: Outputs,
     context: &'static RunContext,
-    /// The marks of records that are not written yet.
+    /// Marks, by which the cache file tells a later run what has been written. They wait here until
+    /// their records are in the output, or a crash could make that run skip records that nobody got.
     marks: Vec<([u8; 16], Vec<u8>)>,
     is_sound: bool,
     /// Under `--resume`, since when some records have been held back.
@@ -120,7 +121,7 @@ impl Writer {
         let context = self.context;
         let mut ended = Ok(());
         if is_finished && context.plan.next_run() == NextRun::Appends {
-            // `--limit` moves no mark, so it leaves the round for a later run to finish.
+            // `--limit` moves no mark, so it leaves this pass over the input for a later run to finish.
             is_finished = context.plan.limit.is_none();
             if is_finished {
                 ended = self.attempt(|outputs| end_round(outputs, context));

@@ -166,7 +166,8 @@ impl FormatOptions {
             quoting: self.quoting,
             names: self.names.clone().leak(),
             needed: needed.leak(),
-            // A row that is short because it was cut off must not be sent as a side effect.
+            // A row that is short because it was cut off must not be sent in a request that changes
+            // something.
             pads_rows: !program.has_side_effects,
         }
     }

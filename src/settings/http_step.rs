@@ -1,4 +1,5 @@
-//! Compiles an `http` step into its question and its operations.
+//! Compiles an `http` step into its question (what it asks, and what it keeps of an answer) and its
+//! operations.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -258,7 +259,7 @@ fn ask(
     operations: &mut Operations,
 ) {
     if question.has_side_effects() {
-        // Where side effects overlap anyway, one repeated key must not hold up the records behind it.
+        // Where writes overlap anyway, one repeated key must not hold up the records behind it.
         let endpoint = &question.endpoint;
         let is_strict = endpoint.policy.jobs == 1 && endpoint.batching.is_none();
         operations.push(Box::new(TakeTurn { is_strict }));

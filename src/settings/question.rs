@@ -89,8 +89,8 @@ pub fn build(
         policy: Policy {
             jobs: match pace.jobs {
                 Some(Jobs::Exactly(jobs)) => jobs,
-                // Parallel side effects can arrive out of order, so they are sent one at a time
-                // unless the user gives a number. `--jobs auto` is not enough.
+                // Parallel requests that change something can arrive out of order, so they are sent
+                // one at a time unless the user gives a number. `--jobs auto` is not enough.
                 _ if side_effects => 1,
                 Some(Jobs::Auto) => MOST_AUTO_JOBS,
                 None => DEFAULT_JOBS,

@@ -59,7 +59,7 @@ pub fn build(endpoint: &Endpoint, context: &StepContext, vault: &Vault) -> Resul
     .concat();
     let constants = Vec::from_iter(constants::used_in(&expressions, vault).map(<[u8]>::to_vec));
     // These parts are the same in all the step's requests, and every key starts with a hash of
-    // them. Their order is part of the formats of the cache file and the journal.
+    // them. Their order is part of the formats of the cache file and the journal of `--resume`.
     let request = || {
         [
             &constant_part,
@@ -155,9 +155,9 @@ fn page_ending(endpoint: &Endpoint, context: &StepContext) -> Vec<String> {
     };
     let lists = counted.lists.iter().filter(|list| list.reads_body());
     texts.extend(lists.map(|list| list.written.clone()));
-    // A miss also ends pages that are counted, so the options that define a miss belong in the key.
-    // Pages that stream need none, since they are never cached. 404 and 410 are left out, since
-    // they end the pages whatever the options say.
+    // A miss (an answer that says "not found") also ends pages that are counted, so the options
+    // that define a miss belong in the key. Pages that stream need none, since they are never
+    // cached. 404 and 410 are left out, since they end the pages whatever the options say.
     if !counted.streams {
         texts.extend(
             context
@@ -180,7 +180,8 @@ fn page_ending(endpoint: &Endpoint, context: &StepContext) -> Vec<String> {
     texts
 }
 
-/// Makes the endpoint keep the bodies that go into the cache file or into receipts.
+/// Makes the endpoint keep the bodies that go into the cache file or into receipts, from which a
+/// later run replays a write's answer.
 pub fn keep_what_is_stored(question: &mut Question) {
     // Cookies are never stored, so a step that reads them must always ask.
     let next = question
@@ -201,7 +202,7 @@ pub fn keep_what_is_stored(question: &mut Question) {
 }
 
 /// Finds the steps that may make equal requests, and makes them keep whole answers in memory. Such
-/// steps may select different parts, so one step's extraction would be of no use to another.
+/// steps may select different parts, so what one step has selected would be of no use to another.
 pub fn link_equal_steps(steps: &mut [CompiledStep]) {
     let mut by_kind = HashMap::<_, Vec<&mut Question>>::new();
     for question in steps

@@ -302,9 +302,10 @@ impl<'a> StepCompiler<'a> {
         Ok(())
     }
 
-    /// Under `--changed-only`, a side effect is sent only if the record has changed, so every
-    /// lookup or split that can show a change must come before the side effect. A side effect
-    /// before the first lookup, such as a login, is allowed, and is always sent.
+    /// Under `--changed-only`, a side effect (a request that may not be repeated) is sent only if
+    /// the record has changed, so every lookup or split that can show a change must come before the
+    /// side effect. A side effect before the first lookup, such as a login, is allowed, and is
+    /// always sent.
     fn check_side_effects_come_last(&self) -> Result<()> {
         let mut has_looked_up = false;
         let mut has_acted = false;

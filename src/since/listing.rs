@@ -1,4 +1,5 @@
-//! One reading of a request's list: which of its items are new, and the mark that it leaves.
+//! A listing is one reading of a request's list: it finds which items are new, and leaves a mark,
+//! from which the next run asks.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -40,8 +41,8 @@ struct SinceMark {
 #[derive(Default)]
 pub struct Listing {
     pub key: FileKey,
-    /// A hash of the key and of the point that the list is asked from. A position in a checkpoint
-    /// holds only for a listing with the same id.
+    /// A hash of the key and of the point that the list is asked from. A checkpoint's place among the
+    /// items holds only for a listing with the same id.
     pub id: [u8; 16],
     /// The mark that the listing began with.
     mark: SinceMark,
@@ -51,7 +52,7 @@ pub struct Listing {
     date: Option<Timestamp>,
     /// The digests of all the items so far. A list that grows while it is read repeats some.
     taken: HashSet<u128>,
-    /// The digests of the items that have failed and are in no file.
+    /// The digests of the items that have failed and were written to no output, not even `--failed`.
     lost: HashSet<u128>,
     /// The value for the new mark.
     greatest: Option<SinceValue>,
@@ -65,7 +66,7 @@ pub struct Listing {
     /// Pages that are asked for by number have changed between two runs, which may have moved an item
     /// onto a page that was read already.
     has_shifted: bool,
-    /// This run has got an item that the runs before it in this round had not.
+    /// This run has got an item that the stopped runs which it resumes had not.
     pub has_advanced: bool,
     has_last_page: bool,
 }

@@ -2,7 +2,9 @@
 //!
 //! The output and the cache file cannot be changed in one step. So new marks go into this log, which
 //! the checkpoint covers like any output, and are copied to the cache file once the round is on the
-//! disk. Each line is JSON. The lines are a stored format, whose version is the checkpoint's.
+//! disk. Each line is JSON. The lines are a stored format, whose version is the checkpoint's. A
+//! round is one pass over the input. A listing is one reading of a list, and leaves a mark, from
+//! which the next round asks.
 
 use std::collections::HashMap;
 
@@ -23,9 +25,11 @@ pub enum LogLine {
         date: Option<i64>,
         has_shifted: bool,
     },
-    /// An item's digest, and its value as JSON.
+    /// An item that has been dealt with: the digest by which it is known if it comes again, and its
+    /// value for the mark, as JSON.
     Item(u128, Option<String>),
-    /// The item with this digest has failed, and is in no file.
+    /// The item with this digest has failed, and was written to no output, not even `--failed`. The
+    /// listing's mark must not move past it, so that the next round fetches it again.
     Lost(u128),
     /// A key and a value for the cache file.
     Mark(

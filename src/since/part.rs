@@ -1,4 +1,4 @@
-//! How a record belongs to a listing.
+//! How a record belongs to a listing, which is one reading of a list under `--since`.
 
 use std::sync::{Arc, Mutex};
 
@@ -13,7 +13,8 @@ pub struct ListingPart {
 pub enum ListingRole {
     /// The record asks for the list.
     Parent,
-    /// The record is an item of the list. `value` is the item's value for the mark, as JSON.
+    /// The record is an item of the list. `value` is the item's value, as JSON, from which the next
+    /// run may ask.
     Item { digest: u128, value: Option<String> },
     /// A later split has made the record from an item.
     Descendant,

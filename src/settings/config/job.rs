@@ -12,7 +12,7 @@ use super::substation;
 use crate::settings::constants::{Constant, ConstantKind};
 use crate::settings::flags::Flags;
 
-/// The names at the top that are no options.
+/// The names at the top of a job file that do not stand for a flag.
 const OWN_NAMES: [&str; 5] = ["steps", "args", "rawfile", "input", "$schema"];
 
 #[derive(Default)]

@@ -214,7 +214,7 @@ fn check_sources(set: &ConfigNode) -> Result<()> {
 }
 
 /// The step's members in the order of their names. For a group, the number of its steps stands in
-/// for them, since each has a source of its own.
+/// for them, since each of them gets such a text of its own.
 fn source(members: &[Member]) -> String {
     let mut parts = Vec::new();
     for (name, value) in members {
