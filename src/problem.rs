@@ -22,7 +22,7 @@ pub enum Problem {
     StrayResult,
     /// The list of `--split` is empty.
     NoItems,
-    /// The service sent an item from before the mark that it was given.
+    /// The service sent an item from before the point from which `--since` had asked.
     BeforeMark,
     /// The step's source with this index matched nothing in the answer.
     Unmatched(u32),

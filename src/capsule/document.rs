@@ -58,7 +58,8 @@ impl Document {
         // Some room is left, or a record that waits at each of many steps would be copied at each.
         self.edited
             .shrink_to(self.edited.len() + self.edited.len() / 8);
-        // For a short text, a second scan costs less than the room that its outline takes in the window.
+        // For a short text, a second scan costs less than the room that its outline takes while the
+        // record waits to be written.
         if self.text().len() < size_of::<Outline>() {
             self.outline.take();
         }

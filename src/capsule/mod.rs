@@ -1,4 +1,4 @@
-//! A record's bytes and metadata, and the scanning and splicing of JSON.
+//! A capsule, which is a record's bytes and metadata, and the scanning and splicing of JSON.
 
 mod document;
 pub mod json;
@@ -25,8 +25,8 @@ const NO_METADATA: &[u8] = b"{}";
 pub struct Capsule {
     pub location: Location,
     pub data: Document,
-    /// The metadata is boxed, because few plans use it and every record in the window has this
-    /// field.
+    /// The metadata is boxed, because few plans use it and each of the many records in memory has
+    /// this field.
     metadata: Option<Box<Document>>,
     /// The data is an object that `wrap` built around a text line.
     is_wrapped: bool,

@@ -21,12 +21,13 @@ pub const EXCERPT: u64 = 64 << 10;
 /// The most bytes that are allocated for a body before it arrives, since a Content-Length may be
 /// false. It is also the most that [`discard`] reads.
 const RESERVE: u64 = 1 << 20;
-/// A body of this size or more is read on a plain thread, so that it does not hold up an executor.
-/// It is read in pieces of this size, and each piece first waits for room in memory.
+/// A body of this size or more is read on another thread, so that it does not hold up the
+/// coroutines that share this one. It is read in pieces of this size, and each piece first waits
+/// for room in memory.
 pub const LARGE_BODY: u64 = 256 << 10;
 const COPY_BUFFER: usize = 256 << 10;
 
-/// Reads the response's body into the sink that the hop chooses for it.
+/// Reads the response's body into the sink that the request chooses for it.
 pub fn receive(
     link: &Link,
     hop: &Hop,

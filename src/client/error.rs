@@ -1,4 +1,4 @@
-//! Why a hop got no response.
+//! Why a hop (one HTTP request) got no response.
 
 use std::time::Duration;
 use std::{fmt, io};

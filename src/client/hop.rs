@@ -1,4 +1,4 @@
-//! One request to one URL, and its response.
+//! A hop: one request to one URL, and its response.
 
 use std::path::Path;
 

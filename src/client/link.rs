@@ -30,7 +30,8 @@ pub struct Link {
     origin: String,
     agent: Agent,
     activity: Arc<Activity>,
-    /// The number of responses received for the current hop. The session resets it for each hop.
+    /// The number of responses received for the current hop, which is one request and what its
+    /// authentication adds. The session resets it for each hop.
     pub exchanges: u32,
     pub uses_socks: bool,
     /// An upper bound on the length of the proxy's login, which ureq adds to a forwarded request.
@@ -119,9 +120,9 @@ impl Link {
         authorization: Option<&HeaderValue>,
     ) -> Result<Option<RawResponse>, TransportError> {
         self.activity.may_connect.set(false);
-        // A side effect normally avoids a connection that has been idle. A request with
-        // `authorization` completes an NTLM handshake, which is valid only on this connection, so
-        // it is exempt.
+        // A side effect (a request that may not be repeated) normally avoids a connection that has
+        // been idle. A request with `authorization` completes an NTLM handshake, which is valid
+        // only on this connection, so it is exempt.
         let needs_recent = self.context.settings.side_effects && authorization.is_none();
         self.activity.needs_recent.set(needs_recent);
         match self.run(hop, authorization) {

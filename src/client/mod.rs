@@ -1,4 +1,5 @@
-//! One HTTP hop, with its authentication, TLS and proxy. The only module that names ureq.
+//! One hop, which is an HTTP request to one URL, with its authentication, TLS and proxy. The only
+//! module that names ureq.
 //!
 //! Redirects, retries and cookies belong to the caller.
 

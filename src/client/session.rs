@@ -1,4 +1,4 @@
-//! One worker's connections, and the course of a hop over them.
+//! One worker's connections, and the course of a hop (one HTTP request) over them.
 
 use std::sync::Arc;
 
@@ -50,8 +50,9 @@ impl Session {
             *login = credentials.map(AuthState::new);
         }
         link.exchanges = 0;
-        // ureq opens the socket to a SOCKS proxy itself, and that socket blocks. On an executor it
-        // would stall the other workers, so the hop runs on a plain thread.
+        // ureq opens the socket to a SOCKS proxy itself, and that socket blocks. On a thread that
+        // runs coroutines it would stall the other workers, so the hop runs on a thread that may
+        // block.
         run_blocking_if(link.uses_socks, || {
             let response = match login {
                 Some(login) => login.exchange(&self.tokens, link, hop)?,

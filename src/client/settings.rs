@@ -1,4 +1,4 @@
-//! What is the same for every hop of a step.
+//! What is the same for every HTTP request of a step.
 
 use std::path::PathBuf;
 use std::sync::Arc;

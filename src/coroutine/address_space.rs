@@ -18,7 +18,8 @@ pub(super) fn ensure_free(bytes: u64) -> io::Result<()> {
 
 fn free_bytes() -> Option<u64> {
     let limit = getrlimit(Resource::As).current?;
-    // The kernel generates this file from memory, so reading it does not block the executor.
+    // The kernel generates this file from memory, so reading it does not block the thread's
+    // coroutines.
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let size = status.split_once("VmSize:")?.1.split_whitespace().next()?;
     Some(limit.saturating_sub(size.parse::<u64>().ok()? << 10))

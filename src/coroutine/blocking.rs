@@ -1,4 +1,5 @@
-//! Runs a call that would stall an executor on a plain thread, while its coroutine waits.
+//! Runs a call that would stall an executor (a thread that runs coroutines) on a plain thread, which
+//! runs none. The call's coroutine waits meanwhile.
 //!
 //! A call never waits for a thread to become free, since the calls that are running may take any
 //! time. A new thread is started instead. Each coroutine makes one call at a time, so there is at

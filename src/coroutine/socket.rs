@@ -26,11 +26,11 @@ impl Interest {
     }
 }
 
-/// A socket that coroutines and plain threads may use one after another.
+/// A socket that coroutines and ordinary threads may use one after another.
 pub struct WatchedSocket {
     pub stream: TcpStream,
-    /// The executor that gets the socket's events. It is the executor of the coroutine that last
-    /// waited for the socket.
+    /// The executor (a thread that runs coroutines) that gets the socket's events. It is the
+    /// executor of the coroutine that last waited for the socket.
     watcher: Option<&'static Executor>,
 }
 

@@ -1,4 +1,5 @@
-//! A condition variable and a lock that suspend a coroutine, and block a plain thread.
+//! A condition variable and a lock that suspend a coroutine, and block a thread that runs no
+//! coroutines.
 
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};

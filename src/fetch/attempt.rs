@@ -1,4 +1,5 @@
-//! Sends a job's next hop, and reads the response: an answer, a redirect, a page or an error.
+//! Sends a job's next hop (one HTTP request), and reads the response: an answer, a redirect, a page or
+//! an error.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -34,17 +35,18 @@ pub struct HopContext<'a> {
     pub send: &'a mut dyn FnMut(&Hop) -> Result<HopResponse, TransportError>,
     pub observer: &'a dyn HopObserver,
     pub memory: &'static MemoryBudget,
-    /// The hop's host wants a new probe, so the hop is kept as one if it succeeds.
+    /// The hop's host wants a new probe, a request with which to test later whether it is well. So the
+    /// hop is kept as one if it succeeds.
     pub wants_probe: bool,
 }
 
 /// Counts what one hop costs, and writes its attempts to the log.
 pub trait HopObserver: Sync {
-    /// Whether the allowance and the quotas permit one more request to the service. If they do not,
-    /// the job goes back into the queue unsent.
+    /// Whether `--max-requests`, `--budget` and the quotas permit one more request to the service. If
+    /// they do not, the job goes back into the queue unsent.
     fn may_send(&self, url: &url::Url) -> bool;
     fn attempted(&self, attempt: &Attempt);
-    /// Reads the cost that a response reports. `is_answer` is false for an error or a miss, which
+    /// Reads the cost that a response reports. `is_answer` is false for an error or a "not found", which
     /// may report a cost but is not expected to.
     fn answered(&self, page: &Response, is_answer: bool);
     /// Why the step can take nothing from this answer, if it cannot.
@@ -224,7 +226,8 @@ impl<R: Clone + Send + Sync> Job<R> {
     ) -> (AttemptResult<Box<Self>>, Option<JobEnd<R>>) {
         let attempts = under_way.attempts;
         end.take_over(*under_way);
-        // A batch of side effects whose every result has failed counts towards a stop.
+        // A batch of side effects (requests that may not be repeated) whose every result has failed
+        // counts towards a stop.
         if self.endpoint.policy.side_effects
             && let Some(failure) = end.failure_of_all()
         {
@@ -290,7 +293,8 @@ impl<R: Clone + Send + Sync> Job<R> {
             hop = self.hop(under_way, context, result);
         }
         under_way.chain = RedirectChain::new(first);
-        // Services tell of a key that has expired in many ways. The next trial has the new key.
+        // Services tell of a key that has expired in many ways. The next request that tests the host has
+        // the new key.
         let is_final = |error: &AttemptError| error.decision == RetryDecision::Final;
         if hop.as_ref().is_err_and(is_final) && !self.may_expire {
             self.endpoint.template.renewables.renew(sent_at, true);
@@ -374,8 +378,9 @@ impl<R: Clone + Send + Sync> Job<R> {
             },
             sink: &|status, headers| self.sink(status, headers),
         });
-        // Yielding here lets every coroutine of the cohort parse its response before any goes on to
-        // judge one. Running the same code many times in a row keeps it in the processor's caches.
+        // Yielding here lets every other coroutine that this thread is running parse its response before
+        // any goes on to judge one. Running the same code many times in a row keeps it in the
+        // processor's caches.
         yield_now();
         if response
             .as_ref()
@@ -450,7 +455,8 @@ impl<R: Clone + Send + Sync> Job<R> {
             body,
         };
         if endpoint.is_incremental && page.date().is_none() {
-            // A mark must not pass the time of its first response, so the local time stands in for that.
+            // The point from which `--since` asks next must not pass the time of the list's first
+            // response, so the local time stands in for that.
             let now = HeaderValue::try_from(httpdate::fmt_http_date(SystemTime::now()));
             page.headers.insert(DATE, now.expect("a date is ASCII"));
         }

@@ -41,7 +41,7 @@ impl<R> Batch<R> {
                 .entry(own.echo.to_vec())
                 .or_insert(self.requests.len());
             // A result is matched by name, so two different values with one name cannot be in one
-            // batch. Two lookups of the same value can, since they may share a result.
+            // batch. Two read-only requests for the same value can, since they may share a result.
             if let Some(other) = self.requests.get(*first)
                 && !(is_lookup && BatchValues::of(&other.values).item == own.item)
             {

@@ -1,4 +1,5 @@
-//! The one bound on the bytes that a run holds: in its window, and in the large bodies of its jobs.
+//! The one bound on the bytes that a run holds: in the records between reading and writing, and in the
+//! large bodies of its jobs.
 //!
 //! The oldest record always passes the bound, so that the run goes on and frees memory.
 
@@ -24,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct MemoryBudget {
     state: Mutex<State>,
     changed: Condvar,
-    /// It is set for every hop, so it stands outside the lock.
+    /// It is set for every HTTP request, so it stands outside the lock.
     hops_in_flight: AtomicUsize,
 }
 
@@ -39,7 +40,7 @@ struct State {
     window: WindowRoom,
 }
 
-/// Sorts readers by their job's order, and then by when they began to read.
+/// Sorts readers by their job's rank in the input, and then by when they began to read.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct ReaderKey {
     order: u64,

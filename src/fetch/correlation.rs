@@ -256,8 +256,8 @@ impl Correlation {
         }
         let mut correlated = by_name(&named, items);
         // If no result names any value, the body is probably an error sent with a 200, which must
-        // not be cached as a miss for every value. The exception is a batch of values that a good
-        // response has already left out, since those are expected to be left out again.
+        // not be cached as "not found" for every value. The exception is a batch of values that a
+        // good response has already left out, since those are expected to be left out again.
         if !members.is_empty()
             && !were_left_out
             && correlated

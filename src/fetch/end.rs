@@ -104,7 +104,7 @@ impl<R> JobEnd<R> {
         first
     }
 
-    /// Takes over the last hop of the job, and the memory that its answers hold.
+    /// Takes over the last hop (HTTP request) of the job, and the memory that its answers hold.
     pub(super) fn take_over(&mut self, under_way: UnderWay) {
         self._memory = under_way.memory;
         self.last_hop = Some(LastHop {
@@ -131,8 +131,8 @@ impl<R: Clone> Job<R> {
     pub fn give_up(mut self, unsent: Option<String>) -> JobEnd<R> {
         self.seal();
         let standing = match &self.under_way {
-            // A side effect that has become a GET was redirected by a 303. So the server has acted,
-            // though the URL that it pointed to could not be fetched.
+            // A write that has become a GET was redirected by a 303. So the server has acted, though
+            // the URL that it pointed to could not be fetched.
             Some(under_way)
                 if self.endpoint.policy.side_effects && under_way.chain.only_reads() =>
             {

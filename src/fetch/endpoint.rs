@@ -46,7 +46,8 @@ pub struct BodyUse {
     /// The body of an answer is needed: by this step, by another step that makes equal requests, or
     /// for the cache file.
     pub is_kept: bool,
-    /// The cache file keeps the body of a miss, for a later command that accepts that status.
+    /// The cache file keeps the body of a miss (a response that means "not found"), for a later
+    /// command that accepts that status.
     pub keeps_misses: bool,
 }
 

@@ -25,8 +25,8 @@ pub struct Job<R> {
     /// The job's rank in the queue. The job with the lowest order is sent first.
     pub order: u64,
     pub requests: SmallVec<[JobRequest<R>; 1]>,
-    /// Until its first hop, a batch keeps its requests here and not in `requests`, so that more
-    /// requests can join it.
+    /// Until its first hop (HTTP request), a batch keeps its requests here and not in `requests`,
+    /// so that more requests can join it.
     pub(super) batch: Option<Box<OpenBatch<R>>>,
     pub earlier: StaleAnswer,
     pub(super) under_way: Option<Box<UnderWay>>,

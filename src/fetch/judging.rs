@@ -1,5 +1,5 @@
-//! What the verdict on a response means for its job: go on, or fail in a way that the scheduler
-//! understands.
+//! What the verdict on a response (what the response is taken for) means for its job: go on, or fail in a
+//! way that the scheduler understands.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,7 +15,8 @@ use crate::host::{Health, RateLimitHeaders};
 use crate::response::{Answer, Asked, Part, RequestText, Response, Verdict, media_type};
 
 impl<R: Clone> Job<R> {
-    /// Fails unless the response is an answer or a miss. Says whether it reports an error.
+    /// Fails unless the response is an answer, or a miss, which means "not found". Says whether it reports
+    /// an error.
     pub(super) fn judge(
         &self,
         page: &Response,
@@ -32,7 +33,8 @@ impl<R: Clone> Job<R> {
                     page,
                 )
                 .with_hint("--response text takes such a page as the answer");
-            // A failure of this kind leaves the request in doubt, so it keeps its ids when it is fed back.
+            // A failure of this kind leaves open whether the server acted, so the request keeps its ids
+            // when it is fed back.
             failure.kind = Kind::Redirect;
             return Err(AttemptError {
                 acted: false,
@@ -123,7 +125,7 @@ impl<R: Clone> Job<R> {
     pub(super) fn asked<'a>(&self, under_way: &'a UnderWay) -> Asked<'a> {
         let request = &under_way.chain.request;
         // `--json` sets `Accept` too, and many a webhook answers such a request with HTML all the
-        // same. So the header counts only for a lookup.
+        // same. So the header counts only for a request that may be repeated.
         let accepts_only_json =
             || !self.endpoint.policy.side_effects && under_way.chain.accepts_only_json();
         Asked {

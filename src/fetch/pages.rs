@@ -70,8 +70,8 @@ impl Pages {
                 ..Answer::of([page])
             }));
         }
-        // Without `--next`, pages are asked for by number, and a miss says that the previous page
-        // was the last. That miss is not part of the answer.
+        // Without `--next`, pages are asked for by number, and a miss ("not found") says that the
+        // previous page was the last. That miss is not part of the answer.
         let is_past_end = judged.is_counted
             && !self.gathered.is_empty()
             && endpoint.rules.is_miss(&endpoint.rules.content(&page));
@@ -204,8 +204,9 @@ impl Pages {
         if is_asked_again && list.count == 0 {
             return last(count);
         }
-        // A list that grows at its start can push the items of one page onto the next. A listing
-        // drops such repeats, so it takes a page a few times before that counts as a loop.
+        // A list that grows at its start can push the items of one page onto the next. Under
+        // `--since`, a reading of the list drops such repeats, so it takes a page a few times
+        // before that counts as a loop.
         let times_allowed = if endpoint.is_incremental { 4 } else { 1 };
         let is_allowed = (0..times_allowed).any(|time| seen.insert(list.hash ^ time));
         if !is_allowed && is_asked_again {

@@ -1,4 +1,5 @@
-//! A lookup that is known to have succeeded, sent again to see whether its host is well.
+//! A probe: a read-only request that is known to have succeeded, sent again to see whether its host is
+//! well.
 
 use super::end::{Fetched, JobEnd};
 use super::job::{Job, StaleAnswer, UnderWay};

@@ -31,8 +31,8 @@ impl<R: Clone> Job<R> {
         };
         let page = &answer.pages[0];
         let is_lookup = !endpoint.policy.side_effects;
-        // One unknown value can make a miss of its whole batch, unless the service leaves such
-        // values out.
+        // One unknown value can make its whole batch a miss ("not found"), unless the service leaves
+        // such values out.
         if is_lookup
             && endpoint.rules.statuses.meaning(page.status) == Some(Meaning::Miss)
             && !lock(&self.state.omissions).have_happened
@@ -143,8 +143,8 @@ impl<R: Clone> Job<R> {
         Ok(end)
     }
 
-    /// A verdict for each share. A batch of side effects fails as a whole if its response reports an
-    /// error that no result accounts for.
+    /// A verdict for each share. A batch of writes fails as a whole if its response reports an error
+    /// that no result accounts for.
     fn judge_results(
         &self,
         batching: &Batching,
@@ -205,7 +205,8 @@ impl<R: Clone> Job<R> {
 
     /// Halves a batch of lookups whose failure may be that of one value. A single value that an
     /// earlier response left out stays a miss, unless the host may be at fault. In that case the job
-    /// is parked like any other, since the value may have been left out only for a cap.
+    /// waits for its host to prove well, like any other, since the value may have been left out only
+    /// for a cap.
     pub(super) fn take_apart(&mut self, error: &AttemptError) -> Option<JobEnd<R>> {
         let endpoint = self.endpoint;
         if endpoint.batching.is_none() || endpoint.policy.side_effects || self.is_probe {

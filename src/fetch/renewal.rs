@@ -1,4 +1,5 @@
-//! Keeps a job's secrets current, and sends a hop once more when a renewal may cure its refusal.
+//! Keeps a job's secrets current, and sends a hop (one HTTP request) once more when a renewal may
+//! cure its refusal.
 
 use std::time::Instant;
 
@@ -44,8 +45,9 @@ impl<R: Clone> Job<R> {
             return (result, None);
         };
         // A sure refusal is blamed on the secret and not on one record, so the secret is renewed
-        // even while renewals are paused. That applies to a probe, which is known to succeed, and
-        // to a side effect, whose refusal would otherwise stop the run.
+        // even while renewals are paused. That applies to a probe, which tests the host with a
+        // request that is known to succeed, and to a write, whose refusal would otherwise stop the
+        // run.
         let is_sure = self.is_probe || policy.side_effects && !policy.keep_going;
         let error = renewables.renew(sent_at, is_sure);
         if !self.rebuild(under_way) {
@@ -60,7 +62,7 @@ impl<R: Clone> Job<R> {
     }
 
     /// Whether the job is a lookup that got a 401 with a secret that has been renewed since, while
-    /// the job was parked. Such a job is worth sending again.
+    /// the job was waiting for its host to prove well. Such a job is worth sending again.
     pub fn was_refused_before_renewal(&self) -> bool {
         let is_worth_sending = |under_way: &UnderWay| {
             under_way

@@ -16,7 +16,7 @@ pub enum RetryDecision {
     Retry,
     /// The request is sent again only if the scheduler finds that its host was at fault.
     Final,
-    /// The request was held back by the allowance or a quota, so it has not failed.
+    /// The request was held back by `--max-requests`, `--budget` or a quota, so it has not failed.
     Denied,
     /// The request has failed at once, whatever the state of its host.
     None,
@@ -70,7 +70,7 @@ impl AttemptError {
             let advice = endpoint.rules.secrets.scrub(advice);
             failure.cause = format!("{} ({advice})", failure.cause);
         }
-        // A 402 to a side effect is about one payment, such as a declined card.
+        // A 402 to a write is about one payment, such as a declined card.
         let is_refused = status == 407
             || status == 402 && !has_side_effects
             || refuses_secret(status, &page.headers, &page.body, credentials);
@@ -103,7 +103,8 @@ impl AttemptError {
     pub fn for_scheduler(&self) -> HopFailure {
         let failure = &self.failure;
         let mut hasher = Xxh3::new();
-        // Side effects that are in doubt or forbidden count as alike, whatever their words.
+        // Writes that were forbidden, or that failed though the server may have acted, count as
+        // alike, whatever their words.
         if !matches!(self.health, Health::InDoubt | Health::Forbidden) {
             failure.status.hash(&mut hasher);
             // A word with a digit is most likely an id, a time or the record's own value.

@@ -142,7 +142,7 @@ impl AdaptiveLimit {
         }
     }
 
-    /// Takes in a streak of failures that has turned out to be the host's fault.
+    /// Takes in a series of failures that has turned out to be the host's fault.
     pub fn host_failed(&mut self, fault: &HostFault) {
         self.period.was_down |= fault.was_down;
         if fault.cause == Health::Trouble && self.period.throttled_at.is_none() {

@@ -1,8 +1,8 @@
 //! The circuit breaker of one step at one host, which finds out whose fault a run of failures is.
 //!
-//! While the circuit is open, one trial goes at a time. The first trials are an experiment. If the
-//! job that failed now passes, the host was overloaded. If another job passes, the records were at
-//! fault. If a probe fails too, the host is down.
+//! While the circuit is open, one request, called a trial, goes at a time. The first trials are an
+//! experiment. If the job that failed now passes, the host was overloaded. If another job passes, the
+//! records were at fault. If a probe (a request that has succeeded before) fails too, the host is down.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -30,7 +30,7 @@ const GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct CircuitBreaker {
     policy: Arc<Policy>,
-    /// The failures since the host was last seen well.
+    /// The streak: the failures since a response last showed the host to be well.
     pub streak: u32,
     /// When the first of the present failures came.
     failing_since: Option<Instant>,
@@ -145,7 +145,8 @@ impl CircuitBreaker {
             cause,
             began: now,
             serial,
-            // Side effects keep their order, so no other job can go to show whose fault it is.
+            // Side effects (requests that may not be repeated) keep their order, so no other job can go
+            // to show whose fault it is.
             is_down: self.policy.side_effects,
             told_until: None,
             suspect: None,

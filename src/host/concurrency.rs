@@ -12,8 +12,8 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(500);
 const LEAST_GAIN: f64 = 1.25;
 /// The periods to wait before an undone doubling is tried again. The wait doubles each time.
 const FIRST_HOLD: u32 = 16;
-/// The share of the hops that must have kept another job waiting for the limit to count as what
-/// holds a run back.
+/// The share of the hops (HTTP requests) that must have kept another job waiting for the limit to
+/// count as what holds a run back.
 const MOSTLY: f64 = 0.8;
 /// With quicker answers than this, the processor is the limit rather than the wait.
 const SLOW_ANSWER: Duration = Duration::from_millis(5);

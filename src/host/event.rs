@@ -12,7 +12,7 @@ use super::wait::Wait;
 
 /// What the scheduler needs to know of a job.
 pub trait Work {
-    /// Whether any hop of the job has been tried.
+    /// Whether any hop (HTTP request) of the job has been tried.
     fn has_begun(&self) -> bool;
     /// Whether the job has some of the values of a batch that has already been sent.
     fn is_part(&self) -> bool;
@@ -82,7 +82,7 @@ pub enum Denial {
 /// What a hop showed of its host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
-    /// An answer, a miss, or a redirect to another host.
+    /// An answer, a "not found", or a redirect to another host.
     Succeeded,
     /// A failure that is about its own request: a 404, 409 or 410, or a status in `--fail-on`. The
     /// host is there, but a gateway can send such a status while the service behind it is down.
@@ -97,7 +97,7 @@ pub enum Health {
     Throttled,
     /// Any other failure that is retried, such as a reset or a 500.
     Trouble,
-    /// A side effect failed, and the server may have acted on it.
+    /// A request that may not be repeated failed, and the server may have acted on it.
     InDoubt,
     /// The credentials were refused: a 401, 402 or 407, or a refused proxy login or token request.
     Refused,
@@ -130,7 +130,8 @@ pub enum Next<J> {
     /// comes back through [`HostEvent::GaveUp`]. So a key that has expired stops the run before any
     /// record is written as failed.
     Final(J),
-    /// The allowance or a stored quota held a request back, so the hop goes back into the queue.
+    /// `--max-requests`, `--budget` or a stored quota held a request back, so the hop goes back into
+    /// the queue.
     Denied(J),
 }
 
@@ -154,7 +155,8 @@ pub struct Demand {
     pub last_admissible: u64,
     /// False once every job of the run has been submitted, so that no job need wait for another.
     pub more_to_come: bool,
-    /// The orders of the records in the window, as ranges. The oldest record's range is the first.
+    /// The orders (ranks in the queue) of the records between reading and writing, as ranges. The
+    /// oldest record's range is the first.
     pub open: SmallVec<[Range<u64>; 2]>,
     /// The oldest record needs no job of a higher order.
     pub needed_by_oldest: u64,

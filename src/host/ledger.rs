@@ -18,7 +18,7 @@ use super::policy::Policy;
 const ANSWERS_WITHOUT_COST: u64 = 3;
 /// The requests that a record with pages or polls is expected to take, until a record has ended.
 const UNKNOWN_NEED: u64 = 64;
-/// What a job may take beyond its next hop: a retry and a probe, or redirects.
+/// What a job may take beyond its next HTTP request: a retry and a test of the host, or redirects.
 const FOR_TROUBLE: u64 = 2;
 
 /// The most that a run may spend.
@@ -31,7 +31,8 @@ pub struct Allowance {
 /// What the runs of one job have spent of `--budget`. The checkpoint stores this.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Spending {
-    /// The reservations of the requests in flight are included, since a crash would hide their cost.
+    /// The expected costs of the requests in flight are included, since a crash would hide their
+    /// cost.
     pub spent: f64,
     /// The dearest cost of an answer, by the index of the step.
     pub dearest: BTreeMap<usize, f64>,
@@ -209,8 +210,9 @@ impl Ledger {
         }
     }
 
-    /// The highest order that may go if `left` requests remain. When too few remain for one more
-    /// record, only the records that have begun go on, and whatever the oldest record needs.
+    /// The highest order (a job's rank in the input) that may go if `left` requests remain. When too
+    /// few remain for one more record, only the records that have begun go on, and whatever the
+    /// oldest record needs.
     pub fn last_affordable(&self, left: u64, demand: &Demand) -> u64 {
         if left >= self.owed + FOR_TROUBLE * self.jobs_under_way + self.need() {
             return u64::MAX;
@@ -222,7 +224,7 @@ impl Ledger {
             .max(demand.needed_by_oldest)
     }
 
-    /// Forgets the records that have left the window.
+    /// Forgets the records that are finished.
     pub fn close_records(&mut self, demand: &Demand) {
         let need = self.need();
         let mut from = 0;

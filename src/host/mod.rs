@@ -1,7 +1,7 @@
 //! When each request may go: rates, quotas, retries and outages.
 //!
 //! Nothing here does I/O or reads a clock. The [`Scheduler`] is handed jobs and told the time; it
-//! says which job may send its next hop, and is told how that attempt ended.
+//! says which job may send its next hop (one HTTP request), and is told how that attempt ended.
 
 mod adaptive;
 mod breaker;

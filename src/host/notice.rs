@@ -63,7 +63,8 @@ pub(super) fn rate_too_low(origin: &str, rate: Rate, wait: Duration, policy: &Po
 /// Why the run stops for failures that waiting will not cure.
 #[derive(Clone, Copy)]
 pub(super) enum Hopeless {
-    /// A lookup that once succeeded has failed, or the credentials of a side effect were refused.
+    /// A read-only request that once succeeded has failed, or the credentials of a write were
+    /// refused.
     Changed { health: Health, was_accepted: bool },
     /// This many requests were refused, and none was accepted.
     AllRefused(u32),

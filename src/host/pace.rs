@@ -84,7 +84,7 @@ impl Pace {
         }
     }
 
-    /// Takes in the end of a hop that [`Self::send`] counted for this bucket.
+    /// Takes in the end of a hop (one HTTP request) that [`Self::send`] counted for this bucket.
     pub fn finish(&mut self, bucket: u64, exchanges: u32, now: Instant) {
         self.in_flight -= 1;
         self.buckets.entry(bucket).or_default().in_flight -= 1;

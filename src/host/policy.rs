@@ -11,7 +11,7 @@ pub type Origin = Arc<str>;
 /// The rules of one HTTP step.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
-    /// The most hops in flight.
+    /// The most HTTP requests in flight.
     pub jobs: usize,
     /// `-j auto`: `jobs` is only the ceiling.
     pub auto_jobs: bool,
@@ -45,7 +45,8 @@ impl Policy {
         self.retries == Some(0) || self.retry_for.is_zero()
     }
 
-    /// Whether a lookup that has succeeded may be sent again, to see if its host is well.
+    /// Whether a read-only request that has succeeded may be sent again, to see if its host is
+    /// well.
     pub fn sends_probes(&self) -> bool {
         !(self.side_effects || self.fails_fast() || self.never_retries())
     }

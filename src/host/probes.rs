@@ -1,4 +1,5 @@
-//! The lookups that have succeeded at one step and host, and may be sent again to test that host.
+//! Probes: the read-only requests that have succeeded at one step and host, and may be sent again to
+//! test that host.
 
 use std::collections::VecDeque;
 

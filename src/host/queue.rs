@@ -15,14 +15,15 @@ pub(super) struct QueuedJob<J> {
 }
 
 impl<J> QueuedJob<J> {
-    /// A hop that has not been tried.
+    /// A hop (one HTTP request of a job) that has not been tried.
     pub fn new(rank: Rank, job: J) -> Self {
         let budget = RetryBudget::default();
         Self { rank, budget, job }
     }
 }
 
-/// What becomes of a parked job once its host has been seen well.
+/// A job that has failed is parked until a response shows its host to be well. This is what then becomes
+/// of the job.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Fate {
     RetryAt(Instant),
@@ -176,7 +177,8 @@ impl<J> HostQueue<J> {
         self.tried().next().is_some()
     }
 
-    /// The job that would serve as this kind of trial.
+    /// The job that would serve as this kind of trial, which is a request sent alone to test a failing
+    /// host.
     pub fn find(&self, trial: Trial, random: &mut fastrand::Rng) -> Option<Rank> {
         let tried = || self.tried().map(|job| job.rank);
         match trial {

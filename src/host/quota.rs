@@ -101,8 +101,8 @@ impl Quota {
         }
     }
 
-    /// Takes in a hop that said nothing of the quota, and may have spent some. Once the window is
-    /// over, a plain answer ends it; otherwise a host that stops reporting would be held for ever.
+    /// Takes in a response that said nothing of the quota, and may have spent some. Once the window
+    /// is over, a plain answer ends it; otherwise a host that stops reporting would be held for ever.
     pub fn assume_spent(&mut self, answered: bool, now: Instant) {
         match &mut self.window {
             Some(window) if answered && window.ends_by <= now => self.window = None,

@@ -1,4 +1,5 @@
-//! One hop's retries: how long it backs off between attempts, and when it has had enough.
+//! The retries of one hop (HTTP request): how long it backs off between attempts, and when it has had
+//! enough.
 
 use std::time::Duration;
 
@@ -51,7 +52,8 @@ impl Delays {
 #[derive(Clone, Copy, Default)]
 pub(super) struct RetryBudget {
     spent: Spent,
-    /// What had been spent when the host was last seen well. That part is never refunded.
+    /// What had been spent when a response last showed the host to be well. That part is never
+    /// refunded.
     confirmed: Spent,
     /// The serial of the host's latest request when the hop first failed; 0 before that.
     first_failed: u64,

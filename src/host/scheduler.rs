@@ -38,7 +38,7 @@ pub struct Scheduler<J> {
     /// The steps that may have a job which is ready to go.
     ready_steps: BTreeSet<usize>,
     in_flight: usize,
-    /// The sum of the steps' limits on hops in flight.
+    /// The sum of the steps' limits on hops (HTTP requests) in flight.
     jobs: usize,
     ledger: Ledger,
     /// The declared hosts with a rate that may run out, each with a step that asks there.
@@ -124,7 +124,7 @@ impl<J: Work> Scheduler<J> {
         }
     }
 
-    /// Tells the ledger what earlier runs of the job have spent.
+    /// Tells the ledger, which enforces `--budget`, what earlier runs of the job have spent.
     pub fn recall_spending(&mut self, earlier: &Spending) {
         self.ledger.recall(earlier);
     }
@@ -167,7 +167,7 @@ impl<J: Work> Scheduler<J> {
         self.ledger.shortage(step)
     }
 
-    /// Gives a step a lookup that succeeded in an earlier run.
+    /// Gives a step a lookup that succeeded in an earlier run, with which to test its host.
     pub fn add_probe(&mut self, step: usize, origin: Origin, probe: J, now: Instant) {
         let now = self.advance(now);
         let id = self.find_host(origin, true, now);
@@ -355,7 +355,7 @@ impl<J: Work> Scheduler<J> {
             .map(|limit| limit.limit)
     }
 
-    /// The jobs held here: queued, in a backoff, or parked.
+    /// The jobs held here: queued, in a backoff, or parked until their host proves well.
     pub fn queued(&self) -> usize {
         self.context.unfinished - self.in_flight()
     }

@@ -1,4 +1,4 @@
-//! A hop from when it is admitted until it ends.
+//! A hop (one HTTP request of a job) from when it is admitted until it ends.
 
 use std::time::Instant;
 
@@ -9,7 +9,8 @@ pub type HostId = i64;
 /// Decides which of two jobs goes first: the one with the lower rank.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
-    /// The position of the job's first record.
+    /// The job's rank in the queue, which is the position of its first record among those in
+    /// progress.
     pub order: u64,
     /// Counts the jobs as they are submitted, so that no two have the same rank. The parts of a
     /// batch are counted downwards from zero. So one batch is taken apart to the end before the
@@ -24,7 +25,7 @@ pub(super) struct Stamp {
     pub at: Instant,
 }
 
-/// What can be sent as a trial while a circuit is open.
+/// What can be sent as a trial, which goes alone to test the host while a circuit is open.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Trial {
     /// The job whose failure opened the circuit.
@@ -35,7 +36,7 @@ pub(super) enum Trial {
     Part,
     /// The job whose last failure is longest ago.
     Tried,
-    /// The first job in input order, which side effects must keep.
+    /// The first job in input order, which requests that may not be repeated must keep.
     Oldest,
     /// A lookup that is known to succeed.
     Probe,
@@ -54,7 +55,8 @@ pub struct Ticket {
     pub(super) trial: Option<Trial>,
     /// The job's [`super::Work::size`]. It is zero unless `--budget` bounds the step.
     pub(super) size: u64,
-    /// If this hop succeeds, the host would like to keep it as a probe.
+    /// If this hop succeeds, the host would like to keep it as a probe, to send again when the host
+    /// must be tested.
     pub wants_probe: bool,
 }
 

@@ -11,7 +11,7 @@ pub struct Columns {
     dialect: Dialect,
     /// By the index of the column, its member; `None` for a column that nothing reads.
     members: Vec<Option<ColumnMember>>,
-    /// The column that holds the receipts of a row which is fed back in.
+    /// The column that holds what a failed row's requests got, for when the row is fed back in.
     pub receipts: Option<usize>,
 }
 

@@ -19,7 +19,7 @@ pub struct Access<'a> {
     pub judges_answers: bool,
     /// The operation takes the record out of the stream, so that no later step sees it.
     pub ends_record: bool,
-    /// The operation waits for a claim on a key.
+    /// The operation waits until the run has reserved a key of `--once` for the record.
     pub claims: bool,
     /// The operation may return [`super::Flow::Wait`].
     pub waits: bool,

@@ -40,14 +40,14 @@ pub enum Flow {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
     /// The record waits until every earlier record has passed this operation. Unless the turn is
-    /// strict, it need not wait for a record that a lock has delayed.
+    /// strict, it need not wait for a record that is held up by another with the same key.
     Turn { is_strict: bool },
     /// The record waits until it holds the keys of its last [`super::Lock`]. Its turn must come first.
     Lock,
     /// The record waits until it has claimed the [`super::OnceKey`] of its last lock. The step is skipped
-    /// if that key's side effect has been carried out.
+    /// if that key's write has been carried out.
     Claim,
-    /// The record waits until the mark of its listing has been read from the cache file.
+    /// The record waits until the cache file has said from where `--since` is to read its list.
     Mark,
     /// The record waits until its requests have their outcomes.
     Answers,

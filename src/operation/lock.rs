@@ -15,7 +15,7 @@ pub struct Lock {
     pub step: &'static Step,
     /// The record holds the keys until it has passed the step with this index.
     pub last_step: usize,
-    /// The record or its items may have sent a side effect while it held the keys.
+    /// The record or its items may have sent a write while it held the keys.
     pub has_written: bool,
     pub once: Option<OnceKey>,
 }

@@ -1,4 +1,4 @@
-//! `--once`: lets a side effect be sent only for the first record with a value.
+//! `--once`: lets a write be sent only for the first record with a value.
 
 use std::time::Duration;
 

@@ -20,11 +20,12 @@ pub struct Record {
     /// Under `--changed-only`, the mark by which the record is compared with what was last written
     /// for it.
     pub mark: Option<Box<Mark>>,
-    /// The listing that the record asks for, or comes from.
+    /// The listing (one reading of a list under `--since`) that the record asks for, or comes from.
     pub listing: Option<Box<ListingPart>>,
-    /// The locks that the record holds. It may still be waiting for the last.
+    /// The locks that the record holds, which keep records with an equal key waiting. It may still
+    /// be waiting for the last.
     pub locks: Vec<Lock>,
-    /// The current step has had a miss, or a source that matched nothing.
+    /// The current step has had a miss ("not found"), or a source that matched nothing.
     pub is_unmatched: bool,
     /// The targets that steps have left empty because nothing matched, and that a later step may yet
     /// fill. Each is the index of a step, with an index into its [`Step::rewritten_targets`].

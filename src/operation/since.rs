@@ -14,7 +14,8 @@ use crate::problem::Problem;
 use crate::response::{Items, ResponseRules, ResponseSource};
 use crate::since::{Listing, ListingPart, ListingRole, SinceRule, SinceValue};
 
-/// Begins a listing for the record's request, and waits until its mark has been read.
+/// Begins a listing (one reading of the request's list), and waits until the cache file has given
+/// its mark, which says how far earlier runs came.
 pub struct FindMark(pub &'static SinceRule);
 
 /// Counts an item toward the new mark, and ends it if it has been written before.

@@ -1,5 +1,6 @@
-//! Makes records that ask an equal lookup go through an upsert one after another. Otherwise two of
-//! them could both find nothing, and both create it.
+//! Makes records that ask an equal lookup go through an upsert (the lookup, and the writes that
+//! depend on it) one after another. Otherwise two of them could both find nothing, and both create
+//! it.
 
 use super::access::Access;
 use super::answers::Slot;

@@ -19,8 +19,9 @@ pub struct Workspace {
     pub matches: Matches,
     /// The index of the operation that is running.
     pub operation: usize,
-    /// The marks of recent records, for `--changed-only`. Only the coordinator's workspace uses
-    /// them, since every record with a mark goes through the window.
+    /// The marks of recent records, by which `--changed-only` tells whether a record has changed. Only
+    /// the coordinator's workspace uses them, since every record with a mark is finished on that
+    /// thread.
     pub marks: RecentMarks,
 }
 

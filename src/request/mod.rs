@@ -55,7 +55,7 @@ pub struct RequestTemplate {
     all_secrets: &'static Secrets,
 }
 
-/// One hop, ready to be sent.
+/// One hop (a single HTTP request), ready to be sent.
 #[derive(Clone)]
 pub struct Request {
     pub method: Method,

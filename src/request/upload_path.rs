@@ -17,7 +17,8 @@ pub struct UploadPath {
     pub template: Template,
     /// The folder that the file must be in. `None` if the user wrote the whole path.
     folder: Option<PathBuf>,
-    /// The request is a lookup, so the file's content decides whether it equals another.
+    /// The request is a lookup, whose answer may be reused, so the file's content decides whether it
+    /// equals another.
     is_hashed: bool,
     secrets: &'static Secrets,
 }

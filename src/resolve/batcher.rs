@@ -31,7 +31,8 @@ struct HeldJob {
 
 impl Batcher {
     /// Puts a request into a batch, and adds to `ready` the jobs whose batches can take no more.
-    /// `oldest` is the position of the oldest record in the window.
+    /// `oldest` is the position of the oldest record in the window, which holds the records between
+    /// reading and writing.
     pub fn add(
         &mut self,
         new: NewRequest,
@@ -49,8 +50,8 @@ impl Batcher {
         let is_lookup = !question.has_side_effects();
         let group = BatchValues::of(&new.request.values).rest.to_vec();
         let mut left_over = Some(new.request);
-        // A record that a lock has delayed does not join the side effects of later records. Those may
-        // be held back until it is written.
+        // A record that has waited for another with the same key does not join the writes of later
+        // records. Those may be held back until it is written.
         if let Some((order, batch)) = self.newest.get(&group).cloned()
             && (is_lookup || order <= new.order)
         {
@@ -61,9 +62,9 @@ impl Batcher {
             }
         }
         let Some(request) = left_over else { return };
-        // A batch of lookups gets the order of the oldest record, since any record in the window
-        // may yet join it. With a higher order, a shortage of memory could hold back a job that the
-        // oldest record waits for, and the run would stall.
+        // A batch of lookups gets the order (rank in the queue) of the oldest record, since any
+        // record in the window may yet join it. With a higher order, a shortage of memory could hold
+        // back a job that the oldest record waits for, and the run would stall.
         let order = if is_lookup { oldest } else { new.order };
         let mut job = NewRequest { order, request }.into_job(state);
         let batch = job.open_batch(batching);

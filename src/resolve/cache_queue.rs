@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::delivery::Delivery;
 use super::request::{NewRequest, RequestId};
 
-/// Two rounds under way keep the cache thread busy.
+/// A round is a set of requests that are looked up together. Two rounds under way keep the cache
+/// thread busy.
 const ROUNDS: usize = 2;
 const FIRST_ROUND: usize = 8;
 const MOST_IN_A_ROUND: usize = 1024;
@@ -23,7 +24,8 @@ pub struct Findings {
 
 #[derive(Default)]
 pub struct CacheQueue {
-    /// The requests, sorted by order so that those of the oldest record are looked up first.
+    /// The requests, sorted by their rank in the input, so that those of the oldest record are
+    /// looked up first.
     queue: BTreeMap<(u64, RequestId), NewRequest>,
     under_way: usize,
     /// How many requests the next round takes. It adapts to the size of the answers so far, so that

@@ -14,8 +14,9 @@ use crate::response::{Answer, Download, Outcome};
 /// allocations, and the gaps that evictions leave in the heap.
 const OVERHEAD: usize = 384;
 
-/// An outcome is shared with the scanners at every so many hits, and not just once. A scanner that
-/// holds an outcome causes no hits here, so further hits show that the scanners have dropped it.
+/// An outcome is shared with the scanners, the threads that read the input, at every so many hits,
+/// and not just once. A scanner that holds an outcome causes no hits here, so further hits show
+/// that the scanners have dropped it.
 const SHARE_EVERY: u8 = 4;
 
 pub struct MemoryCache {

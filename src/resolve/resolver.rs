@@ -34,12 +34,13 @@ pub struct Resolver {
     /// Jobs that are ready for the pipeline to send.
     pub ready: JobQueue,
     /// Jobs for lookups that the cache file answered. Those are known to have succeeded, so their
-    /// hosts keep them as probes.
+    /// hosts keep them as probes, to send when a host must be tested.
     pub probes: JobQueue,
     /// How many probes have been made for each step.
     probes_made: Vec<usize>,
     /// How many requests were sent again only because the server's Cache-Control made their answers
-    /// expire early.
+    /// expire early. The advice at the end of the run names this number, since `--cache-ttl` would
+    /// have saved those requests.
     pub forced: u64,
     /// The count of what would be sent, if the run sends nothing.
     pub estimate: Option<Estimate>,
@@ -48,7 +49,8 @@ pub struct Resolver {
 struct Pending {
     /// `None` if the request is not shared, so that its outcome is not kept in memory.
     key: Option<MemoryKey>,
-    /// The slots that wait for the outcome. The first caused the request, and the others joined it.
+    /// The records that wait for the outcome, each with the slot in which it goes. The first caused
+    /// the request, and the others joined it.
     waiters: SmallVec<[Waiter; 1]>,
 }
 
@@ -56,7 +58,7 @@ struct Pending {
 #[derive(Clone, Copy)]
 pub struct Waiter {
     pub question: &'static Question,
-    /// The record's position in the window.
+    /// The record's position among those between reading and writing.
     pub position: u64,
     pub slot: u32,
 }
@@ -76,7 +78,8 @@ pub struct Answered {
     /// The bytes of memory to charge to this waiter's record. Of all the waiters for one outcome,
     /// only the last is charged, so that the outcome counts once.
     pub bytes: usize,
-    /// If the outcome is to be shared with the scanners, the time at which it expires.
+    /// If the outcome is to be shared with the threads that scan the input, the time at which it
+    /// expires.
     pub share_until: Option<Instant>,
 }
 
@@ -223,7 +226,7 @@ impl Resolver {
         }
     }
 
-    /// Makes jobs of the misses, and returns the hits to be delivered.
+    /// Makes jobs of the requests that the cache file lacks, and returns the hits to be delivered.
     pub fn cache_read(&mut self, findings: Findings, oldest: u64, now: Instant) -> Vec<Delivery> {
         self.cache_queue.finished(&findings);
         for (new, is_stale) in findings.misses {

@@ -1,4 +1,4 @@
-//! The answers that a scanner can apply without asking.
+//! The answers that a scanner, which is a thread that reads the input, can apply without asking.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub struct SharedAnswer {
 
 impl SharedAnswer {
     /// `None` for an outcome that is not shared: a failure, a large answer, or a download. Records
-    /// with a failure or a download must go through the window in any case.
+    /// with a failure or a download must wait in the pipeline in any case.
     pub fn new(
         step: usize,
         key: &Values,

@@ -37,8 +37,8 @@ pub struct Answer {
 pub struct StreamedPage {
     /// The number of pages before this page, and of items up to the end of this page.
     pub count: PageCount,
-    /// There is no `--next`, and pages are asked for by number or offset. So a miss may be how the
-    /// service says that the pages have ended.
+    /// There is no `--next`, and pages are asked for by number or offset. So a miss ("not found")
+    /// may be how the service says that the pages have ended.
     pub is_counted: bool,
     /// The page that follows, or why it cannot be asked for.
     pub next: Result<Option<PageRequest>, Failure>,

@@ -62,7 +62,7 @@ pub fn read_list(
     Ok(items)
 }
 
-/// The list in one page, or `None` if the page is a miss.
+/// The list in one page, or `None` if the page is a miss, which means "not found".
 fn list_in(
     source: &ResponseSource,
     page: &Response,

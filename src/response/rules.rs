@@ -51,7 +51,7 @@ impl ResponseRules {
         holds.then(|| self.rejected("--retry-when", page))
     }
 
-    /// Whether the page is a miss, by its status or by `--miss-when`.
+    /// Whether the page is a miss ("not found"), by its status or by `--miss-when`.
     pub fn is_miss(&self, content: &Content) -> bool {
         self.statuses.meaning(content.page.status) == Some(Meaning::Miss)
             || !self.is_declared_failure(content.page)

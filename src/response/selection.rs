@@ -182,8 +182,8 @@ impl Selection {
         Ok(selected)
     }
 
-    /// The values for a miss. Sources that read the body give `null`, but other sources, such as
-    /// `@status`, still have their values.
+    /// The values for a miss, which is an answer that means "not found". Sources that read the body give `null`,
+    /// but other sources, such as `@status`, still have their values.
     pub fn of_miss(
         &self,
         problem: Problem,

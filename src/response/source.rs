@@ -133,7 +133,8 @@ impl ResponseSource {
         self.reads_body() && jq.is_none_or(|jq| jq.reads_input())
     }
 
-    /// Whether the source is a fact about the response, such as its status, which a miss has too.
+    /// Whether the source is a fact about the response, such as its status, and not a part of its
+    /// body. Such a source has a value even if the service found nothing.
     pub fn is_fact(&self) -> bool {
         !self.reads_body() && !matches!(self.kind, SourceKind::Constant(_))
     }

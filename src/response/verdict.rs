@@ -1,4 +1,5 @@
-//! Judges a response as it arrives: an answer, a miss, not ready, throttled, or a failure.
+//! Judges a response as it arrives: an answer, a miss ("not found"), not ready, throttled, or a
+//! failure.
 
 use super::answer::Response;
 use super::errors::{
@@ -10,8 +11,8 @@ use super::status::Meaning;
 use crate::failure::{Failure, Kind};
 
 pub enum Verdict {
-    /// `has_error` says that the body of a 2xx reports an error. The error fails a side effect, and a
-    /// lookup in which no source finds anything.
+    /// `has_error` says that the body of a 2xx reports an error. The error fails a write, and a
+    /// read-only request in which no source finds anything.
     Answer {
         has_error: bool,
     },

@@ -211,9 +211,9 @@ impl Renewables {
     /// Reads the secrets again, after the server refused a request that was sent at `sent_at`. A
     /// secret that has been read since then is skipped. Returns why a renewal failed, if one did.
     ///
-    /// `is_sure` says that the secret must be to blame, and not the record, as when a probe is
-    /// refused. A secret whose current value has been accepted before is then renewed even during a
-    /// pause.
+    /// `is_sure` says that the secret must be to blame, and not the record, as when a request that
+    /// is known to succeed is refused. A secret whose current value has been accepted before is
+    /// then renewed even during a pause.
     pub fn renew(&self, sent_at: Instant, is_sure: bool) -> Option<String> {
         let errors = self.0.iter().filter_map(|one| one.renew(sent_at, is_sure));
         errors.reduce(|first, next| format!("{first}; {next}"))

@@ -1,4 +1,5 @@
-//! Sends a hop with its credentials. Some schemes need several requests for that.
+//! Sends a hop (one request to one URL) with its credentials. Some schemes need several requests
+//! for that.
 
 mod challenge;
 mod digest;

@@ -17,7 +17,7 @@ use crate::coroutine::{Mutex, run_blocking};
 
 /// After the endpoint refuses the client, it is not asked again for this long. Repeated tries of a
 /// wrong secret could get the client locked out. A renewal that did not help is also not repeated
-/// for this long, unless a probe is refused.
+/// for this long, unless a request that is known to succeed is refused.
 const REFUSAL_STANDS: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
@@ -124,8 +124,8 @@ fn fetch(
         .as_ref()
         .expect("a step's OAuth2 credentials come from these settings");
     let asked_at = Instant::now();
-    // The request runs on a plain thread, because it may go through a SOCKS proxy, whose socket
-    // blocks.
+    // The request runs on a thread that may block, because it may go through a SOCKS proxy, whose
+    // socket blocks.
     let (token, expires_in) = run_blocking(|| endpoint.token(context, oauth2))?;
     settings.secrets.learn(&token);
     Ok(Token {

@@ -33,7 +33,7 @@ const UNSIGNED: [&str; 9] = [
     "x-amzn-trace-id",
 ];
 
-/// Signs the hop as it is sent, since a signature is good for only a few minutes.
+/// Signs the request as it is sent, since a signature is good for only a few minutes.
 pub fn exchange(
     link: &mut Link,
     hop: &Hop,

@@ -107,7 +107,7 @@ impl TokenEndpoint {
 }
 
 /// Turns a failure to reach the token endpoint into an error that counts as "not sent". The request
-/// to the service itself was not sent, so even a side effect may be tried again.
+/// to the service itself was not sent, so even a write may be tried again.
 fn unreached(error: TransportError) -> TransportError {
     let kind = match error.kind {
         Cause::Timeout | Cause::Connection => Cause::Connect,

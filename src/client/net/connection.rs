@@ -18,9 +18,9 @@ use crate::client::tls;
 use crate::coroutine;
 
 pub const MAX_RESPONSE_HEAD: usize = 256 << 10;
-/// A side effect does not use a connection that has been idle for longer than this. If the server
-/// closed the connection just as the request was sent, nobody could tell whether the request took
-/// effect. This time is well below any server's keep-alive time.
+/// A request that may not be repeated does not use a connection that has been idle for longer than
+/// this. If the server closed the connection just as the request was sent, nobody could tell whether
+/// the request took effect. This time is well below any server's keep-alive time.
 const RECENT: Duration = Duration::from_millis(100);
 
 pub struct Connection {
@@ -154,9 +154,9 @@ impl Transport for Connection {
         if self.activity.written.get() {
             return true;
         }
-        // Yielding lets the other coroutines of the cohort build their requests before any is sent.
-        // The yield is here and not at the write, so that no other coroutine runs between the
-        // checks below and the sending of the request.
+        // Yielding lets the other coroutines of this thread build their requests before any is sent.
+        // The yield is here and not at the write, so that no other coroutine runs between the checks
+        // below and the sending of the request.
         coroutine::yield_now();
         if self.activity.needs_recent.get() && self.last_read.elapsed() > RECENT {
             return false;

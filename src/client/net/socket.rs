@@ -109,7 +109,7 @@ impl Read for Socket {
                 Err(error) => return Err(error),
                 Ok(size) => {
                     self.is_drained = size < buffer.len();
-                    // Yielding lets the other coroutines of the cohort read their sockets before
+                    // Yielding lets the other coroutines of this thread read their sockets before
                     // any response is parsed. Running the same code many times in a row is faster.
                     coroutine::yield_now();
                     return Ok(size);

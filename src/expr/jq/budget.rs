@@ -10,8 +10,9 @@ use crate::threads::lock;
 /// How many bytes an evaluation may build, besides `PER_INPUT_BYTE` for each byte of its input.
 const BUDGET: usize = 128 << 20;
 const PER_INPUT_BYTE: usize = 64;
-/// What an evaluation may build at its first attempt on a plain thread, in place of `BUDGET`. Up to
-/// twice this much is too little to be counted toward `SHARED_BUDGET`.
+/// What an evaluation may build at its first attempt on a plain thread (one that runs no
+/// coroutines), in place of `BUDGET`. Up to twice this much is too little to be counted toward
+/// `SHARED_BUDGET`.
 const FIRST_BUDGET: usize = 2 << 20;
 /// The sum of the budgets of all the evaluations that run at once. A parsed value takes ten or more
 /// times the memory of its text, so without this bound a few large answers would take gigabytes.
@@ -70,8 +71,8 @@ pub fn run<T: Send>(input_bytes: usize, evaluate: impl Fn() -> T + Sync) -> Opti
     if !coroutine::is_running() || for_input > FIRST_BUDGET {
         return coroutine::run_blocking(on_plain_thread);
     }
-    // If no thread can be started, a later attempt runs on the executor. The rest of its large
-    // budget must not pass to the next first attempt.
+    // If no thread can be started, a later attempt runs on the thread of the coroutine that called.
+    // The rest of its large budget must not pass to the next first attempt.
     let short = match LEFT.get() {
         0 => COROUTINE_BUDGET,
         left => left.min(COROUTINE_BUDGET),

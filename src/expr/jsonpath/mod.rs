@@ -112,7 +112,8 @@ impl Filter {
 }
 
 /// Whether the expression may have a filter or a descendant segment. Each of those can multiply the
-/// time by the size of the document, so even a small document could hold up an executor for seconds.
+/// time by the size of the document, so even a small document could hold up a thread's coroutines
+/// for seconds.
 fn searches(source: &str) -> bool {
     source.contains('?') || source.contains("..")
 }

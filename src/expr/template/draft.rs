@@ -1,4 +1,5 @@
-//! A template's text split into literals and holes, before the holes' positions are known.
+//! A template's text split into literals and holes, before it is known where each hole stands, such
+//! as in a URL's path or a JSON string.
 
 use std::ops::Range;
 

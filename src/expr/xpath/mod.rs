@@ -21,7 +21,7 @@ use self::node::{NearestSibling, XmlNode};
 use crate::capsule::json;
 use crate::coroutine::run_blocking_if;
 
-/// Parsing a larger document would hold up an executor, whatever the expression is.
+/// Parsing a larger document would hold up the thread's other coroutines, whatever the expression is.
 const SMALL_DOCUMENT: usize = 4 << 10;
 
 /// A checked expression. A relative path starts at the root element.

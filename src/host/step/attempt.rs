@@ -1,5 +1,5 @@
-//! What the end of a hop shows of its host, what becomes of the hop's job, and when failures stop
-//! the run.
+//! What the end of a hop (one HTTP request) shows of its host, what becomes of the hop's job, and when
+//! failures stop the run.
 
 use std::time::{Duration, Instant};
 
@@ -14,16 +14,20 @@ use crate::host::queue::{Fate, QueuedJob};
 use crate::host::retry::{FIRST_DELAY, FailedAttempt};
 use crate::host::ticket::{Ticket, Trial};
 
-/// With no probe to send, the run stops after this many refusals in a row.
+/// A probe is a request that has succeeded before, and is sent again to test the host. With no probe to
+/// send, the run stops after this many refusals in a row.
 const REFUSALS_TO_STOP: u32 = 20;
-/// With no probe to send, this many equal failures open the circuit. Its trials are jobs picked
-/// from further on in the input, since the first records may just be bad.
+/// With no probe to send, this many equal failures open the circuit. Its trials, the requests that then
+/// go one at a time, are jobs picked from further on in the input, since the first records may just be
+/// bad.
 const FAILURES_TO_CHECK: u32 = 100;
 /// The run stops when this many jobs picked from further on have failed too.
 const PICKS_TO_STOP: u32 = 5;
-/// The run stops when this many side effects in a row have failed in the same way.
+/// The run stops when this many side effects (requests that may not be repeated) in a row have failed
+/// in the same way.
 const SIDE_EFFECTS_TO_STOP: u32 = 10;
-/// The attempts for a request that fails while its host serves others.
+/// The fewest attempts that a request gets by default if it fails while its host serves others. It gets
+/// more at a host that often fails by chance.
 const LEAST_ATTEMPTS: u32 = 5;
 /// The attempts for a throttled request. While a host's limit is being found most requests are
 /// throttled, and a good request needs this many attempts to outlast that search.
@@ -221,7 +225,8 @@ impl<J> HostStep<J> {
         if failure.signature != evidence.last_failure.signature {
             evidence.equal_failures = 0;
         }
-        // The retries of a side effect that is in doubt count as one failure.
+        // A side effect may be retried after a failure that leaves open whether the server acted. Only
+        // its first attempt counts, or one bad record could stop the run.
         if !health.is_transient() && ticket.budget.attempts() == 0 {
             evidence.equal_failures += 1;
         }
@@ -251,7 +256,8 @@ impl<J> HostStep<J> {
         } else if !is_open && !is_load {
             pace.limit.answered(ticket.sent.at, now);
         }
-        // A job counts once in a streak, or the retries of one bad record would open the circuit.
+        // A job counts once in a streak of failures, or the retries of one bad record would open the
+        // circuit.
         let is_new = ticket.budget.last_failed < evidence.well.max(1);
         let is_streak_long = self.breaker.failed(is_new, now);
         let policy = &self.policy;
@@ -344,7 +350,8 @@ impl<J> HostStep<J> {
             && (self.policy.max_failures).is_some_and(|most| refusals >= most.max(1))
     }
 
-    /// Ends a job whose failure is not retried, or parks it until its host has been seen well.
+    /// Ends a job whose failure is not retried, or sets it aside until a response shows its host to be
+    /// well.
     fn fail(
         &mut self,
         attempt: &Attempt,

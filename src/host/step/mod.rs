@@ -22,10 +22,11 @@ use super::wait::Reason;
 
 /// How long a step's first request goes alone, so that its headers can set the pace.
 const FIRST_ALONE: Duration = Duration::from_secs(1);
-/// How long parked jobs wait for another record, which would show for free whether the host is well.
+/// A job that has failed is parked until a response shows its host to be well. This is how long parked
+/// jobs wait for another record, which would show for free whether the host is well.
 const IDLE_BEFORE_JUDGING: Duration = Duration::from_millis(200);
 /// Parked jobs wait this long while other jobs are in flight or in a backoff, so that one probe
-/// serves for all of the jobs.
+/// (a repeat of a request that once succeeded) serves for all of the jobs.
 const IDLE_AMID_OTHERS: Duration = Duration::from_secs(1);
 /// A `--rate` that holds a request back for less than this is not reported as a wait.
 const LONG_INTERVAL: Duration = Duration::from_millis(1500);
@@ -33,7 +34,8 @@ const LONG_INTERVAL: Duration = Duration::from_millis(1500);
 /// Which jobs a host can count on getting.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Supply {
-    /// Only jobs of this order or less may go, because memory or the allowance is short.
+    /// Only jobs of this order (rank in the input) or less may go, because the run is short of memory or
+    /// of what it may spend.
     pub last_admissible: u64,
     /// The highest order that memory alone lets go.
     pub last_with_room: u64,
@@ -167,8 +169,9 @@ impl<J> HostStep<J> {
         self.breaker.deadline(self.has_answered())
     }
 
-    /// Whether the circuit is open, so that only trials go. Once every job has been tried, and
-    /// nothing can show that the host is down, each job has its own retries instead.
+    /// Whether the circuit is open, so that only trials go: single requests that test the host. Once
+    /// every job has been tried, and nothing can show that the host is down, each job has its own
+    /// retries instead.
     fn sends_trials(&self, supply: Supply) -> bool {
         if self.breaker.open.is_none() {
             return false;
