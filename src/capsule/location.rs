@@ -15,7 +15,8 @@ pub struct Location {
     /// For a record that a split made, a hash of its item and of each parent item, with their
     /// numbers. Without this hash, all the items of one input record would get the same `${@uuid}`.
     pub lineage: u64,
-    /// The `${@uuid}` that a record which is fed back in had when it failed.
+    /// The `${@uuid}` that a record had when it failed, if it has been fed back in as the input of
+    /// this run.
     pub kept_uuid: Option<Arc<uuid::Uuid>>,
 }
 

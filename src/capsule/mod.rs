@@ -38,8 +38,8 @@ pub struct Capsule {
     was_wrapped: bool,
     /// The record is a row of a table, in which an empty cell is a missing value.
     pub is_row: bool,
-    /// For a row that is fed back in, how many columns its table first had. The failed file has added
-    /// the others, so the row lacks a member for each of those that is empty.
+    /// For a failed row that is fed back in as input, how many columns its table first had. The
+    /// failed file has added the others, so the row lacks a member for each of those that is empty.
     pub own_columns: Option<u32>,
     /// A line that is a JSON string is taken as plain text, with its quotes.
     pub keeps_quotes: bool,

@@ -9,7 +9,7 @@ use url::Url;
 
 use crate::secret::{RefreshToken, Secret, Secrets};
 
-/// What is the same for every hop of a step.
+/// What is the same for every HTTP request of a step.
 pub struct ClientSettings {
     /// The time allowed for connecting, including the DNS query, the proxy and the TLS handshake.
     pub connect_timeout: Duration,

@@ -154,7 +154,7 @@ impl<R: Clone + Send + Sync> Job<R> {
         let mut failure = error.for_scheduler();
         if self.was_left_out {
             // Values that a good response has left out may well all fail alike. With no probe to
-            // send, a hundred equal failures would stop the run for what are only misses.
+            // send, a hundred equal failures would stop the run for what are only "not found" answers.
             failure.signature ^= xxh3_64(BatchValues::of(&self.first().values).item);
         }
         result.failure = Some(failure);

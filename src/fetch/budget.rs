@@ -34,7 +34,7 @@ struct State {
     body_bytes: usize,
     /// The part of `body_bytes` that is in bodies which are still being read.
     unfinished_bytes: usize,
-    /// The hops in flight that are reading a large body.
+    /// The HTTP requests in flight that are reading a large body.
     readers: BTreeSet<ReaderKey>,
     arrivals: u64,
     window: WindowRoom,
@@ -47,7 +47,7 @@ struct ReaderKey {
     arrival: u64,
 }
 
-/// What the window holds, and what it waits for.
+/// What the window (the records between reading and writing) holds, and what it waits for.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct WindowRoom {
     pub bytes: usize,

@@ -178,7 +178,7 @@ impl AttemptError {
 }
 
 /// Whether every attempt counts against `--retries`. Attempts in an outage usually do not count, but
-/// the user has bounded how often a side effect may be repeated.
+/// the user has bounded how often a write may be repeated.
 fn counts_each_attempt(chain: &RedirectChain, endpoint: &Endpoint) -> bool {
     chain.has_side_effects(endpoint) && endpoint.policy.retries.is_some()
 }

@@ -176,7 +176,7 @@ impl Ledger {
         self.costs.values().map(reserved).sum()
     }
 
-    /// What is left of `--budget`, less the reservations.
+    /// What is left of `--budget`, less the expected costs of the requests in flight.
     fn budget_left(&self) -> Option<f64> {
         // The sum of many tenths is a little off, and must not cost the last request that fits.
         let budget = self.allowance.budget? * (1.0 + 1e-9);
@@ -246,8 +246,8 @@ impl Ledger {
         }
     }
 
-    /// Counts a hop that [`Self::allows`] has let go. `record` is the order of the hop's job, if the
-    /// allowance is bounded.
+    /// Counts a hop (one HTTP request) that [`Self::allows`] has let go. `record` is the order of
+    /// the hop's job, if the allowance is bounded.
     pub fn begin(&mut self, step: usize, record: Option<u64>, size: u64) {
         self.requests += 1;
         if let Some(step) = self.costs.get_mut(&step) {

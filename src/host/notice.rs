@@ -68,9 +68,9 @@ pub(super) enum Hopeless {
     Changed { health: Health, was_accepted: bool },
     /// This many requests were refused, and none was accepted.
     AllRefused(u32),
-    /// This many lookups in a row failed in the same way.
+    /// This many read-only requests in a row failed in the same way.
     AllRejected(u32),
-    /// This many side effects in a row failed in the same way.
+    /// This many writes in a row failed in the same way.
     SideEffects(u32, Health),
 }
 

@@ -1,6 +1,6 @@
 //! `--changed-only`: gives a record a mark that holds a digest of each of its answers. If the mark
 //! equals the one stored when the record was last written, the record is not written, its files are
-//! not saved, and its requests that change something are not sent.
+//! not saved, and its side effects (requests that may not be repeated) are not sent.
 
 use std::collections::HashSet;
 

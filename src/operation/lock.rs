@@ -20,7 +20,7 @@ pub struct Lock {
     pub once: Option<OnceKey>,
 }
 
-/// The key of a record whose side effect must be sent only once for each key.
+/// The key of a record whose write must be sent only once for each key.
 pub struct OnceKey {
     pub key: FileKey,
     /// For how long a side effect counts, unless that is for ever.

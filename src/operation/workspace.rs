@@ -10,7 +10,8 @@ pub struct Workspace {
     pub fingerprint: [u8; 32],
     pub scratch: Vec<u8>,
     pub decoder: Option<Decoder>,
-    /// The name `_enrich` occurs in the chunk that is being scanned, so its records may be fed back in.
+    /// The name `_enrich` occurs in the chunk that is being scanned, so its records may be failed ones
+    /// from an earlier run.
     pub may_be_fed_back: bool,
     pub answers: AnswerTable,
     /// For each step, how many requests `answers` has answered since the counts were last

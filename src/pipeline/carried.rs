@@ -1,4 +1,5 @@
-//! The `_enrich` member, in which a failed record carries what it needs when it is fed back in.
+//! The `_enrich` member, in which a failed record carries what it needs when it is fed back in, as
+//! the input of a later run.
 //!
 //! The member's JSON is a stored format.
 

@@ -1,6 +1,6 @@
 //! Follows listings from reading to writing: gives each its mark, and makes the new mark once its
-//! last item has been committed. A listing is one reading of a list under `--since`, and its mark
-//! says how far earlier readings came.
+//! last item has been committed (handed on to be written). A listing is one reading of a list under
+//! `--since`, and its mark says how far earlier readings came.
 
 use std::collections::HashMap;
 

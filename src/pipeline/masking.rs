@@ -17,7 +17,8 @@ pub fn masked(plan: &Plan, record: &Record, text: &[u8]) -> Option<Vec<u8>> {
         .credential_paths
         .iter()
         .filter_map(|place| place.get(capsule).ok()?);
-    // A token that was already in the input record did not come from a login, so it is not masked.
+    // A token that was already in the input record did not come from a step that logs in, so it is
+    // not masked.
     let is_from_login = |token: &[u8]| {
         token.len() > 2 && token.starts_with(b"\"") && memmem::find(original, token).is_none()
     };

@@ -301,7 +301,7 @@ impl Pipeline {
         &self.driver.builder.workspace.matches
     }
 
-    /// Whether every record has been committed.
+    /// Whether every record has been committed: counted, and handed on to be written.
     pub fn is_done(&self) -> bool {
         let window = self.window();
         self.intake.has_ended && window.is_empty()

@@ -1,4 +1,5 @@
-//! Where a failed record goes on when it is fed back in: at a step, at an item or at a page.
+//! Where a failed record goes on when it is fed back in, as the input of a later run: at a step, at
+//! an item or at a page.
 //!
 //! [`Restart`] is stored in the record's `_enrich` member, so its JSON is a stored format.
 
@@ -24,8 +25,9 @@ pub struct Restart {
     /// See [`crate::capsule::Capsule::own_columns`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub own_columns: Option<u32>,
-    /// The record before each login that must run again, and then before the step at which it goes
-    /// on. This is empty if the record loses nothing by starting at the first step.
+    /// The record before each login (a step that fetches a credential) that must run again, and
+    /// then before the step at which it goes on. This is empty if the record loses nothing by
+    /// starting at the first step.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub snapshots: Vec<Snapshot>,
     /// How many of the record's receipts (the stored answers of its writes) belong to the steps

@@ -136,8 +136,8 @@ impl SideEffects {
 
 impl StepQueue {
     /// Takes the next job from the queue, if it may be sent now. Under `--max-failures` with
-    /// `--jobs 1`, a job waits until all earlier records are committed, so that nothing is sent for
-    /// a record after the one that stops the run.
+    /// `--jobs 1`, a job waits until all earlier records are on their way to the output, so that
+    /// nothing is sent for a record after the one that stops the run.
     fn release(&mut self, window: &Window, is_written: bool, may_stop: bool) -> Option<Box<Job>> {
         if self.unfinished >= self.jobs {
             return None;

@@ -1,8 +1,8 @@
 //! Follows answers through the steps, by what each operation declares that it reads and writes.
 //!
-//! The analysis finds the operations that depend on an earlier answer, the steps that are logins,
-//! the upserts (a lookup, and the writes that depend on its answer), and the steps that can make up
-//! for an earlier one that found nothing.
+//! The analysis finds the operations that depend on an earlier answer, the steps that are logins
+//! (their answer is sent as a credential), the upserts (a lookup, and the writes that depend on its
+//! answer), and the steps that can make up for an earlier one that found nothing.
 
 use std::collections::BTreeSet;
 

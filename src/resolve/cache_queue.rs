@@ -24,8 +24,8 @@ pub struct Findings {
 
 #[derive(Default)]
 pub struct CacheQueue {
-    /// The requests, sorted by their rank in the input, so that those of the oldest record are
-    /// looked up first.
+    /// The requests, sorted by order (their rank in the input), so that those of the oldest record
+    /// are looked up first.
     queue: BTreeMap<(u64, RequestId), NewRequest>,
     under_way: usize,
     /// How many requests the next round takes. It adapts to the size of the answers so far, so that

@@ -120,7 +120,7 @@ impl Resolver {
         }
     }
 
-    /// `oldest` is the position of the oldest record in the window.
+    /// `oldest` is the position of the oldest record in progress.
     pub fn ask(
         &mut self,
         request: &RecordRequest,

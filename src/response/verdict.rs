@@ -57,8 +57,8 @@ impl ResponseRules {
             aws_error.is_some_and(|kind| tells_of_throttling(kind.as_bytes(), asked.text))
                 || tells_of_throttling(&error_text(&page.body), asked.text)
         };
-        // A throttled request is sent again. A side effect may be half done after any status but
-        // these, so no other status may count as a throttle for it.
+        // A throttled request is sent again. A write may be half done after any status but these,
+        // so no other status may count as a throttle for it.
         let may_be_throttled = !asked.has_side_effects || matches!(status, 400..500 | 503 | 529);
         let verdict = match self.statuses.meaning(status) {
             Some(Meaning::Answer) => self.judge_body(page, asked),

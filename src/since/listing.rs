@@ -248,7 +248,7 @@ impl Listing {
         page
     }
 
-    /// What to store once every item has been committed, or `None` if the mark is as it was.
+    /// What to store once every item is on its way to the output, or `None` if the mark is as it was.
     pub fn new_mark(&self, secrets: &Secrets) -> Option<Vec<u8>> {
         let mut mark = self.mark.clone();
         if self.has_last_page && !self.has_shifted && self.obstacle(secrets).is_none() {

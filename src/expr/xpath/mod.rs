@@ -30,7 +30,7 @@ pub struct XPath {
     expression: Expr,
     siblings: Vec<NearestSibling>,
     /// The expression may have a predicate, `//` or a named axis. Each of those can multiply the time
-    /// by the size of the document, so even a small document could hold up an executor for seconds.
+    /// by the size of the document, so even a small document could hold up those coroutines for seconds.
     searches: bool,
     /// The result is an array with the XML of each node, and not the nodes' text.
     lists_nodes: bool,

@@ -41,7 +41,7 @@ pub(super) struct Supply {
     pub last_with_room: u64,
     /// See [`super::Demand::more_to_come`].
     pub more_to_come: bool,
-    /// The allowance lets some step send no more, so the run is about to stop.
+    /// Some step has reached a limit on what it may spend, so the run is about to stop.
     pub is_short: bool,
 }
 
