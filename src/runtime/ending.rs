@@ -167,8 +167,13 @@ pub fn conclude(
     }
     if stop.is_none() && !plan.dry_run && resumed_at == Some(pipeline.committer.progress.records) {
         reporter.say(&format!(
-            "this job is already done; to start it over, delete {}",
-            plan.checkpoint_path().display()
+            "this job is already done; to start it over, delete {}{}",
+            plan.checkpoint_path().display(),
+            if plan.writes_only_changes {
+                ", or leave out --resume to look for changes"
+            } else {
+                ""
+            }
         ));
         let all_were_skipped = tally.missing > 0 && tally.missing == tally.run.records;
         return if all_were_skipped {

@@ -21,7 +21,10 @@ const COMMON: [(&str, &[(&str, &str)]); 4] = [
             ("set", "Set a part of it, as in country=.country"),
             ("merge", "Set each member of an object"),
             ("split", "Make each element of an array a record"),
-            ("next", "Follow pages: @link, or the next URL, as in .next"),
+            (
+                "next",
+                "Follow pages by @link, a URL, or a cursor for ${@cursor}",
+            ),
             ("miss", "Take these as \"nothing known\", such as 404"),
         ],
     ),
@@ -38,13 +41,15 @@ const COMMON: [(&str, &[(&str, &str)]); 4] = [
     (
         "The request",
         &[
-            ("method", "Use this method, such as PUT"),
             (
                 "header",
-                "Send this header, as in 'X-Key: ${SECRETS_ENV:KEY}'",
+                "Send this, as in 'X-Key: ${SECRETS_ENV:KEY}'; or --bearer",
             ),
             ("query", "Add a parameter to the URL"),
-            ("json", "POST this JSON; add --lookup if that only reads"),
+            (
+                "json",
+                "POST this JSON, or -X PUT it; add --lookup if it only reads",
+            ),
             ("rate", "The most requests: 10/s, 45/m, 5000/d"),
             ("jobs", "Requests in flight, or auto [default: 16]"),
         ],
@@ -53,15 +58,25 @@ const COMMON: [(&str, &[(&str, &str)]); 4] = [
         "A long job",
         &[
             ("config", "Run the job in this YAML file"),
-            ("dry-run", "Print the requests, and send nothing"),
-            ("estimate", "Count the requests, and send nothing"),
+            (
+                "dry-run",
+                "Print the requests and send nothing; --estimate counts them",
+            ),
             ("limit", "Take only the first N records"),
             ("cache", "Keep answers between runs, with --cache-ttl 7d"),
+            ("resume", "Go on where the same command stopped; needs -o"),
+            (
+                "since",
+                "Add only items past the last run's ${@since} in this field",
+            ),
             (
                 "changed-only",
-                "Write only what is new or changed; see --since, --once",
+                "Write only what has changed, in place of the last output",
             ),
-            ("resume", "Go on where the same command stopped; needs -o"),
+            (
+                "once",
+                "Send only for the first record with each value, as in .ip",
+            ),
         ],
     ),
 ];

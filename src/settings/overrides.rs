@@ -1,6 +1,7 @@
 //! Lays the command line over a job file.
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use clap::builder::Resettable;
@@ -57,8 +58,17 @@ pub fn run_options(job: &JobFile, args: &[OsString], typed: &ArgMatches) -> Resu
         }
     }
     merged.extend_from_slice(&args[1..]);
-    let matches = command.try_get_matches_from(merged).map_err(in_one_line)?;
+    let matches = command
+        .clone()
+        .try_get_matches_from(merged)
+        .map_err(in_one_line)?;
     let mut cli = Cli::from_arg_matches(&matches)?;
+    if !is_typed("cache") {
+        check_folder(cli.cache.cache.as_deref(), &cli.input.config[0])?;
+    }
+    if !is_typed("output") && cli.output.resume {
+        check_folder(cli.output.output.as_deref(), &cli.input.config[0])?;
+    }
     if cli.operands.is_empty() && !typed.get_flag("null_input") {
         cli.operands = job.input.clone();
     } else if !typed.get_flag("null_input") {
@@ -66,6 +76,22 @@ pub fn run_options(job: &JobFile, args: &[OsString], typed: &ArgMatches) -> Resu
         cli.input.null_input = false;
     }
     Ok(cli)
+}
+
+/// Refuses a file that remembers earlier runs, if it is missing here and lies beside the job file. The job
+/// has then been run from another folder, as by cron, and would pay for everything and send it again.
+fn check_folder(path: Option<&Path>, job_file: &Path) -> Result<()> {
+    let Some(path) = path else {
+        return Ok(());
+    };
+    let beside = job_file.with_file_name(path);
+    ensure!(
+        path.exists() || !beside.exists(),
+        "{} is not in the working directory, but {} exists; run the job from its folder, or give the path on the command line",
+        path.display(),
+        beside.display()
+    );
+    Ok(())
 }
 
 /// Adds the job's constants to those of the command line, which win.

@@ -44,6 +44,10 @@ pub fn build(
         return Ok(None);
     };
     ensure!(
+        options.choice.once.is_none(),
+        "--once is for writes, and cannot be used with pages; for only the new items of a list, use --since or --changed-only"
+    );
+    ensure!(
         !side_effects,
         "{cause} repeats the request, which has side effects; if it only reads, add --lookup"
     );

@@ -33,6 +33,7 @@ pub fn build(
         !endpoint.policy.side_effects,
         "--since needs a lookup; for a POST that only reads, add --lookup"
     );
+    check_needed_options(text == CURSOR || has_placeholder, context)?;
     check_run_options(context)?;
     let rule = if text == CURSOR {
         ensure!(options.bulk.next.is_some(), "--since @cursor needs --next");
@@ -42,10 +43,6 @@ pub fn build(
         );
         SinceRule::Cursor
     } else {
-        ensure!(
-            has_placeholder,
-            "--since needs ${{@since}} in the request, in single quotes; if the service cannot filter its list, use --changed-only"
-        );
         SinceRule::Greatest {
             source: ResponseSource::parse(text, Side::Job, vault).context("--since")?,
             may_overlap: uses.iter().any(|used| used.has_program()),
@@ -54,17 +51,30 @@ pub fn build(
     Ok(Some(Box::leak(Box::new(rule))))
 }
 
+/// Names all that is missing at once, since a first attempt usually lacks all of it.
+fn check_needed_options(sends_mark: bool, context: &StepContext) -> Result<()> {
+    let cli = context.cli;
+    let mut missing = Vec::new();
+    if !sends_mark {
+        missing.push("${@since} in the request, as in --query 'updated_after=${@since}'");
+    }
+    if cli.cache.cache.is_none() {
+        missing.push("--cache, the file that remembers how far it has come");
+    }
+    let output = cli.output.output.as_ref();
+    if !cli.output.resume && output.is_some_and(|path| path.as_os_str() != "-") {
+        missing.push("--resume, which adds the new items to the output");
+    }
+    ensure!(
+        missing.is_empty(),
+        "--since needs {}",
+        missing.join("; and ")
+    );
+    Ok(())
+}
+
 fn check_run_options(context: &StepContext) -> Result<()> {
     let cli = context.cli;
-    ensure!(
-        cli.cache.cache.is_some(),
-        "--since needs --cache, the file that remembers how far it has come"
-    );
-    let output = cli.output.output.as_ref();
-    ensure!(
-        cli.output.resume || output.is_none_or(|path| path.as_os_str() == "-"),
-        "--since with --output needs --resume, which adds the new items to the file"
-    );
     ensure!(
         !cli.output.unordered && !cli.cache.offline,
         "--since cannot be used with --unordered or --offline"

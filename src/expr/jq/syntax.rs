@@ -37,6 +37,14 @@ pub fn parse(text: &'static str) -> Result<Term> {
         return Err(error_at(text, &text[at..], cause));
     }
     let expected = |what: &str, part| {
+        let is_in_name = |next: char| next.is_alphanumeric() || " _".contains(next);
+        if let Some(name) = text
+            .trim()
+            .strip_prefix('.')
+            .filter(|name| name.contains(' ') && name.chars().all(is_in_name))
+        {
+            return anyhow!("a name with a space needs quotes, as in .\"{name}\"");
+        }
         error_at(
             text,
             part,

@@ -296,3 +296,28 @@ fn the_schema_has_every_flag_that_a_job_file_takes() {
         "arg argjson completions config help man print-schema secret-command version"
     );
 }
+
+#[test]
+fn a_job_that_is_run_from_another_folder_does_not_forget_what_it_has_sent() {
+    for memory in ["cache: state.db\nonce: .k", "output: out\nresume: true"] {
+        let (server, dir) = (paths(), Scratch::new());
+        let text = format!("url: {}\njson: ${{.k}}\n{memory}", server.url("/"));
+        dir.write("job.yaml", text).write("elsewhere/note", "");
+        let run = |script| {
+            Command::bash(script)
+                .in_dir(&dir)
+                .stdin("{\"k\":1}\n")
+                .run()
+        };
+        run("enrich --config job.yaml").assert_code(0);
+        run("cd elsewhere && enrich --config ../job.yaml")
+            .assert_refused("run the job from its folder");
+        assert_eq!(server.count(), 1);
+    }
+}
+
+#[test]
+fn a_name_with_a_space_gets_a_hint() {
+    let output = job("url: http://127.0.0.1:1/${.Postal Code}").run();
+    output.assert_refused(r#"as in ."Postal Code""#);
+}

@@ -20,6 +20,7 @@ fn the_readme_s_examples_work() {
     let shop = Server::start(|request| match request.target.as_str() {
         "/orders?page=1" => Reply::json(r#"{"data":[{"id":1},{"id":2}]}"#),
         "/orders?page=2" => Reply::json(r#"{"data":[]}"#),
+        "/risk/a" => Reply::json(r#"{"score":90}"#),
         _ => Reply::status(201),
     });
     let page = Page::open("README.md")
@@ -47,6 +48,22 @@ fn the_readme_s_examples_work() {
     let post = shop.requests().pop().unwrap();
     assert_eq!(post.json(), json!({"name": "Ann"}));
     assert_eq!(post.header("Authorization"), Some("Bearer t0ken-value"));
+
+    let hook = Server::always(Reply::text("ok"));
+    let command = page.example("--config alerts.yaml").command();
+    let command = command.file("alerts.yaml", page.listing("yaml", "alerts.yaml"));
+    let command = command.file("access.log", "a GET /\na GET /\n");
+    let output = command.env("WEBHOOK", hook.url("/hook")).run();
+    assert_eq!(
+        output
+            .assert_code(0)
+            .dir
+            .read("scored.jsonl")
+            .lines()
+            .count(),
+        2
+    );
+    assert_eq!(hook.only_request().json(), json!({"text": "a is risky"}));
 }
 
 fn demo() -> std::process::Command {
