@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
+use crate::capsule::Capsule;
 use crate::expr::{Expr, Path};
+use crate::failure::Failure;
 use crate::resolve::Question;
 
 /// One entry of a config, or the command line. Results are counted, and failures handled, by step.
@@ -61,5 +63,21 @@ impl Step {
     /// `ignore_errors` it is never left out, since the exit code would not tell of the loss.
     pub fn leaves_out_failures(&self) -> bool {
         self.replaces_record && !self.ignore_errors && self.error_key.is_none()
+    }
+
+    /// Sets a failure in a record, if the step has an error key.
+    pub fn set_error(&self, capsule: &mut Capsule, failure: &Failure) {
+        let Some(key) = &self.error_key else {
+            return;
+        };
+        // In this output the answers replace the records, so a bare line could be mistaken for
+        // an answer. It is wrapped in an object, which has room for the error.
+        if self.replaces_record && key.is_field() && !capsule.data.is_object() {
+            capsule.wrap([]);
+        }
+        // If the error cannot be set, the record stays as it is. The error is still reported on
+        // stderr.
+        key.set(capsule, failure.to_json().to_string().as_bytes())
+            .ok();
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use super::execution::{Asking, State};
+use super::execution::{Asking, Execution, State};
+use super::side_effect_log::SideEffectLog;
 use super::window::{Window, WindowEntry};
 use crate::operation::Slot;
 use crate::plan::Plan;
@@ -79,7 +80,7 @@ impl Asker {
         let execution = window.execution(position);
         execution.state = State::CanProceed;
         if question.has_side_effects() {
-            execution.note_outcomes();
+            note_outcomes(execution);
         }
         true
     }
@@ -204,5 +205,17 @@ pub fn oldest_request(window: &mut Window, stage: usize) -> Option<RequestId> {
             Slot::Unanswered(request) => return request.awaited,
             _ => asking.first += 1,
         }
+    }
+}
+
+/// Notes whether the service has done all that the current step asked. It may have, though the
+/// step fails on the answers.
+fn note_outcomes(execution: &mut Execution) {
+    let answers = &execution.record.answers;
+    let acted = |log: &SideEffectLog| log.acted() - log.acted_before(execution.record.step.index);
+    let is_carried_out = answers.failure().is_none()
+        || execution.side_effects.as_deref().map_or(0, acted) >= answers.slots.len();
+    if let Some(once) = execution.record.once_key() {
+        once.is_carried_out |= is_carried_out;
     }
 }

@@ -162,7 +162,7 @@ impl Dispatch<'_> {
         let mut last_admissible = self.last_within_memory();
         // Under `--limit`, the items of the oldest parent may be enough to reach the limit. So the
         // requests of later parents are held back, and are not paid for in vain.
-        if let Some(left) = self.driver.items_left {
+        if let Some(left) = self.driver.splitter.items_left {
             let window = &self.driver.window;
             let wanted = window.len_of(window.last_stage()) + left.min(1);
             if let Some(last) = window.position_after(wanted.saturating_sub(1)) {

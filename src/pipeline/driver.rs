@@ -9,24 +9,24 @@ use super::claims::{Claims, LONGEST_WAIT};
 use super::earlier::{EarlierRuns, repeat_warning};
 use super::entries::EntryBuilder;
 use super::execution::State;
-use super::kept_lookups::KeptLookups;
+use super::items::end_split;
+use super::kept_lookups::{self, KeptLookups};
 use super::listings::{self, ListingStarts};
 use super::locks::Locks;
 use super::message::Command;
-use super::restart::{SplitProgress, refusal};
+use super::saves::Saves;
 use super::side_effects::SideEffects;
-use super::splitting::Splitting;
+use super::splitter::Splitter;
 use super::turns::Turns;
 use super::window::{Window, WindowEntry};
 use crate::cache::{ClaimResult, FileKey, StoredMark};
 use crate::failure::{Failure, Kind};
 use crate::input::FrameKind;
-use crate::operation::{Lock, Slot, Wait};
-use crate::output::{ItemPosition, Progress, SaveError, SaveJob};
+use crate::operation::{Lock, Wait};
+use crate::output::{Progress, SaveError};
 use crate::plan::Plan;
 use crate::pool::Pool;
 use crate::resolve::Delivery;
-use crate::response::PageRequest;
 
 pub struct Driver {
     plan: &'static Plan,
@@ -46,15 +46,10 @@ pub struct Driver {
     /// Under `--unordered`, the positions of the entries that are ready to write, the earliest to
     /// be ready first.
     pub ready: VecDeque<u64>,
-    /// Under `--limit`, how many more items the last split may give.
-    pub items_left: Option<u64>,
-    saves: Vec<SaveJob>,
-    /// How many records have files that are being saved.
-    pub saving: usize,
+    pub splitter: Splitter,
+    pub saves: Saves,
     unread_marks: Vec<(u64, FileKey)>,
     warnings: Vec<String>,
-    /// A list has changed since an earlier run stopped inside it, so items may be repeated or missing.
-    pub has_resumed_inexactly: bool,
 }
 
 impl Driver {
@@ -66,12 +61,6 @@ impl Driver {
         mut earlier: EarlierRuns,
         pool: &'static Pool,
     ) -> Self {
-        let mut warnings = Vec::new();
-        if progress.is_inexact {
-            let warning =
-                "a list has changed between two earlier runs, so items may be repeated or missing";
-            warnings.push(warning.to_owned());
-        }
         Self {
             plan,
             window: Window::new(1 + plan.program.splits),
@@ -86,26 +75,20 @@ impl Driver {
             builder: EntryBuilder::new(plan, progress, pool),
             deferred: BTreeSet::new(),
             ready: VecDeque::new(),
-            items_left: match plan.limit {
-                Some(limit) if plan.program.splits > 0 => Some(limit.saturating_sub(written)),
-                _ => None,
-            },
-            saves: Vec::new(),
-            saving: 0,
+            splitter: Splitter::new(plan, progress, written),
+            saves: Saves::default(),
             unread_marks: Vec::new(),
-            warnings,
-            has_resumed_inexactly: progress.is_inexact,
+            warnings: Vec::new(),
         }
     }
 
     /// Moves into `commands` all that the records have come to need since the last call.
     pub fn take_commands(&mut self, commands: &mut Vec<Command>) {
+        commands.extend(self.splitter.warnings.drain(..).map(Command::Warn));
         commands.extend(self.warnings.drain(..).map(Command::Warn));
         commands.extend(self.lookups.entries.drain(..).map(Command::Journal));
         commands.extend(self.asker.to_share.drain(..).map(Command::Share));
-        if !self.saves.is_empty() {
-            commands.push(Command::Save(std::mem::take(&mut self.saves)));
-        }
+        commands.extend(self.saves.take_command());
         if !self.unread_marks.is_empty() {
             commands.push(Command::ReadMarks(std::mem::take(&mut self.unread_marks)));
         }
@@ -169,9 +152,20 @@ impl Driver {
                 State::Needs(Wait::Mark) => self.read_mark(position),
                 State::Needs(Wait::Claim) => self.claim(position, now),
                 State::Needs(Wait::Answers) => self.ask(position, now),
-                State::Needs(Wait::Items) => self.begin_split(position),
-                State::Needs(Wait::Files { overwrite }) => self.save(position, overwrite),
-                State::CanProceed if execution.splitting.is_some() => self.take_page(position),
+                State::Needs(Wait::Items) => {
+                    let execution = self.window.execution(position);
+                    self.lookups.note_writing(execution, true);
+                    self.splitter
+                        .begin(execution, &self.earlier, &mut self.builder.workspace);
+                }
+                State::Needs(Wait::Files { overwrite }) => {
+                    let seed = self.builder.workspace.uuid_seed;
+                    self.saves
+                        .begin(self.window.execution(position), position, overwrite, seed);
+                }
+                State::CanProceed if execution.splitting.is_some() => {
+                    self.splitter.take_page(&mut self.window, position)
+                }
                 State::CanProceed if self.must_defer(position) => {
                     self.deferred.insert(position);
                     return;
@@ -246,7 +240,7 @@ impl Driver {
                 .extend(self.earlier.replay(execution, workspace));
         } else if execution.step().last_upsert_write.is_some() {
             let journalled = self.earlier.kept_lookup(execution, &mut self.warnings);
-            execution.open_lookup(journalled, workspace);
+            kept_lookups::open(execution, journalled, workspace);
         }
         self.asker.ask(&mut self.window, position, now);
     }
@@ -348,171 +342,11 @@ impl Driver {
         self.advance(position, now);
     }
 
-    fn save(&mut self, position: u64, overwrite: bool) {
-        let execution = self.window.execution(position);
-        let step = execution.step();
-        let seed = self.builder.workspace.uuid_seed;
-        execution.state = State::Saving;
-        self.saving += 1;
-        self.saves.push(SaveJob {
-            record: position,
-            files: *execution.record.answers.files.take().unwrap_or_default(),
-            staging: step
-                .question()
-                .endpoint
-                .staging
-                .as_ref()
-                .expect("a step with files has a staging directory"),
-            overwrite,
-            owner: self
-                .plan
-                .resume
-                .then(|| format!("{}/{}", execution.location().uuid(seed), step.index)),
-        });
-    }
-
     pub fn saved(&mut self, position: u64, result: Result<(), SaveError>, now: Instant) {
-        self.saving -= 1;
         let execution = self.window.execution(position);
-        let workspace = &mut self.builder.workspace;
-        match result {
-            Ok(()) => execution.state = State::CanProceed,
-            Err(SaveError::Failed(failure)) => execution.proceed_with_failure(failure, workspace),
-            // A download can be lost only if it was shared with another record, and only lookups
-            // are shared. So it is safe to run the step again and repeat the request.
-            Err(SaveError::Lost) => execution.restart_step(workspace),
-        }
+        self.saves
+            .end(execution, result, &mut self.builder.workspace);
         self.advance(position, now);
-    }
-
-    /// Begins to split a record, at its first item or at the item where an earlier run stopped.
-    fn begin_split(&mut self, position: u64) {
-        let execution = self.window.execution(position);
-        self.lookups.note_writing(execution, true);
-        let step = execution.step();
-        let listing_start = listings::asked_by(&execution.record).map(|part| {
-            let listing = part.listing();
-            (listing.id, listing.first_page(self.plan.secrets))
-        });
-        let is_listing = listing_start.is_some();
-        let fed_back = execution.fed_back.as_ref();
-        let carried = match fed_back.and_then(|fed_back| fed_back.progress_at(step.index)) {
-            // A listing starts from its mark, which knows the items that have been written.
-            _ if is_listing => None,
-            Some(SplitProgress::CutShort(at)) => Some(at.clone()),
-            Some(_) => return execution.end_with_all_items(),
-            None => None,
-        };
-        let record = &mut execution.record;
-        let location = &record.capsule.location;
-        let mut request = match record.answers.slots.first_mut() {
-            Some(Slot::Unanswered(request)) => Some(request),
-            _ => None,
-        };
-        let mut at = ItemPosition {
-            step: step.index,
-            ..ItemPosition::default()
-        };
-        if let Some(start) = listing_start {
-            (at.request, at.page) = start;
-        } else if (self.plan.keeps_positions() || carried.is_some())
-            && let Some(request) = &request
-        {
-            at.request = step
-                .question()
-                .receipt_key(&request.values, &mut self.builder.workspace.scratch);
-        }
-        if let Some(carried) = &carried
-            && !carried.is_of_request(at.request)
-            && self.plan.program.has_side_effects_after_split()
-        {
-            let failure = refusal("the request for its list has changed", false);
-            return execution.refuse(failure, &mut self.builder.workspace);
-        }
-        let stopped_at =
-            self.earlier
-                .position_in(location.number, &execution.item_positions, step.index);
-        match stopped_at.or(carried.as_ref()) {
-            Some(earlier) if earlier.is_of_request(at.request) => {
-                at = ItemPosition {
-                    request: at.request,
-                    ..earlier.clone()
-                }
-            }
-            Some(_) => {
-                at.has_shifted = true;
-                self.has_resumed_inexactly = true;
-                self.warnings.push(format!(
-                    "{location}: its request has changed since the stop, so its items start again"
-                ))
-            }
-            None => {}
-        }
-        at.page.reveal(self.plan.secrets, &at.request);
-        execution.state = State::CanProceed;
-        if std::mem::take(&mut at.is_cut_short) {
-            let failure = Failure::new(Kind::Pages, "a page failed before the stop");
-            record.answers.slots[0] = Slot::Answered(Err(failure).into());
-            execution.splitting = Some(Splitting::new(None, at));
-            return;
-        }
-        if is_listing {
-            // The page may have other items now. All are taken, and the listing drops those that it knows.
-            at.done = 0;
-        }
-        if let Some(request) = &mut request {
-            execution.state = State::Needs(Wait::Answers);
-            if step.question().endpoint.streams() {
-                request.page = Some(
-                    PageRequest {
-                        position: at.page.clone(),
-                        ..PageRequest::default()
-                    }
-                    .into(),
-                );
-            }
-        }
-        execution.splitting = Some(Splitting::new(request.cloned(), at));
-    }
-
-    fn take_page(&mut self, position: u64) {
-        let execution = self.window.execution(position);
-        if let (Some(splitting), Some(Slot::Answered(page))) = (
-            &mut execution.splitting,
-            execution.record.answers.slots.pop(),
-        ) {
-            if let Some(part) = listings::asked_by(&execution.record) {
-                part.listing().note_page(&page, self.plan.secrets);
-            }
-            splitting.add(page);
-        }
-        execution.state = State::Splitting;
-        self.ask_for_page(position);
-    }
-
-    fn ask_for_page(&mut self, position: u64) {
-        let most_pages = match self.items_left {
-            // Under `--limit`, no page is asked for until it is known to be needed.
-            Some(left) => left.min(1) as usize,
-            // The oldest record fetches only one page beyond the page whose items are being taken,
-            // so a run that is stopped has paid for little that it did not write. Other records are
-            // limited only by the bound on memory.
-            None if position == self.window.oldest_in(self.window.stage_of(position)) => 2,
-            None => usize::MAX,
-        };
-        let execution = self.window.execution(position);
-        if let Some(request) = execution
-            .splitting
-            .as_mut()
-            .and_then(|splitting| splitting.next_request(most_pages))
-        {
-            execution
-                .record
-                .answers
-                .slots
-                .push(Slot::Unanswered(request));
-            execution.state = State::Needs(Wait::Answers);
-        }
     }
 
     /// Passes the oldest entry of `stage` to the next stage, or some of that entry's items if it is
@@ -521,7 +355,7 @@ impl Driver {
         let position = self.window.oldest_in(stage);
         let is_wanted = self.window.has_room(stage + 1)
             && !self.window.is_output_stalled()
-            && self.items_left != Some(0);
+            && self.splitter.items_left != Some(0);
         if !is_wanted {
             return false;
         }
@@ -535,10 +369,9 @@ impl Driver {
                     Some(splitting) if splitting.first_page().is_some() => {
                         self.take_items(position, now)
                     }
-                    Some(splitting) if splitting.is_done() => self
-                        .window
-                        .execution(position)
-                        .end_split(&mut self.builder.workspace),
+                    Some(splitting) if splitting.is_done() => {
+                        end_split(self.window.execution(position), &mut self.builder.workspace)
+                    }
                     _ => return false,
                 }
             }
@@ -552,31 +385,9 @@ impl Driver {
 
     fn take_items(&mut self, position: u64, now: Instant) {
         let next_stage = self.window.stage_of(position) + 1;
-        let items_left = if next_stage == self.window.last_stage() {
-            &mut self.items_left
-        } else {
-            &mut None
-        };
-        let parent = self.window.execution(position);
-        if (self.plan.keeps_positions() || parent.fed_back.is_some())
-            && let Some(splitting) = &mut parent.splitting
-            && splitting.note_list()
-        {
-            if let Some(part) = listings::asked_by(&parent.record) {
-                part.listing().note_changed_page(&splitting.at.page);
-            } else {
-                self.has_resumed_inexactly = true;
-                self.warnings.push(format!(
-                "{}: its list has changed since the stop, so items around number {} may be repeated or missing",
-                parent.record.capsule.location,
-                splitting.count() + 1
-            ));
-            }
-        }
-        let freed = self.builder.take_items(parent, items_left);
-        let entries = self.builder.take_entries();
-        self.window.discharge_answer(position, freed);
-        self.ask_for_page(position);
+        let entries = self
+            .splitter
+            .take_items(&mut self.window, position, &mut self.builder);
         self.advance(position, now);
         self.push(next_stage, entries, now);
     }

@@ -4,6 +4,7 @@
 
 use super::execution::{Execution, State};
 use super::finished::FinishedRecords;
+use super::items::{end_split, start_item};
 use super::splitting::Splitting;
 use super::window::WindowEntry;
 use crate::operation::{Slot, Wait, Workspace};
@@ -109,7 +110,7 @@ impl EntryBuilder {
                 .as_ref()
                 .is_some_and(|splitting| splitting.is_done())
             {
-                parent.end_split(&mut self.workspace);
+                end_split(parent, &mut self.workspace);
             }
         }
     }
@@ -137,7 +138,7 @@ impl EntryBuilder {
                     )
                 };
                 let mut item = self.spare_items.pop().unwrap_or_else(new_item);
-                item.start_item(parent, &splitting, &mut self.workspace);
+                start_item(&mut item, parent, &splitting, &mut self.workspace);
                 if !item.is_independent() {
                     item.item_positions = positions(&splitting.at);
                 }

@@ -3,28 +3,23 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::carried::Carried;
+use super::decoding::{decode, reject, revert};
 use super::fed_back::FedBack;
-use super::found::{Found, hash_of_requests};
-use super::restart::{Decision, SplitProgress};
+use super::gaps;
 use super::side_effect_log::SideEffectLog;
-use super::snapshot::Snapshot;
 use super::splitting::Splitting;
 use super::trail::{FirstFailure, Trail};
 use crate::cache::StoredMark;
-use crate::capsule::{Capsule, Location, json};
-use crate::digest::chain;
-use crate::expr::Path;
+use crate::capsule::{Capsule, Location};
 use crate::failure::{Failure, Kind};
 use crate::input::{Decoder, Frame, FrameKind};
-use crate::operation::{Fate, Flow, Record, Slot, Step, Wait, Workspace};
+use crate::operation::{Fate, Flow, Record, Step, Wait, Workspace};
 use crate::output::ItemPosition;
 use crate::plan::Plan;
 use crate::problem::Problem;
 use crate::report::StepResult;
-use crate::response::Extraction;
 
 /// A record, with how far it has come and how it has fared at each step.
 pub struct Execution {
@@ -95,8 +90,7 @@ pub struct StepFailure {
 }
 
 impl Execution {
-    /// Makes an execution that holds no record until [`Self::start`] or [`Self::start_item`] is
-    /// called.
+    /// Makes an execution that holds no record until it is started, from a frame or as an item.
     pub fn new(plan: &'static Plan, file: Arc<str>, chunk: Bytes) -> Box<Self> {
         let mut capsule = Capsule::new(Location::new(file, 0, 0), chunk);
         capsule.keeps_quotes = plan.keeps_quotes;
@@ -152,7 +146,9 @@ impl Execution {
                 self.state = State::Ended(fate);
                 return;
             }
-            FrameKind::Broken(cause) => self.reject(cause, workspace),
+            FrameKind::Broken(cause) => {
+                reject(self.plan, &mut self.record.capsule, cause, workspace)
+            }
             FrameKind::Oversized { .. } => {
                 let limit = self.plan.input.max_record;
                 Failure::new(
@@ -171,47 +167,12 @@ impl Execution {
         if workspace.may_be_fed_back || matches!(workspace.decoder, Some(Decoder::Table(_))) {
             let capsule = &mut self.record.capsule;
             self.fed_back = FedBack::take_from(capsule, &mut workspace.decoder, &self.plan.program);
-            if self.fed_back.is_some() {
-                return self.open_fed_back(workspace);
+            if let Some(fed_back) = &mut self.fed_back {
+                self.side_effects = Some(fed_back.open(self.plan, &mut self.record, workspace)?);
+                return Ok(());
             }
         }
-        self.decode(workspace)
-    }
-
-    /// Decides whether a record that is fed back in goes on from where it failed, or starts over.
-    #[cold]
-    fn open_fed_back(&mut self, workspace: &mut Workspace) -> Result<(), Failure> {
-        let program = &self.plan.program;
-        let fed_back = self.fed_back.as_ref().expect("the record is fed back");
-        let is_edited = fed_back.carried.is_edited;
-        let restart = fed_back.carried.restart.as_ref();
-        let writes_all_columns = !program.lacks_columns && !self.plan.dry_run;
-        let decision = restart.map_or(Decision::GoOn, |restart| {
-            restart.decide(program, is_edited, writes_all_columns)
-        });
-        let is_item = restart.is_some_and(|restart| restart.is_item());
-        // An item was written as JSON even if its parent was a line, unless it is a row.
-        if !is_item || matches!(workspace.decoder, Some(Decoder::Table(_)) | None) {
-            self.decode(workspace)?;
-        }
-        let fed_back = self.fed_back.as_mut().expect("the record is fed back");
-        match decision {
-            Decision::GoOn => fed_back.go_on(),
-            Decision::StartOver {
-                repeats_items: false,
-            } => {}
-            Decision::StartOver {
-                repeats_items: true,
-            } => self.record.remarks.push((0, Problem::SplitAgain.into())),
-            Decision::Fail(failure) => return Err(failure),
-        }
-        let mut log = fed_back.side_effect_log();
-        if !is_edited && let Some(uuid) = &fed_back.carried.uuid {
-            self.record.capsule.location.kept_uuid = uuid.parse().ok().map(Arc::new);
-            log.has_started = true;
-        }
-        self.side_effects = Some(log);
-        Ok(())
+        decode(self.plan, &mut self.record.capsule, workspace)
     }
 
     /// Fails a record on which no step has had any effect.
@@ -222,72 +183,6 @@ impl Execution {
         self.note_failure(step, failure);
         Fate::Failed {
             left_out: step.leaves_out_failures(),
-        }
-    }
-
-    /// Makes this execution a copy of `parent` that holds the next item of `splitting`, and runs
-    /// the operations after the parent's current one.
-    pub fn start_item(&mut self, parent: &Self, splitting: &Splitting, workspace: &mut Workspace) {
-        self.record.copy_from(&parent.record);
-        let list = splitting.first_page().expect("the item is in a page");
-        let slot = Slot::Item(list.clone(), splitting.at.done as u32);
-        let number = splitting.count() + 1;
-        let from = parent.location();
-        let own = &mut self.record.capsule.location;
-        // `${@uuid}` is derived from this hash, so the item's text is part of it. Otherwise, if a
-        // resumed run found the list shifted, an item would get the UUID that was already sent for
-        // another.
-        own.lineage =
-            xxh3_64_with_seed(slot.item().unwrap_or_default(), chain(from.lineage, number));
-        own.line = from.line;
-        own.number = from.number;
-        own.item = number;
-        self.record.answers.slots.push(slot);
-        self.results.clear();
-        for &result in &parent.results {
-            // A failure that was ignored is counted for the parent, and not again for each item.
-            self.results.push(if result == StepResult::Failed {
-                StepResult::Skipped
-            } else {
-                result
-            });
-        }
-        self.trail = parent.trail.as_deref().map(Trail::for_item);
-        self.item_positions.clear();
-        self.first_step = parent.results.len() as u32;
-        self.has_paid = parent.has_paid;
-        self.operation = parent.operation;
-        self.proceed(workspace);
-    }
-
-    /// The failure of a record that its format cannot take. A row gets it at `--error-key` too.
-    #[cold]
-    fn reject(&mut self, cause: &str, workspace: &Workspace) -> Failure {
-        let Some(Decoder::Table(rows)) = &workspace.decoder else {
-            return Failure::new(Kind::Input, cause);
-        };
-        let capsule = &mut self.record.capsule;
-        let failure = rows.reject(capsule, cause);
-        let mut steps = self.plan.program.steps.iter();
-        if let Some(key) = steps.find_map(|step| step.error_key.as_ref()) {
-            key.set(capsule, failure.to_json().to_string().as_bytes())
-                .ok();
-        }
-        failure
-    }
-
-    /// Turns the line that was read into a JSON object, if the input format has a decoder.
-    #[inline]
-    fn decode(&mut self, workspace: &mut Workspace) -> Result<(), Failure> {
-        match &mut workspace.decoder {
-            Some(decoder) => decoder.decode(&mut self.record.capsule),
-            None => {
-                // The scan is kept for the steps, so it costs nothing here.
-                if self.plan.program.reads_json && !self.record.capsule.data.is_json() {
-                    self.record.capsule.read_non_finite();
-                }
-                Ok(())
-            }
         }
     }
 
@@ -309,86 +204,24 @@ impl Execution {
         self.run(workspace);
     }
 
-    /// Notes whether the service has done all that the current step asked. It may have, though the
-    /// step fails on the answers.
-    pub fn note_outcomes(&mut self) {
-        let answers = &self.record.answers;
-        let acted = |log: &SideEffectLog| log.acted() - log.acted_before(self.record.step.index);
-        let is_carried_out = answers.failure().is_none()
-            || self.side_effects.as_deref().map_or(0, acted) >= answers.slots.len();
-        if let Some(once) = self.record.once_key() {
-            once.is_carried_out |= is_carried_out;
-        }
-    }
-
-    fn go_on_unless(&mut self, fate: Option<Fate>, workspace: &mut Workspace) {
+    /// Ends the record if it has a fate, and otherwise runs its next operations.
+    pub fn go_on_unless(&mut self, fate: Option<Fate>, workspace: &mut Workspace) {
         match fate {
             Some(fate) => self.state = State::Ended(fate),
             None => self.run(workspace),
         }
     }
 
-    /// Ends a record whose items have all become records, in this run or in an earlier one.
-    pub fn end_with_all_items(&mut self) {
-        let step = self.step().index;
-        self.note_progress(SplitProgress::Done { step });
-        self.record.mark = None;
-        self.state = State::Ended(Fate::Split);
-    }
-
     /// Ends a record that was fed back and cannot go on. It is written again as it was read.
     pub fn refuse(&mut self, failure: Failure, workspace: &mut Workspace) {
-        self.revert(workspace);
+        revert(self.plan, &mut self.record.capsule, workspace);
         self.state = State::Ended(self.fail_untouched(self.step(), failure));
-    }
-
-    fn note_progress(&mut self, progress: SplitProgress) {
-        if let Some(trail) = &mut self.trail {
-            trail.note_progress(progress);
-        }
     }
 
     pub fn restart_step(&mut self, workspace: &mut Workspace) {
         self.record.answers.clear();
         self.operation = self.step().operations.start;
         self.run(workspace);
-    }
-
-    /// Ends the wait of a record whose items have all become records. If it had none, the record
-    /// itself goes on with the last outcome.
-    pub fn end_split(&mut self, workspace: &mut Workspace) {
-        let splitting = self.splitting.take().expect("the record is being split");
-        let has_items = splitting.count() > 0;
-        match splitting.last_outcome().as_ref() {
-            Err(failure) if has_items => {
-                if self.step().ignore_errors {
-                    // The record now comes after its own items, and a checkpoint must be able to say so.
-                    self.item_positions.push(ItemPosition {
-                        is_cut_short: true,
-                        ..splitting.at.clone()
-                    });
-                } else {
-                    self.is_cut_short = true;
-                }
-                let fate = self.fail(self.step(), splitting.cut_short(failure), workspace);
-                self.note_progress(SplitProgress::cut_short(&splitting.at, self.plan.secrets));
-                self.go_on_unless(fate, workspace);
-            }
-            _ if has_items => self.end_with_all_items(),
-            Ok(Extraction::Unknown) => {
-                let step = self.step();
-                self.record.remark(Problem::UnknownItems);
-                self.end_step(step, StepResult::Enriched);
-                self.state = State::Ended(Fate::Dropped);
-            }
-            _ => {
-                self.record
-                    .answers
-                    .slots
-                    .push(Slot::Answered(splitting.last_outcome().clone()));
-                self.proceed(workspace);
-            }
-        }
     }
 
     fn run(&mut self, workspace: &mut Workspace) {
@@ -409,7 +242,9 @@ impl Execution {
             };
             match flow {
                 Ok(Flow::Next) if step.last_upsert_write.is_some() => {
-                    self.close_lookup();
+                    if let Some(trail) = &mut self.trail {
+                        trail.close_lookup(self.plan, &self.record);
+                    }
                     self.end_step(step, result);
                 }
                 Ok(Flow::Next | Flow::EndStep) => self.end_step(step, result),
@@ -435,7 +270,7 @@ impl Execution {
         };
         self.state = State::Ended(fate);
         if !self.record.gaps.is_empty() {
-            self.make_up_for_filled_gaps();
+            gaps::make_up_for_filled(self.plan.program.steps, &mut self.record, &mut self.results);
         }
     }
 
@@ -451,7 +286,12 @@ impl Execution {
         }
         let fed_back = self.fed_back.as_mut();
         if let Some(snapshot) = fed_back.and_then(|fed_back| fed_back.snapshots.pop_front()) {
-            self.restore(&snapshot);
+            let logins = self
+                .trail
+                .as_ref()
+                .map_or(&[][..], |trail| &trail.login_values);
+            snapshot.restore(self.plan, &mut self.record, &mut self.results, logins);
+            self.operation = self.step().operations.start;
             if !self.is_logging_in_again() {
                 self.first_step = snapshot.step as u32;
             }
@@ -461,77 +301,15 @@ impl Execution {
             trail.open_login(self.plan, &self.record, &self.results);
         }
         if self.step().last_upsert_write.is_some() {
-            let snapshot = self.snapshot();
             let receipts = self.side_effects.as_ref().map_or(0, |log| log.acted());
-            self.trail
-                .get_or_insert_default()
-                .open_upsert(snapshot, receipts);
+            let trail = self.trail.get_or_insert_default();
+            trail.open_upsert(self.plan, &self.record, &self.results, receipts);
         }
         self.step()
     }
 
-    fn snapshot(&self) -> Snapshot {
-        let logins = self
-            .trail
-            .as_ref()
-            .map_or(&[][..], |trail| &trail.login_values);
-        Snapshot::take(self.plan, &self.record, &self.results, logins)
-    }
-
-    /// Begins the lookup of an upsert. It is answered by what an earlier run has found, if the record
-    /// has brought that or it is `journalled`.
-    pub fn open_lookup(&mut self, journalled: Option<Found>, workspace: &mut Workspace) {
-        if !self.may_be_fed_back() && !self.plan.resume {
-            return;
-        }
-        let requests = hash_of_requests(&self.record, &mut workspace.scratch);
-        let step = self.step().index;
-        let trail = self.trail.get_or_insert_default();
-        trail.open_lookup = Some(requests);
-        let carried = self.fed_back.as_deref().map_or(&[][..], FedBack::found);
-        let carried = carried.iter().find(|found| found.step == step);
-        if carried.is_some() {
-            trail.stored_lookups.push(step);
-        }
-        if let Some(found) = journalled.as_ref().or(carried) {
-            found.replay(self.plan, &mut self.record, requests);
-        }
-    }
-
-    #[cold]
-    fn close_lookup(&mut self) {
-        if let Some(trail) = &mut self.trail
-            && let Some(requests) = trail.open_lookup.take()
-        {
-            let found = Found::of(self.plan, &self.record, requests);
-            trail.found.extend(found);
-        }
-    }
-
-    /// Puts the record at the step of a snapshot, as if it had been through the steps before that.
-    fn restore(&mut self, snapshot: &Snapshot) {
-        let steps = self.plan.program.steps;
-        let logins = self
-            .trail
-            .as_ref()
-            .map_or(&[][..], |trail| &trail.login_values);
-        snapshot.restore(self.plan, &mut self.record, logins);
-        self.results.truncate(snapshot.step);
-        for step in &steps[self.results.len()..snapshot.step] {
-            let result = snapshot.result_of(step.index);
-            self.results.push(result);
-            if result != StepResult::Enriched {
-                self.record.lacks_answer |= step.question.is_some();
-            }
-        }
-        self.record.step = &steps[snapshot.step];
-        self.operation = self.step().operations.start;
-        // An error in a snapshot is that of an item's parent, and belongs to the item.
-        self.record.has_failed = true;
-    }
-
     /// Whether the record would get an `_enrich` member if it failed.
-    fn may_be_fed_back(&self) -> bool {
+    pub fn may_be_fed_back(&self) -> bool {
         self.plan.failed_output.is_some() || self.fed_back.is_some()
     }
 
@@ -591,7 +369,7 @@ impl Execution {
     }
 
     #[inline(always)]
-    fn end_step(&mut self, step: &'static Step, result: StepResult) {
+    pub fn end_step(&mut self, step: &'static Step, result: StepResult) {
         self.results.push(result);
         self.operation = step.operations.end;
         self.record.answers.clear();
@@ -599,17 +377,13 @@ impl Execution {
         self.has_paid = false;
         if result == StepResult::Enriched {
             for &earlier in &step.conditional_on {
-                self.make_up_for(earlier);
+                gaps::make_up_for(earlier, &mut self.record, &mut self.results);
             }
             return;
         }
         self.record.lacks_answer |= step.question.is_some();
         if result == StepResult::Unmatched {
-            for (index, target) in step.rewritten_targets.iter().enumerate() {
-                if is_empty(target, &self.record.capsule) {
-                    self.record.gaps.push((step.index, index));
-                }
-            }
+            gaps::note(step, &mut self.record);
         }
     }
 
@@ -619,41 +393,16 @@ impl Execution {
         }
     }
 
-    /// Stops counting a step as unmatched if later steps have filled all the targets that it left
-    /// empty.
-    #[cold]
-    fn make_up_for_filled_gaps(&mut self) {
-        let steps = self.plan.program.steps;
-        let gaps = std::mem::take(&mut self.record.gaps);
-        for of_step in gaps.chunk_by(|(one, _), (other, _)| one == other) {
-            let is_filled = |&(step, index): &(usize, usize)| {
-                !is_empty(&steps[step].rewritten_targets[index], &self.record.capsule)
-            };
-            if of_step.iter().all(is_filled) {
-                self.make_up_for(of_step[0].0);
-            }
-        }
-    }
-
-    fn make_up_for(&mut self, step: usize) {
-        if self.results[step] == StepResult::Unmatched {
-            self.results[step] = StepResult::MadeUpFor;
-            self.record
-                .remarks
-                .retain(|(at, remark)| *at != step || remark.problem == Problem::ShortRow);
-        }
-    }
-
     /// Returns the record's fate, unless the step's failures are ignored.
     #[cold]
-    fn fail(
+    pub fn fail(
         &mut self,
         step: &'static Step,
         failure: Failure,
         workspace: &mut Workspace,
     ) -> Option<Fate> {
         if self.is_logging_in_again() {
-            self.revert(workspace);
+            revert(self.plan, &mut self.record.capsule, workspace);
             return Some(self.fail_untouched(step, failure));
         }
         if self.may_be_fed_back() {
@@ -668,9 +417,9 @@ impl Execution {
             || self.is_item()
             || self.plan.failed_output.is_none() && self.results.iter().any(has_acted);
         if !keeps_edits {
-            self.revert(workspace);
+            revert(self.plan, &mut self.record.capsule, workspace);
         }
-        self.set_error(step, &failure);
+        step.set_error(&mut self.record.capsule, &failure);
         self.note_failure(step, failure);
         if !step.ignore_errors {
             return Some(Fate::Failed {
@@ -681,48 +430,6 @@ impl Execution {
         // inside this one must not run.
         self.skip_enclosed(step);
         None
-    }
-
-    fn set_error(&mut self, step: &Step, failure: &Failure) {
-        if let Some(key) = &step.error_key {
-            let capsule = &mut self.record.capsule;
-            // In this output the answers replace the records, so a bare line could be mistaken for
-            // an answer. It is wrapped in an object, which has room for the error.
-            if step.replaces_record && key.is_field() && !capsule.data.is_object() {
-                capsule.wrap([]);
-            }
-            // If the error cannot be set, the record stays as it is. The error is still reported on
-            // stderr.
-            key.set(capsule, failure.to_json().to_string().as_bytes())
-                .ok();
-        }
-    }
-
-    /// Takes the edits of the steps out of a row that goes to the failed file though its failures
-    /// were ignored. When the row is fed back, those edits would pass for its own values.
-    pub fn revert_row_with_ignored_failures(&mut self, workspace: &mut Workspace) {
-        let is_reverted = matches!(self.state, State::Ended(Fate::Failed { .. }));
-        let is_input_row = self.record.capsule.is_row && !self.is_item();
-        if is_reverted || !is_input_row || self.plan.failed_output.is_none() {
-            return;
-        }
-        self.revert(workspace);
-        let failures = std::mem::take(&mut self.failures);
-        for failed in &failures {
-            self.set_error(&self.plan.program.steps[failed.step], &failed.failure);
-        }
-        self.failures = failures;
-    }
-
-    fn revert(&mut self, workspace: &mut Workspace) {
-        if !self.record.capsule.revert() {
-            return;
-        }
-        if workspace.decoder.is_some() {
-            self.decode(workspace).ok();
-        } else {
-            self.record.capsule.wrap([]);
-        }
     }
 
     /// Notes what a record needs to go on from the step that is failing.
@@ -748,60 +455,6 @@ impl Execution {
         };
         let trail = self.trail.get_or_insert_default();
         trail.note_first_failure(self.plan, failed);
-    }
-
-    /// The `_enrich` member for a record that has failed. `None` if the record needs none.
-    pub fn to_carry(&self, uuid_seed: u128) -> Option<Carried> {
-        let fed_back = self.fed_back.as_deref();
-        let mut carried = Carried::default();
-        if let Some(untouched) = fed_back.filter(|fed_back| fed_back.is_untouched) {
-            carried = untouched.carried.clone();
-        } else {
-            if let Some(trail) = &self.trail {
-                carried.restart = trail.restart(&self.plan.program, &self.results, fed_back);
-            }
-            if self.plan.program.uses_uuid {
-                carried.uuid = Some(self.location().uuid(uuid_seed).to_string());
-            }
-        }
-        if let Some(log) = &self.side_effects {
-            carried.answered = log.answered().cloned().collect();
-            carried.in_doubt.clone_from(&log.in_doubt);
-        }
-        (!carried.is_empty()).then_some(carried)
-    }
-
-    /// The steps that a record which was fed back has not sent again, since it had their answers.
-    pub fn steps_not_sent_again(&self) -> Vec<usize> {
-        let Some(fed_back) = self
-            .fed_back
-            .as_ref()
-            .filter(|fed_back| !fed_back.is_untouched)
-        else {
-            return Vec::new();
-        };
-        // Without `_enrich`, a record that has given items would give them all again.
-        if !fed_back.splits().is_empty() {
-            return Vec::new();
-        }
-        let program = &self.plan.program;
-        let own_stage = fed_back
-            .later_splits()
-            .map_or(0, |later| program.splits - later);
-        let was_answered = |step: &&Step| {
-            step.question.is_some()
-                && step.login_paths.is_empty()
-                && program.stage_of(step.index) >= own_stage
-                && self.results[step.index] != StepResult::Skipped
-        };
-        let earlier = program.steps[..fed_back.first_step]
-            .iter()
-            .filter(was_answered);
-        let replayed = self.side_effects.iter().flat_map(|log| &log.replayed_steps);
-        earlier
-            .map(|step| step.index)
-            .chain(replayed.copied())
-            .collect()
     }
 
     fn note_failure(&mut self, step: &'static Step, failure: Failure) {
@@ -905,9 +558,4 @@ impl Execution {
         let results = self.results.iter().zip(program.steps).map(counted);
         results.max().unwrap_or(StepResult::Skipped)
     }
-}
-
-fn is_empty(target: &Path, capsule: &Capsule) -> bool {
-    let value = target.get(capsule).ok().flatten();
-    value.is_none_or(|value| *value == *json::NULL || *value == *b"[]")
 }

@@ -1,17 +1,23 @@
 //! A record that came with an `_enrich` member, and what is left to do before it can go on.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::carried::Carried;
+use super::decoding::decode;
 use super::found::Found;
-use super::restart::SplitProgress;
+use super::restart::{Decision, SplitProgress};
 use super::side_effect_log::SideEffectLog;
 use super::snapshot::Snapshot;
 use crate::capsule::{Capsule, Document};
+use crate::failure::Failure;
 use crate::input::Decoder;
-use crate::plan::Program;
+use crate::operation::{Record, Step, Workspace};
+use crate::plan::{Plan, Program};
+use crate::problem::Problem;
+use crate::report::StepResult;
 
 pub struct FedBack {
     /// The record as it was read, with the member.
@@ -20,9 +26,9 @@ pub struct FedBack {
     /// The snapshots that the record has yet to be restored to. All but the last are for logins.
     pub snapshots: VecDeque<Snapshot>,
     /// The step at which the record goes on.
-    pub first_step: usize,
+    first_step: usize,
     /// The record goes on from where it failed, and does not start over.
-    pub goes_on: bool,
+    goes_on: bool,
     /// The record has failed before it could go on, so it is written again as it was read.
     pub is_untouched: bool,
 }
@@ -63,8 +69,47 @@ impl FedBack {
         }))
     }
 
+    /// Decides whether a record that is fed back in goes on from where it failed, or starts over.
+    /// Returns what earlier runs have done of its side effects.
+    #[cold]
+    pub fn open(
+        &mut self,
+        plan: &Plan,
+        record: &mut Record,
+        workspace: &mut Workspace,
+    ) -> Result<Box<SideEffectLog>, Failure> {
+        let program = &plan.program;
+        let is_edited = self.carried.is_edited;
+        let restart = self.carried.restart.as_ref();
+        let writes_all_columns = !program.lacks_columns && !plan.dry_run;
+        let decision = restart.map_or(Decision::GoOn, |restart| {
+            restart.decide(program, is_edited, writes_all_columns)
+        });
+        let is_item = restart.is_some_and(|restart| restart.is_item());
+        // An item was written as JSON even if its parent was a line, unless it is a row.
+        if !is_item || matches!(workspace.decoder, Some(Decoder::Table(_)) | None) {
+            decode(plan, &mut record.capsule, workspace)?;
+        }
+        match decision {
+            Decision::GoOn => self.go_on(),
+            Decision::StartOver {
+                repeats_items: false,
+            } => {}
+            Decision::StartOver {
+                repeats_items: true,
+            } => record.remarks.push((0, Problem::SplitAgain.into())),
+            Decision::Fail(failure) => return Err(failure),
+        }
+        let mut log = self.side_effect_log();
+        if !is_edited && let Some(uuid) = &self.carried.uuid {
+            record.capsule.location.kept_uuid = uuid.parse().ok().map(Arc::new);
+            log.has_started = true;
+        }
+        Ok(log)
+    }
+
     /// Prepares the record to go on from where it failed.
-    pub fn go_on(&mut self) {
+    fn go_on(&mut self) {
         self.goes_on = true;
         if let Some(restart) = &self.carried.restart {
             self.snapshots = restart.snapshots.clone().into();
@@ -72,7 +117,7 @@ impl FedBack {
         }
     }
 
-    pub fn side_effect_log(&self) -> Box<SideEffectLog> {
+    fn side_effect_log(&self) -> Box<SideEffectLog> {
         let carried = &self.carried;
         let mut log = Box::<SideEffectLog>::default();
         log.is_unedited = !carried.is_edited;
@@ -114,5 +159,33 @@ impl FedBack {
 
     pub fn progress_at(&self, step: usize) -> Option<&SplitProgress> {
         self.splits().iter().find(|split| split.step() == step)
+    }
+
+    /// The steps that the record has not sent again, since it had their answers.
+    pub fn steps_not_sent_again(
+        &self,
+        program: &Program,
+        results: &[StepResult],
+        log: Option<&SideEffectLog>,
+    ) -> Vec<usize> {
+        // Without `_enrich`, a record that has given items would give them all again.
+        if self.is_untouched || !self.splits().is_empty() {
+            return Vec::new();
+        }
+        let own_stage = self
+            .later_splits()
+            .map_or(0, |later| program.splits - later);
+        let was_answered = |step: &&Step| {
+            step.question.is_some()
+                && step.login_paths.is_empty()
+                && program.stage_of(step.index) >= own_stage
+                && results[step.index] != StepResult::Skipped
+        };
+        let earlier = program.steps[..self.first_step].iter().filter(was_answered);
+        let replayed = log.iter().flat_map(|log| &log.replayed_steps);
+        earlier
+            .map(|step| step.index)
+            .chain(replayed.copied())
+            .collect()
     }
 }

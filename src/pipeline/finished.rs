@@ -4,6 +4,7 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::execution::{Execution, State, StepFailure};
+use super::failed_record::to_carry;
 use super::masking::masked;
 use super::restart::Restart;
 use crate::capsule::{Document, Location};
@@ -189,7 +190,7 @@ impl FinishedRecords {
         if !execution.failures.is_empty()
             && (Some(output) == plan.failed_output || execution.fed_back.is_some())
         {
-            carried = execution.to_carry(self.uuid_seed);
+            carried = to_carry(execution, self.uuid_seed);
             if let Some(count) = own_columns(execution, encoder) {
                 let restart = &mut carried.get_or_insert_default().restart;
                 let restart = restart.get_or_insert_with(|| Restart::new(&plan.program));
@@ -292,9 +293,14 @@ impl FinishedRecords {
                 Some(failure.cause.as_str().into())
             });
         }
-        if !execution.failures.is_empty() {
+        if let Some(fed_back) = &execution.fed_back
+            && !execution.failures.is_empty()
+        {
             let is_item = execution.is_item();
-            for step in execution.steps_not_sent_again() {
+            let log = execution.side_effects.as_deref();
+            for step in
+                fed_back.steps_not_sent_again(&execution.plan.program, &execution.results, log)
+            {
                 let problem = Problem::NotSentAgain { is_item };
                 self.problems.add(step, problem, &capsule.location, || None);
             }

@@ -4,7 +4,9 @@
 //! that run has just created, or drop a record that was never written.
 
 use super::execution::Execution;
-use crate::operation::Step;
+use super::fed_back::FedBack;
+use super::found::{Found, hash_of_requests};
+use crate::operation::{Step, Workspace};
 use crate::output::item_numbers;
 use crate::resolve::{JournalEntry, KeptLookup};
 
@@ -47,5 +49,28 @@ impl KeptLookups {
             receipt: None,
             lookup: Some(KeptLookup { found, is_final }),
         });
+    }
+}
+
+/// Begins the lookup of an upsert. It is answered by what an earlier run has found, if the record
+/// has brought that or it is `journalled`.
+pub fn open(execution: &mut Execution, journalled: Option<Found>, workspace: &mut Workspace) {
+    if !execution.may_be_fed_back() && !execution.plan.resume {
+        return;
+    }
+    let requests = hash_of_requests(&execution.record, &mut workspace.scratch);
+    let step = execution.step().index;
+    let trail = execution.trail.get_or_insert_default();
+    trail.open_lookup = Some(requests);
+    let carried = execution
+        .fed_back
+        .as_deref()
+        .map_or(&[][..], FedBack::found);
+    let carried = carried.iter().find(|found| found.step == step);
+    if carried.is_some() {
+        trail.stored_lookups.push(step);
+    }
+    if let Some(found) = journalled.as_ref().or(carried) {
+        found.replay(execution.plan, &mut execution.record, requests);
     }
 }

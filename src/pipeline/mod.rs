@@ -9,25 +9,31 @@ mod asker;
 mod carried;
 mod claims;
 mod committer;
+mod decoding;
 mod dispatch;
 mod driver;
 mod earlier;
 mod entries;
 mod execution;
+mod failed_record;
 mod fed_back;
 mod finished;
 mod found;
+mod gaps;
 mod intake;
+mod items;
 mod kept_lookups;
 mod listings;
 mod locks;
 mod masking;
 mod message;
 mod restart;
+mod saves;
 mod scanner;
 mod side_effect_log;
 mod side_effects;
 mod snapshot;
+mod splitter;
 mod splitting;
 #[cfg(test)]
 mod tests;
@@ -229,7 +235,7 @@ impl Pipeline {
     }
 
     fn commit(&mut self, now: Instant) {
-        self.committer.progress.is_inexact = self.driver.has_resumed_inexactly;
+        self.committer.progress.is_inexact = self.driver.splitter.has_resumed_inexactly;
         for step in self.driver.asker.cache_hits.drain(..) {
             self.committer.filling.tally.add_cache_hit(step);
         }
@@ -261,7 +267,7 @@ impl Pipeline {
         }
         if !execution.failures.is_empty() {
             self.driver.earlier.hand_over(execution);
-            execution.revert_row_with_ignored_failures(workspace);
+            failed_record::revert_row_with_ignored_failures(execution, workspace);
         }
         let Err(cause) = self.committer.commit(execution, &mut workspace.marks) else {
             return;
@@ -305,7 +311,7 @@ impl Pipeline {
     pub fn is_done(&self) -> bool {
         let window = self.window();
         self.intake.has_ended && window.is_empty()
-            || self.driver.items_left == Some(0) && window.len_of(window.last_stage()) == 0
+            || self.driver.splitter.items_left == Some(0) && window.len_of(window.last_stage()) == 0
     }
 
     pub fn has_room_for_input(&self) -> bool {
@@ -313,7 +319,7 @@ impl Pipeline {
     }
 
     pub fn is_saving(&self) -> bool {
-        self.driver.saving > 0
+        self.driver.saves.under_way > 0
     }
 
     /// What the jobs that read large bodies must know of the window.

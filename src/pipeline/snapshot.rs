@@ -147,7 +147,7 @@ impl Snapshot {
     }
 
     /// The result that one of the earlier steps had.
-    pub fn result_of(&self, step: usize) -> StepResult {
+    fn result_of(&self, step: usize) -> StepResult {
         if self.skipped.binary_search(&step).is_ok() {
             StepResult::Skipped
         } else if self.unmatched.binary_search(&step).is_ok() {
@@ -157,8 +157,31 @@ impl Snapshot {
         }
     }
 
+    /// Puts a record at the snapshot's step, as if it had been through the steps before that.
+    pub fn restore(
+        &self,
+        plan: &Plan,
+        record: &mut Record,
+        results: &mut Vec<StepResult>,
+        logins: &[LoginValue],
+    ) {
+        let steps = plan.program.steps;
+        self.restore_data(plan, record, logins);
+        results.truncate(self.step);
+        for step in &steps[results.len()..self.step] {
+            let result = self.result_of(step.index);
+            results.push(result);
+            if result != StepResult::Enriched {
+                record.lacks_answer |= step.question.is_some();
+            }
+        }
+        record.step = &steps[self.step];
+        // An error in a snapshot is that of an item's parent, and belongs to the item.
+        record.has_failed = true;
+    }
+
     /// Makes `record` what it was, with the values of this run's logins.
-    pub fn restore(&self, plan: &Plan, record: &mut Record, logins: &[LoginValue]) {
+    fn restore_data(&self, plan: &Plan, record: &mut Record, logins: &[LoginValue]) {
         let revealed = |kept: &KeptBytes| revealed(plan, kept);
         let capsule = &mut record.capsule;
         let Some(data) = &self.data else {

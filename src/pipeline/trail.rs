@@ -76,8 +76,23 @@ impl Trail {
     }
 
     /// Notes that the record is about to run the lookup of an upsert.
-    pub fn open_upsert(&mut self, snapshot: Snapshot, earlier_receipts: usize) {
+    pub fn open_upsert(
+        &mut self,
+        plan: &Plan,
+        record: &Record,
+        results: &[StepResult],
+        earlier_receipts: usize,
+    ) {
+        let snapshot = Snapshot::take(plan, record, results, &self.login_values);
         self.before_lookups.push((snapshot, earlier_receipts));
+    }
+
+    /// Notes what the record has found at the lookup of an upsert, which is about to end.
+    #[cold]
+    pub fn close_lookup(&mut self, plan: &Plan, record: &Record) {
+        if let Some(requests) = self.open_lookup.take() {
+            self.found.extend(Found::of(plan, record, requests));
+        }
     }
 
     pub fn note_first_failure(&mut self, plan: &Plan, failed: FirstFailure) {
