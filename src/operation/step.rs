@@ -33,8 +33,8 @@ pub struct Step {
     /// fault of that answer, and not of the record.
     pub reads_answers: bool,
     /// The earlier steps whose answers this step's conditions test. This is filled only if the step
-    /// has side effects or may set any member. If the step then succeeds, a miss at those steps was
-    /// expected, as in "create it if the lookup found nothing", and is not reported.
+    /// has side effects or may set any member. If the step then succeeds, a miss ("not found") at
+    /// those steps was expected, as in "create it if the lookup found nothing", and is not reported.
     pub conditional_on: Vec<usize>,
     /// The step's targets, if a later step writes any of them again. Otherwise this is empty.
     pub rewritten_targets: Vec<Path>,
@@ -42,10 +42,11 @@ pub struct Step {
     /// it leaves that answer. These values are never stored, so the step runs again in a record
     /// that is fed back in.
     pub login_paths: Vec<Path>,
-    /// If the step is the lookup of an upsert, the index of the last write that is conditional on it.
+    /// If the step is the lookup of an upsert (its answer decides what is written), the index of the
+    /// last write that is conditional on it.
     pub last_upsert_write: Option<usize>,
-    /// The step is a login or the lookup of an upsert, or follows one. So a snapshot may be needed at
-    /// its start.
+    /// The step is a login or the lookup of an upsert, or follows one. So a copy of the record may be
+    /// needed at its start.
     pub is_noted: bool,
     /// The step or its condition reads a value of the record.
     pub reads_record: bool,

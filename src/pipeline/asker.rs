@@ -1,4 +1,6 @@
 //! Passes the requests of the records in the window to the resolver, and puts each outcome in its slot.
+//! The window holds the records between reading and writing, and a record has one slot for each request
+//! that it makes at a step.
 
 use std::time::Instant;
 
@@ -17,13 +19,14 @@ pub struct Asker {
     /// One step index for each request that was answered without being sent. The pipeline drains
     /// this into the tally.
     pub cache_hits: Vec<usize>,
-    /// Often-used answers that have yet to be sent to the scanners.
+    /// Often-used answers that have yet to be sent to the scanners, the threads that read the input.
     pub to_share: Vec<SharedAnswer>,
 }
 
 /// The most requests that one record may have under way at once. Lookups are limited, so that few
 /// are wasted if one fails and so fails the record. There is no limit for batches, which need many
-/// values to fill, or for side effects, which are all sent even if one fails.
+/// values to fill, or for side effects (requests that may not be repeated), which are all sent even if
+/// one fails.
 fn most_under_way(question: &Question) -> Option<u32> {
     let is_bounded = !question.has_side_effects() && question.endpoint.batching.is_none();
     is_bounded.then_some(2 * question.endpoint.policy.jobs as u32)
@@ -154,8 +157,8 @@ impl Asker {
         window.charge_answer(waiter.position, answered.bytes);
     }
 
-    /// Returns the positions of the records that now have all their outcomes. `is_hit` says that the
-    /// deliveries come from the cache file.
+    /// Returns the positions in the window of the records that now have all their outcomes. `is_hit`
+    /// says that the deliveries come from the cache file.
     pub fn deliver(
         &mut self,
         window: &mut Window,
@@ -191,8 +194,8 @@ impl Asker {
     }
 }
 
-/// The request that the oldest record of a stage waits for. If the record waits for several, this
-/// is the one in its earliest slot.
+/// The request that holds up the oldest record of a stage, which is a part of the steps that ends at a
+/// split or at the last step. If the record waits for several requests, this is the first of them.
 pub fn oldest_request(window: &mut Window, stage: usize) -> Option<RequestId> {
     let oldest = window.oldest_in(stage);
     window.get(oldest).and_then(WindowEntry::execution)?;

@@ -2,7 +2,8 @@
 //!
 //! A record first holds the lock of its key, so equal keys of one run come here one at a time. With a
 //! cache file it then claims the key there, which keeps other processes from sending it. A step holds
-//! no more claims than it can have in flight, so that a crash leaves few keys in doubt.
+//! no more claims than it can have in flight, so that a crash leaves few keys of which nobody knows whether
+//! they were sent.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -15,7 +16,8 @@ use crate::cache::{ClaimResult, ClaimTransaction, FileKey};
 use crate::operation::{OnceKey, Step};
 use crate::plan::Plan;
 
-/// How many keys one transaction looks up. Most may be done already, as when a log is read again.
+/// How many keys one transaction looks up. Most may be done (their request carried out) already, as when a
+/// log is read again.
 const MOST_AT_ONCE: usize = 256;
 /// How many keys that are done stay in memory, if the cache file has them too.
 const MOST_IN_MEMORY: usize = 1 << 18;
@@ -35,7 +37,8 @@ struct StepClaims {
     done: HashMap<FileKey, Option<Instant>>,
     /// The size at which `done` is next swept.
     sweep_at: usize,
-    /// The key of each record that waits for the cache file, by the record's position.
+    /// The key of each record that waits for the cache file, by the record's position among those in
+    /// progress.
     waiting: BTreeMap<u64, FileKey>,
     /// The positions of the records in the transaction that is under way.
     asked: Vec<u64>,

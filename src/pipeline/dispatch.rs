@@ -1,4 +1,6 @@
-//! Decides which batches stop waiting for more values, and which jobs may go.
+//! Decides which batches stop waiting for more values, and which jobs may go. The window holds the
+//! records between reading and writing. A job's order is the position in the window of its first
+//! record.
 
 use std::time::{Duration, Instant};
 
@@ -17,7 +19,7 @@ use crate::resolve::{Completion, Job, JobQueue};
 /// that are not full keep waiting.
 const BUSY_INPUT: Duration = Duration::from_millis(100);
 
-/// The parts of the pipeline that one round of dispatching works on.
+/// The parts of the pipeline that one pass of dispatching works on.
 pub struct Dispatch<'a> {
     pub plan: &'static Plan,
     pub intake: &'a Intake,
@@ -140,8 +142,9 @@ impl Dispatch<'_> {
         Some(Completion::of(question, &mut job.fail(failure)))
     }
 
-    /// Whether the job is a side effect of a record that has already failed, and whose failure will
-    /// reach `--max-failures`. The run will stop at that record, so the job must not be sent.
+    /// Whether the job is a side effect (a request that may not be repeated) of a record that has
+    /// already failed, and whose failure will reach `--max-failures`. The run will stop at that
+    /// record, so the job must not be sent.
     fn is_past_last_failure(&self, job: &Job) -> bool {
         if !job.endpoint.policy.side_effects
             || job.endpoint.batching.is_some()

@@ -1,6 +1,6 @@
-//! Gathers records into entries for the window, and makes records out of a list's items.
-//! Consecutive records that have ended are encoded into one shared entry. Every other record gets
-//! an entry of its own.
+//! Gathers records into entries for the window (the queue between reading and writing), and makes
+//! records out of a list's items. Consecutive records that have ended are encoded into one shared
+//! entry. Every other record gets an entry of its own.
 
 use super::execution::{Execution, State};
 use super::finished::FinishedRecords;

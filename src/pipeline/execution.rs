@@ -1,4 +1,5 @@
-//! One record's way through the operations. The scanners and the window run this same code.
+//! One record's way through the operations. The threads that read the input run this code, and so does the window,
+//! which holds the records that must wait before they are written.
 
 use std::sync::Arc;
 
@@ -69,7 +70,7 @@ pub enum State {
     Ended(Fate),
 }
 
-/// How far a record has come with the requests in its slots.
+/// How far a record has come with its requests at one step, each of which has a slot for its outcome.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Asking {
     /// How many slots have been asked for.
@@ -274,8 +275,8 @@ impl Execution {
         }
     }
 
-    /// Takes the snapshots that a later run may need at the start of a step. Returns the step to run, which is a later
-    /// one if the record goes on from a snapshot.
+    /// Takes the snapshots (copies of the record) that a later run may need at the start of a step. Returns the step
+    /// to run, which is a later one if the record goes on from a snapshot.
     #[inline(never)]
     fn begin_step(&mut self) -> &'static Step {
         if !self.may_be_fed_back() {
@@ -471,7 +472,8 @@ impl Execution {
         self.record.step
     }
 
-    /// The stage of the record's current operation. The record must not have ended.
+    /// The stage of the record's current operation, which is how many splits come before it. The record must not have
+    /// ended.
     pub fn stage(&self) -> usize {
         self.plan.program.operations[self.operation].stage
     }
@@ -480,16 +482,16 @@ impl Execution {
         &self.record.capsule.location
     }
 
-    /// Whether the record's stored mark has yet to be read from the cache file. Until it has been,
-    /// the window does nothing for the record.
+    /// Whether the record's stored mark, which says what was last written for it, has yet to be read from the cache
+    /// file. Until it has been, the window does nothing for the record.
     pub fn awaits_mark(&self) -> bool {
         let mark = self.record.mark.as_ref();
         mark.is_some_and(|mark| !matches!(mark.stored, StoredMark::Read(_)))
     }
 
-    /// Whether the record waits for nothing more, and so can be committed. Its last operations may
-    /// still have to run. They are left until the commit, so that records which share an answer do
-    /// not each hold a copy while they wait in the window.
+    /// Whether the record waits for nothing more, and so can be committed: counted, and put in the next write. Its
+    /// last operations may still have to run. They are left until the commit, so that records which share an answer
+    /// do not each hold a copy while they wait in the window.
     pub fn is_ready(&self) -> bool {
         let has_all = match self.state {
             State::Ended(_) => true,
@@ -522,7 +524,7 @@ impl Execution {
             && self.side_effects.is_none()
     }
 
-    /// A hash by which the journal knows the record, or the item, in a later run.
+    /// A hash by which the journal of `--resume` knows the record, or the item, in a later run.
     pub fn input_hash(&self) -> u64 {
         xxh3_64(self.record.capsule.data.original()) ^ self.location().lineage
     }

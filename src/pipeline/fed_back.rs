@@ -23,7 +23,8 @@ pub struct FedBack {
     /// The record as it was read, with the member.
     pub as_read: Bytes,
     pub carried: Carried,
-    /// The snapshots that the record has yet to be restored to. All but the last are for logins.
+    /// The snapshots (earlier states of the record) that it has yet to be restored to. All but the last
+    /// are for logins, the steps that fetch a credential.
     pub snapshots: VecDeque<Snapshot>,
     /// The step at which the record goes on.
     first_step: usize,
@@ -34,8 +35,9 @@ pub struct FedBack {
 }
 
 impl FedBack {
-    /// Takes the member off a record that has one. A job without side effects leaves the member of a
-    /// job with side effects where it is, since the record may yet be fed back to that job.
+    /// Takes the member off a record that has one. A job without side effects (requests that may not be
+    /// repeated) leaves the member of a job with side effects where it is, since the record may yet be
+    /// fed back to that job.
     pub fn take_from(
         capsule: &mut Capsule,
         decoder: &mut Option<Decoder>,
@@ -123,8 +125,8 @@ impl FedBack {
         log.is_unedited = !carried.is_edited;
         log.in_doubt.clone_from(&carried.in_doubt);
         log.receipts.clone_from(&carried.answered);
-        // The receipts of the steps that do not run again count as used. Otherwise a later step that
-        // makes an equal request would take one of them for its own.
+        // The receipts (stored answers) of the steps that do not run again count as used. Otherwise a
+        // later step that makes an equal request would take one of them for its own.
         let used = match &carried.restart {
             Some(restart) if self.goes_on => restart.earlier_receipts,
             _ => 0,
@@ -149,7 +151,8 @@ impl FedBack {
         }
     }
 
-    /// What the record found at the upserts that an earlier run has carried out, if the record goes on.
+    /// What the record found at the lookups that decided an earlier run's writes, if the record goes
+    /// on.
     pub fn found(&self) -> &[Found] {
         match &self.carried.restart {
             Some(restart) if self.goes_on => &restart.found,

@@ -141,7 +141,7 @@ impl FinishedRecords {
             && (is_untouched
                 || Some(output) == plan.failed_output && !is_reverted() && !execution.is_item());
         // The cell `_enrich` of a row is emptied, unless a job that only reads has left it for the
-        // job with side effects that wrote it.
+        // job that wrote it, whose requests may not be repeated.
         let owns_receipts = plan.program.has_side_effects
             || execution.fed_back.is_some()
             || capsule.location.item > 0;

@@ -1,4 +1,5 @@
-//! Puts in the journal what the lookup of an upsert has found, before any write can change that.
+//! Puts in the journal of `--resume` what the lookup of an upsert has found, before any write can
+//! change that. An upsert is a lookup and the writes that depend on its answer.
 //!
 //! A resumed run that asked again would see the writes of the earlier run. It would then update what
 //! that run has just created, or drop a record that was never written.

@@ -1,7 +1,8 @@
 //! A record as it was at the start of a step, in a form that a later run can go on from.
 //!
 //! A snapshot is stored in `_enrich`, so its JSON is a stored format. It never holds
-//! what a login has brought: the later run logs in again, and puts those values back.
+//! what a login (a step that fetches a credential) has brought: the later run logs in again, and puts
+//! those values back.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! What is noted of a record's way through the steps, so that it can be fed back in if it fails.
+//! A record's trail: what is noted of its way through the steps, so that it can be fed back in if it
+//! fails. An upsert is a lookup and the writes (side effects) that depend on its answer.
 
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use crate::report::StepResult;
 
 #[derive(Default)]
 pub struct Trail {
-    /// The record before each of its logins. Its items share these.
+    /// The record before each of its logins, the steps that fetch a credential. Its items share these.
     before_logins: Vec<Arc<Snapshot>>,
     pub login_values: Vec<LoginValue>,
     /// The login whose values have yet to be noted.
@@ -25,7 +26,8 @@ pub struct Trail {
     pub open_lookup: Option<[u8; 8]>,
     /// What the record has found at the lookup of each upsert.
     pub found: Vec<Found>,
-    /// The steps of `found` that a resumed run knows of, from the journal or from the input.
+    /// The steps of `found` that a resumed run knows of, from the journal beside its checkpoint or from
+    /// the input.
     pub stored_lookups: Vec<usize>,
     /// Where the record goes on. Its first failure decides that.
     restart: Option<Restart>,
@@ -197,7 +199,7 @@ fn needs_snapshot(plan: &Plan, failed: &FirstFailure, step: usize) -> bool {
 
 /// Whether the record, once our error has been set in it and taken out again, would differ from the
 /// record that was read. It would if the error replaces a value of its own. Under `--changed-only`
-/// it would also have another mark.
+/// it would also be taken for another record.
 fn error_leaves_trace(record: &Record) -> bool {
     let Some(key) = record.step.error_key.as_ref().filter(|key| key.is_field()) else {
         return false;
