@@ -7,7 +7,7 @@ use bytes::Bytes;
 use siphasher::sip128::{Hasher128, SipHasher13};
 
 use crate::digest;
-use crate::expr::{Secrecy, Values};
+use crate::expr::{Placeholder, Secrecy, Values};
 use crate::failure::{Failure, Kind};
 use crate::fetch::{BatchValues, CacheControl, DEFAULT_TTL, Endpoint};
 use crate::response::{Answer, Extraction, Outcome, ResponseSource, Selection, read_list};
@@ -129,7 +129,12 @@ impl Question {
     }
 
     pub fn memory_key(&self, values: &Values, scratch: &mut Vec<u8>) -> Result<MemoryKey, Failure> {
-        self.identity(values, Secrecy::Masked, scratch)?;
+        let secrecy = if self.is_upsert_with_login() {
+            Secrecy::Anonymous
+        } else {
+            Secrecy::Masked
+        };
+        self.identity(values, secrecy, scratch)?;
         let mut hasher = self.reuse.memory_prefix;
         hasher.write(scratch);
         Ok(hasher.finish128().as_u64())
@@ -202,10 +207,21 @@ impl Question {
         reuse.uses_cache_file &= reuse.always_revalidates;
     }
 
+    /// Whether this is the lookup of an upsert, and sends what a login has brought. Each record may
+    /// have a token of its own, for the same account or for another. So records take turns whatever
+    /// their tokens, and share no answers.
+    fn is_upsert_with_login(&self) -> bool {
+        let template = &self.endpoint.template;
+        self.reuse.is_changed_by_writes && template.placeholders().any(Placeholder::is_from_login)
+    }
+
     /// Whether equal requests are sent once.
     pub fn shares_requests(&self) -> bool {
         let is_reusable = self.reuse.always_revalidates || self.reuse.ttl != Some(Duration::ZERO);
-        is_reusable && !self.has_side_effects() && !self.endpoint.streams()
+        is_reusable
+            && !self.has_side_effects()
+            && !self.endpoint.streams()
+            && !self.is_upsert_with_login()
     }
 
     /// Whether an expression on the answer reads `$record`.

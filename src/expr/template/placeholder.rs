@@ -240,7 +240,7 @@ impl Placeholder {
         self.is_from_login.store(true, Relaxed);
     }
 
-    pub(super) fn is_from_login(&self) -> bool {
+    pub fn is_from_login(&self) -> bool {
         self.is_from_login.load(Relaxed)
     }
 

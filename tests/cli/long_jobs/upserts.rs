@@ -1,7 +1,7 @@
 //! A write whose condition reads a lookup at the same origin sees the writes before it.
 
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -139,6 +139,32 @@ fn each_new_email_makes_one_row_that_has_its_last_value() {
             assert_eq!(contacts.rows(), wanted);
         }
         assert_eq!((contacts.count("POST"), contacts.count("PATCH")), (20, 380));
+    }
+}
+
+#[test]
+fn records_take_turns_though_each_login_gives_another_token() {
+    let login = r#"steps:
+  - {url: API/login, method: POST, set_key: "!metadata login"}
+  - url: API/contacts?email=${.email}
+    bearer: ${$metadata.login.token}"#;
+    for (job, first_value) in [(UPSERT, 8), (CREATE_IF_NEW, 0)] {
+        let job = job.replace("steps:\n  - url: API/contacts?email=${.email}", login);
+        let logins = AtomicUsize::new(0);
+        let contacts = Contacts::with(&job, 1, move |request, act| {
+            match &*request.last_segment() {
+                // Each token comes again, when the answer that it got is no longer true.
+                "login" => {
+                    let number = logins.fetch_add(1, SeqCst) % 3;
+                    Reply::json(json!({"token": format!("long-token-{number}")}))
+                }
+                _ => act().after_ms(10),
+            }
+        });
+        contacts.input((0..10).map(|n| n % 2));
+        contacts.command(&["in"]).run().assert_code(0);
+        let wanted = [0, 1].map(|email| format!("{email} {}", email + first_value));
+        assert_eq!(contacts.rows(), wanted);
     }
 }
 
