@@ -27,6 +27,8 @@ pub struct OnceKey {
     pub lifetime: Option<Duration>,
     /// The record has claimed the key, and must give it back.
     pub is_claimed: bool,
+    /// The key was done before the record came, so only a receipt may answer the record.
+    pub was_done: bool,
     /// The service has done what the record asked.
     pub is_carried_out: bool,
 }

@@ -54,6 +54,7 @@ impl Operation for LockValue {
                 key,
                 lifetime: self.lifetime,
                 is_claimed: false,
+                was_done: false,
                 is_carried_out: false,
             }),
             ..Lock::new(vec![of_step], record.step, record.step.index)

@@ -236,8 +236,15 @@ impl Driver {
         let workspace = &mut self.builder.workspace;
         if execution.step().question().has_side_effects() {
             self.lookups.note_writing(execution, false);
-            self.warnings
-                .extend(self.earlier.replay(execution, workspace));
+            let warning = self.earlier.replay(execution, workspace);
+            let record = &mut execution.record;
+            if record.once_key().is_some_and(|once| once.was_done)
+                && record.answers.has_unanswered()
+            {
+                execution.skip_step(workspace);
+                return self.window.reweigh(position);
+            }
+            self.warnings.extend(warning);
         } else if execution.step().last_upsert_write.is_some() {
             let journalled = self.earlier.kept_lookup(execution, &mut self.warnings);
             kept_lookups::open(execution, journalled, workspace);
@@ -270,18 +277,22 @@ impl Driver {
     fn take_claim(&mut self, position: u64, result: ClaimResult) {
         let execution = self.window.execution(position);
         let workspace = &mut self.builder.workspace;
+        let log = execution.side_effects.as_ref();
+        let has_receipts = log.is_some_and(|log| !log.carried.is_empty());
+        let once = execution.record.once_key().expect("a claim follows a lock");
         match result {
+            // A record that was edited may have sent the write itself. Only its request can tell.
+            ClaimResult::Done(_) if has_receipts => {
+                once.was_done = true;
+                execution.proceed(workspace);
+            }
             ClaimResult::Done(_) => execution.skip_step(workspace),
             ClaimResult::Granted { is_repeat } => {
+                once.is_claimed = true;
                 // A record that this job may have sent is named when it asks.
                 if is_repeat && !self.earlier.may_have_sent(execution.location()) {
                     self.warnings.push(repeat_warning(execution.location()));
                 }
-                execution
-                    .record
-                    .once_key()
-                    .expect("a claim follows a lock")
-                    .is_claimed = true;
                 execution.proceed(workspace);
             }
             ClaimResult::Held => {

@@ -310,6 +310,31 @@ fn a_dry_run_reads_the_keys_and_stores_none() {
 }
 
 #[test]
+fn an_edited_record_gets_the_answer_to_its_own_write_and_sends_no_other() {
+    let server = Server::start(|request| match request.text() {
+        r#"[7,"wrong"]"# => Reply::status(400),
+        _ => Reply::json(r#"{"id":7}"#),
+    });
+    let dir = Scratch::new();
+    let job = json!({"cache": "state.db", "steps": [
+        {"url": server.url("/tickets"), "json": "${.n}", "once": ".ip", "set": {"id": ".id"}},
+        {"url": server.url("/notes"), "when": ".id != null", "json": "[${.id},${.note}]"},
+    ]});
+    dir.write("job.json", job.to_string());
+    let command = || dir.enrich(&["--config", "job.json"]);
+    let first = command().args(&["--failed", "failed"]);
+    let record = r#"{"ip":"a","n":0,"note":"wrong"}"#;
+    first.stdin(record).run().assert_code(1);
+    let mended = dir.read("failed").replacen("wrong", "right", 1);
+    let output = command().stdin(mended.clone()).run();
+    assert_eq!(output.assert_code(0).records()[0]["id"], 7);
+    let other_request = mended.replacen(r#""n":0"#, r#""n":1"#, 1);
+    let output = command().stdin(other_request).run();
+    assert_eq!(output.assert_code(0).records()[0].get("id"), None);
+    assert_eq!(bodies(&server), ["0", r#"[7,"wrong"]"#, r#"[7,"right"]"#]);
+}
+
+#[test]
 fn a_resumed_record_gets_the_answer_to_its_own_write() {
     let is_held = Mutex::new(true);
     let server = Server::start(move |request| {
