@@ -14,6 +14,8 @@ pub struct StoredSpending {
     began_at: u64,
     /// What earlier runs have spent. `None` if the checkpoint does not say, as an older one does not.
     pub earlier: Option<Spending>,
+    /// The job, or its last round, has finished, and nothing has been spent since.
+    pub is_finished: bool,
 }
 
 impl StoredSpending {
@@ -21,22 +23,16 @@ impl StoredSpending {
     pub(super) fn new(
         checkpoint: Arc<Checkpoint>,
         start: &ResumePoint,
-        mut saved: Option<SpendingLine>,
+        saved: Option<SpendingLine>,
     ) -> Self {
-        // A job that has finished starts a new budget when there is more to do. A run that began at
-        // the finishing point has already spent from that new budget.
-        if start.progress.is_finished {
-            let line = saved.get_or_insert(SpendingLine {
-                began_at: start.serial,
-                spending: Spending::default(),
-            });
-            if line.began_at < start.serial {
-                line.spending.spent = 0.0;
-            }
-        }
+        // A run that began at the finishing point has spent since then.
+        let has_spent = saved
+            .as_ref()
+            .is_some_and(|line| line.began_at >= start.serial);
         Self {
             checkpoint: Mutex::new(checkpoint),
             began_at: start.serial,
+            is_finished: start.progress.is_finished && !has_spent,
             earlier: saved.map(|line| line.spending),
         }
     }

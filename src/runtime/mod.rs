@@ -231,6 +231,10 @@ fn stored_spending(
             ..Spending::default()
         }
     });
+    // A job that has finished starts a new budget when there is more to do. A job that polls never finishes.
+    if stored.is_finished && plan.poll.is_none() {
+        earlier.spent = 0.0;
+    }
     let earlier = earlier.clone();
     // The first checkpoint that this run stores no longer says that the job had finished, so a
     // budget that starts afresh is stored before then.

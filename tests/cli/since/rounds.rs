@@ -282,3 +282,15 @@ fn a_stop_among_the_children_of_an_item_repeats_and_loses_none_though_the_list_h
     written.sort();
     assert_eq!(written, [1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6]);
 }
+
+#[test]
+fn polling_does_not_start_a_new_budget_when_it_is_restarted() {
+    let shop = Shop::with(&[(1, 1)]);
+    let polling = |budget| {
+        let command = shop.export_to("out").args(&["--poll", "1ms"]);
+        let command = command.args(&["--cost", ".items | length", "--budget", budget]);
+        command.run().assert_code(3);
+        shop.server.count()
+    };
+    assert_eq!(["3", "3", "5"].map(polling), [3, 3, 5]);
+}
