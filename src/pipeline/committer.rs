@@ -202,6 +202,11 @@ impl Committer {
         }
     }
 
+    /// Adds to the next batch what the cache file must remember if the run ends with it.
+    pub fn prepare_to_stop(&mut self) {
+        self.new_marks.extend(self.listings.mark_at_stop());
+    }
+
     /// Hands what has been committed to the writer.
     pub fn flush(&mut self, commands: &mut Vec<Command>) {
         self.report(commands);
@@ -212,7 +217,7 @@ impl Committer {
                 "an answer holds a credential, which is written as {MASK}"
             )));
         }
-        if filling.first.is_none() && filling.bytes() == 0 {
+        if filling.first.is_none() && filling.bytes() == 0 && self.new_marks.is_empty() {
             return;
         }
         if self.progress.input_hash == 0 {

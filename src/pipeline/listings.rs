@@ -85,6 +85,11 @@ pub struct ListingCommits {
     has_lost_descendant: bool,
     /// The log has the heading of the current listing.
     has_heading: bool,
+    /// In a job with side effects and no mark log: the current listing, and the digests of its items
+    /// that are not lost.
+    unfinished: Option<(Box<ListingPart>, Vec<u128>)>,
+    /// `unfinished` has grown since a mark was last made from it.
+    has_grown: bool,
 }
 
 impl ListingCommits {
@@ -101,6 +106,8 @@ impl ListingCommits {
         let is_lost = is_lost || self.has_lost_descendant;
         self.is_inside_item = matches!(part.role, ListingRole::Descendant);
         self.has_lost_descendant = self.is_inside_item && is_lost;
+        // Under `--resume` the mark goes into the log, and moves when the round is finished.
+        let moves_marks = !plan.dry_run && (plan.limit.is_none() || plan.resume);
         match &part.role {
             ListingRole::Descendant => None,
             ListingRole::Item { digest, value } => {
@@ -116,21 +123,35 @@ impl ListingCommits {
                     if is_lost {
                         LogLine::Lost(*digest).append_to(&mut self.log);
                     }
+                } else if plan.program.has_side_effects && !is_lost && moves_marks {
+                    let begin = || (part.for_item(), Vec::new());
+                    self.unfinished.get_or_insert_with(begin).1.push(*digest);
+                    self.has_grown = true;
                 }
                 None
             }
             ListingRole::Parent => {
                 self.has_heading = false;
+                self.unfinished = None;
                 if let Some(reason) = listing.obstacle(plan.secrets) {
                     self.warnings
                         .push(format!("{location}: its mark stays, {reason}"));
                 }
-                // Under `--resume` the mark goes into the log, and moves when the round is finished.
-                if plan.dry_run || plan.limit.is_some() && !plan.resume {
+                if !moves_marks {
                     return None;
                 }
                 Some((listing.key, listing.new_mark(plan.secrets)?))
             }
         }
+    }
+
+    /// The mark for a listing that a stop leaves unfinished. It keeps the next run from repeating the
+    /// side effects of the items that are written. A job without side effects gets none, since a
+    /// signal may also end the program that has yet to read those items.
+    pub fn mark_at_stop(&mut self) -> Option<(FileKey, Vec<u8>)> {
+        let has_grown = std::mem::take(&mut self.has_grown);
+        let (part, written) = self.unfinished.as_ref().filter(|_| has_grown)?;
+        let listing = part.listing();
+        Some((listing.key, listing.mark_leaving_out(written)?))
     }
 }

@@ -166,6 +166,9 @@ impl Pipeline {
             self.wake_at = self.wake_at.into_iter().chain(claims.wake_at()).min();
         }
         if flush && self.committer.can_send() {
+            if self.phase != Phase::Running {
+                self.committer.prepare_to_stop();
+            }
             self.committer.flush(&mut self.commands);
         }
         self.committer.report(&mut self.commands);

@@ -267,7 +267,18 @@ impl Listing {
             // The next run asks from the same point, and must leave out what this run has written.
             mark.written.extend(self.taken.difference(&self.lost));
         }
-        (mark != self.mark).then(|| serde_json::to_vec(&mark).expect("a mark is plain JSON"))
+        self.if_changed(&mark)
+    }
+
+    /// Like [`Self::new_mark`], for a listing of which only these items have been committed.
+    pub fn mark_leaving_out(&self, written: &[u128]) -> Option<Vec<u8>> {
+        let mut mark = self.mark.clone();
+        mark.written.extend(written);
+        self.if_changed(&mark)
+    }
+
+    fn if_changed(&self, mark: &SinceMark) -> Option<Vec<u8>> {
+        (*mark != self.mark).then(|| serde_json::to_vec(mark).expect("a mark is plain JSON"))
     }
 }
 

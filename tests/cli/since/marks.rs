@@ -361,3 +361,15 @@ fn a_record_whose_page_failed_is_fed_back_from_its_mark() {
     assert_eq!(printed(command().arg("failed")), [6, 2, 1]);
     assert_eq!(printed(command().arg("failed")), NOTHING);
 }
+
+#[test]
+fn a_run_that_stops_early_does_not_repeat_what_it_has_printed() {
+    let shop = Shop::with(&FIVE);
+    let command = || shop.export_and(&posting(&shop));
+    let stopped = command().args(&["--max-requests", "3"]).run();
+    let first = ids(stopped.assert_code(3).text());
+    assert!(!first.is_empty());
+    assert_eq!([first, printed(command())].concat(), [5, 4, 3, 2, 1]);
+    assert_eq!(posts(&shop).len(), 5);
+    assert_eq!(printed(command()), NOTHING);
+}
