@@ -21,6 +21,7 @@ mod redirect;
 mod regroup;
 mod renewal;
 mod request;
+mod result_link;
 mod retry;
 mod revalidation;
 
@@ -35,3 +36,4 @@ pub use self::job::{Job, StaleAnswer};
 pub use self::node_results::NodeResults;
 pub use self::paging::Paging;
 pub use self::request::{BatchValues, JobRequest};
+pub use self::result_link::ResultLink;

@@ -38,7 +38,7 @@ pub struct RedirectChain {
     /// choice.
     pub has_crossed_origin: bool,
     /// A side effect was answered with a 302, which is also how a service sends a client to log in.
-    may_not_have_acted: bool,
+    pub(super) may_not_have_acted: bool,
     redirects: u32,
     cookies: Option<Box<CookieStore>>,
 }
@@ -148,12 +148,15 @@ impl RedirectChain {
         endpoint.policy.side_effects && !self.only_reads()
     }
 
+    /// Whether a redirect has turned a side effect into a GET.
+    pub(super) fn awaits_result(&self, endpoint: &Endpoint) -> bool {
+        endpoint.policy.side_effects && self.only_reads() && self.first.is_some()
+    }
+
     /// Whether a side effect has been redirected to a web page, where the step expects none. That is
     /// most likely a login page, and then the service has not acted.
     pub fn has_landed_on_page(&self, page: &Response, endpoint: &Endpoint) -> bool {
-        let is_redirected_side_effect =
-            endpoint.policy.side_effects && self.only_reads() && self.first.is_some();
-        is_redirected_side_effect
+        self.awaits_result(endpoint)
             && (200..300).contains(&page.status)
             && media_type(&page.headers).is_some_and(|media| media.contains("html"))
             && endpoint.rules.format == Format::Auto
@@ -176,7 +179,7 @@ impl RedirectChain {
         matches!(url.scheme(), "http" | "https").then_some(url)
     }
 
-    fn go_to(
+    pub(super) fn go_to(
         &mut self,
         mut url: Url,
         method: Method,

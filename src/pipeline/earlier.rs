@@ -15,6 +15,7 @@ use crate::expr::Uuids;
 use crate::operation::{Lock, Slot, Workspace};
 use crate::output::{ItemPosition, Progress, item_numbers};
 use crate::resolve::{JournalEntry, Question, Receipt, SideEffectId};
+use crate::response::Extraction;
 use crate::since::UnfinishedListings;
 
 #[derive(Default)]
@@ -42,7 +43,7 @@ impl EarlierRuns {
         let mut entries = HashMap::<_, Vec<JournalEntry>>::new();
         let mut of_written_items = HashMap::<_, Vec<Receipt>>::new();
         let mut in_doubt = HashSet::new();
-        for entry in journal {
+        for entry in without_superseded(journal) {
             if !written.is_before(entry.record, &entry.item) {
                 if let Some(receipt) = entry.receipt {
                     let key = (entry.step, receipt.request);
@@ -154,16 +155,18 @@ impl EarlierRuns {
         let mut elements = json::elements(&answers.array).into_iter().flatten();
         let log = execution.side_effects.get_or_insert_default();
         log.begin_step(question.step());
+        let mut sends_any = false;
         for (index, slot) in (0..).zip(&mut answers.slots) {
             let element = elements.next();
             let Slot::Unanswered(request) = slot else {
                 continue;
             };
-            let id = SideEffectId {
+            let mut id = SideEffectId {
                 request: question.receipt_key(&request.values, &mut workspace.scratch),
                 input,
                 template_hash: template_hash(question, element),
                 item: item_numbers(positions),
+                redirect: None,
             };
             // `${@uuid}` in a header may be an idempotency key. So each side effect after the
             // record's first gets a UUID of its own, or the server would ignore it as a repeat. So does
@@ -186,20 +189,29 @@ impl EarlierRuns {
                 let was_in_doubt = self.in_doubt.contains(&(input, id.request));
                 log.note_asked(index as usize, id.request, uuids, was_in_doubt);
             }
-            match self
+            let receipt = self
                 .take(location.number, positions, question, &id)
                 .or_else(|| log.take_carried(question.step(), &id))
-                .or_else(|| self.take_written(location.number, positions, question, &id))
-            {
+                .or_else(|| self.take_written(location.number, positions, question, &id));
+            id.redirect = (receipt.as_ref()).and_then(|one| one.redirect_to_follow(question));
+            match receipt {
+                None => {
+                    sends_any = true;
+                    request.side_effect = Some(id.into());
+                }
+                // A dry run would show the side effect, and not the GET that is left of it.
+                Some(_) if id.redirect.is_some() && execution.plan.dry_run => {
+                    *slot = Slot::Answered(Ok(Extraction::Unknown).into());
+                }
+                Some(_) if id.redirect.is_some() => request.side_effect = Some(id.into()),
                 Some(receipt) => {
                     *slot = Slot::Answered(receipt.outcome(question).into());
                     log.receipts.push(receipt);
                 }
-                None => request.side_effect = Some(id.into()),
             }
         }
         log.may_be_repeat = self.may_have_sent(location);
-        if !log.may_be_repeat || question.endpoint.rules.is_secret || !answers.has_unanswered() {
+        if !log.may_be_repeat || question.endpoint.rules.is_secret || !sends_any {
             return None;
         }
         // The checkpoint does not say which of a record's items were in flight at the stop. At most
@@ -295,6 +307,19 @@ fn is_in_doubt(receipt: &Receipt) -> bool {
 
 pub fn repeat_warning(location: &Location) -> String {
     format!("{location}: its request may have been sent before the stop, and is sent again")
+}
+
+/// A side effect that was redirected has an entry for the redirect, and later ones for what its GET
+/// got. This keeps the last of them.
+fn without_superseded(mut journal: Vec<JournalEntry>) -> Vec<JournalEntry> {
+    let mut seen = HashSet::new();
+    journal.reverse();
+    journal.retain(|entry| {
+        let redirect = (entry.receipt.as_ref()).and_then(|receipt| receipt.redirect.as_ref());
+        redirect.is_none_or(|redirect| seen.insert(redirect.id))
+    });
+    journal.reverse();
+    journal
 }
 
 fn has_shifted(positions: &[ItemPosition]) -> bool {

@@ -3,15 +3,16 @@
 //! The JSON is a stored format: it is in journals, and in the `_enrich` member of failed records.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bstr::ByteVec;
 use bytes::Bytes;
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use serde::{Deserialize, Serialize};
 
 use super::question::Question;
-use super::request::Requester;
+use super::request::{Job, Redirect, Requester};
 use crate::capsule::json;
 use crate::failure::{Failure, Kind};
-use crate::fetch::{Fetched, Standing};
+use crate::fetch::{Fetched, ResultLink, Standing};
 use crate::response::{Answer, Outcome, Response};
 
 /// The member, or the column, in which a failed record carries its receipts.
@@ -33,6 +34,9 @@ pub struct Receipt {
     response: Option<KeptResponse>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
+    /// The link in it has its secrets concealed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub redirect: Option<Redirect>,
 }
 
 /// The parts of a response that its step reads.
@@ -73,14 +77,32 @@ impl Receipt {
     pub(super) fn of(requester: &Requester, fetched: &Fetched) -> Option<Box<JournalEntry>> {
         let question = requester.question;
         let id = requester.side_effect.as_ref()?;
+        let link = (id.redirect.as_ref()).and_then(|redirect| redirect.link.as_ref());
         let receipt = match fetched {
             _ if !question.reuse.keeps_receipts => return None,
             Fetched::Answer(answer) => Self::of_answer(id.request, answer, question),
             Fetched::Failure(failure, Standing::Rejected { acted }) => {
                 Self::of_failure(id.request, failure.clone(), *acted)
             }
+            // An earlier run has sent the request, and this run could not even ask for its result.
+            Fetched::Failure(failure, _) if link.is_some() => {
+                Self::of_failure(id.request, failure.clone(), true)
+            }
             Fetched::Failure(..) => return None,
         };
+        let secrets = question.endpoint.rules.secrets;
+        let conceal = |mut link: ResultLink| {
+            link.url = secrets
+                .conceal(link.url.as_bytes(), &id.request)
+                .into_string_lossy();
+            // A secret that is encoded, or that a login has brought, cannot be concealed.
+            (!secrets.is_echoed_in(link.url.as_bytes())).then_some(link)
+        };
+        let lacks_result = receipt.acted && matches!(fetched, Fetched::Failure(..));
+        let redirect = id.redirect.as_ref().map(|redirect| Redirect {
+            id: redirect.id,
+            link: link.filter(|_| lacks_result).cloned().and_then(conceal),
+        });
         Some(Box::new(JournalEntry {
             record: requester.record.number,
             step: question.step(),
@@ -88,10 +110,51 @@ impl Receipt {
             item: id.item.clone(),
             receipt: Some(Self {
                 template_hash: id.template_hash,
+                redirect,
                 ..receipt
             }),
             lookup: None,
         }))
+    }
+
+    /// If a redirect has just turned a side effect into a GET, notes that in the job's requests, and
+    /// returns the entries that keep a resumed run from sending the side effect again.
+    pub fn of_redirect(job: &mut Job) -> Vec<JournalEntry> {
+        let Some(link) = job.result_link() else {
+            return Vec::new();
+        };
+        let cause = format!(
+            "it was carried out, but the run stopped before it had fetched the result from {}",
+            job.endpoint.rules.secrets.scrub(&link.url)
+        );
+        let failure = Failure::new(Kind::Redirect, cause);
+        let fetched = Fetched::Failure(failure, Standing::Rejected { acted: true });
+        let link = job.endpoint.batching.is_none().then_some(link);
+        let mut entries = Vec::new();
+        for request in &mut job.requests {
+            if let Some(id) = &mut request.requester.side_effect {
+                id.redirect.get_or_insert_with(|| Redirect {
+                    id: fastrand::u64(..).to_le_bytes(),
+                    link: link.clone(),
+                });
+            }
+            entries.extend(Self::of(&request.requester, &fetched).map(|entry| *entry));
+        }
+        entries
+    }
+
+    /// The redirect with its secrets put back, if the receipt leaves its result to be fetched.
+    pub fn redirect_to_follow(&self, question: &Question) -> Option<Redirect> {
+        if question.endpoint.batching.is_some() {
+            return None;
+        }
+        let mut redirect = self.redirect.clone()?;
+        let link = redirect.link.as_mut()?;
+        let secrets = question.endpoint.rules.secrets;
+        link.url = secrets
+            .reveal(link.url.as_bytes(), &self.request)
+            .into_string_lossy();
+        Some(redirect)
     }
 
     /// Roughly how many bytes of memory the receipt holds.
@@ -151,6 +214,7 @@ impl Receipt {
             acted,
             response,
             failure: None,
+            redirect: None,
         }
     }
 
@@ -161,6 +225,7 @@ impl Receipt {
             acted,
             response: None,
             failure: Some(failure),
+            redirect: None,
         }
     }
 

@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
 use super::question::{MemoryKey, Question};
 use crate::capsule::Location;
 use crate::expr::{Uuids, Values};
-use crate::fetch::{self, EndpointState, JobRequest};
+use crate::fetch::{self, EndpointState, JobRequest, ResultLink};
 use crate::response::PageRequest;
 
 /// A request that a record needs, not yet rendered.
@@ -34,6 +36,20 @@ pub struct SideEffectId {
     pub template_hash: [u8; 8],
     /// For a record that a split made, the number of its item in each split.
     pub item: Vec<u64>,
+    /// Set once the service has answered with a redirect to the result, in this run or an earlier one.
+    pub redirect: Option<Redirect>,
+}
+
+/// A redirect that a side effect got. Receipts hold it, so its JSON is a stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Redirect {
+    /// A random value that all the receipts of one side effect share. Only the last of them counts.
+    #[serde(with = "hex")]
+    pub id: [u8; 8],
+    /// Where the result is. It is `None` in a batch, whose values a later run may group otherwise,
+    /// and in a receipt that leaves nothing to fetch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<ResultLink>,
 }
 
 /// Names a request from when it is first asked for until it has its outcome.

@@ -12,10 +12,10 @@ use crate::client::Session;
 use crate::coroutine::run_blocking_if;
 use crate::failure::{Failure, Kind};
 use crate::fetch::{Attempt, Fetched, HopContext, HopObserver, JobEnd, StaleAnswer};
-use crate::host::{AttemptResult, Cost, Denial, Rate};
+use crate::host::{AttemptResult, Cost, Denial, Next, Rate};
 use crate::pipeline::Event;
 use crate::request::origin_of;
-use crate::resolve::{Completion, Job, Question, Requester};
+use crate::resolve::{Completion, Job, Question, Receipt, Requester};
 use crate::response::{Answer, Response};
 use crate::threads::lock;
 
@@ -65,12 +65,18 @@ impl HopRunner<'_> {
             deliver(context, question, job.fail(failure));
             return AttemptResult::default();
         }
-        let (result, end) = job.run(&mut HopContext {
+        let was_redirected = job.result_link().is_some();
+        let (mut result, end) = job.run(&mut HopContext {
             send: &mut |hop| session.send(hop),
             observer: &observer,
             memory: &context.memory,
             wants_probe,
         });
+        if let Next::Follow(_, job) = &mut result.next
+            && !was_redirected
+        {
+            context.journal(Receipt::of_redirect(job).iter());
+        }
         if let Some(warning) = question.endpoint.client.take_warning() {
             context.reporter.warn_once("refresh token", || warning);
         }
@@ -95,6 +101,12 @@ impl HopRunner<'_> {
                     Some(answer) => StaleAnswer::Known(answer.into()),
                     None => StaleAnswer::None,
                 };
+        }
+        let side_effect = job.first().requester.side_effect.as_ref();
+        if let Some(link) = side_effect.and_then(|id| id.redirect.as_ref()?.link.clone())
+            && job.result_link().is_none()
+        {
+            job.start_at(&link)?;
         }
         if question.has_side_effects()
             && let Some(journal) = &self.context.journal

@@ -8,6 +8,7 @@ mod feeding_back;
 mod formats;
 mod once;
 mod outputs;
+mod redirected_writes;
 mod reports;
 mod resume;
 mod side_effects;
