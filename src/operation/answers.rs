@@ -6,7 +6,7 @@ use crate::capsule::{Capsule, json};
 use crate::expr::{Expr, Scope, Value};
 use crate::failure::Failure;
 use crate::output::DownloadContent;
-use crate::resolve::{AnswerOffset, AnswerTable, RecordRequest};
+use crate::resolve::{AnswerOffset, AnswerTable, Question, RecordRequest};
 use crate::response::{Details, Extraction, Items, Outcome, Selected};
 
 #[derive(Default)]
@@ -88,6 +88,11 @@ impl Answers {
 
     pub fn is_list(&self) -> bool {
         !self.array.is_empty()
+    }
+
+    /// Whether an element with no value is skipped. Otherwise it is a gap of the whole record.
+    pub fn skips_gaps(&self, question: &Question) -> bool {
+        self.is_list() && !question.has_side_effects()
     }
 
     pub fn has_unanswered(&self) -> bool {

@@ -99,7 +99,7 @@ impl Prepare {
         let question = step.question();
         let capsule = &record.capsule;
         let answers = &mut record.answers;
-        let skips_gaps = answers.is_list() && !question.has_side_effects();
+        let skips_gaps = answers.skips_gaps(question);
         let key = step.key.as_ref();
         for_each_scope(
             &answers.array,

@@ -31,7 +31,7 @@ impl Operation for CheckFileNames {
         let step = record.step;
         let capsule = &record.capsule;
         let answers = &mut record.answers;
-        let skips_gaps = answers.is_list() && !step.question().has_side_effects();
+        let skips_gaps = answers.skips_gaps(step.question());
         let mut missing = None;
         let key = step.key.as_ref();
         for_each_scope(
