@@ -87,6 +87,8 @@ impl Mark {
 /// The marks that this run has written. When `newer` is full it replaces `older`, so that memory
 /// stays bounded.
 pub struct RecentMarks {
+    /// Without a cache file no mark is dropped, since its record would then count as changed.
+    has_cache_file: bool,
     seed: [u8; 16],
     newer: HashMap<FileKey, Vec<u8>>,
     older: HashMap<FileKey, Vec<u8>>,
@@ -102,8 +104,9 @@ struct Claim {
 }
 
 impl RecentMarks {
-    pub fn new(seed: u128) -> Self {
+    pub fn new(seed: u128, has_cache_file: bool) -> Self {
         Self {
+            has_cache_file,
             seed: seed.to_le_bytes(),
             newer: HashMap::new(),
             older: HashMap::new(),
@@ -180,10 +183,28 @@ impl RecentMarks {
     pub fn record(&mut self, mark: &Mark, has_failed: bool) -> (FileKey, Vec<u8>) {
         let digests = if has_failed { FAILURE } else { &mark.digests };
         let value = [&self.seed[..], &mark.number.to_le_bytes(), digests].concat();
-        if self.newer.len() == RECENT {
+        if self.has_cache_file && self.newer.len() == RECENT {
             self.older = std::mem::take(&mut self.newer);
         }
         self.newer.insert(mark.key, value.clone());
         (mark.key, value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn marks_are_dropped_only_if_a_cache_file_has_them() {
+        let count = 2 * RECENT as u64 + 1;
+        for has_cache_file in [true, false] {
+            let mut marks = RecentMarks::new(0, has_cache_file);
+            for number in 0..count {
+                marks.record(&Mark::new(u128::from(number).to_le_bytes(), number), false);
+            }
+            let first_again = Mark::new([0; 16], count);
+            assert_eq!(marks.is_unchanged(&first_again), !has_cache_file);
+        }
     }
 }

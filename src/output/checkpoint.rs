@@ -117,6 +117,9 @@ pub enum PointLine {
 #[derive(Serialize, Deserialize)]
 struct CheckpointHeader {
     command: String,
+    /// See [`RunFiles::command_parts`]. An older checkpoint lacks it, and it is then all zeros.
+    #[serde(default, with = "hex")]
+    parts: [u8; 8],
     /// The length of the line of each resume point.
     #[serde(rename = "mark_size")]
     point_size: usize,
@@ -156,6 +159,7 @@ impl Checkpoint {
     pub fn open(
         outputs: &[PathBuf],
         command: [u8; 32],
+        parts: [u8; 8],
         fresh: &ResumePoint,
         splits: usize,
     ) -> anyhow::Result<(Checkpoint, Option<Saved>)> {
@@ -175,6 +179,7 @@ impl Checkpoint {
         let numbers = fresh.progress.counters.len() + 100 + 3 * fresh.outputs.len();
         let header = CheckpointHeader {
             command: hex::encode(command),
+            parts,
             point_size: 256 + numbers * "18446744073709551615,".len() + splits * ROOM_FOR_A_SPLIT,
         };
         let mut checkpoint = Checkpoint {
@@ -205,7 +210,7 @@ impl Checkpoint {
         );
         let damaged = || format!("{name} is damaged; delete it to start over");
         let header: CheckpointHeader = decode(text, HEADER_AT).with_context(damaged)?;
-        check_command(&header.command, &self.header.command, &self.path)?;
+        check_command(&header, &self.header.command, self.header.parts, &self.path)?;
         self.header = header;
         let point = |line| {
             decode::<ResumePoint>(text, self.offset(line))
@@ -334,7 +339,7 @@ fn decode<T: DeserializeOwned>(text: &[u8], offset: usize) -> Option<T> {
 
 /// What a checkpoint says of its job.
 struct JobState {
-    command: String,
+    header: CheckpointHeader,
     progress: Progress,
     has_sent_side_effect: bool,
 }
@@ -350,7 +355,7 @@ fn peek(output: &Path) -> Option<JobState> {
         .filter_map(|line| decode::<ResumePoint>(&text, POINTS_AT + line * header.point_size));
     let latest = points.max_by_key(|point| point.serial)?;
     Some(JobState {
-        command: header.command,
+        header,
         progress: latest.progress,
         has_sent_side_effect: decode::<Option<u64>>(&text, SENT_AT).flatten().is_some(),
     })
@@ -393,8 +398,9 @@ pub fn written_so_far(files: &RunFiles) -> anyhow::Result<Option<Progress>> {
         return Ok(None);
     };
     check_command(
-        &job.command,
+        &job.header,
         &hex::encode(command),
+        files.command_parts,
         &checkpoint_path(output),
     )?;
     if files.next_run == NextRun::StartsOver && job.progress.is_whole() {
@@ -403,15 +409,29 @@ pub fn written_so_far(files: &RunFiles) -> anyhow::Result<Option<Progress>> {
     Ok(Some(job.progress))
 }
 
-fn check_command(earlier: &str, present: &str, checkpoint: &Path) -> anyhow::Result<()> {
+fn check_command(
+    earlier: &CheckpointHeader,
+    present: &str,
+    parts: [u8; 8],
+    checkpoint: &Path,
+) -> anyhow::Result<()> {
     ensure!(
-        earlier != STALE,
+        earlier.command != STALE,
         "the output has been written by a run without --resume since {} was made; delete that file to start over",
         checkpoint.display()
     );
+    let change = if earlier.parts == [0; 8] {
+        ""
+    } else if earlier.parts[..4] != parts[..4] {
+        ", in its requests (the URL, method, headers or body)"
+    } else if earlier.parts != parts {
+        ", in its arguments or in what it reads, tests or sets"
+    } else {
+        ", in its outputs, --null-input or --changed-only"
+    };
     ensure!(
-        earlier == present,
-        "the command has changed since {} was written; run the same command to continue, or delete that file to start over",
+        earlier.command == present,
+        "the command has changed since {} was written{change}; run the same command to continue, or delete that file to start over",
         checkpoint.display()
     );
     Ok(())

@@ -38,7 +38,7 @@ pub use self::encoder::{Encoder, Written, encode_preview};
 pub use self::export::ExportFormat;
 pub use self::journal::Journal;
 pub use self::position::{ItemPosition, PagePosition, item_numbers};
-pub use self::run_files::{NextRun, RunFiles, checkpoint_path, mark_log_path};
+pub use self::run_files::{Lead, NextRun, RunFiles, checkpoint_path, mark_log_path};
 pub use self::save::{SaveError, SaveJob, Saver};
 pub use self::spending::StoredSpending;
 pub use self::staging::Staging;
@@ -313,6 +313,11 @@ impl Outputs {
         self.write_all(parts, after, ending)
     }
 
+    /// Whether an earlier run of this job has written records to a side file that has no header.
+    fn has_earlier_records(&self, output: usize) -> bool {
+        self.kept_lengths()[output] > 0 && run_files::has_records(&self.files.side[output - 1], 0)
+    }
+
     fn write_all(
         &mut self,
         mut parts: Vec<Cow<[u8]>>,
@@ -322,6 +327,14 @@ impl Outputs {
         let has_text = parts.iter().any(|part| !part.is_empty());
         if self.is_cut_back.contains(&false) && (has_text || ending == Ending::Finished) {
             self.cut_back(&mut parts, ending)?;
+        }
+        if let Some(lead) = self.files.lead
+            && !parts[lead.output].is_empty()
+        {
+            self.files.lead = None;
+            if !self.has_earlier_records(lead.output) {
+                parts[lead.output] = lead.before(&parts[lead.output]).into();
+            }
         }
         // A resumed run cuts each file back to a length that the checkpoint holds, so the file must be complete
         // there.

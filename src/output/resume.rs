@@ -60,7 +60,8 @@ impl Resume {
             progress: fresh.clone(),
             outputs: vec![Extent::default(); paths.len()],
         };
-        let (checkpoint, mut saved) = Checkpoint::open(&paths, command, &fresh, files.splits)?;
+        let (checkpoint, mut saved) =
+            Checkpoint::open(&paths, command, files.command_parts, &fresh, files.splits)?;
         match (&saved, files.next_run) {
             (Some(earlier), NextRun::StartsOver) => {
                 let latest = &earlier.recent.as_ref().unwrap_or(&earlier.synced).progress;

@@ -32,6 +32,10 @@ pub struct RunFiles {
     pub inputs: Vec<PathBuf>,
     /// Under `--resume`, the command's fingerprint.
     pub resume: Option<[u8; 32]>,
+    /// Short hashes of the command's requests, and of all that decides a record's content. They tell
+    /// which part of a command has changed.
+    pub command_parts: [u8; 8],
+    pub lead: Option<Lead>,
     /// What each output starts with, the main one first.
     pub headers: Vec<Vec<u8>>,
     /// For each output, its format if it is a table that is made from any records.
@@ -40,6 +44,24 @@ pub struct RunFiles {
     /// How many steps have `--split`.
     pub splits: usize,
     pub next_run: NextRun,
+}
+
+/// What comes before the first record in the file of failed records, so that the command that wrote
+/// the file can read it. Without it, `--encoding` would garble the records, and `--skip-lines` would
+/// drop the first of them. A file with no records stays empty.
+#[derive(Clone, Copy)]
+pub struct Lead {
+    pub output: usize,
+    pub has_bom: bool,
+    pub blank_lines: u64,
+}
+
+impl Lead {
+    pub fn before(self, records: &[u8]) -> Vec<u8> {
+        let bom = if self.has_bom { "\u{feff}" } else { "" };
+        let lines = "\n".repeat(self.blank_lines as usize);
+        [bom.as_bytes(), lines.as_bytes(), records].concat()
+    }
 }
 
 /// What the same command does under `--resume` once its job has finished.

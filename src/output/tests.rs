@@ -103,7 +103,7 @@ fn a_recent_resume_point_counts_only_if_its_output_survived() {
             outputs: vec![extent("a\nc\n"), extent("b\n")],
         };
         let paths = [dir.path().join("out"), dir.path().join("failed")];
-        let (checkpoint, _) = Checkpoint::open(&paths, COMMAND, &recent, 0).unwrap();
+        let (checkpoint, _) = Checkpoint::open(&paths, COMMAND, [0; 8], &recent, 0).unwrap();
         checkpoint.write_point(PointLine::Recent, &recent).unwrap();
         drop(checkpoint);
         fs::write(dir.path().join("out"), on_disk).unwrap();

@@ -26,10 +26,11 @@ use self::outputs::EncoderChoice;
 use self::table::TableUse;
 use crate::cache::RecentMarks;
 use crate::digest;
+use crate::fetch::Endpoint;
 use crate::host::Allowance;
 use crate::input::{Columns, Decoder, Header, InputSettings, LineMatcher, RowDecoder};
 use crate::operation::{Matches, Workspace};
-use crate::output::{Encoder, NextRun, RunFiles, checkpoint_path, mark_log_path};
+use crate::output::{Encoder, Lead, NextRun, RunFiles, checkpoint_path, mark_log_path};
 use crate::report::Verbosity;
 use crate::resolve::{AnswerTable, RECEIPTS_MEMBER};
 use crate::secret::{Role, Secrets};
@@ -196,7 +197,7 @@ impl Plan {
             cache_hits: vec![0; steps],
             matches: Matches::new(self.program.operations.len()),
             operation: 0,
-            marks: RecentMarks::new(uuid_seed),
+            marks: RecentMarks::new(uuid_seed, self.cache.is_some()),
         }
     }
 
@@ -238,6 +239,28 @@ impl Plan {
         hex::encode(digest::short(&digest::of(
             secrets.map(str::as_bytes).chain([&salt[..]]),
         )))
+    }
+
+    /// See [`RunFiles::command_parts`].
+    fn command_parts(&self) -> [u8; 8] {
+        let describe = |endpoint: &Endpoint| {
+            endpoint.template.describe() + endpoint.origin.as_deref().unwrap_or_default()
+        };
+        let requests = digest::short(&digest::of(self.program.endpoints().map(describe)));
+        let mut parts = [0; 8];
+        parts[..4].copy_from_slice(&requests[..4]);
+        parts[4..].copy_from_slice(&self.content_fingerprint[..4]);
+        parts
+    }
+
+    /// The failed rows of a table need no lead, since their header has the byte order mark and the skipped lines.
+    fn lead_of_failed(&self) -> Option<Lead> {
+        let output = self.failed_output?;
+        (!matches!(self.lines, LineFormat::Table(_))).then(|| Lead {
+            output,
+            has_bom: (self.input.encoding).is_some_and(|encoding| encoding != encoding_rs::UTF_8),
+            blank_lines: self.input.skip_lines,
+        })
     }
 
     /// All the files that the run reads or writes.
@@ -308,6 +331,8 @@ impl Plan {
             others,
             inputs,
             resume: self.resume.then(|| fingerprint.finalize().into()),
+            command_parts: self.command_parts(),
+            lead: self.lead_of_failed(),
             headers: headers.map(<[u8]>::to_vec).collect(),
             exports,
             compressions,

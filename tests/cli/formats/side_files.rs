@@ -175,3 +175,30 @@ fn a_new_title_makes_no_row_a_changed_one() {
             .assert_stdout(format!("{title}\nk,v\n{rows}"));
     }
 }
+
+#[test]
+fn failed_records_feed_back_with_or_without_the_flags_that_read_the_input() {
+    let flags = ["--skip-lines", "2", "--encoding", "latin1"];
+    let [good, bad] = [Server::echo(), Server::always(Reply::status(404))];
+    for failed in ["failed", "failed.gz"] {
+        let dir = Scratch::new();
+        dir.write("in", b"title\nmore\n{\"k\":\"\xe9\"}\n{\"k\":\"b\"}\n");
+        let job = |server: &Server| dir.enrich(&[&server.url("/${.k}"), "--set", "r=.key"]);
+        for limit in ["1", "2"] {
+            job(&bad)
+                .args(&flags)
+                .args(&["in", "-o", "out", "--resume", "--failed", failed])
+                .args(&["--limit", limit])
+                .run()
+                .assert_code(1);
+        }
+        for flags in [&flags[..], &[]] {
+            let output = job(&good)
+                .args(flags)
+                .args(&[failed, "--failed", "none"])
+                .run();
+            output.assert_lines(&[r#"{"k":"é","r":"é"}"#, r#"{"k":"b","r":"b"}"#]);
+            assert_eq!(output.assert_code(0).dir.read("none"), "");
+        }
+    }
+}
