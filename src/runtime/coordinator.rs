@@ -15,6 +15,7 @@ use super::ending::Stop;
 use super::scanners::Scanners;
 use super::signals::{GRACE, LAST_WRITE};
 use super::stored;
+use super::summary::{RECORDS_TO_WARN, Summary};
 use super::workers::{Load, Workers};
 use super::writers::WriterMessage;
 use crate::cache::CacheThread;
@@ -51,6 +52,8 @@ pub struct LoopState {
     /// After a signal, the time at which the run ends even if the writer has not finished.
     give_up_at: Option<Instant>,
     report_at: Option<Instant>,
+    /// How many records had been committed when absent fields were last looked for.
+    records_checked: u64,
     is_closing_outputs: bool,
 }
 
@@ -76,6 +79,7 @@ impl Coordinator {
             } else if let Some(reason) = self.shortage() {
                 self.stop(StopCause::CannotContinue(reason), None);
             }
+            self.warn_of_absent_fields();
             self.report(now);
             // If the workers have just stopped being saturated, the loop ticks again without
             // waiting. The pipeline can now take more input, and no message would come to say so.
@@ -350,6 +354,22 @@ impl Coordinator {
         while self.state.is_closing_outputs && !self.is_late() {
             self.receive(self.state.give_up_at);
         }
+    }
+
+    /// Looks again whenever the records have doubled, since a later step may see only some of them.
+    fn warn_of_absent_fields(&mut self) {
+        let records = &self.pipeline.committer.filling;
+        let count = records.tally.run.records;
+        if count < RECORDS_TO_WARN.max(2 * self.state.records_checked) {
+            return;
+        }
+        self.state.records_checked = count;
+        let summary = Summary {
+            plan: self.context.plan,
+            records,
+            reporter: self.context.reporter,
+        };
+        summary.warn_of_absent_fields(self.pipeline.matches());
     }
 
     /// Tells the reporter how far the run is, and why it waits.

@@ -121,6 +121,20 @@ impl Summary<'_> {
         })
     }
 
+    /// Names the fields that have never been present, while the run goes on. Otherwise a long job or
+    /// a live stream would tell of a misspelt name only at its end.
+    pub fn warn_of_absent_fields(&self, matches: &Matches) {
+        for (one, reason) in self.idle_steps() {
+            if one.count >= RECORDS_TO_WARN {
+                let message = format!("every record so far was skipped: {reason}");
+                self.say_once(one.step, &message);
+            }
+        }
+        for step in self.plan.program.steps {
+            self.advise_on_unmatched(step, matches, false);
+        }
+    }
+
     /// Names the expressions of a step that have never matched, since they may be misspelt.
     fn advise_on_unmatched(&self, step: &'static Step, matches: &Matches, has_ended: bool) {
         let counts = &self.records.tally.steps[step.index];

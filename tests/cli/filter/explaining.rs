@@ -146,6 +146,30 @@ fn a_short_pause_is_told_only_to_someone_who_watches() {
 }
 
 #[test]
+fn a_field_that_has_never_been_present_is_named_after_a_hundred_records() {
+    let server = Server::always(Reply::json(r#"{"name":1}"#));
+    for (path, flags, warning) in [
+        ("/${.pi}", &["-s", "r"][..], "none has a value at .pi"),
+        ("/", &["--when", ".pi > 1"], "reads .pi, which no record"),
+        ("/${.ip}", &["--set", "r=.nmae"], ".nmae never matched"),
+    ] {
+        let mut running = enrich(&[&server.url(path)]).args(flags).spawn();
+        for number in 1..=100 {
+            assert_eq!(running.stderr_so_far(), "", "before record {number}");
+            running.send_line(r#"{"ip":1}"#);
+            running.read_line();
+        }
+        running.wait_for_stderr(warning);
+        running.send("{\"ip\":1}\n".repeat(300));
+        for _ in 0..300 {
+            running.read_line();
+        }
+        assert_eq!(running.stderr_so_far().lines().count(), 1);
+        running.finish();
+    }
+}
+
+#[test]
 fn a_condition_that_never_holds_is_no_news_if_its_fields_are_there() {
     let server = Server::never_called();
     let run = |condition, flags: &[&str]| {
@@ -173,4 +197,21 @@ fn records_inside_an_array_bring_a_hint() {
         .assert_code(1)
         .assert_stderr_has("--records .Records");
     run(r#"{"tags":[{"name":"a"}]}"#).assert_stderr_lacks("--records");
+}
+
+#[test]
+fn a_refused_checkpoint_says_which_part_of_the_command_has_changed() {
+    let server = Server::echo();
+    let dir = Scratch::new();
+    let run = |flags: &[&str]| {
+        dir.enrich(&[&server.url("/${.k}"), "-s", "r", "-o", "out", "--resume"])
+            .args(flags)
+            .lines(&[r#"{"k":1}"#])
+            .run()
+    };
+    run(&[]).assert_code(0);
+    run(&["--query", "a=b"]).assert_refused("in its requests");
+    run(&["--query", "a=b", "--dry-run"]).assert_refused("in its requests");
+    run(&["--when", ".k > 1"]).assert_refused("what it reads, tests or sets");
+    run(&["--failed", "failed"]).assert_refused("in its outputs");
 }
