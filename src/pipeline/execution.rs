@@ -213,7 +213,8 @@ impl Execution {
         }
     }
 
-    /// Ends a record that was fed back and cannot go on. It is written again as it was read.
+    /// Ends a record that was fed back (an earlier run's failure, given as input) and cannot go on. It is written
+    /// again as it was read.
     pub fn refuse(&mut self, failure: Failure, workspace: &mut Workspace) {
         revert(self.plan, &mut self.record.capsule, workspace);
         self.state = State::Ended(self.fail_untouched(self.step(), failure));
@@ -314,7 +315,8 @@ impl Execution {
         self.plan.failed_output.is_some() || self.fed_back.is_some()
     }
 
-    /// Whether the record is fed back, and is at a login that comes before the step where it failed.
+    /// Whether the record is fed back, and is at a login (a step that fetches a credential) that comes before the
+    /// step where it failed.
     fn is_logging_in_again(&self) -> bool {
         let fed_back = self.fed_back.as_ref();
         fed_back.is_some_and(|fed_back| !fed_back.snapshots.is_empty())

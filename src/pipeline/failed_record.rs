@@ -1,4 +1,5 @@
-//! Prepares a record that has failed to be written, so that it can be fed back in.
+//! Prepares a record that has failed to be written, so that it can be fed back in as the input of a
+//! later run.
 
 use super::carried::Carried;
 use super::decoding::revert;

@@ -1,4 +1,4 @@
-//! The records whose downloads the saver is putting in their places.
+//! The records whose downloads the saver thread is putting in their places.
 
 use super::execution::{Execution, State};
 use super::message::Command;
@@ -52,8 +52,9 @@ impl Saves {
         match result {
             Ok(()) => execution.state = State::CanProceed,
             Err(SaveError::Failed(failure)) => execution.proceed_with_failure(failure, workspace),
-            // A download can be lost only if it was shared with another record, and only lookups
-            // are shared. So it is safe to run the step again and repeat the request.
+            // A download can be lost only if it was shared with another record, and only requests
+            // that may be repeated are shared. So it is safe to run the step again and repeat the
+            // request.
             Err(SaveError::Lost) => execution.restart_step(workspace),
         }
     }

@@ -1,5 +1,5 @@
-//! Splits the records in the window: where in its list each begins, when its next page is asked
-//! for, and how many items `--limit` still allows.
+//! Splits the records in the window (those between reading and writing): where in its list each begins,
+//! when its next page is asked for, and how many items `--limit` still allows.
 
 use super::earlier::EarlierRuns;
 use super::entries::EntryBuilder;
@@ -59,7 +59,8 @@ impl Splitter {
         let is_listing = listing_start.is_some();
         let fed_back = execution.fed_back.as_ref();
         let carried = match fed_back.and_then(|fed_back| fed_back.progress_at(step.index)) {
-            // A listing starts from its mark, which knows the items that have been written.
+            // A listing, which is one reading of a list under `--since`, starts from its mark in the cache
+            // file. The mark knows the items that have been written.
             _ if is_listing => None,
             Some(SplitProgress::CutShort(at)) => Some(at.clone()),
             Some(_) => return end_with_all_items(execution),
