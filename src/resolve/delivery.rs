@@ -15,7 +15,7 @@ const FAILURE_TTL: Duration = Duration::from_secs(600);
 /// The same, for a failure of a kind that is retried, and so may soon be over.
 const PASSING_FAILURE_TTL: Duration = Duration::from_secs(5);
 
-/// The outcomes that one hop of a job has brought.
+/// The outcomes that one hop (HTTP request) of a job has brought.
 pub struct Completion {
     pub step: usize,
     /// False if the job goes on, to ask again for some values of its batch.
@@ -32,7 +32,7 @@ pub struct Delivery {
     /// The whole answer, if memory must keep it for another step to read, or for revalidation.
     pub answer: Option<Arc<Answer>>,
     pub ttl: Duration,
-    /// The journal entry, if the request is a side effect that reached its server.
+    /// What a resumed run replays, if the request may not be repeated and has reached its server.
     pub receipt: Option<Box<JournalEntry>>,
 }
 

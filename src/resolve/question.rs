@@ -47,7 +47,8 @@ pub struct Reuse {
     /// Whether memory holds whole answers, for another step or for revalidation.
     pub keeps_answers: bool,
     pub uses_cache_file: bool,
-    /// A write may make an answer untrue at any moment, so the scanners get no copy of it.
+    /// A write may make an answer untrue at any moment, so the threads that scan the input get no
+    /// copy of it.
     pub is_changed_by_writes: bool,
     /// `--cache-scope`, or nothing.
     pub scope: String,
@@ -56,7 +57,8 @@ pub struct Reuse {
     pub memory_prefix: SipHasher13,
     pub file_prefix: [u8; 16],
     pub receipt_prefix: [u8; 16],
-    /// Whether the step's side effects get receipts, so that a later run can replay them.
+    /// Whether the answers to the step's side effects (requests that may not be repeated) are kept
+    /// as receipts, so that a later run can replay them.
     pub keeps_receipts: bool,
     /// A value that is equal for steps with the same timeouts and retries. Only such steps share a
     /// failure, since another step might have succeeded with the same request.
@@ -196,8 +198,9 @@ impl Question {
         self.endpoint.rules.is_secret = true;
     }
 
-    /// Makes the step the lookup of an upsert. Its answers decide what is written, so they must be
-    /// from this run and from this step, whose writes are known.
+    /// Makes the step the lookup of an upsert, such as "create it unless it exists". Its answers
+    /// decide what is written, so they must be from this run and from this step, whose writes are
+    /// known.
     pub fn become_upsert_lookup(&mut self) {
         let step = self.step();
         let reuse = &mut self.reuse;

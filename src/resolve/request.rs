@@ -23,7 +23,8 @@ pub struct RecordRequest {
     pub awaited: Option<RequestId>,
 }
 
-/// Identifies one side effect of a record, so that a later run can find its receipt.
+/// Identifies one side effect (a request that may not be repeated) of a record, so that a later run
+/// can find its receipt, which holds what the request got.
 #[derive(Clone)]
 pub struct SideEffectId {
     /// A hash of the request, less its credentials.
@@ -71,7 +72,7 @@ pub type JobQueue = VecDeque<Box<Job>>;
 
 /// A request that memory could not answer, on its way to the cache file or into a job.
 pub struct NewRequest {
-    /// The position in the window of the first record that asked.
+    /// The position, among the records in progress, of the first record that asked.
     pub order: u64,
     pub request: JobRequest<Requester>,
 }

@@ -1,5 +1,5 @@
-//! What a worker does with one hop: sends it, counts its cost, and passes its answers to the
-//! coordinator.
+//! What a worker does with one hop, which is one HTTP request of a job: sends it, counts its cost,
+//! and passes its answers to the coordinator.
 
 use std::sync::Mutex;
 
@@ -24,8 +24,9 @@ pub struct HopRunner<'a> {
     pub context: &'static RunContext,
     /// The step's rate limits whose counts are kept in the cache file.
     pub stored_rates: &'a [Rate],
-    /// Takes one more request from the allowance, and says whether there was one. A hop needs this
-    /// if it sends several requests, since only the first was taken when the hop was admitted.
+    /// Takes one more request from what the run may spend, and says whether there was one. A hop
+    /// needs this if it sends several requests, since only the first was taken when the hop was
+    /// admitted.
     pub take_another: &'a (dyn Fn() -> bool + Sync),
 }
 
