@@ -125,7 +125,7 @@ impl Model<'_> {
                     record.whole_in_round = record.whole_in_round.max(record.round);
                     record.round = reached_in;
                 }
-                record.misses.retain(|miss| !step.tested.contains(miss));
+                record.make_up_for_tested_misses(step);
                 if let Some(target) = target {
                     record.set(target, answer);
                 }
@@ -133,7 +133,7 @@ impl Model<'_> {
             Action::Upsert => {
                 // One PATCH and one POST may be in flight.
                 self.write(&mut record, step, &key, 2);
-                record.misses.retain(|miss| !step.tested.contains(miss));
+                record.make_up_for_tested_misses(step);
             }
             Action::SplitAnswer {
                 paging,
@@ -145,6 +145,7 @@ impl Model<'_> {
                         let mut item = record.for_item();
                         if *replaces_record {
                             item.data = data;
+                            item.make_up_for_tested_misses(step);
                         } else {
                             item.data[format!("i{number}")] = data["id"].clone();
                         }
@@ -238,6 +239,11 @@ impl Record {
             whole_in_round: 0,
             ..self.clone()
         }
+    }
+
+    /// A miss was expected if it has led to a write, or to a request that replaces the record.
+    fn make_up_for_tested_misses(&mut self, step: &Step) {
+        self.misses.retain(|miss| !step.tested.contains(miss));
     }
 
     fn written(self) -> (usize, Value) {

@@ -271,6 +271,10 @@ impl State {
                 Some(_) => (WriteResult::NotDone, 409),
                 None => (WriteResult::Done, 201),
             };
+            if is_lost {
+                // A service that has acted on an idempotency key never throttles its repeat.
+                self.was_busy.entry((call.step, key.clone())).or_default();
+            }
             self.note(call, value, result);
             results.push(json!({"status": status, "digit": self.world.digit(call.step, &key)}));
         }
