@@ -8,7 +8,7 @@ use super::asker::Asker;
 use super::claims::{Claims, LONGEST_WAIT};
 use super::earlier::{EarlierRuns, repeat_warning};
 use super::entries::EntryBuilder;
-use super::execution::State;
+use super::execution::{Execution, State};
 use super::items::end_split;
 use super::kept_lookups::{self, KeptLookups};
 use super::listings::{self, ListingStarts};
@@ -237,10 +237,12 @@ impl Driver {
         if execution.step().question().has_side_effects() {
             self.lookups.note_writing(execution, false);
             let warning = self.earlier.replay(execution, workspace);
-            let record = &mut execution.record;
-            if record.once_key().is_some_and(|once| once.was_done)
-                && record.answers.has_unanswered()
-            {
+            let is_skipped = follows_failed_lookup(execution)
+                || execution
+                    .record
+                    .once_key()
+                    .is_some_and(|once| once.was_done);
+            if is_skipped && execution.record.answers.has_unanswered() {
                 execution.skip_step(workspace);
                 return self.window.reweigh(position);
             }
@@ -313,7 +315,7 @@ impl Driver {
         }
         if lock.has_written {
             for key in &lock.keys {
-                self.asker.resolver.forget(key);
+                self.asker.resolver.forget(key, lock.step.question());
             }
         }
         self.locks.release(lock, &mut self.window);
@@ -402,4 +404,13 @@ impl Driver {
         self.advance(position, now);
         self.push(next_stage, entries, now);
     }
+}
+
+/// Whether the record is inside an upsert whose lookup has failed, under `ignore_errors`. The conditions
+/// would take that for "not found", and the write would create what may exist. A 404 or 410 does say so.
+fn follows_failed_lookup(execution: &Execution) -> bool {
+    execution.failures.iter().any(|failed| {
+        execution.plan.program.steps[failed.step].last_upsert_write >= Some(execution.step().index)
+            && !matches!(failed.failure.status, Some(404 | 410))
+    })
 }

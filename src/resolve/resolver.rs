@@ -353,9 +353,10 @@ impl Resolver {
         }
     }
 
-    /// Drops the answer to a lookup, since a write may have made it untrue.
-    pub fn forget(&mut self, key: &MemoryKey) {
+    /// Drops the answer to a lookup, or its failure, since a write may have made it untrue.
+    pub fn forget(&mut self, key: &MemoryKey, question: &Question) {
         self.memory.remove(key);
+        self.memory.remove(&failure_key(*key, question));
     }
 
     /// The waiter that a request was made for. The request is ranked by the position of its record.

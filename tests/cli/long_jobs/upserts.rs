@@ -169,6 +169,36 @@ fn records_take_turns_though_each_login_gives_another_token() {
 }
 
 #[test]
+fn nothing_is_created_for_want_of_an_answer_though_errors_are_ignored() {
+    for job in [UPSERT, CREATE_IF_NEW] {
+        let contacts = Contacts::with(job, 1, |request, act| match &*request.method {
+            "GET" => Reply::status(400),
+            _ => act(),
+        });
+        contacts.input(["a", "a"]);
+        let output = contacts.command(&["in", "--ignore-errors"]).run();
+        assert_eq!(output.assert_code(0).lines().len(), 2);
+        assert_eq!(contacts.count("POST"), 0);
+    }
+}
+
+#[test]
+fn an_ignored_404_is_forgotten_once_it_has_led_to_a_write() {
+    let is_first = AtomicBool::new(true);
+    let contacts = Contacts::with(UPSERT, 1, move |_, act| {
+        if is_first.swap(false, SeqCst) {
+            Reply::status(404)
+        } else {
+            act()
+        }
+    });
+    contacts.input(["a", "a"]);
+    let output = contacts.command(&["in", "--ignore-errors"]).run();
+    output.assert_code(0);
+    assert_eq!(contacts.rows(), ["a 1"]);
+}
+
+#[test]
 fn a_step_that_drops_known_records_is_a_condition_too() {
     let contacts = Contacts::new(CREATE_IF_NEW, 4);
     contacts.input(["a", "a", "b", "a", "b", "a"]);
