@@ -308,6 +308,29 @@ impl Driver {
         self.window.reweigh(position);
     }
 
+    /// Gives back the claims of the records that a stop has left in the window. This must be called only
+    /// if no request is in flight, since a later run names the records whose claims were left behind.
+    pub fn end_claims(&mut self, now: Instant) {
+        let window = &mut self.window;
+        for stage in 0..=window.last_stage() {
+            for position in window.oldest_in(stage)..window.end_of(stage) {
+                if window
+                    .get(position)
+                    .and_then(WindowEntry::execution)
+                    .is_none()
+                {
+                    continue;
+                }
+                for lock in &mut window.execution(position).record.locks {
+                    if let Some(once) = &mut lock.once {
+                        self.claims.end(lock.step, once, now);
+                        once.is_claimed = false;
+                    }
+                }
+            }
+        }
+    }
+
     /// Gives the keys of a lock to the records that wait for them.
     pub fn release(&mut self, lock: &Lock, now: Instant) {
         if let Some(once) = &lock.once {

@@ -298,6 +298,11 @@ impl Pipeline {
         self.wake_at = None;
     }
 
+    /// See [`Driver::end_claims`].
+    pub fn end_claims(&mut self, now: Instant) {
+        self.driver.end_claims(now);
+    }
+
     pub fn window(&self) -> &Window {
         &self.driver.window
     }

@@ -70,7 +70,11 @@ impl Coordinator {
                 // The run must be seen settled twice in a row. The parts of `is_settled` are read
                 // at different moments, so one look could miss an answer that is passing between
                 // threads.
-                if is_settled && was_settled || now >= stop.deadline {
+                if is_settled && was_settled {
+                    self.pipeline.end_claims(now);
+                    break;
+                }
+                if now >= stop.deadline {
                     break;
                 }
                 was_settled = is_settled;

@@ -335,6 +335,19 @@ fn an_edited_record_gets_the_answer_to_its_own_write_and_sends_no_other() {
 }
 
 #[test]
+fn a_value_that_a_stopped_run_did_not_send_is_not_named() {
+    let (server, dir) = (Server::always(ok()), Scratch::new());
+    let command = || {
+        let command = alert(&dir, &server.url("/")).args(&CACHE);
+        command.args(&["-j", "4"]).stdin(input("abcd"))
+    };
+    let stopped = command().args(&["--max-requests", "1"]).run();
+    stopped.assert_code(3);
+    command().run().assert_code(0).assert_stderr_empty();
+    assert_eq!(server.count(), 4);
+}
+
+#[test]
 fn a_resumed_record_gets_the_answer_to_its_own_write() {
     let is_held = Mutex::new(true);
     let server = Server::start(move |request| {
