@@ -1,5 +1,7 @@
 //! Moves the records in the window forward: starts whatever a record's operation waits for, and
-//! runs its next operations once that has come.
+//! runs its next operations once that has come. The window holds the records between reading and
+//! writing, each at a numbered position. It has a queue for each stage: the steps up to a split, or
+//! those after the last split.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Instant;
@@ -133,9 +135,9 @@ impl Driver {
                 }
                 break;
             }
-            // A record waits here if its mark has not been read yet, or if its next operation
-            // belongs to a later stage. In that case it goes on when `feed` has moved it to that
-            // stage's queue.
+            // A record waits here if its mark (what the cache file remembers of it) has not been read
+            // yet, or if its next operation belongs to a later stage. In that case it goes on when
+            // `feed` has moved it to that stage's queue.
             if execution.awaits_mark() || execution.stage() != stage {
                 return;
             }
@@ -187,8 +189,8 @@ impl Driver {
     }
 
     /// Moves on the records that were waiting for memory, for room in the next stage, for a lock or
-    /// for their turn. Says whether any moved. `may_feed` allows records and items to pass
-    /// from one stage to the next.
+    /// for their turn in input order. Says whether any moved. `may_feed` allows records and items to
+    /// pass from one stage to the next.
     pub fn catch_up(&mut self, may_feed: bool, now: Instant) -> bool {
         let mut has_moved = false;
         while let Some(&position) = self.deferred.first()
