@@ -126,6 +126,14 @@ impl<'a> Access<'a> {
         self
     }
 
+    /// Whether the operation reads `.`, which for a line of text is that line.
+    pub fn reads_whole_record(&self) -> bool {
+        let is_whole = |read: &Read| read.path.is_whole() && !read.path.in_metadata();
+        self.reads
+            .iter()
+            .any(|read| is_whole(read) && !matches!(read.need, Need::Line))
+    }
+
     fn note_input(&mut self, expr: &Expr) {
         if expr.takes_text() {
             self.takes_text = true;

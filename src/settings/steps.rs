@@ -18,8 +18,8 @@ use crate::capsule::json;
 use crate::expr::{Draft, Expr, Jq, Path, Position, Side};
 use crate::host::Origin;
 use crate::operation::{
-    CopyValue, Delete, Digest, DropRecord, Identify, Insert, Inserted, Operation, ReadArray,
-    Replace, Route, RunJq, Set, Split, Step, TakeAnswers, Test, Wrap,
+    Access, CopyValue, Delete, Digest, DropRecord, Identify, Insert, Inserted, Operation,
+    ReadArray, Replace, Route, RunJq, Set, Split, Step, TakeAnswers, Test, Wrap,
 };
 use crate::plan::CompiledStep;
 use crate::secret::Vault;
@@ -156,8 +156,11 @@ impl<'a> StepCompiler<'a> {
         let sets_fields = accesses.iter().any(|access| access.sets_fields());
         if sets_fields && !accesses.iter().any(|access| access.reads_fields) && step.kind != "copy"
         {
-            // jq must see the line itself, so the line is wrapped only after jq has read it.
-            let last_reader = accesses.iter().rposition(|access| access.takes_text);
+            // jq and the request must see the line itself, so it is wrapped only after they have read it.
+            let ask = accesses.iter().position(|access| access.asks).unwrap_or(0);
+            let last_reader = accesses[..ask].iter().rposition(Access::reads_whole_record);
+            let last_reader =
+                last_reader.max(accesses.iter().rposition(|access| access.takes_text));
             operations.insert(last_reader.map_or(0, |index| index + 1), Box::new(Wrap));
         }
         self.steps.push(CompiledStep { step, operations });

@@ -85,3 +85,26 @@ fn under_match_a_stray_byte_does_not_cost_the_line() {
         .assert_code(0)
         .assert_stdout(b"{\"data\":\"1.2.3.4 caf\xe9\",\"ip\":\"1.2.3.4\",\"r\":\"1.2.3.4\"}\n");
 }
+
+#[test]
+fn a_request_for_the_whole_line_is_the_same_whether_or_not_the_answer_is_set() {
+    for flags in [
+        &["--query", "q=${.}"][..],
+        &["--query", "q=${.|lower}"],
+        &["--query", "q=${data}", "-k", "."],
+        &["--json", "${.}"],
+        &["--body-key", "."],
+    ] {
+        let server = Server::always(Reply::json("1"));
+        let command = || enrich(&[&server.url("/")]).args(flags).lines(&["x"]);
+        command().run().assert_code(0);
+        let output = command().args(&["-s", "r"]).run();
+        output
+            .assert_code(0)
+            .assert_lines(&[r#"{"data":"x","r":1}"#]);
+        let [plain, set] = &server.requests()[..] else {
+            panic!("{flags:?}: not two requests");
+        };
+        assert_eq!((&plain.target, plain.text()), (&set.target, set.text()));
+    }
+}
