@@ -17,7 +17,7 @@ use super::request::BatchValues;
 use crate::capsule::{Outline, Shape, json};
 use crate::expr::{Expr, Variables};
 use crate::failure::{Failure, Kind};
-use crate::response::{Answer, Meaning, NODE_TYPE, Response, excerpt, reports_error};
+use crate::response::{Answer, Meaning, NODE_TYPE, Response, reports_error};
 
 /// What a response has for one item of its batch.
 pub enum Share {
@@ -68,7 +68,7 @@ impl Batching {
             return Ok(for_all(&head));
         };
         let failure = |cause: &str| {
-            let cause = format!("{cause}: {}", excerpt(&page.body, endpoint.rules.secrets));
+            let cause = format!("{cause}: {}", endpoint.rules.quote(&page.body));
             Failure::new(Kind::Batch, cause).with_status(page.status)
         };
         if matches!(correlation, Correlation::All) && self.results.is_none() {

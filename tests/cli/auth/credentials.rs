@@ -96,6 +96,23 @@ fn the_answer_of_a_login_step_is_never_stored_or_shown() {
 }
 
 #[test]
+fn a_batch_of_logins_whose_results_cannot_be_matched_is_not_quoted() {
+    let login = Server::always(Reply::json(json!({"sessions": [TOKEN, TOKEN]})));
+    let job = json!({"steps": [
+        {"url": login.url("/?users=${batch}"), "key": "user", "batch": 2, "batch_match": "position", "set_key": "token"},
+        {"url": login.url("/api"), "bearer": "${.token}", "set_key": "r"},
+    ]});
+    let dir = Scratch::new();
+    dir.write("job.json", job.to_string());
+    dir.enrich(&["--config", "job.json"])
+        .lines(&[r#"{"user":"a"}"#, r#"{"user":"b"}"#])
+        .run()
+        .assert_code(1)
+        .assert_stderr_has("the results are not an array")
+        .assert_nowhere(TOKEN);
+}
+
+#[test]
 fn a_secret_that_is_no_credential_keeps_answers_and_jobs_apart() {
     let (dir, server) = (
         Scratch::new(),
