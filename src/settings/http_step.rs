@@ -48,13 +48,12 @@ pub fn compile(
     let file_name = file_name.map(leak);
     let batch_item = batch_item(options, &template, vault)?.map(leak);
     let mut question = question::build(template, side_effects, selection, staging, context, vault)?;
-    let of_item = batch_item.into_iter().flat_map(Template::placeholders);
-    let has_uuid = question
-        .endpoint
-        .template
-        .placeholders()
-        .chain(of_item)
-        .any(|used| matches!(used.source, Source::Uuid));
+    let prepare = Prepare {
+        batch_item,
+        requires_key: false,
+    };
+    let is_uuid = |used: &Placeholder| matches!(used.source, Source::Uuid);
+    let has_uuid = prepare.placeholders(&question).any(is_uuid);
     question.has_uuid = has_uuid;
     if let Some(key) = context.key {
         let key = if options.choice.each {
@@ -64,9 +63,6 @@ pub fn compile(
         };
         step.key = Some(Expr::parse(key, Side::Record, vault).context("--key")?);
     }
-    step.error_key = target(&options.outcome.error_key).context("--error-key")?;
-    step.ignore_errors |= options.outcome.ignore_errors;
-    step.is_raw = options.answer.raw;
     step.replaces_record = matches!(effect, Effect::Replace { .. });
 
     let mut operations = Operations::new();
@@ -89,7 +85,7 @@ pub fn compile(
     if options.answer.merge.is_some() {
         operations.push(Box::new(RequireObject));
     }
-    prepare(&question, batch_item, file_name, context, &mut operations)?;
+    add_requests(&question, prepare, file_name, context, &mut operations)?;
     if let targets @ [_, others @ ..] = effect.targets() {
         let may_stay_half_set = !others.is_empty() && (step.ignore_errors || step.index > 0);
         // The check is usually skipped when the answer is at hand, because setting the targets then
@@ -103,8 +99,8 @@ pub fn compile(
         }));
     }
     let since = since::build(&question.endpoint, context, vault)?;
-    ask(&question, since, context, &mut operations);
-    use_answers(&question, &effect, file_name, context, &mut operations);
+    add_asking(&question, since, context, &mut operations);
+    add_uses(&question, &effect, file_name, context, &mut operations);
     step.question = Some(question);
     Ok(operations)
 }
@@ -133,73 +129,46 @@ fn check_needed_options(options: &HttpOptions) -> Result<()> {
         network,
         ..
     } = options;
-    let has_token_url = auth.oauth2_token_url.is_some();
-    let pairs = [
-        (
-            "--batch-item",
-            bulk.batch_item.is_some(),
-            "--batch",
-            bulk.batch.is_some(),
-        ),
-        (
-            "--batch-results",
-            bulk.batch_results.is_some(),
-            "--batch",
-            bulk.batch.is_some(),
-        ),
-        (
-            "--batch-match",
-            bulk.batch_match.is_some(),
-            "--batch",
-            bulk.batch.is_some(),
-        ),
-        (
-            "--cert-key",
-            network.cert_key.is_some(),
-            "--cert",
-            network.cert.is_some(),
-        ),
-        (
-            "--oauth2-token-url",
-            has_token_url,
-            "--oauth2-client or --oauth2-param",
+    if bulk.batch.is_none() {
+        ensure!(bulk.batch_item.is_none(), "--batch-item needs --batch");
+        ensure!(
+            bulk.batch_results.is_none(),
+            "--batch-results needs --batch"
+        );
+        ensure!(bulk.batch_match.is_none(), "--batch-match needs --batch");
+    }
+    if network.cert.is_none() {
+        ensure!(network.cert_key.is_none(), "--cert-key needs --cert");
+    }
+    if auth.oauth2_token_url.is_some() {
+        ensure!(
             auth.oauth2_client.is_some() || !auth.oauth2_param.is_empty(),
-        ),
-        (
-            "--oauth2-client",
-            auth.oauth2_client.is_some(),
-            "--oauth2-token-url",
-            has_token_url,
-        ),
-        (
-            "--oauth2-scope",
-            auth.oauth2_scope.is_some(),
-            "--oauth2-token-url",
-            has_token_url,
-        ),
-        (
-            "--oauth2-param",
-            !auth.oauth2_param.is_empty(),
-            "--oauth2-token-url",
-            has_token_url,
-        ),
-        (
-            "--overwrite",
-            answer.overwrite,
-            "--save",
-            answer.save.is_some(),
-        ),
-    ];
-    for (flag, is_given, needed, has_needed) in pairs {
-        ensure!(!is_given || has_needed, "{flag} needs {needed}");
+            "--oauth2-token-url needs --oauth2-client or --oauth2-param"
+        );
+    } else {
+        ensure!(
+            auth.oauth2_client.is_none(),
+            "--oauth2-client needs --oauth2-token-url"
+        );
+        ensure!(
+            auth.oauth2_scope.is_none(),
+            "--oauth2-scope needs --oauth2-token-url"
+        );
+        ensure!(
+            auth.oauth2_param.is_empty(),
+            "--oauth2-param needs --oauth2-token-url"
+        );
+    }
+    if answer.save.is_none() {
+        ensure!(!answer.overwrite, "--overwrite needs --save");
     }
     Ok(())
 }
 
 /// Adds the operations that make the record's requests.
-fn prepare(
+fn add_requests(
     question: &Question,
-    batch_item: Option<&'static Template>,
+    mut prepare: Prepare,
     file_name: Option<&'static Template>,
     context: &StepContext,
     operations: &mut Operations,
@@ -207,10 +176,6 @@ fn prepare(
     let choice = &context.options.choice;
     let input = &context.cli.input;
     let template = &question.endpoint.template;
-    let mut prepare = Prepare {
-        batch_item,
-        requires_key: false,
-    };
     let requested = Vec::from_iter(prepare.placeholders(question));
     let in_file_name = file_name.into_iter().flat_map(Template::placeholders);
     let uses_data = requested
@@ -252,7 +217,7 @@ fn prepare(
 }
 
 /// Adds the operations that wait for the answers, and take them in.
-fn ask(
+fn add_asking(
     question: &Question,
     since: Option<&'static SinceRule>,
     context: &StepContext,
@@ -289,7 +254,7 @@ fn ask(
 }
 
 /// Adds the operations that save the answers to files and put them in the record.
-fn use_answers(
+fn add_uses(
     question: &Question,
     effect: &Effect,
     file_name: Option<&'static Template>,

@@ -131,10 +131,7 @@ pub fn check_cache_use(cache: &CacheOptions, program: &Program) -> Result<()> {
     if cache.cache.is_none() || has_other_use {
         return Ok(());
     }
-    let mut questions = program
-        .steps
-        .iter()
-        .filter_map(|step| step.question.as_ref());
+    let mut questions = program.questions();
     ensure!(
         questions.all(|one| one.reuse.ttl.is_some() || !can_be_cached(&one.endpoint)),
         "--cache needs --cache-ttl, such as 7d, for each lookup; or else --offline, --changed-only, --since or --once"

@@ -13,7 +13,7 @@ pub struct StepKind {
     /// The name of the member that makes a step one of this kind.
     pub name: &'static str,
     pub help: &'static str,
-    pub takes_set_key: bool,
+    takes_set_key: bool,
 }
 
 pub const KINDS: [StepKind; 8] = [
