@@ -1,5 +1,14 @@
 //! Reads the lists and parameters in an HTTP header's value (RFC 9110, section 5.6).
 
+use http::{HeaderMap, HeaderName};
+
+/// All the values of a header as one list, or `None` if the header is missing.
+pub fn joined(headers: &HeaderMap, name: &HeaderName) -> Option<String> {
+    let values = headers.get_all(name).iter();
+    let values = Vec::from_iter(values.map(|value| String::from_utf8_lossy(value.as_bytes())));
+    (!values.is_empty()).then(|| values.join(", "))
+}
+
 /// Splits at a separator that stands outside quotes and angle brackets. The items are trimmed, and
 /// empty ones are left out.
 pub fn split_list(text: &str, separator: char) -> impl Iterator<Item = &str> {

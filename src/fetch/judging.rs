@@ -63,20 +63,8 @@ impl<R: Clone> Job<R> {
         };
         let (failure, has_error) = match verdict {
             Verdict::Answer { has_error: false } | Verdict::Miss => return Ok(false),
-            Verdict::NotReady(failure) => {
-                return Err(AttemptError::new(
-                    failure,
-                    Health::Pending,
-                    RetryDecision::Retry,
-                ));
-            }
-            Verdict::Throttled(failure) => {
-                return Err(AttemptError::new(
-                    failure,
-                    Health::Throttled,
-                    RetryDecision::Retry,
-                ));
-            }
+            Verdict::NotReady(failure) => return Err(AttemptError::pending(failure)),
+            Verdict::Throttled(failure) => return Err(AttemptError::throttled(failure)),
             Verdict::Failed(mut failure) => {
                 let is_counted =
                     (endpoint.paging.as_ref()).is_some_and(|pages| pages.next.is_none());

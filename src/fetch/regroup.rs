@@ -9,7 +9,6 @@ use super::job::{Job, UnderWay};
 use super::request::{BatchValues, JobRequest, batch_values};
 use super::retry::{AttemptError, RetryDecision};
 use crate::failure::{Failure, Kind};
-use crate::host::Health;
 use crate::response::{Answer, Meaning, Part, Response, Verdict, error_member};
 use crate::threads::lock;
 
@@ -49,11 +48,7 @@ impl<R: Clone> Job<R> {
         if (shares.is_err() || left_out == items.len())
             && let Verdict::Throttled(failure) = endpoint.rules.judge(page, self.asked(under_way))
         {
-            return Err(AttemptError::new(
-                failure,
-                Health::Throttled,
-                RetryDecision::Retry,
-            ));
+            return Err(AttemptError::throttled(failure));
         }
         let shares = shares.map_err(|failure| self.without_results(failure, &answer))?;
         let lacks_result = |share: &Share| {
@@ -194,7 +189,7 @@ impl<R: Clone> Job<R> {
     fn without_results(&self, failure: Failure, answer: &Answer) -> AttemptError {
         let page: &Response = &answer.pages[0];
         if let Some(failure) = self.endpoint.rules.not_ready(page) {
-            return AttemptError::new(failure, Health::Pending, RetryDecision::Retry);
+            return AttemptError::pending(failure);
         }
         AttemptError {
             acted: !answer.has_error,

@@ -56,6 +56,16 @@ impl AttemptError {
         Self::new(failure, Health::Rejected, decision)
     }
 
+    /// The service says that it is asked too much.
+    pub fn throttled(failure: Failure) -> Self {
+        Self::new(failure, Health::Throttled, RetryDecision::Retry)
+    }
+
+    /// The answer is still being made, and is polled for.
+    pub fn pending(failure: Failure) -> Self {
+        Self::new(failure, Health::Pending, RetryDecision::Retry)
+    }
+
     /// Classifies a response that has failed, and was not throttled.
     pub fn of_response(
         mut failure: Failure,

@@ -34,6 +34,7 @@ use crate::expr::{
     Expr, FillError, LateValues, Placeholder, Rendering, Scope, Secrecy, Template, Values,
 };
 use crate::failure::{Failure, Kind};
+use crate::header;
 use crate::secret::{MASK, Renewables, Role, Secret, Secrets, Vault};
 
 /// The most bytes of a URL that a message shows.
@@ -301,14 +302,8 @@ impl RequestTemplate {
     pub fn preview(&self, request: &Request) -> serde_json::Value {
         let mut headers = serde_json::Map::new();
         for name in request.headers.keys() {
-            let values = request.headers.get_all(name).iter();
-            let values: Vec<_> = values
-                .map(|value| String::from_utf8_lossy(value.as_bytes()))
-                .collect();
-            headers.insert(
-                self.headers.spelling(name).to_owned(),
-                values.join(", ").into(),
-            );
+            let value = header::joined(&request.headers, name);
+            headers.insert(self.headers.spelling(name).to_owned(), value.into());
         }
         if let Some(shown) = request.shown_authorization() {
             headers.insert("Authorization".into(), shown.into());

@@ -68,10 +68,14 @@ impl Answer {
         }
     }
 
+    /// The size of the bodies that are in memory.
+    pub fn body_bytes(&self) -> usize {
+        self.pages.iter().map(|page| page.body.len()).sum()
+    }
+
     /// Whether selecting from the answer may take long, or needs the disk.
     pub fn is_large(&self) -> bool {
-        let bytes: usize = self.pages.iter().map(|page| page.body.len()).sum();
-        self.file.is_some() || bytes as u64 >= LARGE_BODY
+        self.file.is_some() || self.body_bytes() as u64 >= LARGE_BODY
     }
 
     /// Roughly how many bytes of memory the answer holds.

@@ -11,6 +11,7 @@ use super::facts::{filename, media_type, next_link};
 use crate::capsule::json;
 use crate::expr::{Expr, MemberNames, Side, XPath};
 use crate::failure::Failure;
+use crate::header;
 use crate::secret::Vault;
 
 pub struct ResponseSource {
@@ -236,11 +237,7 @@ impl ResponseSource {
                 SourceKind::Constant(json) => Some(json.clone()),
                 SourceKind::Status => Some(page.status.to_string().into()),
                 SourceKind::Header(name) => {
-                    let values = page.headers.get_all(name).iter();
-                    let values: Vec<_> = values
-                        .map(|value| String::from_utf8_lossy(value.as_bytes()))
-                        .collect();
-                    (!values.is_empty()).then(|| string(&values.join(", ")))
+                    header::joined(&page.headers, name).as_deref().map(string)
                 }
                 SourceKind::Mime => media_type(&page.headers).as_deref().map(string),
                 SourceKind::Url => Some(string(&page.url)),

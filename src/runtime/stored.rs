@@ -27,12 +27,10 @@ pub fn look_up(file: &mut CacheFile, requests: Vec<NewRequest>, freshness: Fresh
             findings.misses.push((request, false));
             continue;
         };
-        findings.bytes += entry
-            .pages
-            .iter()
-            .map(|page| page.body.len())
-            .sum::<usize>();
-        match deliver(&request, entry, freshness, now, file.reporter) {
+        let age = now.duration_since(entry.stored_at).unwrap_or_default();
+        let answer = Answer::of(entry.pages);
+        findings.bytes += answer.body_bytes();
+        match deliver(&request, answer, age, freshness, file.reporter) {
             Some(hit) => findings.hits.push((request, hit)),
             None => findings.misses.push((request, true)),
         }
@@ -58,15 +56,14 @@ pub fn read_marks(
     Ok(positions.into_iter().zip(marks).collect())
 }
 
-/// `None` if the entry is too old, or of no use to this command.
+/// `None` if the stored answer is too old, or of no use to this command.
 fn deliver(
     new: &NewRequest,
-    entry: StoredAnswer,
+    answer: Answer,
+    age: Duration,
     freshness: Freshness,
-    now: SystemTime,
     reporter: &Reporter,
 ) -> Option<Delivery> {
-    let age = now.duration_since(entry.stored_at).unwrap_or_default();
     let ttl = match freshness {
         Freshness::Never => return None,
         Freshness::Always => Duration::from_secs(u32::MAX.into()),
@@ -77,7 +74,6 @@ fn deliver(
             .checked_sub(age)
             .filter(|left| !left.is_zero())?,
     };
-    let answer = Answer::of(entry.pages);
     let outcome = Arc::new(if_usable(new.question(), &answer)?);
     let url = answer.pages.first().map(|page| page.url.as_str());
     reporter.cached(
@@ -104,8 +100,7 @@ pub fn usable_answer(file: &mut CacheFile, question: &Question, values: &Values)
 /// The outcome of a stored answer, or `None` if this run's options would fail or retry that answer.
 /// The request is then sent again.
 fn if_usable(question: &Question, answer: &Answer) -> Option<Outcome> {
-    let bytes: usize = answer.pages.iter().map(|page| page.body.len()).sum();
-    let usable = bytes as u64 <= question.endpoint.max_response
+    let usable = answer.body_bytes() as u64 <= question.endpoint.max_response
         && answer
             .pages
             .iter()
