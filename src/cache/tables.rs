@@ -207,7 +207,7 @@ impl Tables {
             return Ok(());
         }
         self.index_tail()?;
-        // Each round of deleting scans the whole index. To make that rare, a sixteenth of the cache
+        // Each pass of deleting scans the whole index. To make that rare, a sixteenth of the cache
         // is freed beyond what is needed now.
         let goal = (self.max_bytes - self.max_bytes / 16).saturating_sub(needed);
         while let excess @ 1.. = self.used()?.saturating_sub(goal) {

@@ -34,7 +34,7 @@ impl Segment {
 
     /// Whether this is the `-1` of `a.-1`, which as a target adds an element to the end of an
     /// array.
-    pub fn appends(&self) -> bool {
+    fn appends(&self) -> bool {
         self.name.is_some() && self.index == Some(-1)
     }
 

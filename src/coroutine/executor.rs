@@ -65,7 +65,7 @@ enum Message {
 #[derive(Default)]
 pub(super) struct LocalState {
     ready: VecDeque<CoroutineId>,
-    /// The members of the running cohort that have yielded in this round.
+    /// The members of the running cohort that have yielded at their current stage.
     yielded: Vec<CoroutineId>,
     /// For each coroutine, whether it is parked.
     parked: Vec<Option<Parked>>,

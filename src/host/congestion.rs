@@ -11,7 +11,7 @@ const SHORTEST_TIMEOUT: Duration = Duration::from_millis(100);
 /// The share of the requests in flight that each timeout leaves.
 const CUT: f64 = 0.75;
 /// While requests queue at the host, the window grows by one after this many windows of answers.
-const ROUNDS_TO_GROW: f64 = 32.0;
+const WINDOWS_TO_GROW: f64 = 32.0;
 
 #[derive(Default)]
 pub(super) struct CongestionWindow {
@@ -35,7 +35,7 @@ impl CongestionWindow {
             if took < *timeout / 4 || took.div_f64(1.5) < least {
                 *most += 1.0;
             } else {
-                *most += 1.0 / (ROUNDS_TO_GROW * *most);
+                *most += 1.0 / (WINDOWS_TO_GROW * *most);
             }
         }
     }

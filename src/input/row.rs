@@ -15,7 +15,7 @@ pub struct RowScan {
     pub at: usize,
     pub separators: usize,
     /// A quoted cell may hold line breaks. After a fault this is false, so the row ends with its line.
-    pub spans_lines: bool,
+    spans_lines: bool,
     /// The quote that opened the cell which the scan is in.
     open: Option<OpenQuote>,
     /// The row has a quote or an escape, and so may have line breaks.

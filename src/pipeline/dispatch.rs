@@ -33,8 +33,8 @@ impl Dispatch<'_> {
     pub fn read_cache(&mut self) {
         let last_admissible = self.last_within_memory();
         let resolver = &mut self.driver.asker.resolver;
-        while let Some(round) = resolver.cache_queue.next_round(last_admissible) {
-            self.commands.push(Command::ReadCache(round));
+        while let Some(requests) = resolver.cache_queue.next_read(last_admissible) {
+            self.commands.push(Command::ReadCache(requests));
         }
         self.commands
             .extend(resolver.probes.drain(..).map(Command::KeepProbe));

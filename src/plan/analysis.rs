@@ -138,7 +138,7 @@ pub fn analyse(steps: &mut [CompiledStep]) -> Analysis {
                 }
                 if own.step.question.is_some()
                     && let Some(placeholder) = read.placeholder
-                    && mark_logins(placeholder, &read.path, &flow, earlier)
+                    && note_logins(placeholder, &read.path, &flow, earlier)
                 {
                     analysis.credential_paths.push(read.path.clone());
                 }
@@ -242,11 +242,11 @@ fn add_lock(own: &mut CompiledStep, last_write: usize, depends_on: &mut Vec<Step
     }
 }
 
-/// If this placeholder sends the value at `path` as a credential, marks as logins the steps whose
-/// answers that value comes from. Says whether any step was marked. The name that the value is sent
+/// If this placeholder sends the value at `path` as a credential, notes as logins the steps whose
+/// answers that value comes from. Says whether there is any such step. The name that the value is sent
 /// under may only suggest a credential. In that case a step counts as a login only if its request
 /// is the same for every record.
-fn mark_logins(
+fn note_logins(
     placeholder: &Placeholder,
     path: &Path,
     flow: &Dataflow,

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use super::delivery::Delivery;
 use super::request::{NewRequest, RequestId};
 
-/// A round is a set of requests that are looked up together. Two rounds under way keep the cache
+/// A read is a set of requests that are looked up together. Two reads under way keep the cache
 /// thread busy.
-const ROUNDS: usize = 2;
-const FIRST_ROUND: usize = 8;
-const MOST_IN_A_ROUND: usize = 1024;
-const BYTES_IN_A_ROUND: usize = 4 << 20;
+const MOST_UNDER_WAY: usize = 2;
+const FIRST_READ: usize = 8;
+const MOST_IN_A_READ: usize = 1024;
+const BYTES_IN_A_READ: usize = 4 << 20;
 
-/// What the cache file has for one round of requests.
+/// What the cache file has for the requests of one read.
 #[derive(Default)]
 pub struct Findings {
     pub hits: Vec<(NewRequest, Delivery)>,
@@ -28,9 +28,9 @@ pub struct CacheQueue {
     /// are looked up first.
     queue: BTreeMap<(u64, RequestId), NewRequest>,
     under_way: usize,
-    /// How many requests the next round takes. It adapts to the size of the answers so far, so that
-    /// a round of large answers does not fill the memory.
-    round_size: Option<usize>,
+    /// How many requests the next read takes. It adapts to the size of the answers so far, so that
+    /// a read of large answers does not fill the memory.
+    read_size: Option<usize>,
 }
 
 impl CacheQueue {
@@ -46,32 +46,32 @@ impl CacheQueue {
         self.under_way > 0 || !self.queue.is_empty()
     }
 
-    /// The next round of requests to look up, among those whose order is at most `last`. `None` if
-    /// there are none, or if enough rounds are under way.
-    pub fn next_round(&mut self, last: u64) -> Option<Vec<NewRequest>> {
-        if self.under_way >= ROUNDS {
+    /// The requests for the next read, among those whose order is at most `last`. `None` if
+    /// there are none, or if enough reads are under way.
+    pub fn next_read(&mut self, last: u64) -> Option<Vec<NewRequest>> {
+        if self.under_way >= MOST_UNDER_WAY {
             return None;
         }
-        let size = self.round_size.unwrap_or(FIRST_ROUND);
+        let size = self.read_size.unwrap_or(FIRST_READ);
         let next = || {
             self.queue
                 .first_entry()
                 .filter(|first| first.key().0 <= last)
                 .map(|first| first.remove())
         };
-        let round: Vec<_> = std::iter::from_fn(next).take(size).collect();
-        if round.is_empty() {
+        let requests: Vec<_> = std::iter::from_fn(next).take(size).collect();
+        if requests.is_empty() {
             return None;
         }
         self.under_way += 1;
-        Some(round)
+        Some(requests)
     }
 
     pub fn finished(&mut self, findings: &Findings) {
         self.under_way -= 1;
         let count = findings.hits.len() + findings.misses.len();
-        let fitting = BYTES_IN_A_ROUND * count / findings.bytes.max(1);
-        let most = MOST_IN_A_ROUND.min(4 * self.round_size.unwrap_or(FIRST_ROUND));
-        self.round_size = Some(fitting.clamp(1, most));
+        let fitting = BYTES_IN_A_READ * count / findings.bytes.max(1);
+        let most = MOST_IN_A_READ.min(4 * self.read_size.unwrap_or(FIRST_READ));
+        self.read_size = Some(fitting.clamp(1, most));
     }
 }

@@ -189,7 +189,7 @@ fn end_round(outputs: &mut Outputs, context: &RunContext) -> Result<(), WriteErr
 }
 
 pub fn start_saver(context: &'static RunContext) -> io::Result<Sender<Vec<SaveJob>>> {
-    let (sender, rounds) = crossbeam_channel::unbounded::<Vec<SaveJob>>();
+    let (sender, inbox) = crossbeam_channel::unbounded::<Vec<SaveJob>>();
     if context
         .plan
         .program
@@ -198,7 +198,7 @@ pub fn start_saver(context: &'static RunContext) -> io::Result<Sender<Vec<SaveJo
     {
         let mut saver = Saver::new(context.plan.run_files());
         threads::spawn("saver", move || {
-            for jobs in rounds {
+            for jobs in inbox {
                 context.notify(Event::Saved(saver.save_all(&jobs)));
             }
         })?;

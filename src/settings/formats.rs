@@ -30,7 +30,7 @@ pub struct FormatOptions {
 
     /// Start a table with a byte order mark, by which Excel knows UTF-8
     #[arg(long)]
-    pub bom: bool,
+    bom: bool,
 
     /// Take the records from this array inside each value, such as .Records
     #[arg(long, value_name = "EXPR", conflicts_with_all = ["null_input", "pattern"])]

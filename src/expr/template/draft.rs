@@ -113,7 +113,7 @@ impl Draft {
         &self.skeleton
     }
 
-    /// Marks the literal text in `range` as secret, and returns the pieces of that text between the
+    /// Makes the literal text in `range` a secret, and returns the pieces of that text between the
     /// holes.
     pub fn conceal(&mut self, range: Range<usize>, role: Role) -> Vec<String> {
         let pieces = self.skeleton[range.clone()].split(HOLE);
@@ -245,7 +245,7 @@ impl Draft {
             parts.push(hole.into_part(*position, role, vault).context(written)?);
         }
         self.literal(from..self.skeleton.len(), &mut parts, vault);
-        mark_query_parts(&mut parts, self.encodes_literals);
+        find_query_parts(&mut parts, self.encodes_literals);
         Ok(Template { parts })
     }
 
@@ -290,7 +290,7 @@ pub(super) fn add_encoded(secret: &str, vault: &Vault) {
 /// Finds each query parameter whose value has several placeholders from the record, and gives those
 /// the position `QueryPart`, so that some of them may be empty. `is_value` says that the template
 /// is one parameter's value, not a URL.
-fn mark_query_parts(parts: &mut [Part], is_value: bool) {
+fn find_query_parts(parts: &mut [Part], is_value: bool) {
     let holds =
         |part: &Part, character| matches!(part, Part::Text(text) if text.contains(character));
     let query = if is_value {

@@ -15,7 +15,7 @@ pub enum Value<'a> {
     Untyped(&'a [u8]),
 }
 
-pub(super) const NOT_TEXT: &str = "is not valid UTF-8";
+const NOT_TEXT: &str = "is not valid UTF-8";
 
 impl<'a> Value<'a> {
     #[inline]
