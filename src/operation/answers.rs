@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::capsule::{Capsule, json};
-use crate::expr::{Expr, Scope, Value};
+use crate::capsule::json;
 use crate::failure::Failure;
 use crate::output::DownloadContent;
 use crate::resolve::{AnswerOffset, AnswerTable, Question, RecordRequest};
@@ -73,7 +72,7 @@ impl Slot {
         }
     }
 
-    pub fn is_unanswered(&self) -> bool {
+    fn is_unanswered(&self) -> bool {
         matches!(self, Self::Unanswered(_))
     }
 }
@@ -145,27 +144,4 @@ impl Answers {
         let requests: usize = self.slots.iter().map(weight).sum();
         self.array.capacity() + self.slots.capacity() * size_of::<Slot>() + requests
     }
-}
-
-/// Calls `visit` for each slot in turn, with its index and the scope that fills its templates.
-/// `${data}` is each element of `array` under `--each`, and otherwise the one value of the key.
-#[inline(always)]
-pub fn for_each_scope<'a, E: From<Failure>>(
-    array: &'a [u8],
-    capsule: &'a Capsule,
-    key: Option<&Expr>,
-    uuid_seed: u128,
-    mut visit: impl FnMut(usize, Scope<'a>) -> Result<(), E>,
-) -> Result<(), E> {
-    let Some(elements) = json::elements(array) else {
-        return visit(
-            0,
-            Scope::new(capsule, Scope::data(capsule, key)?, uuid_seed),
-        );
-    };
-    for (index, element) in elements.enumerate() {
-        let data = Some(Value::Json(element.into()));
-        visit(index, Scope::new(capsule, data, uuid_seed))?;
-    }
-    Ok(())
 }

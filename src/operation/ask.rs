@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::access::{Access, Need};
-use super::answers::{Slot, for_each_scope};
+use super::answers::Slot;
 use super::kind::{Flow, Operation, Wait};
 use super::record::Record;
 use super::step::Step;
@@ -97,30 +97,19 @@ impl Prepare {
         workspace: &mut Workspace,
     ) -> Result<(), FillError<'static>> {
         let question = step.question();
-        let capsule = &record.capsule;
-        let answers = &mut record.answers;
-        let skips_gaps = answers.skips_gaps(question);
-        let key = step.key.as_ref();
-        for_each_scope(
-            &answers.array,
-            capsule,
-            key,
-            workspace.uuid_seed,
-            |_, mut scope| {
-                if self.requires_key && scope.data.as_ref().is_none_or(Value::is_null) {
-                    return Err(FillError::Missing(Source::DATA));
-                }
-                scope.sends_null = question.has_side_effects();
-                match self.slot(question, &scope, workspace) {
-                    Ok(slot) => answers.slots.push(slot),
-                    Err(FillError::Missing(Source::DATA)) if skips_gaps => {
-                        answers.slots.push(Slot::Skipped)
-                    }
-                    Err(error) => return Err(error),
-                }
-                Ok(())
-            },
-        )
+        let skips_gaps = record.answers.skips_gaps(question);
+        record.for_each_scope(workspace.uuid_seed, |slots, _, mut scope| {
+            if self.requires_key && scope.data.as_ref().is_none_or(Value::is_null) {
+                return Err(FillError::Missing(Source::DATA));
+            }
+            scope.sends_null = question.has_side_effects();
+            match self.slot(question, &scope, workspace) {
+                Ok(slot) => slots.push(slot),
+                Err(FillError::Missing(Source::DATA)) if skips_gaps => slots.push(Slot::Skipped),
+                Err(error) => return Err(error),
+            }
+            Ok(())
+        })
     }
 
     #[inline(always)]

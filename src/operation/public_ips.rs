@@ -2,7 +2,7 @@
 
 use core::net::IpAddr;
 
-use super::answers::{Slot, for_each_scope};
+use super::answers::Slot;
 use super::ask::Prepare;
 use super::kind::{Flow, Operation};
 use super::record::Record;
@@ -24,37 +24,28 @@ pub struct PublicIps {
 impl Operation for PublicIps {
     fn run(&'static self, record: &mut Record, workspace: &mut Workspace) -> Result<Flow, Failure> {
         let step = record.step;
-        let capsule = &record.capsule;
-        let answers = &mut record.answers;
         let mut placeholders = self.prepare.placeholders(step.question());
         let field = self.field.and_then(|index| placeholders.nth(index));
         let mut no_address = None;
-        let key = step.key.as_ref();
-        for_each_scope(
-            &answers.array,
-            capsule,
-            key,
-            workspace.uuid_seed,
-            |index, scope| {
-                let value = match field {
-                    Some(field) => field.filtered(&scope)?,
-                    None => scope.data.clone(),
-                };
-                let text = value
-                    .as_ref()
-                    .and_then(|value| value.text().ok())
-                    .unwrap_or_default();
-                let address = text.trim().parse::<IpAddr>();
-                if address.is_err() {
-                    no_address = Some(String::from_iter(text.chars().take(LONGEST_EXAMPLE)));
-                }
-                if !address.is_ok_and(is_public) {
-                    answers.slots[index] = Slot::Skipped;
-                }
-                Ok::<_, Failure>(())
-            },
-        )?;
-        if answers.is_list() || !matches!(answers.slots[0], Slot::Skipped) {
+        record.for_each_scope(workspace.uuid_seed, |slots, index, scope| {
+            let value = match field {
+                Some(field) => field.filtered(&scope)?,
+                None => scope.data.clone(),
+            };
+            let text = value
+                .as_ref()
+                .and_then(|value| value.text().ok())
+                .unwrap_or_default();
+            let address = text.trim().parse::<IpAddr>();
+            if address.is_err() {
+                no_address = Some(String::from_iter(text.chars().take(LONGEST_EXAMPLE)));
+            }
+            if !address.is_ok_and(is_public) {
+                slots[index] = Slot::Skipped;
+            }
+            Ok::<_, Failure>(())
+        })?;
+        if record.answers.is_list() || !matches!(record.answers.slots[0], Slot::Skipped) {
             return Ok(Flow::Next);
         }
         let remark = match no_address {

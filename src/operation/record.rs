@@ -1,11 +1,13 @@
 //! A record, as the operations see it.
 
-use super::answers::Answers;
+use super::answers::{Answers, Slot};
 use super::lock::{Lock, OnceKey};
 use super::step::Step;
 use super::step_set::StepSet;
 use crate::cache::Mark;
-use crate::capsule::Capsule;
+use crate::capsule::{Capsule, json};
+use crate::expr::{Scope, Value};
+use crate::failure::Failure;
 use crate::problem::{Problem, Remark};
 use crate::since::ListingPart;
 
@@ -93,6 +95,28 @@ impl Record {
         self.has_failed = parent.has_failed;
         self.has_cleared_errors = parent.has_cleared_errors;
         self.has_credential = parent.has_credential;
+    }
+
+    /// Calls `visit` for each request of the current step, with the record's slots, the request's
+    /// index among them, and the scope that fills its templates. `${data}` is each element of the
+    /// array under `--each`, and otherwise the one value of the step's key.
+    #[inline(always)]
+    pub fn for_each_scope<E: From<Failure>>(
+        &mut self,
+        uuid_seed: u128,
+        mut visit: impl FnMut(&mut Vec<Slot>, usize, Scope) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let capsule = &self.capsule;
+        let slots = &mut self.answers.slots;
+        let Some(elements) = json::elements(&self.answers.array) else {
+            let data = Scope::data(capsule, self.step.key.as_ref())?;
+            return visit(slots, 0, Scope::new(capsule, data, uuid_seed));
+        };
+        for (index, element) in elements.enumerate() {
+            let data = Some(Value::Json(element.into()));
+            visit(slots, index, Scope::new(capsule, data, uuid_seed))?;
+        }
+        Ok(())
     }
 
     /// The record's key at its current step, if that step sends only once for each key.
