@@ -13,7 +13,7 @@ use url::Url;
 use super::endpoint::Endpoint;
 use crate::failure::{Failure, Kind};
 use crate::request::{Request, take_login};
-use crate::response::{Format, Response, excerpt, media_type};
+use crate::response::{Format, Response, media_type};
 use crate::secret::Secrets;
 
 /// The only headers that are sent on to another origin. The two conditional headers are here
@@ -70,7 +70,7 @@ impl RedirectChain {
     pub fn follow_redirect(&mut self, page: &Response, endpoint: &Endpoint) -> Result<(), Failure> {
         let refuse = |cause: String| Failure::new(Kind::Redirect, cause).with_status(page.status);
         let location = String::from_utf8_lossy(page.headers[LOCATION].as_bytes());
-        let shown = || excerpt(location.as_bytes(), endpoint.rules.secrets);
+        let shown = || endpoint.rules.secrets.excerpt(location.as_bytes());
         // Some services, such as Google Apps Script, act on a request and then answer 302. But one
         // that only corrects the scheme, the host or a final slash has not acted.
         let is_corrected = self.resolve(&location).is_none_or(|to| {

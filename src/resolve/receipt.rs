@@ -168,12 +168,7 @@ impl Receipt {
     fn of_answer(request: [u8; 16], answer: &Answer, question: &Question) -> Self {
         let rules = &question.endpoint.rules;
         let page = answer.pages.first();
-        if answer
-            .file
-            .as_ref()
-            .zip(page)
-            .is_some_and(|(file, page)| file.length != page.body.len() as u64)
-        {
+        if answer.is_only_in_file() {
             let cause = "it was answered, but the download was too large to keep (--max-response)";
             return Self::of_failure(request, Failure::new(Kind::Save, cause), true);
         }

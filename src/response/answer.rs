@@ -73,6 +73,12 @@ impl Answer {
         self.pages.iter().map(|page| page.body.len()).sum()
     }
 
+    /// Whether the answer is a download whose whole body is not in memory, and so cannot be stored.
+    pub fn is_only_in_file(&self) -> bool {
+        let file = self.file.as_ref();
+        file.is_some_and(|file| file.length != self.body_bytes() as u64)
+    }
+
     /// Whether selecting from the answer may take long, or needs the disk.
     pub fn is_large(&self) -> bool {
         self.file.is_some() || self.body_bytes() as u64 >= LARGE_BODY

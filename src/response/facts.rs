@@ -102,17 +102,11 @@ fn extended(value: &str) -> Option<String> {
     )
 }
 
-/// A short, printable piece of what a server said. Secrets are masked before the text is cut, since
-/// half a secret would not be recognised.
-pub fn excerpt(body: &[u8], secrets: &Secrets) -> String {
-    secrets.excerpt(body)
-}
-
 pub fn status_failure(page: &Response, secrets: &Secrets) -> Failure {
     let reason = http::StatusCode::from_u16(page.status)
         .ok()
         .and_then(|status| status.canonical_reason());
-    let said = excerpt(&page.body, secrets);
+    let said = secrets.excerpt(&page.body);
     let cause = if said.is_empty() {
         reason.unwrap_or("unknown status").to_owned()
     } else {

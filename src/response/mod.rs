@@ -21,9 +21,9 @@ pub use self::errors::{RequestText, error_member};
 pub use self::extraction::{
     Details, Download, Extraction, Items, Outcome, Selected, shows_good_answer,
 };
+pub use self::facts::media_type;
 #[cfg(feature = "fuzzing")]
 pub use self::facts::next_link;
-pub use self::facts::{excerpt, media_type};
 pub use self::items::{id_of, read_list};
 pub use self::lists::PageList;
 pub use self::rules::{ResponseRules, reports_error};

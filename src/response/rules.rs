@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::answer::Response;
 use super::content::{Content, Format};
 use super::errors::{RequestText, error_member};
-use super::facts::{excerpt, status_failure};
+use super::facts::status_failure;
 use super::status::{Meaning, StatusRules};
 use crate::expr::{Expr, Jq};
 use crate::failure::{Failure, Kind};
@@ -124,7 +124,7 @@ impl ResponseRules {
         if self.is_secret {
             MASK.into()
         } else {
-            excerpt(body, self.secrets)
+            self.secrets.excerpt(body)
         }
     }
 

@@ -195,10 +195,7 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
 /// file of a job whose requests may not be repeated, and all those of a job that asks only for what
 /// is new.
 fn move_side_files_aside(outputs: &Outputs, plan: &Plan, reporter: &Reporter) -> Result<()> {
-    let has_side_effects = plan
-        .program
-        .endpoints()
-        .any(|step| step.policy.side_effects);
+    let has_side_effects = plan.program.has_side_effects;
     for output in 1..=plan.side_outputs.len() {
         if (plan.is_incremental() || has_side_effects && Some(output) == plan.failed_output)
             && let Some((old, new)) = outputs.move_aside(output)?

@@ -118,11 +118,7 @@ pub fn to_stored(
     answer: &Answer,
 ) -> Option<(FileKey, StoredAnswer)> {
     let secrets = question.endpoint.rules.secrets;
-    if answer
-        .file
-        .as_ref()
-        .is_some_and(|file| file.length != answer.pages[0].body.len() as u64)
-    {
+    if answer.is_only_in_file() {
         let warning = "downloads over --max-response are not kept in the cache file, and will be fetched again";
         reporter.warn_once("large", || warning.into());
         return None;
