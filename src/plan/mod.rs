@@ -255,6 +255,10 @@ impl Plan {
 
     /// The failed rows of a table need no lead, since their header has the byte order mark and the skipped lines.
     fn lead_of_failed(&self) -> Option<Lead> {
+        // A run that sends nothing opens no failed file.
+        if self.dry_run {
+            return None;
+        }
         let output = self.failed_output?;
         (!matches!(self.lines, LineFormat::Table(_))).then(|| Lead {
             output,
