@@ -93,11 +93,11 @@ pub struct RecentMarks {
     newer: HashMap<FileKey, Vec<u8>>,
     older: HashMap<FileKey, Vec<u8>>,
     /// The changes for which side effects are under way, by the key of the mark.
-    claimed: HashMap<FileKey, Claim>,
+    under_way: HashMap<FileKey, Change>,
 }
 
 /// A record's notice that it is sending the side effects for a change.
-struct Claim {
+struct Change {
     /// The number of the record that sends the side effects.
     number: u64,
     digests: Vec<u8>,
@@ -110,7 +110,7 @@ impl RecentMarks {
             seed: seed.to_le_bytes(),
             newer: HashMap::new(),
             older: HashMap::new(),
-            claimed: HashMap::new(),
+            under_way: HashMap::new(),
         }
     }
 
@@ -150,31 +150,32 @@ impl RecentMarks {
     /// Returns whether the record's side effects are to be sent, and if so notes that it is sending
     /// them. They are not sent if nothing has changed, or if an equal record that is not yet
     /// written is already sending them for the same change.
-    pub fn claim_change(&mut self, mark: &Mark) -> bool {
+    pub fn begin_change(&mut self, mark: &Mark) -> bool {
         if mark.digests.is_empty() {
             return true;
         }
         let is_by_other =
-            |claim: &Claim| claim.number != mark.number && claim.digests == mark.digests;
-        if self.is_unchanged_so_far(mark) || self.claimed.get(&mark.key).is_some_and(is_by_other) {
+            |change: &Change| change.number != mark.number && change.digests == mark.digests;
+        if self.is_unchanged_so_far(mark) || self.under_way.get(&mark.key).is_some_and(is_by_other)
+        {
             return false;
         }
-        let claim = Claim {
+        let change = Change {
             number: mark.number,
             digests: mark.digests.clone(),
         };
-        self.claimed.insert(mark.key, claim);
+        self.under_way.insert(mark.key, change);
         true
     }
 
-    /// Forgets the record's claim. It is called when the record has been committed.
-    pub fn release_claim(&mut self, mark: &Mark) {
+    /// Forgets that the record is sending a change. It is called when the record has been committed.
+    pub fn end_change(&mut self, mark: &Mark) {
         if self
-            .claimed
+            .under_way
             .get(&mark.key)
-            .is_some_and(|claim| claim.number == mark.number)
+            .is_some_and(|change| change.number == mark.number)
         {
-            self.claimed.remove(&mark.key);
+            self.under_way.remove(&mark.key);
         }
     }
 

@@ -127,7 +127,7 @@ impl Operation for Changed {
         let is_wanted = record
             .mark
             .as_ref()
-            .is_none_or(|mark| workspace.marks.claim_change(mark));
+            .is_none_or(|mark| workspace.marks.begin_change(mark));
         Ok(if is_wanted {
             Flow::Next
         } else {

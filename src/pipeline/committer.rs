@@ -105,7 +105,7 @@ impl Committer {
         let has_error_key = |failed: &StepFailure| steps[failed.step].error_key.is_some();
         let shows_error = output == Some(MAIN) && execution.failures.iter().any(has_error_key);
         if let Some(mark) = mark {
-            marks.release_claim(mark);
+            marks.end_change(mark);
             // A failure that is written to the main output with its error also updates the mark, by
             // which `--changed-only` remembers the record. The record then counts as changed when it
             // next succeeds, so the user who saw the error sees the recovery too.

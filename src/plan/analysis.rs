@@ -266,7 +266,7 @@ fn note_logins(
             .expect("an origin makes requests");
         if is_sure || question.endpoint.template.is_constant() {
             question.become_login();
-            placeholder.mark_as_from_login();
+            placeholder.note_from_login();
             logins.push(origin);
         }
     }

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 pub use self::log::{Log, outcome_line};
 pub use self::problems::{ProblemCount, Problems};
-pub use self::progress::Snapshot;
+pub use self::progress::RunStatus;
 pub use self::tally::{Counts, StepResult, Tally};
 
 use self::latency::Latencies;
@@ -233,9 +233,9 @@ impl Reporter {
         self.progress.is_some()
     }
 
-    pub fn show(&self, snapshot: &Snapshot) {
+    pub fn show(&self, status: &RunStatus) {
         if let Some(progress) = &self.progress {
-            progress.show(snapshot);
+            progress.show(status);
         }
     }
 

@@ -11,7 +11,7 @@ use super::tally::Counts;
 const ROOM_FOR_BAR: u16 = 80;
 const LONGEST_TIME_LEFT: Duration = Duration::from_secs(30 * 24 * 3600);
 
-pub struct Snapshot<'a> {
+pub struct RunStatus<'a> {
     pub counts: &'a Counts,
     /// How many records there are in all. This is an estimate until the input has ended.
     pub total: Option<u64>,
@@ -27,9 +27,9 @@ impl ProgressLine {
     }
 
     #[expect(clippy::disallowed_methods, reason = "only the coordinator calls it")]
-    pub fn show(&self, snapshot: &Snapshot) {
+    pub fn show(&self, status: &RunStatus) {
         let bar = &self.0;
-        let counts = snapshot.counts;
+        let counts = status.counts;
         if bar.position() == 0 {
             // A resumed run starts with the earlier run's count. The speed is measured from there,
             // or those records would seem to have taken no time.
@@ -38,14 +38,14 @@ impl ProgressLine {
         }
         bar.update(|state| {
             state.set_pos(counts.records);
-            if let Some(total) = snapshot.total {
+            if let Some(total) = status.total {
                 state.set_len(total);
             }
         });
-        let mut parts = Vec::from_iter(snapshot.wait.clone());
+        let mut parts = Vec::from_iter(status.wait.clone());
         // No rate is shown during a wait, since it would only fall towards zero.
-        let rate = Some(bar.per_sec()).filter(|rate| rate.is_normal() && snapshot.wait.is_none());
-        if let (Some(rate), Some(total)) = (rate, snapshot.total)
+        let rate = Some(bar.per_sec()).filter(|rate| rate.is_normal() && status.wait.is_none());
+        if let (Some(rate), Some(total)) = (rate, status.total)
             && let Some(left) = time_left(total.saturating_sub(counts.records), rate)
         {
             parts.push(left);
@@ -62,7 +62,7 @@ impl ProgressLine {
         parts.push(format!("{} cache hits", HumanCount(counts.cache_hits)));
         let is_wide =
             terminal_size_of(std::io::stderr()).is_some_and(|(width, _)| width.0 >= ROOM_FOR_BAR);
-        let template = if snapshot.total.is_none() || snapshot.wait.is_some() {
+        let template = if status.total.is_none() || status.wait.is_some() {
             "{wide_msg}"
         } else if is_wide {
             "{percent:>3}% [{bar:10}] {wide_msg}"

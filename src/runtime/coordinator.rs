@@ -22,7 +22,7 @@ use crate::cache::CacheThread;
 use crate::capsule::Location;
 use crate::output::{SaveJob, WriteError};
 use crate::pipeline::{Command, Event, Phase, Pipeline, Pressure, StopCause};
-use crate::report::Snapshot;
+use crate::report::RunStatus;
 
 /// While the workers have a backlog, the coordinator sleeps this long between looks at its inbox.
 /// That costs less than being woken for every answer.
@@ -412,7 +412,7 @@ impl Coordinator {
             .workers
             .waiting()
             .map(|wait| plan.secrets.scrub(wait.brief()));
-        reporter.show(&Snapshot {
+        reporter.show(&RunStatus {
             counts: &self.pipeline.committer.filling.tally.run,
             total: total.map(|total| total.min(plan.limit.unwrap_or(total))),
             wait: wait.or_else(stall),

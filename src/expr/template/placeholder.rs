@@ -236,7 +236,7 @@ pub struct LateValues<'a> {
 }
 
 impl Placeholder {
-    pub fn mark_as_from_login(&self) {
+    pub fn note_from_login(&self) {
         self.is_from_login.store(true, Relaxed);
     }
 
