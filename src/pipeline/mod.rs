@@ -359,10 +359,4 @@ impl Pipeline {
             .or_else(in_window)
             .or_else(|| self.intake.next_record())
     }
-
-    /// The last record, from `first` on, whose side effect (a request that may not be repeated) may have been
-    /// sent.
-    pub fn last_side_effect(&self, first: &Location) -> Option<Location> {
-        self.driver.side_effects.last_sent(first)
-    }
 }

@@ -8,7 +8,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::window::Window;
-use crate::capsule::Location;
 use crate::plan::Plan;
 use crate::resolve::{Job, JobQueue};
 
@@ -31,7 +30,6 @@ pub struct StepQueue {
     waiting: JobQueue,
     /// The jobs that have been released, and have not ended.
     unfinished: usize,
-    last_released: Option<Location>,
     highest_order_released: u64,
     /// The order (rank in the input) of each released job whose record may not be written yet.
     ahead: Vec<u64>,
@@ -53,7 +51,6 @@ impl SideEffects {
                 jobs,
                 waiting: JobQueue::new(),
                 unfinished: 0,
-                last_released: None,
                 highest_order_released: 0,
                 ahead: Vec::new(),
                 most_ahead: (MOST_AHEAD / endpoints.len()).max(4 * jobs),
@@ -117,21 +114,6 @@ impl SideEffects {
             step_queue.unfinished -= 1;
         }
     }
-
-    /// The last record, from `first` on, whose side effect may have been sent.
-    pub fn last_sent(&self, first: &Location) -> Option<Location> {
-        let last_of = |step_queue: &StepQueue| match &step_queue.last_released {
-            Some(last) if last.number >= first.number => Some(last.clone()),
-            // Only the first record of a batch is known here. That record may be written while
-            // later records of the batch are not, so an unfinished batch may include `first`.
-            Some(_) if step_queue.unfinished > 0 => Some(first.clone()),
-            _ => None,
-        };
-        self.steps
-            .values()
-            .filter_map(last_of)
-            .max_by_key(|record| record.number)
-    }
 }
 
 impl StepQueue {
@@ -158,14 +140,6 @@ impl StepQueue {
         self.highest_order_released = self.highest_order_released.max(job.order);
         if self.ahead.len() < self.most_ahead {
             self.ahead.push(job.order);
-        }
-        let record = &job.first().requester.record;
-        if self
-            .last_released
-            .as_ref()
-            .is_none_or(|last| last.number <= record.number)
-        {
-            self.last_released = Some(record.clone());
         }
         Some(job)
     }

@@ -331,21 +331,9 @@ impl Coordinator {
                 .first_unwritten
                 .take()
                 .or_else(|| self.pipeline.first_unwritten().cloned());
-            // The workers know only the first record of each batch that they sent. So with batches,
-            // the pipeline must say how far the writes may have reached.
-            let has_batches = self
-                .context
-                .plan
-                .program
-                .endpoints()
-                .any(|endpoint| endpoint.policy.side_effects && endpoint.batching.is_some());
-            stop.last_side_effect = first.as_ref().and_then(|first| {
-                if has_batches {
-                    self.pipeline.last_side_effect(first)
-                } else {
-                    self.workers.last_side_effect(first)
-                }
-            });
+            stop.last_side_effect = first
+                .as_ref()
+                .and_then(|first| self.workers.last_side_effect(first));
             stop.first_unwritten = first;
         }
         self.writer

@@ -361,15 +361,13 @@ impl Workers {
 
 impl WorkerState {
     fn next_hop(&mut self, now: Instant) -> Option<(Ticket, Box<Job>)> {
-        let (ticket, job) = self.scheduler.admit(now)?;
-        let record = &job.first().requester.record;
-        if job.endpoint.policy.side_effects
-            && self
-                .last_side_effect
-                .as_ref()
-                .is_none_or(|last| last.number <= record.number)
-        {
-            self.last_side_effect = Some(record.clone());
+        let (ticket, mut job) = self.scheduler.admit(now)?;
+        if job.endpoint.policy.side_effects {
+            // A batch is closed here, or a record could join it after its last record was noted.
+            job.seal();
+            let records = job.requests.iter().map(|request| &request.requester.record);
+            let all = self.last_side_effect.iter().chain(records);
+            self.last_side_effect = all.max_by_key(|record| record.number).cloned();
         }
         Some((ticket, job))
     }

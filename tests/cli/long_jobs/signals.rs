@@ -98,3 +98,26 @@ fn a_stop_says_how_far_side_effects_have_gone() {
         .finish()
         .assert_stderr_has("is stdin:2, and the requests from there to that of stdin:4 may");
 }
+
+#[test]
+fn a_stop_names_the_last_record_of_a_batch_of_side_effects() {
+    let server = Server::always(crate::support::Reply::silence());
+    let mut running = enrich(&[
+        &server.url("/"),
+        "--json",
+        "${batch}",
+        "-k",
+        "k",
+        "--batch",
+        "3",
+    ])
+    .stdin(records(1..=6))
+    .spawn();
+    server.wait_for_requests(1);
+    running.interrupt();
+    running.wait_for_stderr("interrupt again");
+    running.interrupt();
+    running
+        .finish()
+        .assert_stderr_has("is stdin:1, and the requests from there to that of stdin:3 may");
+}
