@@ -209,3 +209,20 @@ fn its_cache_takes_the_keys_of_once_and_those_are_still_known() {
         output.assert_code(0).assert_stdout(enriched(1..=2));
     }
 }
+
+/// `testdata/upsert` has a job that was killed when neither record had been found, and only the second
+/// one's POST had been answered. This server finds every record.
+#[test]
+fn what_an_upsert_found_is_still_replayed_from_its_journal() {
+    let (dir, server) = (fixture("upsert"), Server::echo());
+    dir.enrich(&["--config", "job.yaml", "-o", "out", "--resume"])
+        .env("http_proxy", server.origin())
+        .stdin(records(1..=2))
+        .run()
+        .assert_code(0);
+    assert_eq!(
+        dir.read("out"),
+        "{\"k\":1,\"id\":\"1\"}\n{\"k\":2,\"id\":null,\"created\":\"2\"}\n"
+    );
+    assert_eq!(server.count(), 1);
+}
