@@ -10,7 +10,7 @@ use super::asker::Asker;
 use super::claims::{Claims, LONGEST_WAIT};
 use super::earlier::{EarlierRuns, repeat_warning};
 use super::entries::EntryBuilder;
-use super::execution::{Execution, State};
+use super::execution::State;
 use super::items::end_split;
 use super::kept_lookups::{self, KeptLookups};
 use super::listings::{self, ListingStarts};
@@ -239,7 +239,7 @@ impl Driver {
         if execution.step().question().has_side_effects() {
             self.lookups.note_writing(execution, false);
             let warning = self.earlier.replay(execution, workspace);
-            let is_skipped = follows_failed_lookup(execution)
+            let is_skipped = execution.skips_writes_until >= Some(execution.step().index)
                 || execution
                     .record
                     .once_key()
@@ -429,13 +429,4 @@ impl Driver {
         self.advance(position, now);
         self.push(next_stage, entries, now);
     }
-}
-
-/// Whether the record is inside an upsert whose lookup has failed, under `ignore_errors`. The conditions
-/// would take that for "not found", and the write would create what may exist. A 404 or 410 does say so.
-fn follows_failed_lookup(execution: &Execution) -> bool {
-    execution.failures.iter().any(|failed| {
-        execution.plan.program.steps[failed.step].last_upsert_write >= Some(execution.step().index)
-            && !matches!(failed.failure.status, Some(404 | 410))
-    })
 }

@@ -35,6 +35,9 @@ pub struct Execution {
     pub failures: Vec<StepFailure>,
     /// A request was sent for this record at its current step.
     pub has_paid: bool,
+    /// If the lookup of an upsert has failed and that was ignored, the index of the upsert's last write.
+    /// Its writes are skipped: their conditions would take the failure for "not found", and create what may exist.
+    pub skips_writes_until: Option<usize>,
     pub has_waited_for_lock: bool,
     pub side_effects: Option<Box<SideEffectLog>>,
     pub fed_back: Option<Box<FedBack>>,
@@ -104,6 +107,7 @@ impl Execution {
             results: Vec::new(),
             failures: Vec::new(),
             has_paid: false,
+            skips_writes_until: None,
             has_waited_for_lock: false,
             side_effects: None,
             fed_back: None,
@@ -461,6 +465,10 @@ impl Execution {
     }
 
     fn note_failure(&mut self, step: &'static Step, failure: Failure) {
+        // A 404 or 410 does say that nothing was found.
+        if !matches!(failure.status, Some(404 | 410)) {
+            self.skips_writes_until = self.skips_writes_until.max(step.last_upsert_write);
+        }
         self.failures.push(StepFailure {
             step: step.index,
             failure,

@@ -48,6 +48,7 @@ pub fn start_item(
     item.item_positions.clear();
     item.first_step = parent.results.len() as u32;
     item.has_paid = parent.has_paid;
+    item.skips_writes_until = parent.skips_writes_until;
     item.operation = parent.operation;
     item.proceed(workspace);
 }

@@ -36,6 +36,19 @@ steps:
     jobs: JOBS
 "#;
 
+const CREATE_ITEMS: &str = r#"
+steps:
+  - url: API/contacts?email=${.email}
+    set: {id: '.[0].id'}
+  - jq: '.copies = [1, 2]'
+  - split: .copies
+    set_key: copy
+  - url: API/contacts
+    when: .id == null
+    json: {email: "${.email}", n: "${.n}"}
+    jobs: 4
+"#;
+
 /// A table of contacts that has no unique index, as in many services.
 struct Contacts {
     server: Server,
@@ -170,14 +183,14 @@ fn records_take_turns_though_each_login_gives_another_token() {
 
 #[test]
 fn nothing_is_created_for_want_of_an_answer_though_errors_are_ignored() {
-    for job in [UPSERT, CREATE_IF_NEW] {
+    for (job, lines) in [(UPSERT, 2), (CREATE_IF_NEW, 2), (CREATE_ITEMS, 4)] {
         let contacts = Contacts::with(job, 1, |request, act| match &*request.method {
             "GET" => Reply::status(400),
             _ => act(),
         });
         contacts.input(["a", "a"]);
         let output = contacts.command(&["in", "--ignore-errors"]).run();
-        assert_eq!(output.assert_code(0).lines().len(), 2);
+        assert_eq!(output.assert_code(0).lines().len(), lines);
         assert_eq!(contacts.count("POST"), 0);
     }
 }
@@ -247,20 +260,8 @@ fn a_batch_never_creates_one_email_twice() {
 
 #[test]
 fn items_write_before_an_equal_parent_looks() {
-    let job = r#"
-steps:
-  - url: API/contacts?email=${.email}
-    set: {id: '.[0].id'}
-  - jq: '.copies = [1, 2]'
-  - split: .copies
-    set_key: copy
-  - url: API/contacts
-    when: .id == null
-    json: {email: "${.email}", n: "${.n}"}
-    jobs: 4
-"#;
     for order in [&["in"][..], &["in", "--unordered"]] {
-        let contacts = Contacts::with(job, 4, |_, act| act().after_ms(5));
+        let contacts = Contacts::with(CREATE_ITEMS, 4, |_, act| act().after_ms(5));
         contacts.input(["a", "a", "b", "a"]);
         let output = contacts.command(order).run();
         assert_eq!(output.assert_code(0).lines().len(), 8);
