@@ -58,8 +58,7 @@ pub struct Attempt<'a> {
     pub request: &'a Request,
     pub number: u32,
     pub is_probe: bool,
-    /// How many HTTP requests the attempt took. There are several when the server challenged a
-    /// login.
+    /// How many HTTP requests the attempt took. There are several when the server answered with a challenge, as in Digest authentication.
     pub exchanges: u32,
     pub took: Duration,
     /// The request was sent, and its response did not come in time.

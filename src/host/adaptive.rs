@@ -22,8 +22,9 @@ const GENTLEST_GAIN: f64 = 0.002;
 const GENTLEST_GAIN_A_SECOND: f64 = 0.03;
 /// After a throttle, the rate falls to this share of itself, or lower.
 const CUT: f64 = 0.92;
-/// In requests a second: the least rate to start from, and the highest that is worth spacing.
+/// A floor, in requests a second, for a limit that is guessed from too short a period to trust.
 const LOWEST_FIRST_RATE: f64 = 4.0;
+/// The limit of a host that has not throttled. At this many requests a second, none is delayed.
 const UNLIMITED: f64 = 1e6;
 /// The limit is lifted if the host throttles below this share of a rate that it has kept up.
 const NO_HELP_BELOW: f64 = 0.7;

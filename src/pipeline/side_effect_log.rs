@@ -41,7 +41,8 @@ pub struct SideEffectLog {
 }
 
 /// A request that failed, though the server may have acted on it. If it is sent again it must have
-/// the same ids, so that the server can tell that it is a repeat. This is stored in `_enrich`.
+/// the same ids, so that the server can tell that it is a repeat. This is stored in the
+/// member `_enrich` of the failed record, from which a later run reads it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct InDoubt {
     /// A hash of the request, less its credentials and its ids.

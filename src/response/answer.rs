@@ -79,7 +79,8 @@ impl Answer {
         file.is_some_and(|file| file.length != self.body_bytes() as u64)
     }
 
-    /// Whether selecting from the answer may take long, or needs the disk.
+    /// Whether taking values from the answer may take long, or needs the disk. The caller then does that
+    /// on a thread of its own, so that other requests are not held up.
     pub fn is_large(&self) -> bool {
         self.file.is_some() || self.body_bytes() as u64 >= LARGE_BODY
     }

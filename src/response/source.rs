@@ -89,7 +89,8 @@ impl ResponseSource {
         Ok(SourceKind::Expr(expr))
     }
 
-    /// Makes this the source of `--split`, which reads a table as its rows and keeps nodes as nodes.
+    /// Makes this the source of `--split`, which needs a list. A CSV body then gives its rows. XPath gives
+    /// each element whole and not as its text, so that later expressions can look inside it.
     pub fn into_list(mut self) -> Self {
         match &mut self.kind {
             SourceKind::Body { has_rows } => *has_rows = true,
@@ -99,7 +100,8 @@ impl ResponseSource {
         self
     }
 
-    /// Makes a jq source see its input with credentials masked.
+    /// Makes a jq source see its input with credentials masked. This is for a source whose result is
+    /// written: jq could change a credential, as to upper case, and it would then not be found and masked.
     pub fn hide_credentials(&self) {
         if let Some(jq) = self.expr().and_then(Expr::as_jq) {
             jq.hides_credentials.store(true, Relaxed);

@@ -36,7 +36,7 @@ pub struct Workers {
 struct WorkerState {
     scheduler: Scheduler<Box<Job>>,
     /// The latest record, in input order, for which a side effect (a request that may not be repeated)
-    /// has been admitted.
+    /// has been admitted. A run that stops tells the user that writes up to this record may have been sent.
     last_side_effect: Option<Location>,
     /// Hops that the scheduler has admitted, and that no worker has picked up yet.
     admitted: VecDeque<(Ticket, Box<Job>)>,

@@ -37,8 +37,8 @@ pub struct StepCompiler<'a> {
     pub steps: Vec<CompiledStep>,
     /// The files of the `route` steps, which are the outputs from number 1 on.
     pub routes: Vec<PathBuf>,
-    /// The texts that decide what is written for a record. The checkpoint's fingerprint is their
-    /// hash.
+    /// The texts that decide what is written for a record. The checkpoint of `--resume` stores their
+    /// hash, so that a run with other settings refuses to go on from it.
     pub description: Vec<String>,
 }
 
