@@ -132,6 +132,8 @@ impl Restart {
             "it was edited"
         } else if self.config != program.fingerprint || self.lacks_columns && writes_all_columns {
             "it failed under another config"
+        } else if !self.has_possible_counts(program) {
+            "it was edited"
         } else if self.splits.iter().any(is_lost) {
             "the address of its next page holds a secret, and was not stored"
         } else if let Some(failure) = &self.failure {
@@ -151,12 +153,26 @@ impl Restart {
         Decision::StartOver { repeats_items }
     }
 
+    /// Whether a run of `program` could have written these counts. Others would overflow when they
+    /// are added to or taken from.
+    fn has_possible_counts(&self, program: &Program) -> bool {
+        let is_possible = |split: &SplitProgress| match split {
+            SplitProgress::CutShort(at) => {
+                let counts = [at.first, at.done, at.page.count.before, at.page.count.items];
+                counts.iter().all(|count| *count < u64::MAX / 4)
+            }
+            _ => true,
+        };
+        self.later_splits.is_none_or(|later| later < program.splits)
+            && self.splits.iter().all(is_possible)
+    }
+
     /// Whether starting at the first step of `program` would make again the items that the earlier
     /// run has made. It would not for an item that is given to only the steps after its split.
     fn repeats_items(&self, program: &Program) -> bool {
         if self.splits.is_empty() {
             self.later_splits
-                .is_some_and(|later| program.splits > later)
+                .is_some_and(|later| self.config == program.fingerprint || program.splits > later)
         } else {
             program.splits > 0
         }

@@ -171,6 +171,22 @@ fn a_stored_restart_goes_on_at_its_step_and_at_its_page() {
 }
 
 #[test]
+fn a_restart_with_an_impossible_count_is_taken_for_an_edit() {
+    let (dir, server) = (fixture("restarts"), Server::never_called());
+    for name in ["later_splits", "before", "items", "first", "done"] {
+        let member = format!("\"{name}\":");
+        let failed = dir.read("failed.jsonl");
+        let split = failed.lines().find_map(|line| line.split_once(&member));
+        let (before, after) = split.unwrap();
+        dir.enrich(&["--config", "job.yaml"])
+            .env("http_proxy", server.origin())
+            .stdin(format!("{before}{member}{}{}\n", u64::MAX, &after[1..]))
+            .run()
+            .assert_stderr_has("not fed back, since it was edited");
+    }
+}
+
+#[test]
 fn its_cache_takes_a_mark_and_keeps_its_answers() {
     let (dir, list) = (fixture("first-release"), Server::always(Reply::json("[7]")));
     for printed in ["7\n", ""] {
