@@ -80,11 +80,16 @@ impl RowDecoder {
             }
         });
         // New cells are UTF-8, so a row in another encoding would make an output of two encodings.
-        match simdutf8::basic::from_utf8(capsule.data.original()) {
-            Ok(_) => Ok(()),
-            Err(_) => Err(Failure::new(Kind::Input, "the row is not UTF-8")
-                .with_hint("name the encoding, as in --encoding windows-1252")),
+        let is_utf8 = |text| simdutf8::basic::from_utf8(text).is_ok();
+        if !is_utf8(capsule.data.original()) {
+            return Err(Failure::new(Kind::Input, "the row is not UTF-8")
+                .with_hint("name the encoding, as in --encoding windows-1252"));
         }
+        if self.columns.dialect.quoting == Quoting::Backslash && !is_utf8(capsule.data.text()) {
+            let cause = "an escape in the row stands for a byte that is not UTF-8";
+            return Err(Failure::new(Kind::Input, cause));
+        }
+        Ok(())
     }
 
     /// The failure of a row that could not be framed. The record becomes an empty object, in which

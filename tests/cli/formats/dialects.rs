@@ -80,6 +80,15 @@ fn backslashes_are_read_and_written() {
 }
 
 #[test]
+fn an_escape_that_is_not_utf8_fails_its_row() {
+    on_table(&Server::never_called(), "k,x\ncaf\\xe9,1\n")
+        .args(&["--quoting", "backslash"])
+        .run()
+        .assert_code(1)
+        .assert_stderr_has("stands for a byte that is not UTF-8");
+}
+
+#[test]
 fn a_row_that_fails_on_a_backslash_hints_at_the_flag() {
     on_table(&Server::never_called(), "k,x\na,\"the \\\"big\\\" one\"\n")
         .run()
