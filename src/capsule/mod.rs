@@ -14,10 +14,9 @@ use bytes::Bytes;
 pub use self::document::{Document, ObjectWriter};
 pub use self::json::{Outline, Shape};
 pub use self::location::Location;
+pub use self::non_finite::Nulled;
 pub use self::place::Place;
 pub use self::splice::Splice;
-
-use self::non_finite::Nulled;
 
 const NO_METADATA: &[u8] = b"{}";
 

@@ -21,12 +21,12 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
 pub use self::body::json_template;
 pub use self::options::{AuthOptions, RequestOptions};
+pub use self::upload::Upload;
 pub use self::url::{origin_of, take_login};
 
 use self::body::BodyTemplate;
 use self::credentials::Logins;
 use self::headers::Headers;
-use self::upload::Upload;
 use self::upload_path::CheckedFile;
 use self::url::UrlTemplate;
 use crate::client::{Credentials, Payload};

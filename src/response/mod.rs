@@ -30,4 +30,6 @@ pub use self::rules::{ResponseRules, reports_error};
 pub use self::selection::{Output, Selection};
 pub use self::source::ResponseSource;
 pub use self::status::{Meaning, RetryCause, StatusRules, Statuses};
+#[cfg(feature = "fuzzing")]
+pub use self::table::rows;
 pub use self::verdict::{Asked, Part, Verdict};
