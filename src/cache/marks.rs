@@ -10,7 +10,8 @@ use crate::digest;
 
 /// How many marks each of the two generations in memory holds. A record's stored mark is read long
 /// before the record is committed, and an equal record may write a newer mark in between. So recent
-/// marks are kept in memory, and this number is more than the records that the window can hold.
+/// marks are kept in memory, and this number is more than the records that a run can hold between
+/// reading and writing.
 const RECENT: usize = 1 << 18;
 
 /// Stored in place of the digests for a record that failed. It equals no list of digests, so the
@@ -92,7 +93,8 @@ pub struct RecentMarks {
     seed: [u8; 16],
     newer: HashMap<FileKey, Vec<u8>>,
     older: HashMap<FileKey, Vec<u8>>,
-    /// The changes for which side effects are under way, by the key of the mark.
+    /// The changes for which side effects (requests that may not be repeated) are under way, by the
+    /// key of the mark.
     under_way: HashMap<FileKey, Change>,
 }
 

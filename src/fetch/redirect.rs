@@ -1,4 +1,5 @@
-//! Moves a request from hop to hop, and decides what it may take along.
+//! Moves a request from hop to hop (a redirect or a page makes a new one), and decides what it may take
+//! along.
 
 use std::collections::HashSet;
 
@@ -37,7 +38,8 @@ pub struct RedirectChain {
     /// returns there. Otherwise the other origin could have the credentials sent to a URL of its
     /// choice.
     pub has_crossed_origin: bool,
-    /// A side effect was answered with a 302, which is also how a service sends a client to log in.
+    /// A request that may not be repeated was answered with a 302, which is also how a service sends a
+    /// client to log in.
     pub(super) may_not_have_acted: bool,
     redirects: u32,
     cookies: Option<Box<CookieStore>>,

@@ -11,7 +11,8 @@ use crate::response::{Details, Extraction, Items, Outcome, Selected};
 #[derive(Default)]
 pub struct Answers {
     pub slots: Vec<Slot>,
-    /// Under `--each`, the JSON array whose elements the slots are for. Otherwise it is empty.
+    /// Under `--each`, the JSON array whose elements each get a request, and a slot for its outcome.
+    /// Otherwise it is empty.
     pub array: Vec<u8>,
     /// The downloads to save, each with its file's name.
     pub files: Option<Box<Files>>,

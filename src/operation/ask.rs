@@ -28,8 +28,8 @@ pub struct Prepare {
     pub requires_key: bool,
 }
 
-/// Waits until the records before this one have got here, so that side effects are sent, and locks
-/// are given, in input order.
+/// Waits until the records before this one have got here, so that side effects (requests that may
+/// not be repeated) are sent, and locks are given, in input order.
 pub struct TakeTurn {
     /// No record may pass one that a lock has delayed.
     pub is_strict: bool,

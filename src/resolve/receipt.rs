@@ -1,4 +1,5 @@
-//! What a side effect got, in a form that a later run can replay rather than send it again.
+//! A receipt: what a side effect (a request that may not be repeated) got, in a form that a later
+//! run can replay rather than send it again.
 //!
 //! The JSON is a stored format: it is in journals, and in the `_enrich` member of failed records.
 
@@ -269,8 +270,8 @@ pub struct JournalEntry {
     pub lookup: Option<KeptLookup>,
 }
 
-/// What a record found at the lookup of an upsert. A resumed run cannot ask again, since the writes
-/// that followed have changed the answer.
+/// What a record found at the lookup of an upsert, whose answer decides what a later step writes. A
+/// resumed run cannot ask again, since the writes that followed have changed the answer.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct KeptLookup {
     /// The answers, as the pipeline stores them.

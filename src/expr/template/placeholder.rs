@@ -203,8 +203,8 @@ impl<'a> Scope<'a> {
 /// The values of `${@uuid}` in one request.
 #[derive(Clone, Copy)]
 pub struct Uuids {
-    /// The id for a header. There it serves as an idempotency key, so each side effect of a record
-    /// has a different one.
+    /// The id for a header. There it serves as an idempotency key, so each write of a record has a
+    /// different one.
     pub in_header: uuid::Uuid,
     pub elsewhere: uuid::Uuid,
 }
@@ -407,7 +407,8 @@ impl Placeholder {
                     self.computed(Some(Value::Json(json::NULL.into())), Variables::default())?;
                 return self.write_or_leave_empty(first.filter(|value| !value.is_null()), out);
             }
-            // The mark's key is made from the request, so the key must hold nothing of the mark.
+            // The mark, which says where `--since` goes on, is stored under a key that is made from
+            // the request. So the key must hold nothing of the mark.
             Source::Since if late.is_key => return Ok(()),
             Source::Since => {
                 let since = late.since.map(|since| Value::Json(since.into()));
