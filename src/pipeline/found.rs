@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::snapshot::{concealed, revealed};
+use crate::capsule::json;
+use crate::failure::{Failure, Kind};
 use crate::operation::{Record, Slot};
 use crate::plan::Plan;
 use crate::resolve::KeptBytes;
@@ -70,6 +72,13 @@ impl Found {
         if requests != self.requests {
             return;
         }
+        let selection = &record.step.question().selection;
+        // A body that replaces the record may be anything, and a member that `--merge` lacks is empty.
+        let is_usable = |value: &[u8]| {
+            selection.sources().is_empty()
+                || selection.merged.is_some() && value.is_empty()
+                || json::validate(value).is_ok()
+        };
         let slots = record.answers.slots.iter_mut();
         let unanswered = slots.filter(|slot| matches!(slot, Slot::Unanswered(_)));
         for (slot, answer) in unanswered.zip(&self.answers) {
@@ -85,7 +94,13 @@ impl Found {
                     ..Details::default()
                 })),
             };
-            *slot = Slot::Answered(selected.into());
+            // The member may have been edited by hand, and these values go into the record unchecked.
+            *slot = if selected.values.iter().all(|value| is_usable(value)) {
+                Slot::Answered(selected.into())
+            } else {
+                let cause = "the stored answer of its lookup is not JSON";
+                Slot::Answered(Err(Failure::new(Kind::Input, cause)).into())
+            };
         }
     }
 }

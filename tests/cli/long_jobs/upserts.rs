@@ -376,6 +376,24 @@ fn a_record_with_an_ignored_failure_does_not_see_its_own_write_when_it_is_fed_ba
 }
 
 #[test]
+fn a_stored_lookup_that_is_edited_into_invalid_json_fails_its_record() {
+    let (contacts, is_mended) = with_ignored_failure(UPSERT);
+    contacts.command(&["in", "--failed", "failed"]).run();
+    let failed = contacts.dir.read("failed");
+    let edited = failed.replace(
+        r#""values":[{"text":"null"}]"#,
+        r#""values":[{"text":"{"}]"#,
+    );
+    contacts.dir.write("failed", edited);
+    is_mended.store(true, SeqCst);
+    let output = contacts.command(&["failed"]).run();
+    output
+        .assert_code(1)
+        .assert_stderr_has("the stored answer of its lookup is not JSON");
+    assert_eq!((contacts.count("GET"), contacts.count("PATCH")), (1, 0));
+}
+
+#[test]
 fn a_record_with_an_ignored_failure_does_not_see_its_own_write_when_it_is_resumed() {
     let (contacts, is_mended) = with_ignored_failure(CREATE_IF_NEW);
     let command = || contacts.command(&["in", "-o", "out", "--resume"]);
