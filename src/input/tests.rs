@@ -67,6 +67,14 @@ fn gzip(text: &[u8]) -> Vec<u8> {
 }
 
 #[test]
+fn nuls_and_marks_before_a_line_of_zeeks_are_no_part_of_it() {
+    gives(
+        "#separator \\x09\n#fields\ta\n\0\0x\n\u{feff}#fields\tb\ny\n",
+        &[r#"3:{"a":"x"}"#, r#"5:{"b":"y"}"#],
+    );
+}
+
+#[test]
 fn line_endings_marks_and_blank_lines_change_no_record() {
     let expected = ["1:{\"a\": \"é\"}", "4: b "];
     gives("{\"a\": \"é\"}\n\n \t\n b \n", &expected);

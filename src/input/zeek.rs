@@ -4,7 +4,7 @@ use anyhow::Result;
 use bstr::ByteSlice;
 
 use super::cell::unescape;
-use super::frame::{FrameKind, Framer, Frames};
+use super::frame::{FrameKind, Framer, Frames, padding};
 use super::lines::LineFramer;
 use crate::capsule::json;
 
@@ -129,6 +129,11 @@ fn unescaped(text: &[u8]) -> Vec<u8> {
 
 impl Framer for ZeekFramer {
     fn advance(&mut self, text: &[u8], ended: bool, frames: &mut Frames) -> Result<Option<usize>> {
+        if !self.oversized.has_begun()
+            && let skipped @ (None | Some(1..)) = padding(text, ended)
+        {
+            return Ok(skipped);
+        }
         let end = memchr::memchr(b'\n', text);
         let line = &text[..end.unwrap_or(text.len())];
         let line = line.strip_suffix(b"\r").unwrap_or(line);
