@@ -249,7 +249,11 @@ impl UploadPart {
         let content = sections.next().unwrap_or_default();
         for section in sections {
             match section.trim_start().split_once('=') {
-                Some(("type", text)) => media_type = Some(compile(text, Position::Header)?),
+                Some(("type", text)) => {
+                    // A line break would end the field's header early.
+                    ensure!(!text.contains(['\r', '\n']), ";type= holds a line break");
+                    media_type = Some(compile(text, Position::Header)?);
+                }
                 other => filename = Some(compile(other.unwrap_or_default().1, Position::Text)?),
             }
         }

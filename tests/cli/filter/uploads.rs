@@ -284,3 +284,12 @@ fn a_file_in_a_place_that_takes_none_is_refused() {
             .assert_refused(message);
     }
 }
+
+#[test]
+fn a_type_with_a_line_break_is_refused() {
+    let server = Server::never_called();
+    Scratch::new()
+        .enrich(&["-n", &server.url("/"), "-F", "a=x;type=text/plain\r"])
+        .run()
+        .assert_refused(";type= holds a line break");
+}
