@@ -1,6 +1,8 @@
 //! `NaN` and `Infinity`, which Python writes although JSON has no such words. The steps see `null` in
 //! their place, and the words are put back when the record is written.
 
+use std::borrow::Cow;
+use std::collections::HashMap;
 use std::ops::Range;
 
 use super::json::{self, Outline, Shape};
@@ -78,13 +80,12 @@ impl Nulled {
         }
         let before = Outline::of_valid(text);
         let after = Outline::of_valid(edited);
-        for (index, member) in after.members.iter().enumerate() {
-            let earlier = match (before.shape, after.shape) {
-                (Shape::Array, Shape::Array) => Some(index),
-                (Shape::Object, Shape::Object) => json::bytes_of(&edited[member.name()])
-                    .and_then(|name| before.position_of(text, &name)),
-                _ => None,
-            };
+        let origins = match (before.shape, after.shape) {
+            (Shape::Array, Shape::Array) => Vec::from_iter((0..after.members.len()).map(Some)),
+            (Shape::Object, Shape::Object) => origins(names(text, &before), names(edited, &after)),
+            _ => return,
+        };
+        for (member, earlier) in after.members.iter().zip(origins) {
             if let Some(earlier) = earlier.and_then(|at| before.members.get(at)) {
                 let range = own.start + earlier.value().start..own.start + earlier.value().end;
                 self.find(
@@ -96,4 +97,24 @@ impl Nulled {
             }
         }
     }
+}
+
+fn names<'a>(text: &'a [u8], outline: &Outline) -> Vec<Cow<'a, [u8]>> {
+    let written = outline.members.iter().map(|member| &text[member.name()]);
+    written
+        .map(|name| json::bytes_of(name).unwrap_or(name.into()))
+        .collect()
+}
+
+/// For each name in `after`, its index in `before`. Members that share a name are paired from the
+/// end, since the last of them is the one that the steps see.
+fn origins(before: Vec<Cow<[u8]>>, after: Vec<Cow<[u8]>>) -> Vec<Option<usize>> {
+    let mut indexes = HashMap::<&[u8], Vec<usize>>::new();
+    for (index, name) in before.iter().enumerate() {
+        indexes.entry(name).or_default().push(index);
+    }
+    let from_end = after.iter().rev();
+    let mut origins = Vec::from_iter(from_end.map(|name| indexes.get_mut(&**name)?.pop()));
+    origins.reverse();
+    origins
 }

@@ -136,6 +136,16 @@ fn a_value_with_no_array_fails_alone() {
 }
 
 #[test]
+fn members_that_share_a_name_each_keep_their_own_nan_or_null() {
+    let server = Server::start(upper);
+    look_up(&server)
+        .lines(&[r#"{"k":"a","x":[NaN],"x":1,"y":null,"y":NaN}"#])
+        .run()
+        .assert_code(0)
+        .assert_lines(&[r#"{"k":"a","x":[NaN],"x":1,"y":null,"y":NaN,"v":"A"}"#]);
+}
+
+#[test]
 fn nan_and_infinity_keep_their_bytes_and_read_as_null() {
     let server = Server::start(upper);
     let record = r#"{"k":"a", "eta":NaN,"o":{"s":"\"NaN","l":[-Infinity,null]},"v":Infinity}"#;
