@@ -11,12 +11,11 @@ use enrich::fuzzing::{
     Column, Columns, FrameKind, Framing, Header, InputSettings, Place, Quoting, RowDecoder,
     TableEncoder, TableOptions, TableStart, json,
 };
-use enrich_fuzz::reading::{Framed, frame_twice, unpadded};
+use enrich_fuzz::reading::{Framed, ZEEK, frame_twice, unpadded};
 use enrich_fuzz::{capsule, is_json};
 
 static NAMES: LazyLock<[String; 2]> = LazyLock::new(|| ["a", "b"].map(String::from));
 static NEEDED: LazyLock<[Vec<String>; 1]> = LazyLock::new(|| [vec!["b".into()]]);
-const ZEEK: &[u8] = b"#separator ";
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [options, layout, seed, text @ ..] = input else {

@@ -5,6 +5,7 @@ use std::io::{self, Cursor, Read};
 use enrich::fuzzing::{FrameKind, Header, Input, InputSettings};
 
 pub const MARK: &[u8] = b"\xEF\xBB\xBF";
+pub const ZEEK: &[u8] = b"#separator ";
 
 #[derive(Debug, PartialEq)]
 pub struct Record {
@@ -28,7 +29,9 @@ pub fn frame_twice(
     seed: u8,
     largest_read: usize,
 ) -> Option<Framed> {
-    let whole = frame(Cursor::new(file.to_vec()), settings);
+    // The limit is on a row of Zeek's as it was read, and its frame is the longer object made of it.
+    let is_zeek_log = unpadded(file).starts_with(ZEEK);
+    let whole = frame(Cursor::new(file.to_vec()), settings, is_zeek_log);
     // How much of a corrupt stream comes before its error depends on the reads.
     let compressed: [&[u8]; 5] = [
         b"\x1F\x8B",
@@ -45,7 +48,7 @@ pub fn frame_twice(
         state: seed.into(),
         largest_read,
     };
-    let split = frame(dribble, settings);
+    let split = frame(dribble, settings, is_zeek_log);
     let header = |framed: &Framed| {
         let header = framed.header.clone()?;
         Some((header.has_bom, header.text, header.line_end, header.dialect))
@@ -86,7 +89,7 @@ impl Read for Dribble {
     }
 }
 
-fn frame(reader: impl Read + Send + 'static, settings: InputSettings) -> Framed {
+fn frame(reader: impl Read + Send + 'static, settings: InputSettings, is_zeek_log: bool) -> Framed {
     let mut input = Input::from_reader("stdin", reader, settings);
     let (mut header, mut records, mut in_pieces) = (None, Vec::<Record>::new(), false);
     let end = input
@@ -99,7 +102,8 @@ fn frame(reader: impl Read + Send + 'static, settings: InputSettings) -> Framed 
                     let (line, kind) = (frame.line, frame.kind);
                     assert_ne!(kind.starts_record(), in_pieces);
                     in_pieces = !kind.ends_record();
-                    assert!(kind != FrameKind::Whole || frame.range.len() <= settings.max_record);
+                    let fits = frame.range.len() <= settings.max_record;
+                    assert!(kind != FrameKind::Whole || fits || is_zeek_log);
                     if kind.starts_record() {
                         records.push(Record {
                             line,
