@@ -15,11 +15,13 @@ pub struct Access<'a> {
     pub uses_uuid: bool,
     /// The operation is a condition: what it reads decides only whether the step applies.
     pub is_condition: bool,
-    /// The operation decides from all the record's answers so far whether the record goes on.
+    /// The operation decides from all the record's answers so far whether the record goes on, as
+    /// `--changed-only` does. So it depends on every earlier step.
     pub judges_answers: bool,
     /// The operation takes the record out of the stream, so that no later step sees it.
     pub ends_record: bool,
-    /// The operation waits until the run has reserved a key of `--once` for the record.
+    /// The operation waits until the record has claimed its key of `--once`, so that no other run
+    /// sends the same request.
     pub claims: bool,
     /// The operation may return [`super::Flow::Wait`].
     pub waits: bool,

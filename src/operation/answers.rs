@@ -27,7 +27,7 @@ pub enum Slot {
     Answered(Arc<Outcome>),
     /// The answer is at this offset in the `AnswerTable` of the thread that is running the record.
     Shared(AnswerOffset),
-    /// The item of this index in a list.
+    /// The item of this index in a list, for a record that a split has made of that item.
     Item(Arc<Outcome>, u32),
 }
 
@@ -90,7 +90,8 @@ impl Answers {
         !self.array.is_empty()
     }
 
-    /// Whether an element with no value is skipped. Otherwise it is a gap of the whole record.
+    /// Whether an element of the `--each` array that has no value is merely skipped. Otherwise the
+    /// whole record counts as lacking the value.
     pub fn skips_gaps(&self, question: &Question) -> bool {
         self.is_list() && !question.has_side_effects()
     }
@@ -116,7 +117,8 @@ impl Answers {
         }
     }
 
-    /// The JSON that a source gives the record. Under `--each` it is an array, which is built in `scratch`.
+    /// The JSON that the step's expression number `source` gives the record. Under `--each` it is
+    /// an array, which is built in `scratch`.
     #[inline(always)]
     pub fn value<'a>(
         &'a self,

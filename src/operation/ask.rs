@@ -18,7 +18,7 @@ use crate::fetch::Correlation;
 use crate::resolve::{Found, Question, RecordRequest};
 
 /// Reads from the record all the values that its requests need, and gives the record a slot for
-/// each request.
+/// each request, in which its outcome will be put.
 #[derive(Clone, Copy)]
 pub struct Prepare {
     /// Under `--batch`, the template of the record's value.
@@ -31,7 +31,7 @@ pub struct Prepare {
 /// Waits until the records before this one have got here, so that side effects (requests that may
 /// not be repeated) are sent, and locks are given, in input order.
 pub struct TakeTurn {
-    /// No record may pass one that a lock has delayed.
+    /// No record may pass one that has had to wait for an earlier record with the same key.
     pub is_strict: bool,
 }
 
@@ -145,8 +145,8 @@ impl Prepare {
     }
 }
 
-/// Appends to `filled` the record's item and its echo, which are the first two values of
-/// [`crate::fetch::BatchValues`].
+/// Appends to `filled` the record's item, which stands for it in `${batch}`, and then the item's
+/// [`echo`]. These are the first two values of [`crate::fetch::BatchValues`].
 fn fill_batch_item(
     question: &Question,
     template: &'static Template,

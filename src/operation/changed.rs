@@ -29,8 +29,8 @@ pub enum Identify {
 pub enum Digest {
     /// The answers of a lookup.
     Answers,
-    /// The whole record that a split has made, since that record may hold earlier answers beside
-    /// its item.
+    /// The whole record that a split has made of a list's item, since that record may hold earlier
+    /// answers beside that item.
     Record,
 }
 
@@ -64,8 +64,9 @@ impl Operation for Identify {
     }
 }
 
-/// `None` if an earlier item of the list has the same id. Two items that shared a mark would each
-/// replace the other's digests, and so both would be written in every run.
+/// The id of the slot's item. `None` if it has none, or if an earlier item of the list has the same
+/// id. Two items that shared a mark would each replace the other's digests, and so both would be
+/// written in every run.
 fn own_id(slot: &Slot) -> Option<&[u8]> {
     let Slot::Item(list, index) = slot else {
         return None;

@@ -45,8 +45,8 @@ fn key_of(step: &Step) -> &Expr {
     step.key.as_ref().expect("--each needs a key")
 }
 
-/// Whether a JSONPath key matched nothing because the record lacks the values. It is no gap if the
-/// list is there and empty, or if the path has a filter, which may rightly select nothing.
+/// Whether a JSONPath key matched nothing because the record lacks the values. That is not so if
+/// the list is there and empty, or if the path has a filter, which may rightly select nothing.
 fn is_gap(key: &Expr, record: &Record) -> bool {
     let Some(path) = key.as_path() else {
         return false;

@@ -41,7 +41,8 @@ impl Operation for ClearErrors {
 fn clear(key: &Path, capsule: &mut Capsule) -> Result<(), Failure> {
     let found = key.get(capsule).ok().flatten();
     let text = found.as_deref().and_then(json::text_of);
-    // A file of failed rows has a column for each key, which is empty where another step failed.
+    // A file of failed rows has a column for each error key. The cell is empty if it was another
+    // step that failed, and is cleared too.
     let is_ours =
         |text: &str| capsule.is_row && text.is_empty() || Failure::is_its_json(text.as_bytes());
     if text.is_some_and(|text| is_ours(&text)) {

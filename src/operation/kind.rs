@@ -47,12 +47,13 @@ pub enum Wait {
     /// The record waits until it has claimed the [`super::OnceKey`] of its last lock. The step is skipped
     /// if that key's write has been carried out.
     Claim,
-    /// The record waits until the cache file has said from where `--since` is to read its list.
+    /// The record waits for its mark in the cache file, which says how far earlier runs of
+    /// `--since` have read its list.
     Mark,
     /// The record waits until its requests have their outcomes.
     Answers,
-    /// The record waits until its files are saved. If a download is lost meanwhile, the step starts
-    /// again.
+    /// The record waits until its files are saved. If a download that it shared with another record
+    /// is gone by then, the step starts again.
     Files { overwrite: bool },
     /// Each item of the record's list becomes a record, and goes on from the next operation. The
     /// record itself goes on only if it has no items.

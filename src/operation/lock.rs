@@ -15,19 +15,24 @@ pub struct Lock {
     pub step: &'static Step,
     /// The record holds the keys until it has passed the step with this index.
     pub last_step: usize,
-    /// The record or its items may have sent a write while it held the keys.
+    /// The record or its items may have sent a write while it held the keys. The answers that
+    /// memory holds for those keys may then be untrue, and are dropped.
     pub has_written: bool,
     pub once: Option<OnceKey>,
 }
 
-/// The key of a record whose write must be sent only once for each key.
+/// A record's key under `--once`, which sends a write only once for each key.
 pub struct OnceKey {
     pub key: FileKey,
-    /// For how long a side effect counts, unless that is for ever.
+    /// For how long a write that was carried out keeps others with its key from being sent. `None`
+    /// means for ever.
     pub lifetime: Option<Duration>,
-    /// The record has claimed the key, and must give it back.
+    /// The record has claimed the key, which keeps other runs from sending for it, and must give it
+    /// back.
     pub is_claimed: bool,
-    /// The key was done before the record came, so only a receipt may answer the record.
+    /// The key's write had been carried out before the record came, so nothing is sent. Only a
+    /// receipt (the stored answer to the record's own write in an earlier run) may answer the
+    /// record.
     pub was_done: bool,
     /// The service has done what the record asked.
     pub is_carried_out: bool,

@@ -18,8 +18,8 @@ use crate::problem::Problem;
 pub struct RequireObject;
 
 pub struct Merge {
-    /// The index, among the selected values, of the object that holds the members which the
-    /// expression does not name.
+    /// The index, among the values that the step takes from its answer, of the object that holds
+    /// the members which the expression does not name.
     pub source: usize,
 }
 

@@ -16,14 +16,16 @@ use crate::failure::{Failure, Kind};
 /// Makes the record's key, and waits until no earlier record with that key is at this step.
 pub struct LockValue {
     pub value: Expr,
-    /// A hash of what the keys belong to. Keys are stored, so the way that they are made must not change.
+    /// A hash of the step's request template and `--cache-scope`, so that other requests have keys
+    /// of their own. Keys are stored in the cache file, so the way that they are made must not
+    /// change.
     pub prefix: [u8; 16],
     /// `--once-for`.
     pub lifetime: Option<Duration>,
 }
 
-/// Waits until the record has claimed its key. The step is skipped if the key's write has been
-/// carried out.
+/// Waits until the record has claimed its key, which keeps other runs from sending for it. The step
+/// is skipped if the key's write has been carried out.
 pub struct Claim;
 
 impl Operation for LockValue {
@@ -43,7 +45,8 @@ impl Operation for LockValue {
         let value = json::compact(&value);
         let text = json::bytes_of(&value).unwrap_or(value.as_ref().into());
         let key = digest::short(&digest::of([&self.prefix[..], &text]));
-        // Two steps may share their keys, but a record can only wait for earlier ones at its own step.
+        // Two steps may share their keys, but a record can only wait for earlier ones at its own
+        // step. So the key that is locked includes the step's index.
         let whole = u128::from_le_bytes(key);
         let of_step = (
             (whole >> 64) as u64,

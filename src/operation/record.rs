@@ -27,18 +27,20 @@ pub struct Record {
     /// The locks that the record holds, which keep records with an equal key waiting. It may still
     /// be waiting for the last.
     pub locks: Vec<Lock>,
-    /// The current step has had a miss ("not found"), or a source that matched nothing.
+    /// The current step has had a miss ("not found"), or an expression that matched nothing in its
+    /// answer.
     pub is_unmatched: bool,
     /// The targets that steps have left empty because nothing matched, and that a later step may yet
     /// fill. Each is the index of a step, with an index into its [`Step::rewritten_targets`].
     pub gaps: Vec<(usize, usize)>,
-    /// An earlier `http` step was skipped, unmatched or failed.
+    /// An earlier `http` step was skipped, found nothing or failed. A value that is missing later
+    /// may be that step's fault.
     pub lacks_answer: bool,
     /// In a run that sends nothing, the steps that lacked their answer or were left out. The values
     /// that those steps would have written are not known.
     pub unknown_steps: StepSet,
     pub has_failed: bool,
-    /// The errors of an earlier run have been taken out of the record.
+    /// The errors that an earlier run put at `--error-key` have been taken out of the record.
     pub has_cleared_errors: bool,
     /// An answer that was set in the record repeats a credential, which must be masked in the
     /// output.
@@ -65,8 +67,8 @@ impl Record {
         }
     }
 
-    /// Forgets all that the operations have noted, so that the allocations can be reused for
-    /// another record.
+    /// Forgets what the operations have noted, so that the allocations can be reused for another
+    /// record.
     #[inline]
     pub fn reset(&mut self) {
         self.answers.clear();

@@ -1,4 +1,5 @@
-//! Replaces the record with the selected value.
+//! Replaces the record with the value that the step has taken from an answer, or from an item of a
+//! list.
 
 use super::access::{Access, Change};
 use super::answers::Slot;

@@ -1,5 +1,6 @@
-//! Selects values for one record, where that could not be done as the answer arrived: from the
-//! record's own item, or with expressions that read `$record`.
+//! Runs the step's expressions, such as those of `--set`, on an answer for one record, where that
+//! could not be done as the answer arrived: from the record's own item, or with expressions that
+//! read `$record`.
 
 use super::access::{Access, Need};
 use super::answers::Slot;

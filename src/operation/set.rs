@@ -1,4 +1,4 @@
-//! Sets the selected values in the record.
+//! Sets in the record the values that the step has selected from its answer.
 
 use super::access::{Access, Change};
 use super::kind::{Flow, Operation};
@@ -8,8 +8,8 @@ use super::workspace::Workspace;
 use crate::expr::Path;
 use crate::failure::Failure;
 
-/// Sets each selected value at its target. There is one target for each source, and one for each
-/// member that `--merge` names.
+/// Sets each selected value at its target. There is one target for each source (an expression on
+/// the answer), and one for each member that `--merge` names.
 pub struct Set {
     pub targets: &'static [Path],
     /// `--skip-existing`: a target that has a value keeps it, though another target is being filled.

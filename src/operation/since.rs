@@ -1,5 +1,5 @@
-//! `--since`: gives a record the mark of its request before it asks for its list, and ends the items
-//! that have been written before.
+//! `--since`: gives a record the mark of its request (how far earlier runs have read) before it
+//! asks for its list, and ends the items that have been written before.
 
 use super::access::Access;
 use super::answers::Slot;
@@ -35,7 +35,8 @@ impl Operation for FindMark {
             SinceRule::Greatest { source, .. } => &source.written,
             SinceRule::Cursor => "@cursor",
         };
-        // These parts are part of the cache file's format.
+        // The mark is stored under this key, so a change to these parts would lose every stored
+        // mark.
         let key = digest::short(&digest::of([
             b"since",
             rule.as_bytes(),
@@ -55,7 +56,8 @@ impl Operation for KeepIfNew {
             return Ok(Flow::Next);
         };
         let Slot::Item(_, index) = *slot else {
-            // Nothing is written in place of the items, or the output would gain that every night.
+            // The list has no items. The record is not written in their place, or the output would
+            // gain it again in every run.
             record.mark = None;
             let remark = slot.details().and_then(|details| details.remark.clone());
             let Some(miss) = remark.filter(|remark| remark.problem == Problem::Miss) else {

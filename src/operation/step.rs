@@ -36,17 +36,18 @@ pub struct Step {
     /// has side effects or may set any member. If the step then succeeds, a miss ("not found") at
     /// those steps was expected, as in "create it if the lookup found nothing", and is not reported.
     pub conditional_on: Vec<usize>,
-    /// The step's targets, if a later step writes any of them again. Otherwise this is empty.
+    /// The step's targets, if a later step writes any of them again. Otherwise this is empty. If
+    /// the step finds nothing and later steps fill these targets, it is not counted as unmatched.
     pub rewritten_targets: Vec<Path>,
-    /// If the step is a login, or passes a login's answer on towards a request, the paths at which
-    /// it leaves that answer. These values are never stored, so the step runs again in a record
-    /// that is fed back in.
+    /// If the step is a login (its answer is sent as a credential), or passes a login's answer on
+    /// towards a request, the paths at which it leaves that answer. These values are never stored,
+    /// so the step runs again in a failed record that is given to a later run.
     pub login_paths: Vec<Path>,
     /// If the step is the lookup of an upsert (its answer decides what is written), the index of the
     /// last write that is conditional on it.
     pub last_upsert_write: Option<usize>,
-    /// The step is a login or the lookup of an upsert, or follows one. So a copy of the record may be
-    /// needed at its start.
+    /// The step is a login or the lookup of an upsert, or comes right after one. So at its start,
+    /// something may have to be noted for a later run to go on from, should the record fail.
     pub is_noted: bool,
     /// The step or its condition reads a value of the record.
     pub reads_record: bool,

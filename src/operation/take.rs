@@ -10,7 +10,7 @@ use crate::failure::Failure;
 use crate::response::Extraction;
 
 /// The number that stands for `--next` and `--while` in [`Workspace::note_unmatched`]. Any other number is the
-/// index of a source.
+/// index of a source, which is an expression on the answer.
 const NEXT: u32 = u32::MAX;
 
 pub struct TakeAnswers;
@@ -51,7 +51,8 @@ impl Operation for TakeAnswers {
             };
             if !details.is_miss {
                 let mut unmatched = details.unmatched_sources.clone();
-                // A list that is asked only for what is new often has one page, which names no next.
+                // Under `--since`, later runs ask only for what is new, which often fits one page.
+                // That it names no next page is then no sign of a misspelt `--next`.
                 let listing = record.listing.as_ref();
                 if details.lacks_next && listing.is_none_or(|part| part.listing().is_first()) {
                     unmatched.push(NEXT);

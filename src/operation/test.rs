@@ -12,7 +12,7 @@ use crate::expr::{Expr, Jq, Path};
 use crate::failure::Failure;
 
 /// The number that stands for the whole condition in [`Workspace::note_unmatched`]. The fields that
-/// the condition reads are numbered from 1.
+/// the condition reads are numbered from 1. The user is warned of a part that never matches.
 pub const WHOLE_CONDITION: u32 = 0;
 /// The number that stands for all the fields of a JSONPath condition, which are not known one by one.
 const UNKNOWN_FIELDS: u32 = u32::MAX;

@@ -6,12 +6,13 @@ use crate::resolve::AnswerTable;
 
 pub struct Workspace {
     pub uuid_seed: u128,
-    /// A hash of all the settings that decide what is written for a record.
+    /// A hash of all the settings that decide what is written for a record. It goes into the keys
+    /// of `--changed-only`, so that every record counts as changed under other settings.
     pub fingerprint: [u8; 32],
     pub scratch: Vec<u8>,
     pub decoder: Option<Decoder>,
     /// The name `_enrich` occurs in the chunk that is being scanned, so its records may be failed ones
-    /// from an earlier run.
+    /// from an earlier run, which carry in that member what they need to go on.
     pub may_be_fed_back: bool,
     pub answers: AnswerTable,
     /// For each step, how many requests `answers` has answered since the counts were last
@@ -27,7 +28,8 @@ pub struct Workspace {
 }
 
 /// For each operation, the parts that have matched no record so far, or `None` if the operation has
-/// not been tried. A part is a source or a condition, by a number that the operation chooses.
+/// not been tried. A part is an expression on an answer, a condition or a field that one reads, by
+/// a number that the operation chooses.
 #[derive(Clone)]
 pub struct Matches(Vec<Option<Vec<u32>>>);
 
