@@ -278,7 +278,8 @@ fn note_logins(
         if logins.contains(&writer) || own.step.question.is_none() && writer > first {
             let writes = own.accesses().flat_map(|access| access.writes);
             let mut paths = Vec::from_iter(writes.map(|(target, _)| target));
-            // The credential is noted by itself too, in case a later step edits what is around it.
+            // The credential's own path is noted too, so that it is still kept out of what is
+            // stored if a later step edits the value around it.
             if paths.iter().any(|target| target.overlaps(path)) {
                 paths.push(path.clone());
             }

@@ -1,4 +1,5 @@
-//! Decides where the errors that an earlier run put in a record are taken out of it.
+//! Decides where the errors that an earlier run put in a record, at `--error-key`, are taken out of
+//! it.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -8,8 +9,9 @@ use super::path_index::PathIndex;
 use crate::expr::Path;
 use crate::operation::ClearErrors;
 
-/// Makes each step that uses the record's values clear the errors first. That comes after the
-/// step's conditions, so a record that no step applies to keeps its error.
+/// Makes each step that uses the record's values clear the errors first, so that no request sends
+/// them. That comes after the step's conditions, so a record that no step applies to keeps its
+/// error.
 pub fn add_clearing(steps: &mut [CompiledStep]) {
     if steps.iter().all(|own| own.step.error_key.is_none()) {
         return;

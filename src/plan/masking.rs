@@ -1,4 +1,5 @@
-//! Finds the values from answers that are only written, and keeps credentials out of them.
+//! Finds the values from answers that go only to the output, and has credentials masked before
+//! those values are made.
 //!
 //! The writer masks a credential only while it is whole, and an expression may cut or change it. But
 //! a value that a later request or condition depends on must be made from the real text.
@@ -33,7 +34,8 @@ pub fn hide_credentials(steps: &mut [CompiledStep]) {
 }
 
 /// `are_needed` has an entry for each target of the step. The targets are in the order of the
-/// sources, and only the last source, which may be that of `--merge`, can have several.
+/// sources (the step's expressions on its answer), and only the last source, which may be that of
+/// `--merge`, can have several.
 fn hide_from_expressions(question: &Question, are_needed: &[bool]) {
     if let Some((last, earlier)) = question.selection.sources().split_last() {
         for (source, is_needed) in earlier.iter().zip(are_needed) {

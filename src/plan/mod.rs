@@ -45,7 +45,7 @@ pub struct Plan {
     pub input: InputSettings,
     /// The value of `--from`, or nothing.
     pub format_name: String,
-    /// A line that is a JSON string is text like any other.
+    /// A line that is a JSON string is taken as plain text, with its quotes.
     pub keeps_quotes: bool,
     pub lines: LineFormat,
 
@@ -71,7 +71,8 @@ pub struct Plan {
     pub cache_memory: usize,
     /// Only records that have changed are written, so blank lines are not.
     pub writes_only_changes: bool,
-    /// A hash of all that decides what is written for a record, credentials aside.
+    /// A hash of all that decides what is written for a record, credentials aside. By it,
+    /// `--resume` and `--changed-only` tell whether an earlier run had the same settings.
     pub content_fingerprint: [u8; 32],
 
     pub verbosity: Verbosity,
@@ -81,7 +82,7 @@ pub struct Plan {
     pub settings_files: Vec<PathBuf>,
 }
 
-/// How a frame becomes a record.
+/// How the text of one line or row becomes a record.
 pub enum LineFormat {
     AsRead,
     Match(Regex),
@@ -139,8 +140,9 @@ impl Plan {
         Ok(())
     }
 
-    /// Whether the run continues a table of failed rows that has no column `_enrich`. The first
-    /// release wrote such a table for a job that only reads, and its rows cannot get wider.
+    /// Whether the run continues a table of failed rows that has no column `_enrich`, in which a
+    /// row carries what a later run needs to go on with it. The first release wrote such a table
+    /// for a job that only reads, and its rows cannot get wider.
     #[expect(clippy::disallowed_methods, reason = "it runs at start")]
     fn resumes_table_without_receipts(&self) -> bool {
         let Some(output) = self.failed_output else {
@@ -201,7 +203,8 @@ impl Plan {
         }
     }
 
-    /// Whether a later run may go on from a position among the items of a split.
+    /// Whether a later run may go on from the middle of a list that is split into records, so that
+    /// the position in that list must be noted.
     pub fn keeps_positions(&self) -> bool {
         self.resume || self.failed_output.is_some()
     }
@@ -231,7 +234,7 @@ impl Plan {
     }
 
     /// A hash of the secrets that are not credentials. Changing such a secret may change the
-    /// answers.
+    /// answers, so `--resume` refuses to go on if this hash differs.
     pub fn secrets_digest(&self, salt: u128) -> String {
         let endpoints = self.program.endpoints();
         let secrets = endpoints.flat_map(|endpoint| endpoint.template.secrets_of(Role::Referenced));
@@ -241,7 +244,8 @@ impl Plan {
         )))
     }
 
-    /// See [`RunFiles::command_parts`].
+    /// Short hashes of the requests and of the other settings, by which `--resume` can say which of
+    /// the two has changed.
     fn command_parts(&self) -> [u8; 8] {
         let describe = |endpoint: &Endpoint| {
             endpoint.template.describe() + endpoint.origin.as_deref().unwrap_or_default()
@@ -253,7 +257,9 @@ impl Plan {
         parts
     }
 
-    /// The failed rows of a table need no lead, since their header has the byte order mark and the skipped lines.
+    /// What the file of failed records must begin with, so that the same command can read it: a
+    /// byte order mark, and lines for `--skip-lines` to skip. A table needs none, since its header
+    /// has both.
     fn lead_of_failed(&self) -> Option<Lead> {
         // A run that sends nothing opens no failed file.
         if self.dry_run {
@@ -291,7 +297,8 @@ impl Plan {
         let headers = self.encoders.iter().map(Encoder::header);
         let mut table_headers = Vec::new();
         for encoder in &self.encoders {
-            // Without side effects, a table of failed rows may or may not have the column `_enrich`.
+            // Without side effects, a table of failed rows may or may not have the column
+            // `_enrich`. It is left out of the hash, so that `--resume` accepts both.
             table_headers.push(match encoder {
                 Encoder::Table(table) if !self.program.has_side_effects => {
                     table.header_without_receipts()
@@ -301,7 +308,8 @@ impl Plan {
         }
         table_headers.retain(|header| !header.is_empty());
         let mut exports = Vec::new();
-        // Plain JSON adds nothing here, so that the checkpoints of earlier releases still fit.
+        // Plain JSON adds nothing here, so that `--resume` still finds the hash that earlier
+        // releases stored.
         let mut formats = Vec::new();
         for encoder in &self.encoders {
             let export = encoder.export();

@@ -41,7 +41,8 @@ pub struct EncoderChoice<'a> {
     pub table: Option<(&'a Header, &'a TableUse)>,
     pub failed_output: Option<usize>,
     pub null_input: bool,
-    /// A table of failed rows has the column `_enrich`.
+    /// A table of failed rows has the column `_enrich`, in which a row carries what a later run
+    /// needs to go on with it.
     pub carries: bool,
 }
 
@@ -147,7 +148,8 @@ impl EncoderChoice<'_> {
         Encoder::Export(format)
     }
 
-    /// The members that the last step's `--select` or `--merge` names, if they are the whole record.
+    /// The members that the last step's `--select` or `--merge` names, if they are the whole
+    /// record. They are then the table's columns, which need not be guessed.
     fn named_members(&self) -> Vec<&'static str> {
         let steps = self.program.steps;
         let Some((last, question)) = steps
@@ -180,7 +182,8 @@ impl EncoderChoice<'_> {
     }
 }
 
-/// How many columns of a table under `--names` come before those that a failed file has gained.
+/// How many columns of a table under `--names` are its own. If the input is an earlier run's file
+/// of failed rows, the columns that were added for errors and for `_enrich` follow these.
 fn own_width(header: &Header, uses: &TableUse, given_names: usize) -> usize {
     let mut gained = uses.written(header, true);
     gained.push(receipts_column());

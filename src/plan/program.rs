@@ -14,19 +14,22 @@ pub struct Program {
     /// How many operations make records out of items. They cut the operations into stages, of which
     /// there is one more.
     pub splits: usize,
-    /// The index of the last operation that may wait.
+    /// The index of the last operation that may wait. The operations after it can be put off until
+    /// the record is written.
     pub last_wait: usize,
     pub has_requests: bool,
     pub has_side_effects: bool,
-    /// Some step sends only once for each key.
+    /// Some step has `--once`, and so sends only once for each key.
     pub has_claims: bool,
     /// Some operation reads or sets a field.
     pub reads_json: bool,
-    /// The paths at which a later step reads the answer of a login, to send it as a credential.
+    /// The paths at which a later step reads an earlier answer, to send it as a credential. The
+    /// values there are masked in the output.
     pub credential_paths: Vec<Path>,
     pub uses_uuid: bool,
-    /// A hash of the config, by which a failed record that is fed back in is known to be under the
-    /// same one. The plan fills in this and the next field, once it has seen its input.
+    /// A hash of the config, by which a later run that is given a failed record can tell that it
+    /// failed under the same config. The plan fills in this and the next field, once it has seen
+    /// its input.
     pub fingerprint: [u8; 8],
     /// The records are rows, and have only those columns that the steps use.
     pub lacks_columns: bool,
@@ -103,7 +106,8 @@ impl Program {
         }
     }
 
-    /// Whether a failed record may have to carry an `_enrich` member.
+    /// Whether a failed record may have to carry an `_enrich` member, which keeps a later run from
+    /// repeating the requests and the items that this run has made for it.
     pub fn may_carry(&self) -> bool {
         let lookups = self
             .steps

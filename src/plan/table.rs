@@ -94,7 +94,8 @@ impl TableUse {
         }
     }
 
-    /// The columns that are written in one output. A row that `is_as_read` gains only its errors.
+    /// The columns that the steps write in one output. A row that `is_as_read`, as a failed one is,
+    /// gains only its errors.
     pub fn written(&self, header: &Header, is_as_read: bool) -> Vec<Column> {
         if is_as_read {
             return self.errors.values().cloned().collect();
@@ -128,7 +129,8 @@ impl TableUse {
     }
 
     /// Checks the header, and says which of its columns the records must have. `carries` says that
-    /// a column `_enrich` is ours.
+    /// a column `_enrich` is not the user's data, but what an earlier run stored there to go on
+    /// with a failed row.
     pub fn columns(&self, header: &Header, carries: bool, needs_all: bool) -> Result<Columns> {
         let members = header.member_names();
         let names = HashSet::<_>::from_iter(members.iter().map(String::as_bytes));
