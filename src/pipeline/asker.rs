@@ -212,7 +212,7 @@ pub fn oldest_request(window: &mut Window, stage: usize) -> Option<RequestId> {
 }
 
 /// Notes whether the service has done all that the current step asked. It may have, though the
-/// step fails on the answers.
+/// step fails on the answers, and `--once` must not send the request again then.
 fn note_outcomes(execution: &mut Execution) {
     let answers = &execution.record.answers;
     let acted = |log: &SideEffectLog| log.acted() - log.acted_before(execution.record.step.index);

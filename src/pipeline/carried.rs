@@ -60,7 +60,8 @@ impl Carried {
         self.answered.is_empty() && self.in_doubt.is_empty() && self.restart.is_none()
     }
 
-    /// Whether the member comes from a job whose requests may not be repeated.
+    /// Whether the member comes from a job whose requests may not be repeated. Without the member,
+    /// that job would send them again.
     pub fn guards_side_effects(&self) -> bool {
         let restart = self.restart.as_ref();
         restart.is_none_or(|restart| restart.has_side_effects)

@@ -1,4 +1,4 @@
-//! Decides which records may send a side effect that must be sent only once for each key.
+//! Decides which records may send a request that `--once` allows only once for each key.
 //!
 //! A record first holds the lock of its key, so equal keys of one run come here one at a time. With a
 //! cache file it then claims the key there, which keeps other processes from sending it. A step holds
@@ -16,8 +16,8 @@ use crate::cache::{ClaimResult, ClaimTransaction, FileKey};
 use crate::operation::{OnceKey, Step};
 use crate::plan::Plan;
 
-/// How many keys one transaction looks up. Most may be done (their request carried out) already, as when a
-/// log is read again.
+/// How many keys one transaction of the cache file looks up, unless the step has room for more
+/// claims. Most may be done (their request carried out) already, as when a log is read again.
 const MOST_AT_ONCE: usize = 256;
 /// How many keys that are done stay in memory, if the cache file has them too.
 const MOST_IN_MEMORY: usize = 1 << 18;
@@ -35,7 +35,7 @@ struct StepClaims {
     lifetime: Option<Duration>,
     /// The keys that are known to be done, each with the time at which it expires.
     done: HashMap<FileKey, Option<Instant>>,
-    /// The size at which `done` is next swept.
+    /// The size at which the expired keys are next removed from `done`.
     sweep_at: usize,
     /// The key of each record that waits for the cache file, by the record's position among those in
     /// progress.
@@ -149,8 +149,8 @@ impl Claims {
         transactions
     }
 
-    /// Takes the results of a transaction, and returns those with which a record goes on. A key that is held
-    /// is among them only once the record has waited for [`LONGEST_WAIT`].
+    /// Takes the results of a transaction, and returns those with which a record goes on. A key
+    /// that another run holds is among them only once the record has waited for [`LONGEST_WAIT`].
     pub fn answered(
         &mut self,
         step: usize,

@@ -234,8 +234,8 @@ impl Committer {
             }
             self.progress.within = within;
         }
-        // If a listing has shifted by the next run, a position inside one of its items would be taken
-        // for a position inside another.
+        // A later run cannot resume inside an item of a `--since` list. The list may have shifted
+        // by then, and the position would be taken for one inside another item.
         let can_resume = !self.is_inside_record
             && !self.listings.is_inside_item
             && self
@@ -264,7 +264,8 @@ impl Committer {
     }
 
     /// Ends a round of `--poll`, all of whose records have been committed. Returns whether the next
-    /// round may begin. If it will read the marks of this round, it must wait until they are stored.
+    /// round may begin. If it will read this round's marks, which say how far `--since` has read,
+    /// it must wait until they are stored.
     pub fn end_round(&mut self, commands: &mut Vec<Command>) -> bool {
         if !self.plan.is_incremental() {
             return true;

@@ -16,7 +16,8 @@ pub fn decode(
     match &mut workspace.decoder {
         Some(decoder) => decoder.decode(capsule),
         None => {
-            // The scan is kept for the steps, so it costs nothing here.
+            // A record that would be JSON but for `NaN` or `Infinity` gets `null` in their place.
+            // The check costs nothing, since the steps reuse its scan.
             if plan.program.reads_json && !capsule.data.is_json() {
                 capsule.read_non_finite();
             }

@@ -163,8 +163,8 @@ impl Dispatch<'_> {
     /// What the scheduler must know of the window.
     pub fn demand(&mut self) -> Demand {
         let mut last_admissible = self.last_within_memory();
-        // Under `--limit`, the items of the oldest parent may be enough to reach the limit. So the
-        // requests of later parents are held back, and are not paid for in vain.
+        // Under `--limit`, the items that the oldest record is split into may be enough to reach
+        // the limit. So the requests of later records are held back, and are not paid for in vain.
         if let Some(left) = self.driver.splitter.items_left {
             let window = &self.driver.window;
             let wanted = window.len_of(window.last_stage()) + left.min(1);

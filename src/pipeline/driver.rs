@@ -258,7 +258,8 @@ impl Driver {
 
     fn claim(&mut self, position: u64, now: Instant) {
         let execution = self.window.execution(position);
-        // If the key is done, this record's own request did that, and the record must get its answer.
+        // The record has a receipt (a stored answer) from an earlier run. So if its key of `--once`
+        // is done, its own request did that, and it must get that answer and not be skipped.
         if self.earlier.has_receipt(execution) {
             execution.state = State::CanProceed;
             return;
@@ -285,7 +286,8 @@ impl Driver {
         let has_receipts = log.is_some_and(|log| !log.carried.is_empty());
         let once = execution.record.once_key().expect("a claim follows a lock");
         match result {
-            // A record that was edited may have sent the write itself. Only its request can tell.
+            // A record that was edited since an earlier run may have sent the write itself. It goes
+            // on, to see whether one of its receipts is for an equal request.
             ClaimResult::Done(_) if has_receipts => {
                 once.was_done = true;
                 execution.proceed(workspace);
@@ -293,7 +295,8 @@ impl Driver {
             ClaimResult::Done(_) => execution.skip_step(workspace),
             ClaimResult::Granted { is_repeat } => {
                 once.is_claimed = true;
-                // A record that this job may have sent is named when it asks.
+                // If a stopped run of this job may have sent the request, `ask` gives this warning
+                // instead.
                 if is_repeat && !self.earlier.may_have_sent(execution.location()) {
                     self.warnings.push(repeat_warning(execution.location()));
                 }
@@ -310,8 +313,9 @@ impl Driver {
         self.window.reweigh(position);
     }
 
-    /// Gives back the claims of the records that a stop has left in the window. This must be called only
-    /// if no request is in flight, since a later run names the records whose claims were left behind.
+    /// Gives back the claims (keys of `--once` held in the cache file) of the records that a stop
+    /// has left in the window. This must be called only if no request is in flight, since a claim
+    /// that is left behind makes a later run warn that the request may have been sent.
     pub fn end_claims(&mut self, now: Instant) {
         let window = &mut self.window;
         for stage in 0..=window.last_stage() {

@@ -1,6 +1,6 @@
-//! What the checkpoint and the journal say of the records that earlier runs did not finish writing. The
-//! journal holds a receipt for each side effect (a request that may not be repeated): what it got, in a
-//! form that can be replayed.
+//! What the checkpoint of `--resume` and the journal beside it say of the records that earlier runs
+//! did not finish writing. The journal holds a receipt for each side effect (a request that may not
+//! be repeated): what it got, in a form that can be replayed.
 
 use std::collections::{HashMap, HashSet};
 
@@ -26,8 +26,8 @@ pub struct EarlierRuns {
     items_warned_of: HashMap<usize, usize>,
     /// The journal's entries, by the number of their record.
     entries: HashMap<u64, Vec<JournalEntry>>,
-    /// The requests whose failures were cancelled though the server may have acted on them. Each is
-    /// the hash of a record, with that of its request.
+    /// The failed requests that are to be sent again, though the server may have acted on them.
+    /// Each is the hash of a record, with that of its request.
     in_doubt: HashSet<(u64, [u8; 16])>,
     /// The receipts of the written items of `record`, by their step and their request.
     of_written_items: HashMap<(usize, [u8; 16]), Vec<Receipt>>,
@@ -124,7 +124,8 @@ impl EarlierRuns {
         self.sent_before >= Some(location.number)
     }
 
-    /// Whether the record has a receipt for its current step, in the journal or in its `_enrich`.
+    /// Whether the record has a receipt for its current step, in the journal or in the member
+    /// `_enrich` that it got when it failed in an earlier run.
     pub fn has_receipt(&self, execution: &Execution) -> bool {
         let question = execution.step().question();
         let is_own = |entry: &JournalEntry| {
@@ -178,7 +179,8 @@ impl EarlierRuns {
             }
             log.has_started = true;
             if execution.plan.program.uses_uuid {
-                // A request without `${@uuid}` is noted too, since an earlier step may have put the
+                // The ids are noted so that a request which is sent again can have the same ones. A
+                // request without `${@uuid}` is noted too, since an earlier step may have put the
                 // record's id into one of its values.
                 let own = location.uuid(workspace.uuid_seed);
                 let mut unused = Uuids {
@@ -199,7 +201,8 @@ impl EarlierRuns {
                     sends_any = true;
                     request.side_effect = Some(id.into());
                 }
-                // A dry run would show the side effect, and not the GET that is left of it.
+                // The side effect was redirected, and only the GET of its result remains. A dry run
+                // leaves that out, since it would show the side effect itself instead.
                 Some(_) if id.redirect.is_some() && execution.plan.dry_run => {
                     *slot = Slot::Answered(Ok(Extraction::Unknown).into());
                 }
@@ -291,9 +294,10 @@ impl EarlierRuns {
     }
 }
 
-/// Whether an entry is cancelled by an empty one, which says that the run has stopped at this item of
-/// the record. The record's failures so far are then tried again. A request of another item is not, if
-/// the server may have acted on it, since the user has been told of only the one failure.
+/// Whether an entry is cancelled by a later one with no receipt, which says that the run has
+/// stopped at the item `stopped_at` of the record. The record's failures so far are then tried
+/// again. A request of another item is not, if the server may have acted on it, since the user has
+/// been told of only the one failure.
 fn is_cancelled(entry: &JournalEntry, stopped_at: &[u64]) -> bool {
     let Some(receipt) = &entry.receipt else {
         return false;
@@ -326,8 +330,9 @@ fn has_shifted(positions: &[ItemPosition]) -> bool {
     positions.iter().any(|at| at.has_shifted)
 }
 
-/// See [`SideEffectId::template_hash`]. Receipts store this hash, so the way that it is computed
-/// must not change.
+/// A hash that still identifies a side effect if the values in its request have changed; see
+/// [`SideEffectId::template_hash`]. Receipts store this hash, so the way that it is computed must
+/// not change.
 fn template_hash(question: &Question, element: Option<&[u8]>) -> [u8; 8] {
     let step = xxh3_64(&question.reuse.receipt_prefix).wrapping_add(question.step() as u64);
     let element = element.map(|element| crate::expr::Value::Json(element.into()));

@@ -14,8 +14,8 @@ use crate::pool::Pool;
 use crate::response::Items;
 
 /// The most bytes of entries to build at once. Without a bound, small records with large answers or
-/// many items could fill the memory. Most pages fit within it, so most checkpoints fall between two
-/// pages.
+/// many items could fill the memory. Most pages fit within it, so a stopped run can mostly resume
+/// between two pages.
 const MOST_BYTES: usize = 4 << 20;
 
 pub struct EntryBuilder {
@@ -151,14 +151,15 @@ impl EntryBuilder {
             if splitting.at.done >= count {
                 freed = splitting.pop();
             }
-            // The position for the checkpoint moves only if an item was taken. Otherwise it could
-            // overwrite a more exact position, inside the split of one of the items.
+            // The position from which `--resume` goes on moves only if an item was taken. Otherwise
+            // it could overwrite a more exact position, inside the split of one of the items.
             if self.plan.resume && splitting.count() > count_before {
                 self.finished
                     .first
                     .get_or_insert_with(|| parent.location().clone());
-                // A numbered page that was never seen cannot show that the list has shifted. So the
-                // position stays at the end of this page, which a resumed run asks for again.
+                // If pages are asked for by number, a resumed run can tell that the list has
+                // shifted only from a page that it has seen before. So the position stays at the
+                // end of this page, which that run asks for again.
                 let at = if splitting.at.page.is_numbered() {
                     &in_this_page
                 } else {

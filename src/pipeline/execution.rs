@@ -35,13 +35,15 @@ pub struct Execution {
     pub failures: Vec<StepFailure>,
     /// A request was sent for this record at its current step.
     pub has_paid: bool,
-    /// If the lookup of an upsert has failed and that was ignored, the index of the upsert's last write.
-    /// Its writes are skipped: their conditions would take the failure for "not found", and create what may exist.
+    /// If the lookup of an upsert (a lookup, and the writes that depend on its answer) has failed and that was ignored,
+    /// the index of the upsert's last write. Its writes are skipped: their conditions would take the failure for "not
+    /// found", and create what may exist.
     pub skips_writes_until: Option<usize>,
     pub has_waited_for_lock: bool,
     pub side_effects: Option<Box<SideEffectLog>>,
     pub fed_back: Option<Box<FedBack>>,
-    /// `None` until there is something to note, which for most records is never.
+    /// What a later run would need to go on with the record. `None` until there is something to note, which for most
+    /// records is never.
     pub trail: Option<Box<Trail>>,
     /// For an item, the index of the step that made it. The earlier steps count the parent, and
     /// must not count the item too.
@@ -168,7 +170,8 @@ impl Execution {
     /// Makes the text that was read ready for its first step.
     #[inline]
     fn open(&mut self, workspace: &mut Workspace) -> Result<(), Failure> {
-        // The name `_enrich` stands only in the header of a table, and not in each chunk.
+        // A record that failed in an earlier run may have the member `_enrich`, which says where it goes on. Every row
+        // of a table is checked, since that name stands only in the header, and not in each chunk.
         if workspace.may_be_fed_back || matches!(workspace.decoder, Some(Decoder::Table(_))) {
             let capsule = &mut self.record.capsule;
             self.fed_back = FedBack::take_from(capsule, &mut workspace.decoder, &self.plan.program);
@@ -314,7 +317,7 @@ impl Execution {
         self.step()
     }
 
-    /// Whether the record would get an `_enrich` member if it failed.
+    /// Whether the record would get an `_enrich` member if it failed, from which a later run could go on with it.
     pub fn may_be_fed_back(&self) -> bool {
         self.plan.failed_output.is_some() || self.fed_back.is_some()
     }
@@ -465,7 +468,7 @@ impl Execution {
     }
 
     fn note_failure(&mut self, step: &'static Step, failure: Failure) {
-        // A 404 or 410 does say that nothing was found.
+        // A 404 or 410 does say that nothing was found, so the writes that depend on this lookup need not be skipped.
         if !matches!(failure.status, Some(404 | 410)) {
             self.skips_writes_until = self.skips_writes_until.max(step.last_upsert_write);
         }
@@ -513,8 +516,8 @@ impl Execution {
         has_all && !self.awaits_mark()
     }
 
-    /// The index of a lock that the record no longer needs. If it is split before the lock's last step,
-    /// its items need the lock, and it keeps that until it is committed.
+    /// The index of a lock (keys for which other records wait) that the record no longer needs. If it is split before
+    /// the lock's last step, its items need the lock, and it keeps that until it is committed.
     pub fn finished_lock(&self) -> Option<usize> {
         let program = &self.plan.program;
         self.record.locks.iter().position(|lock| {

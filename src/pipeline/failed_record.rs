@@ -21,7 +21,8 @@ pub fn revert_row_with_ignored_failures(execution: &mut Execution, workspace: &m
     }
 }
 
-/// The `_enrich` member for a record that has failed. `None` if the record needs none.
+/// The `_enrich` member for a record that has failed, which says where a later run goes on with it,
+/// and which requests it must not repeat. `None` if the record needs none.
 pub fn to_carry(execution: &Execution, uuid_seed: u128) -> Option<Carried> {
     let fed_back = execution.fed_back.as_deref();
     let mut carried = Carried::default();

@@ -1,4 +1,5 @@
-//! A record that came with an `_enrich` member, and what is left to do before it can go on.
+//! A record that is fed back: it failed in an earlier run, and is now input again. Its member
+//! `_enrich` says where it goes on, and which requests have been answered.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -88,7 +89,8 @@ impl FedBack {
             restart.decide(program, is_edited, writes_all_columns)
         });
         let is_item = restart.is_some_and(|restart| restart.is_item());
-        // An item was written as JSON even if its parent was a line, unless it is a row.
+        // An item of a split was written as JSON even if its parent was a line of text, so only one
+        // that is a row needs the input's decoder.
         if !is_item || matches!(workspace.decoder, Some(Decoder::Table(_)) | None) {
             decode(plan, &mut record.capsule, workspace)?;
         }
@@ -171,7 +173,8 @@ impl FedBack {
         results: &[StepResult],
         log: Option<&SideEffectLog>,
     ) -> Vec<usize> {
-        // Without `_enrich`, a record that has given items would give them all again.
+        // The summary advises deleting `_enrich` to send these steps again. That is bad advice for
+        // a record that has given items, which would give them all again.
         if self.is_untouched || !self.splits().is_empty() {
             return Vec::new();
         }

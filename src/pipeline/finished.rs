@@ -19,7 +19,7 @@ use crate::report::{Problems, StepResult, Tally, outcome_line};
 
 pub const MAIN: usize = 0;
 const LONGEST_EXAMPLE: usize = 300;
-/// A buffer of at least this size is moved, and not copied.
+/// `take_from` copies a buffer that is smaller than this. A larger one may be moved instead.
 const LARGE: usize = 32 << 10;
 
 pub struct FinishedRecords {
@@ -32,7 +32,8 @@ pub struct FinishedRecords {
     /// Under `--resume`, how far these records reach into the items of the next input record.
     /// `None` if they do not change that position.
     pub within: Option<Vec<ItemPosition>>,
-    /// Under `--resume`, a hash of each input record as it was read.
+    /// Under `--resume`, a hash of each input record as it was read, by which a later run checks
+    /// that its input is the same.
     pub hashes: Vec<u64>,
     pub failures: Vec<(Location, Failure)>,
     /// The lines for `--log`.
@@ -44,7 +45,7 @@ pub struct FinishedRecords {
     cells: Option<CellReader>,
 }
 
-/// Says what a record has that lacks a value at `path`.
+/// Lists the fields of a record that has no value at `path`, to help the user find the right path.
 fn fields_in_place_of(path: &str, record: &Document) -> String {
     let names = record.member_names().join(", ").replace('\n', " ");
     if names.is_empty() {
@@ -140,8 +141,9 @@ impl FinishedRecords {
         let is_as_read = !capsule.is_row
             && (is_untouched
                 || Some(output) == plan.failed_output && !is_reverted() && !execution.is_item());
-        // The cell `_enrich` of a row is emptied, unless a job that only reads has left it for the
-        // job that wrote it, whose requests may not be repeated.
+        // The cell `_enrich` of a row holds what an earlier run needed to go on with it, and is
+        // emptied. But a job that only reads leaves it for the job that wrote it, whose requests
+        // may not be repeated.
         let owns_receipts = plan.program.has_side_effects
             || execution.fed_back.is_some()
             || capsule.location.item > 0;
@@ -164,7 +166,9 @@ impl FinishedRecords {
         Some(output)
     }
 
-    /// Writes a record with its credentials masked, its `NaN` put back and its `_enrich` added.
+    /// Writes a record with its credentials masked, and with any `NaN` that the steps saw as `null`
+    /// put back. A failed record may gain the member `_enrich`, from which a later run goes on with
+    /// it.
     #[inline(never)]
     fn write_amended(&mut self, execution: &Execution, written: Written, output: usize) {
         let plan = self.plan;

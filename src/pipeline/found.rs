@@ -1,7 +1,8 @@
 //! What a record found at the lookup of an upsert, whose answer decides what a later step writes. A
 //! later run cannot ask again, since the record's own write has changed the answer.
 //!
-//! [`Found`] is stored in journals and in `_enrich`, so its JSON is a stored format.
+//! [`Found`] is stored in the journal of `--resume` and in the `_enrich` member of a failed record,
+//! so its JSON is a stored format.
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
@@ -89,7 +90,8 @@ impl Found {
                     is_binary: answer.is_binary,
                     is_miss: answer.is_miss,
                     is_unmatched: answer.is_unmatched,
-                    // Any secret that was concealed is in the values again, and must be masked.
+                    // Any secret that was stored as a hash is in the values again, and must be
+                    // masked in the output.
                     has_credential: true,
                     ..Details::default()
                 })),

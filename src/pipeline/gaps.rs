@@ -31,7 +31,8 @@ pub fn make_up_for_filled(steps: &[Step], record: &mut Record, results: &mut [St
     }
 }
 
-/// Stops counting the step with the index `step` as unmatched, and drops its remarks.
+/// Stops counting the step with the index `step` as unmatched, and drops the problems that were
+/// noted for it. A short row is no fault of the step, so that problem stays.
 pub fn make_up_for(step: usize, record: &mut Record, results: &mut [StepResult]) {
     if results[step] == StepResult::Unmatched {
         results[step] = StepResult::MadeUpFor;

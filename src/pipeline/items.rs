@@ -61,7 +61,8 @@ pub fn end_split(parent: &mut Execution, workspace: &mut Workspace) {
     match splitting.last_outcome().as_ref() {
         Err(failure) if has_items => {
             if parent.step().ignore_errors {
-                // The record now comes after its own items, and a checkpoint must be able to say so.
+                // The record goes on, and is written after its own items. Its position says so, in
+                // case `--resume` has to go on from between the two.
                 parent.item_positions.push(ItemPosition {
                     is_cut_short: true,
                     ..splitting.at.clone()

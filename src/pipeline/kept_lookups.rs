@@ -29,7 +29,8 @@ impl KeptLookups {
     }
 
     /// Makes an entry for the record's lookup at `step`, unless it has one, or the run keeps no
-    /// journal. See [`KeptLookup::is_final`].
+    /// journal. With `is_final`, a resumed run uses the entry even if the journal has no answer to
+    /// a write that followed it.
     pub fn note(&mut self, execution: &mut Execution, step: &Step, is_final: bool) {
         let Some(trail) = &mut execution.trail else {
             return;

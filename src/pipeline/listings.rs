@@ -72,7 +72,8 @@ impl ListingStarts {
 }
 
 /// What has been committed of the listings. A listing's records are committed together: the
-/// descendants of each item before that item, and the parent last.
+/// descendants of each item (the records that later splits make of it) before that item, and the
+/// parent last.
 #[derive(Default)]
 pub struct ListingCommits {
     /// Under `--resume`, the next lines for the mark log, the file that keeps new marks until the
@@ -81,9 +82,9 @@ pub struct ListingCommits {
     pub warnings: Vec<String>,
     /// Descendants of an item have been committed, and the item itself has not.
     pub is_inside_item: bool,
-    /// One of those descendants is lost.
+    /// One of those descendants is lost: it has failed, and no output shows that.
     has_lost_descendant: bool,
-    /// The log has the heading of the current listing.
+    /// The log has the line that names the current listing, which must come before its items.
     has_heading: bool,
     /// In a job with side effects and no mark log: the current listing, and the digests of its items
     /// that are not lost.

@@ -17,7 +17,7 @@ pub enum Event {
     Requeued(Box<Job>),
     CacheRead(Findings),
     /// For each record, by its position, the mark in which the cache file remembers what was last
-    /// written.
+    /// written, or how far `--since` has read.
     MarksRead(Vec<(u64, Option<Vec<u8>>)>),
     /// What the cache file says of the keys of `--once` that the step of this index has asked for.
     Claimed(usize, Vec<ClaimResult>),
@@ -33,7 +33,8 @@ pub enum Command {
     Fetch(Origin, Box<Job>),
     ReadCache(Vec<NewRequest>),
     ReadMarks(Vec<(u64, FileKey)>),
-    /// A transaction of the step of this index. It leads to an [`Event`] if it wants a key.
+    /// Claim or give back keys of `--once` in the cache file, for the step of this index. This
+    /// leads to an [`Event`] only if it asks for a key.
     Claim(usize, ClaimTransaction),
     Save(Vec<SaveJob>),
     Write(WriteBatch),

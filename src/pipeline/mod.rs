@@ -145,7 +145,8 @@ impl Pipeline {
         }
     }
 
-    /// Does all that the events so far allow. With `flush`, a batch that is not full is written too.
+    /// Does all that the events so far allow. With `flush`, the finished records are written even
+    /// if they do not fill a batch.
     pub fn tick(&mut self, pressure: Pressure, flush: bool, now: Instant) -> Vec<Command> {
         self.driver.window.pressure = pressure;
         loop {
@@ -298,7 +299,8 @@ impl Pipeline {
         self.wake_at = None;
     }
 
-    /// See [`Driver::end_claims`].
+    /// Gives back the keys of `--once` that unfinished records hold at a stop. No request may be in
+    /// flight; see [`Driver::end_claims`].
     pub fn end_claims(&mut self, now: Instant) {
         self.driver.end_claims(now);
     }
@@ -330,7 +332,8 @@ impl Pipeline {
         self.driver.saves.under_way > 0
     }
 
-    /// What the jobs that read large bodies must know of the window.
+    /// What the jobs that read large bodies must know of the window, to keep within the bound on
+    /// memory.
     pub fn room(&self) -> WindowRoom {
         WindowRoom {
             bytes: self.window().bytes(),

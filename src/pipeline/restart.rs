@@ -14,7 +14,7 @@ use crate::secret::Secrets;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Restart {
-    /// See [`Program::fingerprint`].
+    /// A hash of the config under which the record failed: its [`Program::fingerprint`].
     #[serde(with = "hex")]
     config: [u8; 8],
     pub has_side_effects: bool,
@@ -22,7 +22,7 @@ pub struct Restart {
     /// row that the steps use.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     lacks_columns: bool,
-    /// See [`crate::capsule::Capsule::own_columns`].
+    /// For a row, how many columns its table had before the file of failed rows added more.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub own_columns: Option<u32>,
     /// The record before each login (a step that fetches a credential) that must run again, and
@@ -55,7 +55,8 @@ pub struct Restart {
 pub enum SplitProgress {
     /// All the items have become records.
     Done { step: usize },
-    /// A page failed at this point of the list, which has its secrets concealed.
+    /// A page failed at this point of the list, in whose address the secrets are replaced by
+    /// hashes.
     CutShort(ItemPosition),
     /// A page failed, and its address holds a secret that could not be concealed.
     Lost { step: usize },

@@ -15,7 +15,8 @@ use crate::plan::Plan;
 use crate::pool::Pool;
 use crate::resolve::{RECEIPTS_MEMBER, SharedAnswer};
 
-/// A chunk this large shows that more input is right behind it.
+/// A chunk this large suggests that more input is right behind it, so batches keep waiting for more
+/// values.
 const BUSY_CHUNK: usize = 32 << 10;
 
 pub struct ScannedChunk {

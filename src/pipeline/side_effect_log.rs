@@ -45,7 +45,8 @@ pub struct SideEffectLog {
 /// member `_enrich` of the failed record, from which a later run reads it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct InDoubt {
-    /// A hash of the request, less its credentials and its ids.
+    /// A hash of the request, less its credentials and its ids, which are the values of `${@uuid}`
+    /// in the next two fields.
     #[serde(with = "hex")]
     request: [u8; 16],
     #[serde(with = "hex")]

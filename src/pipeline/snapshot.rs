@@ -1,8 +1,8 @@
 //! A record as it was at the start of a step, in a form that a later run can go on from.
 //!
-//! A snapshot is stored in `_enrich`, so its JSON is a stored format. It never holds
-//! what a login (a step that fetches a credential) has brought: the later run logs in again, and puts
-//! those values back.
+//! A snapshot is stored in the `_enrich` member of a failed record, so its JSON is a stored format.
+//! It never holds what a login (a step that fetches a credential) has brought: the later run logs
+//! in again, and puts those values back.
 
 use std::sync::Arc;
 
@@ -39,7 +39,8 @@ pub struct Snapshot {
     skipped: Vec<usize>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     unmatched: Vec<usize>,
-    /// See [`Record::gaps`].
+    /// The targets that earlier steps left empty, and that a later step may yet fill; see
+    /// [`Record::gaps`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     gaps: Vec<(usize, usize)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -177,7 +178,8 @@ impl Snapshot {
             }
         }
         record.step = &steps[self.step];
-        // An error in a snapshot is that of an item's parent, and belongs to the item.
+        // This keeps the steps from clearing an error at `--error-key` as an earlier run's. An
+        // error in a snapshot is that of an item's parent, and must stay in the item.
         record.has_failed = true;
     }
 

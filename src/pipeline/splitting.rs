@@ -66,8 +66,8 @@ impl Splitting {
         self.pages.front()
     }
 
-    /// Notes the hash of the first page's list, for the checkpoint. Says whether an earlier run
-    /// stopped inside that page, and saw another list there.
+    /// Notes the hash of the first page's list, by which a later run can tell that the page has
+    /// changed. Says whether an earlier run stopped inside that page, and saw another list there.
     pub fn note_list(&mut self) -> bool {
         let is_resumed = std::mem::take(&mut self.is_resumed);
         if !is_resumed && self.at.hash != 0 {

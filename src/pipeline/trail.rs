@@ -1,5 +1,6 @@
-//! A record's trail: what is noted of its way through the steps, so that it can be fed back in if it
-//! fails. An upsert is a lookup and the writes (side effects) that depend on its answer.
+//! A record's trail: what is noted of its way through the steps, so that it can be fed back in, as
+//! the input of a later run, if it fails. An upsert is a lookup and the writes (side effects) that
+//! depend on its answer.
 
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ pub struct Trail {
     /// The record before each of its logins, the steps that fetch a credential. Its items share these.
     before_logins: Vec<Arc<Snapshot>>,
     pub login_values: Vec<LoginValue>,
-    /// The login whose values have yet to be noted.
+    /// The login whose values have yet to be noted, so that snapshots can leave them out.
     open_login: Option<&'static Step>,
     /// The record before the lookup of each upsert, with the count of its side effects until then.
     before_lookups: Vec<(Snapshot, usize)>,

@@ -32,7 +32,7 @@ pub struct Pressure {
 
 pub enum WindowEntry {
     Record(Box<Execution>),
-    /// Records in a row that were finished by the thread that read them.
+    /// Consecutive records that ended without waiting, and are already encoded.
     Finished(Box<FinishedRecords>),
 }
 
