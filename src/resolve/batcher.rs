@@ -13,9 +13,9 @@ type SharedBatch = Arc<Mutex<Batch<Requester>>>;
 
 #[derive(Default)]
 pub struct Batcher {
-    /// The newest batch of each group. It takes more values until a worker seals it, even after its
-    /// job has been released. So a job that waits for `--rate` keeps filling meanwhile.
-    /// Each batch comes with the order of its job.
+    /// The newest batch of each group. It takes more values until it is full or a worker is about
+    /// to send it, even after its job has been released. So a job that waits for `--rate` keeps
+    /// filling meanwhile. Each batch comes with the order of its job.
     newest: HashMap<Vec<u8>, (u64, SharedBatch)>,
     /// The closed batches in `newest` are forgotten when it has grown to this size.
     sweep_at: usize,

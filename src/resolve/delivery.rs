@@ -32,7 +32,8 @@ pub struct Delivery {
     /// The whole answer, if memory must keep it for another step to read, or for revalidation.
     pub answer: Option<Arc<Answer>>,
     pub ttl: Duration,
-    /// What a resumed run replays, if the request may not be repeated and has reached its server.
+    /// If the request may not be repeated and has reached its server, what it got. A resumed run
+    /// uses that, and does not send the request again.
     pub receipt: Option<Box<JournalEntry>>,
 }
 
@@ -71,8 +72,8 @@ impl Delivery {
 }
 
 impl Completion {
-    /// Takes the results out of `end`, and selects from each answer. `end` must come from a job for
-    /// `question`.
+    /// Takes the results out of `end`, and takes from each answer the values that the step needs.
+    /// `end` must come from a job for `question`.
     pub fn of(question: &Question, end: &mut JobEnd<Requester>) -> Self {
         let mut completion = Self {
             step: question.step(),

@@ -25,14 +25,16 @@ pub struct Question {
     pub has_uuid: bool,
 }
 
-/// How much of the selection can be made from an answer alone, as soon as it arrives.
+/// How much of the selection (the values that the step takes from an answer) can be made from an
+/// answer alone, as soon as it arrives.
 pub enum Reading {
     /// The whole selection is made when the answer arrives.
     Selected,
     /// An expression reads `$record`, so the answer is kept whole, and each record selects from it
     /// later.
     Whole,
-    /// The list at this source is found, and the selection is later made from each of its items.
+    /// The list that this expression names is found, and the selection is later made from each of
+    /// its items.
     List(&'static ResponseSource),
 }
 
@@ -146,8 +148,8 @@ impl Question {
         self.lasting_key(&self.reuse.file_prefix, values, Secrecy::Masked, scratch)
     }
 
-    /// A hash that identifies a request in a receipt or a checkpoint. It stays the same when
-    /// credentials change.
+    /// A hash by which a later run recognises a request in what `--resume` or a failed record has
+    /// stored. It stays the same when credentials change.
     pub fn receipt_key(&self, values: &Values, scratch: &mut Vec<u8>) -> [u8; 16] {
         self.lasting_key(
             &self.reuse.receipt_prefix,
@@ -211,8 +213,8 @@ impl Question {
     }
 
     /// Whether this is the lookup of an upsert, and sends what a login has brought. Each record may
-    /// have a token of its own, for the same account or for another. So records take turns whatever
-    /// their tokens, and share no answers.
+    /// have a token of its own, for the same account or for another. So the token is left out of
+    /// the key by which records wait for each other, and they share no answers.
     fn is_upsert_with_login(&self) -> bool {
         let template = &self.endpoint.template;
         self.reuse.is_changed_by_writes && template.placeholders().any(Placeholder::is_from_login)

@@ -1,7 +1,8 @@
 //! A receipt: what a side effect (a request that may not be repeated) got, in a form that a later
 //! run can replay rather than send it again.
 //!
-//! The JSON is a stored format: it is in journals, and in the `_enrich` member of failed records.
+//! The JSON is a stored format: it is in the journal of `--resume`, and in the `_enrich` member of
+//! failed records.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bstr::ByteVec;
@@ -24,7 +25,8 @@ pub struct Receipt {
     /// A hash of the request, less its credentials.
     #[serde(with = "hex")]
     pub request: [u8; 16],
-    /// See [`super::SideEffectId::template_hash`].
+    /// Identifies the side effect even if the values in its request have changed; see
+    /// [`super::SideEffectId::template_hash`].
     #[serde(rename = "place", default, with = "hex")]
     pub template_hash: [u8; 8],
     /// The server did what was asked. The request is then not sent again, even if the failed record
@@ -35,7 +37,8 @@ pub struct Receipt {
     response: Option<KeptResponse>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
-    /// The link in it has its secrets concealed.
+    /// Set if the service answered with a redirect to the result. The link in it has its secrets
+    /// concealed: replaced by hashes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub redirect: Option<Redirect>,
 }
@@ -96,7 +99,8 @@ impl Receipt {
             link.url = secrets
                 .conceal(link.url.as_bytes(), &id.request)
                 .into_string_lossy();
-            // A secret that is encoded, or that a login has brought, cannot be concealed.
+            // A secret that is encoded, or that a login has brought, cannot be concealed, so a link
+            // that holds one is not stored.
             (!secrets.is_echoed_in(link.url.as_bytes())).then_some(link)
         };
         let lacks_result = receipt.acted && matches!(fetched, Fetched::Failure(..));
@@ -257,9 +261,9 @@ impl Receipt {
 pub struct JournalEntry {
     pub record: u64,
     pub step: usize,
-    /// See [`super::SideEffectId::input`].
+    /// A hash of the record as it was read.
     pub input: u64,
-    /// See [`super::SideEffectId::item`].
+    /// For a record that a split made, the number of its item in each split.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub item: Vec<u64>,
     /// `None` cancels the record's earlier receipts of failures, so that the next run tries those

@@ -245,7 +245,8 @@ impl Resolver {
                 estimate.count(step, self.pending[&hit.id].key, true);
             } else if question.endpoint.policy.sends_probes()
                 && self.probes_made[step] < PROBES_KEPT
-                // A value that a batch left out may draw an error when it is asked alone.
+                // A value that a batch had no result for makes a bad probe, since it may draw an
+                // error when it is asked alone.
                 && !(question.endpoint.batching.is_some() && hit.is_miss())
             {
                 self.probes_made[step] += 1;

@@ -74,11 +74,12 @@ pub struct AnswerTable {
     outcomes: Vec<Arc<Outcome>>,
     outcome_bytes: usize,
     budget: usize,
-    /// The first time that the table was given. `now` and `Head::expires` are milliseconds since
-    /// `LONGEST_SHARED` before it.
+    /// The first instant that the table was told of. `now` and `Head::expires` count milliseconds
+    /// from `LONGEST_SHARED` before it, so that an earlier instant fits too.
     epoch: Option<Instant>,
     now: u64,
-    /// While this is false, [`Self::find`] finds nothing.
+    /// While this is false, [`Self::find`] finds nothing. A scanner closes the table to keep
+    /// answers from filling the memory with its records.
     pub is_open: bool,
 }
 
