@@ -20,7 +20,8 @@ pub enum SinceRule {
     /// Keep the greatest value that `source` selects from an item.
     Greatest {
         source: ResponseSource,
-        /// jq changes the mark in the request, perhaps to ask for earlier items too.
+        /// jq changes the mark in the request, perhaps to ask for earlier items too. An item from
+        /// before the mark is then no cause for a warning.
         may_overlap: bool,
     },
     /// `--since @cursor`: keep the last cursor or link.
@@ -32,23 +33,24 @@ pub enum SinceRule {
 struct SinceMark {
     /// The value of `${@since}`, as JSON.
     value: Option<String>,
-    /// Under `--since @cursor`, the page to go on from, with its secrets concealed.
+    /// Under `--since @cursor`, the page to go on from, with its secrets replaced by hashes.
     page: PagePosition,
-    /// The digests of the items that have been written, and that the service may send again.
+    /// The digests (hashes) of the items that have been written, and that the service may send
+    /// again.
     written: BTreeSet<u128>,
 }
 
 #[derive(Default)]
 pub struct Listing {
     pub key: FileKey,
-    /// A hash of the key and of the point that the list is asked from. A checkpoint's place among the
-    /// items holds only for a listing with the same id.
+    /// A hash of the key and of the point that the list is asked from. The position among the items
+    /// that `--resume` has stored holds only for a listing with the same id.
     pub id: [u8; 16],
     /// The mark that the listing began with.
     mark: SinceMark,
     /// The value of that mark.
     start: Option<SinceValue>,
-    /// The time of the first response.
+    /// The time of the first response, which the new mark must not pass.
     date: Option<Timestamp>,
     /// The digests of all the items so far. A list that grows while it is read repeats some.
     taken: HashSet<u128>,
@@ -57,7 +59,7 @@ pub struct Listing {
     /// The value for the new mark.
     greatest: Option<SinceValue>,
     /// The digests of the items at or past `greatest`. Under `--since @cursor`, those of the last
-    /// page that had items.
+    /// page that had items. The next run may get these items again.
     latest: Vec<u128>,
     /// The digests of the items that have no value, which the service may send whatever the mark.
     without_value: Vec<u128>,
@@ -111,7 +113,8 @@ impl Listing {
         self.has_advanced = false;
     }
 
-    /// The line that stands before this listing's items in the log.
+    /// The line that stands before this listing's items in the mark log, from which a resumed run
+    /// goes on.
     pub fn heading(&self, record: u64) -> LogLine {
         LogLine::Listing {
             id: self.id,

@@ -1,10 +1,10 @@
 //! The mark log: what a round of `--since` under `--resume` has written so far.
 //!
-//! The output and the cache file cannot be changed in one step. So new marks go into this log, which
-//! the checkpoint covers like any output, and are copied to the cache file once the round is on the
-//! disk. Each line is JSON. The lines are a stored format, whose version is the checkpoint's. A
-//! round is one pass over the input. A listing is one reading of a list, and leaves a mark, from
-//! which the next round asks.
+//! The output and the cache file cannot be changed in one step. So new marks go into this log,
+//! whose length the checkpoint (the file that `--resume` goes on from) holds like that of any
+//! output, and are copied to the cache file once the round is on the disk. Each line is JSON. The
+//! lines are a stored format, whose version is the checkpoint's. A round is one pass over the
+//! input. A listing is one reading of a list, and leaves a mark, from which the next round asks.
 
 use std::collections::HashMap;
 
