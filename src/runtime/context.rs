@@ -29,7 +29,8 @@ pub struct RunContext {
     pub plan: &'static Plan,
     pub reporter: &'static Reporter,
     pub journal: Option<Arc<Journal>>,
-    /// Under `--resume`, if some step has `--cost`.
+    /// Where the job's spending is stored for later runs. Only under `--resume`, if some step has
+    /// `--cost`.
     pub spending: Option<StoredSpending>,
     pub memory: MemoryBudget,
     pub cache: Option<CacheThread>,
@@ -47,8 +48,8 @@ impl RunContext {
         self.send(Message::Event(event));
     }
 
-    /// Under `--resume`, the entry will be in the journal before another side effect (a request
-    /// that may not be repeated) is sent.
+    /// Under `--resume`, the entry will be in the journal, which a resumed run replays, before
+    /// another side effect (a request that may not be repeated) is sent.
     pub fn queue_for_journal(&self, entry: &JournalEntry) {
         if let Some(journal) = &self.journal {
             journal.queue(entry.record, entry);

@@ -52,7 +52,7 @@ pub struct LoopState {
     /// After a signal, the time at which the run ends even if the writer has not finished.
     give_up_at: Option<Instant>,
     report_at: Option<Instant>,
-    /// How many records had been committed when absent fields were last looked for.
+    /// How many records had finished when `warn_of_absent_fields` last looked.
     records_checked: u64,
     is_closing_outputs: bool,
 }
@@ -173,8 +173,9 @@ impl Coordinator {
                     batch.awaits_input =
                         self.pipeline.window().is_empty() && !self.pipeline.intake.has_ended;
                     if context.plan.resume {
-                        // The log is flushed before the checkpoint moves. A resumed run does not
-                        // log these records again, so a kill could otherwise lose their lines.
+                        // `--log` is flushed before the checkpoint says that these records are
+                        // written. A resumed run does not log these records again, so a kill could
+                        // otherwise lose their lines.
                         reporter.flush_log();
                     }
                     self.writer.send(WriterMessage::Write(batch.into())).ok();
@@ -348,7 +349,8 @@ impl Coordinator {
         }
     }
 
-    /// Looks again whenever the records have doubled, since a later step may see only some of them.
+    /// Warns of fields that no record has had, which may be misspelt. It looks again whenever the
+    /// count of records has doubled, since a later step may see only some of them.
     fn warn_of_absent_fields(&mut self) {
         let records = &self.pipeline.committer.filling;
         let count = records.tally.run.records;

@@ -1,4 +1,5 @@
-//! Raises the limit on open files, so that every job can have its connections.
+//! Raises the limit on open files, so that every job (a request in flight, as `--jobs` counts them)
+//! can have its connections.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 

@@ -92,7 +92,8 @@ impl HopRunner<'_> {
         }
     }
 
-    /// Does what a job needs from the disk before its first hop.
+    /// Does what a job needs before it is sent: reads the stale answer that it revalidates, goes to
+    /// an earlier run's redirect, and notes for `--resume` that its side effect may have been sent.
     fn prepare(&self, job: &mut Job) -> Result<(), Failure> {
         let question = job.first().requester.question;
         if let (StaleAnswer::InCacheFile, Some(cache)) = (&job.earlier, &self.context.cache) {

@@ -1,5 +1,6 @@
-//! Reads the mark log that `--since` keeps beside the checkpoint. A listing is one reading of a
-//! list, and its mark says where the next reading starts.
+//! Reads the mark log that `--since` keeps beside the checkpoint of `--resume`, for new marks that
+//! are not yet in the cache file. A listing is one reading of a list, and its mark says where the
+//! next reading starts.
 
 #![expect(
     clippy::disallowed_methods,
@@ -15,7 +16,8 @@ use anyhow::{Context, Result};
 use crate::cache::CacheThread;
 use crate::since::{self, LogLine, UnfinishedListings};
 
-/// The lines in the first `length` bytes of the log, which are those that the checkpoint covers.
+/// The lines in the first `length` bytes of the log, which is the length that the checkpoint holds.
+/// Any later lines are for items that will be written again.
 fn lines(path: &Path, length: u64) -> Result<impl Iterator<Item = Result<LogLine>>> {
     let cannot_read = move || format!("cannot read {}", path.display());
     let file = File::open(path).with_context(cannot_read)?;

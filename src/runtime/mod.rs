@@ -191,9 +191,9 @@ pub fn run(mut plan: Plan) -> Result<Exit> {
     Ok(exit)
 }
 
-/// Keeps the side files of an earlier run whose records no later run could write again: the failed
-/// file of a job whose requests may not be repeated, and all those of a job that asks only for what
-/// is new.
+/// Renames an earlier run's side files (outputs other than the main one), so that they are not
+/// overwritten, if no later run could write their records again: the failed file of a job whose
+/// requests may not be repeated, and all those of a job that asks only for what is new.
 fn move_side_files_aside(outputs: &Outputs, plan: &Plan, reporter: &Reporter) -> Result<()> {
     let has_side_effects = plan.program.has_side_effects;
     for output in 1..=plan.side_outputs.len() {
@@ -240,8 +240,8 @@ fn stored_spending(
 }
 
 /// Refuses to resume if `--from` has changed, or a secret that is not a credential. The
-/// checkpoint's fingerprint covers neither. An older checkpoint that lacks these values is given
-/// those of this run.
+/// hash of the command that the checkpoint holds covers neither. An older checkpoint that lacks
+/// these values is given those of this run.
 fn check_same_job(progress: &mut Progress, plan: &Plan) -> Result<()> {
     let secrets = plan.secrets_digest(progress.uuid_seed);
     for (stored, own, change) in [

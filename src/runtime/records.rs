@@ -94,7 +94,9 @@ impl Records {
                 && let Some(frame) = chunk.frames.get(skipped)
             {
                 let own = xxh3_64(&chunk.bytes[frame.range.clone()]);
-                // A live input may take days to reach the count, and would be swallowed meanwhile.
+                // The first record is checked at once. A live input may take days to reach the
+                // count, and if it were another input, its records would be skipped and lost
+                // meanwhile.
                 ensure!(
                     hash != 0 || progress.first_hash.is_none_or(|first| first == own),
                     "--resume: the input has changed at its first record; to start over, delete {}",

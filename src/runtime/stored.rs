@@ -1,5 +1,5 @@
 //! Decides which answers go into the cache file, and which stored answers may be used. An error in
-//! that file is only a warning, since the requests can be sent instead.
+//! reading an answer is only a warning, since the request can be sent instead.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};

@@ -138,7 +138,7 @@ impl Summary<'_> {
     /// Names the expressions of a step that have never matched, since they may be misspelt.
     fn advise_on_unmatched(&self, step: &'static Step, matches: &Matches, has_ended: bool) {
         let counts = &self.records.tally.steps[step.index];
-        // A later step has always set the value that this step left empty.
+        // No advice is needed if a later step has always set the value that this step left empty.
         if counts.unmatched > 0 && !self.records.problems.has_any(step.index) {
             return;
         }
@@ -152,7 +152,8 @@ impl Summary<'_> {
                 }
                 tried = counts.records;
                 // A condition whose fields are there may rightly never hold, as in a watch for
-                // errors. Only someone who watches the run is told of that.
+                // errors. That is told only at the end of the run, and only if stderr is a terminal
+                // or `-v` is given.
                 if parts.len() > 1 || !has_ended || !self.reporter.is_watched() {
                     parts = parts.strip_prefix(&[WHOLE_CONDITION]).unwrap_or(parts);
                 }
@@ -202,7 +203,7 @@ impl Summary<'_> {
 
     /// Whether the step sends the same request for every record, probably because the shell
     /// expanded its placeholders. Such a request is taken to be meant under `--null-input`, in a
-    /// login, in a split, and when it only fills metadata.
+    /// step that fetches a credential, in a split, and when it only fills metadata.
     fn is_constant_by_mistake(&self, step: &'static Step) -> bool {
         let program = &self.plan.program;
         let Some(question) = &step.question else {

@@ -67,7 +67,8 @@ struct Deferred {
 #[derive(Clone, Copy, Default)]
 pub struct Load {
     pub in_flight: usize,
-    /// Jobs that have been given up are on their way to the coordinator.
+    /// Jobs that have been given up may be on their way to the coordinator, so the run must not end
+    /// yet.
     pub is_delivering: bool,
     pub queued: usize,
     /// The most that may be in flight.
@@ -256,7 +257,8 @@ impl Workers {
             let session = state.sessions[endpoint.step].pop_back();
             drop(state);
             self.run_deferred(deferred);
-            // The last hop's cost and this hop's expected cost are stored before this hop is sent.
+            // The last hop's cost and this hop's expected cost are stored before this hop is sent,
+            // so that a resumed run counts them even after a crash.
             if has_spent || endpoint.policy.has_cost {
                 self.store_spending();
             }

@@ -20,8 +20,8 @@ use crate::threads;
 
 /// A table's columns are guessed from the records at hand once a live input has been idle this long.
 const IDLE: Duration = Duration::from_secs(1);
-/// Under `--resume` they are guessed after this long, since the checkpoint cannot pass a record that
-/// is held back.
+/// Records are held back until the columns are guessed. Under `--resume` that lasts at most this
+/// long, since the checkpoint, from which a stopped run goes on, cannot pass such a record.
 const LONGEST_HOLD: Duration = Duration::from_secs(5);
 
 pub enum WriterMessage {
@@ -44,7 +44,8 @@ pub fn start_writer(
         idle_since: None,
     };
     threads::spawn("writer", move || {
-        // The failure of a write that no batch asked for. It is the answer to the next message.
+        // The result of writing the held records at a timeout, which no batch asked for. It is the
+        // answer to the next message.
         let mut released = Ok(());
         let (is_finished, failed) = loop {
             let message = match writer.release_at() {
@@ -92,8 +93,9 @@ impl Writer {
             .held_since
             .is_some_and(|since| since.elapsed() >= LONGEST_HOLD);
         let context = self.context;
-        // The keys of these records have been sent to the cache's thread, and must be stored before a
-        // checkpoint passes the records. That thread does its tasks in order.
+        // The `--once` keys of these records have been sent to the cache's thread, and must be
+        // stored before a checkpoint passes the records. That thread does its tasks in order, so an
+        // empty task waits for them.
         if let Some(cache) = context
             .cache
             .as_ref()
@@ -121,7 +123,8 @@ impl Writer {
         let context = self.context;
         let mut ended = Ok(());
         if is_finished && context.plan.next_run() == NextRun::Appends {
-            // `--limit` moves no mark, so it leaves this pass over the input for a later run to finish.
+            // A run under `--limit` may not have read all that is new. So it moves no mark, and
+            // leaves this pass over the input for a later run to finish.
             is_finished = context.plan.limit.is_none();
             if is_finished {
                 ended = self.attempt(|outputs| end_round(outputs, context));
@@ -206,7 +209,8 @@ pub fn start_saver(context: &'static RunContext) -> io::Result<Sender<Vec<SaveJo
     Ok(sender)
 }
 
-/// The plan's staging directories, which are removed when this is dropped.
+/// The directories in which downloads wait until they are saved. They are removed when this is
+/// dropped.
 pub struct Stagings(Vec<&'static Staging>);
 
 impl Stagings {
