@@ -15,7 +15,7 @@ use super::event::Health;
 use super::rate::Spacer;
 use super::retry::FIRST_DELAY;
 
-/// The share by which each answer raises the rate, at first and in the end.
+/// The most and the least share by which each answer raises the rate. The climb starts at the most.
 const STEEPEST_GAIN: f64 = 0.25;
 const GENTLEST_GAIN: f64 = 0.002;
 /// The gentlest climb is also no more than this share a second.
@@ -34,7 +34,8 @@ const SHORT_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_WINDOW: Duration = Duration::from_secs(70);
 /// The share of the mean latency that each answer replaces.
 const LATENCY_WEIGHT: f64 = 0.1;
-/// A request that takes this many latencies no longer keeps the next request waiting.
+/// When the rate allows no more requests in flight, the next request waits for one to end, but for
+/// no more than this many latencies.
 const STRAGGLER: f64 = 4.0;
 
 pub(super) struct AdaptiveLimit {
@@ -42,7 +43,8 @@ pub(super) struct AdaptiveLimit {
     rate: f64,
     /// The share by which each answer raises the rate.
     gain: f64,
-    /// Past this rate the host seems to have raised its limit, and the climb steepens.
+    /// If the rate passes this value with no throttle, the host seems to have raised its limit, and
+    /// the climb steepens.
     steepens_above: f64,
     /// The highest rate of answers that a whole period has kept up.
     proven: f64,
@@ -116,7 +118,8 @@ impl AdaptiveLimit {
         self.rate < UNLIMITED
     }
 
-    /// When the next request may go. The latest request was sent at `latest`.
+    /// When the next request may go, or `None` if this limit does not delay it. The latest request
+    /// was sent at `latest`.
     pub fn opens(&self, in_flight: usize, latest: Instant) -> Option<Instant> {
         // By Little's law, a rate needs the rate times the latency in flight. A host that limits
         // connections would throttle any more requests than that.
@@ -152,7 +155,8 @@ impl AdaptiveLimit {
         }
     }
 
-    /// Takes in failures that were the fault of their records. The host did let those requests in.
+    /// Takes in failures that were the fault of their records. The host did let those requests in,
+    /// so they count as answers, and not as throttles.
     pub fn let_in(&mut self, count: u32) {
         self.period.throttled_at = None;
         for _ in 0..count {
@@ -187,7 +191,8 @@ impl AdaptiveLimit {
         self.fails_under_load &= self.is_limiting();
     }
 
-    /// How long to pause when the host has named no time: once its rate is known, one request's worth.
+    /// How long to pause when the host has named no time: the mean time between this period's
+    /// answers, but no longer than a first retry waits.
     pub fn pause(&self, now: Instant) -> Duration {
         if self.most_answers == 0 {
             return FIRST_DELAY;
@@ -212,7 +217,9 @@ impl AdaptiveLimit {
         if self.periods > 1 || !was_told && (self.period.has_several || self.fails_under_load) {
             self.slow_down(length, pause, was_away);
         }
-        // A limit of so many in each window lets as many through, however slowly they are sent.
+        // A host that allows a fixed number of requests in each window gives about as many answers
+        // in every period. Far fewer answers before a long pause mean that the host was down
+        // instead.
         let comes_and_goes = was_away && answers < self.most_answers / 2 && !was_told;
         self.most_answers = answers.max(self.most_answers / 2);
         let was_outage = comes_and_goes || pause > LONGEST_WINDOW;

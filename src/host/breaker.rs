@@ -43,7 +43,8 @@ pub(super) struct OpenCircuit {
     /// How the latest trial failed. Before the first trial, why the circuit opened.
     pub cause: Health,
     pub began: Instant,
-    /// Requests up to this serial were already under way, and show nothing of what came after.
+    /// Requests up to this serial (their number among those sent to the host) were already under
+    /// way, and show nothing of what came after.
     pub serial: u64,
     /// The experiment is over, and has shown that the host is at fault.
     pub is_down: bool,
@@ -59,7 +60,8 @@ pub(super) struct OpenCircuit {
     pub trial: Option<Stamp>,
     pub failed_trials: u32,
     last_failed_trial: Option<Instant>,
-    /// The trials in a row that were rejected or refused, starting with a probe.
+    /// The trials in a row that were rejected or refused, starting with a probe. Two of them show
+    /// that the host no longer takes what it once took.
     rejections_from_probe: u32,
 }
 
@@ -81,7 +83,8 @@ pub(super) struct HostFault {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum WaitLimit {
     MaxWait,
-    /// A host that has never answered gets only `--retry-for`.
+    /// A host that has never answered is waited for only as long as `--retry-for`, and not
+    /// `--max-wait`.
     RetryFor,
 }
 
@@ -91,7 +94,8 @@ pub(super) struct Choices {
     pub has_probes: bool,
     pub has_several_probes: bool,
     pub has_untried: bool,
-    /// Jobs that have not been tried stand in for probes, which a cache would answer.
+    /// An HTTP cache in front of the host would answer a probe, so jobs that have not been tried
+    /// stand in for probes.
     pub is_behind_cache: bool,
 }
 
@@ -129,7 +133,8 @@ impl CircuitBreaker {
         self.streak >= self.threshold
     }
 
-    /// Takes in a request that shows a well host. `was_cured` says that its job had failed before.
+    /// Takes in a request that shows a well host. `was_cured` says that its job had failed before,
+    /// in a way that waiting may cure.
     pub fn passed(&mut self, was_cured: bool) {
         self.streak = 0;
         self.successes_in_a_row = self.successes_in_a_row.saturating_add(1);
@@ -176,7 +181,8 @@ impl CircuitBreaker {
                 was_down: outage.is_some(),
             }));
         }
-        // After a pause that the host asked for, time has passed, and any job might have passed too.
+        // After a pause that the host asked for, the jobs that failed might now succeed too, so
+        // this answer does not show that they were at fault.
         if closed?.told_until.is_some() {
             return None;
         }

@@ -12,10 +12,11 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(500);
 const LEAST_GAIN: f64 = 1.25;
 /// The periods to wait before an undone doubling is tried again. The wait doubles each time.
 const FIRST_HOLD: u32 = 16;
-/// The share of the hops (HTTP requests) that must have kept another job waiting for the limit to
-/// count as what holds a run back.
+/// The limit counts as what holds a run back if this share of the hops (HTTP requests) kept another
+/// job waiting.
 const MOSTLY: f64 = 0.8;
-/// With quicker answers than this, the processor is the limit rather than the wait.
+/// With quicker answers than this, the processor bounds the speed, so more requests in flight would
+/// not help.
 const SLOW_ANSWER: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
@@ -105,7 +106,8 @@ impl Concurrency {
         }
     }
 
-    /// Whether more jobs would have made a run of this length shorter.
+    /// Whether a higher `--jobs` would have made a run of this length shorter. The summary then
+    /// suggests `-j auto`.
     pub fn was_only_limit(&self, took: Duration) -> bool {
         let in_flight = self.run.time.div_duration_f64(took);
         !self.is_auto

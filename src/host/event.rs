@@ -14,7 +14,8 @@ use super::wait::Wait;
 pub trait Work {
     /// Whether any hop (HTTP request) of the job has been tried.
     fn has_begun(&self) -> bool;
-    /// Whether the job has some of the values of a batch that has already been sent.
+    /// Whether the job has some of the values of a batch that has already been sent. Such a job
+    /// goes before other jobs of the same rank in the input.
     fn is_part(&self) -> bool;
     /// How many bytes the records put into the request. A larger request may well cost more.
     fn size(&self) -> u64;
@@ -28,10 +29,12 @@ pub struct AttemptResult<J> {
     /// The HTTP exchanges made. A login handshake takes several, and each counts towards the rate.
     pub exchanges: u32,
     pub next: Next<J>,
-    /// A job that sends this hop again, if it succeeded and its ticket asked for one.
+    /// A probe: a job that can send this hop again later, to test the host. It is there if the hop
+    /// succeeded and the scheduler asked for one.
     pub probe: Option<J>,
     pub cost: Cost,
-    /// Why a stored quota held a request of the hop back, if it did.
+    /// Why a stored quota (a long `--rate` that the cache file counts across runs) held a request
+    /// of the hop back, if it did.
     pub denial: Option<Denial>,
 }
 
@@ -56,7 +59,8 @@ pub struct HopFailure {
     pub text: String,
     /// The HTTP status, or zero when no response came.
     pub status: u16,
-    /// A hash that is the same for failures which differ only in ids and numbers.
+    /// A hash that is the same for failures which differ only in ids and numbers. Many such
+    /// failures in a row stop the run.
     pub signature: u64,
 }
 
@@ -75,7 +79,7 @@ pub struct Cost {
 pub enum Denial {
     /// Other runs have used up this rate. The duration is the wait until it has room again.
     Spent(Rate, Duration),
-    /// The request could not be noted, for this reason.
+    /// The request could not be counted in the cache file, for this reason.
     Unrecorded(String),
 }
 
@@ -91,7 +95,8 @@ pub enum Health {
     Redirected,
     /// `--retry-when`, or a 202: the answer is being made, and is polled for.
     Pending,
-    /// `--retry-on` of a status that shows a live host.
+    /// A status below 500 that the user has named in `--retry-on`. It is retried, but shows that
+    /// the host is alive.
     NotReady,
     /// The service says that it is asked too much.
     Throttled,
@@ -151,14 +156,16 @@ pub enum HostEvent<J> {
 /// What the scheduler is told of the records that wait for it.
 #[derive(Clone, PartialEq)]
 pub struct Demand {
-    /// While memory is short, only jobs of this order or less may go.
+    /// Only jobs of this order (rank in the input) or less may go, because memory is short, or
+    /// because earlier records may be enough for `--limit`.
     pub last_admissible: u64,
     /// False once every job of the run has been submitted, so that no job need wait for another.
     pub more_to_come: bool,
     /// The orders (ranks in the queue) of the records between reading and writing, as ranges. The
     /// oldest record's range is the first.
     pub open: SmallVec<[Range<u64>; 2]>,
-    /// The oldest record needs no job of a higher order.
+    /// The oldest record needs no job of a higher order. Jobs up to this order may go even when
+    /// little is left of what the run may spend.
     pub needed_by_oldest: u64,
 }
 

@@ -5,8 +5,8 @@ use url::{Host, Url};
 
 use crate::failure::{Failure, Kind};
 
-/// The patterns of `--allow-host`. With no patterns every name passes, and the client then judges
-/// the addresses that the name resolves to.
+/// The patterns of `--allow-host`. With no patterns every name passes, and if records choose the
+/// host, the client then refuses addresses that are not public.
 pub struct HostGuard(Vec<HostPattern>);
 
 enum HostPattern {

@@ -19,7 +19,8 @@ const SECOND: Duration = Duration::from_secs(1);
 pub struct RateLimitHeaders {
     pub(super) retry_after: Option<Duration>,
     pub(super) quota: Option<ReportedQuota>,
-    /// A hash of the name of the quota that the request drew on; zero if it has none.
+    /// A hash of the name of the quota that the request drew on, since a host may have several
+    /// quotas. It is zero if the response names none.
     pub(super) bucket: u64,
     /// A cache gave the response, so it says nothing of how the host is now.
     pub(super) is_cached: bool,
@@ -38,7 +39,7 @@ pub(super) struct ReportedQuota {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum ResetKind {
     Exact,
-    /// A number with no unit.
+    /// A number with no unit, which may be seconds or milliseconds.
     Bare,
     /// The reset is when a bucket that refills steadily has its `missing` tokens back.
     UntilFull {
@@ -51,7 +52,9 @@ type FamilyName<'h> = (&'h str, &'h str);
 /// The headers that describe one quota. Each may hold a list, with an item for each window.
 #[derive(Default)]
 struct Family<'h> {
-    /// What stands before `ratelimit` and beside `remaining`: `day`, `requests`, `tokens`, or nothing.
+    /// The words that tell this quota's headers from another's: the one before `ratelimit` and the
+    /// one beside `remaining`, such as `tokens` in `x-ratelimit-remaining-tokens`. Either may be
+    /// empty.
     name: FamilyName<'h>,
     limit: &'h str,
     remaining: &'h str,
@@ -107,7 +110,8 @@ impl RateLimitHeaders {
             let bare = families.iter().filter(|family| family.remaining.is_empty());
             retry_after = bare.filter_map(|family| span(family.reset)).min();
         }
-        // A reset may be when the quota is whole again; Retry-After is when one request may go.
+        // `Retry-After` replaces the reset of a spent quota. It says when one request may go, while
+        // the reset may be the later time when the quota is whole again.
         if let (Some(quota), Some(_)) = (&mut quota, retry_after)
             && quota.remaining == 0
         {

@@ -1,5 +1,5 @@
-//! The allowance of a run: whether `--max-requests`, `--budget` and the stored quotas let one more
-//! request go, and for which record.
+//! The allowance of a run: whether `--max-requests`, `--budget` and the stored quotas (long rates
+//! that the cache file counts across runs) let one more request go, and for which record.
 //!
 //! As the allowance runs low, enough of it is kept back for the records that have begun to ask.
 //! Spent on newer records, the allowance would buy answers that are never written.
@@ -18,7 +18,8 @@ use super::policy::Policy;
 const ANSWERS_WITHOUT_COST: u64 = 3;
 /// The requests that a record with pages or polls is expected to take, until a record has ended.
 const UNKNOWN_NEED: u64 = 64;
-/// What a job may take beyond its next HTTP request: a retry and a test of the host, or redirects.
+/// The requests that are kept back for each job under way, in case it needs a retry and a test of
+/// the host, or redirects.
 const FOR_TROUBLE: u64 = 2;
 
 /// The most that a run may spend.
@@ -28,7 +29,8 @@ pub struct Allowance {
     pub budget: Option<f64>,
 }
 
-/// What the runs of one job have spent of `--budget`. The checkpoint stores this.
+/// What the runs of one job have spent of `--budget`. This is stored for `--resume`, so that the
+/// next run does not spend the budget again.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Spending {
     /// The expected costs of the requests in flight are included, since a crash would hide their
@@ -41,10 +43,11 @@ pub struct Spending {
 #[derive(Default)]
 struct StepCost {
     in_flight: u64,
-    /// What the answers of this run have told.
+    /// The costs that the step's answers have reported in this run.
     cost: Cost,
     dearest: Option<f64>,
-    /// The greatest [`super::Work::size`] of a request that was answered.
+    /// The greatest [`super::Work::size`] of a request that was answered. A request of over twice
+    /// that size may cost far more, so it goes alone.
     largest: u64,
     /// Answers without a cost, and timeouts, that wait to be counted until some cost is known.
     uncounted: Cost,
@@ -63,13 +66,14 @@ pub(super) struct Ledger {
     pub denial: Option<String>,
     /// Jobs that have been sent and have not ended.
     pub jobs_under_way: u64,
-    /// The requests that each unfinished record has sent, by its order.
+    /// The requests that each unfinished record has sent, by its order (its rank in the input).
     open_records: BTreeMap<u64, u64>,
     /// The requests that the unfinished records are still expected to send.
     owed: u64,
     ended_records: u64,
     sent_by_ended: u64,
-    /// A record takes one request at each step that sends no batches.
+    /// The fewest requests that a record is expected to take: one at each step that sends no
+    /// batches.
     least_need: u64,
     is_open_ended: bool,
 }
@@ -131,13 +135,16 @@ impl Ledger {
         self.allowance.budget.is_some() && self.costs.contains_key(&step)
     }
 
-    /// Whether the step must see an answer before it sends more. The step must have a budget.
+    /// Whether the step must see an answer before it sends more. It may have no more requests in
+    /// flight than it has had answers, since a few answers say little about the next cost. The step
+    /// must have a budget.
     pub fn awaits_answer(&self, step: usize) -> bool {
         let own = &self.costs[&step];
         self.has_lone_request || own.in_flight >= own.answers().max(1)
     }
 
-    /// Whether a request of this size has to go alone, and cannot yet. The step must have a budget.
+    /// Whether a request of this size has to go alone, since its cost is unknown, and others are
+    /// still in flight. The step must have a budget.
     pub fn awaits_others(&self, step: usize, size: u64) -> bool {
         self.costs[&step].is_unknown(size) && self.costs.values().any(|step| step.in_flight > 0)
     }
@@ -224,7 +231,8 @@ impl Ledger {
             .max(demand.needed_by_oldest)
     }
 
-    /// Forgets the records that are finished.
+    /// Forgets the records that are finished, and counts their requests in the mean that a record
+    /// is expected to take.
     pub fn close_records(&mut self, demand: &Demand) {
         let need = self.need();
         let mut from = 0;
@@ -280,8 +288,9 @@ impl Ledger {
         self.requests -= 1;
     }
 
-    /// Returns what the hop is counted at. An answer that does not tell its cost is counted at the
-    /// mean. Under `--budget`, a request that timed out has spent its reservation.
+    /// Takes in the end of a hop, and returns the cost that is counted for it, if its step has
+    /// `--cost`. An answer that does not tell its cost is counted at the mean. Under `--budget`, a
+    /// request that timed out has spent its reservation.
     pub fn finish(&mut self, step: usize, size: u64, cost: Cost) -> Option<f64> {
         let step = self.costs.get_mut(&step)?;
         self.has_lone_request = false;
@@ -315,7 +324,8 @@ impl Ledger {
         self.spent > 0.0 && self.costs.keys().any(is_spent)
     }
 
-    /// Why this step may not send, while nothing is in flight.
+    /// The message that says which limit keeps this step from sending, if one does. It is meant for
+    /// when nothing is in flight, since a request in flight may yet cost less than it has reserved.
     pub fn shortage(&self, step: usize) -> Option<String> {
         if self.allows(step) || self.denial.is_some() {
             return self.denial.clone();

@@ -1,4 +1,5 @@
-//! The words for a stop, and for a request that was never sent.
+//! The messages that say why a host's failures or limits stop the run, and why a request was never
+//! sent.
 
 use std::time::Duration;
 

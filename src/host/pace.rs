@@ -1,5 +1,6 @@
 //! How fast one host may be asked, by all steps together: its rates, its quotas, the pauses that it
-//! has asked for, and the adaptive limit.
+//! has asked for, and the adaptive limit, which is the rate found by experiment when the host
+//! throttles.
 
 use std::time::{Duration, Instant};
 
@@ -14,13 +15,15 @@ use super::quota::Quota;
 use super::rate::{Limiter, Rate};
 use super::ticket::Stamp;
 
-/// A host may name any number of buckets, so idle buckets are forgotten past this many.
+/// A bucket is one of a host's quotas. A host may name any number of buckets, so idle buckets are
+/// forgotten past this many.
 const BUCKETS_KEPT: usize = 64;
 
 pub(super) struct Pace {
     pub origin: Origin,
     pub in_flight: usize,
-    /// The latest request sent. Its serial is 0 before the first.
+    /// The latest request sent. Its serial counts the requests sent to the host, and is 0 before
+    /// the first.
     pub latest: Stamp,
     pub limiters: Vec<Limiter>,
     /// The quotas of the host, by the hash of the name that the host gives each.
@@ -30,7 +33,7 @@ pub(super) struct Pace {
     /// The time to come back that the host has given, and the failure that gave it.
     pub told_until: Option<Instant>,
     pub told_by: HopFailure,
-    /// Until when other runs have used up a stored quota.
+    /// Until when other runs that share the cache file have used up a `--rate`.
     pub spent_elsewhere_until: Option<Instant>,
 }
 
@@ -168,7 +171,8 @@ impl Pace {
         Some(times.into_iter().flatten().fold(now, Instant::max))
     }
 
-    /// Until when the requests already sent can delay a new request.
+    /// Until when the requests already sent can delay a new request. The host must not be forgotten
+    /// before then.
     pub fn remembers_until(&self) -> Option<Instant> {
         let rates = self.limiters.iter().map(Limiter::remembers_until);
         let buckets = self.buckets.values();

@@ -31,7 +31,8 @@ pub struct Policy {
     /// The step has `--cost`, so its answers tell what they cost.
     pub has_cost: bool,
     pub sends_batches: bool,
-    /// One answer may well take several requests, as with pages or polls.
+    /// One answer may well take several requests, as with pages or polls, so the number that a
+    /// record needs is not known in advance.
     pub is_open_ended: bool,
 }
 
@@ -51,7 +52,8 @@ impl Policy {
         !(self.side_effects || self.fails_fast() || self.never_retries())
     }
 
-    /// Whether `--max-failures` also bounds the tries of a password.
+    /// Whether `--max-failures` also bounds the tries of a password, so that a wrong one does not
+    /// lock the account.
     pub(super) fn counts_logins(&self) -> bool {
         self.has_password && self.max_failures.is_some()
     }

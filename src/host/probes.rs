@@ -13,8 +13,8 @@ pub(super) struct Probes<J> {
     /// The probe to send next comes first.
     kept: VecDeque<J>,
     in_flight: usize,
-    /// A cache may have answered a probe. Such a probe would pass in an outage too, so from then on
-    /// only lookups that no shared cache may keep are worth keeping.
+    /// An HTTP cache in front of the host may have answered a probe. Such a probe would pass in an
+    /// outage too, so from then on only lookups that no shared cache may keep are worth keeping.
     pub have_met_cache: bool,
 }
 
@@ -40,7 +40,7 @@ impl<J> Probes<J> {
         !self.kept.is_empty()
     }
 
-    /// Whether the request that is being sent should be kept if it succeeds.
+    /// Whether the request that is being sent should be kept as a probe if it succeeds.
     pub fn wants(&self, sent: Stamp) -> bool {
         self.kept.len() < PROBES_KEPT && !self.have_met_cache
             || sent.serial.is_multiple_of(RENEW_EVERY)

@@ -92,8 +92,9 @@ impl<J> HostQueue<J> {
         fates.all(|fate| *fate == Fate::Failed(Health::Rejected))
     }
 
-    /// Unparks the jobs that failed before the request with the serial `well` was sent. The call returns
-    /// at the first job that has failed for good, so the caller must repeat it until it gives `None`.
+    /// Unparks the jobs that failed before the request that showed the host to be well was sent.
+    /// `well` is its serial: its number among the requests sent to the host. The call returns at
+    /// the first job that has failed for good, so the caller must repeat it until it gives `None`.
     pub fn unpark(&mut self, well: u64) -> Option<QueuedJob<J>> {
         loop {
             match self
@@ -106,8 +107,9 @@ impl<J> HostQueue<J> {
         }
     }
 
-    /// Takes back the failures that have turned out to be the host's fault. Only failures that
-    /// came after the request with the serial `well` are taken back.
+    /// Takes back the failures that have turned out to be the host's fault, so that they do not use
+    /// up their jobs' retries. Only failures that came after the request with the serial `well` are
+    /// taken back.
     pub fn refund(&mut self, well: u64, fault: &HostFault) {
         // A pause explains only the throttled attempts, and an outage explains only the other failures.
         // Without that test, a bad job would be refunded by every pause, and never fail.

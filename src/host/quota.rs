@@ -32,7 +32,8 @@ pub(super) struct Quota {
 struct QuotaWindow {
     /// The lowest remaining count seen.
     left: u64,
-    /// Requests with a higher serial were sent after `left` was known.
+    /// Requests with a higher serial (their number among those sent to the host) were sent after
+    /// `left` was known.
     known_at: u64,
     /// The reset lies between `ends_after` and `ends_by`.
     ends_after: Instant,
@@ -101,8 +102,9 @@ impl Quota {
         }
     }
 
-    /// Takes in a response that said nothing of the quota, and may have spent some. Once the window
-    /// is over, a plain answer ends it; otherwise a host that stops reporting would be held for ever.
+    /// Takes in a response that said nothing of the quota, and may have spent some. Once the reset
+    /// has passed, such a response makes us forget the window, if it is an answer; otherwise a host
+    /// that stops reporting would be held for ever.
     pub fn assume_spent(&mut self, answered: bool, now: Instant) {
         match &mut self.window {
             Some(window) if answered && window.ends_by <= now => self.window = None,
@@ -119,8 +121,8 @@ impl Quota {
             .is_some_and(|w| w.left == 0 && w.ends_by <= sent.at);
     }
 
-    /// When one more request may go, if the quota stands in its way. Requests in flight count as
-    /// spent, since no answer shows them yet.
+    /// When one more request may go, or `None` if the quota has room now. Requests in flight count
+    /// as spent, since no answer shows them yet.
     pub fn opens(&self, in_flight: usize) -> Option<Instant> {
         let window = self
             .window

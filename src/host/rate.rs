@@ -73,7 +73,8 @@ impl Rate {
         )
     }
 
-    /// The most requests in a span, and that span, if the window is long enough to outlast a run.
+    /// The most requests in a span, and that span, if the window is a minute or more. Such a rate
+    /// may outlast a run, so a cache file keeps its count.
     pub fn lasting(self) -> Option<(u64, Duration)> {
         (self.window >= MINUTE).then(|| self.in_whole_requests())
     }
@@ -203,8 +204,9 @@ impl Limiter {
         }
     }
 
-    /// Counts the run's only request so far as sent at `now`. That request had to connect first, so
-    /// it reached the host late, and the next request could otherwise arrive too soon after it.
+    /// Counts the host's only request so far as sent at `now`, when it has ended. That request had
+    /// to connect first, so it reached the host late, and the next request could otherwise arrive
+    /// too soon after it.
     pub fn restart(&mut self, now: Instant) {
         if let Some(group) = self
             .window
@@ -232,7 +234,8 @@ impl Limiter {
         max_wait + self.margin
     }
 
-    /// How many requests may go before one must wait longer than `max_wait`.
+    /// How many requests may go before one must wait longer than `max_wait`. `None` if the window
+    /// is too short to cause such a wait.
     pub fn left(&self, max_wait: Duration, now: Instant) -> Option<u64> {
         let window = self
             .window

@@ -38,8 +38,8 @@ enum Unit {
 }
 
 impl ResetReading {
-    /// Rewrites the reset as the time until one more request may go. Says whether earlier resets
-    /// were read in another way.
+    /// Rewrites the reset as the time until one more request may go. Says whether the unit in which
+    /// resets are read has changed, in which case the caller must forget the earlier resets.
     pub fn interpret(
         &mut self,
         reported: &mut ReportedQuota,
@@ -78,7 +78,8 @@ impl ResetReading {
                     Unit::Checking(first, at)
                         if sent.at >= at + check_after(first) / 2 && sent.at > at =>
                     {
-                        // Milliseconds run down a thousand times as fast as seconds.
+                        // A reset in milliseconds falls by a thousand each second, so a fast fall
+                        // shows that unit even if the request was throttled.
                         let fell_fast = first.saturating_sub(*reset)
                             > (now - at) * 100 + Duration::from_secs(2);
                         if is_throttled && !fell_fast {

@@ -65,7 +65,8 @@ pub(super) struct RetryBudget {
 #[derive(Clone, Copy, Default)]
 struct Spent {
     attempts: u32,
-    /// The attempts that found the answer not yet made, which is no fault of the host.
+    /// The attempts that found the answer not yet made, such as a 202. They do not count as
+    /// failures, and are counted here only if `--retries` is not given.
     polls: u32,
     /// The time spent in backoffs and retries.
     time: Duration,
@@ -78,7 +79,8 @@ pub(super) struct FailedAttempt {
     pub is_pending: bool,
     /// The attempts that the hop may have in all, not counting polls unless `--retries` is given.
     pub most_attempts: u32,
-    /// The run will stop when the host's own `--retry-for` is over, so the hop is retried until then.
+    /// The host has never answered, and the run will stop if it has not within `--retry-for`. So
+    /// the hop is retried until then.
     pub host_deadline_runs: bool,
 }
 
@@ -92,7 +94,8 @@ impl RetryBudget {
         self.first_failed == 0
     }
 
-    /// Whether the host has been seen well, at the serial `well`, since the hop first failed.
+    /// Whether the host has been seen well, at the serial `well`, since the hop first failed. If
+    /// so, the fault is probably the hop's own.
     pub fn is_suspect(&self, well: u64) -> bool {
         !self.is_untouched() && well > self.first_failed
     }

@@ -21,7 +21,7 @@ use crate::duration::FOREVER;
 
 /// Idle hosts are forgotten when there are this many hosts, or twice as many as the last sweep kept.
 const HOSTS_KEPT: usize = 4096;
-/// How many hosts are asked for the reason of a wait.
+/// The most hosts that [`Scheduler::waiting`] looks at, since a run may have thousands.
 const HOSTS_ASKED: usize = 16;
 
 struct StepState {
@@ -41,13 +41,15 @@ pub struct Scheduler<J> {
     /// The sum of the steps' limits on hops (HTTP requests) in flight.
     jobs: usize,
     ledger: Ledger,
-    /// The declared hosts with a rate that may run out, each with a step that asks there.
+    /// Each step that has a `--rate`, with the host that [`Self::declare`] named for it. Those
+    /// rates may bound how many requests the run has left.
     rationed: Vec<(usize, HostId)>,
     hosts: HashMap<HostId, Box<Host<J>>>,
     ids: HashMap<Origin, HostId>,
     timers: BTreeSet<(Instant, HostId)>,
     demand: Demand,
-    /// The hosts to review when the supply of jobs changes.
+    /// The hosts whose next move depends on which further jobs can come. They are reviewed when
+    /// that changes.
     watching_supply: BTreeSet<HostId>,
     /// Gives each host its id, and each job the `submission` of its rank.
     counter: i64,
@@ -58,7 +60,8 @@ pub struct Scheduler<J> {
 }
 
 impl<J: Work> Scheduler<J> {
-    /// `seed` decides the jitter.
+    /// `seed` decides the random choices, such as the jitter of retries, so that a test can repeat
+    /// them.
     pub fn new(mut steps: Vec<Policy>, allowance: Allowance, seed: u64) -> Self {
         for policy in &mut steps {
             policy.retry_for = policy.retry_for.min(FOREVER);
@@ -162,7 +165,8 @@ impl<J: Work> Scheduler<J> {
         self.ledger.is_short()
     }
 
-    /// Why this step may not send, while nothing is in flight.
+    /// The message that says which limit on spending keeps this step from sending, if one does. It
+    /// is meant for when nothing is in flight.
     pub fn shortage(&self, step: usize) -> Option<String> {
         self.ledger.shortage(step)
     }
@@ -228,7 +232,8 @@ impl<J: Work> Scheduler<J> {
         }
         let (at_host, pace) = host(&mut self.hosts, id).step(step, &self.steps[step].policy);
         let has_budget = self.ledger.has_budget(step);
-        // Later jobs wait behind a job that has to go alone, or that job's turn might never come.
+        // Under `--budget`, a job whose cost is unknown has to go alone. Later jobs wait behind it,
+        // or that job's turn might never come.
         if has_budget
             && (self.ledger).awaits_others(step, at_host.queue.get(rank).map_or(0, J::size))
         {
@@ -301,7 +306,9 @@ impl<J: Work> Scheduler<J> {
         cost
     }
 
-    /// The host waits until the stored quota has room again, unless that takes longer than `--max-wait`.
+    /// Takes in a request that the cache file held back, since runs that share the file count a
+    /// long `--rate` there. The host waits until that rate has room again. If that takes longer
+    /// than `--max-wait`, or the file has failed, the run sends no more.
     fn note_denial(&mut self, ticket: &Ticket, denial: Denial, now: Instant) {
         self.ledger.refund();
         let pace = &mut host(&mut self.hosts, ticket.host).pace;
@@ -347,7 +354,8 @@ impl<J: Work> Scheduler<J> {
         self.jobs
     }
 
-    /// The `--jobs` of a step that nothing else held back in a run of this length.
+    /// The `--jobs` of a step that nothing else held back in a run of this length, so that the
+    /// summary can suggest more.
     pub fn limiting_jobs(&self, took: Duration) -> Option<usize> {
         let mut limits = self.steps.iter().map(|step| &step.concurrency);
         limits

@@ -25,14 +25,15 @@ const ANNOUNCE_EVERY: Duration = Duration::from_secs(10 * 60);
 #[derive(Clone, Copy, PartialEq)]
 struct WaitKind {
     reason: Discriminant<Reason>,
-    /// A routine wait may not have been shown, so it must not hold back the message for a long one.
+    /// A routine wait (a short one that is no outage) is shown only if somebody watches the run, so
+    /// it must not hold back the message for a long one.
     is_routine: bool,
 }
 
 pub(super) struct Host<J> {
     pub pace: Pace,
-    /// The steps that may have jobs here. Only these steps are reviewed, since a config may have
-    /// thousands of steps.
+    /// The steps that may have jobs here. The scheduler looks only at these, since a job file may
+    /// have thousands of steps.
     #[expect(
         clippy::vec_box,
         reason = "steps move between `busy` and `idle` with every job"
@@ -75,14 +76,17 @@ impl<J> Host<J> {
         (&mut self.busy[index], &mut self.pace)
     }
 
-    /// Whether forgetting this host would let no request go too soon.
+    /// Whether the host can be dropped to save memory: no step names it or has jobs here, and it
+    /// has no wait that a new request would have to keep.
     pub fn can_be_forgotten(&self, now: Instant) -> bool {
         let circuits = self.idle.values().flat_map(|step| &step.breaker.open);
         let mut waits = (circuits.map(|open| open.next_trial)).chain(self.pace.remembers_until());
         !self.is_pinned && self.busy.is_empty() && waits.all(|until| until <= now)
     }
 
-    /// Whether a change in the [`Supply`] bears on what happens here.
+    /// Whether the scheduler must look at this host again when the [`Supply`] changes, which says
+    /// what further jobs can come. A step that is testing the host, or holds failed jobs, may be
+    /// waiting for those jobs.
     pub fn depends_on_supply(&self) -> bool {
         let mut steps = self.busy.iter();
         steps.any(|step| step.breaker.open.is_some() || step.queue.has_parked())
@@ -134,7 +138,8 @@ impl<J> Host<J> {
         let mut steps = self.busy.iter().chain(self.idle.values());
         if steps.all(|step| step.breaker.open.is_none()) {
             self.down_since = None;
-            // The last word on the host must not stay "back" if it goes down again.
+            // If the host goes down again, that must be announced too, or the last message would
+            // still say that it is back.
             self.announced = None;
             let origin = self.pace.origin.clone();
             context

@@ -36,7 +36,8 @@ pub(super) enum Trial {
     Part,
     /// The job whose last failure is longest ago.
     Tried,
-    /// The first job in input order, which requests that may not be repeated must keep.
+    /// The first job in input order. Side effects (requests that may not be repeated) must keep
+    /// that order, so they have no other trial.
     Oldest,
     /// A lookup that is known to succeed.
     Probe,
@@ -50,7 +51,8 @@ pub struct Ticket {
     pub(super) rank: Rank,
     pub(super) budget: RetryBudget,
     pub(super) sent: Stamp,
-    /// The quota that the request was expected to draw on.
+    /// Which of the host's quotas the request was expected to draw on, as a hash of the quota's
+    /// name.
     pub(super) bucket: u64,
     pub(super) trial: Option<Trial>,
     /// The job's [`super::Work::size`]. It is zero unless `--budget` bounds the step.

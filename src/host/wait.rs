@@ -31,7 +31,8 @@ pub(super) enum Reason {
 const LONG_WAIT: Duration = Duration::from_secs(60);
 
 impl Wait {
-    /// Whether this is one of the short waits that a healthy run has.
+    /// Whether this is one of the short waits that a healthy run has. Those are reported only if
+    /// somebody watches the run.
     pub fn is_routine(&self) -> bool {
         !self.is_outage() && self.left < LONG_WAIT
     }

@@ -21,7 +21,8 @@ const REFUSALS_TO_STOP: u32 = 20;
 /// go one at a time, are jobs picked from further on in the input, since the first records may just be
 /// bad.
 const FAILURES_TO_CHECK: u32 = 100;
-/// The run stops when this many jobs picked from further on have failed too.
+/// The run stops when, after [`FAILURES_TO_CHECK`] equal failures, this many jobs picked from
+/// further on in the input have failed too.
 const PICKS_TO_STOP: u32 = 5;
 /// The run stops when this many side effects (requests that may not be repeated) in a row have failed
 /// in the same way.
@@ -66,7 +67,8 @@ impl<J> HostStep<J> {
         self.first_sent = None;
         self.last_finished = Some(now);
         pace.finish(ticket.bucket, result.exchanges, now);
-        // A response that reports no quota has drawn on the bucket that the last report named.
+        // A response that reports no quota is taken to have drawn on the bucket (one of the host's
+        // quotas) that the last report named.
         if limits.quota.is_some() {
             self.bucket = limits.bucket;
         }
@@ -132,7 +134,8 @@ impl<J> HostStep<J> {
             Next::Denied(job) => self.queue.push(queued(job)),
         }
         if let Some(hopeless) = hopeless {
-            // The failures that `--max-failures` allows are still written.
+            // The refused jobs that were set aside are ended before the stop, so that the failed
+            // records that `--max-failures` allows are still written.
             if self.is_last_refusal_allowed() {
                 self.unpark(u64::MAX, context, now);
             }
@@ -250,7 +253,8 @@ impl<J> HostStep<J> {
             && (pace.congestion).failed(now - ticket.sent.at, pace.in_flight + 1);
         let is_load = attempt.is_throttled
             || health == Health::Trouble && !has_timed_out && pace.limit.fails_under_load;
-        // A job that looks bad does not slow the host either.
+        // A job that keeps failing alike is probably at fault itself, so it does not lower the
+        // host's rate.
         if is_load && !looks_bad {
             pace.limit.throttled(ticket.sent.at, told.is_some(), now);
         } else if !is_open && !is_load {

@@ -34,10 +34,10 @@ const LONG_INTERVAL: Duration = Duration::from_millis(1500);
 /// Which jobs a host can count on getting.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Supply {
-    /// Only jobs of this order (rank in the input) or less may go, because the run is short of memory or
-    /// of what it may spend.
+    /// Only jobs of this order (rank in the input) or less may go, because the run is short of
+    /// memory or of what it may spend, or is near `--limit`.
     pub last_admissible: u64,
-    /// The highest order that memory alone lets go.
+    /// What `last_admissible` would be if the run could spend without limit.
     pub last_with_room: u64,
     /// See [`super::Demand::more_to_come`].
     pub more_to_come: bool,
@@ -81,7 +81,8 @@ pub(super) struct HostStep<J> {
     /// When the step's first request was sent. It is cleared once any request has finished.
     first_sent: Option<Instant>,
     last_finished: Option<Instant>,
-    /// The quota that the latest response named.
+    /// Which of the host's quotas the latest response named, as a hash. The step's next request is
+    /// expected to draw on the same one.
     bucket: u64,
     evidence: Evidence,
 }
@@ -91,20 +92,23 @@ pub(super) struct HostStep<J> {
 struct Evidence {
     /// The host has given a response that was no failure, or a failure about its own request.
     has_answered: bool,
-    /// A request has succeeded that no cache answered.
+    /// A request has succeeded that no HTTP cache in front of the host answered. From then on, a
+    /// cached response is no sign that the host is well.
     has_reached_origin: bool,
-    /// The highest serial among the requests that showed the host to be well.
+    /// The highest serial (a request's number among those sent to the host) among the requests that
+    /// showed the host to be well.
     well: u64,
     /// The serial of the request that ended the latest outage.
     recovered: u64,
     successes: u64,
-    /// The failed attempts of requests that then succeeded.
+    /// The failed attempts of requests that then succeeded. They show how often the host fails by
+    /// chance, and so how many attempts a request needs.
     cured: u64,
     /// The last outage was ended by a probe, and no job has passed since. So the jobs that wait may
     /// all be bad.
     jobs_look_bad: bool,
     last_failure: HopFailure,
-    /// How many failures in a row have had the signature of `last_failure`.
+    /// How many failures in a row have been the same as `last_failure`, apart from ids and numbers.
     equal_failures: u32,
     /// The credentials have been accepted at least once.
     was_accepted: bool,
@@ -162,7 +166,9 @@ impl<J> HostStep<J> {
 
     fn deadline(&self) -> Option<(Instant, WaitLimit)> {
         let choices = self.choices();
-        // Behind a cache, jobs that have all been tried get their retries, and then fail.
+        // If an HTTP cache would answer a probe, and every job has been tried, nothing can show
+        // that the host is down. So there is no deadline: each job gets its retries, and then
+        // fails.
         if choices.is_behind_cache && !choices.has_untried && !self.breaker.is_paused() {
             return None;
         }
@@ -224,8 +230,9 @@ impl<J> HostStep<J> {
         if self.sends_trials(supply) {
             return self.has_trial().then_some(first);
         }
-        // A low allowance is kept for the records that have begun. If those are parked, then the
-        // next job is what they need, since it shows whether the host is well.
+        // When the run may spend little more, the rest is kept for the records that have begun. If
+        // their jobs are parked, the next job goes all the same, since it shows whether the host is
+        // well.
         let oldest = self.queue.oldest()?;
         let is_needed = oldest.order > supply.last_admissible
             && oldest.order <= supply.last_with_room
@@ -307,7 +314,8 @@ impl<J> HostStep<J> {
     ) -> Option<Instant> {
         self.unpark(self.evidence.well, context, now);
         let supply = context.supply;
-        // While the allowance is short, the jobs that wait to be sent may never go.
+        // Once a step has reached a limit on what it may spend, the jobs that wait to be sent may
+        // never go.
         let is_short = supply.is_short && self.breaker.open.is_none();
         let next = self.next_rank(0, supply);
         // Several failures after successes may be the host's, so they are left for the next run to
