@@ -66,7 +66,8 @@ pub struct Attempt<'a> {
     /// The status of the response, or the message of the error that prevented a response.
     pub result: Result<u16, &'a str>,
     pub response_headers: Option<&'a HeaderMap>,
-    /// The response is a login's, so any of its headers may hold a secret that is not yet known.
+    /// The step is a login, whose answer gives later steps a credential. So any of its headers may
+    /// hold a secret that is not yet known.
     pub is_login: bool,
 }
 
@@ -144,7 +145,8 @@ impl<R: Clone + Send + Sync> Job<R> {
         }
         error.failure = under_way.with_request(self.endpoint.rules.concealed(error.failure));
         result.probe = None;
-        // The failure of a batch that is taken apart may be that of one value, so the host is not told.
+        // The failure of a batch that is taken apart may be that of one value, so it does not count
+        // against the host.
         if let Some(end) = self.take_apart(&error) {
             result.health = Health::Unknown;
             return (result, Some(end));
@@ -226,7 +228,7 @@ impl<R: Clone + Send + Sync> Job<R> {
         let attempts = under_way.attempts;
         end.take_over(*under_way);
         // A batch of side effects (requests that may not be repeated) whose every result has failed
-        // counts towards a stop.
+        // is reported to the scheduler as rejected, so that several in a row stop the run.
         if self.endpoint.policy.side_effects
             && let Some(failure) = end.failure_of_all()
         {
@@ -292,8 +294,9 @@ impl<R: Clone + Send + Sync> Job<R> {
             hop = self.hop(under_way, context, result);
         }
         under_way.chain = RedirectChain::new(first);
-        // Services tell of a key that has expired in many ways. The next request that tests the host has
-        // the new key.
+        // Services tell of a key that has expired in many ways, so the secrets are renewed whenever
+        // a probe is rejected or refused. The next request that tests the host then has the new
+        // key.
         let is_final = |error: &AttemptError| error.decision == RetryDecision::Final;
         if hop.as_ref().is_err_and(is_final) && !self.may_expire {
             self.endpoint.template.renewables.renew(sent_at, true);
@@ -454,8 +457,9 @@ impl<R: Clone + Send + Sync> Job<R> {
             body,
         };
         if endpoint.is_incremental && page.date().is_none() {
-            // The point from which `--since` asks next must not pass the time of the list's first
-            // response, so the local time stands in for that.
+            // The point from which `--since` asks in the next run must not pass the time of the
+            // list's first response. If the response has no `Date`, the local time stands in for
+            // it.
             let now = HeaderValue::try_from(httpdate::fmt_http_date(SystemTime::now()));
             page.headers.insert(DATE, now.expect("a date is ASCII"));
         }

@@ -25,7 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct MemoryBudget {
     state: Mutex<State>,
     changed: Condvar,
-    /// It is set for every HTTP request, so it stands outside the lock.
+    /// How many HTTP requests are in flight, which the check for a deadlock needs. It is set for
+    /// every request, so it stands outside the lock.
     hops_in_flight: AtomicUsize,
 }
 

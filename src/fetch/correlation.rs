@@ -22,7 +22,8 @@ use crate::response::{Answer, Meaning, NODE_TYPE, Response, reports_error};
 /// What a response has for one item of its batch.
 pub enum Share {
     Result(Answer),
-    /// It holds a result for a value that was not asked for, if the response has one.
+    /// The response has no result for the item. The text quotes a result for a value that was not
+    /// asked for, if there is one, so that the user can be shown what came instead.
     LeftOut(Option<Arc<str>>),
     Ambiguous(Failure),
 }

@@ -40,7 +40,7 @@ pub enum Standing {
     Final,
     /// The failure is of a kind that is retried, so the same request may soon succeed.
     Passing,
-    /// The request was never sent, because its host was down.
+    /// The request was never sent, because its host was down or took no requests for a long time.
     Unsent,
 }
 
@@ -170,7 +170,8 @@ impl<R: Clone> Job<R> {
         let Some(answer) = under_way.unfit_answer.take() else {
             return JobEnd::failed(self.requests, &failure, standing);
         };
-        // Each step that shares the request reads the answer, and this step finds the failure again.
+        // Only this step found fault with the answer. So the answer is delivered, for other steps
+        // that share the request, and this step fails again when it reads it.
         let mut end = JobEnd::of_answer(self.requests.remove(0), *answer);
         end.take_over(*under_way);
         end

@@ -28,8 +28,8 @@ pub struct Endpoint {
     pub chain_cookies: bool,
     pub max_response: u64,
     pub paging: Option<Paging>,
-    /// The step asks only for what is new in its list. The last of a request's values is then that of
-    /// `${@since}`.
+    /// Under `--since`, the step asks only for what is new in its list. The last of a request's
+    /// values is then that of `${@since}`.
     pub is_incremental: bool,
     pub batching: Option<Batching>,
     pub rules: ResponseRules,

@@ -38,7 +38,8 @@ pub struct Job<R> {
     pub(super) may_expire: bool,
     /// An earlier batch had no result for this job's values, so they are being asked for again.
     pub(super) was_left_out: bool,
-    /// The job has some of the values of an earlier batch.
+    /// The job has some of the values of an earlier batch, so it is sent before other jobs of the
+    /// same order.
     pub(super) is_part: bool,
 }
 
@@ -47,7 +48,7 @@ pub(super) struct OpenBatch<R> {
     first: JobRequest<R>,
 }
 
-/// An expired answer that the server may confirm.
+/// An expired answer that the server may confirm with a 304, and so need not send again.
 pub enum StaleAnswer {
     None,
     /// The answer is in the cache file. It is read only when the job is sent, since many jobs may
@@ -66,7 +67,8 @@ pub struct UnderWay {
     pub failure: Option<Failure>,
     /// `failure` is of a kind that is retried, so the same request may soon succeed.
     pub is_passing: bool,
-    /// The answer in which the step found that failure. It is delivered if the job is given up.
+    /// The answer in which the step found that failure. It is delivered if the job is given up,
+    /// since another step that shares the request may be able to use it.
     pub unfit_answer: Option<Box<Answer>>,
 }
 

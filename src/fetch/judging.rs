@@ -33,8 +33,8 @@ impl<R: Clone> Job<R> {
                     page,
                 )
                 .with_hint("--response text takes such a page as the answer");
-            // A failure of this kind leaves open whether the server acted, so the request keeps its ids
-            // when it is fed back.
+            // A failure of this kind leaves open whether the server acted, so the request keeps its
+            // `${@uuid}` if the user runs the failed record again.
             failure.kind = Kind::Redirect;
             return Err(AttemptError {
                 acted: false,
@@ -45,8 +45,9 @@ impl<R: Clone> Job<R> {
         asked.is_told_to_wait =
             limits.has_retry_after() || page.status == 403 && limits.says_when();
         let has_results = (endpoint.batching.as_ref()).is_some_and(|of| of.correlation.is_some());
-        // The user's conditions are for each result of a batch. They cannot be tested on a probe's
-        // body either, if only its start was read.
+        // The user's conditions, such as `--fail-when`, are not tested here on a batch, since they
+        // are for each of its results. Nor are they on a probe (a request that only tests the host)
+        // if only the start of its body was read.
         if has_results || self.is_probe && page.body.len() as u64 >= EXCERPT {
             asked.part = Part::Envelope;
         }
@@ -82,7 +83,9 @@ impl<R: Clone> Job<R> {
             Verdict::Answer { .. } if endpoint.batching.is_some() && !self.is_probe => {
                 return Ok(true);
             }
-            // The step cannot select from a probe of a batch or of a download, so any error fails it.
+            // An error in the body fails a side effect. It also fails a probe of a batch or of a
+            // download, since the step cannot select values from those to see whether the error
+            // matters.
             Verdict::Answer { .. }
                 if endpoint.policy.side_effects
                     || self.is_probe
@@ -99,7 +102,8 @@ impl<R: Clone> Job<R> {
                 Some(failure) => (failure, true),
                 None => return Ok(true),
             },
-            // The count of pages and items is not known yet, so the conditions are tested later.
+            // A condition reads `$page` or `$offset`, which are not known yet. So the conditions
+            // are tested later, when values are selected.
             Verdict::Unfit(_) if rules.programs().any(Jq::reads_page) => return Ok(false),
             Verdict::Unfit(failure) => (failure, false),
         };

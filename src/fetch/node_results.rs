@@ -11,7 +11,8 @@ use crate::response::Content;
 
 pub struct NodeResults {
     list: XPath,
-    /// What a node has of its value or its index. `None` if the nodes are in the order of the values.
+    /// The echo: selects from a node the value that the node is a result for, or that value's index
+    /// in the batch. `None` if the nodes are in the order of the values.
     echo: Option<XPath>,
 }
 

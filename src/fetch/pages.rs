@@ -21,9 +21,11 @@ pub struct Pages {
     pub current: PageRequest,
     gathered: Vec<Response>,
     bytes: u64,
-    /// See [`Answer::lacks_next`].
+    /// The first page has nothing where `--next` or `--while` looks, so the user is warned of a
+    /// possible misspelling.
     lacks_next: bool,
-    /// See [`Cursors::next`].
+    /// The page that the last one names as its next. Under `--since @cursor`, a later run starts
+    /// there.
     for_later_run: Option<PagePosition>,
     /// Some page was a 2xx that reported an error.
     pub has_error: bool,
@@ -145,7 +147,8 @@ impl Pages {
         if let Some(goes_on) = &paging.goes_on
             && !content.passes(&paging.goes_on)?
         {
-            // A condition whose fields are misspelt would end every list at its first page.
+            // A condition whose fields are misspelt would end every list at its first page, so the
+            // user is warned if that page has none of the fields.
             let fields = goes_on.places();
             let is_missing = |field: &Path| matches!(content.value_at(field.place()), Ok(None));
             self.lacks_next =

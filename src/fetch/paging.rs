@@ -12,8 +12,8 @@ pub struct Paging {
     pub by_cursor: bool,
     /// `--while`: another page is asked for only if this condition holds for the current one.
     pub goes_on: Option<Expr>,
-    /// A later run goes on from the last cursor or link. Such a list may have a next page for ever, so
-    /// an empty page is the last, unless `goes_on` says which is.
+    /// Under `--since @cursor`, a later run goes on from the last cursor or link. Such a list may
+    /// have a next page for ever, so an empty page is the last, unless `goes_on` says which is.
     pub keeps_cursor: bool,
     pub max_pages: Option<u32>,
     /// The sources to try when looking for a page's list, whose length is the page's number of

@@ -9,7 +9,8 @@ use crate::expr::Secrecy;
 use crate::request::{Request, origin_of};
 
 impl<R: Clone> Job<R> {
-    /// A probe for this job's request, which an earlier run has had answered.
+    /// A probe for this job's request. The caller knows from the cache file that the request
+    /// succeeded in an earlier run.
     pub fn as_probe(&self) -> Option<Box<Self>> {
         Some(self.probe(self.request(None).ok()?, false))
     }

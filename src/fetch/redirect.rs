@@ -18,7 +18,8 @@ use crate::response::{Format, Response, media_type};
 use crate::secret::Secrets;
 
 /// The only headers that are sent on to another origin. The two conditional headers are here
-/// because revalidation adds them, and they hold nothing of the user's.
+/// because they are added to ask whether an expired answer still holds, and they hold nothing of
+/// the user's.
 const HARMLESS: [HeaderName; 6] = [
     ACCEPT,
     ACCEPT_LANGUAGE,

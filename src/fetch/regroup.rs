@@ -43,8 +43,9 @@ impl<R: Clone> Job<R> {
         let shares = batching.split(page, &items, endpoint, self.was_left_out);
         let is_left_out = |share: &&Share| matches!(share, Share::LeftOut(_));
         let left_out = shares.iter().flatten().filter(is_left_out).count();
-        // The user's conditions are for the results. If there are none, only the response itself can
-        // tell of throttling, and every value would otherwise be taken for a miss.
+        // The user's conditions, such as `--retry-when`, are tested on each result. If there are no
+        // results, only the response itself can tell of throttling, and every value would otherwise
+        // be taken for a miss.
         if (shares.is_err() || left_out == items.len())
             && let Verdict::Throttled(failure) = endpoint.rules.judge(page, self.asked(under_way))
         {
@@ -98,7 +99,8 @@ impl<R: Clone> Job<R> {
                 }
                 (Share::LeftOut(stray_result), _) => Fetched::Answer(Answer {
                     stray_result,
-                    // The value may have been left out for the error, so the miss is not stored.
+                    // If the response reports an error, that may be why the value was left out. The
+                    // miss is then not stored in the cache file.
                     has_error: answer.has_error,
                     ..Answer::default()
                 }),
@@ -138,8 +140,9 @@ impl<R: Clone> Job<R> {
         Ok(end)
     }
 
-    /// A verdict for each share. A batch of writes fails as a whole if its response reports an error
-    /// that no result accounts for.
+    /// A verdict (answer, miss, not ready and so on) for each request's share of the response. A
+    /// batch of writes fails as a whole if its response reports an error that no result accounts
+    /// for.
     fn judge_results(
         &self,
         batching: &Batching,
@@ -199,9 +202,9 @@ impl<R: Clone> Job<R> {
     }
 
     /// Halves a batch of lookups whose failure may be that of one value. A single value that an
-    /// earlier response left out stays a miss, unless the host may be at fault. In that case the job
-    /// waits for its host to prove well, like any other, since the value may have been left out only
-    /// for a cap.
+    /// earlier response left out stays a miss, unless the host may be at fault. In that case the
+    /// job waits for its host to prove well, like any other, since the value may have been left out
+    /// only because the service caps its results.
     pub(super) fn take_apart(&mut self, error: &AttemptError) -> Option<JobEnd<R>> {
         let endpoint = self.endpoint;
         if endpoint.batching.is_none() || endpoint.policy.side_effects || self.is_probe {
@@ -261,7 +264,8 @@ impl<R: Clone> Job<R> {
         let mut first = std::mem::take(&mut self.requests).into_vec();
         let second = first.split_off(half);
         Some(JobEnd {
-            // The part that is submitted last goes first.
+            // The scheduler sends the newest part of a batch first, so the first half is listed
+            // last.
             again: vec![self.part(second), self.part(first)],
             ..JobEnd::default()
         })

@@ -45,9 +45,9 @@ impl<R: Clone> Job<R> {
             return (result, None);
         };
         // A sure refusal is blamed on the secret and not on one record, so the secret is renewed
-        // even while renewals are paused. That applies to a probe, which tests the host with a
-        // request that is known to succeed, and to a write, whose refusal would otherwise stop the
-        // run.
+        // even during the pause that follows a renewal which did not help. That applies to a probe,
+        // which tests the host with a request that is known to succeed, and to a write, whose
+        // refusal would otherwise stop the run.
         let is_sure = self.is_probe || policy.side_effects && !policy.keep_going;
         let error = renewables.renew(sent_at, is_sure);
         if !self.rebuild(under_way) {

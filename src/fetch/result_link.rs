@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::job::{Job, UnderWay};
 use crate::failure::{Failure, Kind};
 
-/// The GET that a 302 or 303 has turned a side effect into. Receipts hold it, so its JSON is a stored
-/// format.
+/// The GET that a 302 or 303 has turned a side effect (a request that may not be repeated) into. It
+/// is stored, so that a later run can fetch the result without sending the side effect again. Its
+/// JSON is therefore a stored format.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ResultLink {
     pub url: String,

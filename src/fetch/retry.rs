@@ -80,7 +80,8 @@ impl AttemptError {
             let advice = endpoint.rules.secrets.scrub(advice);
             failure.cause = format!("{} ({advice})", failure.cause);
         }
-        // A 402 to a write is about one payment, such as a declined card.
+        // A 402 to a write is about one payment, such as a declined card, and so is no refusal of
+        // the credentials.
         let is_refused = status == 407
             || status == 402 && !has_side_effects
             || refuses_secret(status, &page.headers, &page.body, credentials);
@@ -114,7 +115,8 @@ impl AttemptError {
         let failure = &self.failure;
         let mut hasher = Xxh3::new();
         // Writes that were forbidden, or that failed though the server may have acted, count as
-        // alike, whatever their words.
+        // alike, whatever their words. The scheduler stops the run after many failures in a row
+        // with the same hash.
         if !matches!(self.health, Health::InDoubt | Health::Forbidden) {
             failure.status.hash(&mut hasher);
             // A word with a digit is most likely an id, a time or the record's own value.

@@ -9,7 +9,8 @@ use super::endpoint::Endpoint;
 use crate::request::Request;
 use crate::response::Answer;
 
-/// A longer validator is ignored.
+/// A validator is an ETag or a Last-Modified. A longer one than this is not sent back, since a
+/// server may refuse so long a header.
 const LONGEST_VALIDATOR: usize = 1024;
 
 /// Makes `request` conditional on the ETag and Last-Modified of the expired `answer`, if that is
