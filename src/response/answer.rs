@@ -29,7 +29,8 @@ pub struct Answer {
     /// A page is a 2xx that reports an error. Such an answer is not stored in the cache file.
     pub has_error: bool,
     /// For a value that its batch had no result for: a result of that batch for a value that was
-    /// not asked for, with its secrets masked.
+    /// not asked for, with its secrets masked. The summary shows it as an example of what came
+    /// instead.
     pub stray_result: Option<Arc<str>>,
 }
 
@@ -45,7 +46,8 @@ pub struct StreamedPage {
     pub cursors: Option<Box<Cursors>>,
 }
 
-/// Where a later run may go on, if this page is the last.
+/// Under `--since @cursor`, where a later run goes on if this page is the last: at `next`, or else
+/// at this page again.
 #[derive(Clone)]
 pub struct Cursors {
     pub own: PagePosition,

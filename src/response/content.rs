@@ -26,8 +26,8 @@ pub enum Format {
     Bytes,
 }
 
-/// The media type of a batch's result that is one node of an XML or HTML document. It is stored in the
-/// cache file.
+/// The media type of a batch's result that is one node of an XML or HTML document. It is stored in
+/// the cache file, so it must not change.
 pub const NODE_TYPE: &str = "application/x-node+xml";
 
 /// Media types, less any `x-`, that hold a JSON value on each line.

@@ -13,7 +13,8 @@ use crate::capsule::{Outline, Shape, json};
 /// the phrase would be in its menus or articles.
 const START_OF_PAGE: usize = 1024;
 
-/// The text of a request, in which a response may have found what it says.
+/// The text of a request. A response may only be echoing it, so an error or a phrase that the
+/// request has too does not count.
 #[derive(Clone, Copy, Default)]
 pub struct RequestText<'a> {
     /// The path and the query.

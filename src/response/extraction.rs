@@ -38,7 +38,8 @@ pub enum Extraction {
 /// The values that a step takes from an answer.
 #[derive(Clone, Default)]
 pub struct Selected {
-    /// JSON for each source, or the one body that replaces the record.
+    /// JSON for each source (an expression of `--set`, `--select` or `--merge`), or the one body
+    /// that replaces the record.
     pub values: SmallVec<[Bytes; 1]>,
     /// Everything other than values. This is boxed, since most answers have none of it, and
     /// millions of answers may be in memory.
@@ -56,7 +57,8 @@ pub struct Details {
     pub is_unmatched: bool,
     /// The indexes of the sources that matched nothing.
     pub unmatched_sources: Vec<u32>,
-    /// See [`Answer::lacks_next`].
+    /// The first page has nothing where `--next` or `--while` looks, so the user is warned of a
+    /// possible misspelling.
     pub lacks_next: bool,
     /// A value repeats a credential, which must be masked when the record is written.
     pub has_credential: bool,
@@ -68,7 +70,8 @@ pub struct Details {
 pub struct Download {
     pub content: DownloadContent,
     pub name: Option<String>,
-    /// A hash of the values and the content, if the run compares answers with earlier ones.
+    /// A hash of the values and the content, by which `--changed-only` tells whether the download
+    /// has changed.
     pub digest: Option<[u8; 16]>,
 }
 
@@ -80,15 +83,18 @@ pub struct Items {
     pub outline: Outline,
     /// Each item is the XML of a node, as a string.
     pub holds_nodes: bool,
-    /// The response that the list came in, without its body.
+    /// The response that the list came in, without its body, so that an item can still read
+    /// `@status` and the headers.
     pub page: Option<Response>,
     pub stream: Option<Box<StreamedPage>>,
     /// The details that hold for every item. If the list is empty, this also has the values that
     /// the parent record gets in place of items.
     pub shared: Selected,
-    /// Under `--changed-only`, whether each item has the id of an earlier item. The first item works it out.
+    /// Under `--changed-only`, whether each item has the id of an earlier item, in which case the
+    /// id cannot identify it. This is worked out once, for the whole list.
     pub repeats_id: OnceLock<Vec<bool>>,
-    /// Under `--since`, the digest of each item.
+    /// Under `--since`, a hash of each item, by which an item that has been written is known when
+    /// it comes again.
     pub digests: OnceLock<Vec<u128>>,
 }
 

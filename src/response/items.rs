@@ -104,7 +104,8 @@ fn list_in(
     }
 }
 
-/// The JSON of the member that names an item, if the item has one.
+/// The JSON of the member that names an item, if the item has one. `--changed-only` and `--since`
+/// use it to know the item again.
 pub fn id_of(item: &[u8]) -> Option<&[u8]> {
     let outline = Outline::of_valid(item);
     if outline.shape != Shape::Object {

@@ -21,7 +21,8 @@ pub struct ResponseRules {
     pub needs_json: bool,
     /// The host is fixed and the format left open, so HTML after JSON is a login or error page.
     pub expects_one_format: bool,
-    /// A 207 to a write lists parts that may have failed, and nothing in the command looks at them.
+    /// A 207 to a write lists parts that may have failed, and nothing in the command looks at them,
+    /// so a 207 fails the request.
     pub refuses_multi_status: bool,
     pub secrets: &'static Secrets,
     /// The answers hold credentials, so their bodies are never quoted.
@@ -58,7 +59,8 @@ impl ResponseRules {
                 && content.passes(&self.miss_when).unwrap_or(false)
     }
 
-    /// Whether `--fail-when` calls this page a failure, in which case a write may be sent again.
+    /// Whether `--fail-when` calls this page a failure. A write with such a response counts as not
+    /// carried out, so a later run may send it again.
     pub fn is_declared_failure(&self, page: &Response) -> bool {
         self.content(page).passes(&self.fail_when).unwrap_or(false)
     }

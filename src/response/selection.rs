@@ -38,8 +38,8 @@ pub struct Selection {
     pub joins_pages: bool,
     /// Under `--save`, the body is a download too.
     pub saves: bool,
-    /// Each download is hashed as it arrives. Otherwise the file would have to be read later, by a
-    /// thread that must not block.
+    /// Under `--changed-only`, each download is hashed as it arrives, to tell whether it has
+    /// changed. Otherwise the file would have to be read later, by a thread that must not block.
     pub digests_downloads: bool,
     /// Credentials are masked as soon as the values are selected. A later step that sends nothing
     /// reads the values, and could change a credential so that the writer would not find it.
@@ -133,8 +133,9 @@ impl Selection {
         Ok(selected)
     }
 
-    /// Whether sources read the body, and all of them give `null`, `[]` or an object of nulls. So does
-    /// an expression whose fields are all like that, since `.items | length` makes a value of nothing.
+    /// Whether some sources read the body, and all of those give nothing: `null`, or an array or
+    /// object that holds only nulls. An expression also counts as giving nothing if all the fields
+    /// that it reads are like that, since `.items | length` gives 0 for a missing list.
     fn finds_nothing(&self, selected: &Selected, contents: &[Content]) -> bool {
         let is_nothing = |value: &[u8]| match value {
             [b'{' | b'[', ..] => {
@@ -284,7 +285,8 @@ impl Selection {
         Ok(selected)
     }
 
-    /// Takes the object of `--merge` apart, and looks for credentials.
+    /// Takes the object of `--merge` apart into its members, and notes whether a value repeats a
+    /// credential, which must be masked before the record is written.
     fn finish(
         &self,
         selected: &mut Selected,
@@ -362,7 +364,8 @@ impl Selection {
     }
 }
 
-/// Has the summary count an answer that is used though it reports an error, unless the user judges such answers.
+/// Has the summary count an answer that is used though it reports an error, unless the user judges
+/// answers with `--fail-when` or `--miss-when`.
 pub(super) fn note_error(selected: &mut Selected, content: &Content, rules: &ResponseRules) {
     if rules.fail_when.is_none() && rules.miss_when.is_none() {
         selected.details_mut().remark = Some(remark(Problem::ErrorInBody, Some(content), rules));

@@ -20,7 +20,7 @@ pub struct ResponseSource {
 }
 
 enum SourceKind {
-    /// The whole body. A table is its text, unless `has_rows`.
+    /// The whole body. A CSV or TSV body gives its text, or with `has_rows` an array of its rows.
     Body {
         has_rows: bool,
     },

@@ -1,4 +1,5 @@
-//! Reads a CSV or TSV body as an array of objects, with the reader of the input.
+//! Reads a CSV or TSV body as an array of objects, with the same code that reads a table on the
+//! input.
 
 use std::io::Cursor;
 
@@ -8,7 +9,7 @@ use bytes::Bytes;
 use crate::capsule::{Capsule, Location};
 use crate::input::{Columns, FrameKind, Framing, Input, InputSettings, RowDecoder, TableOptions};
 
-/// `text` is UTF-8.
+/// The rows of `text`, which must be UTF-8, as a JSON array with an object for each.
 pub fn rows(text: Bytes, is_tsv: bool) -> Result<Bytes> {
     // Any text can be read as a table of one column, so a login page would give rows or an empty list.
     let start = text.trim_ascii_start();

@@ -11,8 +11,8 @@ use super::status::Meaning;
 use crate::failure::{Failure, Kind};
 
 pub enum Verdict {
-    /// `has_error` says that the body of a 2xx reports an error. The error fails a write, and a
-    /// read-only request in which no source finds anything.
+    /// `has_error` says that the body of a 2xx reports an error. The error fails a write. It fails
+    /// a read-only request only if the step finds none of its values in the body.
     Answer {
         has_error: bool,
     },
@@ -41,15 +41,16 @@ pub struct Asked<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Part {
     Whole,
-    /// The user's conditions do not apply: they are for the results inside a batch's response, or
-    /// the body is only an excerpt.
+    /// The user's conditions, such as `--fail-when`, do not apply: they are for the results inside
+    /// a batch's response, or the body is only an excerpt.
     Envelope,
     /// One result of a batch.
     Result,
 }
 
 impl ResponseRules {
-    /// The user's own flags go first, except that throttling outranks `--fail-when`.
+    /// Judges a response. What the user's flags, such as `--miss` and `--fail-on`, say of it comes
+    /// before the defaults, except that throttling outranks `--fail-when`.
     pub fn judge(&self, page: &Response, asked: Asked) -> Verdict {
         let status = page.status;
         let has_phrase = || {
@@ -93,7 +94,8 @@ impl ResponseRules {
             if let Some(failure) = self.not_ready(page) {
                 return Verdict::NotReady(failure);
             }
-            // `is_known` parses the body, and would find nothing wrong with the usual answer.
+            // `is_known` parses the body to tell an answer from a miss or a failure. To save time,
+            // it is skipped for the usual answer: JSON, with no conditions to test.
             if !looks_like_json || page.status == 207 || self.conditions().next().is_some() {
                 match self.is_known(&self.content(page)) {
                     Ok(false) => return Verdict::Miss,
