@@ -1,4 +1,4 @@
-//! Reading a response's body into its sink.
+//! Reading a response's body into its sink: memory, a file, or an excerpt of its start.
 
 use std::fs::Permissions;
 use std::io::{self, Read, Write};

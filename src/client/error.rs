@@ -29,7 +29,8 @@ pub enum Cause {
     TooLarge,
     /// The headers are malformed or too many, or the body's Content-Encoding does not decode.
     Unreadable,
-    /// The address is not public.
+    /// The address is not public, and the step may reach only public ones, since its records choose
+    /// the host.
     Blocked,
     /// The run may send no more requests.
     Denied,

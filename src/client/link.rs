@@ -96,7 +96,8 @@ impl Link {
     }
 
     /// Sends the request on the open connection, or on a new connection if none is open. A lookup
-    /// is sent once more if the kept connection turns out to have been closed.
+    /// (a request that may be repeated) is sent once more if the kept connection turns out to have
+    /// been closed.
     pub fn exchange(
         &mut self,
         hop: &Hop,

@@ -81,13 +81,15 @@ impl Client {
         self.tokens.forget(sent_at);
     }
 
-    /// Says why a new refresh token will be lost, if one has come since the last call.
+    /// A warning for the user, if the OAuth2 endpoint has replaced the refresh token since the last
+    /// call, and the new token could not be saved.
     pub fn take_warning(&self) -> Option<String> {
         let oauth2 = self.context.settings.oauth2.as_ref()?;
         oauth2.refresh_token.as_ref()?.take_warning()
     }
 
-    /// Whether some request could go through a proxy.
+    /// Whether some request could go through a proxy, which would hide the host's address from the
+    /// check that it is public.
     pub fn uses_proxy(&self) -> bool {
         self.context.proxies.any()
     }

@@ -19,7 +19,8 @@ const MAX_LINKS: usize = 3;
 pub struct Session {
     context: Arc<ClientContext>,
     tokens: Arc<Tokens>,
-    /// Each link with the state of its authentication. The most recently used link comes last.
+    /// Each link (a connection to one origin) with the state of its authentication. The most
+    /// recently used link comes last.
     links: Vec<(Link, Option<AuthState>)>,
 }
 

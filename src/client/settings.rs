@@ -28,10 +28,11 @@ pub struct ClientSettings {
     pub oauth2: Option<OAuth2>,
     /// Reads from a token endpoint's status and headers how long to wait before asking it again.
     pub requested_pause: fn(u16, &HeaderMap) -> Option<Duration>,
-    /// Whether the requests have side effects. The client then never resends a request, and never
-    /// sends one on a connection that has been idle.
+    /// Whether the requests have side effects. The client then does not resend a request whose
+    /// connection was lost, and does not send one on a connection that has been idle for more than
+    /// a moment.
     pub side_effects: bool,
-    /// The headers that get no default value.
+    /// The headers that the user has removed, which therefore get no default value.
     pub removed_headers: Vec<http::HeaderName>,
     /// The run's secrets. The client adds each secret that it receives or derives, such as a token,
     /// so that the secret is masked.

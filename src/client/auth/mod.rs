@@ -20,7 +20,8 @@ use super::error::TransportError;
 use super::hop::Hop;
 use super::link::{Link, RawResponse};
 
-/// What one link has learnt about presenting one set of credentials.
+/// What one link (a worker's connection to one origin) has learnt about presenting one set of
+/// credentials.
 pub(super) struct AuthState {
     pub credentials: Credentials,
     /// The Authorization header for Basic or Bearer, which is the same for every request.

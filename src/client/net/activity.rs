@@ -1,5 +1,6 @@
-//! The state that a link shares with its connection. ureq owns the connection, so this is the
-//! link's only way to steer an exchange and to learn how far it got.
+//! The state that a link (which sends a worker's requests to one origin) shares with its
+//! connection. ureq owns the connection, so this is the link's only way to steer an exchange and to
+//! learn how far it got.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -17,7 +18,9 @@ pub struct Activity {
     /// exchanges.
     pub is_to_proxy: bool,
     pub may_connect: Flag,
-    /// Whether the open connection may be used only if it was active a moment ago.
+    /// Whether the open connection may be used only if it was active a moment ago. A request that
+    /// may not be repeated needs that, since a server may close an idle connection just as the
+    /// request is sent.
     pub needs_recent: Flag,
     /// The length of the longest line in the request's head. ureq writes each line whole, so the
     /// output buffer must have room for that many bytes.

@@ -1,4 +1,5 @@
-//! Opening connections for ureq: the name, the address guard, the proxy, then TLS.
+//! Opening connections for ureq: the DNS query, the check for addresses that are not public, the
+//! proxy, then TLS.
 
 mod activity;
 mod buffers;
@@ -47,7 +48,8 @@ impl Resolver for ResolveOnConnect {
     }
 }
 
-/// Opens one link's connections. Each of its errors is a [`TransportError`] that says "not sent".
+/// Opens the connections of one link, which is a worker's way to one origin. Each of its errors is
+/// a [`TransportError`] that says "not sent".
 pub struct Dialer {
     pub context: Arc<ClientContext>,
     pub activity: Arc<Activity>,

@@ -67,8 +67,8 @@ impl Socket {
         }
     }
 
-    /// Waits until the socket may be ready. Fails when the limit on silence or the overall timeout
-    /// is reached.
+    /// Waits until the socket may be ready. Fails when the limit on silence (`--read-timeout`) or
+    /// the overall timeout is reached.
     fn wait(&mut self, interest: Interest) -> io::Result<()> {
         let now = Instant::now();
         let mut timeout = self.timeout;
