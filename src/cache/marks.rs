@@ -1,7 +1,8 @@
 //! Marks: what the cache file remembers of a record that has been written, so that a later run, or a
 //! later record, can tell whether anything has changed.
 //!
-//! A stored mark holds the run's seed, the record's number, and a digest for each answer.
+//! A stored mark holds the run's seed (a random number that a resumed run keeps), the record's
+//! number, and a digest (a hash) of each answer.
 
 use std::collections::HashMap;
 
@@ -9,7 +10,7 @@ use super::codec::FileKey;
 use crate::digest;
 
 /// How many marks each of the two generations in memory holds. A record's stored mark is read long
-/// before the record is committed, and an equal record may write a newer mark in between. So recent
+/// before the record is written, and an equal record may write a newer mark in between. So recent
 /// marks are kept in memory, and this number is more than the records that a run can hold between
 /// reading and writing.
 const RECENT: usize = 1 << 18;
@@ -88,7 +89,8 @@ impl Mark {
 /// The marks that this run has written. When `newer` is full it replaces `older`, so that memory
 /// stays bounded.
 pub struct RecentMarks {
-    /// Without a cache file no mark is dropped, since its record would then count as changed.
+    /// Without a cache file no mark is dropped from memory, since its record would then count as
+    /// changed.
     has_cache_file: bool,
     seed: [u8; 16],
     newer: HashMap<FileKey, Vec<u8>>,
@@ -170,7 +172,8 @@ impl RecentMarks {
         true
     }
 
-    /// Forgets that the record is sending a change. It is called when the record has been committed.
+    /// Forgets that the record is sending a change. It is called when the record is finished and
+    /// goes to the output.
     pub fn end_change(&mut self, mark: &Mark) {
         if self
             .under_way

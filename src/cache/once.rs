@@ -1,5 +1,6 @@
-//! The keys of `--once`: those whose write has been carried out, and those that a run has claimed
-//! because it is about to send the write.
+//! The keys of `--once`, which sends a write only once for each key. The file holds those whose
+//! write has been carried out, and those that a run has claimed because it is about to send the
+//! write.
 //!
 //! The tables are made when they are first needed. The file's version does not change, because older
 //! releases simply ignore them.
@@ -13,8 +14,9 @@ use super::codec::FileKey;
 use super::run_lock::RunLock;
 use super::spending::now;
 
-/// Times are milliseconds since 1970. A claim holds the number of its run's [`RunLock`], which shows
-/// whether that run is alive. The number becomes `NULL` once another run has taken it.
+/// Times are milliseconds since 1970. A claim holds the number of its run's [`RunLock`], which
+/// shows whether that run is alive. When a later run takes the same number, it sets the dead run's
+/// claims to `NULL`, so that they do not look like its own.
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS once (key BLOB PRIMARY KEY, sent INTEGER NOT NULL, expires INTEGER) WITHOUT ROWID;
     CREATE INDEX IF NOT EXISTS once_by_expiry ON once (expires) WHERE expires IS NOT NULL;
@@ -26,7 +28,8 @@ const MOST_TO_DELETE: usize = 64;
 
 /// All that one step has to ask of the file, and to tell it, at one moment.
 pub struct ClaimTransaction {
-    /// `--once-for`.
+    /// `--once-for`: how long a write that was carried out keeps its key from being sent again.
+    /// `None` means for ever.
     pub lifetime: Option<Duration>,
     /// The keys whose writes have ended, each with whether the write was carried out.
     pub ended: Vec<(FileKey, bool)>,

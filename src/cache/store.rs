@@ -18,7 +18,8 @@ pub struct Store {
     max_entry: usize,
     /// The open tables, or `None` after [`Store::close`].
     tables: Option<Tables>,
-    /// Shows other runs that this one is alive. It is taken when the run first reserves a key of `--once`.
+    /// Shows other runs that this one is alive. It is taken when the run first claims a key of
+    /// `--once`, so that others can tell its claims from those of a crashed run.
     run_lock: Option<RunLock>,
 }
 
@@ -98,7 +99,8 @@ impl Store {
             .collect())
     }
 
-    /// Returns once what the transaction has changed would survive `kill -9`.
+    /// Stores which writes of `--once` have ended, and claims the keys of those that are about to
+    /// be sent, so that no other run sends them too. Returns once that would survive `kill -9`.
     pub fn claim(&mut self, transaction: &ClaimTransaction) -> anyhow::Result<Vec<ClaimResult>> {
         if transaction.is_dry_run {
             return self.with_tables(|tables| transaction.read(&tables.connection));
