@@ -54,7 +54,8 @@ type Entry = (Origin, Arc<SecretPattern>);
 enum Origin {
     Configured,
     /// A short literal that is secret only by its name. It is masked where it stands in a request,
-    /// and still kept from other origins, but it is not searched for in what a server sends.
+    /// and is not sent on to another host in a redirect. But it is not searched for in what a
+    /// server sends, where it would match by chance.
     ShortLiteral,
     Learned,
     /// A new value of a renewable secret. The field names the secret's source.
@@ -66,7 +67,8 @@ impl Secrets {
         self.all.add(Origin::Configured, [secret]);
     }
 
-    /// Adds a literal that is secret only because of the name of its header or parameter.
+    /// Adds a literal (a value written out in the command) that is secret only because of the name
+    /// of its header or parameter.
     pub fn add_literal(&self, literal: &str) {
         if is_masked_in_records(literal) {
             self.add_with_parts(literal);
@@ -88,7 +90,8 @@ impl Secrets {
         self.add_credential_from(Origin::Configured, secret);
     }
 
-    /// Adds a literal whose name says that it is a credential.
+    /// Adds a literal whose name says that it is a credential, unless it is so short that masking
+    /// it could damage the data.
     pub fn add_literal_credential(&self, literal: &str) {
         if is_masked_in_records(literal) {
             self.add_credential(literal);
@@ -175,8 +178,8 @@ impl Secrets {
         }
     }
 
-    /// Replaces each secret by a salted hash, so that the text can be stored. [`Self::reveal`] puts
-    /// the secrets back, in any run that has the same secrets.
+    /// Replaces each secret that [`Self::hashes`] lists by a salted hash, so that the text can be
+    /// stored. [`Self::reveal`] puts the secrets back, in any run that has the same secrets.
     pub fn conceal(&self, text: &[u8], salt: &[u8]) -> Vec<u8> {
         let hashes = self.hashes(salt);
         hashes.iter().fold(text.to_vec(), |text, (secret, hash)| {
@@ -194,8 +197,9 @@ impl Secrets {
             })
     }
 
-    /// Each secret with its hash. The longest secret comes first, since it may contain a shorter
-    /// one.
+    /// Each secret with its hash, except those that were learned during the run, which another run
+    /// would not know, and those short enough to match by chance. The longest secret comes first,
+    /// since it may contain a shorter one.
     fn hashes(&self, salt: &[u8]) -> Vec<(String, String)> {
         let known = self.all.entries();
         let hash = |secret: &str| {

@@ -49,7 +49,8 @@ impl RefreshToken {
         }
     }
 
-    /// The secret to renew if the token is refused. A file needs no renewal, since it is read for each use.
+    /// The secret to renew if the token is refused. There is none if the token has a file of its
+    /// own, since that is read for each use.
     pub fn renewed_secret(&self) -> Option<&Secret> {
         self.file.is_none().then_some(&self.given)
     }

@@ -25,8 +25,8 @@ pub enum Role {
     /// The secret part of an option for credentials, such as a password, or the value of a header
     /// or parameter whose name clearly means a credential.
     Credential,
-    /// The other parts of an option for credentials, such as a user's name. They say who asks, as
-    /// the credential does.
+    /// The other parts of an option for credentials, such as a user's name. Like the credential,
+    /// they say who asks, and have no part in what the answer is.
     Identity,
     /// A value that is written out under a name such as `projectKey`. It is masked, but it may
     /// change the answer, so another value makes a different request.
@@ -64,8 +64,8 @@ impl Secret {
         }
     }
 
-    /// The text as it was at start. The keys of requests are made from this text, so that a renewal
-    /// does not change them.
+    /// The text as it was at start. The keys by which equal requests are found, as in the cache
+    /// file, are made from this text, so that a renewal does not change them.
     pub fn expose(&self) -> &str {
         &self.text
     }

@@ -27,11 +27,13 @@ pub struct Vault {
     aws_keys: Option<AwsKeys>,
     /// The name of each secret that could not be read, with the cause.
     missing: Vec<(String, String)>,
-    /// By their text at start.
+    /// The OAuth2 refresh tokens, by their text at start, so that steps with the same token share
+    /// it.
     refresh_tokens: HashMap<String, Arc<RefreshToken>>,
     /// The files that settings were read from. No output may overwrite them.
     pub files: Vec<PathBuf>,
     /// The constants of `--arg`, `--argjson` and `--rawfile`: each name with its value as JSON.
+    /// Expressions read them as `$name`.
     pub constants: Vec<(String, Vec<u8>)>,
 }
 
