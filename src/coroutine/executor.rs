@@ -67,7 +67,8 @@ pub(super) struct LocalState {
     ready: VecDeque<CoroutineId>,
     /// The members of the running cohort that have yielded at their current stage.
     yielded: Vec<CoroutineId>,
-    /// For each coroutine, whether it is parked.
+    /// For each coroutine, whether it is parked (suspended until it is woken), and with which
+    /// deadline.
     parked: Vec<Option<Parked>>,
     /// No parked coroutine has an earlier deadline than this. It may be out of date, since it is
     /// not updated when the coroutine with this deadline is woken.
@@ -102,7 +103,8 @@ pub(super) struct Running {
 thread_local! {
     pub(super) static LOCAL: RefCell<LocalState> = RefCell::default();
     pub(super) static RUNNING: Cell<Option<Running>> = const { Cell::new(None) };
-    /// The yielder of the coroutine that is running on this thread, and null while none is.
+    /// The yielder (the handle by which a coroutine suspends itself) of the coroutine that is
+    /// running on this thread, and null while none is.
     static YIELDER: Cell<*const Yielder<(), ()>> = const { Cell::new(std::ptr::null()) };
 }
 
