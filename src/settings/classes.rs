@@ -9,14 +9,16 @@ use crate::request::{AuthOptions, RequestOptions};
 
 /// The lists of options hold the names of fields, which are the names of flags with `_` for `-`.
 pub struct OptionClasses<'a> {
-    /// The options that decide what is written for a record. A checkpoint is refused when any of
-    /// them has changed. The order of this list is part of the checkpoint's format.
+    /// The options that decide what is written for a record. `--resume` refuses its checkpoint (the
+    /// file that says how far the output has come) when any of them has changed. The order of this
+    /// list is part of the checkpoint's format.
     pub shape_output: Vec<&'static str>,
     /// The options that send credentials or choose the host. On the command line such an option
     /// would go to every step, so it is refused if the steps name different hosts.
     pub bound_to_host: Vec<&'static str>,
     /// The values of the options that change the answer without showing in the request's text. They
-    /// go into every request's key, and their order is part of the cache file's format.
+    /// go into every request's key (the hash by which equal requests are found), and their order is
+    /// part of the cache file's format.
     pub key_texts: [&'a str; 3],
     /// Like `key_texts`, for the options that count only as on (1) or off (0).
     pub key_switches: [u8; 3],
@@ -36,8 +38,9 @@ macro_rules! names {
     };
 }
 
-/// An option that is bound to `_` needs no class. Either it reaches keys and checkpoints through
-/// the compiled request, or it does not affect the answer, as `--rate` does not.
+/// An option that is bound to `_` needs no class. Either it is part of the compiled request, which
+/// request keys and checkpoints cover anyway, or it does not affect the answer, as `--rate` does
+/// not.
 #[deny(unused_variables)]
 #[rustfmt::skip]
 pub fn classify(options: &HttpOptions) -> OptionClasses<'_> {

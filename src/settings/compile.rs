@@ -62,7 +62,8 @@ pub fn compile(mut cli: Cli, matches: &ArgMatches, args: &[OsString]) -> Result<
         mut description,
         ..
     } = compiler;
-    // A missing secret is reported first, since its stand-in may be the cause of another error.
+    // A missing secret is reported first, since the made-up value that was compiled in its place
+    // may be the cause of another error.
     if let Some(missing) = vault.missing() {
         if !cli.sends_nothing() {
             bail!(missing);
@@ -223,8 +224,8 @@ fn job_of_command_line(cli: &mut Cli) -> Result<JobFile> {
     })
 }
 
-/// The cache file or the checkpoint, if an earlier run has left one that this run reads. What these
-/// hold depends on the secrets.
+/// The cache file or the checkpoint of `--resume`, if an earlier run has left one that this run
+/// reads. What these hold depends on the secrets.
 fn stored_file(cli: &Cli) -> Option<PathBuf> {
     let mut files = Vec::from_iter(cli.cache.cache.clone());
     if cli.output.resume {

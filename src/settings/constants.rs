@@ -30,7 +30,8 @@ impl Constant {
     }
 }
 
-/// The constants on the command line. Their order is part of the checkpoint's fingerprint.
+/// The constants on the command line. `--resume` hashes them in this order to notice a changed
+/// command, so the order must not change.
 pub fn typed(options: &InputOptions) -> Vec<Constant> {
     let mut constants = Vec::new();
     for (kind, pairs) in [
@@ -49,7 +50,8 @@ pub fn typed(options: &InputOptions) -> Vec<Constant> {
     constants
 }
 
-/// Checks each constant's name, and adds the constant to the vault with its value as JSON.
+/// Checks each constant's name, and adds the constant with its value as JSON to `vault`, where
+/// templates and expressions look it up.
 pub fn read(constants: &[Constant], vault: &mut Vault) -> Result<()> {
     for constant in constants {
         let Constant { kind, name, given } = constant;

@@ -8,7 +8,7 @@ use crate::plan::CompiledStep;
 
 pub struct StepContext<'a> {
     pub cli: &'a Cli,
-    /// The step's options from the config, overridden by the options on the command line.
+    /// The step's options from the job file, overridden by the options on the command line.
     pub options: &'a HttpOptions,
     pub key: Option<&'a String>,
     pub set_key: Option<&'a String>,
@@ -20,7 +20,7 @@ pub struct StepContext<'a> {
     /// Whether some input comes from a pipe or a terminal, which may stay open for days.
     pub has_live_input: bool,
     pub earlier_steps: &'a [CompiledStep],
-    /// The hasher for keys in memory. Its random key is the same for all steps, so that equal
-    /// requests of different steps can share an answer.
+    /// Hashes a request into the key under which its answer is kept in memory. Its random seed is
+    /// the same for all steps, so that equal requests of different steps can share an answer.
     pub hasher: SipHasher13,
 }

@@ -93,8 +93,9 @@ impl Flags {
         self.0.iter().find(is_bound).map(|(name, _)| name.as_str())
     }
 
-    /// The flags that decide what is written for a record, for the checkpoint's fingerprint. They
-    /// come in a fixed order, so that reordering the command line does not invalidate a checkpoint.
+    /// The flags that decide what is written for a record, which `--resume` hashes to notice a
+    /// changed command. They come in a fixed order, so that reordering the command line is no
+    /// change.
     pub fn shaping(&self, classes: &OptionClasses) -> Vec<String> {
         let named = |field| {
             self.0

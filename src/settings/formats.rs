@@ -230,7 +230,8 @@ impl FormatOptions {
                     Some(OutputFormat::Jsonl)
                 }
                 0 => self.to.or(named),
-                // Failed records keep the input's format, so that they can be fed back in.
+                // Failed records keep the input's format, so that they can be input again, unless
+                // their file is named as JSON.
                 _ if Some(number) == failed => named.filter(|named| *named == OutputFormat::Jsonl),
                 _ => named.or(self.to),
             });

@@ -88,6 +88,7 @@ pub fn compile(
     add_requests(&question, prepare, file_name, context, &mut operations)?;
     if let targets @ [_, others @ ..] = effect.targets() {
         let may_stay_half_set = !others.is_empty() && (step.ignore_errors || step.index > 0);
+        // `CheckRoom` fails a record whose targets cannot be set, before its request is paid for.
         // The check is usually skipped when the answer is at hand, because setting the targets then
         // fails in the same way. It is kept where a failure halfway would leave some targets set in
         // a record that is written, where targets overlap, and in a run that sends nothing.
@@ -120,7 +121,7 @@ pub fn when(text: &str, cli: &Cli, vault: &Vault) -> Result<Box<dyn Operation>> 
 }
 
 /// Refuses an option that is given without the option that it needs. Clap cannot check this, since
-/// one of the two may be on the command line and the other in a config.
+/// one of the two may be on the command line and the other in a job file.
 fn check_needed_options(options: &HttpOptions) -> Result<()> {
     let HttpOptions {
         answer,
@@ -183,7 +184,8 @@ fn add_requests(
         .copied()
         .chain(in_file_name)
         .any(|used| matches!(used.source, Source::Data));
-    // `--public-ips` tests the key, so the key has a use even if the request takes other fields.
+    // `--public-ips` tests the value at `--key`, so that option has a use even if the request takes
+    // other fields.
     let only_screens =
         choice.public_ips && requested.iter().any(|used| used.source.is_record_value());
     if input.key.is_some() && input.config.is_empty() && !uses_data && !only_screens {
@@ -224,7 +226,9 @@ fn add_asking(
     operations: &mut Operations,
 ) {
     if question.has_side_effects() {
-        // Where writes overlap anyway, one repeated key must not hold up the records behind it.
+        // Side effects are sent in input order. Where several may be in flight or in a batch
+        // anyway, the order is not strict, so that a record which waits for an earlier one does not
+        // hold up those behind it.
         let endpoint = &question.endpoint;
         let is_strict = endpoint.policy.jobs == 1 && endpoint.batching.is_none();
         operations.push(Box::new(TakeTurn { is_strict }));
@@ -300,8 +304,8 @@ fn add_uses(
     }
 }
 
-/// The texts that decide what the step writes, for the checkpoint's fingerprint. A change to the
-/// texts or to their order makes existing checkpoints invalid.
+/// The texts that decide what the step writes, which `--resume` hashes to notice a changed command.
+/// After a change to the texts or to their order, no earlier run could be resumed.
 pub fn description(step: &Step, flags: &Flags, context: &StepContext) -> Vec<String> {
     let endpoint = &step.question().endpoint;
     let mut texts = vec![
@@ -346,7 +350,8 @@ fn only_field<'a>(used: impl Iterator<Item = &'a Placeholder>) -> Option<&'a Pla
     (distinct.len() == 1).then(|| fields[0])
 }
 
-/// Compiles `--save` into the template of the file's name, and the staging area for downloads.
+/// Compiles `--save` into the template of the file's name, and the directory in which downloads
+/// wait until they are saved.
 fn save(text: &str, vault: &mut Vault) -> Result<(Template, Staging)> {
     ensure!(
         !text.is_empty() && !text.ends_with('/'),

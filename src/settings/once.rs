@@ -9,7 +9,8 @@ use crate::expr::{Draft, Expr, Side, UrlLayout};
 use crate::operation::{Claim, LockValue, Operation, TakeTurn};
 use crate::secret::{MASK, Vault};
 
-/// The operations that skip the step for a value that it has been sent for. They follow its conditions.
+/// The operations that skip the step for a value that it has been sent for. They run after the step's
+/// conditions.
 pub fn operations(
     url: &str,
     method: &Method,
@@ -30,11 +31,13 @@ pub fn operations(
         "--once with --resume needs --cache, such as --cache state.db, to remember what was sent"
     );
     let draft = Draft::parse(url, vault)?;
-    // A secret counts by its name. Its value may be replaced, and two webhooks that are each one
-    // secret would otherwise look the same.
+    // `prefix` tells this step's values from those sent to another URL. A secret counts in it by
+    // its name, since its value may be replaced, and with no name two URLs that are each one secret
+    // would look the same.
     let secrets = draft.secret_names().join("\n");
     let described = UrlLayout::new(draft, vault)?.template.describe();
-    // The masks are left out, since a secret that holds a query may be masked in several pieces.
+    // `describe` has written `MASK` for each secret. The masks are left out, since a secret that
+    // holds a query may be masked in several pieces.
     let described = described.replace(MASK, "");
     let prefix = digest::of([
         "once",

@@ -1,4 +1,5 @@
-//! The options of one HTTP step. Each is declared once, for the flag and the config entry alike.
+//! The options of one HTTP step. Each is declared once, for the flag and the member of a job file
+//! alike.
 
 use std::path::PathBuf;
 use std::time::Duration;

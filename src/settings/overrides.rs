@@ -72,7 +72,8 @@ pub fn run_options(job: &JobFile, args: &[OsString], typed: &ArgMatches) -> Resu
     if cli.operands.is_empty() && !typed.get_flag("null_input") {
         cli.operands = job.input.clone();
     } else if !typed.get_flag("null_input") {
-        // Files on the command line replace the job's input, so that its failed records can be fed back.
+        // Files on the command line replace the job's input, and its `null_input` too, so that the file
+        // of its failed records can be given as input.
         cli.input.null_input = false;
     }
     Ok(cli)

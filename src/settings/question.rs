@@ -270,8 +270,8 @@ fn rules(
     let may_be_any_format = template.record_chooses_host()
         || selection.saves
         || sources.iter().any(ResponseSource::reads_xml);
-    // Under `--split`, the conditions test the whole page, which all its items share, so they
-    // cannot read a record.
+    // Under `--split`, the conditions test the whole page, which all its items share, so they get
+    // `Side::Job`, which has no `$record`.
     let side = if split.is_some() {
         Side::Job
     } else {

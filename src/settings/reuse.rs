@@ -1,4 +1,5 @@
-//! Works out which of a step's requests are equal, and what must be kept of their answers.
+//! Works out which of a step's requests are equal, and what must be kept of their answers. Equal
+//! requests have the same key, which is a hash of the request.
 
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
@@ -105,9 +106,9 @@ pub fn build(endpoint: &Endpoint, context: &StepContext, vault: &Vault) -> Resul
         scope: options.reuse.cache_scope.clone().unwrap_or_default(),
         memory_prefix,
         failure_class: context.hasher.hash(classes.shape_failure.as_bytes()).h1,
-        // `--cache-scope` stands in for the credentials only, so the other referenced secrets must
-        // be added to the key. Without the option, the digest of the credentials already covers
-        // them.
+        // `--cache-scope` stands in for the credentials only, so the other secrets from
+        // `${SECRETS_...}` placeholders must be added to the key. Without the option, the digest of
+        // the credentials already covers them.
         file_prefix: prefix(scope, options.reuse.cache_scope.is_some()),
         receipt_prefix: prefix(&b"receipt"[..], true),
         keeps_receipts: side_effects
@@ -121,8 +122,8 @@ fn can_be_cached(endpoint: &Endpoint) -> bool {
     !endpoint.policy.side_effects && !endpoint.streams()
 }
 
-/// Refuses a cache file that a step would leave unused for lack of a lifetime, unless the file has
-/// another use.
+/// Refuses a cache file that a step would leave unused for lack of `--cache-ttl`, unless the file
+/// has another use.
 pub fn check_cache_use(cache: &CacheOptions, program: &Program) -> Result<()> {
     let has_other_use = cache.offline
         || cache.changed_only
@@ -140,7 +141,7 @@ pub fn check_cache_use(cache: &CacheOptions, program: &Program) -> Result<()> {
 }
 
 /// The texts that decide where the pages end, and so what the answer is. These texts are part of
-/// the keys in the cache file and in checkpoints.
+/// the request keys that the cache file and `--resume` store.
 fn page_ending(endpoint: &Endpoint, context: &StepContext) -> Vec<String> {
     let mut texts = Vec::from_iter(context.options.bulk.r#while.clone());
     let Some(counted) = endpoint
@@ -177,8 +178,8 @@ fn page_ending(endpoint: &Endpoint, context: &StepContext) -> Vec<String> {
     texts
 }
 
-/// Makes the endpoint keep the bodies that go into the cache file or into receipts, from which a
-/// later run replays a write's answer.
+/// Makes the endpoint keep the bodies that go into the cache file or into receipts. A receipt
+/// stores what a side effect got, so that a later run need not send it again.
 pub fn keep_what_is_stored(question: &mut Question) {
     // Cookies are never stored, so a step that reads them must always ask.
     let next = question

@@ -11,7 +11,8 @@ use crate::since::SinceRule;
 
 pub const CURSOR: &str = "@cursor";
 
-/// The rule is leaked, because every thread uses it until the process ends.
+/// Returns the rule that tells which items are new, or `None` without `--since`. The rule is
+/// leaked, because every thread uses it until the process ends.
 pub fn build(
     endpoint: &Endpoint,
     context: &StepContext,

@@ -35,7 +35,8 @@ pub struct StepCompiler<'a> {
     /// For each `http` step, its origin before `--base-url`, unless records choose it.
     written_origins: HashSet<Option<Origin>>,
     pub steps: Vec<CompiledStep>,
-    /// The files of the `route` steps, which are the outputs from number 1 on.
+    /// The files of the `route` steps, in the order of their numbers as outputs. Those start at 1,
+    /// since the main output is 0.
     pub routes: Vec<PathBuf>,
     /// The texts that decide what is written for a record. The checkpoint of `--resume` stores their
     /// hash, so that a run with other settings refuses to go on from it.
@@ -261,7 +262,7 @@ impl<'a> StepCompiler<'a> {
     }
 
     /// Checks the rules that involve several steps, or the steps and the options of the run.
-    /// `at_top` are the options of steps that stand at the top of a job file.
+    /// `at_top` are the options at the top of a job file, which go to every step.
     fn check_together(&self, at_top: &Flags) -> Result<()> {
         let cli = self.cli;
         let questions = || {

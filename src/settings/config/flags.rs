@@ -157,7 +157,8 @@ impl ConfigOption {
             }
         };
         for text in texts {
-            // No shell stands between the file and the flag, so the file would get this very name.
+            // No shell expands `${...}` in a job file, so that text would become part of the file's
+            // name.
             if value_name(&self.arg) == "FILE" && text.contains("${") {
                 return Err(node.error(format_args!(
                     "a file's name is no template; to vary it, give --{} on the command line",
@@ -208,8 +209,8 @@ impl ConfigOption {
     }
 }
 
-/// Reads one item of a list of pairs. The item is either text as the flag takes it, or a map in
-/// Substation's form `{key, value}`.
+/// Reads one item of a list of pairs. The item is either text as the flag takes it, or a map in the
+/// form `{key, value}`, which the tool Substation uses.
 fn listed_pairs(item: &ConfigNode, separator: &str) -> Result<Vec<String>> {
     if !item.is_map() {
         return Ok(vec![item.text()?]);

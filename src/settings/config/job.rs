@@ -23,7 +23,7 @@ pub struct JobFile {
     /// The options at the top that every step starts from. Each step's flags already include them.
     pub step_flags: Flags,
     pub constants: Vec<Constant>,
-    /// The names in `args`, with those that have no default.
+    /// Every name in the file's `args`, whether or not it has a default.
     pub arg_names: Vec<String>,
     pub input: Vec<PathBuf>,
     /// The whole file, as JSON.

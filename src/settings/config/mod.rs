@@ -1,4 +1,5 @@
-//! Job files, in JSON or YAML. Substation's configs are read as job files too.
+//! Job files, in JSON or YAML. The configs of Substation, another tool that transforms records, are
+//! read as job files too.
 
 mod flags;
 mod job;

@@ -16,7 +16,8 @@ pub type Member<'a> = (String, ConfigNode<'a>);
 #[derive(Clone)]
 pub struct ConfigNode<'a> {
     file: &'a str,
-    /// The number of the step that the value is in, if the path starts there.
+    /// The number of the step that the value is in, if `path` starts at that step and not at the
+    /// top of the file.
     step: Option<usize>,
     /// The path to this value, such as `.processors[2].settings`.
     path: String,
@@ -75,7 +76,8 @@ impl<'a> ConfigNode<'a> {
         self.json == json::NULL
     }
 
-    /// Substation writes an unset field as `null` or as an empty string.
+    /// Whether the value counts as not given. Substation, whose configs are read as job files,
+    /// writes an unset field as `null` or as an empty string.
     pub fn is_absent(&self) -> bool {
         self.is_null() || self.json == b"\"\""
     }

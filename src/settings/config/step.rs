@@ -1,4 +1,4 @@
-//! Reads the steps of a flat job file.
+//! Reads the steps of a flat job file, in which a step is one map of its options.
 
 use anyhow::Result;
 
@@ -73,8 +73,8 @@ impl StepKind {
 /// The names that a request takes besides [`STEP_OPTIONS`].
 pub const REQUEST_NAMES: [&str; 4] = ["url", "key", "set_key", "condition"];
 
-/// Reads a list of steps, each of which may be in Substation's shape. `ignores_errors` comes
-/// from the groups around the list.
+/// Reads a list of steps, each of which may instead be in the shape `{type, settings}` of the tool
+/// Substation. `ignores_errors` comes from the groups around the list.
 pub fn read_list(list: &ConfigNode, ignores_errors: bool, all: &mut StepList) -> Result<()> {
     let nodes = list.items();
     if nodes.is_empty() {
@@ -125,7 +125,8 @@ fn read(node: &ConfigNode, ignores_errors: bool, all: &mut StepList) -> Result<(
     if matches!(kind.name, "copy" | "delete" | "split") {
         step.key = Some(text()?);
     }
-    // With no key, the record is copied even if it is a line of text.
+    // The key `.` is dropped, since a `copy` with no key takes the whole record even if it is a
+    // line of text.
     if kind.name == "copy" && step.set_key.is_some() {
         step.key.take_if(|key| key == ".");
     }
@@ -164,7 +165,8 @@ pub fn read_request(
     step.action = Action::Http(url);
     step.ignores_errors = ignores_errors;
     step.condition = substation::condition(node)?;
-    // Without a `condition`, the step has the same fingerprint as its command line.
+    // `--resume` hashes `source` to notice a changed job. It stays empty unless there is a
+    // `condition`, so that the step gets the same hash as the equal command line.
     if let Some(condition) = node.get("condition")? {
         step.source = String::from_utf8_lossy(condition.json).into_owned();
     }
@@ -213,8 +215,9 @@ fn check_sources(set: &ConfigNode) -> Result<()> {
     Ok(())
 }
 
-/// The step's members in the order of their names. For a group, the number of its steps stands in
-/// for them, since each of them gets such a text of its own.
+/// The text by which `--resume` notices that the step has changed: its members in the order of
+/// their names. For a group, the number of its steps stands in for them, since each of them gets
+/// such a text of its own.
 fn source(members: &[Member]) -> String {
     let mut parts = Vec::new();
     for (name, value) in members {

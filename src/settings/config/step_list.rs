@@ -16,7 +16,7 @@ pub struct WrittenStep {
     pub key: Option<String>,
     pub set_key: Option<String>,
     pub condition: Option<Condition>,
-    /// The conditions that are not among `flags`.
+    /// The step's `when` conditions, except those that are in `flags` as `--when`.
     pub when: Vec<String>,
     /// The step's own options, laid over those at the top of the file.
     pub flags: Flags,
@@ -24,8 +24,9 @@ pub struct WrittenStep {
     pub encloses: usize,
     /// Whether the step, or a group around it, has `ignore_errors`.
     pub ignores_errors: bool,
-    /// The text that stands for the step in the checkpoint's fingerprint. It leaves out a request's
-    /// options, which may hold secrets. The fingerprint takes those from the compiled step.
+    /// The text that stands for the step in the fingerprint, the hash by which `--resume` notices a
+    /// changed job. It leaves out a request's options, which may hold secrets. The fingerprint
+    /// takes those from the compiled step.
     pub source: String,
 }
 

@@ -1,4 +1,5 @@
-//! Translates Substation's v0.9 configs into the steps of a job file.
+//! Translates the configs of Substation v0.9, another tool that transforms records, into the steps
+//! of a job file. Substation calls a step a processor.
 
 use anyhow::Result;
 
@@ -99,7 +100,8 @@ pub fn read(node: &ConfigNode, ignores_errors: bool, all: &mut StepList) -> Resu
     }
 
     let canonical = canonical(node, false)?;
-    // The options of a request and the processors of a pipeline reach the fingerprint in other ways.
+    // `--resume` hashes each step's `source` to notice a changed job. A request's options and a
+    // pipeline's processors are hashed separately, so this replaces them in `source`.
     let with_options = |options: serde_json::Value| -> Result<String> {
         let mut source: serde_json::Value = node.parse(&canonical)?;
         source["settings"]["options"] = options;
@@ -184,7 +186,8 @@ fn read_options(options: &ConfigNode, step: &mut WrittenStep) -> Result<()> {
     Ok(())
 }
 
-/// Reads the member `condition` of `node`, which holds Substation's inspectors.
+/// Reads the member `condition` of `node`, which holds Substation's inspectors (its tests of a
+/// record).
 pub fn condition(node: &ConfigNode) -> Result<Option<Condition>> {
     let Some(condition) = node.get("condition")? else {
         return Ok(None);
