@@ -1,4 +1,5 @@
-//! The checkpoint file's format.
+//! The format of the checkpoint, the file that says how far the output has come, so that `--resume`
+//! can continue a job.
 //!
 //! The file is seven lines of text at fixed offsets, padded with spaces and overwritten in place: a
 //! signature with the format's version, a header, the last record whose side effect (a request that may not be
@@ -32,14 +33,14 @@ use crate::host::Spending;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     pub records: u64,
-    /// How many of `records` belong to earlier rounds, each of which read the input from its start.
-    /// Records are numbered through all rounds, so that none gets the `${@uuid}` or the stored answers of an
-    /// earlier round's. The hashes cover only the current round.
+    /// How many of `records` belong to earlier rounds. A round is one pass over the input. Records are
+    /// numbered through all rounds, so that none gets the `${@uuid}` or the stored answers of an earlier
+    /// round's. The hashes cover only the current round.
     #[serde(default)]
     pub round_start: u64,
     pub input_hash: u64,
-    /// The hash of the first record alone, by which a rotated log is known at once. An older
-    /// checkpoint lacks it.
+    /// The hash of the first record alone, by which a resumed run sees at once that the input is
+    /// another file, such as a rotated log. An older checkpoint lacks it.
     #[serde(default)]
     pub first_hash: Option<u64>,
     pub uuid_seed: u128,
@@ -49,19 +50,23 @@ pub struct Progress {
     /// The run reached the end of its input. Format 1 does not say, and so counts as unfinished.
     #[serde(default)]
     pub is_finished: bool,
-    /// A salted hash of the secrets that are no credentials. Format 1 has no hash, and resumes with any secrets.
+    /// A salted hash of the secrets that are no credentials, since a change to one of those may change the
+    /// answers. Format 1 has no hash, and resumes with any secrets.
     #[serde(default)]
     pub secrets: Option<String>,
     /// The `--from` of the job, or "" for none. An older checkpoint lacks it, and resumes with any `--from`.
     #[serde(default)]
     pub format: Option<String>,
-    /// The job has been started over, and writes beside the old outputs.
+    /// The job had finished and is being done again. It writes to new files, which replace the old
+    /// outputs at its end.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_replacing: bool,
-    /// Some run has found that a list had changed since the run before.
+    /// A resumed run has found that a list which it splits had changed since the run before, so
+    /// items may be repeated or missing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_inexact: bool,
-    /// If the output ends among the items of the next record, how far it has come in each of that record's lists.
+    /// A split makes a record's list into items, each a record of its own. If the output ends among the items of
+    /// the next record, this says how far it has come at each split.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub within: Vec<ItemPosition>,
 }
@@ -117,7 +122,8 @@ pub enum PointLine {
 #[derive(Serialize, Deserialize)]
 struct CheckpointHeader {
     command: String,
-    /// See [`RunFiles::command_parts`]. An older checkpoint lacks it, and it is then all zeros.
+    /// Short hashes that tell which part of the command has changed: see
+    /// [`RunFiles::command_parts`]. An older checkpoint lacks it, and it is then all zeros.
     #[serde(default, with = "hex")]
     parts: [u8; 8],
     /// The length of the line of each resume point.

@@ -1,4 +1,5 @@
-//! What a checkpoint knows of an output: its length, and enough of its content to recognise it.
+//! What `--resume` stores of an output: its length, and enough of its content to tell that the file
+//! is unchanged.
 //!
 //! Summing every byte would slow the fastest runs by a tenth. So the sum takes the start whole, which
 //! tells one file from another, and then each sector's last byte, since a power cut loses sectors

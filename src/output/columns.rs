@@ -140,7 +140,8 @@ impl RowWriter {
                 self.cells[column] = Some(offset + range.start..offset + range.end);
                 is_placed = true;
             }
-            // Only `--columns` names an array's element, and such a table has no column for the rest.
+            // Only `--columns` can give an array's element a column, and such a table has no `OTHER`.
+            // So an array is entered only in a table without that column.
             let is_container =
                 value.starts_with(b"{") || value.starts_with(b"[") && !self.has_other;
             if is_placed && !(is_parent && is_container) {

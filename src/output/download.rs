@@ -1,7 +1,8 @@
 //! A download between its arrival and its last use.
 //!
-//! A download starts in the staging directory. Once it has been saved, the saved file is the only copy,
-//! so that deleting that file frees the space. Later records copy the saved file if it is unchanged.
+//! A download starts in the staging directory, a hidden one for files that have no name yet. Once it
+//! has been saved, the saved file is the only copy, so that deleting that file frees the space. Later
+//! records copy the saved file if it is unchanged.
 
 use std::fs::{File, Metadata};
 use std::io;

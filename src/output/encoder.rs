@@ -10,8 +10,8 @@ pub enum Encoder {
     Json,
     /// Rows that were read from a table, with new cells.
     Table(TableEncoder),
-    /// A table that is made from any records. The writer makes its rows, since the columns may
-    /// depend on the first records.
+    /// A table that is made from any records. The records are encoded here as JSON, and `export.rs`
+    /// makes their rows later, since the columns may depend on the first records.
     Export(ExportFormat),
 }
 
@@ -22,7 +22,8 @@ pub struct Written<'a> {
     pub kind: FrameKind,
     /// The record as the steps have left it. `None` writes the record as it was read.
     pub values: Option<&'a Document>,
-    /// The text for the `_enrich` column of a table. `None` leaves that cell as it was read.
+    /// The text for the `_enrich` column of a table, in which a failed row keeps what its requests
+    /// got, so that a later run need not send them again. `None` leaves that cell as it was read.
     pub receipts: Option<&'a [u8]>,
 }
 
@@ -88,7 +89,7 @@ fn write_line(record: Written, out: &mut Vec<u8>) {
     }
 }
 
-/// Writes, for an export, a record that its format could not take.
+/// Writes, for an export, a record that could not be read in the input's format.
 #[cold]
 fn write_unread(record: Written, out: &mut Vec<u8>) {
     let data = &record.capsule.data;

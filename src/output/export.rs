@@ -173,7 +173,8 @@ impl Export {
         let sample = Vec::from_iter(sample.map(|line| line.object(&mut outline)));
         let mut names = columns::guess(sample.iter().map(|object| &**object));
         let mut rows = RowWriter::new(&names, self.format.dialect, self.format.is_raw);
-        // Even a record of the sample may have a member with no column, as when two have one name.
+        // Even a record of the sample may have a member with no column, as when two of its members
+        // have the same name.
         rows.has_other = true;
         let all_fit = sample
             .iter()

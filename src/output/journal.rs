@@ -1,11 +1,12 @@
 //! What a resumed run must know of side effects, the requests that may not be repeated: how far they may have been
 //! sent, and what they got.
 //!
-//! How far they may have been sent is a record's number in the checkpoint, synced before each request.
-//! What they got is in the journal, a file beside the checkpoint. Its first line is a signature with the
-//! format's version and the job's seed. Each later line is a checksum, a record's number and a receipt, which is what
-//! one request got. Lines are appended, and dropped once their record is safely in the output. Those of written items
-//! stay for longer, since a list that shifts between two runs brings such items again.
+//! How far they may have been sent is a record's number in the checkpoint (the file that says how far the output has
+//! come), synced before each request. What they got is in the journal, a file beside the checkpoint. Its first line
+//! is a signature with the format's version and the job's seed. Each later line is a checksum, a record's number and
+//! a receipt, which is what one request got. Lines are appended, and dropped once their record is safely in the
+//! output. The lines of written items (the records that a split makes of a list) stay until the whole list is
+//! written, since a list that changes between two runs may bring such items again.
 
 #![expect(
     clippy::disallowed_methods,
@@ -184,7 +185,8 @@ impl Journal {
         }
     }
 
-    /// Whether the file is missing or a journal, of whichever job. Any other file must never be replaced.
+    /// Whether the file is a journal, of whichever job, or cannot be read, as when it is missing. Any
+    /// other file must never be replaced.
     pub(super) fn is_ours(&self) -> bool {
         let mut start = Vec::new();
         let read = File::open(&self.path)

@@ -1,4 +1,5 @@
-//! The one commit point: records reach their files here, and the checkpoint follows them.
+//! Writes the records to their files, and then the checkpoint, which is the file that tells
+//! `--resume` how far the output has come.
 
 mod cell;
 mod checkpoint;
@@ -78,7 +79,8 @@ pub struct Outputs {
     files: RunFiles,
     progress: Progress,
     resume: Option<Resume>,
-    /// The main output, then each side file. Empty until `start`.
+    /// The main output, then each side file (`--failed`, `--unmatched` or a route). Empty until
+    /// `start`.
     sinks: Vec<Sink>,
     /// By the number of the output, what makes its rows if it is an export (a table made from any records), and
     /// what compresses it.
@@ -88,7 +90,8 @@ pub struct Outputs {
     held_progress: Option<Progress>,
     /// By the number of the output, whether its file has been emptied, or cut back to the checkpoint.
     is_cut_back: Vec<bool>,
-    /// The run has ended with failures and with nothing for the main output, which stays as it was.
+    /// The run has had failures or has stopped early, and has nothing for the main output, which
+    /// therefore keeps its old content.
     keeps_main: bool,
     /// A write has failed, so any further one would leave a gap in the output.
     has_failed: bool,
@@ -281,8 +284,9 @@ impl Outputs {
         ended.map_err(WriteError::Failed)
     }
 
-    /// See [`Resume::store_marks`]. This does nothing unless the job has a mark log, the file that notes how far
-    /// `--since` has read each list until the round ends.
+    /// Has `store` copy the marks, which say how far `--since` has read each list, out of the mark log: see
+    /// [`Resume::store_marks`]. That file holds them until the round ends. This does nothing if the job has no
+    /// mark log.
     pub fn store_marks(
         &mut self,
         store: impl FnOnce(&Path, u64) -> anyhow::Result<()>,
@@ -414,7 +418,8 @@ pub fn wait_until_stdout_closes() -> bool {
 pub struct WriteBatch {
     /// The bytes for each output, the main one first.
     pub parts: Vec<Vec<u8>>,
-    /// The keys and marks that go into the cache file once the records are written.
+    /// The marks, with their keys, that go into the cache file once the records are written. A mark
+    /// tells a later run whether a record has changed, or how far a list has been read.
     pub marks: Vec<([u8; 16], Vec<u8>)>,
     /// The progress once the batch is written. It is `None` if a run could not resume from there, as in
     /// the midst of an oversized record.

@@ -1,13 +1,15 @@
 //! How far the output has come within an input record that `--split` makes into several.
 //!
-//! These types are stored in the checkpoint as JSON, so their fields are part of its format.
+//! These types are stored as JSON in the checkpoint, the file from which `--resume` continues, so
+//! their fields are part of its format.
 
 use serde::{Deserialize, Serialize};
 
 use crate::expr::PageCount;
 use crate::secret::{MASK, Secrets};
 
-/// A checkpoint has this much room for each split, and is not moved to a page whose address needs more.
+/// A checkpoint has this many bytes for each split. The position of a page whose cursor or link needs
+/// more is not stored.
 pub const ROOM_FOR_A_SPLIT: usize = 16 << 10;
 
 /// All that it takes to ask for one page of a request. The default value asks for the first page.

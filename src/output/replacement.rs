@@ -1,5 +1,5 @@
-//! The outputs of a job that has been started over. Each is written beside the old output, and takes
-//! its place once the job is whole.
+//! The outputs of a finished job that `--resume` does again. Each is written beside the old output,
+//! and takes its place once the job has finished again.
 
 #![expect(
     clippy::disallowed_methods,

@@ -1,4 +1,5 @@
-//! Keeps the checkpoint in step with the outputs, and finds where a run can continue.
+//! Keeps the checkpoint (the file that says how far the outputs have come) in step with the
+//! outputs, and finds where a run can continue.
 //!
 //! After every write the checkpoint gets a recent resume point, which is not synced: that costs
 //! microseconds and is enough after `kill -9`. Another thread syncs the outputs, and then stores a synced
@@ -73,8 +74,8 @@ impl Resume {
                     saved = None;
                 }
             }
-            // A new job would empty the file, and the marks of `--since`, which say what has been written,
-            // would keep its items from coming again.
+            // A new job would empty the file. Its records would be lost, since `--since` remembers them as
+            // written and would not ask for them again.
             (None, NextRun::Appends) => ensure!(
                 !main.exists() || !has_records(main, 0),
                 "{} has records and no checkpoint, so nothing can be added to it; move it away, or choose another -o",
@@ -165,7 +166,8 @@ impl Resume {
         self.journal.clone()
     }
 
-    /// This must be called before the first write.
+    /// Returns what keeps the job's spending of `--budget` in the checkpoint. This must be called
+    /// before the first write.
     pub fn take_spending(&mut self) -> StoredSpending {
         let saved = self.saved_spending.take();
         StoredSpending::new(self.checkpoint.clone(), &self.point, saved)
@@ -231,8 +233,9 @@ impl Resume {
         self.advance(&[], Some(progress))
     }
 
-    /// Has `store` copy the marks of a finished round out of the mark log, whose path and length it is
-    /// given, and then empties the log. After a crash at any point, the next run does this again.
+    /// A mark says how far `--since` has read a list, and waits in the mark log until its round has
+    /// finished. This has `store` copy the marks out of that log, whose path and length it is given,
+    /// and then empties the log. After a crash at any point, the next run does this again.
     pub fn store_marks(
         &mut self,
         log: &Sink,
@@ -271,7 +274,8 @@ impl Resume {
         syncer.offer(point)
     }
 
-    /// Returns whether the job has been started over and is now whole, so that its new outputs are due.
+    /// Returns whether the job has been started over and is now whole, so that its new outputs must
+    /// replace the old ones.
     pub fn finish(mut self, is_finished: bool) -> anyhow::Result<bool> {
         if is_finished && !self.point.progress.is_finished {
             self.advance(

@@ -1,4 +1,5 @@
-//! Refuses an output that is also an input or another output, by whatever name.
+//! The files of a run, and the check that no output is also an input or another output, by whatever
+//! name.
 
 #![expect(
     clippy::disallowed_methods,
@@ -30,7 +31,7 @@ pub struct RunFiles {
     pub others: Vec<PathBuf>,
     /// The files that the run reads. An empty list, or `-`, is stdin.
     pub inputs: Vec<PathBuf>,
-    /// Under `--resume`, the command's fingerprint.
+    /// Under `--resume`, a hash of the command, so that a changed command cannot continue the job.
     pub resume: Option<[u8; 32]>,
     /// Short hashes of the command's requests, and of all that decides a record's content. They tell
     /// which part of a command has changed.
@@ -41,7 +42,8 @@ pub struct RunFiles {
     /// For each output, its format if it is a table that is made from any records.
     pub exports: Vec<Option<ExportFormat>>,
     pub compressions: Vec<Option<Compression>>,
-    /// How many steps have `--split`.
+    /// How many steps split a record into several. `--resume` needs room to store a position in
+    /// each.
     pub splits: usize,
     pub next_run: NextRun,
 }
@@ -72,7 +74,7 @@ pub enum NextRun {
     GoesOn,
     /// It does the job again, and replaces the outputs.
     StartsOver,
-    /// It reads the input again in a new round, and adds to the outputs. The last side file is then
+    /// It reads the input again from its start, and adds to the outputs. The last side file is then
     /// the mark log, which notes how far `--since` has read each list.
     Appends,
 }

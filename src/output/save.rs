@@ -18,7 +18,8 @@ use super::run_files::RunFiles;
 use super::staging::Staging;
 use crate::failure::{Failure, Kind};
 
-/// The extended attribute by which a resumed run knows a file that was saved after the last checkpoint.
+/// The extended attribute that names the record for which a file was saved. A resumed run that does the
+/// record again may replace that file without `--overwrite`.
 const OWNER: &str = "user.enrich.owner";
 
 /// One record's files at one step.
@@ -29,7 +30,8 @@ pub struct SaveJob {
     pub files: Vec<(DownloadContent, String)>,
     pub staging: &'static Staging,
     pub overwrite: bool,
-    /// Under `--resume`, what names this record and step in every run of the job.
+    /// Under `--resume`, the start of each file's [`OWNER`] attribute. It names this record and
+    /// step in every run of the job.
     pub owner: Option<String>,
 }
 
@@ -66,8 +68,9 @@ impl Saver {
         }
     }
 
-    /// Returns each job's record and result. Downloads leave the staging directory only after the last job,
-    /// so that records which share a download all get it, even if the first saved file is deleted at once.
+    /// Returns each job's record and result. The temporary file of a download is deleted only after the
+    /// last job, so that records which share a download all get it, even if the first saved file is deleted
+    /// at once.
     pub fn save_all(&mut self, jobs: &[SaveJob]) -> Vec<(u64, Result<(), SaveError>)> {
         let save = |job: &SaveJob| {
             (

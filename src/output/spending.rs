@@ -1,4 +1,5 @@
-//! Keeps what a job has spent in its checkpoint, so that `--budget` holds over all of the job's runs.
+//! Keeps what a job has spent in its checkpoint (the file from which `--resume` continues), so that
+//! `--budget` holds over all of the job's runs.
 
 use std::sync::Arc;
 
@@ -25,7 +26,7 @@ impl StoredSpending {
         start: &ResumePoint,
         saved: Option<SpendingLine>,
     ) -> Self {
-        // A run that began at the finishing point has spent since then.
+        // The spending is newer than `start` if the run that stored it began at `start` or later.
         let has_spent = saved
             .as_ref()
             .is_some_and(|line| line.began_at >= start.serial);

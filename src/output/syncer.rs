@@ -1,5 +1,6 @@
-//! The thread that makes resume points survive a power cut: it syncs the outputs, and then the checkpoint. A
-//! resume point says how far the outputs had come at one moment, so that a run can continue from there.
+//! The thread that makes resume points survive a power cut: it syncs the outputs, and then the checkpoint,
+//! the file that holds the points. A resume point says how far the outputs had come at one moment, so that a
+//! run can continue from there.
 
 #![expect(
     clippy::disallowed_methods,

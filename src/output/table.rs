@@ -21,7 +21,8 @@ pub enum TableStart {
     /// The input's titles and header.
     AsRead,
     /// Nothing, since the table was read with `--names`. Only the first `width` columns of the input are
-    /// written. With no header to name them, any that a failed file has gained would shift the new cells.
+    /// written. With no header to name them, any columns that were added in a file of failed rows would
+    /// shift the new cells.
     Bare { width: usize },
     /// Only what the same command needs in order to read the rows again with `--names`. That includes
     /// a header if there are more columns than names.
@@ -84,7 +85,8 @@ impl TableEncoder {
         }
         match start {
             TableStart::AsRead => {
-                // Titles are dropped with the separator, since a `sep=` line among them would be wrong.
+                // If the separator changes, the title lines above the header are dropped, since a
+                // `sep=` line among them would be wrong.
                 let start = if table.converts() { header.start } else { 0 };
                 table.write_unchanged(&header.text[start..], &mut text);
                 table.end_header(&mut text);
@@ -117,7 +119,8 @@ impl TableEncoder {
         out.extend_from_slice(self.line_end);
     }
 
-    /// How many columns the input has, if this table adds columns for values of the records.
+    /// How many columns the input has, if this table adds any column but that of receipts. A failed
+    /// row stores the count, so that a later run can tell the added columns from the row's own.
     pub fn width_before_added_values(&self) -> Option<u32> {
         let adds_values = self.added.iter().any(|column| column.place.is_some());
         adds_values.then_some(self.width as u32)
