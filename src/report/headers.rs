@@ -31,7 +31,8 @@ pub fn lines(attempt: &Attempt, secrets: &Secrets) -> String {
 }
 
 /// A value is masked whole if its name suggests a secret, since a server's new cookie or token is
-/// not among the known secrets. A rate limit on a model's tokens only has such a name.
+/// not among the known secrets. A header such as `x-ratelimit-remaining-tokens` has such a name but
+/// holds no secret, so it is shown.
 fn masked(name: &HeaderName, value: &HeaderValue, secrets: &Secrets) -> String {
     let is_harmless = name.as_str().contains("ratelimit");
     if speaks_of_secret(name.as_str()) && !is_harmless {

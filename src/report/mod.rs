@@ -175,8 +175,8 @@ impl Reporter {
         }
     }
 
-    /// Tells of an answer that came from the cache file. A value that its batch had no result for
-    /// has no `url`.
+    /// Tells of an answer that came from the cache file. `url` is `None` if the answer is that a
+    /// batch had no result for the value.
     pub fn cached(&self, step: usize, record: &Location, url: Option<&str>, age: Duration) {
         if self.verbosity >= Verbosity::Verbose {
             let url = url.unwrap_or("no result");

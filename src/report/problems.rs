@@ -1,4 +1,5 @@
-//! The problems of a run, counted by step and cause, with the first example of each.
+//! The problems of a run (the reasons why a step did less for a record than was asked), counted by
+//! step and cause, with the first example of each.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,8 +7,9 @@ use std::sync::Arc;
 use crate::capsule::Location;
 use crate::problem::Problem;
 
-/// Once a step has this many different problems, further members that clash under `--merge` are
-/// counted together as "other members". Otherwise the list could grow with the input.
+/// Once a step has this many different problems, further members that `--merge` finds with
+/// different values in the record and the answer are counted together as "other members". Otherwise
+/// the list could grow with the input.
 const MOST_CLASHES: usize = 50;
 
 /// The counts of problems, by the index of the step.

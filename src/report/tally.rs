@@ -1,4 +1,5 @@
-//! The counts of a run and of each step, which a checkpoint carries over.
+//! The counts of a run and of each step, which `--resume` carries from run to run in its checkpoint
+//! file.
 
 use std::fmt;
 
@@ -10,7 +11,8 @@ use smallvec::SmallVec;
 #[serde(rename_all = "snake_case")]
 pub enum StepResult {
     Skipped,
-    /// The step was unmatched, and a later step has made up for that.
+    /// The step found no value for the record, and a later step has supplied one. The step counts
+    /// as unmatched, but the record does not.
     #[serde(rename = "unmatched")]
     MadeUpFor,
     Enriched,
@@ -39,7 +41,8 @@ pub struct Counts {
 pub struct Tally {
     pub run: Counts,
     pub steps: Vec<Counts>,
-    /// Failed records that `ignore_errors` does not cover.
+    /// Records that failed at a step without `ignore_errors`. Any such record makes the exit code
+    /// 1.
     pub errors: u64,
     /// Records that were skipped because they lack a value that the request needs.
     pub missing: u64,
