@@ -22,8 +22,8 @@ impl AwsScope {
         }
     }
 
-    /// The scope as text. It is part of every request's key, so changing it invalidates cache
-    /// files.
+    /// The scope as text. It is hashed into the key under which an answer is cached, so changing it
+    /// invalidates cache files.
     pub fn describe(&self) -> String {
         format!("aws:amz:{}:{}", self.region, self.service)
     }

@@ -175,7 +175,8 @@ fn template(
     }
     let skeleton = draft.skeleton().trim();
     let guessed = match skeleton.as_bytes() {
-        // A lone NUL in the skeleton means that the whole body is one placeholder.
+        // The skeleton is the template's text with a NUL for each placeholder, so a lone NUL means
+        // that the whole body is one placeholder.
         [b'{' | b'[', ..] | [0] => JSON,
         [b'<', ..] => XML,
         _ => TEXT,

@@ -20,7 +20,8 @@ pub struct Logins {
     netrc: Option<Netrc>,
     aws: Option<AwsScope>,
     /// The secrets that are in no template, such as the passwords in `.netrc`. They must still be
-    /// part of a request's key, or one user could get an answer that was cached for another.
+    /// hashed into a request's cache key, or one user could get an answer that was cached for
+    /// another.
     pub unwritten: Vec<Secret>,
 }
 

@@ -134,8 +134,9 @@ impl Headers {
         varying.map(|header| &header.value)
     }
 
-    /// Describes the headers that are the same for every record, for use in keys. They are sorted,
-    /// since another order does not make a different request.
+    /// Describes the headers that are the same for every record, for the key, the hash by which
+    /// equal requests are found. They are sorted, since another order does not make a different
+    /// request.
     pub fn constant_part(&self) -> String {
         let mut constant: Vec<_> = self.0.iter().filter(|header| header.is_constant).collect();
         constant.sort_by_key(|header| header.name.as_str());

@@ -255,8 +255,9 @@ impl RequestTemplate {
             .try_for_each(|template| template.fill(scope, filled))
     }
 
-    /// Writes the text from which the request's key is hashed. Two requests are equal if they agree
-    /// in this text, in [`Self::constant_part`] and in their secrets.
+    /// Writes the text that is hashed into the request's key, by which an answer is found again.
+    /// Two requests are equal if they agree in this text, in [`Self::constant_part`] and in their
+    /// secrets.
     pub fn identity(
         &self,
         values: &Values,
@@ -366,7 +367,8 @@ impl RequestTemplate {
         with: &mut Rendering,
         headers: &mut HeaderMap,
     ) -> Result<(Payload, String), Failure> {
-        /// A shorter secret could be in a large file by chance.
+        /// A file that a record names is refused if it holds a secret. A secret shorter than this
+        /// that is no credential is not sought, since a large file could hold it by chance.
         const SHORTEST_SOUGHT: usize = 12;
         let built = upload.build(with)?;
         let referenced = self.secrets_of(Role::Referenced);

@@ -1,4 +1,5 @@
-//! The options that say what a request is made of. Each serves as a flag and as a config entry.
+//! The options that say what a request is made of. Each serves as a flag and as a member of a job
+//! file.
 
 use std::path::PathBuf;
 

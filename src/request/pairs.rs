@@ -70,8 +70,8 @@ impl Pairs {
             let value_start = out.len();
             value.write(with, out)?;
             // The first page has no cursor, so the cursor's pair is left out of the request. The
-            // pair stays in the text of a key, since the keys in existing cache files were made
-            // with it.
+            // pair stays when the text is written for a cache key, since the keys in existing cache
+            // files were made with it.
             let is_optional = |only: &Placeholder| {
                 only.has_default()
                     || matches!(only.source, Source::Since)

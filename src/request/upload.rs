@@ -58,7 +58,7 @@ enum PartContent {
 #[derive(Default)]
 pub struct BuiltUpload {
     pub pieces: Vec<Piece>,
-    /// The type that `-T` was given.
+    /// The `;type=` that followed the path of `-T`.
     pub media_type: Option<String>,
     pub boundary: Option<String>,
     /// The name of the file of `-T`.
@@ -150,8 +150,8 @@ impl Upload {
         Ok(())
     }
 
-    /// Writes text that is equal for equal bodies. A file's own name is left out, so that equal
-    /// contents are one lookup, unless `name_counts`.
+    /// Writes text that is equal for equal bodies. A file's own name is left out, unless
+    /// `name_counts`, so that files with equal contents can share an answer.
     pub fn identity(
         &self,
         name_counts: bool,
@@ -179,7 +179,7 @@ impl Upload {
     pub fn build(&self, with: &mut Rendering) -> Result<BuiltUpload, Failure> {
         let mut built = BuiltUpload::default();
         if self.layout == Layout::Multipart {
-            // A boundary that no file can foresee is in none of them. A dry run shows a plain one.
+            // The boundary is random, so that no file can hold it. A dry run shows a fixed one.
             built.boundary = Some(match with.secrecy {
                 Secrecy::Revealed => format!("{:032x}", fastrand::u128(..)),
                 _ => "BOUNDARY".into(),
@@ -333,7 +333,8 @@ fn text_of(label: &Option<Template>, with: &mut Rendering) -> Result<Option<Stri
     Ok(text.map(|text| String::from_utf8_lossy(&text).into()))
 }
 
-/// The next of the record's values, which [`UploadPath::fill`] wrote. The checks at start have no record.
+/// The next of the record's values, which [`UploadPath::fill`] wrote. `None` during the checks at start,
+/// which have no record.
 fn take_file(with: &mut Rendering) -> Option<CheckedFile> {
     serde_json::from_slice(with.values.take()?).ok()
 }

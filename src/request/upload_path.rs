@@ -23,7 +23,8 @@ pub struct UploadPath {
     secrets: &'static Secrets,
 }
 
-/// A file that has passed the checks. It travels among its request's values, as JSON.
+/// A file that has passed the checks. It is stored as JSON among the values that a record fills
+/// into the request's templates.
 #[derive(Serialize, Deserialize)]
 pub struct CheckedFile {
     pub file: DiskFile,

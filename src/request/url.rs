@@ -23,7 +23,8 @@ pub struct UrlTemplate {
     /// so a record's value could send the request to another path on the server.
     refuses_dot_segments: bool,
     has_secrets: bool,
-    /// The first URL that was built, cut off after the slash that follows its host.
+    /// The first URL that was built, cut off after the slash that follows its host. It saves
+    /// parsing that host again.
     root: OnceLock<Url>,
 }
 
@@ -188,8 +189,8 @@ fn base(text: &str) -> Result<String> {
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 
-/// Where a token must come from. A token URL on the origin that `--base-url` replaces moves with
-/// that origin, or a token for one system would be sent to another.
+/// The URL to ask for an OAuth2 token. A token URL on the origin that `--base-url` replaces moves
+/// with that origin, or a token for one system would be sent to another.
 pub fn token_url(token_url: &str, url: &str, options: &RequestOptions) -> Result<String> {
     let origin = |url: &str| {
         let end = url.match_indices(['/', '?']).nth(2);
