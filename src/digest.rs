@@ -1,4 +1,5 @@
-//! The hashes that are stored in cache files and checkpoints. Changing one changes their format.
+//! The hashes that are stored in cache files and in the checkpoints from which `--resume`
+//! continues. Changing one changes their format.
 
 /// Hashes a list of parts. Each part's length is hashed before it, so that `["ab", "c"]` and `["a",
 /// "bc"]` get different hashes.

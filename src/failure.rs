@@ -7,7 +7,8 @@ use std::io::{self, ErrorKind};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
-    /// The record cannot be read, or has no room for the answer.
+    /// The record cannot be read, or the answer cannot be set in it, as under a member that is a
+    /// number.
     Input,
     /// A value cannot stand where the template puts it.
     Template,
@@ -23,7 +24,7 @@ pub enum Kind {
     Blocked,
     Redirect,
     TooLarge,
-    /// The body cannot be decoded, or a filter rejects it.
+    /// The body cannot be decoded, or a condition such as `--fail-when` rejects it.
     Response,
     Batch,
     Pages,

@@ -24,7 +24,7 @@ pub enum Problem {
     NoItems,
     /// The service sent an item from before the point from which `--since` had asked.
     BeforeMark,
-    /// The step's source with this index matched nothing in the answer.
+    /// The step's source (what selects a value from the answer) with this index matched nothing.
     Unmatched(u32),
     /// The answer was used, though it has a member that reports an error.
     ErrorInBody,
@@ -33,13 +33,15 @@ pub enum Problem {
     /// A body that is written byte for byte repeats a credential.
     CredentialInBytes,
     /// Under `--merge`, the answer and the record have different values for the member with this
-    /// name.
+    /// name, and the record has kept its own.
     Clash(Arc<str>),
-    /// A record that was fed back in has failed again, and an earlier run had answered this step.
+    /// A failed record of an earlier run was given as input, and has failed again. This step's
+    /// request was not sent, since that run had its answer.
     NotSentAgain {
         is_item: bool,
     },
-    /// A record that was fed back in could not go on from where it failed, so it was split again.
+    /// A failed record of an earlier run was given as input. It could not go on from where it
+    /// failed, so it was split again.
     SplitAgain,
     /// The run sends nothing, and the step needs an earlier answer.
     NeedsAnswer,

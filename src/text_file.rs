@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-/// Reads the file as UTF-8, or as UTF-16 if it starts with a byte order mark.
+/// Reads the file as UTF-8, or as UTF-16 if its byte order mark says so.
 #[expect(
     clippy::disallowed_methods,
     reason = "a coroutine calls it inside `run_blocking`"
