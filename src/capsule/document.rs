@@ -1,4 +1,5 @@
-//! Text that can be read and edited as JSON. It is scanned once, when a member is first needed.
+//! Text that can be read and edited as JSON. It is scanned once, when a member is first needed. The
+//! scan gives its outline, which says where the top-level members are.
 
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell};
@@ -35,7 +36,8 @@ impl Document {
         }
     }
 
-    /// Makes the document another part of the same chunk. Its buffers are reused.
+    /// Makes the document the text at `range` of the same chunk, with no edits. Its buffers are
+    /// reused.
     #[inline]
     pub fn reset(&mut self, range: Range<usize>) {
         self.range = range;
@@ -150,7 +152,8 @@ impl Document {
         }
     }
 
-    /// The name of a member that is an array of objects, if `name` occurs in the first of them.
+    /// The name of a member that is an array whose first object has `name` in it. A message about a
+    /// missing field suggests that array for `--records`.
     pub fn array_with_name(&self, name: &str) -> Option<Cow<'_, str>> {
         let text = self.text();
         let quoted = json::quote(name);

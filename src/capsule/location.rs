@@ -15,8 +15,8 @@ pub struct Location {
     /// For a record that a split made, a hash of its item and of each parent item, with their
     /// numbers. Without this hash, all the items of one input record would get the same `${@uuid}`.
     pub lineage: u64,
-    /// The `${@uuid}` that a record had when it failed, if it has been fed back in as the input of
-    /// this run.
+    /// The `${@uuid}` that a record had when it failed, in an earlier run, if that run's failed
+    /// records are the input of this one.
     pub kept_uuid: Option<Arc<uuid::Uuid>>,
 }
 
@@ -41,8 +41,8 @@ impl Location {
         }
     }
 
-    /// An id for one of the record's requests, which differs for each step and for each element
-    /// under `--each`.
+    /// An idempotency key for one of the record's requests, which differs for each step and for
+    /// each element under `--each`.
     pub fn uuid_within(&self, seed: u128, step: usize, element: u32) -> uuid::Uuid {
         derive(
             seed ^ u128::from(self.lineage),

@@ -37,8 +37,9 @@ pub struct Capsule {
     was_wrapped: bool,
     /// The record is a row of a table, in which an empty cell is a missing value.
     pub is_row: bool,
-    /// For a failed row that is fed back in as input, how many columns its table first had. The
-    /// failed file has added the others, so the row lacks a member for each of those that is empty.
+    /// For a row that is read from an earlier run's file of failed rows, how many columns its table
+    /// first had. That run added the other columns, so an empty cell in one of them gives the row
+    /// no member.
     pub own_columns: Option<u32>,
     /// A line that is a JSON string is taken as plain text, with its quotes.
     pub keeps_quotes: bool,
@@ -182,7 +183,8 @@ impl Capsule {
         line.starts_with(b"\"") && !self.keeps_quotes && json::validate(line).is_ok()
     }
 
-    /// Makes this capsule a copy of `other`, except for the location. Its buffers are reused.
+    /// Makes this capsule a copy of `other`, except for `location` and `keeps_quotes`. Its buffers
+    /// are reused.
     pub fn copy_from(&mut self, other: &Self) {
         self.data.copy_from(&other.data);
         match &other.metadata {

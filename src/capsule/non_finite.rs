@@ -58,8 +58,9 @@ impl Nulled {
         out
     }
 
-    /// Compares the value at `own` with what the steps have made of it, which is `edited`, at `offset` in
-    /// its record. Notes the offset in that record of each `null` that was a word.
+    /// Compares the value at the range `own` of `self.text` with what the steps have made of it, which is
+    /// `edited`, at `offset` in its record. Notes the offset in that record of each `null` that was a
+    /// word.
     fn find(
         &self,
         own: Range<usize>,

@@ -32,8 +32,8 @@ impl Segment {
         self.name.is_some()
     }
 
-    /// Whether this is the `-1` of `a.-1`, which as a target adds an element to the end of an
-    /// array.
+    /// Whether this is the `-1` of `a.-1`, which, when a value is set there, adds an element to the
+    /// end of an array.
     fn appends(&self) -> bool {
         self.name.is_some() && self.index == Some(-1)
     }

@@ -105,8 +105,9 @@ impl<'a> Splice<'a> {
         }
     }
 
-    /// Brings the document's outline up to date after `write`, which made the text `growth` bytes
-    /// longer. Returns false if that is not possible, and the document must be scanned again.
+    /// Brings the document's outline (the offsets of its top-level members) up to date after
+    /// `write`, which made the text `growth` bytes longer. Returns false if that is not possible,
+    /// and the document must be scanned again.
     #[inline(always)]
     pub fn update(&self, growth: isize, outline: &mut Outline) -> bool {
         let start = self.range.start;

@@ -53,8 +53,8 @@ impl Clone for NameIndex {
     }
 }
 
-/// All indexes are equal, so that two outlines with the same members are equal whether or not
-/// either has built its index.
+/// All indexes are equal, so that comparing two `Outline`s, which each hold one, does not depend on
+/// whether either has built its index.
 impl PartialEq for NameIndex {
     fn eq(&self, _: &Self) -> bool {
         true

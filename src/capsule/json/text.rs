@@ -7,7 +7,8 @@ use anyhow::Result;
 use super::scan::{Member, Outline, Shape, next_special};
 use crate::failure::{Failure, Kind};
 
-/// Going through this many members is about as quick as hashing a name.
+/// An object with no more members than this gets no index by name, since going through them is
+/// about as quick as hashing a name.
 const FEW_MEMBERS: usize = 32;
 
 /// A string's content, or any other value as it is written. `None` if that is not valid Unicode.
