@@ -1,4 +1,4 @@
-//! The bytes that have been read and not yet framed.
+//! The bytes that have been read and not yet divided into records.
 
 use std::io::{self, Read};
 
@@ -6,7 +6,8 @@ use bytes::Bytes;
 
 use crate::pool::Pool;
 
-/// The size of a read, of a chunk, and of the pieces of an oversized record.
+/// The size of a read, of a chunk (a block of input that is handed on), and of the pieces of a
+/// record that is over `--max-record`.
 pub const CHUNK: usize = 128 << 10;
 
 pub struct ReadBuffer {

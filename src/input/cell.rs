@@ -126,7 +126,7 @@ impl Dialect {
     }
 }
 
-/// Reads the cells of rows that [`super::row::RowScan`] has framed.
+/// Reads the cells of rows whose ends [`super::row::RowScan`] has found.
 pub struct CellReader {
     dialect: Dialect,
     /// The text of the last cell that had quotes or escapes.
@@ -203,7 +203,8 @@ impl CellReader {
         let ends_cell = rest
             .get(length)
             .is_none_or(|next| *next == dialect.separator);
-        // The framer lets no quote that follows a space span lines.
+        // A quote that follows a space cannot span lines. `RowScan` has the same rule, and the two
+        // must agree.
         let spans_wrongly = spaces > 0 && rest[..length].contains(&dialect.terminator);
         (ends_cell && !spans_wrongly).then_some(length)
     }

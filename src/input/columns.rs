@@ -11,7 +11,8 @@ pub struct Columns {
     dialect: Dialect,
     /// By the index of the column, its member; `None` for a column that nothing reads.
     members: Vec<Option<ColumnMember>>,
-    /// The column that holds what a failed row's requests got, for when the row is fed back in.
+    /// The column that holds what a failed row's requests got, so that they are not sent again when
+    /// the row is given as input. It becomes no member.
     pub receipts: Option<usize>,
 }
 
@@ -92,8 +93,8 @@ impl RowDecoder {
         Ok(())
     }
 
-    /// The failure of a row that could not be framed. The record becomes an empty object, in which
-    /// `--error-key` has room.
+    /// The failure of a row that cannot be read, such as one with too many cells. The record
+    /// becomes an empty object, in which `--error-key` has room.
     pub fn reject(&self, capsule: &mut Capsule, cause: &str) -> Failure {
         capsule.is_row = true;
         capsule.decode(|_, _| {});

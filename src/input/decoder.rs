@@ -1,4 +1,5 @@
-//! Makes a frame that is not JSON into an object. Each thread that runs steps has its own decoder.
+//! Makes a line or a row that is not JSON into an object. Each thread that runs steps has its own
+//! decoder.
 
 use super::columns::RowDecoder;
 use super::logfmt;

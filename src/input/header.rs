@@ -54,7 +54,8 @@ pub struct Header {
     pub start: usize,
     pub line_end: &'static [u8],
     pub dialect: Dialect,
-    /// A name that differs from a needed one only in case or spaces is given as the needed one.
+    /// The names of the columns. One that differs only in case or spaces from a name that the steps
+    /// need is spelt as the steps spell it.
     pub names: Vec<String>,
     /// The indexes of the needed columns that have spaces around their names, and so around their cells.
     pub padded: Vec<usize>,
@@ -62,7 +63,7 @@ pub struct Header {
     pub lines: u64,
     /// How many bytes those lines take, with the last line ending.
     pub length: usize,
-    /// The start of the rows.
+    /// The first bytes of the rows, from which an error can tell the user where the real header is.
     pub sample: Vec<u8>,
 }
 
@@ -88,8 +89,9 @@ impl Header {
         Ok(header)
     }
 
-    /// The first line after `skip_lines`. If that will not do, the one later line that has all the
-    /// columns which are needed, since titles often stand above a header.
+    /// Takes the first line after `skip_lines` as the header. If that line lacks a needed column
+    /// and no lines are skipped, takes the only later line that has them all, since titles often
+    /// stand above a header.
     fn find_fitting(
         text: &[u8],
         ended: bool,

@@ -1,5 +1,6 @@
-//! Frames JSON as jq reads it: objects on lines, side by side or pretty-printed, and the elements of
-//! arrays. Any other line is a record as it stands, so that a broken line fails no other record.
+//! Frames JSON (finds where each record is) as jq reads it: objects on lines, side by side or
+//! pretty-printed, and the elements of arrays. Any other line is a record as it stands, so that a
+//! broken line fails no other record.
 
 use anyhow::{Result, bail, ensure};
 

@@ -1,4 +1,4 @@
-//! Frames one record a line.
+//! Finds the records of an input that has one on each line. A frame says where one record is.
 
 use anyhow::Result;
 

@@ -12,7 +12,8 @@ struct Pair<'a> {
 }
 
 pub fn decode(capsule: &mut Capsule) -> Result<(), Failure> {
-    // A JSON object is taken as it is: programs mix JSON with logfmt, and a failed record is fed back as JSON.
+    // A JSON object is taken as it is: programs mix JSON with logfmt, and the failed records of an earlier run
+    // are JSON.
     if capsule.data.text().trim_ascii_start().starts_with(b"{") && capsule.data.is_object() {
         return Ok(());
     }

@@ -1,4 +1,5 @@
-//! Turns files into chunks of records. Each file is framed by itself, and no record is validated.
+//! Turns files into chunks of records. Each file is framed (searched for where its records are) by
+//! itself, and no record is validated.
 //!
 //! The frames depend on the bytes alone, not on how the reads were split, so a resumed run sees the
 //! records that the first one saw.

@@ -51,7 +51,7 @@ pub struct OpenInput {
     frames: Frames,
     /// Why the file cannot be read further. The error is held back until the records before it are out.
     failure: Option<anyhow::Error>,
-    /// The framer has failed, and must not be called again.
+    /// The framer, which finds where each record is, has failed and must not be called again.
     is_misshapen: bool,
     lines_to_skip: u64,
     pub is_zeek_log: bool,

@@ -22,7 +22,8 @@ pub struct RowScan {
     pub has_quotes: bool,
     /// A quote stands inside a cell that does not start with one.
     pub has_stray_quote: bool,
-    /// A cell's quote was still open at the end of a line, where only `spans_lines` would go on.
+    /// A cell's quote was still open at the end of a line. A scan with `spans_lines` might find it
+    /// closed on a later line.
     pub was_cut_by_line: bool,
     /// The first thing that is wrong with the row's quotes.
     pub fault: Option<&'static str>,

@@ -172,7 +172,8 @@ impl Read for InputStream {
         }
         self.started = true;
         if Encoding::for_bom(&buffer[..count]).is_some() {
-            // A byte order mark overrides `--encoding`. The file that `--failed` writes is UTF-8 with such a mark, and so can be given as input to the same command.
+            // A byte order mark overrides `--encoding`. Under `--encoding`, the file that `--failed` writes is UTF-8
+            // with such a mark, and so can be given as input to the same command.
             self.encoding = None;
             self.needs_bom = true;
         }

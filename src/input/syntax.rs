@@ -5,8 +5,8 @@
 
 use super::frame::is_space;
 
-/// This is far deeper than a record may nest. So a record that is too deep is still framed, and fails
-/// by itself later, where an error here would stop the run.
+/// This is far deeper than a record may nest. So the end of a record that is too deep is still found,
+/// and the record fails by itself later, where an error here would stop the run.
 const MAX_DEPTH: usize = 1 << 20;
 
 pub enum Completeness {

@@ -1,4 +1,4 @@
-//! Frames the rows of CSV and TSV.
+//! Frames the rows of CSV and TSV: finds where each is, and whether it fits the header.
 
 use anyhow::Result;
 use memchr::{memchr, memchr_iter};
@@ -72,7 +72,8 @@ impl TableFramer {
             None if cells > self.width => {
                 FrameKind::Broken("the row has more cells than the header")
             }
-            // With a cell for each separator the row would be whole, so it has left out no cell.
+            // If its quotes were text, the row would have all its cells. So it is refused, and not
+            // padded as a short row.
             None if self.is_full_line(row) => FrameKind::Broken(
                 "the row has fewer cells than the header; if its quotes are text, give --quoting none",
             ),
@@ -99,8 +100,9 @@ impl TableFramer {
             && memchr_iter(b'\t', line).count() + 1 == self.width
     }
 
-    /// Scans the row at the start of `text`, whose first line ends inside quotes. Returns the scan
-    /// that holds, or `None` if more input is needed. `is_all` is false if `text` was cut at the limit.
+    /// Scans the row at the start of `text`, whose first line ends inside quotes. Returns the scan of
+    /// the whole row, which may be just that line, or `None` if more input is needed. `is_all` is false
+    /// if `text` was cut at the limit.
     #[cold]
     fn scan_open_quote(
         &mut self,

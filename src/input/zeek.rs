@@ -1,4 +1,5 @@
-//! Zeek's TSV logs: makes each row a JSON object, with the names and types that the log declares.
+//! The TSV logs of Zeek, a network monitor: makes each row a JSON object, with the names and types
+//! that the log declares.
 
 use anyhow::Result;
 use bstr::ByteSlice;
