@@ -19,7 +19,8 @@ pub enum Expr {
     Jq(Box<Jq>),
     /// A JSONPath filter, with its text.
     Filter(Box<Filter>, String),
-    /// A config's `condition`. Inspectors can test only a record, through [`Self::holds_for`].
+    /// A job file's `condition`, which is made of the tests that the tool Substation calls
+    /// inspectors. They can test only a record, through [`Self::holds_for`].
     Inspectors(Condition),
 }
 

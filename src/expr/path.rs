@@ -1,4 +1,4 @@
-//! The three spellings of a path: Substation's `a.b.0`, jq's `.a.b[0]`, and JSONPath.
+//! The three spellings of a path: `a.b.0` as in the tool Substation, jq's `.a.b[0]`, and JSONPath.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -20,8 +20,8 @@ pub struct Path {
     query: Option<Box<Query>>,
 }
 
-/// The modifiers of GJSON, in which Substation's paths are written. They are refused, because
-/// `a.@keys` would otherwise name a member that is never there.
+/// The modifiers of GJSON, the language in which Substation's paths are written. They are refused,
+/// because `a.@keys` would otherwise name a member that is never there.
 const GJSON_MODIFIERS: [&str; 13] = [
     "dig", "flatten", "fromstr", "group", "join", "keys", "pretty", "reverse", "this", "tostr",
     "ugly", "valid", "values",

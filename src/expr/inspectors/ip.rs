@@ -1,4 +1,5 @@
-//! The kinds of address that the `ip` inspector knows, with the meanings of Go's `net` package.
+//! The kinds of address that the `ip` inspector knows, with the meanings of Go's `net` package,
+//! since the inspector comes from Substation, a tool written in Go.
 
 use std::net::{IpAddr, Ipv4Addr};
 

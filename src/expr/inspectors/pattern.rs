@@ -1,4 +1,5 @@
-//! The `regexp` inspector's expression, read as Go reads it.
+//! The `regexp` inspector's expression, read as Go reads it, since the inspector comes from
+//! Substation, a tool written in Go.
 
 use regex::bytes::Regex;
 use serde::Deserialize;

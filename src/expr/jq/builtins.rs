@@ -29,8 +29,9 @@ const FILTER: Bind = Bind::Fun(());
 
 pub fn all() -> Vec<Filter<RunPtr<Data>>> {
     vec![
-        // A spent budget halts the evaluation. An error would not do, because `try` could catch it
-        // and recurse again.
+        // A recursive function calls `_descend` first, which halts the evaluation once its budget
+        // of work or stack is spent. An error would not do, because `try` could catch it and
+        // recurse again.
         ("_descend", v(0), |_| {
             box_once(budget::descend().then(|| true.into()).ok_or(Exn::halt(0)))
         }),
@@ -163,7 +164,7 @@ fn substitute(mut cv: Cv<Data>) -> Output {
 }
 
 /// The path to the value that `names` lead to, if that path uses a member with a dot in its name.
-/// Otherwise `false`.
+/// Otherwise `false`. This lets `.a.b` find a member named `a.b`.
 fn joined(value: &Value, names: &str) -> Value {
     fn find(val: &Val, names: &[&str]) -> Option<Vec<String>> {
         let Val::Obj(members) = val else { return None };

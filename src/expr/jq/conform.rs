@@ -64,7 +64,8 @@ fn order_operands(term: &mut Term) {
         Term::BinOp(left, BinaryOp::Math(_) | BinaryOp::Cmp(_), right) => {
             vec![&mut **right, &mut **left]
         }
-        // `apply_our_rules` has made a call of such a comparison.
+        // `rewrite::apply_our_rules` has turned some comparisons into calls of functions with these
+        // names.
         Term::Call("==" | "!=" | "<" | "<=" | ">" | ">=", _) | Term::Str(..) => {
             children(term).into_iter().rev().collect()
         }

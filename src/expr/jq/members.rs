@@ -1,4 +1,5 @@
-//! What an expression's tree says of the members in its result, for `--merge`.
+//! What an expression's tree says of the members in its result, for `--merge`. That option replaces
+//! a record's member only if the expression names it.
 
 use jaq_core::load::parse::BinaryOp;
 use jaq_core::ops::Math;

@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 
 /// A thread forgets all its results once it has this many.
 const MOST_RESULTS: usize = 14_000;
-/// The most bytes of a key, and of a result. Together with `MOST_RESULTS`, this keeps a thread's
-/// table to a few megabytes.
+/// The most bytes of a key, and of a result. A key is the expression's number and the fields that
+/// it reads. Together with `MOST_RESULTS`, this keeps a thread's table to a few megabytes.
 const LONGEST: usize = 160;
 
 type Text = SmallVec<[u8; 32]>;

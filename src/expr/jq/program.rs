@@ -28,8 +28,8 @@ use crate::secret::{Secrets, Vault};
 const LONGEST_MESSAGE: usize = 200;
 
 /// Where an expression stands, which decides the variables that it has. The order matters: each
-/// side from `Request` on has the variables of the pages, and each from `Job` on those of the
-/// response.
+/// side from `Request` on has `$page` and `$offset`, and each from `Job` on has `$status` and
+/// `$headers`.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Side {
     /// The input is a value that belongs to no single record, such as a batch.
@@ -107,15 +107,17 @@ pub struct Jq {
     pub text: &'static str,
     filter: Filter<Data>,
     variables: Vec<Variable>,
-    /// The same condition for the evaluator that works on scanned bytes, if it is simple enough.
+    /// The same condition as a JSONPath filter, if it is simple enough. A filter is faster, since
+    /// it builds no values.
     on_bytes: Option<jsonpath::Filter>,
     /// The results of `one` and of `holds`, if they depend only on fields of a record.
     memos: Option<Memos>,
     /// The expression needs its whole input. Otherwise it reads only the fields among `variables`.
     pub reads_whole: bool,
     pub assigns: bool,
-    /// The result is only written out, and no later request or condition depends on it. So the
-    /// expression can be given its input with credentials masked. This is set before the run begins.
+    /// The expression is given its input with credentials masked, since it could change a
+    /// credential, which would then escape masking in the output. This is only for a result on which
+    /// no later request or condition depends. This is set before the run begins.
     pub hides_credentials: AtomicBool,
     pub members: MemberNames,
     /// The place of the array whose elements the result is made from, if the expression shows one.

@@ -121,8 +121,8 @@ pub fn place_of(names: Vec<&str>) -> Place {
     place
 }
 
-/// Makes the definition, and each definition inside it, pay from the budget for every call if it is
-/// recursive. Otherwise endless recursion would overflow the stack.
+/// Makes the definition, and each definition inside it, check the evaluation's budget of work and
+/// stack at every call if it is recursive. Otherwise endless recursion would overflow the stack.
 pub fn bound_recursion(definition: &mut Def) {
     walk(&mut definition.body, &mut |term| {
         if let Term::Def(inner, _) = term {

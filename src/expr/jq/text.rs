@@ -12,8 +12,8 @@ use crate::capsule::json;
 
 /// Longer numbers are refused, because reading an integer takes time in the square of its length.
 const MOST_DIGITS: usize = 20_000;
-/// How many bytes of a value an error quotes. The message is masked first and shortened afterwards,
-/// so this must be long enough to hold a whole secret.
+/// How many bytes of a value an error quotes. The secrets in the message are masked first and the
+/// message is shortened afterwards, so this must be long enough to hold a whole secret.
 const LONGEST_QUOTED: usize = 8 << 10;
 
 impl Value {

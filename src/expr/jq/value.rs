@@ -1,4 +1,5 @@
-//! jaq's JSON value, made to count against the budget, and to be indexed and updated as in jq.
+//! jaq's JSON value, made to count against the budget that bounds an evaluation's time and memory,
+//! and to be indexed and updated as in jq.
 
 use jaq_core::path::Opt;
 use jaq_core::val::Range;
@@ -346,7 +347,8 @@ impl ValT for Value {
         self.val.as_bool()
     }
 
-    /// `conform.rs` keeps jaq from calling this method, which has no way to fail.
+    /// This method has no way to report an error, so `conform.rs` rewrites string interpolation to
+    /// keep jaq from calling it.
     fn into_string(self) -> Self {
         self.into_text().unwrap_or_default()
     }

@@ -17,7 +17,7 @@ type OperandValue<'v> = Option<Cow<'v, [u8]>>;
 /// The text of each value that a query has found.
 pub type Found<'json> = SmallVec<[&'json [u8]; 4]>;
 
-/// `'v` is how long both the document and the query live.
+/// One run of a query or a test. `'v` is how long both the document and the query live.
 pub struct Evaluation<'json, 'v> {
     /// The document with the white space around it, as `outline` describes it.
     root: &'json [u8],

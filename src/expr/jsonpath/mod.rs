@@ -113,7 +113,7 @@ impl Filter {
 
 /// Whether the expression may have a filter or a descendant segment. Each of those can multiply the
 /// time by the size of the document, so even a small document could hold up a thread's coroutines
-/// for seconds.
+/// for seconds. Such an expression is run on another thread.
 fn searches(source: &str) -> bool {
     source.contains('?') || source.contains("..")
 }

@@ -1,5 +1,5 @@
-//! A template's text split into literals and holes, before it is known where each hole stands, such
-//! as in a URL's path or a JSON string.
+//! A template's text split into literals and holes (each `${...}`), before it is known where each
+//! hole stands, such as in a URL's path or a JSON string.
 
 use std::ops::Range;
 
@@ -21,7 +21,7 @@ pub struct Draft {
     pub(super) holes: Vec<Hole>,
     /// The ranges of the skeleton whose text is secret, each with the role that a secret has there.
     concealed: Vec<(Range<usize>, Role)>,
-    /// The ranges among those that are secret only by the name of their header or parameter.
+    /// The ranges in `concealed` that are secret only by the name of their header or parameter.
     named: Vec<Range<usize>>,
     encodes_literals: bool,
 }
@@ -126,7 +126,8 @@ impl Draft {
     }
 
     /// Notes that the placeholders in `range` are sent as a credential, although their values come
-    /// from a record. The plan uses that to find login steps.
+    /// from a record. An earlier step whose answer supplies such a value is then known to be a
+    /// login.
     pub fn expect_credential(&mut self, range: Range<usize>, name: CredentialName) {
         let holes = self
             .holes

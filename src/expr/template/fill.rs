@@ -24,8 +24,8 @@ pub enum Part {
 pub enum Secrecy {
     Revealed,
     Masked,
-    /// Masks secrets, and also the token from a login step. That token differs in each run, so a
-    /// key that must last between runs cannot include it.
+    /// Masks secrets, and also a token that an earlier step got by logging in. That token differs
+    /// in each run, so it must stay out of a request's hash that is stored for later runs.
     Anonymous,
 }
 

@@ -119,7 +119,7 @@ impl Hole {
             Some(role @ (Role::Credential | Role::Identity)) => role,
             // A header whose value comes from a command is a credential, whatever its name. Such a
             // value is typically a session's id, which differs in each run and so must stay out of
-            // keys.
+            // the keys under which answers are cached.
             _ if position == Position::Header && Vault::is_from_command(&self.written) => {
                 Role::Credential
             }
@@ -140,8 +140,9 @@ impl Hole {
         escaped_for(Position::Text)?.mask(vault.secrets);
         match position {
             Position::Path => {
-                // Many services take their key as a segment of the path. The secret keeps its role
-                // in the request's key, since such a segment may also choose the data.
+                // Many services take their API key as a segment of the path, so the secret is
+                // masked as a credential. In the request's cache key it keeps its own role, since
+                // such a segment may also choose the data.
                 secret.with_role(Role::Credential).mask(vault.secrets);
                 escaped_for(Position::Segments)
             }

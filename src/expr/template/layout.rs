@@ -1,4 +1,5 @@
-//! Works out each placeholder's position from the literal text around it.
+//! Works out each placeholder's position, such as a URL's host or a JSON string, from the literal
+//! text around it. The position decides how its value is escaped.
 
 use std::ops::Range;
 

@@ -158,8 +158,8 @@ pub struct Scope<'a> {
     pub uuid_seed: u128,
     pub filename: &'a str,
     pub matched: bool,
-    /// Where a JSON value is wanted, `null` is sent as it is. Otherwise `null` counts as a missing
-    /// value.
+    /// Whether `null` is sent as it is where a JSON value is wanted. Otherwise it counts as a
+    /// missing value.
     pub sends_null: bool,
 }
 
@@ -230,8 +230,8 @@ pub struct LateValues<'a> {
     /// The values of the batch, each as JSON.
     pub batch: &'a [Bytes],
     pub page: PageCount,
-    /// The text is written to identify the request, not to send it. One key stands for all the
-    /// pages, so no page number may go into it.
+    /// The text is written for the request's key, the hash by which equal requests are found, and
+    /// is not sent. One key stands for all the pages, so no page number may go into it.
     pub is_key: bool,
 }
 
@@ -501,7 +501,8 @@ impl Placeholder {
         }
     }
 
-    /// A login's token is masked only once a request has held it, and jq's errors quote their values.
+    /// Replaces a jq error on a token that an earlier step got by logging in. The error could quote
+    /// the token, which is known to masking only once a request has held it.
     #[cold]
     fn concealed(&self, failure: Failure) -> Failure {
         if self.is_from_login() && failure.kind == Kind::Expression {

@@ -24,8 +24,8 @@ pub fn parse(source: &str) -> Result<(Expr, Vec<NearestSibling>)> {
         "brackets nest more than {MAX_BRACKETS} deep"
     );
     let mut expression = xpath_eval::parse(source).map_err(|error| anyhow!("{error}"))?;
-    // `NearestSibling` works by made-up namespace nodes. An expression that uses the namespace axis
-    // would see those nodes, so it is not rewritten.
+    // A step to the nearest sibling is made faster by a rewrite that uses made-up namespace nodes.
+    // An expression that uses the namespace axis would see those nodes, so it is not rewritten.
     let mut siblings = (!source.contains("namespace")).then(Vec::new);
     prepare(
         Part::new(&mut expression, true),

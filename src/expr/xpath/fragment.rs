@@ -16,7 +16,8 @@ pub fn of_text(text: &str) -> String {
     out + "</text>"
 }
 
-/// What is written for a whole fragment: its text if it has no child elements, and otherwise its XML.
+/// What the output gets for a document that `of_element` or `of_text` made: its text if it has no
+/// child elements, and otherwise its XML.
 pub fn written(fragment: &str) -> String {
     // Every other `<` is escaped, so a third one starts a child.
     let has_children = fragment.matches('<').nth(2).is_some();

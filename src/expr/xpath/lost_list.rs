@@ -12,7 +12,8 @@ const HTML_ELEMENTS: &str = "\
     s samp script search section select slot small source span strike strong style sub summary sup \
     svg table tbody td template textarea tfoot th thead time title tr track tt u ul var video wbr";
 
-/// Whether the document has no place for the nodes of `expression`, which has matched none.
+/// Whether `expression`, which has matched no nodes, failed because the document is of another
+/// kind, and not because its list is empty.
 pub fn is_lost(expression: &Expr, document: &Document) -> bool {
     let Expr::Path(PathExpr::Location(path)) = expression else {
         return false;

@@ -21,7 +21,8 @@ use self::node::{NearestSibling, XmlNode};
 use crate::capsule::json;
 use crate::coroutine::run_blocking_if;
 
-/// Parsing a larger document would hold up the thread's other coroutines, whatever the expression is.
+/// A larger document is parsed on another thread, since it would hold up this thread's other
+/// coroutines, whatever the expression is.
 const SMALL_DOCUMENT: usize = 4 << 10;
 
 /// A checked expression. A relative path starts at the root element.
@@ -29,8 +30,9 @@ const SMALL_DOCUMENT: usize = 4 << 10;
 pub struct XPath {
     expression: Expr,
     siblings: Vec<NearestSibling>,
-    /// The expression may have a predicate, `//` or a named axis. Each of those can multiply the time
-    /// by the size of the document, so even a small document could hold up those coroutines for seconds.
+    /// The expression may have a predicate, `//` or a named axis. Each of those can multiply the time by
+    /// the size of the document, so even a small document could hold up the thread's other coroutines
+    /// for seconds. Such an expression is run on another thread.
     searches: bool,
     /// The result is an array with the XML of each node, and not the nodes' text.
     lists_nodes: bool,
@@ -74,7 +76,8 @@ impl XPath {
 }
 
 /// Parses the document once, and gives each expression's result as JSON text, or `None` where nothing
-/// matched. A list of nodes may be empty, and is `None` only if the document has no place for it.
+/// matched. A list of nodes may be empty, and is `None` only if the document is of another kind than
+/// the expression expects, such as a login page.
 pub fn evaluate(markup: Markup, expressions: &[&XPath]) -> Result<Vec<Option<Vec<u8>>>, String> {
     let searches = expressions.iter().any(|xpath| xpath.searches);
     run_blocking_if(searches || markup.body.len() > SMALL_DOCUMENT, || {
