@@ -29,7 +29,8 @@ pub enum Flow {
     Next,
     /// The step does not apply to the record, and neither do the steps that it encloses.
     Skip,
-    /// The step has done all that it can for the record.
+    /// The step's other operations are left out, because a run that sends nothing has no answer for them.
+    /// The step counts as done, and the steps that it encloses still run.
     EndStep,
     /// The record waits, and the next operation runs once the wait is over.
     Wait(Wait),

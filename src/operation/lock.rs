@@ -11,7 +11,8 @@ pub struct Lock {
     pub keys: Vec<MemoryKey>,
     /// How many of the keys the record still waits for.
     pub awaited: usize,
-    /// The step at which the record asked for the keys.
+    /// The step at which the record asked for the keys. When the keys are released, that step's answers
+    /// are dropped, or its key of `--once` is stored.
     pub step: &'static Step,
     /// The record holds the keys until it has passed the step with this index.
     pub last_step: usize,

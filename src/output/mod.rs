@@ -180,7 +180,8 @@ impl Outputs {
             .zip(paths)
             .zip(self.kept_lengths())
         {
-            // An output that is no regular file, such as a FIFO, cannot be read back.
+            // A resumed table takes its columns from the header that is already in the file. An output that
+            // is no regular file, such as a FIFO, cannot be read for that.
             let written = path.filter(|path| length > 0 && path.is_file());
             let export = |format| Export::new(format, written.as_deref());
             self.exports.push(format.as_ref().map(export));

@@ -202,7 +202,8 @@ impl Committer {
         }
     }
 
-    /// Adds to the next batch what the cache file must remember if the run ends with it.
+    /// Has the next batch store which items of an unfinished `--since` list are written. Otherwise, if the
+    /// run ends now, the next run would send their side effects again.
     pub fn prepare_to_stop(&mut self) {
         self.new_marks.extend(self.listings.mark_at_stop());
     }

@@ -13,7 +13,8 @@ use crate::operation::{Record, Slot, Workspace};
 use crate::plan::Plan;
 use crate::since::{ListingPart, ListingRole, LogLine, UnfinishedListings};
 
-/// The record's part in a listing, if the record is at the step that asks for that listing's list.
+/// The record's link to its listing, if the record is at the step that asks for the list. The pipeline
+/// then starts the pages from the mark, and not from a checkpoint's position.
 pub fn asked_by(record: &Record) -> Option<&ListingPart> {
     let question = record.step.question.as_ref()?;
     let part = record.listing.as_deref()?;

@@ -78,8 +78,8 @@ pub struct Answered {
     /// The bytes of memory to charge to this waiter's record. Of all the waiters for one outcome,
     /// only the last is charged, so that the outcome counts once.
     pub bytes: usize,
-    /// If the outcome is to be shared with the threads that scan the input, the time at which it
-    /// expires.
+    /// If the outcome is often used, the time at which it expires. Until then the threads that read the
+    /// input get a copy, so that they can finish equal records without asking the resolver.
     pub share_until: Option<Instant>,
 }
 

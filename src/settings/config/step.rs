@@ -216,8 +216,7 @@ fn check_sources(set: &ConfigNode) -> Result<()> {
 }
 
 /// The text by which `--resume` notices that the step has changed: its members in the order of
-/// their names. For a group, the number of its steps stands in for them, since each of them gets
-/// such a text of its own.
+/// their names. A group's inner steps are only counted here, since each gets such a text of its own.
 fn source(members: &[Member]) -> String {
     let mut parts = Vec::new();
     for (name, value) in members {
